@@ -1,0 +1,190 @@
+//! The names that users give to queues, topics and shared subscriptions.
+
+use std::fmt;
+
+use crate::Name;
+
+/// Temporary queues and topics live under this prefix, where nothing is created on first use.
+pub const TEMPORARY_PREFIX: &str = "$temp/";
+
+/// Names become store keys, which cannot pass 64 KiB.
+const MAX_NAME_BYTES: usize = 32 * 1024;
+/// Matching recurses once per level.
+const MAX_LEVELS: usize = 256;
+
+/// Where a message is sent.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    Queue(Name),
+    Topic(Name),
+}
+
+/// Where a consumer takes messages from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Queue(Name),
+    Topic(Name),
+    Share { name: Name, filter: Name },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    #[error("the name is empty")]
+    Empty,
+    #[error("the name is longer than {MAX_NAME_BYTES} bytes")]
+    TooLong,
+    #[error("the topic has more than {MAX_LEVELS} levels")]
+    TooDeep,
+    #[error("the name contains a NUL character")]
+    Nul,
+    #[error("a message cannot be sent to a topic that contains + or #")]
+    Wildcard,
+    #[error("+ must be a whole level, and # the whole last level")]
+    MisplacedWildcard,
+    #[error("a shared subscription is written $share/NAME/FILTER, with no + or # in NAME")]
+    Share,
+    #[error("a shared subscription only receives: send to its topic instead")]
+    SendToShare,
+    #[error("the name after /queues/ is not percent-encoded UTF-8")]
+    Encoding,
+}
+
+impl Address {
+    /// Reads any spelling; a bare name is a queue.
+    pub fn parse(text: &str) -> Result<Self, AddressError> {
+        match text.strip_prefix("topic://") {
+            Some(topic) => Self::topic(topic),
+            None if text.starts_with("$share/") => Err(AddressError::SendToShare),
+            None => queue_name(text).map(Self::Queue),
+        }
+    }
+
+    /// Reads an MQTT topic name, where only `$queue/` means a queue.
+    pub fn parse_mqtt(text: &str) -> Result<Self, AddressError> {
+        match text.strip_prefix("$queue/") {
+            Some(name) => Self::queue(name),
+            None if text.starts_with("$share/") => Err(AddressError::SendToShare),
+            None => Self::topic(text),
+        }
+    }
+
+    pub fn queue(name: &str) -> Result<Self, AddressError> {
+        checked_name(name).map(Self::Queue)
+    }
+
+    pub fn topic(topic: &str) -> Result<Self, AddressError> {
+        if topic.bytes().any(|byte| matches!(byte, b'+' | b'#')) {
+            return Err(AddressError::Wildcard);
+        }
+        checked_topic(topic).map(Self::Topic)
+    }
+
+    pub fn name(&self) -> &Name {
+        match self {
+            Self::Queue(name) | Self::Topic(name) => name,
+        }
+    }
+}
+
+/// The shortest spelling that [`Address::parse`] reads back as the same address.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Topic(topic) => write!(f, "topic://{topic}"),
+            Self::Queue(name) if Self::parse(name).as_ref() == Ok(self) => f.write_str(name),
+            Self::Queue(name) => write!(f, "queue://{name}"),
+        }
+    }
+}
+
+impl Source {
+    /// Reads any spelling; a bare name is a queue.
+    pub fn parse(text: &str) -> Result<Self, AddressError> {
+        match text.strip_prefix("topic://") {
+            Some(filter) => Self::parse_mqtt(filter),
+            None if text.starts_with("$share/") => Self::parse_mqtt(text),
+            None => queue_name(text).map(Self::Queue),
+        }
+    }
+
+    /// Reads an MQTT topic filter, where only `$queue/` means a queue.
+    pub fn parse_mqtt(text: &str) -> Result<Self, AddressError> {
+        if let Some(name) = text.strip_prefix("$queue/") {
+            return checked_name(name).map(Self::Queue);
+        }
+        let Some(share) = text.strip_prefix("$share/") else {
+            return checked_filter(text).map(Self::Topic);
+        };
+        checked_name(text)?;
+        match share.split_once('/') {
+            Some((name, filter)) if !name.is_empty() && !filter.is_empty() && !name.contains(['+', '#']) => {
+                Ok(Self::Share { name: name.into(), filter: checked_filter(filter)? })
+            }
+            _ => Err(AddressError::Share),
+        }
+    }
+}
+
+fn queue_name(text: &str) -> Result<Name, AddressError> {
+    if let Some(encoded) = text.strip_prefix("/queues/") {
+        let decoded = percent_encoding::percent_decode_str(encoded).decode_utf8();
+        return checked_name(&decoded.map_err(|_| AddressError::Encoding)?);
+    }
+    checked_name(text.strip_prefix("queue://").or(text.strip_prefix("$queue/")).unwrap_or(text))
+}
+
+fn checked_name(name: &str) -> Result<Name, AddressError> {
+    match name.len() {
+        0 => Err(AddressError::Empty),
+        length if length > MAX_NAME_BYTES => Err(AddressError::TooLong),
+        _ if name.as_bytes().contains(&0) => Err(AddressError::Nul),
+        _ => Ok(name.into()),
+    }
+}
+
+fn checked_topic(topic: &str) -> Result<Name, AddressError> {
+    if topic.len() >= MAX_LEVELS && topic.split('/').count() > MAX_LEVELS {
+        return Err(AddressError::TooDeep);
+    }
+    checked_name(topic)
+}
+
+pub(crate) fn checked_filter(filter: &str) -> Result<Name, AddressError> {
+    let mut levels = filter.split('/').peekable();
+    while let Some(level) = levels.next() {
+        let is_wildcard = level == "+" || (level == "#" && levels.peek().is_none());
+        if !is_wildcard && level.contains(['+', '#']) {
+            return Err(AddressError::MisplacedWildcard);
+        }
+    }
+    checked_topic(filter)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_queue_is_the_same_queue() {
+        for text in ["a b", "queue://a b", "$queue/a b", "/queues/a%20b"] {
+            assert_eq!(Address::parse(text), Ok(Address::Queue("a b".into())));
+            assert_eq!(Source::parse(text), Ok(Source::Queue("a b".into())));
+        }
+    }
+
+    #[test]
+    fn a_printed_address_reads_back() {
+        for address in [Address::Queue("topic://x".into()), Address::Queue("q".into()), Address::Topic("a/b".into())] {
+            assert_eq!(Address::parse(&address.to_string()), Ok(address));
+        }
+    }
+
+    #[test]
+    fn bad_names_say_why() {
+        assert_eq!(Address::parse("topic://a/+"), Err(AddressError::Wildcard));
+        assert_eq!(Source::parse_mqtt("a/#/b"), Err(AddressError::MisplacedWildcard));
+        assert_eq!(Source::parse_mqtt("a+"), Err(AddressError::MisplacedWildcard));
+        assert_eq!(Source::parse("$share/workers"), Err(AddressError::Share));
+        assert_eq!(Address::parse_mqtt(&"/".repeat(MAX_LEVELS)), Err(AddressError::TooDeep));
+    }
+}

@@ -1,0 +1,115 @@
+//! The envelopes of stored messages: a bounded cache of the newest, and reads for selectors.
+
+use std::collections::VecDeque;
+use std::iter::successors;
+use std::sync::Arc;
+
+use super::Core;
+use super::admission::footprint;
+use crate::state::{ConsumerRef, EntryRef, Mark};
+use crate::{Envelope, Seq};
+
+const LARGEST_CACHE: u64 = 16 << 20;
+const READ_AHEAD_MESSAGES: usize = 256;
+const READ_AHEAD_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Cache {
+    /// Oldest first; some may have left their queue.
+    marks: VecDeque<Mark>,
+    count: usize,
+    bytes: u64,
+}
+
+impl Cache {
+    pub fn add(&mut self, mark: Mark, size: u32) {
+        self.marks.push_back(mark);
+        self.count += 1;
+        self.bytes += footprint(size);
+    }
+
+    pub fn forget(&mut self, size: u32) {
+        self.count -= 1;
+        self.bytes -= footprint(size);
+    }
+}
+
+/// Envelopes that a selector has to see. Read them and hand them to [`Core::supply`].
+#[derive(Debug)]
+pub struct BodyRequest {
+    consumer: ConsumerRef,
+    marks: Vec<Mark>,
+}
+
+impl BodyRequest {
+    pub fn seqs(&self) -> impl Iterator<Item = Seq> {
+        self.marks.iter().map(|mark| mark.seq)
+    }
+}
+
+impl Core {
+    pub fn poll_body_request(&mut self) -> Option<BodyRequest> {
+        self.body_requests.pop()
+    }
+
+    /// `envelopes` goes with the request's `seqs`; `None` is a message that has gone.
+    pub fn supply(&mut self, request: BodyRequest, envelopes: Vec<Option<Arc<Envelope>>>) {
+        for (mark, envelope) in request.marks.into_iter().zip(envelopes) {
+            if envelope.is_some() && mark.find(&self.entries).is_some_and(|entry| entry.envelope.is_none()) {
+                self.entries[mark.entry].envelope = envelope;
+                self.cache.add(mark, self.entries[mark.entry].size);
+            }
+        }
+        // If the slot has a new consumer by now, the worst is that it asks again.
+        if self.consumers.get(request.consumer).is_some() {
+            self.consumers[request.consumer].awaits_bodies = false;
+            self.wake(request.consumer);
+        }
+    }
+
+    /// Asks for `first`, and for what the consumer is likely to look at next.
+    pub(super) fn request_bodies(&mut self, at: ConsumerRef, first: EntryRef) {
+        if std::mem::replace(&mut self.consumers[at].awaits_bodies, true) {
+            return;
+        }
+        let lane = self.entries[first].lane;
+        let in_lane = successors(Some(first), |&entry| self.entries[entry].links.next);
+        let other_lanes = successors(self.lanes[lane].spot_links.next, |&lane| self.lanes[lane].spot_links.next);
+        let heads = other_lanes.take(READ_AHEAD_MESSAGES).filter_map(|lane| self.lanes[lane].cursor);
+        let page = self.consumers[at].browser.iter().flat_map(|browser| browser.page.iter().take(READ_AHEAD_MESSAGES));
+        let page = page.filter(|mark| mark.find(&self.entries).is_some()).map(|mark| mark.entry);
+        let mut bytes = 0;
+        let marks = std::iter::once(first)
+            .chain(page)
+            .chain(heads)
+            .chain(in_lane.skip(1).take(READ_AHEAD_MESSAGES))
+            .map(|entry| (entry, &self.entries[entry]))
+            .filter(|(_, entry)| entry.envelope.is_none() && self.journal.is_committed(entry.seq))
+            .take_while(|(_, entry)| {
+                let fits = bytes < READ_AHEAD_BYTES;
+                bytes += footprint(entry.size);
+                fits
+            })
+            .map(|(at, entry)| Mark { seq: entry.seq, entry: at })
+            .collect();
+        self.body_requests.push(BodyRequest { consumer: at, marks });
+    }
+
+    pub(super) fn trim_cache(&mut self) {
+        let budget = LARGEST_CACHE.min(self.settings.limits.memory / 8);
+        while let Some(&mark) = self.cache.marks.front() {
+            if mark.find(&self.entries).is_some() {
+                if self.cache.bytes <= budget || !self.journal.is_committed(mark.seq) {
+                    break;
+                }
+                let entry = &mut self.entries[mark.entry];
+                entry.envelope = None;
+                self.cache.forget(entry.size);
+            }
+            self.cache.marks.pop_front();
+        }
+        if self.cache.marks.len() > 2 * self.cache.count + 1024 {
+            self.cache.marks.retain(|mark| mark.find(&self.entries).is_some());
+        }
+    }
+}

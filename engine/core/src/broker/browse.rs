@@ -1,0 +1,55 @@
+//! Showing a queue's messages in the order of their arrival, without taking them.
+
+use std::collections::BinaryHeap;
+
+use super::Core;
+use crate::state::{ConsumerRef, Mark};
+
+/// A page costs a walk over all that is unseen, so a long queue gets long pages.
+const MOST_PAGES: u64 = 16;
+const SHORTEST_PAGE: u64 = 1024;
+
+impl Core {
+    pub(super) fn serve_browser(&mut self, at: ConsumerRef) {
+        while self.is_able(at)
+            && let Some(mark) = self.next_to_browse(at)
+        {
+            if mark.find(&self.entries).is_some() {
+                if !self.is_safe(mark.entry) {
+                    break;
+                }
+                let Some(is_wanted) = self.may_take(at, mark.entry) else { break };
+                if is_wanted {
+                    self.send(at, self.describe(at, mark.entry), self.entries[mark.entry].envelope.clone());
+                }
+            }
+            if let Some(browser) = &mut self.consumers[at].browser {
+                browser.page.pop_front();
+            }
+        }
+        self.finish_drain(at);
+    }
+
+    fn next_to_browse(&mut self, at: ConsumerRef) -> Option<Mark> {
+        let consumer = &mut self.consumers[at];
+        let (queue, browser) = (&self.queues[consumer.queue], consumer.browser.as_mut()?);
+        if browser.page.is_empty() && browser.seen_up_to < queue.newest {
+            let length = SHORTEST_PAGE.max(queue.messages / MOST_PAGES) as usize;
+            let mut page = BinaryHeap::new();
+            for &lane in queue.lanes.values().chain(queue.ungrouped.iter().flatten()) {
+                let newest_first =
+                    std::iter::successors(self.lanes[lane].entries.tail, |&entry| self.entries[entry].links.previous);
+                let marks = newest_first.map(|entry| Mark { seq: self.entries[entry].seq, entry });
+                for mark in marks.take_while(|mark| mark.seq > browser.seen_up_to) {
+                    page.push(mark);
+                    if page.len() > length {
+                        page.pop();
+                    }
+                }
+            }
+            browser.seen_up_to = page.peek().map_or(queue.newest, |last| last.seq);
+            browser.page = page.into_sorted_vec().into();
+        }
+        browser.page.front().copied()
+    }
+}

@@ -1,0 +1,114 @@
+//! Consumers attach, give credit and leave.
+
+use std::sync::Arc;
+
+use super::Core;
+use super::timers::Timer;
+use crate::state::{ClientId, Consumer, ConsumerRef, QueueRef, Selection};
+use crate::{
+    Attach, Ending, Event, LinkId, Name, Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions, Time,
+};
+
+impl Core {
+    pub(super) fn compile(&self, selector: Option<&Name>) -> Result<Option<Arc<dyn Selector>>, Refusal> {
+        selector.map(|text| (self.compile)(text).map_err(Refusal::Selector)).transpose()
+    }
+
+    pub(super) fn attach(&mut self, client: ClientId, link: LinkId, attach: Attach) -> Result<(), Refusal> {
+        if let Some(&replaced) = self.clients[client].consumers.get(&link) {
+            self.end_consumer(replaced, Ending::Seen);
+        }
+        let mut selector = self.compile(attach.selector.as_ref())?;
+        // On a topic the selector decides what enters the subscription; elsewhere, who takes what.
+        let mut options =
+            SubscriptionOptions { selector: attach.selector, not_from: attach.not_from, ..Default::default() };
+        let queue = match attach.origin {
+            Origin::Source(Source::Queue(name)) => self.queue_named(&name)?,
+            Origin::Source(Source::Share { name, filter }) => self.find_or_create(QueueKind::Share { name, filter })?,
+            Origin::Source(Source::Topic(filter)) => {
+                self.check_topic_exists(&filter)?;
+                let queue = self.find_or_create(QueueKind::Private)?;
+                self.put_subscription(queue, filter, options, selector.take());
+                queue
+            }
+            Origin::Subscription { name, filter, shared } => {
+                options.shared = shared;
+                self.open_subscription(name, filter, options, selector.take())?
+            }
+        };
+        let at = self.add_consumer(client, link, queue);
+        let (consumer, queue) = (&mut self.consumers[at], &mut self.queues[queue]);
+        consumer.prefetch = attach.prefetch;
+        consumer.qos = attach.qos;
+        consumer.selection = selector.map(|selector| Box::new(Selection::new(selector)));
+        if attach.browse {
+            consumer.browser = Some(Box::default());
+            queue.browsers.push(at);
+        } else if consumer.selection.is_some() {
+            queue.selective.push(at);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_consumer(&mut self, client: ClientId, link: LinkId, queue: QueueRef) -> ConsumerRef {
+        self.consumer_serial = self.consumer_serial.checked_add(1).unwrap_or(1);
+        let mut consumer = Consumer::new(self.consumer_serial, client, link, queue);
+        consumer.starvation = self.queues[queue].starvation.clone();
+        let at = self.consumers.insert(consumer);
+        self.queues[queue].consumers.push(at);
+        self.clients[client].consumers.insert(link, at);
+        at
+    }
+
+    pub(super) fn credit(&mut self, client: ClientId, link: LinkId, limit: u64, drain: bool) {
+        let Some(&at) = self.clients[client].consumers.get(&link) else { return };
+        let consumer = &mut self.consumers[at];
+        consumer.limit = limit;
+        consumer.is_draining = drain;
+        self.wake(at);
+    }
+
+    pub(super) fn end_consumer(&mut self, at: ConsumerRef, ending: Ending) {
+        let queue = self.consumers[at].queue;
+        self.remove_consumer(at, ending);
+        self.delete_if_unused(queue);
+    }
+
+    pub(super) fn remove_consumer(&mut self, at: ConsumerRef, ending: Ending) {
+        self.take_back_all(at, ending);
+        self.call_off_handovers_to(at);
+        while let Some(lane) = self.consumers[at].owned.head {
+            self.disown(lane);
+            self.refresh(lane);
+        }
+        let consumer = self.consumers.remove(at);
+        self.cancel(consumer.ack_timer, Timer::Ack(at));
+        let queue = &mut self.queues[consumer.queue];
+        queue.starvation = consumer.starvation;
+        for list in [&mut queue.consumers, &mut queue.selective, &mut queue.browsers] {
+            list.retain(|&other| other != at);
+        }
+        let client = &mut self.clients[consumer.client];
+        for list in [&mut queue.able, &mut queue.woken, &mut client.awaiting_room] {
+            list.retain(|&other| other != at);
+        }
+        client.consumers.remove(&consumer.link);
+        self.mark_dirty(consumer.queue);
+    }
+
+    pub(super) fn check_ack_timeout(&mut self, at: ConsumerRef) {
+        let consumer = &mut self.consumers[at];
+        let deadline = consumer.progress_at + self.queues[consumer.queue].settings.ack_timeout;
+        consumer.ack_timer = None;
+        if consumer.flights.is_empty() || deadline == Time::NEVER {
+            return;
+        }
+        if deadline > self.now {
+            consumer.ack_timer = Some(deadline);
+            return self.set_timer(deadline, Timer::Ack(at));
+        }
+        let (client, link) = (consumer.client, consumer.link);
+        self.end_consumer(at, Ending::Lost);
+        self.reply(client, Event::Detached(link, Refusal::AckTimeout));
+    }
+}

@@ -1,0 +1,136 @@
+//! Moving a message to its dead-letter queue, parking its lane, and an operator's way back.
+
+use std::iter::successors;
+use std::sync::Arc;
+
+use smol_str::format_smolstr;
+
+use super::{Core, Notice};
+use crate::state::{EntryRef, EntryState, Flag, LaneRef, QueueRef};
+use crate::{Body, Change, DeadLetter, DeadReason, Death, Fact, Name, OnDeadLetter, Placement, QueueKind, Seq, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OperatorError {
+    #[error("there is no queue {0:?}")]
+    NoQueue(Name),
+    #[error("group {0:?} is not parked")]
+    NotParked(Name),
+    #[error("a consumer of the dead-letter queue has taken the message: resume the group without it")]
+    Taken,
+}
+
+impl Core {
+    fn dead_letter_queue_of(&mut self, source: QueueRef) -> Option<QueueRef> {
+        let source = &self.queues[source];
+        let name = match (&source.settings.dead_letter, &source.kind) {
+            (DeadLetter::Never, _) => return None,
+            (DeadLetter::Queue(name), _) => name.clone(),
+            (DeadLetter::Derived, QueueKind::Named(name) | QueueKind::Share { name, .. }) => {
+                format_smolstr!("{name}.dlq")
+            }
+            (DeadLetter::Derived, QueueKind::Subscription(subscription)) => {
+                format_smolstr!("{}.dlq", subscription.name)
+            }
+            (DeadLetter::Derived, _) => Name::new_static("temporary.dlq"),
+        };
+        let kind = QueueKind::Named(name);
+        Some(self.named.get(&kind).copied().unwrap_or_else(|| self.create_queue(kind)))
+    }
+
+    pub(super) fn dead_letter(&mut self, at: EntryRef, reason: DeadReason) {
+        let lane = self.entries[at].lane;
+        let source = self.lanes[lane].queue;
+        let Some(target) = self.dead_letter_queue_of(source) else {
+            self.count_drop(source, "a consumer rejected a message that has no dead-letter queue to go to");
+            return self.remove(at);
+        };
+        let entry = &self.entries[at];
+        let death = Death { reason, source: self.queues[source].name(), seq: entry.seq, group_seq: entry.number() };
+        let seq = self.copy(at, target, Change::DeadLetter(Box::new(death)));
+        self.stats.dead_lettered += 1;
+
+        let queue = &self.queues[source];
+        if let Some(group) = self.lanes[lane].group.clone()
+            && queue.settings.on_dead_letter == OnDeadLetter::Park
+            && reason != DeadReason::Expired
+        {
+            let dead_letters = self.parked.entry(lane).or_default();
+            dead_letters.push(seq);
+            if queue.durable {
+                self.journal.put(Fact::Parked(queue.id, group.clone(), dead_letters.clone()));
+            }
+            if !std::mem::replace(&mut self.lanes[lane].parked, true) {
+                self.notices.push(Notice::Parked { queue: queue.name(), group });
+            }
+        }
+        self.remove(at);
+    }
+
+    /// Enqueues a changed copy of a message, whatever the limits say.
+    fn copy(&mut self, at: EntryRef, target: QueueRef, change: Change) -> Seq {
+        let (entry, queue) = (&self.entries[at], &self.queues[target]);
+        let placement = Placement {
+            queue: queue.id,
+            group: self.lanes[entry.lane].group.clone(),
+            priority: entry.priority,
+            size: entry.size,
+            expires_at: Time::NEVER,
+            closes_group: entry.is(Flag::ClosesGroup),
+            at_head: change == Change::Replay,
+            qos: entry.qos(),
+            ..Placement::default()
+        };
+        let (body, is_stored) = match &entry.envelope {
+            Some(envelope) => (Body::Envelope(Arc::new(envelope.changed(&change))), envelope.durable && queue.durable),
+            None => (Body::Copy(entry.seq, change), true),
+        };
+        self.enqueue(target, placement, body, is_stored)
+    }
+
+    pub(super) fn unpark(&mut self, at: LaneRef) {
+        let lane = &mut self.lanes[at];
+        if std::mem::take(&mut lane.parked) {
+            self.parked.remove(&at);
+            let queue = &self.queues[lane.queue];
+            if let Some(group) = lane.group.clone().filter(|_| queue.durable) {
+                self.journal.delete(Fact::Parked(queue.id, group, Vec::new()));
+            }
+        }
+    }
+
+    fn parked_lane(&self, queue: &str, group: &str) -> Result<LaneRef, OperatorError> {
+        let lane = self.queues[self.find_queue(queue)?].lanes.get(group).copied();
+        lane.filter(|&lane| self.lanes[lane].parked).ok_or_else(|| OperatorError::NotParked(group.into()))
+    }
+
+    /// Lets a parked lane go on, and leaves its dead letters where they are.
+    pub fn resume(&mut self, queue: &str, group: &str) -> Result<(), OperatorError> {
+        let lane = self.parked_lane(queue, group)?;
+        self.unpark(lane);
+        self.refresh(lane);
+        Ok(())
+    }
+
+    /// Returns the dead letters that parked a lane to its head, and lets it go on.
+    pub fn replay(&mut self, queue: &str, group: &str) -> Result<usize, OperatorError> {
+        let lane = self.parked_lane(queue, group)?;
+        let source = self.lanes[lane].queue;
+        let wanted = self.parked.get(&lane).cloned().unwrap_or_default();
+        let dead_lane = self.dead_letter_queue_of(source).and_then(|dead| self.queues[dead].lanes.get(group));
+        let newest = dead_lane.and_then(|&dead_lane| self.lanes[dead_lane].entries.tail);
+        let found: Vec<_> = successors(newest, |&entry| self.entries[entry].links.previous)
+            .filter(|&entry| self.entries[entry].state != EntryState::InFlight)
+            .filter(|&entry| wanted.binary_search(&self.entries[entry].seq).is_ok())
+            .take(wanted.len())
+            .collect();
+        if found.len() < wanted.len() {
+            return Err(OperatorError::Taken);
+        }
+        for &entry in &found {
+            self.copy(entry, source, Change::Replay);
+            self.remove(entry);
+        }
+        self.resume(queue, group)?;
+        Ok(found.len())
+    }
+}

@@ -1,0 +1,326 @@
+//! Choosing the next message for a consumer, and delivering it.
+
+use std::sync::Arc;
+
+use super::Core;
+use super::routing::Target;
+use super::timers::Timer;
+use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Gate, Mark, QueueRef};
+use crate::{Affinity, Delivery, Envelope, Event, Priority, QoS, Seq, Span, Tag};
+
+/// What a delivery takes of a client's room beyond its size, so that empty ones count too.
+const ROOM_PER_DELIVERY: u32 = 64;
+
+impl Core {
+    pub(super) fn mark_dirty(&mut self, queue: QueueRef) {
+        if !std::mem::replace(&mut self.queues[queue].is_dirty, true) {
+            self.dirty.push_back(queue);
+        }
+    }
+
+    /// The consumer may have work, or room for more.
+    pub(super) fn wake(&mut self, at: ConsumerRef) {
+        let consumer = &mut self.consumers[at];
+        let queue_ref = consumer.queue;
+        if consumer.browser.is_none() {
+            let queue = &mut self.queues[queue_ref];
+            if !std::mem::replace(&mut consumer.is_able, true) {
+                queue.able.push_back(at);
+            }
+            if !std::mem::replace(&mut consumer.is_woken, true) {
+                queue.woken.push_back(at);
+            }
+        }
+        self.mark_dirty(queue_ref);
+    }
+
+    pub(super) fn can_take_more(&self, consumer: ConsumerRef) -> bool {
+        let consumer = &self.consumers[consumer];
+        consumer.has_credit() && !consumer.awaits_bodies && self.clients[consumer.client].has_room()
+    }
+
+    /// Like [`Self::can_take_more`], and a consumer that only lacks room is woken when it has some.
+    pub(super) fn is_able(&mut self, at: ConsumerRef) -> bool {
+        if self.can_take_more(at) {
+            return true;
+        }
+        let consumer = &mut self.consumers[at];
+        if consumer.has_credit() && !consumer.awaits_bodies && !std::mem::replace(&mut consumer.awaits_room, true) {
+            self.clients[consumer.client].awaiting_room.push_back(at);
+        }
+        false
+    }
+
+    pub(super) fn dispatch_queue(&mut self, at: QueueRef) {
+        if !self.queues.get(at).is_some_and(|queue| queue.is_dirty) {
+            return;
+        }
+        // Serving one consumer can free work for another, so this repeats until all is still.
+        loop {
+            self.has_freed_work = false;
+            self.serve_suspects(at);
+            self.serve_in_turn(at);
+            while let Some(&consumer) = self.queues[at].woken.front() {
+                self.serve_woken(at, consumer);
+            }
+            if !self.has_freed_work {
+                break;
+            }
+        }
+        for index in 0..self.queues[at].browsers.len() {
+            self.serve_browser(self.queues[at].browsers[index]);
+        }
+        if self.queues[at].settings.affinity == Affinity::Balanced {
+            self.balance(at);
+        }
+        self.queues[at].is_dirty = false;
+    }
+
+    /// While there is work that anyone may take, consumers get one message each in turn.
+    fn serve_in_turn(&mut self, at: QueueRef) {
+        let mut misses = 0;
+        loop {
+            let queue = &mut self.queues[at];
+            if queue.ready.occupied | queue.ungrouped_ready == 0 || misses >= queue.able.len() {
+                return;
+            }
+            let Some(consumer) = queue.able.pop_front() else { return };
+            if self.is_able(consumer) {
+                self.queues[at].able.push_back(consumer);
+                misses = if self.serve(consumer) { 0 } else { misses + 1 };
+            } else {
+                self.consumers[consumer].is_able = false;
+            }
+        }
+    }
+
+    fn serve_woken(&mut self, at: QueueRef, consumer: ConsumerRef) {
+        while self.is_able(consumer) && self.serve(consumer) {}
+        self.give_up_unwanted_lanes(consumer);
+        self.queues[at].woken.pop_front();
+        self.consumers[consumer].is_woken = false;
+        self.finish_drain(consumer);
+    }
+
+    /// Ends a drain, unless the consumer only waits for room or for the disk.
+    pub(super) fn finish_drain(&mut self, at: ConsumerRef) {
+        let consumer = &self.consumers[at];
+        if consumer.is_draining && (!consumer.has_credit() || self.can_take_more(at)) {
+            let consumer = &mut self.consumers[at];
+            consumer.is_draining = false;
+            consumer.delivered = consumer.delivered.max(consumer.limit);
+            let (client, link) = (consumer.client, consumer.link);
+            self.emit(client, Event::Drained(link));
+        }
+    }
+
+    /// False if there is nothing for this consumer.
+    fn serve(&mut self, consumer: ConsumerRef) -> bool {
+        let Some(entry) = self.choose(consumer) else { return false };
+        let lane = &self.lanes[self.entries[entry].lane];
+        if lane.owner.is_none() && lane.group.is_some() {
+            // The better owner takes what is most urgent for itself, which need not be this lane.
+            let better = self.least_loaded(consumer, entry);
+            if better != consumer {
+                if let Some(entry) = self.choose(better) {
+                    self.deliver_unless_second_suspect(better, entry);
+                    return true;
+                }
+                // Looking may have moved lanes, so the first choice is made again.
+                return self
+                    .choose(consumer)
+                    .map(|entry| self.deliver_unless_second_suspect(consumer, entry))
+                    .is_some();
+            }
+        }
+        self.deliver_unless_second_suspect(consumer, entry);
+        true
+    }
+
+    fn choose(&mut self, at: ConsumerRef) -> Option<EntryRef> {
+        let mut empty_levels = 0;
+        loop {
+            let consumer = &mut self.consumers[at];
+            let queue = &self.queues[consumer.queue];
+            let available = (consumer.ready.occupied | queue.ready.occupied | queue.ungrouped_ready) & !empty_levels;
+            let max_wait = queue.settings.max_wait;
+            let level = if max_wait == Span::FOREVER || (available.is_power_of_two() && consumer.starvation.is_none()) {
+                Priority::highest(available)?
+            } else {
+                let waiting = |level: usize| queue.by_priority[level] > 0;
+                consumer.starvation.get_or_insert_default().choose(available, waiting, max_wait, self.now)?
+            };
+            if consumer.selection.is_none() {
+                let lanes = [consumer.ready.first(level), queue.ready.first(level)];
+                let ungrouped = queue.ungrouped[level.index()].filter(|_| queue.ungrouped_ready & level.bit() != 0);
+                let lane = lanes.into_iter().chain([ungrouped]).flatten().map(|lane| &self.lanes[lane]);
+                let lane = lane.min_by_key(|lane| lane.since)?;
+                let returned = lane.group.is_none().then(|| queue.first_returned(level, Seq(0)));
+                return returned.flatten().into_iter().chain(lane.cursor).min_by_key(|&entry| self.entries[entry].seq);
+            }
+            match self.choose_selectively(at, level) {
+                None if !self.consumers[at].awaits_bodies => empty_levels |= level.bit(),
+                chosen => return chosen,
+            }
+        }
+    }
+
+    fn is_suspect(&self, entry: EntryRef) -> bool {
+        let entry = &self.entries[entry];
+        let threshold = || self.queues[self.lanes[entry.lane].queue].settings.suspect_after();
+        entry.is(Flag::Attempted)
+            && self.attempts.get(&entry.seq).is_some_and(|attempts| attempts.losses >= threshold())
+    }
+
+    fn deliver_unless_second_suspect(&mut self, consumer: ConsumerRef, entry: EntryRef) {
+        if !self.is_suspect(entry) {
+            return self.deliver(consumer, entry, false);
+        }
+        let lane = self.entries[entry].lane;
+        if self.lanes[lane].group.is_some() && self.lanes[lane].in_flight > 0 {
+            self.lanes[lane].gate = Gate::Barrier;
+        } else if self.consumers[consumer].holds_suspect {
+            if self.lanes[lane].group.is_none() {
+                self.take_from_line(entry);
+            }
+            self.entries[entry].state = EntryState::Aside;
+            let mark = Mark { seq: self.entries[entry].seq, entry };
+            self.queues[self.lanes[lane].queue].aside.push_back(mark);
+            self.has_freed_work = true;
+        } else {
+            return self.deliver(consumer, entry, true);
+        }
+        self.refresh(lane);
+    }
+
+    /// Gives suspects that were set aside to consumers that hold none.
+    fn serve_suspects(&mut self, at: QueueRef) {
+        if self.queues[at].aside.is_empty() {
+            return;
+        }
+        for consumer in self.queues[at].consumers.clone() {
+            let mut index = 0;
+            while !self.consumers[consumer].holds_suspect
+                && self.consumers[consumer].browser.is_none()
+                && self.is_able(consumer)
+                && let Some(&mark) = self.queues[at].aside.get(index)
+            {
+                let Some(entry) = mark.find(&self.entries).filter(|entry| entry.state == EntryState::Aside) else {
+                    self.queues[at].aside.remove(index);
+                    continue;
+                };
+                let lane = &self.lanes[entry.lane];
+                if lane.group.is_some() && (lane.cursor != Some(mark.entry) || lane.parked) {
+                    // A replayed message has gone ahead of it; it is looked at again in its turn.
+                    self.entries[mark.entry].state = EntryState::Waiting;
+                } else if lane.owner.is_none_or(|owner| owner == consumer)
+                    && self.may_take(consumer, mark.entry) == Some(true)
+                {
+                    self.deliver(consumer, mark.entry, true);
+                } else {
+                    index += 1;
+                }
+            }
+        }
+    }
+
+    /// Takes a message from where the next one to deliver is looked for.
+    pub(super) fn take_from_line(&mut self, at: EntryRef) {
+        let entry = &self.entries[at];
+        if entry.state == EntryState::Returned {
+            self.queues[self.lanes[entry.lane].queue].returned.remove(&(entry.priority, entry.seq));
+        } else if self.lanes[entry.lane].cursor == Some(at) {
+            self.advance_cursor(entry.lane);
+        }
+    }
+
+    fn deliver(&mut self, to: ConsumerRef, at: EntryRef, is_suspect: bool) {
+        let lane_ref = self.entries[at].lane;
+        self.leave_spot(lane_ref);
+        if self.lanes[lane_ref].owner.is_none() && self.lanes[lane_ref].group.is_some() {
+            self.adopt(lane_ref, to);
+        }
+        self.take_from_line(at);
+        let mut delivery = self.describe(to, at);
+        let serial = self.count();
+
+        let (entry, lane, consumer) = (&mut self.entries[at], &mut self.lanes[lane_ref], &mut self.consumers[to]);
+        let queue = &mut self.queues[lane.queue];
+        entry.state = EntryState::InFlight;
+        lane.remove_waiting(entry.priority);
+        lane.in_flight += 1;
+        queue.in_flight += 1;
+        if lane.group.is_some() {
+            delivery.first_for_owner = std::mem::replace(&mut lane.last_served, consumer.serial) != consumer.serial;
+            if is_suspect || entry.is(Flag::ClosesGroup) {
+                lane.gate = Gate::Barrier;
+            }
+        }
+        let envelope = entry.envelope.clone();
+        if queue.is_session() && delivery.qos == QoS::AtMostOnce {
+            self.unlink(at);
+        } else {
+            if consumer.flights.is_empty() {
+                consumer.progress_at = self.now;
+            }
+            consumer.holds_suspect |= is_suspect;
+            let flight = consumer.flights.insert(Flight { entry: at, serial, is_suspect }) as u32;
+            delivery.tag = Some(Tag { consumer: to, flight, serial });
+            if consumer.ack_timer.is_none() && queue.settings.ack_timeout != Span::FOREVER {
+                let deadline = *consumer.ack_timer.insert(self.now + queue.settings.ack_timeout);
+                self.set_timer(deadline, Timer::Ack(to));
+            }
+        }
+        self.send(to, delivery, envelope);
+        self.refresh(lane_ref);
+    }
+
+    pub(super) fn describe(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
+        let (entry, consumer) = (&self.entries[entry], &self.consumers[to]);
+        let attempts = entry.is(Flag::Attempted).then(|| self.attempts.get(&entry.seq)).flatten();
+        let ids = entry.is(Flag::Identified).then(|| self.subscription_ids.get(&entry.seq)).flatten();
+        Delivery {
+            link: consumer.link,
+            seq: entry.seq,
+            number: entry.number(),
+            delivery_count: attempts.map_or(0, |attempts| attempts.delivery_count),
+            room: entry.size.saturating_add(ROOM_PER_DELIVERY),
+            stamp_group: self.queues[consumer.queue].settings.stamp_groups,
+            qos: entry.qos().min(consumer.qos),
+            retain: entry.is(Flag::Retain),
+            subscription_ids: ids.cloned().flatten(),
+            ..Delivery::default()
+        }
+    }
+
+    /// Delivers at QoS 0 to a session in which nothing waits, which needs no place in its queue.
+    pub(super) fn hand_straight_to(&mut self, to: ConsumerRef, target: &Target, envelope: &Arc<Envelope>) -> bool {
+        if !self.can_take_more(to) {
+            return false;
+        }
+        let delivery = Delivery {
+            link: self.consumers[to].link,
+            room: envelope.size().saturating_add(ROOM_PER_DELIVERY),
+            retain: target.retain,
+            subscription_ids: target.ids.clone(),
+            ..Delivery::default()
+        };
+        self.send(to, delivery, Some(envelope.clone()));
+        true
+    }
+
+    pub(super) fn send(&mut self, to: ConsumerRef, delivery: Delivery, envelope: Option<Arc<Envelope>>) {
+        let consumer = &mut self.consumers[to];
+        consumer.delivered += 1;
+        let id = consumer.client;
+        let client = &mut self.clients[id];
+        client.room -= i64::from(delivery.room);
+        client.window -= i64::from(delivery.qos > QoS::AtMostOnce);
+        self.stats.delivered += 1;
+        let event = match envelope {
+            Some(envelope) => Event::deliver(delivery, envelope),
+            None => Event::Fetch(delivery),
+        };
+        self.emit(id, event);
+    }
+}

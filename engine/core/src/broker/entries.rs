@@ -1,0 +1,205 @@
+//! A message enters a queue and leaves it. All counts and indexes are kept here.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::Core;
+use super::admission::footprint;
+use super::timers::Timer;
+use crate::state::{Entry, EntryRef, EntryState, Flag, Gate, LaneRef, Mark, QueueRef};
+use crate::{Attempts, Body, Envelope, Fact, LaneNumber, Placement, QoS, Record, Seq, Time};
+
+impl Core {
+    /// Gives the message its numbers, records it if it `is_stored`, and puts it in its place.
+    pub(super) fn enqueue(&mut self, queue: QueueRef, mut placement: Placement, body: Body, is_stored: bool) -> Seq {
+        let seq = self.journal.next_seq();
+        placement.seq = seq;
+        let lane = (placement.due_at == Time::ZERO).then(|| self.lane_for(queue, &placement));
+        let is_numbered =
+            placement.group.is_some() || (self.queues[queue].is_session() && placement.qos > QoS::AtMostOnce);
+        if let Some(lane) = lane.filter(|_| is_numbered && !placement.at_head) {
+            placement.number = self.lanes[lane].last_number + 1;
+        }
+        let record = is_stored.then(|| body.clone());
+        let envelope = match body {
+            Body::Envelope(envelope) => Some(envelope),
+            Body::Copy(..) => None,
+        };
+        match lane {
+            Some(lane) => {
+                let entry = self.insert(lane, &placement, envelope, is_stored);
+                if self.queues[queue].settings.last_value && placement.group.is_some() && !placement.at_head {
+                    self.drop_older_values(entry);
+                }
+            }
+            None => self.delay(queue, placement.clone(), envelope.filter(|_| !is_stored)),
+        }
+        if let Some(body) = record {
+            self.journal.write(Record::Enqueue(placement, body));
+        }
+        seq
+    }
+
+    /// The one way into a lane, for new messages and restored ones.
+    pub(super) fn insert(
+        &mut self,
+        lane_ref: LaneRef,
+        placement: &Placement,
+        envelope: Option<Arc<Envelope>>,
+        is_stored: bool,
+    ) -> EntryRef {
+        let queue_ref = self.lanes[lane_ref].queue;
+        self.count_in(queue_ref, placement.size, envelope.as_deref().filter(|_| !is_stored));
+        let is_cached = is_stored && envelope.is_some();
+        let entry = self.entries.insert(Entry::new(placement, lane_ref, envelope, is_stored));
+        let mark = Mark { seq: placement.seq, entry };
+        let queue = &mut self.queues[queue_ref];
+        queue.by_priority[placement.priority.index()] += 1;
+        queue.newest = placement.seq;
+        let has_onlookers = !queue.selective.is_empty() || !queue.browsers.is_empty();
+
+        let lane = &mut self.lanes[lane_ref];
+        lane.add_waiting(placement.priority);
+        if placement.at_head {
+            lane.entries.push_front(&mut self.entries, entry, Entry::links);
+            lane.rewind = true;
+        } else {
+            lane.entries.push_back(&mut self.entries, entry, Entry::links);
+            lane.cursor.get_or_insert(entry);
+            if placement.number > 0 {
+                lane.last_number = if placement.closes_group && lane.group.is_some() { 0 } else { placement.number };
+            }
+        }
+
+        if is_cached {
+            self.cache.add(mark, placement.size);
+        }
+        if placement.expires_at != Time::NEVER {
+            self.expiries.push(Reverse((placement.expires_at, mark)));
+        }
+        if placement.subscription_ids.is_some() {
+            self.subscription_ids.insert(placement.seq, placement.subscription_ids.clone());
+        }
+        if has_onlookers {
+            self.mark_dirty(queue_ref);
+        }
+        self.note_arrival(queue_ref, mark, false);
+        self.refresh(lane_ref);
+        entry
+    }
+
+    /// `volatile` is the envelope of a message that is not stored.
+    pub(super) fn count_in(&mut self, queue: QueueRef, size: u32, volatile: Option<&Envelope>) {
+        let queue = &mut self.queues[queue];
+        queue.messages += 1;
+        queue.bytes += u64::from(size);
+        if let Some(envelope) = volatile {
+            queue.volatile_bytes += footprint(size);
+            if envelope.hold() {
+                self.loose_bytes += footprint(size);
+            }
+        }
+    }
+
+    pub(super) fn count_out(&mut self, queue: QueueRef, size: u32, volatile: Option<&Envelope>) {
+        let queue = &mut self.queues[queue];
+        queue.messages -= 1;
+        queue.bytes -= u64::from(size);
+        if let Some(envelope) = volatile {
+            queue.volatile_bytes -= footprint(size);
+            if envelope.let_go() {
+                self.loose_bytes -= footprint(size);
+            }
+        }
+        self.may_have_room = true;
+    }
+
+    /// Removes a message for good. If it is in flight, its consumer must have let go of it.
+    pub(super) fn remove(&mut self, entry: EntryRef) {
+        let lane = self.entries[entry].lane;
+        self.unlink(entry);
+        self.refresh(lane);
+    }
+
+    /// [`Self::remove`] without bringing the lane up to date.
+    pub(super) fn unlink(&mut self, entry_ref: EntryRef) {
+        let Entry { lane: lane_ref, links, state, priority, seq, .. } = self.entries[entry_ref];
+        let queue_ref = self.lanes[lane_ref].queue;
+        if !self.queues[queue_ref].selective.is_empty() {
+            self.move_selections_off_entry(entry_ref);
+        }
+        if self.lanes[lane_ref].cursor == Some(entry_ref) {
+            self.advance_cursor(lane_ref);
+        }
+        let (lane, queue) = (&mut self.lanes[lane_ref], &mut self.queues[queue_ref]);
+        lane.entries.remove(&mut self.entries, entry_ref, Entry::links);
+        let entry = self.entries.remove(entry_ref);
+        queue.by_priority[priority.index()] -= 1;
+        if state == EntryState::InFlight {
+            lane.in_flight -= 1;
+            queue.in_flight -= 1;
+        } else {
+            lane.remove_waiting(priority);
+        }
+        if state == EntryState::Returned {
+            queue.returned.remove(&(priority, seq));
+        }
+        if entry.is(Flag::ClosesGroup) && (state == EntryState::InFlight || links.previous.is_none()) {
+            lane.gate = Gate::Release;
+        }
+
+        let is_stored = entry.is(Flag::Stored);
+        if is_stored {
+            self.journal.write_lazily(Record::Remove(seq));
+            if entry.envelope.is_some() {
+                self.cache.forget(entry.size);
+            }
+            // The lane's count must outlive the last stored message that shows it.
+            if lane.group.is_some() && !links.next.is_some_and(|next| self.entries[next].is(Flag::Stored)) {
+                self.record_number(lane_ref);
+            }
+        }
+        if entry.is(Flag::Attempted)
+            && let Some(attempts) = self.attempts.remove(&seq)
+        {
+            self.cancel(Some(attempts.retry_at), Timer::Rest(Mark { seq, entry: entry_ref }));
+            if is_stored {
+                self.journal.write_lazily(Record::Delete(Box::new(Fact::Attempts(seq, Attempts::default()))));
+            }
+        }
+        if entry.is(Flag::Identified) {
+            self.subscription_ids.remove(&seq);
+        }
+        self.count_out(queue_ref, entry.size, entry.envelope.as_deref().filter(|_| !is_stored));
+    }
+
+    pub(super) fn record_number(&mut self, lane: LaneRef) {
+        let lane = &mut self.lanes[lane];
+        let Some(group) = lane.group.clone() else { return };
+        lane.is_recorded = lane.last_number > 0;
+        let (queue, as_of) = (self.queues[lane.queue].id, self.journal.last_seq());
+        self.journal.write_lazily(Record::Number(LaneNumber { queue, group, number: lane.last_number, as_of }));
+    }
+
+    /// Moves past the cursor's message, and past any that a selector took out of turn.
+    pub(super) fn advance_cursor(&mut self, lane: LaneRef) {
+        let lane = &mut self.lanes[lane];
+        let mut next = lane.cursor.and_then(|cursor| self.entries[cursor].links.next);
+        while let Some(entry) = next.map(|next| &self.entries[next])
+            && entry.state != EntryState::Waiting
+            && lane.group.is_none()
+        {
+            next = entry.links.next;
+        }
+        lane.cursor = next;
+    }
+
+    fn drop_older_values(&mut self, newest: EntryRef) {
+        while let Some(older) = self.entries[newest].links.previous
+            && self.entries[older].state != EntryState::InFlight
+        {
+            self.stats.superseded += 1;
+            self.remove(older);
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Where a lane stands: ready, unable to move, or idle and in time forgotten.
+
+use super::Core;
+use super::timers::Timer;
+use crate::list::List;
+use crate::state::{EntryRef, EntryState, Flag, Gate, Lane, LaneRef, QueueRef, Spot};
+use crate::{Affinity, Placement, Span, Time};
+
+/// Empty lanes, oldest first, in one list for each `group_idle` in use.
+#[derive(Default)]
+pub(super) struct IdleLanes {
+    lists: Vec<IdleList>,
+    pub count: usize,
+}
+
+struct IdleList {
+    keep_for: Span,
+    lanes: List<LaneRef>,
+    /// The timer is left to run when its lane wakes: most lanes are idle only for a moment.
+    has_timer: bool,
+}
+
+impl IdleLanes {
+    fn list(&mut self, keep_for: Span) -> &mut IdleList {
+        let index = self.lists.iter().position(|list| list.keep_for == keep_for).unwrap_or_else(|| {
+            self.lists.push(IdleList { keep_for, lanes: List::default(), has_timer: false });
+            self.lists.len() - 1
+        });
+        &mut self.lists[index]
+    }
+}
+
+impl Core {
+    pub(super) fn lane_for(&mut self, at: QueueRef, placement: &Placement) -> LaneRef {
+        let queue = &mut self.queues[at];
+        let mut create = || self.lanes.insert(Lane::new(at, placement.group.clone()));
+        match &placement.group {
+            None => *queue.ungrouped[placement.priority.index()].get_or_insert_with(create),
+            Some(group) => match queue.lanes.get(group) {
+                Some(&lane) => lane,
+                None => *queue.lanes.entry(group.clone()).or_insert(create()),
+            },
+        }
+    }
+
+    /// Puts a lane where its state says it belongs. Every change to a lane ends here.
+    pub(super) fn refresh(&mut self, at: LaneRef) {
+        let lane = &mut self.lanes[at];
+        if lane.in_flight == 0 && lane.group.is_some() {
+            if std::mem::take(&mut lane.rewind) {
+                lane.cursor = lane.entries.head;
+            }
+            let gate = std::mem::replace(&mut lane.gate, Gate::Open);
+            if gate == Gate::Release {
+                lane.last_served = 0;
+            }
+            let is_balanced = self.queues[lane.queue].settings.affinity == Affinity::Balanced;
+            if is_balanced || matches!(gate, Gate::Release | Gate::Handover) {
+                self.disown(at);
+            }
+        }
+        let spot = self.spot_for(at);
+        if spot != self.lanes[at].spot {
+            self.leave_spot(at);
+            self.take_spot(at, spot);
+        }
+    }
+
+    fn spot_for(&mut self, at: LaneRef) -> Spot {
+        let lane = &self.lanes[at];
+        let queue = &self.queues[lane.queue];
+        let Some(level) = lane.priority() else {
+            let is_idle = lane.in_flight == 0 && lane.group.is_some() && !lane.parked;
+            return if is_idle { Spot::Idle } else { Spot::None };
+        };
+        let next = if lane.group.is_none() {
+            queue.first_returned(level, crate::Seq(0)).or(lane.cursor)
+        } else {
+            let is_stopped = lane.rewind || lane.parked || lane.gate != Gate::Open || lane.retry_at != Time::ZERO;
+            lane.cursor.filter(|&cursor| {
+                !is_stopped
+                    && lane.in_flight < queue.settings.group_in_flight
+                    && self.entries[cursor].state == EntryState::Waiting
+            })
+        };
+        if next.is_some_and(|entry| self.is_safe(entry)) { Spot::Ready(level) } else { Spot::None }
+    }
+
+    /// Whether a message may be shown. If it is not yet committed, its lane hears when it is.
+    pub(super) fn is_safe(&mut self, entry: EntryRef) -> bool {
+        let entry = &self.entries[entry];
+        let is_safe = !entry.is(Flag::Stored) || self.journal.is_committed(entry.seq);
+        if !is_safe && !std::mem::replace(&mut self.lanes[entry.lane].awaits_commit, true) {
+            self.lanes_awaiting_commit.push(entry.lane);
+        }
+        is_safe
+    }
+
+    pub(super) fn release_lanes(&mut self) {
+        for lane in std::mem::take(&mut self.lanes_awaiting_commit) {
+            if self.lanes.get(lane).is_some_and(|lane| lane.awaits_commit) {
+                self.lanes[lane].awaits_commit = false;
+                self.mark_dirty(self.lanes[lane].queue);
+                self.refresh(lane);
+            }
+        }
+    }
+
+    fn take_spot(&mut self, at: LaneRef, spot: Spot) {
+        let turn = self.count();
+        let lane = &mut self.lanes[at];
+        let (queue_ref, owner) = (lane.queue, lane.owner);
+        let queue = &mut self.queues[queue_ref];
+        lane.spot = spot;
+        match spot {
+            Spot::None => {}
+            Spot::Ready(level) => {
+                lane.since = turn;
+                if let Some(owner) = owner {
+                    let consumer = &mut self.consumers[owner];
+                    consumer.ready.push(&mut self.lanes, level, at);
+                    consumer.selection.iter_mut().for_each(|selection| selection.untested.push(at));
+                    return self.wake(owner);
+                }
+                match lane.group {
+                    Some(_) => queue.ready.push(&mut self.lanes, level, at),
+                    None => queue.ungrouped_ready |= level.bit(),
+                }
+                self.mark_dirty(queue_ref);
+            }
+            Spot::Idle => {
+                lane.since = self.now.0;
+                // A lane that was closed has nothing worth keeping.
+                let keep_for = if lane.last_number == 0 { Span::ZERO } else { queue.settings.group_idle };
+                lane.is_closed = keep_for == Span::ZERO;
+                let list = self.idle.list(keep_for);
+                list.lanes.push_back(&mut self.lanes, at, Lane::spot_links);
+                if !std::mem::replace(&mut list.has_timer, true) {
+                    self.set_timer(self.now + keep_for, Timer::Idle(keep_for));
+                }
+                self.idle.count += 1;
+                self.end_retry_wait(at);
+            }
+        }
+    }
+
+    pub(super) fn leave_spot(&mut self, at: LaneRef) {
+        let lane = &mut self.lanes[at];
+        let queue = &mut self.queues[lane.queue];
+        match (std::mem::replace(&mut lane.spot, Spot::None), lane.owner) {
+            (Spot::None, _) => {}
+            (Spot::Ready(level), Some(owner)) => self.consumers[owner].ready.remove(&mut self.lanes, level, at),
+            (Spot::Ready(level), None) if lane.group.is_none() => queue.ungrouped_ready &= !level.bit(),
+            (Spot::Ready(level), None) => {
+                for &consumer in &queue.selective {
+                    if let Some(selection) = &mut self.consumers[consumer].selection
+                        && selection.last_lane[level.index()] == Some(at)
+                    {
+                        selection.last_lane[level.index()] = lane.spot_links.previous;
+                    }
+                }
+                queue.ready.remove(&mut self.lanes, level, at);
+            }
+            (Spot::Idle, _) => {
+                let keep_for = if lane.is_closed { Span::ZERO } else { queue.settings.group_idle };
+                self.idle.list(keep_for).lanes.remove(&mut self.lanes, at, Lane::spot_links);
+                self.idle.count -= 1;
+            }
+        }
+    }
+
+    /// Holds the whole lane back until `until`, or longer if it waits already.
+    pub(super) fn begin_retry_wait(&mut self, at: LaneRef, until: Time) {
+        if until > self.now.max(self.lanes[at].retry_at) {
+            self.end_retry_wait(at);
+            self.lanes[at].retry_at = until;
+            self.set_timer(until, Timer::Retry(at));
+        }
+    }
+
+    pub(super) fn end_retry_wait(&mut self, at: LaneRef) {
+        let until = std::mem::take(&mut self.lanes[at].retry_at);
+        self.cancel((until != Time::ZERO).then_some(until), Timer::Retry(at));
+    }
+
+    pub(super) fn forget_old_lanes(&mut self, keep_for: Span) {
+        while let Some(oldest) = self.idle.list(keep_for).lanes.head {
+            let due = Time(self.lanes[oldest].since) + keep_for;
+            if due > self.now {
+                return self.set_timer(due, Timer::Idle(keep_for));
+            }
+            self.discard_lane(oldest);
+        }
+        self.idle.list(keep_for).has_timer = false;
+    }
+
+    pub(super) fn trim_idle_lanes(&mut self) {
+        while self.idle.count > self.settings.limits.idle_groups {
+            let heads = self.idle.lists.iter().filter_map(|list| list.lanes.head);
+            let Some(oldest) = heads.min_by_key(|&lane| self.lanes[lane].since) else { return };
+            self.discard_lane(oldest);
+        }
+    }
+
+    /// Removes a lane with all that it holds. Nothing of it may be in flight.
+    pub(super) fn discard_lane(&mut self, at: LaneRef) {
+        self.leave_spot(at);
+        self.lanes[at].last_number = 0;
+        while let Some(entry) = self.lanes[at].entries.head {
+            self.unlink(entry);
+        }
+        self.disown(at);
+        self.end_retry_wait(at);
+        self.unpark(at);
+        if self.lanes[at].is_recorded {
+            self.record_number(at);
+        }
+        let lane = self.lanes.remove(at);
+        if let Some(group) = lane.group {
+            self.queues[lane.queue].lanes.remove(&group);
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! The core itself. Each file of this module adds one job to [`Core`].
+
+mod admission;
+mod bodies;
+mod browse;
+mod clients;
+mod consumers;
+mod dead_letters;
+mod dedup;
+mod dispatch;
+mod entries;
+mod expiry;
+mod holding;
+mod lanes;
+mod ownership;
+mod publish;
+mod queues;
+mod replies;
+mod report;
+mod restore;
+mod retained;
+mod routing;
+mod selection;
+mod sessions;
+mod settle;
+mod subscriptions;
+mod timers;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+
+pub use bodies::BodyRequest;
+pub use dead_letters::OperatorError;
+pub use report::{Notice, QueueReport, Stats};
+pub use restore::Restore;
+
+use crate::arena::Arena;
+use crate::state::{
+    Client, ClientId, Consumer, ConsumerRef, Entry, EntryRef, Journal, Lane, LaneRef, Mark, Queue, QueueRef, Ticket,
+};
+use crate::topic_tree::TopicTree;
+use crate::{
+    Attempts, Batch, Command, CompileSelector, Envelope, Event, LinkId, Name, QueueKind, Seq, Settings,
+    SubscriptionIds, Time,
+};
+
+/// A turn is: [`Self::advance`] to the present, any number of [`Self::handle`] and
+/// [`Self::committed`], one [`Self::dispatch`], and then the `poll_` methods.
+///
+/// Changes take effect in memory at once, but nothing that depends on a record leaves the core
+/// before that record is committed. If a commit fails, throw the core away and restore another.
+pub struct Core {
+    settings: Settings,
+    profiles: queues::Profiles,
+    compile: CompileSelector,
+    now: Time,
+    journal: Journal,
+
+    clients: Arena<ClientId, Client>,
+    consumers: Arena<ConsumerRef, Consumer>,
+    queues: Arena<QueueRef, Queue>,
+    lanes: Arena<LaneRef, Lane>,
+    entries: Arena<EntryRef, Entry>,
+
+    named: HashMap<QueueKind, QueueRef>,
+    routes: TopicTree<routing::Routes>,
+    retained: TopicTree<Arc<Envelope>>,
+    temporary_topics: HashSet<Name>,
+    containers: HashMap<Name, clients::Claims>,
+
+    // What few messages or lanes have, kept apart so that the rest stay small.
+    attempts: HashMap<Seq, Attempts>,
+    subscription_ids: HashMap<Seq, SubscriptionIds>,
+    parked: HashMap<LaneRef, Vec<Seq>>,
+    handovers: BTreeMap<LaneRef, ConsumerRef>,
+
+    timers: BTreeSet<(Time, timers::Timer)>,
+    expiries: BinaryHeap<Reverse<(Time, Mark)>>,
+    delayed: BTreeMap<(Time, Seq), expiry::Delayed>,
+    idle: lanes::IdleLanes,
+    cache: bodies::Cache,
+
+    waiters: BTreeMap<Ticket, (ClientId, LinkId)>,
+    may_have_room: bool,
+    disk_is_low: bool,
+    /// Memory in use apart from entries and lanes.
+    loose_bytes: u64,
+    held_bytes: u64,
+
+    dirty: VecDeque<QueueRef>,
+    has_freed_work: bool,
+    lanes_awaiting_commit: Vec<LaneRef>,
+    clients_awaiting_commit: Vec<ClientId>,
+    notified: VecDeque<ClientId>,
+    body_requests: Vec<BodyRequest>,
+    notices: Vec<Notice>,
+    targets: Vec<routing::Target>,
+    /// Orders turns, tickets and deliveries.
+    counter: u64,
+    consumer_serial: u32,
+    stats: Stats,
+}
+
+impl Core {
+    fn new(settings: Settings, compile: CompileSelector, now: Time) -> Self {
+        Self {
+            profiles: queues::Profiles::new(&settings),
+            settings,
+            compile,
+            now,
+            journal: Journal::default(),
+            clients: Arena::default(),
+            consumers: Arena::default(),
+            queues: Arena::default(),
+            lanes: Arena::default(),
+            entries: Arena::default(),
+            named: HashMap::default(),
+            routes: TopicTree::default(),
+            retained: TopicTree::default(),
+            temporary_topics: HashSet::default(),
+            containers: HashMap::default(),
+            attempts: HashMap::default(),
+            subscription_ids: HashMap::default(),
+            parked: HashMap::default(),
+            handovers: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            expiries: BinaryHeap::new(),
+            delayed: BTreeMap::new(),
+            idle: lanes::IdleLanes::default(),
+            cache: bodies::Cache::default(),
+            waiters: BTreeMap::new(),
+            may_have_room: false,
+            disk_is_low: false,
+            loose_bytes: 0,
+            held_bytes: 0,
+            dirty: VecDeque::new(),
+            has_freed_work: false,
+            lanes_awaiting_commit: Vec::new(),
+            clients_awaiting_commit: Vec::new(),
+            notified: VecDeque::new(),
+            body_requests: Vec::new(),
+            notices: Vec::new(),
+            targets: Vec::new(),
+            counter: 0,
+            consumer_serial: 0,
+            stats: Stats::default(),
+        }
+    }
+
+    pub fn handle(&mut self, client: ClientId, command: Command) {
+        if self.clients[client].is_evicted {
+            return;
+        }
+        self.journal.awaited = 0;
+        let answer = match command {
+            Command::Publish(link, publish) => return self.publish(client, link, publish),
+            Command::Settle(tag, outcome) => return self.settle(tag, outcome),
+            Command::Grant { room, window } => return self.grant(client, room, window),
+            Command::Credit { link, limit, drain } => return self.credit(client, link, limit, drain),
+            Command::Attach(link, attach) => Event::Attached(link, self.attach(client, link, *attach)),
+            Command::Detach(link, ending) => return self.detach(client, link, ending),
+            Command::Sync(link) => {
+                self.journal.await_all();
+                Event::Synced(link)
+            }
+            Command::Commit(link, transaction) => Event::Committed(link, self.commit_transaction(*transaction)),
+            Command::Claim { container, sole } => Event::Claimed(self.claim(client, container, sole)),
+            Command::CreateTemporary { link, topic } => {
+                Event::Created(link, self.create_temporary(client, link, topic))
+            }
+            Command::Check(link, address) => Event::Checked(link, self.resolve(&address).map(drop)),
+            Command::FindSubscription(link, name) => Event::Found(link, self.find_subscription(*name)),
+            Command::DeleteSubscription(link, name) => Event::Deleted(link, self.delete_subscription(*name)),
+            Command::OpenSession(open) => Event::SessionOpened(self.open_session(client, *open)),
+            Command::Subscribe { filter, options, retained_if_new, retained_if_known } => {
+                Event::Subscribed(self.subscribe(client, filter, *options, retained_if_new, retained_if_known))
+            }
+            Command::Unsubscribe(filter) => Event::Unsubscribed { existed: self.unsubscribe(client, &filter) },
+            Command::FinishInbound(packet) => {
+                Event::InboundDone { packet, existed: self.finish_inbound(client, packet) }
+            }
+            Command::ReceiveOutbound(tag, packet) => {
+                self.receive_outbound(client, tag, packet);
+                Event::OutboundReceived(packet)
+            }
+            Command::FinishOutbound(packet) => return self.finish_outbound(client, packet),
+            Command::CloseSession { expiry, send_will } => return self.close_session(client, expiry, send_will),
+        };
+        self.reply(client, answer);
+    }
+
+    /// Delivers all that can be delivered.
+    pub fn dispatch(&mut self) {
+        loop {
+            self.retry_held();
+            self.expire_due_messages();
+            while let Some(queue) = self.dirty.pop_front() {
+                self.dispatch_queue(queue);
+            }
+            if !self.may_have_room {
+                break;
+            }
+        }
+        self.trim_cache();
+        self.trim_expiries();
+        self.trim_idle_lanes();
+    }
+
+    /// Whether records wait, and if so whether anyone waits for them.
+    pub fn pending_records(&self) -> Option<Urgency> {
+        let urgency = if self.journal.is_urgent() { Urgency::Awaited } else { Urgency::Lazy };
+        self.journal.has_records().then_some(urgency)
+    }
+
+    /// The records so far. Call [`Self::committed`] once for each batch, in order.
+    pub fn take_batch(&mut self) -> Batch {
+        self.journal.take()
+    }
+
+    pub fn uncommitted_bytes(&self) -> u64 {
+        self.journal.uncommitted_bytes()
+    }
+
+    /// The oldest batch taken is safe.
+    pub fn committed(&mut self) {
+        self.journal.commit_oldest();
+        self.release_replies();
+        self.release_lanes();
+    }
+
+    /// Gives back the unused numbers, so that they stay short. Call it last.
+    pub fn stop(&mut self) {
+        self.journal.reserve(0);
+    }
+
+    fn count(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Awaited,
+    Lazy,
+}

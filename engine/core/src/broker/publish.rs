@@ -1,0 +1,203 @@
+//! Taking a message in: into all the queues that want it, or into none.
+
+use std::sync::Arc;
+
+use super::Core;
+use super::admission::{Obstacle, is_stored_in, qos_in};
+use super::routing::Target;
+use crate::state::{ClientId, Queue};
+use crate::{
+    AutoGroup, Body, Direction, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span, TopicRule,
+    Transaction, WhenFull,
+};
+
+/// What to do about a queue that has no room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    Wait,
+    GiveUp,
+}
+
+impl Core {
+    pub(super) fn publish(&mut self, client: ClientId, link: LinkId, mut publish: Publish) {
+        TopicRule::apply_first(&self.settings.rules, &mut publish.envelope);
+        if self.clients[client].held.contains_key(&link) {
+            return self.hold(client, link, publish, None);
+        }
+        if let Err(obstacle) = self.offer(client, link, &publish, Patience::Wait) {
+            self.hold(client, link, publish, obstacle);
+        }
+    }
+
+    /// Takes or refuses the publish and answers it, or else names the queue to wait for.
+    pub(super) fn offer(
+        &mut self,
+        client: ClientId,
+        link: LinkId,
+        publish: &Publish,
+        patience: Patience,
+    ) -> Result<(), Option<crate::state::QueueRef>> {
+        self.journal.awaited = 0;
+        let exchange = self.clients[client].session.zip(publish.exchange);
+        let result = match exchange {
+            Some((session, packet)) if self.has_exchange(session, Direction::Inbound, packet) => {
+                self.journal.await_all();
+                Ok(())
+            }
+            _ => self.take(&publish.envelope, publish.confirm, patience),
+        };
+        match result {
+            Ok(()) if publish.confirm => {
+                if let Some((session, packet)) = exchange {
+                    self.begin_exchange(session, Direction::Inbound, packet);
+                }
+                self.confirm(client, link);
+            }
+            Ok(()) => {}
+            Err(Obstacle::Passing(queue, _)) if patience == Patience::Wait => return Err(queue),
+            Err(obstacle) if publish.confirm => {
+                self.stats.refused += 1;
+                self.reply(client, Event::Refused(link, obstacle.into_refusal()));
+            }
+            Err(obstacle) => self.count_unrouted_drop(&obstacle.into_refusal()),
+        }
+        Ok(())
+    }
+
+    /// Publishes on the broker's own behalf, where nobody can wait or be refused.
+    pub(super) fn publish_regardless(&mut self, mut envelope: Arc<Envelope>) {
+        TopicRule::apply_first(&self.settings.rules, &mut envelope);
+        if let Err(obstacle) = self.take(&envelope, false, Patience::GiveUp) {
+            self.count_unrouted_drop(&obstacle.into_refusal());
+        }
+    }
+
+    /// Unless it is `all_or_nothing`, a queue that cannot take the message is left out.
+    fn take(&mut self, envelope: &Arc<Envelope>, all_or_nothing: bool, patience: Patience) -> Result<(), Obstacle> {
+        let mut targets = std::mem::take(&mut self.targets);
+        let result = self.plan(envelope, all_or_nothing, patience, &mut targets);
+        if result.is_ok() {
+            self.carry_out(envelope, &mut targets);
+        }
+        targets.clear();
+        self.targets = targets;
+        result
+    }
+
+    fn plan(
+        &mut self,
+        envelope: &Envelope,
+        all_or_nothing: bool,
+        patience: Patience,
+        targets: &mut Vec<Target>,
+    ) -> Result<(), Obstacle> {
+        self.check_limits(envelope)?;
+        self.admit_retained(envelope)?;
+        self.route(envelope, targets)?;
+        let mut left_out = Vec::new();
+        for (index, target) in targets.iter().enumerate() {
+            match self.admit(target, envelope) {
+                Ok(()) => {}
+                Err(obstacle @ Obstacle::Passing(..)) if patience == Patience::Wait => return Err(obstacle),
+                Err(obstacle) if all_or_nothing => return Err(obstacle),
+                Err(_) => left_out.push(index),
+            }
+        }
+        for index in left_out.into_iter().rev() {
+            self.count_drop(targets.swap_remove(index).queue, "it could not take a message that expects no answer");
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, envelope: &Arc<Envelope>, targets: &mut Vec<Target>) {
+        self.stats.published += 1;
+        if envelope.retain {
+            self.retain(envelope);
+        }
+        for target in targets.drain(..) {
+            self.place(target, envelope);
+        }
+    }
+
+    pub(super) fn place(&mut self, target: Target, envelope: &Arc<Envelope>) {
+        let at = target.queue;
+        let queue = &self.queues[at];
+        let qos = qos_in(queue, &target, envelope);
+        if envelope.expires_at <= self.now && !queue.settings.dead_letter_expired {
+            self.stats.expired += 1;
+            return;
+        }
+        let is_delayed = envelope.due_at() > self.now;
+        if queue.is_session() && qos == QoS::AtMostOnce {
+            let Some(&consumer) = queue.consumers.first() else { return };
+            if queue.messages == queue.in_flight && !is_delayed && self.hand_straight_to(consumer, &target, envelope) {
+                return;
+            }
+        }
+        let queue = &self.queues[at];
+        if self.is_duplicate(queue, envelope) {
+            self.stats.duplicates += 1;
+            return self.journal.await_all();
+        }
+        let is_stored = is_stored_in(queue, qos, envelope);
+        let envelope = tailored_for(queue, envelope);
+        let is_ordinary = queue.is_ordinary;
+        let placement = Placement {
+            queue: queue.id,
+            group: envelope.group.clone().filter(|_| !is_ordinary),
+            priority: if is_ordinary { Priority::LOWEST } else { envelope.priority.unwrap_or_default() },
+            size: envelope.size(),
+            expires_at: envelope.expires_at,
+            due_at: if is_delayed { envelope.due_at() } else { crate::Time::ZERO },
+            closes_group: envelope.closes_group,
+            qos,
+            retain: target.retain,
+            subscription_ids: target.ids,
+            ..Placement::default()
+        };
+        if queue.settings.when_full == WhenFull::DropOldest && !self.make_room(at, placement.size, is_stored) {
+            return;
+        }
+        self.remember_dedup_id(at, &envelope, is_stored);
+        self.enqueue(at, placement, Body::Envelope(envelope), is_stored);
+    }
+
+    /// All of it lands in one batch of records, or none of it happens.
+    pub(super) fn commit_transaction(&mut self, mut transaction: Transaction) -> Result<(), Refusal> {
+        if !transaction.settles.iter().all(|(tag, _)| self.is_unsettled(*tag)) {
+            return Err(Refusal::Stale);
+        }
+        let mut plans = Vec::with_capacity(transaction.sends.len());
+        for envelope in &mut transaction.sends {
+            TopicRule::apply_first(&self.settings.rules, envelope);
+            let mut targets = Vec::new();
+            self.plan(envelope, true, Patience::GiveUp, &mut targets).map_err(Obstacle::into_refusal)?;
+            plans.push(targets);
+        }
+        for (tag, outcome) in transaction.settles {
+            self.settle(tag, outcome);
+        }
+        for (envelope, mut targets) in transaction.sends.iter().zip(plans) {
+            self.carry_out(envelope, &mut targets);
+        }
+        self.journal.await_all();
+        Ok(())
+    }
+}
+
+/// The envelope with the group and the deadline that this queue gives it.
+fn tailored_for(queue: &Queue, envelope: &Arc<Envelope>) -> Arc<Envelope> {
+    let settings = &queue.settings;
+    let mut envelope = envelope.clone();
+    if envelope.group.is_none() {
+        match settings.auto_group {
+            AutoGroup::None => {}
+            AutoGroup::Producer => Arc::make_mut(&mut envelope).group = Some(envelope.sender.client.clone()),
+            AutoGroup::Queue => Arc::make_mut(&mut envelope).group = Some(queue.name()),
+        }
+    }
+    if settings.ttl != Span::FOREVER && envelope.arrived_at + settings.ttl < envelope.expires_at {
+        Arc::make_mut(&mut envelope).expires_at = envelope.arrived_at + settings.ttl;
+    }
+    envelope
+}

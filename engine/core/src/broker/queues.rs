@@ -1,0 +1,194 @@
+//! Finding, creating and deleting queues of every kind.
+
+use std::sync::Arc;
+
+use smol_str::format_smolstr;
+
+use super::Core;
+use crate::state::{ClientId, Queue, QueueRef};
+use crate::{
+    Address, Ending, Event, Fact, LinkId, Name, QueueId, QueueKind, QueueSettings, Refusal, Settings,
+    SubscriptionOptions, TEMPORARY_PREFIX, WhenFull,
+};
+
+/// The settings that many queues share.
+pub(super) struct Profiles {
+    pub laned: Arc<QueueSettings>,
+    dead_letters: Arc<QueueSettings>,
+    ordinary: Arc<QueueSettings>,
+    durable_subscription: Arc<QueueSettings>,
+}
+
+impl Profiles {
+    pub fn new(settings: &Settings) -> Self {
+        let rejecting = QueueSettings { when_full: WhenFull::Reject, ..settings.subscriptions.clone() };
+        Self {
+            laned: Arc::new(settings.queue_defaults.clone()),
+            dead_letters: Arc::new(settings.queue_defaults.for_dead_letters()),
+            ordinary: Arc::new(settings.subscriptions.clone()),
+            durable_subscription: Arc::new(rejecting),
+        }
+    }
+}
+
+impl Core {
+    /// The queue that an address names, created on first use; `None` for a topic.
+    pub(super) fn resolve(&mut self, address: &Address) -> Result<Option<QueueRef>, Refusal> {
+        match address {
+            Address::Queue(name) => self.queue_named(name).map(Some),
+            Address::Topic(topic) => self.check_topic_exists(topic).map(|()| None),
+        }
+    }
+
+    pub(super) fn check_topic_exists(&self, topic: &Name) -> Result<(), Refusal> {
+        if topic.starts_with(TEMPORARY_PREFIX) && !self.temporary_topics.contains(topic) {
+            return Err(Refusal::NotFound(topic.clone()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn queue_named(&mut self, name: &Name) -> Result<QueueRef, Refusal> {
+        if name.starts_with(TEMPORARY_PREFIX) {
+            let found = self.named.get(&QueueKind::Temporary(name.clone()));
+            return found.copied().ok_or_else(|| Refusal::NotFound(name.clone()));
+        }
+        self.find_or_create(QueueKind::Named(name.clone()))
+    }
+
+    pub(super) fn find_or_create(&mut self, kind: QueueKind) -> Result<QueueRef, Refusal> {
+        if let Some(&queue) = self.named.get(&kind) {
+            return Ok(queue);
+        }
+        let limits = &self.settings.limits;
+        let (key, limit, count) = match kind {
+            QueueKind::Session(_) => ("sessions", limits.sessions, self.stats.sessions),
+            _ => ("queues", limits.queues, self.queues.len() - self.stats.sessions),
+        };
+        if count >= limit {
+            return Err(Refusal::Limit { key, limit: limit as u64 });
+        }
+        Ok(self.create_queue(kind))
+    }
+
+    /// Whatever the limits say.
+    pub(super) fn create_queue(&mut self, kind: QueueKind) -> QueueRef {
+        let id = QueueId(self.journal.next_seq().0);
+        let is_durable = match &kind {
+            QueueKind::Named(_) => true,
+            QueueKind::Subscription(name) => name.durable,
+            _ => false,
+        };
+        let queue = self.add_queue(id, kind);
+        if is_durable {
+            self.make_durable(queue);
+        }
+        queue
+    }
+
+    pub(super) fn make_durable(&mut self, queue: QueueRef) {
+        let queue = &mut self.queues[queue];
+        if !std::mem::replace(&mut queue.durable, true) {
+            self.journal.put(Fact::Queue(queue.id, queue.kind.clone()));
+        }
+    }
+
+    pub(super) fn add_queue(&mut self, id: QueueId, kind: QueueKind) -> QueueRef {
+        let profiles = &self.profiles;
+        let mut filters = Vec::new();
+        let (settings, is_ordinary) = match &kind {
+            QueueKind::Named(name) => match self.settings.queues.iter().find(|queue| queue.name == *name) {
+                Some(declared) => {
+                    filters.clone_from(&declared.topics);
+                    (Arc::new(declared.settings.clone()), false)
+                }
+                None if self.settings.is_dead_letter_queue(name) => (profiles.dead_letters.clone(), false),
+                None => (profiles.laned.clone(), false),
+            },
+            QueueKind::Share { filter, .. } => {
+                filters.push(filter.clone());
+                (profiles.laned.clone(), false)
+            }
+            QueueKind::Temporary(_) => (profiles.laned.clone(), false),
+            QueueKind::Subscription(_) => (profiles.durable_subscription.clone(), true),
+            QueueKind::Session(_) | QueueKind::Private => (profiles.ordinary.clone(), true),
+        };
+        let queue = self.queues.insert(Queue::new(id, kind.clone(), settings, is_ordinary));
+        if let QueueKind::Session(_) = kind {
+            self.queues[queue].session = Some(Box::default());
+            self.stats.sessions += 1;
+        }
+        if kind != QueueKind::Private {
+            self.named.insert(kind, queue);
+        }
+        for filter in filters {
+            self.add_route(queue, &filter, &SubscriptionOptions::default(), None);
+            self.queues[queue].subscriptions.insert(filter, SubscriptionOptions::default());
+        }
+        queue
+    }
+
+    /// Deletes a queue that lives only for its consumers or members, if it has none.
+    pub(super) fn delete_if_unused(&mut self, queue: QueueRef) {
+        let Queue { kind, consumers, members, .. } = &self.queues[queue];
+        let is_kept = match kind {
+            QueueKind::Share { .. } => *members > 0,
+            QueueKind::Subscription(name) => name.durable,
+            QueueKind::Private => false,
+            _ => true,
+        };
+        if !is_kept && consumers.is_empty() {
+            self.delete_queue(queue);
+        }
+    }
+
+    pub(super) fn delete_queue(&mut self, at: QueueRef) {
+        while let Some(&consumer) = self.queues[at].consumers.last() {
+            let (client, link) = (self.consumers[consumer].client, self.consumers[consumer].link);
+            self.remove_consumer(consumer, Ending::Unseen);
+            self.reply(client, Event::Detached(link, Refusal::Deleted));
+        }
+        let mut filters: Vec<_> = self.queues[at].subscriptions.keys().cloned().collect();
+        filters.sort_unstable();
+        for filter in filters {
+            self.remove_subscription(at, &filter);
+        }
+        self.discard_delayed(at);
+        self.forget_dedup_ids(at, crate::Time::NEVER);
+        for lane in self.queues[at].all_lanes() {
+            self.discard_lane(lane);
+        }
+        let queue = self.queues.remove(at);
+        self.named.remove(&queue.kind);
+        self.stats.sessions -= usize::from(queue.is_session());
+        self.may_have_room = true;
+        if queue.durable {
+            self.journal.delete(Fact::Queue(queue.id, queue.kind));
+        }
+    }
+
+    pub(super) fn create_temporary(&mut self, client: ClientId, link: LinkId, topic: bool) -> Result<Address, Refusal> {
+        let name = format_smolstr!("{TEMPORARY_PREFIX}{}", self.journal.next_seq().0);
+        let address = if topic {
+            self.temporary_topics.insert(name.clone());
+            Address::Topic(name)
+        } else {
+            self.find_or_create(QueueKind::Temporary(name.clone()))?;
+            Address::Queue(name)
+        };
+        if let Some(replaced) = self.clients[client].temporaries.insert(link, address.clone()) {
+            self.delete_temporary(replaced);
+        }
+        Ok(address)
+    }
+
+    pub(super) fn delete_temporary(&mut self, address: Address) {
+        match address {
+            Address::Topic(name) => drop(self.temporary_topics.remove(&name)),
+            Address::Queue(name) => {
+                if let Some(&queue) = self.named.get(&QueueKind::Temporary(name)) {
+                    self.delete_queue(queue);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Building a core from what a store holds: facts first, then messages, then the rest.
+
+use std::iter::successors;
+
+use hashbrown::HashMap;
+
+use super::Core;
+use crate::state::{Flag, QueueRef};
+use crate::{
+    CompileSelector, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq, Settings, Span, Time,
+};
+
+pub struct Restore {
+    core: Core,
+    queues: HashMap<QueueId, QueueRef>,
+}
+
+impl Restore {
+    pub fn new(settings: Settings, compile: CompileSelector, now: Time) -> Self {
+        Self { core: Core::new(settings, compile, now), queues: HashMap::default() }
+    }
+
+    pub fn fact(&mut self, fact: Fact) {
+        if self.apply(&fact).is_none() {
+            self.core.journal.delete(fact);
+        }
+    }
+
+    /// `None` if what the fact belongs to is gone.
+    fn apply(&mut self, fact: &Fact) -> Option<()> {
+        let core = &mut self.core;
+        match fact {
+            Fact::Reserved(seq) => core.journal.resume_at(*seq),
+            Fact::Queue(id, kind) => {
+                let queue = core.add_queue(*id, kind.clone());
+                core.queues[queue].durable = true;
+                self.queues.insert(*id, queue);
+            }
+            Fact::Session(id, facts) => {
+                let session = core.session(*self.queues.get(id)?);
+                session.facts = facts.clone();
+                session.is_recorded = true;
+            }
+            Fact::Subscription(id, filter, options) => {
+                // It compiled when it was stored. Should it fail now, too much is better than a loss.
+                let selector = core.compile(options.selector.as_ref()).unwrap_or(None);
+                core.bind(*self.queues.get(id)?, filter.clone(), options.clone(), selector);
+            }
+            Fact::Exchange(id, direction, packet, order) => {
+                core.session(*self.queues.get(id)?).exchanges.insert((*direction, *packet), *order);
+            }
+            Fact::Retained(envelope) => drop(core.replace_retained(envelope.address.name(), Some(envelope.clone()))),
+            Fact::Attempts(seq, attempts) => drop(core.attempts.insert(*seq, *attempts)),
+            Fact::Parked(id, group, dead_letters) => {
+                let placement = Placement { group: Some(group.clone()), ..Placement::default() };
+                let lane = core.lane_for(*self.queues.get(id)?, &placement);
+                core.lanes[lane].parked = true;
+                core.parked.insert(lane, dead_letters.clone());
+            }
+        }
+        Some(())
+    }
+
+    /// In rising order of `seq`.
+    pub fn message(&mut self, placement: &Placement) {
+        let core = &mut self.core;
+        let Some(&queue) = self.queues.get(&placement.queue) else {
+            if let Some(attempts) = core.attempts.remove(&placement.seq) {
+                core.journal.delete(Fact::Attempts(placement.seq, attempts));
+            }
+            return core.journal.write(Record::Remove(placement.seq));
+        };
+        if placement.due_at != Time::ZERO {
+            return core.delay(queue, placement.clone(), None);
+        }
+        let lane = core.lane_for(queue, placement);
+        let entry = core.insert(lane, placement, None, true);
+        if !core.attempts.is_empty() && core.attempts.contains_key(&placement.seq) {
+            core.entries[entry].set(Flag::Attempted);
+            core.honour_retry_wait(entry);
+            core.refresh(lane);
+        }
+    }
+
+    /// The latest for each lane, and only those above zero.
+    pub fn number(&mut self, number: LaneNumber) {
+        let core = &mut self.core;
+        let Some(&queue) = self.queues.get(&number.queue) else {
+            return core.journal.write(Record::Number(LaneNumber { number: 0, ..number }));
+        };
+        let at = core.lane_for(queue, &Placement { group: Some(number.group), ..Placement::default() });
+        let lane = &mut core.lanes[at];
+        let newest = lane.entries.tail.map(|tail| &core.entries[tail]).filter(|tail| tail.number() > 0);
+        if number.as_of >= newest.map_or(Seq(0), |tail| tail.seq) {
+            lane.last_number = number.number;
+        }
+        lane.is_recorded = true;
+        core.refresh(at);
+    }
+
+    /// Oldest first.
+    pub fn seen(&mut self, seen: SeenId) {
+        if let Some(&queue) = self.queues.get(&seen.queue).filter(|_| seen.until > self.core.now) {
+            self.core.add_dedup_id(queue, seen.id, seen.until);
+        }
+    }
+
+    /// Commit the core's first batch before any client connects: it reserves sequence numbers.
+    pub fn finish(self) -> Core {
+        let mut core = self.core;
+        core.journal.next_seq();
+        for name in core.settings.queues.iter().map(|queue| queue.name.clone()).collect::<Vec<_>>() {
+            let kind = QueueKind::Named(name);
+            if !core.named.contains_key(&kind) {
+                core.create_queue(kind);
+            }
+        }
+        for queue in core.queues.keys().collect::<Vec<_>>() {
+            if core.queues[queue].is_session() {
+                core.resume_session_clock(queue);
+            } else {
+                core.delete_if_unused(queue);
+            }
+        }
+        core.advance(core.now);
+        core
+    }
+}
+
+impl Core {
+    fn resume_session_clock(&mut self, at: QueueRef) {
+        let (now, longest) = (self.now, self.settings.session_expiry);
+        let facts = &mut self.session(at).facts;
+        facts.expiry = facts.expiry.min(longest);
+        if facts.offline_since.is_some() {
+            return self.set_session_timer(at);
+        }
+        facts.offline_since = Some(now);
+        // Deliveries leave no record, so the client may have seen as many as its window allows.
+        let in_doubt = if facts.expiry > Span::ZERO { facts.window as usize } else { 0 };
+        let head = self.queues[at].ungrouped[0].and_then(|lane| self.lanes[lane].entries.head);
+        let entries: Vec<_> = successors(head, |&entry| self.entries[entry].links.next).take(in_doubt).collect();
+        for entry in entries {
+            let mut attempts = self.attempts_of(entry);
+            attempts.delivery_count = attempts.delivery_count.max(1);
+            self.record_attempts(entry, attempts);
+        }
+        self.session_changed(at);
+    }
+}

@@ -1,0 +1,106 @@
+//! From a message's address to the queues that want it.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::Core;
+use crate::state::QueueRef;
+use crate::{Envelope, Name, Protocol, QoS, Refusal, Selector, SubscriptionIds, SubscriptionOptions};
+
+/// The queues behind one topic filter.
+pub(super) type Routes = IndexMap<QueueRef, Route>;
+
+pub(super) struct Route {
+    qos: QoS,
+    retain_as_published: bool,
+    id: Option<u32>,
+    sieve: Option<Box<Sieve>>,
+}
+
+/// What keeps some messages of a matching topic out.
+struct Sieve {
+    not_from: Option<(Protocol, Name)>,
+    selector: Option<Arc<dyn Selector>>,
+}
+
+pub(super) struct Target {
+    pub queue: QueueRef,
+    /// The most that an MQTT session's subscriptions grant.
+    pub qos: QoS,
+    pub retain: bool,
+    pub ids: SubscriptionIds,
+}
+
+impl Target {
+    pub fn whole(queue: QueueRef) -> Self {
+        Self { queue, qos: QoS::AtMostOnce, retain: false, ids: None }
+    }
+}
+
+impl Sieve {
+    fn lets_through(&self, envelope: &Envelope) -> bool {
+        let sender = &envelope.sender;
+        !self
+            .not_from
+            .as_ref()
+            .is_some_and(|(protocol, client)| *protocol == sender.protocol && *client == sender.client)
+            && self.selector.as_ref().is_none_or(|selector| selector.selects(envelope))
+    }
+}
+
+impl Core {
+    pub(super) fn add_route(
+        &mut self,
+        queue: QueueRef,
+        filter: &str,
+        options: &SubscriptionOptions,
+        selector: Option<Arc<dyn Selector>>,
+    ) {
+        let protocol = if self.queues[queue].is_session() { Protocol::Mqtt } else { Protocol::Amqp };
+        let not_from = options.not_from.clone().map(|client| (protocol, client));
+        let sieve = (not_from.is_some() || selector.is_some()).then(|| Box::new(Sieve { not_from, selector }));
+        let route = Route { qos: options.qos, retain_as_published: options.retain_as_published, id: options.id, sieve };
+        let new_routes = || Routes::with_capacity(1);
+        let replaced = self.routes.edit(filter, |routes| routes.get_or_insert_with(new_routes).insert(queue, route));
+        self.stats.subscriptions += usize::from(replaced.is_none());
+    }
+
+    pub(super) fn remove_route(&mut self, queue: QueueRef, filter: &str) {
+        let removed = self.routes.edit(filter, |routes| {
+            let removed = routes.as_mut()?.swap_remove(&queue);
+            routes.take_if(|routes| routes.is_empty());
+            removed
+        });
+        self.stats.subscriptions -= usize::from(removed.is_some());
+    }
+
+    /// Each queue appears once, however many of its filters match.
+    pub(super) fn route(&mut self, envelope: &Envelope, targets: &mut Vec<Target>) -> Result<(), Refusal> {
+        if let Some(queue) = self.resolve(&envelope.address)? {
+            targets.push(Target::whole(queue));
+            return Ok(());
+        }
+        let publish = self.count();
+        let queues = &mut self.queues;
+        self.routes.filters_matching(envelope.address.name(), &mut |routes| {
+            for (&queue, route) in routes {
+                if route.sieve.as_ref().is_some_and(|sieve| !sieve.lets_through(envelope)) {
+                    continue;
+                }
+                let routed = &mut queues[queue].routed;
+                if routed.0 != publish {
+                    *routed = (publish, targets.len());
+                    targets.push(Target::whole(queue));
+                }
+                let target = &mut targets[routed.1];
+                target.qos = target.qos.max(route.qos);
+                target.retain |= route.retain_as_published && envelope.retain;
+                if let Some(id) = route.id {
+                    Arc::make_mut(target.ids.get_or_insert_default()).push(id);
+                }
+            }
+        });
+        Ok(())
+    }
+}

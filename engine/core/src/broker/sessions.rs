@@ -1,0 +1,184 @@
+//! MQTT sessions: taking over, outliving a connection, wills and QoS 2 exchanges.
+
+use std::sync::Arc;
+
+use super::Core;
+use super::timers::Timer;
+use crate::state::{ClientId, QueueRef, Session};
+use crate::{
+    Direction, Ending, Envelope, Fact, OpenSession, Outcome, QoS, QueueKind, Record, Refusal, Seq, SessionFacts,
+    SessionState, Source, Span, Tag, Time,
+};
+
+impl Core {
+    pub(super) fn session(&mut self, queue: QueueRef) -> &mut Session {
+        self.queues[queue].session.get_or_insert_default()
+    }
+
+    pub(super) fn open_session(&mut self, client: ClientId, open: OpenSession) -> Result<Box<SessionState>, Refusal> {
+        let kind = QueueKind::Session(open.client);
+        if let Some(&old) = self.named.get(&kind)
+            && let Some(holder) = self.session(old).client
+        {
+            self.evict(holder, Refusal::TakenOver);
+        }
+        if let Some(&old) = self.named.get(&kind).filter(|_| open.clean) {
+            self.end_session(old);
+        }
+        let resumed = self.named.contains_key(&kind);
+        let at = self.find_or_create(kind)?;
+        let expiry = open.expiry.min(self.settings.session_expiry);
+        if expiry > Span::ZERO {
+            self.make_durable(at);
+        }
+        let session = self.session(at);
+        session.client = Some(client);
+        session.facts =
+            SessionFacts { user: open.user, expiry, window: open.window, offline_since: None, will: open.will };
+        let mut outbound: Vec<_> =
+            session.exchanges.iter().filter(|((way, _), _)| *way == Direction::Outbound).collect();
+        outbound.sort_unstable_by_key(|(_, order)| **order);
+        let outbound: Vec<_> = outbound.into_iter().map(|((_, packet), _)| *packet).collect();
+        self.session_changed(at);
+        self.stats.sessions_online += 1;
+
+        self.clients[client].session = Some(at);
+        self.clients[client].window = i64::from(open.window) - outbound.len() as i64;
+        let consumer = self.add_consumer(client, open.link, at);
+        self.consumers[consumer].qos = QoS::ExactlyOnce;
+        self.credit(client, open.link, u64::MAX, false);
+
+        let subscriptions = self.queues[at].subscriptions.iter();
+        let shared = subscriptions.filter(|(filter, _)| !matches!(Source::parse_mqtt(filter), Ok(Source::Topic(_))));
+        let mut shared: Vec<_> = shared.map(|(filter, options)| (filter.clone(), options.clone())).collect();
+        shared.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Ok(Box::new(SessionState { resumed, expiry, shared, outbound }))
+    }
+
+    /// Brings the session's record and its timer up to date.
+    pub(super) fn session_changed(&mut self, at: QueueRef) {
+        let queue = &mut self.queues[at];
+        let Some(session) = &mut queue.session else { return };
+        if queue.durable || session.is_recorded || session.facts.will.is_some() {
+            if !std::mem::replace(&mut session.is_recorded, true) {
+                self.journal.put(Fact::Queue(queue.id, queue.kind.clone()));
+            }
+            self.journal.put(Fact::Session(queue.id, session.facts.clone()));
+        }
+        self.set_session_timer(at);
+    }
+
+    pub(super) fn set_session_timer(&mut self, at: QueueRef) {
+        let session = self.session(at);
+        let deadline = session.next_deadline();
+        let old = std::mem::replace(&mut session.timer, deadline);
+        self.cancel(old, Timer::Session(at));
+        self.set_timer(deadline.unwrap_or(Time::NEVER), Timer::Session(at));
+    }
+
+    pub(super) fn close_session(&mut self, client: ClientId, expiry: Option<Span>, send_will: bool) {
+        let Some(at) = self.clients[client].session else { return };
+        let longest = self.settings.session_expiry;
+        let facts = &mut self.session(at).facts;
+        facts.expiry = expiry.map_or(facts.expiry, |expiry| expiry.min(longest));
+        facts.will.take_if(|_| !send_will);
+        self.dismiss(client, Ending::Seen);
+    }
+
+    pub(super) fn go_offline(&mut self, at: QueueRef) {
+        let now = self.now;
+        let session = self.session(at);
+        session.client = None;
+        session.facts.offline_since = Some(now);
+        self.stats.sessions_online -= 1;
+        self.age_session(at);
+    }
+
+    /// Sends the will and ends the session, as far as their times have come.
+    pub(super) fn age_session(&mut self, at: QueueRef) {
+        let now = self.now;
+        let facts = &mut self.session(at).facts;
+        let away = now - facts.offline_since.unwrap_or(now);
+        if away >= facts.expiry {
+            return self.end_session(at);
+        }
+        if let Some(will) = facts.will.take_if(|will| away >= will.delay) {
+            self.send_will(&will.envelope);
+        }
+        self.session_changed(at);
+    }
+
+    fn end_session(&mut self, at: QueueRef) {
+        let session = std::mem::take(self.session(at));
+        self.cancel(session.timer, Timer::Session(at));
+        let queue = &mut self.queues[at];
+        if session.is_recorded {
+            self.journal.delete(Fact::Session(queue.id, SessionFacts::default()));
+            if queue.durable {
+                for ((direction, packet), order) in session.exchanges {
+                    self.journal.delete(Fact::Exchange(queue.id, direction, packet, order));
+                }
+            } else {
+                self.journal.delete(Fact::Queue(queue.id, queue.kind.clone()));
+            }
+        }
+        self.delete_queue(at);
+        if let Some(will) = session.facts.will {
+            self.send_will(&will.envelope);
+        }
+    }
+
+    /// A will's times count from when it is sent.
+    fn send_will(&mut self, will: &Envelope) {
+        let mut envelope = will.clone();
+        let waited = self.now - will.arrived_at;
+        envelope.arrived_at = self.now;
+        envelope.expires_at = will.expires_at + waited;
+        if will.due_at() != Time::ZERO {
+            envelope.extras_mut().due_at = will.due_at() + waited;
+        }
+        self.publish_regardless(Arc::new(envelope));
+    }
+
+    pub(super) fn has_exchange(&mut self, at: QueueRef, direction: Direction, packet: u16) -> bool {
+        self.session(at).exchanges.contains_key(&(direction, packet))
+    }
+
+    pub(super) fn begin_exchange(&mut self, at: QueueRef, direction: Direction, packet: u16) {
+        let order = self.journal.next_seq();
+        self.session(at).exchanges.insert((direction, packet), order);
+        if self.queues[at].durable {
+            self.journal.put(Fact::Exchange(self.queues[at].id, direction, packet, order));
+        }
+    }
+
+    fn end_exchange(&mut self, client: ClientId, direction: Direction, packet: u16) -> bool {
+        let Some(at) = self.clients[client].session else { return false };
+        let existed = self.session(at).exchanges.remove(&(direction, packet)).is_some();
+        if existed && self.queues[at].durable {
+            let fact = Fact::Exchange(self.queues[at].id, direction, packet, Seq(0));
+            self.journal.write_lazily(Record::Delete(Box::new(fact)));
+        }
+        existed
+    }
+
+    /// The client reuses the id once it is answered, so the answer waits for the record.
+    pub(super) fn finish_inbound(&mut self, client: ClientId, packet: u16) -> bool {
+        let existed = self.end_exchange(client, Direction::Inbound, packet);
+        if self.clients[client].session.is_some_and(|at| self.queues[at].durable) {
+            self.journal.await_all();
+        }
+        existed
+    }
+
+    pub(super) fn receive_outbound(&mut self, client: ClientId, tag: Tag, packet: u16) {
+        self.settle(tag, Outcome::Accepted);
+        if let Some(at) = self.clients[client].session {
+            self.begin_exchange(at, Direction::Outbound, packet);
+        }
+    }
+
+    pub(super) fn finish_outbound(&mut self, client: ClientId, packet: u16) {
+        self.end_exchange(client, Direction::Outbound, packet);
+    }
+}

@@ -1,0 +1,151 @@
+//! The filters that feed MQTT sessions and AMQP subscriptions.
+
+use std::sync::Arc;
+
+use super::Core;
+use crate::state::{ClientId, QueueRef};
+use crate::{Fact, Name, QueueKind, Refusal, Selector, Source, SubscriptionName, SubscriptionOptions};
+
+impl Core {
+    /// A session's filters are as the client wrote them, so some name a queue or a share.
+    fn source_of(&self, queue: QueueRef, filter: &Name) -> Source {
+        let written = self.queues[queue].is_session().then(|| Source::parse_mqtt(filter).ok());
+        written.flatten().unwrap_or_else(|| Source::Topic(filter.clone()))
+    }
+
+    pub(super) fn subscribe(
+        &mut self,
+        client: ClientId,
+        filter: Name,
+        options: SubscriptionOptions,
+        retained_if_new: bool,
+        retained_if_known: bool,
+    ) -> Result<(), Refusal> {
+        let session = self.clients[client].session.ok_or(Refusal::TakenOver)?;
+        let (subscriptions, limit) = (&self.queues[session].subscriptions, self.settings.limits.subscriptions);
+        let is_known = subscriptions.contains_key(&filter);
+        if !is_known && subscriptions.len() >= limit {
+            return Err(Refusal::Limit { key: "subscriptions", limit: limit as u64 });
+        }
+        let source = Source::parse_mqtt(&filter)?;
+        match &source {
+            Source::Queue(name) => drop(self.queue_named(name)?),
+            Source::Share { name, filter } => {
+                self.find_or_create(QueueKind::Share { name: name.clone(), filter: filter.clone() })?;
+            }
+            Source::Topic(_) => {}
+        }
+        self.put_subscription(session, filter.clone(), options.clone(), None);
+        if matches!(source, Source::Topic(_)) && if is_known { retained_if_known } else { retained_if_new } {
+            // Retained messages follow the answer, which has yet to be given.
+            self.clients[client].gates += 1;
+            self.send_retained(session, &filter, &options);
+            self.clients[client].gates -= 1;
+        }
+        Ok(())
+    }
+
+    pub(super) fn unsubscribe(&mut self, client: ClientId, filter: &Name) -> bool {
+        self.clients[client].session.is_some_and(|session| self.remove_subscription(session, filter))
+    }
+
+    pub(super) fn put_subscription(
+        &mut self,
+        at: QueueRef,
+        filter: Name,
+        options: SubscriptionOptions,
+        selector: Option<Arc<dyn Selector>>,
+    ) {
+        if self.queues[at].durable {
+            self.journal.put(Fact::Subscription(self.queues[at].id, filter.clone(), options.clone()));
+        }
+        self.bind(at, filter, options, selector);
+    }
+
+    pub(super) fn bind(
+        &mut self,
+        at: QueueRef,
+        filter: Name,
+        options: SubscriptionOptions,
+        selector: Option<Arc<dyn Selector>>,
+    ) {
+        if options.shared {
+            self.queues[at].is_ordinary = false;
+            self.queues[at].settings = self.profiles.laned.clone();
+        }
+        match self.source_of(at, &filter) {
+            Source::Topic(_) => self.add_route(at, &filter, &options, selector),
+            Source::Share { name, filter: shared } if !self.queues[at].subscriptions.contains_key(&filter) => {
+                if let Some(&share) = self.named.get(&QueueKind::Share { name, filter: shared }) {
+                    self.queues[share].members += 1;
+                    if self.queues[at].durable {
+                        self.make_durable(share);
+                    }
+                }
+            }
+            _ => {}
+        }
+        self.queues[at].subscriptions.insert(filter, options);
+    }
+
+    pub(super) fn remove_subscription(&mut self, at: QueueRef, filter: &Name) -> bool {
+        let queue = &mut self.queues[at];
+        let Some(options) = queue.subscriptions.remove(filter) else { return false };
+        if queue.durable {
+            self.journal.delete(Fact::Subscription(queue.id, filter.clone(), options));
+        }
+        match self.source_of(at, filter) {
+            Source::Topic(_) => self.remove_route(at, filter),
+            Source::Share { name, filter } => {
+                if let Some(&share) = self.named.get(&QueueKind::Share { name, filter }) {
+                    self.queues[share].members -= 1;
+                    self.delete_if_unused(share);
+                }
+            }
+            Source::Queue(_) => {}
+        }
+        true
+    }
+
+    /// The queue of an AMQP subscription. One with other terms is replaced, unless it is in use.
+    pub(super) fn open_subscription(
+        &mut self,
+        name: SubscriptionName,
+        filter: Name,
+        options: SubscriptionOptions,
+        selector: Option<Arc<dyn Selector>>,
+    ) -> Result<QueueRef, Refusal> {
+        let kind = QueueKind::Subscription(name.clone());
+        if let Some(&at) = self.named.get(&kind) {
+            let queue = &self.queues[at];
+            let is_same = queue.subscriptions.get(&filter) == Some(&options);
+            let may_join = is_same && options.shared;
+            if !may_join && !queue.consumers.is_empty() {
+                return Err(Refusal::InUse(name.name));
+            }
+            if is_same {
+                return Ok(at);
+            }
+            self.delete_queue(at);
+        }
+        let queue = self.find_or_create(kind)?;
+        self.put_subscription(queue, filter, options, selector);
+        Ok(queue)
+    }
+
+    pub(super) fn find_subscription(&self, name: SubscriptionName) -> Option<Box<(Name, SubscriptionOptions)>> {
+        let queue = &self.queues[*self.named.get(&QueueKind::Subscription(name))?];
+        queue.subscriptions.iter().next().map(|(filter, options)| Box::new((filter.clone(), options.clone())))
+    }
+
+    pub(super) fn delete_subscription(&mut self, name: SubscriptionName) -> Result<(), Refusal> {
+        match self.named.get(&QueueKind::Subscription(name.clone())) {
+            None => Err(Refusal::NotFound(name.name)),
+            Some(&queue) if !self.queues[queue].consumers.is_empty() => Err(Refusal::InUse(name.name)),
+            Some(&queue) => {
+                self.delete_queue(queue);
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Everything that happens by the clock. Nothing ticks: an idle core has no deadline at all.
+
+use super::Core;
+use crate::state::{ConsumerRef, LaneRef, Mark, QueueRef};
+use crate::{Name, Span, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Ack(ConsumerRef),
+    Retry(LaneRef),
+    Rest(Mark),
+    Idle(Span),
+    Dedup(QueueRef),
+    Session(QueueRef),
+    Retained(Name),
+}
+
+impl Core {
+    /// When [`Self::advance`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let timer = self.timers.first().map(|(time, _)| *time);
+        let expiry = self.expiries.peek().map(|first| first.0.0);
+        let delayed = self.delayed.first_key_value().map(|((time, _), _)| *time);
+        [timer, expiry, delayed].into_iter().flatten().min()
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        self.now = now;
+        self.journal.awaited = 0;
+        self.admit_due_messages();
+        self.expire_due_messages();
+        while self.timers.first().is_some_and(|(time, _)| *time <= now)
+            && let Some((_, timer)) = self.timers.pop_first()
+        {
+            match timer {
+                Timer::Ack(consumer) => self.check_ack_timeout(consumer),
+                Timer::Retry(lane) => {
+                    self.end_retry_wait(lane);
+                    self.refresh(lane);
+                }
+                Timer::Rest(mark) => {
+                    self.line_up_again(mark.entry);
+                    self.refresh(self.entries[mark.entry].lane);
+                }
+                Timer::Idle(keep_for) => self.forget_old_lanes(keep_for),
+                Timer::Dedup(queue) => self.forget_dedup_ids(queue, now),
+                Timer::Session(queue) => self.age_session(queue),
+                Timer::Retained(topic) => self.clear_retained(&topic),
+            }
+        }
+    }
+
+    pub(super) fn set_timer(&mut self, at: Time, timer: Timer) {
+        if at != Time::NEVER {
+            self.timers.insert((at, timer));
+        }
+    }
+
+    pub(super) fn cancel(&mut self, at: Option<Time>, timer: Timer) {
+        if let Some(at) = at {
+            self.timers.remove(&(at, timer));
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What a client can ask of the core.
+
+use std::sync::Arc;
+
+use crate::{Envelope, Name, QoS, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will};
+
+/// A client's own number for one of its consumers or streams of publishes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u32);
+
+#[derive(Debug)]
+pub enum Command {
+    /// Answered by `Confirmed` or `Refused`, in order within the link.
+    Publish(LinkId, Publish),
+    /// Answered by `Attached`. Nothing is delivered before `Credit`.
+    Attach(LinkId, Box<Attach>),
+    /// Allows `limit` deliveries, counted from the attach. A drain is answered by `Drained`.
+    Credit {
+        link: LinkId,
+        limit: u64,
+        drain: bool,
+    },
+    /// Gives back what deliveries used up: bytes now written, and places in the client's window.
+    Grant {
+        room: u32,
+        window: u32,
+    },
+    Settle(Tag, Outcome),
+    /// Ends a consumer, drops held publishes and deletes a temporary node made for this link.
+    Detach(LinkId, Ending),
+    /// Answered by `Synced` once all earlier commands are committed.
+    Sync(LinkId),
+    /// Answered by `Committed`.
+    Commit(LinkId, Box<Transaction>),
+
+    /// Takes an AMQP container id. Answered by `Claimed`.
+    Claim {
+        container: Name,
+        sole: bool,
+    },
+    /// Makes a queue or topic that ends with the link. Answered by `Created`.
+    CreateTemporary {
+        link: LinkId,
+        topic: bool,
+    },
+    /// Answered by `Checked`: may this client send there? Creates a queue on first use.
+    Check(LinkId, Box<crate::Address>),
+    /// Answered by `Found`.
+    FindSubscription(LinkId, Box<SubscriptionName>),
+    /// Answered by `Deleted`.
+    DeleteSubscription(LinkId, Box<SubscriptionName>),
+
+    /// Answered by `SessionOpened`.
+    OpenSession(Box<OpenSession>),
+    /// Answered by `Subscribed`.
+    Subscribe {
+        filter: Name,
+        options: Box<SubscriptionOptions>,
+        retained_if_new: bool,
+        retained_if_known: bool,
+    },
+    /// Answered by `Unsubscribed`.
+    Unsubscribe(Name),
+    /// PUBREL came. Answered by `InboundDone`.
+    FinishInbound(u16),
+    /// PUBREC came. Settles the delivery; answered by `OutboundReceived`.
+    ReceiveOutbound(Tag, u16),
+    /// PUBCOMP came.
+    FinishOutbound(u16),
+    /// The client leaves in good order.
+    CloseSession {
+        expiry: Option<Span>,
+        send_will: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Publish {
+    pub envelope: Arc<Envelope>,
+    /// Without it there is no answer, and a message that cannot be taken is dropped and counted.
+    pub confirm: bool,
+    /// The packet id of an MQTT QoS 2 publish, which is taken once only.
+    pub exchange: Option<u16>,
+}
+
+impl Publish {
+    pub fn confirmed(envelope: Envelope) -> Self {
+        Self { envelope: Arc::new(envelope), confirm: true, exchange: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Attach {
+    pub origin: Origin,
+    pub selector: Option<Name>,
+    pub not_from: Option<Name>,
+    pub browse: bool,
+    /// The most unsettled deliveries at once.
+    pub prefetch: u32,
+    /// Deliveries above QoS 0 take a place in the client's window.
+    pub qos: QoS,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Source(Source),
+    Subscription { name: SubscriptionName, filter: Name, shared: bool },
+}
+
+impl Attach {
+    pub fn to(source: Source) -> Self {
+        Self {
+            origin: Origin::Source(source),
+            selector: None,
+            not_from: None,
+            browse: false,
+            prefetch: u32::MAX,
+            qos: QoS::AtMostOnce,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Accepted,
+    /// Given back untried, not to come again before `until`.
+    Released {
+        until: Option<Time>,
+    },
+    /// A failed attempt. `until` replaces the queue's retry delay.
+    Failed {
+        until: Option<Time>,
+    },
+    Rejected,
+    /// The consumer can never process it: expired if that is due, else rejected.
+    Undeliverable,
+}
+
+impl Outcome {
+    pub const RELEASED: Self = Self::Released { until: None };
+    pub const FAILED: Self = Self::Failed { until: None };
+}
+
+/// How a consumer ended, which decides what its unsettled deliveries are charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// In good order, and nothing unsettled was seen by the application.
+    Unseen,
+    /// In good order: delivery counts rise, but nothing is charged.
+    Seen,
+    Lost,
+}
+
+#[derive(Debug, Default)]
+pub struct Transaction {
+    pub sends: Vec<Arc<Envelope>>,
+    pub settles: Vec<(Tag, Outcome)>,
+}
+
+#[derive(Debug)]
+pub struct OpenSession {
+    /// The link on which the session's own messages arrive.
+    pub link: LinkId,
+    pub client: Name,
+    pub user: Option<Name>,
+    pub clean: bool,
+    pub expiry: Span,
+    pub will: Option<Will>,
+    /// The most deliveries above QoS 0 that may be unfinished at once.
+    pub window: u32,
+}

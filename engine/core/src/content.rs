@@ -1,0 +1,43 @@
+//! A payload in the terms that all protocols share. Only a message that changes protocol needs it.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::{Address, Name, Time};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Content {
+    pub body: Bytes,
+    /// The sender said that the body is UTF-8, and it is.
+    pub is_text: bool,
+    /// The sender's own properties, less those that the envelope holds.
+    pub properties: Vec<(Name, Property)>,
+    pub reply_to: Option<Address>,
+    pub correlation_id: Option<Bytes>,
+    pub content_type: Option<Name>,
+    pub message_id: Option<Name>,
+    pub subject: Option<Name>,
+    pub created_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Property {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(Name),
+}
+
+impl fmt::Display for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => Ok(()),
+            Self::Bool(value) => value.fmt(f),
+            Self::Integer(value) => value.fmt(f),
+            Self::Float(value) => value.fmt(f),
+            Self::Text(value) => value.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The one form of a message: what dispatch needs, beside the sender's own bytes.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use crate::{Address, Content, Name, Seq, Time};
+
+/// 0 to 9, higher first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Priority(u8);
+
+impl Priority {
+    pub const LOWEST: Self = Self(0);
+    pub(crate) const LEVELS: usize = 10;
+
+    /// Anything above 9 is 9.
+    pub fn new(value: u64) -> Self {
+        Self(value.min(9) as u8)
+    }
+
+    pub fn get(self) -> u8 {
+        self.0
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
+
+    pub(crate) fn bit(self) -> u16 {
+        1 << self.0
+    }
+
+    /// The highest level in a set made of [`Self::bit`]s.
+    pub(crate) fn highest(levels: u16) -> Option<Self> {
+        levels.checked_ilog2().map(|level| Self(level as u8))
+    }
+}
+
+impl Default for Priority {
+    fn default() -> Self {
+        Self(4)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum QoS {
+    #[default]
+    AtMostOnce = 0,
+    AtLeastOnce = 1,
+    ExactlyOnce = 2,
+}
+
+impl QoS {
+    pub fn from_bits(bits: u8) -> Option<Self> {
+        [Self::AtMostOnce, Self::AtLeastOnce, Self::ExactlyOnce].get(usize::from(bits)).copied()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    #[default]
+    Internal,
+    Amqp,
+    Mqtt,
+    Tcp,
+}
+
+/// Who sent a message. One value serves all messages of a connection.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sender {
+    pub protocol: Protocol,
+    /// The MQTT client id, the AMQP container id, or else the peer's address.
+    pub client: Name,
+    pub user: Option<Name>,
+}
+
+/// How to read an envelope's payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// The body and nothing else.
+    Plain,
+    /// MQTT 5 properties, then the body.
+    Mqtt { body_at: u32 },
+    /// The sections of an AMQP message.
+    Amqp,
+    /// A JSON message.
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadReason {
+    Rejected,
+    MaxDeliveries,
+    Expired,
+}
+
+impl DeadReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::MaxDeliveries => "max-deliveries",
+            Self::Expired => "expired",
+        }
+    }
+}
+
+/// Why a message is a dead letter, and the place it had.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Death {
+    pub reason: DeadReason,
+    pub source: Name,
+    pub seq: Seq,
+    pub group_seq: u64,
+}
+
+/// Fields that few messages have, kept apart so that the rest stay small.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Extras {
+    pub dedup_id: Option<Name>,
+    pub due_at: Time,
+    pub death: Option<Death>,
+    /// A replayed dead letter shows its first numbers, so that they still rise within its lane.
+    pub replayed_as: Option<(Seq, u64)>,
+}
+
+/// What happens to an envelope when its message moves to another place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    None,
+    DeadLetter(Box<Death>),
+    Replay,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Envelope {
+    /// Where it was first sent.
+    pub address: Address,
+    pub group: Option<Name>,
+    /// `None` leaves the choice to a topic rule, and then to the default.
+    pub priority: Option<Priority>,
+    pub arrived_at: Time,
+    pub expires_at: Time,
+    pub durable: bool,
+    pub closes_group: bool,
+    /// Only a message that came over MQTT has one.
+    pub qos: Option<QoS>,
+    pub retain: bool,
+    pub sender: Arc<Sender>,
+    pub extras: Option<Box<Extras>>,
+    pub format: Format,
+    pub payload: Bytes,
+    shared: Shared,
+}
+
+/// What all receivers of one allocation share. It is no part of the message's value.
+#[derive(Debug, Default)]
+struct Shared {
+    content: OnceLock<Box<Content>>,
+    holders: AtomicU32,
+}
+
+impl Clone for Shared {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for Shared {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Envelope {
+    pub fn new(address: Address, sender: Arc<Sender>, format: Format, payload: Bytes, now: Time) -> Self {
+        Self {
+            address,
+            group: None,
+            priority: None,
+            arrived_at: now,
+            expires_at: Time::NEVER,
+            durable: false,
+            closes_group: false,
+            qos: None,
+            retain: false,
+            sender,
+            extras: None,
+            format,
+            payload,
+            shared: Shared::default(),
+        }
+    }
+
+    /// The bytes that count against limits.
+    pub fn size(&self) -> u32 {
+        u32::try_from(self.payload.len() + self.address.name().len()).unwrap_or(u32::MAX)
+    }
+
+    pub fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub fn dedup_id(&self) -> Option<&Name> {
+        self.extras.as_ref()?.dedup_id.as_ref()
+    }
+
+    pub fn due_at(&self) -> Time {
+        self.extras.as_ref().map_or(Time::ZERO, |extras| extras.due_at)
+    }
+
+    pub fn death(&self) -> Option<&Death> {
+        self.extras.as_ref()?.death.as_ref()
+    }
+
+    /// The payload in neutral fields. `read` runs once, however many receivers ask.
+    pub fn content(&self, read: impl FnOnce(&Self) -> Content) -> &Content {
+        self.shared.content.get_or_init(|| Box::new(read(self)))
+    }
+
+    pub fn changed(&self, change: &Change) -> Self {
+        let mut copy = self.clone();
+        match change {
+            Change::None => {}
+            Change::DeadLetter(death) => {
+                let mut death = Death::clone(death);
+                if let Some(first_numbers) = copy.extras_mut().replayed_as.take() {
+                    (death.seq, death.group_seq) = first_numbers;
+                }
+                copy.expires_at = Time::NEVER;
+                copy.extras_mut().death = Some(death);
+            }
+            Change::Replay => {
+                let extras = copy.extras_mut();
+                extras.replayed_as = extras.death.take().map(|death| (death.seq, death.group_seq));
+            }
+        }
+        copy
+    }
+
+    /// Counts one more queue that keeps this envelope in memory; true for the first.
+    pub(crate) fn hold(&self) -> bool {
+        self.shared.holders.fetch_add(1, Ordering::Relaxed) == 0
+    }
+
+    /// The reverse of [`Self::hold`]; true for the last.
+    pub(crate) fn let_go(&self) -> bool {
+        self.shared.holders.fetch_sub(1, Ordering::Relaxed) == 1
+    }
+}

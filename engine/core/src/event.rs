@@ -1,0 +1,129 @@
+//! What the core tells a client.
+
+use std::sync::Arc;
+
+use crate::state::ConsumerRef;
+use crate::{Address, AddressError, Envelope, LinkId, Name, QoS, Seq, Span, SubscriptionIds, SubscriptionOptions};
+
+#[derive(Debug)]
+pub enum Event {
+    Deliver(Delivery, Arc<Envelope>),
+    /// A delivery whose envelope is only on disk. The runtime reads it and makes it a `Deliver`.
+    /// An adapter sees one only if the message has gone since, as it may under a browser.
+    Fetch(Delivery),
+    /// The link's next `count` publishes are safe.
+    Confirmed {
+        link: LinkId,
+        count: u32,
+    },
+    /// The link's next publish was not taken.
+    Refused(LinkId, Refusal),
+    Attached(LinkId, Result<(), Refusal>),
+    /// The link's credit is used up.
+    Drained(LinkId),
+    /// The core has ended this consumer.
+    Detached(LinkId, Refusal),
+    /// The core has ended this client, and ignores it from here on.
+    Evicted(Refusal),
+    Synced(LinkId),
+    Committed(LinkId, Result<(), Refusal>),
+
+    Claimed(Result<(), Refusal>),
+    Created(LinkId, Result<Address, Refusal>),
+    Checked(LinkId, Result<(), Refusal>),
+    /// The subscription's topic filter and options.
+    Found(LinkId, Option<Box<(Name, SubscriptionOptions)>>),
+    Deleted(LinkId, Result<(), Refusal>),
+
+    SessionOpened(Result<Box<SessionState>, Refusal>),
+    Subscribed(Result<(), Refusal>),
+    Unsubscribed {
+        existed: bool,
+    },
+    InboundDone {
+        packet: u16,
+        existed: bool,
+    },
+    OutboundReceived(u16),
+}
+
+impl Event {
+    pub fn deliver(mut delivery: Delivery, envelope: Arc<Envelope>) -> Self {
+        delivery.shown_seq = delivery.seq;
+        if let Some(numbers) = envelope.extras.as_ref().and_then(|extras| extras.replayed_as) {
+            (delivery.shown_seq, delivery.number) = numbers;
+        }
+        Self::Deliver(delivery, envelope)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Delivery {
+    pub link: LinkId,
+    /// `None` if there is nothing to settle: QoS 0 on an ordinary subscription, or browsing.
+    pub tag: Option<Tag>,
+    pub seq: Seq,
+    /// The sequence number for receivers. It differs from `seq` for a replayed dead letter.
+    pub shown_seq: Seq,
+    /// See [`Placement::number`](crate::Placement::number); zero if it has none.
+    pub number: u64,
+    pub delivery_count: u32,
+    /// What to give back with `Grant` once it is written.
+    pub room: u32,
+    pub first_for_owner: bool,
+    pub stamp_group: bool,
+    pub qos: QoS,
+    pub retain: bool,
+    pub subscription_ids: SubscriptionIds,
+}
+
+/// Names one delivery. Settling it after its consumer has ended does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    pub(crate) consumer: ConsumerRef,
+    pub(crate) flight: u32,
+    /// Unique among all deliveries.
+    pub(crate) serial: u64,
+}
+
+#[derive(Debug)]
+pub struct SessionState {
+    pub resumed: bool,
+    pub expiry: Span,
+    /// Subscriptions to queues and shares, which the adapter attaches to.
+    pub shared: Vec<(Name, SubscriptionOptions)>,
+    /// Packet ids that await PUBCOMP, oldest first.
+    pub outbound: Vec<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("queue {0:?} is full: consume from it, or raise its limit")]
+    Full(Name),
+    #[error("the broker is at limits.memory: try again when consumers have caught up")]
+    Memory,
+    #[error("free disk space is below limits.disk_free: try again when consumers have caught up")]
+    Disk,
+    #[error("queue {0:?} requires a group: give the message one")]
+    GroupRequired(Name),
+    #[error("limits.{key} is {limit}: stay below it, or raise it")]
+    Limit { key: &'static str, limit: u64 },
+    #[error("{0:?} does not exist")]
+    NotFound(Name),
+    #[error("{0:?} is in use by another consumer or connection")]
+    InUse(Name),
+    #[error("not allowed: {0}")]
+    Forbidden(Name),
+    #[error("bad address: {0}")]
+    Address(#[from] AddressError),
+    #[error("bad selector: {0}")]
+    Selector(String),
+    #[error("the consumer held deliveries and settled none within ack_timeout")]
+    AckTimeout,
+    #[error("a message in the transaction has gone to another consumer")]
+    Stale,
+    #[error("another connection took over the session")]
+    TakenOver,
+    #[error("the queue was deleted")]
+    Deleted,
+}

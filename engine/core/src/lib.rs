@@ -1,0 +1,42 @@
+//! The broker's logic as plain data: no sockets, disk, clock or threads.
+//!
+//! [`Core`] takes [`Command`]s and the time, and is polled for [`Event`]s and for batches of
+//! [`Record`]s. The same input gives the same output, so it runs under seeded simulation.
+//!
+//! This crate is internal to lanemq and has no stable API.
+
+mod address;
+mod arena;
+mod broker;
+mod command;
+mod content;
+mod envelope;
+mod event;
+mod list;
+mod record;
+mod rule;
+mod settings;
+mod state;
+mod time;
+mod topic_tree;
+
+pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX};
+pub use broker::{BodyRequest, Core, Notice, OperatorError, QueueReport, Restore, Stats, Urgency};
+pub use command::{Attach, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
+pub use content::{Content, Property};
+pub use envelope::{Change, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender};
+pub use event::{Delivery, Event, Refusal, SessionState, Tag};
+pub use record::{
+    Attempts, Batch, Body, Direction, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq,
+    SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
+};
+pub use rule::{RuleError, TopicRule};
+pub use settings::{
+    Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, Limits, OnDeadLetter, QueueSettings, Selector,
+    Settings, WhenFull,
+};
+pub use state::ClientId;
+pub use time::{Span, Time};
+
+/// A queue name, topic, group or client id: short ones are inline, and cloning never allocates.
+pub type Name = smol_str::SmolStr;

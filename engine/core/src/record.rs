@@ -1,0 +1,166 @@
+//! The only way in which durable state changes. A record carries its own ids, times and resolved
+//! routes, so applying it needs neither the configuration nor a clock.
+
+use std::sync::Arc;
+
+use crate::{Change, Envelope, Name, Priority, QoS, Span, Time};
+
+/// The number of a message in one queue. It is never used again, in any queue or after a restart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Seq(pub u64);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueId(pub u64);
+
+/// The MQTT subscription identifiers that go with one delivery.
+pub type SubscriptionIds = Option<Arc<Vec<u32>>>;
+
+/// Records that are committed together or not at all.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    /// Within and across batches these come in rising order of `seq`.
+    Enqueue(Placement, Body),
+    Remove(Seq),
+    Number(LaneNumber),
+    Seen(SeenId),
+    Put(Box<Fact>),
+    /// Only the fields that identify the fact matter.
+    Delete(Box<Fact>),
+}
+
+/// One message's place in one queue: all that dispatch needs without reading the message.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    pub seq: Seq,
+    pub queue: QueueId,
+    pub group: Option<Name>,
+    /// The number in the lane. In an MQTT session it fixes the packet id.
+    pub number: u64,
+    pub priority: Priority,
+    pub size: u32,
+    pub expires_at: Time,
+    /// Zero unless the message waits outside its lane for this time.
+    pub due_at: Time,
+    pub closes_group: bool,
+    pub at_head: bool,
+    pub qos: QoS,
+    pub retain: bool,
+    pub subscription_ids: SubscriptionIds,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    Envelope(Arc<Envelope>),
+    /// The envelope of an earlier message, so that a move need not wait for a read.
+    Copy(Seq, Change),
+}
+
+/// The last number given in a lane, for when no stored message shows it. Zero forgets the lane.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaneNumber {
+    pub queue: QueueId,
+    pub group: Name,
+    pub number: u64,
+    /// A message with a higher `seq` knows better.
+    pub as_of: Seq,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SeenId {
+    pub queue: QueueId,
+    pub id: Name,
+    pub until: Time,
+}
+
+/// Durable state other than messages. Facts are restored in the order of these variants.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    /// No `Seq` or `QueueId` above this one has been used.
+    Reserved(Seq),
+    Queue(QueueId, QueueKind),
+    Session(QueueId, SessionFacts),
+    Subscription(QueueId, Name, SubscriptionOptions),
+    /// An MQTT QoS 2 exchange that is half done. The `Seq` keeps exchanges in order.
+    Exchange(QueueId, Direction, u16, Seq),
+    Retained(Arc<Envelope>),
+    Attempts(Seq, Attempts),
+    /// A lane that waits for an operator, with the dead letters that stopped it.
+    Parked(QueueId, Name, Vec<Seq>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum QueueKind {
+    Named(Name),
+    Temporary(Name),
+    Share {
+        name: Name,
+        filter: Name,
+    },
+    /// An AMQP subscription that is durable or shared, or both.
+    Subscription(SubscriptionName),
+    /// The messages of an MQTT session, by client id.
+    Session(Name),
+    /// A topic subscription that ends with its one consumer.
+    Private,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SubscriptionName {
+    /// The container id; `None` for a global subscription.
+    pub scope: Option<Name>,
+    pub name: Name,
+    pub durable: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SubscriptionOptions {
+    pub qos: QoS,
+    /// Leaves out what this client id sent over the subscriber's own protocol.
+    pub not_from: Option<Name>,
+    pub retain_as_published: bool,
+    pub id: Option<u32>,
+    pub selector: Option<Name>,
+    /// An AMQP subscription with lanes and several consumers.
+    pub shared: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SessionFacts {
+    pub user: Option<Name>,
+    pub expiry: Span,
+    /// The most messages that the client could have had in flight.
+    pub window: u32,
+    /// `None` while the client is connected.
+    pub offline_since: Option<Time>,
+    pub will: Option<Will>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Will {
+    pub envelope: Arc<Envelope>,
+    pub delay: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Direction {
+    /// The message is stored, and PUBREL has not come.
+    Inbound,
+    /// The client has the message, and PUBCOMP has not come.
+    Outbound,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attempts {
+    /// What receivers are shown.
+    pub delivery_count: u32,
+    /// What counts toward `max_deliveries`.
+    pub failures: u32,
+    /// The failures that were a lost consumer.
+    pub losses: u32,
+    pub retry_at: Time,
+}

@@ -1,0 +1,198 @@
+//! What the configuration tells the core.
+
+use std::sync::Arc;
+
+use crate::{Envelope, Name, Span, TopicRule};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub rules: Vec<TopicRule>,
+    pub queues: Vec<DeclaredQueue>,
+    /// For all other queues, and for shared subscriptions.
+    pub queue_defaults: QueueSettings,
+    /// For ordinary topic subscriptions.
+    pub subscriptions: QueueSettings,
+    /// The longest that an MQTT session outlives its connection.
+    pub session_expiry: Span,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeclaredQueue {
+    pub name: Name,
+    pub topics: Vec<Name>,
+    pub settings: QueueSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueSettings {
+    pub affinity: Affinity,
+    pub auto_group: AutoGroup,
+    pub require_group: bool,
+    pub group_in_flight: u32,
+    pub group_idle: Span,
+    pub stamp_groups: bool,
+    pub max_wait: Span,
+    pub ack_timeout: Span,
+    pub max_deliveries: u32,
+    pub retry_delay: Span,
+    pub retry_max_delay: Span,
+    pub dead_letter: DeadLetter,
+    pub on_dead_letter: OnDeadLetter,
+    pub dead_letter_expired: bool,
+    pub ttl: Span,
+    pub dedup_window: Span,
+    pub last_value: bool,
+    pub max_messages: u64,
+    pub max_bytes: u64,
+    pub when_full: WhenFull,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Affinity {
+    Sticky,
+    Balanced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AutoGroup {
+    None,
+    Producer,
+    Queue,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeadLetter {
+    /// The queue's own name with `.dlq` after it.
+    Derived,
+    Queue(Name),
+    /// Nothing is dead-lettered out of a dead-letter queue or an ordinary subscription.
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDeadLetter {
+    Continue,
+    Park,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Block,
+    Reject,
+    DropOldest,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub message_size: usize,
+    pub memory: u64,
+    pub idle_groups: usize,
+    pub queues: usize,
+    /// MQTT sessions, whether connected or not.
+    pub sessions: usize,
+    /// Per MQTT session.
+    pub subscriptions: usize,
+    pub group_length: usize,
+}
+
+/// A test that a consumer or a subscription puts on messages.
+pub trait Selector: Send + Sync {
+    fn selects(&self, envelope: &Envelope) -> bool;
+}
+
+/// The selector language belongs to an adapter; the core only keeps the text and the result.
+pub type CompileSelector = Box<dyn Fn(&str) -> Result<Arc<dyn Selector>, String> + Send>;
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            rules: Vec::new(),
+            queues: Vec::new(),
+            queue_defaults: QueueSettings::default(),
+            subscriptions: QueueSettings {
+                stamp_groups: false,
+                ack_timeout: Span::FOREVER,
+                retry_delay: Span::ZERO,
+                dedup_window: Span::ZERO,
+                max_messages: 1_000_000,
+                max_bytes: 1 << 30,
+                when_full: WhenFull::DropOldest,
+                ..QueueSettings::default().for_dead_letters()
+            },
+            session_expiry: Span::seconds(30 * 24 * 3600),
+            limits: Limits {
+                message_size: 16 << 20,
+                memory: 512 << 20,
+                idle_groups: 1_000_000,
+                queues: 100_000,
+                sessions: 1_000_000,
+                subscriptions: 100_000,
+                group_length: 1024,
+            },
+        }
+    }
+}
+
+impl Default for QueueSettings {
+    fn default() -> Self {
+        Self {
+            affinity: Affinity::Sticky,
+            auto_group: AutoGroup::None,
+            require_group: false,
+            group_in_flight: u32::MAX,
+            group_idle: Span::seconds(3600),
+            stamp_groups: true,
+            max_wait: Span::seconds(30),
+            ack_timeout: Span::seconds(30 * 60),
+            max_deliveries: 10,
+            retry_delay: Span::seconds(1),
+            retry_max_delay: Span::seconds(5 * 60),
+            dead_letter: DeadLetter::Derived,
+            on_dead_letter: OnDeadLetter::Continue,
+            dead_letter_expired: false,
+            ttl: Span::FOREVER,
+            dedup_window: Span::seconds(10 * 60),
+            last_value: false,
+            max_messages: u64::MAX,
+            max_bytes: u64::MAX,
+            when_full: WhenFull::Block,
+        }
+    }
+}
+
+impl QueueSettings {
+    /// These settings less all that could make a dead letter vanish.
+    pub fn for_dead_letters(&self) -> Self {
+        Self {
+            max_deliveries: u32::MAX,
+            dead_letter: DeadLetter::Never,
+            on_dead_letter: OnDeadLetter::Continue,
+            dead_letter_expired: false,
+            ttl: Span::FOREVER,
+            last_value: false,
+            when_full: WhenFull::Block,
+            ..self.clone()
+        }
+    }
+
+    /// The wait after a message's `attempts`-th failure.
+    pub(crate) fn retry_wait(&self, attempts: u32) -> Span {
+        let doubled = self.retry_delay.0.saturating_mul(1 << attempts.saturating_sub(1).min(62));
+        Span(doubled).min(self.retry_max_delay.max(self.retry_delay))
+    }
+
+    /// The losses that make a message a suspect. With a low delivery limit it is sooner than the
+    /// third, because only a message that was singled out may be dead-lettered for losses.
+    pub(crate) fn suspect_after(&self) -> u32 {
+        self.max_deliveries.saturating_sub(1).clamp(1, 3)
+    }
+}
+
+impl Settings {
+    pub fn is_dead_letter_queue(&self, name: &str) -> bool {
+        let mut all = self.queues.iter().map(|queue| &queue.settings).chain([&self.queue_defaults]);
+        name.ends_with(".dlq")
+            || all.any(|settings| matches!(&settings.dead_letter, DeadLetter::Queue(to) if to == name))
+    }
+}

@@ -1,0 +1,62 @@
+//! One connection, as the core sees it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{ConsumerRef, QueueRef};
+use crate::{Address, Event, LinkId, Name, Publish};
+
+/// The bytes of deliveries that may be on their way to a socket. One more message always fits.
+const ROOM: i64 = 256 * 1024;
+
+pub(crate) struct Client {
+    pub events: Vec<Event>,
+    /// Answers in order, each with the commit that it waits for.
+    pub replies: VecDeque<(u64, Event)>,
+    /// The replies that deliveries must not overtake.
+    pub gates: u32,
+    pub room: i64,
+    pub window: i64,
+    pub consumers: BTreeMap<LinkId, ConsumerRef>,
+    pub awaiting_room: VecDeque<ConsumerRef>,
+    pub held: BTreeMap<LinkId, Held>,
+    pub held_bytes: u64,
+    pub read_ahead: u64,
+    pub session: Option<QueueRef>,
+    pub container: Option<Name>,
+    pub temporaries: BTreeMap<LinkId, Address>,
+    pub is_evicted: bool,
+}
+
+/// Publishes that wait for room, in order.
+pub(crate) struct Held {
+    pub publishes: VecDeque<Publish>,
+    pub ticket: Ticket,
+}
+
+/// A place in line for room: in a queue, or with `None` among the retained messages.
+pub(crate) type Ticket = (Option<QueueRef>, u64);
+
+impl Client {
+    pub fn new(read_ahead: u64) -> Self {
+        Self {
+            events: Vec::new(),
+            replies: VecDeque::new(),
+            gates: 0,
+            room: ROOM,
+            window: i64::from(u32::MAX),
+            consumers: BTreeMap::new(),
+            awaiting_room: VecDeque::new(),
+            held: BTreeMap::new(),
+            held_bytes: 0,
+            read_ahead,
+            session: None,
+            container: None,
+            temporaries: BTreeMap::new(),
+            is_evicted: false,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.room > 0 && self.window > 0 && self.gates == 0
+    }
+}

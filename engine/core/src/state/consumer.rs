@@ -1,0 +1,121 @@
+//! A receiver attached to one queue.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::{ClientId, EntryRef, LaneRef, Levels, Mark, QueueRef, Starvation};
+use crate::list::List;
+use crate::{LinkId, Priority, QoS, Selector, Seq, Time};
+
+pub(crate) struct Consumer {
+    /// Tells this consumer from an earlier one in the same slot.
+    pub serial: u32,
+    pub client: ClientId,
+    pub link: LinkId,
+    pub queue: QueueRef,
+    pub qos: QoS,
+    pub delivered: u64,
+    pub limit: u64,
+    pub prefetch: u32,
+    pub flights: Slab<Flight>,
+    pub holds_suspect: bool,
+
+    pub owned: List<LaneRef>,
+    pub owned_count: u32,
+    /// Lanes on their way here by handover, less those on their way out.
+    pub promised: i32,
+    /// Its own ready lanes.
+    pub ready: Levels,
+    pub starvation: Option<Box<Starvation>>,
+    pub selection: Option<Box<Selection>>,
+    pub browser: Option<Box<Browser>>,
+
+    /// When it last settled, or began to hold deliveries.
+    pub progress_at: Time,
+    pub ack_timer: Option<Time>,
+    pub is_able: bool,
+    pub is_woken: bool,
+    pub awaits_room: bool,
+    /// Its selector needs envelopes that are being read from disk.
+    pub awaits_bodies: bool,
+    pub is_draining: bool,
+}
+
+pub(crate) struct Flight {
+    pub entry: EntryRef,
+    pub serial: u64,
+    pub is_suspect: bool,
+}
+
+/// A selector and how far it has looked, so that no message is tested twice.
+pub(crate) struct Selection {
+    pub selector: Arc<dyn Selector>,
+    /// By level: the last unowned lane that it passed.
+    pub last_lane: [Option<LaneRef>; Priority::LEVELS],
+    /// By level: the last new ungrouped message that it passed.
+    pub last_entry: [Option<EntryRef>; Priority::LEVELS],
+    /// By level: given-back ungrouped messages before this one have been passed.
+    pub returned_from: [Seq; Priority::LEVELS],
+    /// Its own lanes that have a new head.
+    pub untested: Vec<LaneRef>,
+}
+
+#[derive(Default)]
+pub(crate) struct Browser {
+    pub page: VecDeque<Mark>,
+    pub seen_up_to: Seq,
+}
+
+impl Consumer {
+    pub fn new(serial: u32, client: ClientId, link: LinkId, queue: QueueRef) -> Self {
+        Self {
+            serial,
+            client,
+            link,
+            queue,
+            qos: QoS::AtMostOnce,
+            delivered: 0,
+            limit: 0,
+            prefetch: u32::MAX,
+            flights: Slab::new(),
+            holds_suspect: false,
+            owned: List::default(),
+            owned_count: 0,
+            promised: 0,
+            ready: Levels::default(),
+            starvation: None,
+            selection: None,
+            browser: None,
+            progress_at: Time::ZERO,
+            ack_timer: None,
+            is_able: false,
+            is_woken: false,
+            awaits_room: false,
+            awaits_bodies: false,
+            is_draining: false,
+        }
+    }
+
+    pub fn has_credit(&self) -> bool {
+        self.delivered < self.limit && self.flights.len() < self.prefetch as usize
+    }
+
+    /// The lanes that it will own once handovers are done.
+    pub fn load(&self) -> i64 {
+        i64::from(self.owned_count) + i64::from(self.promised)
+    }
+}
+
+impl Selection {
+    pub fn new(selector: Arc<dyn Selector>) -> Self {
+        Self {
+            selector,
+            last_lane: Default::default(),
+            last_entry: Default::default(),
+            returned_from: Default::default(),
+            untested: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The records on their way to a commit, and the numbers that they use up.
+
+use std::collections::VecDeque;
+
+use crate::{Batch, Body, Fact, Record, Seq};
+
+/// Numbers are reserved this far ahead, so that a message that is never stored can still have one
+/// that no later run repeats.
+const RESERVATION: u64 = 1 << 32;
+/// About what a record costs apart from its envelope.
+const RECORD_BYTES: u64 = 128;
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    open: Vec<Record>,
+    open_bytes: u64,
+    is_urgent: bool,
+    /// For each batch being committed: the first `Seq` after it, and its bytes.
+    taken: VecDeque<(Seq, u64)>,
+    /// Batches are numbered from 1.
+    pub committed: u64,
+    /// The batch that the answer to the current command must wait for.
+    pub awaited: u64,
+    committed_below: Seq,
+    last: Seq,
+    reserved: Seq,
+}
+
+impl Journal {
+    pub fn resume_at(&mut self, reserved: Seq) {
+        self.last = reserved;
+        self.committed_below = Seq(reserved.0 + 1);
+    }
+
+    pub fn next_seq(&mut self) -> Seq {
+        self.last.0 += 1;
+        if self.last.0 + RESERVATION / 2 > self.reserved.0 {
+            self.reserve(RESERVATION);
+        }
+        self.last
+    }
+
+    pub fn last_seq(&self) -> Seq {
+        self.last
+    }
+
+    pub fn reserve(&mut self, ahead: u64) {
+        self.reserved = Seq(self.last.0 + ahead);
+        self.put(Fact::Reserved(self.reserved));
+    }
+
+    pub fn is_committed(&self, seq: Seq) -> bool {
+        seq < self.committed_below
+    }
+
+    /// Adds a record that the current command's answer depends on.
+    pub fn write(&mut self, record: Record) {
+        self.write_lazily(record);
+        self.await_all();
+    }
+
+    /// Adds a record whose loss would at worst repeat a delivery. It may wait for company.
+    pub fn write_lazily(&mut self, record: Record) {
+        self.open_bytes += RECORD_BYTES;
+        if let Record::Enqueue(placement, Body::Envelope(_)) = &record {
+            self.open_bytes += u64::from(placement.size);
+        }
+        self.open.push(record);
+    }
+
+    pub fn put(&mut self, fact: Fact) {
+        self.write(Record::Put(Box::new(fact)));
+    }
+
+    pub fn delete(&mut self, fact: Fact) {
+        self.write(Record::Delete(Box::new(fact)));
+    }
+
+    /// Makes the current command's answer wait for every record so far.
+    pub fn await_all(&mut self) {
+        self.is_urgent = !self.open.is_empty();
+        self.awaited = self.committed + self.taken.len() as u64 + u64::from(self.is_urgent);
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.is_urgent
+    }
+
+    pub fn uncommitted_bytes(&self) -> u64 {
+        self.open_bytes + self.taken.iter().map(|(_, bytes)| bytes).sum::<u64>()
+    }
+
+    pub fn take(&mut self) -> Batch {
+        self.is_urgent = false;
+        self.taken.push_back((Seq(self.last.0 + 1), std::mem::take(&mut self.open_bytes)));
+        let next = Vec::with_capacity(self.open.len().min(4096));
+        Batch { records: std::mem::replace(&mut self.open, next) }
+    }
+
+    pub fn commit_oldest(&mut self) {
+        if let Some((below, _)) = self.taken.pop_front() {
+            self.committed += 1;
+            self.committed_below = below;
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The things that the core keeps track of. What happens to them is in [`crate::broker`].
+
+mod client;
+mod consumer;
+mod entry;
+mod journal;
+mod lane;
+mod queue;
+mod session;
+mod starvation;
+
+pub(crate) use client::{Client, Held, Ticket};
+pub(crate) use consumer::{Consumer, Flight, Selection};
+pub(crate) use entry::{Entry, EntryState, Flag, Mark};
+pub(crate) use journal::Journal;
+pub(crate) use lane::{Gate, Lane, Levels, Spot};
+pub(crate) use queue::Queue;
+pub(crate) use session::Session;
+pub(crate) use starvation::Starvation;
+
+use crate::arena::key;
+
+key!(
+    /// One connection, or one user of the broker inside the process.
+    pub ClientId
+);
+key!(pub(crate) ConsumerRef);
+key!(pub(crate) EntryRef);
+key!(pub(crate) LaneRef);
+key!(pub(crate) QueueRef);

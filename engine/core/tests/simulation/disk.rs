@@ -1,0 +1,74 @@
+//! A store in memory, as simple as one can be.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use lanemq_core::*;
+
+#[derive(Default)]
+pub struct Disk {
+    messages: BTreeMap<Seq, (Placement, Arc<Envelope>)>,
+    facts: BTreeMap<(u8, String), Fact>,
+    numbers: BTreeMap<(QueueId, Name), LaneNumber>,
+    seen: Vec<SeenId>,
+}
+
+fn key(fact: &Fact) -> (u8, String) {
+    match fact {
+        Fact::Reserved(_) => (0, String::new()),
+        Fact::Queue(id, _) => (1, format!("{id:?}")),
+        Fact::Session(id, _) => (2, format!("{id:?}")),
+        Fact::Subscription(id, filter, _) => (3, format!("{id:?} {filter}")),
+        Fact::Exchange(id, direction, packet, _) => (4, format!("{id:?} {direction:?} {packet}")),
+        Fact::Retained(envelope) => (5, envelope.address.to_string()),
+        Fact::Attempts(seq, _) => (6, format!("{seq:?}")),
+        Fact::Parked(id, group, _) => (7, format!("{id:?} {group}")),
+    }
+}
+
+impl Disk {
+    pub fn apply(&mut self, batch: Batch) {
+        for record in batch.records {
+            match record {
+                Record::Enqueue(placement, body) => {
+                    assert!(self.messages.last_key_value().is_none_or(|(last, _)| *last < placement.seq));
+                    let envelope = match body {
+                        Body::Envelope(envelope) => Envelope::clone(&envelope),
+                        Body::Copy(source, change) => self.messages[&source].1.changed(&change),
+                    };
+                    self.messages.insert(placement.seq, (placement, Arc::new(envelope)));
+                }
+                Record::Remove(seq) => assert!(self.messages.remove(&seq).is_some(), "{seq:?} is not stored"),
+                Record::Number(number) => drop(self.numbers.insert((number.queue, number.group.clone()), number)),
+                Record::Seen(seen) => self.seen.push(seen),
+                Record::Put(fact) => drop(self.facts.insert(key(&fact), *fact)),
+                Record::Delete(fact) => drop(self.facts.remove(&key(&fact))),
+            }
+        }
+    }
+
+    pub fn read(&self, seq: Seq) -> Option<Arc<Envelope>> {
+        self.messages.get(&seq).map(|(_, envelope)| Arc::new(Envelope::clone(envelope)))
+    }
+
+    pub fn restore(&self, mut restore: Restore) -> Core {
+        for fact in self.facts.values() {
+            restore.fact(match fact {
+                Fact::Retained(envelope) => Fact::Retained(Arc::new(Envelope::clone(envelope))),
+                other => other.clone(),
+            });
+        }
+        self.messages.values().for_each(|(placement, _)| restore.message(placement));
+        self.numbers.values().filter(|number| number.number > 0).for_each(|number| restore.number(number.clone()));
+        self.seen.iter().for_each(|seen| restore.seen(seen.clone()));
+        restore.finish()
+    }
+
+    pub fn message_count(&self) -> usize {
+        self.messages.len()
+    }
+
+    pub fn fact_count(&self) -> usize {
+        self.facts.len()
+    }
+}

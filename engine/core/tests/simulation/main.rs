@@ -1,0 +1,8 @@
+//! The core under seeded simulation, and the delivery rules one by one.
+
+mod disk;
+mod model;
+mod random;
+mod rig;
+mod rules;
+mod sessions;

@@ -1,0 +1,207 @@
+//! The rules that random runs reach rarely or judge loosely, each as one story.
+
+use lanemq_core::*;
+
+use crate::rig::{Rig, bodies, with_queue};
+
+fn rig(change: impl FnOnce(&mut QueueSettings)) -> Rig {
+    let mut settings = QueueSettings::default();
+    change(&mut settings);
+    Rig::new(with_queue(settings))
+}
+
+fn confirmed(rig: &mut Rig) -> u32 {
+    let events = rig.events(rig.producer);
+    events.iter().map(|event| if let Event::Confirmed { count, .. } = event { *count } else { 0 }).sum()
+}
+
+#[test]
+fn an_alarm_pulls_its_lane_forward() {
+    let mut rig = rig(|_| {});
+    for (text, priority) in [("b1", 5), ("a1", 1), ("b2", 5), ("a2", 9), ("a3", 1)] {
+        rig.send(text, priority);
+    }
+    rig.consume(1, "q", 10);
+    assert_eq!(bodies(&rig.deliveries()), "a1 a2 b1 b2 a3");
+}
+
+#[test]
+fn starved_levels_share_one_delivery_in_ten_and_only_after_max_wait() {
+    let mut rig = rig(|settings| settings.max_wait = Span(100));
+    for _ in 0..100 {
+        rig.send("h", 9);
+        rig.send("m", 5);
+        rig.send("l", 1);
+    }
+    rig.consume(1, "q", 30);
+    assert_eq!(bodies(&rig.deliveries()).matches('h').count(), 30);
+    rig.pass(100);
+    rig.credit(1, 70);
+    let order = bodies(&rig.deliveries());
+    assert_eq!(["h", "m", "l"].map(|level| order.matches(level).count()), [36, 2, 2]);
+}
+
+#[test]
+fn a_stuck_lane_holds_up_nobody_and_sets_no_timer() {
+    let mut rig = rig(|settings| settings.ack_timeout = Span::FOREVER);
+    rig.consume(1, "q", 1);
+    (0..50_000).for_each(|_| rig.send("hot", 9));
+    assert_eq!(bodies(&rig.deliveries()), "hot");
+    rig.send("cold", 1);
+    rig.publish(rig.envelope("q", "loose", None, 0));
+    rig.consume(2, "q", 100);
+    assert_eq!(bodies(&rig.deliveries()), "cold loose");
+    assert_eq!(rig.core.next_deadline(), None);
+}
+
+#[test]
+fn a_balanced_queue_hands_a_busy_lane_to_an_idle_consumer() {
+    let mut rig = rig(|settings| settings.affinity = Affinity::Balanced);
+    rig.consume(1, "q", 100);
+    ["a1", "b1"].iter().for_each(|text| rig.send(text, 4));
+    let first = rig.deliveries();
+    rig.consume(2, "q", 100);
+    assert_eq!(bodies(&rig.deliveries()), "");
+    ["a2", "b2"].iter().for_each(|text| rig.send(text, 4));
+    assert_eq!(bodies(&rig.deliveries()), "a2", "only the lane that moves is paused");
+    rig.settle(&first[1].0, Outcome::Accepted);
+    let moved = rig.deliveries();
+    assert_eq!((bodies(&moved).as_str(), moved[0].0.link, moved[0].0.first_for_owner), ("b2", LinkId(2), true));
+}
+
+#[test]
+fn a_poison_message_takes_no_other_with_it() {
+    let mut rig = rig(|settings| settings.max_deliveries = 5);
+    ["p!", "a1", "b1", "p2"].iter().for_each(|text| rig.send(text, 4));
+    let mut done = Vec::new();
+    for link in 1..10 {
+        rig.consume(link, "q", 100);
+        loop {
+            let held = rig.deliveries();
+            if held.is_empty() || bodies(&held).contains('!') {
+                break rig.detach(link, Ending::Lost);
+            }
+            held.iter().for_each(|(delivery, _)| rig.settle(delivery, Outcome::Accepted));
+            done.extend(held.into_iter().map(|(_, body)| body));
+        }
+    }
+    done.sort();
+    assert_eq!(done, ["a1", "b1", "p2"]);
+    rig.consume(10, "q.dlq", 10);
+    assert_eq!(bodies(&rig.deliveries()), "p!");
+}
+
+#[test]
+fn a_slow_consumer_that_settles_something_is_not_lost() {
+    let mut rig = rig(|settings| settings.ack_timeout = Span(100));
+    ["a1", "a2", "a3"].iter().for_each(|text| rig.send(text, 4));
+    rig.consume(1, "q", 10);
+    for (delivery, _) in &rig.deliveries()[..2] {
+        rig.pass(99);
+        rig.settle(delivery, Outcome::Accepted);
+    }
+    assert!(rig.events(rig.consumer).is_empty());
+    rig.pass(100);
+    assert!(matches!(rig.events(rig.consumer)[..], [Event::Detached(LinkId(1), Refusal::AckTimeout)]));
+}
+
+#[test]
+fn a_full_queue_blocks_until_there_is_room_and_refuses_past_the_read_ahead() {
+    let mut rig = rig(|settings| settings.max_messages = 2);
+    ["a1", "a2", "a3"].iter().for_each(|text| rig.send(text, 4));
+    assert_eq!(confirmed(&mut rig), 2);
+    rig.consume(1, "q", 1);
+    let first = rig.deliveries();
+    rig.settle(&first[0].0, Outcome::Accepted);
+    assert_eq!(confirmed(&mut rig), 1);
+
+    (0..3).for_each(|_| rig.send(&"a".repeat(600_000), 4));
+    let events = rig.events(rig.producer);
+    assert_eq!(events.iter().filter(|event| matches!(event, Event::Refused(_, Refusal::Full(_)))).count(), 3);
+}
+
+#[test]
+fn a_forgotten_queue_takes_half_of_the_memory_and_others_go_on() {
+    let mut settings = Settings::default();
+    settings.limits.memory = 1 << 20;
+    settings.queue_defaults.when_full = WhenFull::Reject;
+    let mut rig = Rig::new(settings);
+    let mut taken = Vec::new();
+    for queue in ["forgotten", "other"] {
+        for _ in 0..200 {
+            let mut envelope = rig.envelope(queue, &"x".repeat(10_000), None, 4);
+            envelope.durable = false;
+            rig.publish(envelope);
+        }
+        taken.push(confirmed(&mut rig));
+    }
+    assert!((48..=53).contains(&taken[0]) && taken[1] >= 24, "{taken:?}");
+    assert_eq!(rig.disk.message_count(), 0);
+}
+
+#[test]
+fn durable_publishers_wait_while_the_disk_is_low() {
+    let mut rig = rig(|_| {});
+    rig.core.set_disk_low(true);
+    rig.send("a1", 4);
+    assert_eq!(confirmed(&mut rig), 0);
+    rig.core.set_disk_low(false);
+    assert_eq!(confirmed(&mut rig), 1);
+}
+
+#[test]
+fn a_message_without_a_group_is_refused_or_given_one() {
+    let mut strict = rig(|settings| settings.require_group = true);
+    strict.publish(strict.envelope("q", "x", None, 4));
+    assert!(matches!(strict.events(strict.producer)[..], [Event::Refused(_, Refusal::GroupRequired(_))]));
+
+    let mut rig = rig(|settings| settings.auto_group = AutoGroup::Producer);
+    rig.publish(rig.envelope("q", "x", None, 4));
+    rig.consume(1, "q", 1);
+    let events = rig.events(rig.consumer);
+    assert!(matches!(&events[..], [_, Event::Deliver(_, envelope)] if envelope.group == Some("producer".into())));
+}
+
+#[test]
+fn idle_lanes_are_forgotten_oldest_first_past_the_limit() {
+    let mut settings = Settings::default();
+    settings.limits.idle_groups = 2;
+    let mut rig = Rig::new(settings);
+    rig.consume(1, "q", 100);
+    let mut numbers = Vec::new();
+    for text in ["a", "b", "c", "b", "a"] {
+        rig.send(text, 4);
+        let (delivery, _) = rig.deliveries().remove(0);
+        rig.settle(&delivery, Outcome::Accepted);
+        rig.dispatch();
+        numbers.push(delivery.number);
+    }
+    assert_eq!(numbers, [1, 1, 1, 2, 1]);
+}
+
+#[test]
+fn browsing_shows_a_backlog_on_disk_in_order_and_takes_nothing() {
+    let mut rig = rig(|_| {});
+    let sent: Vec<_> = (0..3000).map(|index| format!("{}{index}", ["x", "y"][index % 2])).collect();
+    sent.iter().for_each(|text| rig.send(text, 4));
+    rig.commit();
+    rig.crash();
+    rig.attach(1, Attach { browse: true, selector: Some("y".into()), ..Attach::to(Source::Queue("q".into())) }, 5000);
+    let expected: Vec<_> = sent.iter().filter(|text| text.starts_with('y')).cloned().collect();
+    assert_eq!(bodies(&rig.deliveries()), expected.join(" "));
+    assert_eq!(rig.core.queue_report("q").unwrap().ready, 3000);
+}
+
+#[test]
+fn a_topic_rule_fills_in_only_what_is_missing() {
+    let mut settings = with_queue(QueueSettings::default());
+    settings.queues[0].topics = vec!["dev/#".into(), "dev/+/alarm".into()];
+    settings.rules = vec![TopicRule::new("dev/{id}/alarm", Some("unit-{id}")).unwrap()];
+    settings.rules[0].priority = Some(Priority::new(9));
+    let mut rig = Rig::new(settings);
+    rig.publish(rig.envelope("topic://dev/7/alarm", "x", None, 2));
+    rig.consume(1, "q", 10);
+    let events = rig.events(rig.consumer);
+    let [_, Event::Deliver(_, envelope)] = &events[..] else { panic!("one copy, not {events:?}") };
+    assert_eq!((envelope.group.as_deref(), envelope.priority), (Some("unit-7"), Some(Priority::new(2))));
+}

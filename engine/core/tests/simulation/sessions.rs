@@ -1,0 +1,114 @@
+//! MQTT sessions, wills, shares and retained messages, on virtual time and across crashes.
+
+use std::sync::Arc;
+
+use lanemq_core::*;
+
+use crate::rig::{Rig, bodies};
+
+fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientId {
+    let client = rig.core.connect(1 << 20);
+    let open = OpenSession {
+        link: LinkId(0),
+        client: id.into(),
+        user: None,
+        clean: false,
+        expiry: Span(expiry),
+        will,
+        window: 10,
+    };
+    rig.core.handle(client, Command::OpenSession(Box::new(open)));
+    client
+}
+
+fn subscribe(rig: &mut Rig, client: ClientId, filter: &str) {
+    let options = Box::new(SubscriptionOptions { qos: QoS::ExactlyOnce, ..SubscriptionOptions::default() });
+    rig.core.handle(
+        client,
+        Command::Subscribe { filter: filter.into(), options, retained_if_new: true, retained_if_known: true },
+    );
+}
+
+#[test]
+fn a_will_goes_once_when_the_session_ends_before_its_delay() {
+    let mut rig = Rig::new(Settings::default());
+    rig.consume(1, "topic://gone", 10);
+    let will = Will { envelope: Arc::new(rig.envelope("topic://gone", "bye", None, 4)), delay: Span(30_000) };
+    let device = open(&mut rig, "device", 2000, Some(will));
+    rig.core.disconnect(device, Ending::Lost);
+    rig.pass(1999);
+    assert_eq!(bodies(&rig.deliveries()), "");
+    rig.pass(1);
+    assert_eq!(bodies(&rig.deliveries()), "bye");
+    rig.pass(60_000);
+    assert_eq!(bodies(&rig.deliveries()), "");
+}
+
+#[test]
+fn session_expiry_goes_on_counting_across_a_crash_and_leaves_nothing_behind() {
+    let mut rig = Rig::new(Settings::default());
+    let facts_before = rig.disk.fact_count();
+    let device = open(&mut rig, "device", 2000, None);
+    subscribe(&mut rig, device, "t");
+    subscribe(&mut rig, device, "$share/s/t");
+    rig.core.disconnect(device, Ending::Lost);
+    rig.publish(rig.envelope("topic://t", "x", Some("g"), 4));
+    rig.commit();
+    rig.pass(1500);
+    rig.crash();
+    assert_eq!((rig.core.stats().sessions, rig.disk.message_count()), (1, 2));
+    rig.pass(500);
+    rig.commit();
+    assert_eq!((rig.core.stats().sessions, rig.disk.message_count(), rig.disk.fact_count()), (0, 0, facts_before));
+    assert_eq!(rig.core.stats().memory, 0);
+}
+
+#[test]
+fn an_ordinary_subscription_ignores_priority_and_keeps_its_numbers_across_a_crash() {
+    let mut rig = Rig::new(Settings::default());
+    let device = open(&mut rig, "device", 60_000, None);
+    subscribe(&mut rig, device, "t");
+    for (text, priority) in [("a", 1), ("b", 9), ("c", 5)] {
+        rig.publish(rig.envelope("topic://t", text, Some(text), priority));
+    }
+    let first = rig.deliveries_to(device);
+    assert_eq!(bodies(&first), "a b c");
+    rig.settle(&first[0].0, Outcome::Accepted);
+    rig.commit();
+    rig.crash();
+    let device = open(&mut rig, "device", 60_000, None);
+    let again: Vec<_> =
+        rig.deliveries_to(device).iter().map(|(delivery, _)| (delivery.number, delivery.delivery_count)).collect();
+    assert_eq!(again, [(2, 1), (3, 1)]);
+}
+
+#[test]
+fn a_qos_2_publish_repeated_after_a_crash_is_taken_once() {
+    let mut rig = Rig::new(Settings::default());
+    for _ in 0..2 {
+        let device = open(&mut rig, "device", 60_000, None);
+        let publish = Publish { exchange: Some(7), ..Publish::confirmed(rig.envelope("q", "x", None, 4)) };
+        rig.core.handle(device, Command::Publish(LinkId(0), publish));
+        assert!(matches!(rig.events(device)[..], [_, Event::Confirmed { count: 1, .. }]));
+        rig.crash();
+    }
+    assert_eq!(rig.core.queue_report("q").unwrap().ready, 1);
+}
+
+#[test]
+fn retained_messages_survive_a_crash_unless_cleared_or_expired() {
+    let mut rig = Rig::new(Settings::default());
+    for (topic, text) in [("s/a", "a"), ("s/b", "b"), ("s/b/c", "c"), ("s/d", "d"), ("s/a", "")] {
+        let mut envelope = rig.envelope(&format!("topic://{topic}"), text, None, 4);
+        envelope.retain = true;
+        envelope.expires_at = if text == "d" { rig.now + Span(10) } else { Time::NEVER };
+        rig.publish(envelope);
+    }
+    rig.commit();
+    rig.pass(10);
+    rig.crash();
+    let device = open(&mut rig, "device", 0, None);
+    subscribe(&mut rig, device, "s/+");
+    subscribe(&mut rig, device, "s/#");
+    assert_eq!(bodies(&rig.deliveries_to(device)), "b b c");
+}

@@ -63,7 +63,6 @@ impl Address {
     pub fn parse_mqtt(text: &str) -> Result<Self, AddressError> {
         match text.strip_prefix("$queue/") {
             Some(name) => Self::queue(name),
-            None if text.starts_with("$share/") => Err(AddressError::SendToShare),
             None => Self::topic(text),
         }
     }

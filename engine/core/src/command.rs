@@ -10,6 +10,10 @@ pub struct LinkId(pub u32);
 
 #[derive(Debug)]
 pub enum Command {
+    /// The client has proved to be this user. Until then it has the rights of a nameless one.
+    LogIn(Option<Name>),
+    /// For the broker's own clients, which may do everything.
+    LogInAsBroker,
     /// Answered by `Confirmed` or `Refused`, in order within the link.
     Publish(LinkId, Publish),
     /// Answered by `Attached`. Nothing is delivered before `Credit`.
@@ -26,6 +30,8 @@ pub enum Command {
         window: u32,
     },
     Settle(Tag, Outcome),
+    /// A delivery that has no tag was too large for the client.
+    CountDrop,
     /// Ends a consumer, drops held publishes and deletes a temporary node made for this link.
     Detach(LinkId, Ending),
     /// Answered by `Synced` once all earlier commands are committed.
@@ -162,8 +168,10 @@ pub struct OpenSession {
     /// The link on which the session's own messages arrive.
     pub link: LinkId,
     pub client: Name,
-    pub user: Option<Name>,
     pub clean: bool,
+    /// The client cannot be told of a refusal, and is disconnected. It will send again all that was
+    /// not confirmed, so nothing after a refused publish may be taken.
+    pub ends_on_refusal: bool,
     pub expiry: Span,
     pub will: Option<Will>,
     /// The most deliveries above QoS 0 that may be unfinished at once.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::{Address, Name, Time};
+use crate::{Address, Name};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Content {
@@ -16,9 +16,6 @@ pub struct Content {
     pub reply_to: Option<Address>,
     pub correlation_id: Option<Bytes>,
     pub content_type: Option<Name>,
-    pub message_id: Option<Name>,
-    pub subject: Option<Name>,
-    pub created_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

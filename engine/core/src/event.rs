@@ -18,9 +18,11 @@ pub enum Event {
     },
     /// The link's next publish was not taken.
     Refused(LinkId, Refusal),
+    /// A publish that expects no answer was forbidden.
+    Denied(Refusal),
     Attached(LinkId, Result<(), Refusal>),
-    /// The link's credit is used up.
-    Drained(LinkId),
+    /// The link's credit is used up, which brings its count of deliveries to this.
+    Drained(LinkId, u64),
     /// The core has ended this consumer.
     Detached(LinkId, Refusal),
     /// The core has ended this client, and ignores it from here on.
@@ -126,4 +128,10 @@ pub enum Refusal {
     TakenOver,
     #[error("the queue was deleted")]
     Deleted,
+}
+
+impl Refusal {
+    pub fn limit(key: &'static str, limit: usize) -> Self {
+        Self::Limit { key, limit: limit as u64 }
+    }
 }

@@ -14,6 +14,7 @@ mod envelope;
 mod event;
 mod list;
 mod record;
+mod rights;
 mod rule;
 mod settings;
 mod state;
@@ -30,6 +31,7 @@ pub use record::{
     Attempts, Batch, Body, Direction, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq,
     SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
 };
+pub use rights::{Access, Glob, Level, Pattern, PatternError, Rights};
 pub use rule::{RuleError, TopicRule};
 pub use settings::{
     Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, Limits, OnDeadLetter, QueueSettings, Selector,

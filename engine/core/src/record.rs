@@ -127,6 +127,8 @@ pub struct SubscriptionOptions {
     pub selector: Option<Name>,
     /// An AMQP subscription with lanes and several consumers.
     pub shared: bool,
+    /// Who made an AMQP subscription. Nobody else may use or delete one that is not shared.
+    pub user: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

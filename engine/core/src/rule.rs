@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smol_str::SmolStrBuilder;
 
 use crate::address::checked_filter;
-use crate::{Address, AddressError, Envelope, Name, Priority, Span, Time};
+use crate::{Address, AddressError, Envelope, Level, Name, Priority, Span, Time};
 
 #[derive(Clone, Debug)]
 pub struct TopicRule {
@@ -13,13 +13,6 @@ pub struct TopicRule {
     group: Option<Vec<Piece>>,
     pub priority: Option<Priority>,
     pub ttl: Option<Span>,
-}
-
-#[derive(Clone, Debug)]
-enum Level {
-    Exactly(Name),
-    Any,
-    Rest,
 }
 
 #[derive(Clone, Debug)]

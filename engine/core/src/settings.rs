@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Envelope, Name, Span, TopicRule};
+use crate::{Access, Envelope, Name, Span, TopicRule};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -15,9 +15,10 @@ pub struct Settings {
     /// The longest that an MQTT session outlives its connection.
     pub session_expiry: Span,
     pub limits: Limits,
+    pub access: Access,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredQueue {
     pub name: Name,
     pub topics: Vec<Name>,
@@ -83,9 +84,8 @@ pub enum WhenFull {
     DropOldest,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    pub message_size: usize,
     pub memory: u64,
     pub idle_groups: usize,
     pub queues: usize,
@@ -94,6 +94,7 @@ pub struct Limits {
     /// Per MQTT session.
     pub subscriptions: usize,
     pub group_length: usize,
+    pub topic_depth: usize,
 }
 
 /// A test that a consumer or a subscription puts on messages.
@@ -122,14 +123,15 @@ impl Default for Settings {
             },
             session_expiry: Span::seconds(30 * 24 * 3600),
             limits: Limits {
-                message_size: 16 << 20,
                 memory: 512 << 20,
                 idle_groups: 1_000_000,
                 queues: 100_000,
                 sessions: 1_000_000,
                 subscriptions: 100_000,
                 group_length: 1024,
+                topic_depth: 128,
             },
+            access: Access::new(),
         }
     }
 }

@@ -1,1 +1,31 @@
+//! Drives the core on tokio, with its store, and gives adapters their one handle.
+//!
+//! One task owns the core. A connection hands it the commands of each read as one batch, and gets
+//! events back through a mailbox. Flushes and cold reads have a thread each.
+//!
+//! This crate is internal to lanemq and has no stable API.
 
+mod adapter;
+mod buffers;
+mod client;
+mod cold_reads;
+mod commits;
+mod connection;
+mod core_task;
+mod engine;
+pub mod json;
+mod limits;
+mod logins;
+
+pub use adapter::{Adapter, Context, Pace, Peer, Turn};
+pub use client::Client;
+pub use connection::serve;
+pub use engine::{Engine, ReadContent, Running, Setup, Stopped};
+pub use lanemq_store::{Error as StoreError, inspect as inspect_data};
+pub use limits::Limits;
+pub use logins::{Credentials, Denied, Secret, Users, hash_password};
+
+/// The wall clock, as the core counts it.
+pub fn now() -> lanemq_core::Time {
+    lanemq_core::Time::ZERO + std::time::UNIX_EPOCH.elapsed().unwrap_or_default().into()
+}

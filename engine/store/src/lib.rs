@@ -1,1 +1,22 @@
+//! Durable state on fjall. The database is the state: there is no log of our own to replay.
+//!
+//! `docs/storage.md` describes the format. This crate is internal to lanemq and has no stable API.
 
+mod blocks;
+mod codec;
+mod directory;
+mod error;
+mod journal_check;
+mod keyspaces;
+mod logs;
+mod reader;
+mod space;
+mod store;
+
+pub use directory::inspect;
+pub use error::Error;
+pub use reader::Reader;
+pub use space::Compaction;
+pub use store::{Restorer, Store};
+
+type Result<T> = std::result::Result<T, Error>;

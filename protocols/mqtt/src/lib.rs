@@ -1,1 +1,11 @@
+//! MQTT 3.1, 3.1.1 and 5.
+//!
+//! This crate is internal to lanemq and has no stable API.
 
+mod codec;
+mod connection;
+mod inbound;
+mod outbound;
+
+pub use connection::Mqtt;
+pub use inbound::read_content;

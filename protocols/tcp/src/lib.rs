@@ -1,1 +1,11 @@
+//! Plain TCP: JSON lines both ways, or raw lines and frames that are each one message.
+//!
+//! This crate is internal to lanemq and has no stable API.
 
+mod framing;
+mod json_lines;
+mod raw;
+
+pub use framing::Framing;
+pub use json_lines::JsonLines;
+pub use raw::Raw;

@@ -3,7 +3,7 @@
 use super::Core;
 use super::routing::Target;
 use crate::state::{Entry, EntryRef, EntryState, Lane, Mark, Queue, QueueRef};
-use crate::{AutoGroup, Envelope, Priority, QoS, Refusal, Time, WhenFull};
+use crate::{Address, AutoGroup, Envelope, Priority, QoS, Refusal, Time, WhenFull};
 
 /// The memory of an envelope apart from its payload.
 pub(super) const ENVELOPE_BYTES: u64 = size_of::<Envelope>() as u64 + 32;
@@ -72,7 +72,18 @@ impl Core {
     pub(super) fn check_limits(&self, envelope: &Envelope) -> Result<(), Refusal> {
         let limit = self.settings.limits.group_length;
         if envelope.group.as_ref().is_some_and(|group| group.len() > limit) {
-            return Err(Refusal::Limit { key: "group_length", limit: limit as u64 });
+            return Err(Refusal::limit("group_length", limit));
+        }
+        match &envelope.address {
+            Address::Topic(topic) => self.check_depth(topic),
+            Address::Queue(_) => Ok(()),
+        }
+    }
+
+    pub(super) fn check_depth(&self, topic: &str) -> Result<(), Refusal> {
+        let limit = self.settings.limits.topic_depth;
+        if topic.len() >= limit && topic.split('/').count() > limit {
+            return Err(Refusal::limit("topic_depth", limit));
         }
         Ok(())
     }

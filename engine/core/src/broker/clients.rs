@@ -1,7 +1,7 @@
 //! Clients come and go, and say how much more they can take.
 
 use super::Core;
-use crate::state::{Client, ClientId};
+use crate::state::{Client, ClientId, Login};
 use crate::{Ending, Event, LinkId, Name, Refusal};
 
 /// The connections that use one AMQP container id.
@@ -14,7 +14,9 @@ pub(super) struct Claims {
 impl Core {
     /// `read_ahead` is the bytes of its publishes that may be held while they wait for room.
     pub fn connect(&mut self, read_ahead: u64) -> ClientId {
-        self.clients.insert(Client::new(read_ahead))
+        let id = self.clients.insert(Client::new(read_ahead));
+        self.log_in(id, Login::NotYet);
+        id
     }
 
     /// After this the id may be given to another client.

@@ -18,6 +18,12 @@ impl Core {
         if let Some(&replaced) = self.clients[client].consumers.get(&link) {
             self.end_consumer(replaced, Ending::Seen);
         }
+        self.may_attach(client, &attach.origin)?;
+        if let Origin::Source(Source::Topic(filter) | Source::Share { filter, .. })
+        | Origin::Subscription { filter, .. } = &attach.origin
+        {
+            self.check_depth(filter)?;
+        }
         let mut selector = self.compile(attach.selector.as_ref())?;
         // On a topic the selector decides what enters the subscription; elsewhere, who takes what.
         let mut options =
@@ -28,26 +34,35 @@ impl Core {
             Origin::Source(Source::Topic(filter)) => {
                 self.check_topic_exists(&filter)?;
                 let queue = self.find_or_create(QueueKind::Private)?;
-                self.put_subscription(queue, filter, options, selector.take());
+                self.put_subscription(queue, filter, options, self.screen_private(client, selector.take()));
                 queue
             }
             Origin::Subscription { name, filter, shared } => {
                 options.shared = shared;
-                self.open_subscription(name, filter, options, selector.take())?
+                self.open_subscription(client, name, filter, options, selector.take())?
             }
         };
         let at = self.add_consumer(client, link, queue);
-        let (consumer, queue) = (&mut self.consumers[at], &mut self.queues[queue]);
+        let consumer = &mut self.consumers[at];
         consumer.prefetch = attach.prefetch;
         consumer.qos = attach.qos;
-        consumer.selection = selector.map(|selector| Box::new(Selection::new(selector)));
         if attach.browse {
             consumer.browser = Some(Box::default());
-            queue.browsers.push(at);
-        } else if consumer.selection.is_some() {
-            queue.selective.push(at);
+            self.queues[queue].browsers.push(at);
         }
+        self.select_with(at, selector);
         Ok(())
+    }
+
+    /// Gives a new consumer its selector, and whatever its user's rights add to that.
+    pub(super) fn select_with(&mut self, at: ConsumerRef, selector: Option<Arc<dyn Selector>>) {
+        let Consumer { client, queue, .. } = self.consumers[at];
+        if let Some(selector) = self.screen(client, queue, selector) {
+            self.consumers[at].selection = Some(Box::new(Selection::new(selector)));
+            if self.consumers[at].browser.is_none() {
+                self.queues[queue].selective.push(at);
+            }
+        }
     }
 
     pub(super) fn add_consumer(&mut self, client: ClientId, link: LinkId, queue: QueueRef) -> ConsumerRef {

@@ -109,8 +109,8 @@ impl Core {
             let consumer = &mut self.consumers[at];
             consumer.is_draining = false;
             consumer.delivered = consumer.delivered.max(consumer.limit);
-            let (client, link) = (consumer.client, consumer.link);
-            self.emit(client, Event::Drained(link));
+            let (client, drained) = (consumer.client, Event::Drained(consumer.link, consumer.delivered));
+            self.emit(client, drained);
         }
     }
 

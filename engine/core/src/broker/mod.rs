@@ -13,6 +13,7 @@ mod expiry;
 mod holding;
 mod lanes;
 mod ownership;
+mod permissions;
 mod publish;
 mod queues;
 mod replies;
@@ -39,7 +40,8 @@ pub use restore::Restore;
 
 use crate::arena::Arena;
 use crate::state::{
-    Client, ClientId, Consumer, ConsumerRef, Entry, EntryRef, Journal, Lane, LaneRef, Mark, Queue, QueueRef, Ticket,
+    Client, ClientId, Consumer, ConsumerRef, Entry, EntryRef, Journal, Lane, LaneRef, Login, Mark, Queue, QueueRef,
+    Ticket,
 };
 use crate::topic_tree::TopicTree;
 use crate::{
@@ -158,22 +160,27 @@ impl Core {
         let answer = match command {
             Command::Publish(link, publish) => return self.publish(client, link, publish),
             Command::Settle(tag, outcome) => return self.settle(tag, outcome),
+            Command::CountDrop => return self.count_unrouted_drop(&"it is larger than its subscriber takes"),
             Command::Grant { room, window } => return self.grant(client, room, window),
             Command::Credit { link, limit, drain } => return self.credit(client, link, limit, drain),
+            Command::LogIn(user) => return self.log_in(client, Login::User(user)),
+            Command::LogInAsBroker => return self.log_in(client, Login::Broker),
             Command::Attach(link, attach) => Event::Attached(link, self.attach(client, link, *attach)),
             Command::Detach(link, ending) => return self.detach(client, link, ending),
             Command::Sync(link) => {
                 self.journal.await_all();
                 Event::Synced(link)
             }
-            Command::Commit(link, transaction) => Event::Committed(link, self.commit_transaction(*transaction)),
+            Command::Commit(link, transaction) => Event::Committed(link, self.commit_transaction(client, *transaction)),
             Command::Claim { container, sole } => Event::Claimed(self.claim(client, container, sole)),
             Command::CreateTemporary { link, topic } => {
                 Event::Created(link, self.create_temporary(client, link, topic))
             }
-            Command::Check(link, address) => Event::Checked(link, self.resolve(&address).map(drop)),
-            Command::FindSubscription(link, name) => Event::Found(link, self.find_subscription(*name)),
-            Command::DeleteSubscription(link, name) => Event::Deleted(link, self.delete_subscription(*name)),
+            Command::Check(link, address) => {
+                Event::Checked(link, self.may_send_to(client, &address).and_then(|()| self.resolve(&address).map(drop)))
+            }
+            Command::FindSubscription(link, name) => Event::Found(link, self.find_subscription(client, *name)),
+            Command::DeleteSubscription(link, name) => Event::Deleted(link, self.delete_subscription(client, *name)),
             Command::OpenSession(open) => Event::SessionOpened(self.open_session(client, *open)),
             Command::Subscribe { filter, options, retained_if_new, retained_if_known } => {
                 Event::Subscribed(self.subscribe(client, filter, *options, retained_if_new, retained_if_known))

@@ -37,6 +37,9 @@ impl Core {
         publish: &Publish,
         patience: Patience,
     ) -> Result<(), Option<crate::state::QueueRef>> {
+        if self.clients[client].was_refused {
+            return Ok(());
+        }
         self.journal.awaited = 0;
         let exchange = self.clients[client].session.zip(publish.exchange);
         let result = match exchange {
@@ -44,7 +47,8 @@ impl Core {
                 self.journal.await_all();
                 Ok(())
             }
-            _ => self.take(&publish.envelope, publish.confirm, patience),
+            _ => (self.may_send(client, &publish.envelope).map_err(Obstacle::Final))
+                .and_then(|()| self.take(&publish.envelope, publish.confirm, patience)),
         };
         match result {
             Ok(()) if publish.confirm => {
@@ -55,13 +59,17 @@ impl Core {
             }
             Ok(()) => {}
             Err(Obstacle::Passing(queue, _)) if patience == Patience::Wait => return Err(queue),
-            Err(obstacle) if publish.confirm => {
-                self.stats.refused += 1;
-                self.reply(client, Event::Refused(link, obstacle.into_refusal()));
-            }
+            Err(obstacle) if publish.confirm => self.refuse(client, Event::Refused(link, obstacle.into_refusal())),
+            Err(Obstacle::Final(refusal @ Refusal::Forbidden(_))) => self.refuse(client, Event::Denied(refusal)),
             Err(obstacle) => self.count_unrouted_drop(&obstacle.into_refusal()),
         }
         Ok(())
+    }
+
+    fn refuse(&mut self, client: ClientId, answer: Event) {
+        self.stats.refused += 1;
+        self.clients[client].was_refused = self.clients[client].ends_on_refusal;
+        self.reply(client, answer);
     }
 
     /// Publishes on the broker's own behalf, where nobody can wait or be refused.
@@ -163,13 +171,14 @@ impl Core {
     }
 
     /// All of it lands in one batch of records, or none of it happens.
-    pub(super) fn commit_transaction(&mut self, mut transaction: Transaction) -> Result<(), Refusal> {
+    pub(super) fn commit_transaction(&mut self, client: ClientId, mut transaction: Transaction) -> Result<(), Refusal> {
         if !transaction.settles.iter().all(|(tag, _)| self.is_unsettled(*tag)) {
             return Err(Refusal::Stale);
         }
         let mut plans = Vec::with_capacity(transaction.sends.len());
         for envelope in &mut transaction.sends {
             TopicRule::apply_first(&self.settings.rules, envelope);
+            self.may_send(client, envelope)?;
             let mut targets = Vec::new();
             self.plan(envelope, true, Patience::GiveUp, &mut targets).map_err(Obstacle::into_refusal)?;
             plans.push(targets);

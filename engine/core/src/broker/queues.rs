@@ -65,7 +65,7 @@ impl Core {
             _ => ("queues", limits.queues, self.queues.len() - self.stats.sessions),
         };
         if count >= limit {
-            return Err(Refusal::Limit { key, limit: limit as u64 });
+            return Err(Refusal::limit(key, limit));
         }
         Ok(self.create_queue(kind))
     }
@@ -168,13 +168,13 @@ impl Core {
 
     pub(super) fn create_temporary(&mut self, client: ClientId, link: LinkId, topic: bool) -> Result<Address, Refusal> {
         let name = format_smolstr!("{TEMPORARY_PREFIX}{}", self.journal.next_seq().0);
-        let address = if topic {
-            self.temporary_topics.insert(name.clone());
-            Address::Topic(name)
+        let address = if topic { Address::Topic(name.clone()) } else { Address::Queue(name.clone()) };
+        self.may_create(client, &address)?;
+        if topic {
+            self.temporary_topics.insert(name);
         } else {
-            self.find_or_create(QueueKind::Temporary(name.clone()))?;
-            Address::Queue(name)
-        };
+            self.find_or_create(QueueKind::Temporary(name))?;
+        }
         if let Some(replaced) = self.clients[client].temporaries.insert(link, address.clone()) {
             self.delete_temporary(replaced);
         }

@@ -2,7 +2,7 @@
 
 use super::{Core, OperatorError};
 use crate::state::QueueRef;
-use crate::{Name, QueueKind, Refusal, Source, Span, Time};
+use crate::{Name, QueueKind, Source, Span, Time};
 
 /// A queue that keeps dropping is reported this often.
 const NOTICE_EVERY: Span = Span::seconds(10);
@@ -112,8 +112,8 @@ impl Core {
         }
     }
 
-    /// A message that expects no answer was dropped before it reached any queue.
-    pub(super) fn count_unrouted_drop(&mut self, reason: &Refusal) {
+    /// A message that expects no answer was dropped outside any queue.
+    pub(super) fn count_unrouted_drop(&mut self, reason: &dyn std::fmt::Display) {
         self.stats.dropped += 1;
         if self.now - self.stats.drop_noticed_at >= NOTICE_EVERY {
             self.stats.drop_noticed_at = self.now;

@@ -6,7 +6,7 @@ use super::Core;
 use super::admission::{Obstacle, footprint};
 use super::routing::Target;
 use super::timers::Timer;
-use crate::state::QueueRef;
+use crate::state::{ClientId, QueueRef};
 use crate::{Address, Envelope, Fact, Format, Name, Protocol, Record, Refusal, SubscriptionOptions};
 
 /// A node of the topic tree, with its slot in its parent's table.
@@ -74,9 +74,18 @@ impl Core {
         old
     }
 
-    pub(super) fn send_retained(&mut self, queue: QueueRef, filter: &str, options: &SubscriptionOptions) {
+    pub(super) fn send_retained(
+        &mut self,
+        client: ClientId,
+        queue: QueueRef,
+        filter: &str,
+        options: &SubscriptionOptions,
+    ) {
         let mut matches = Vec::new();
         self.retained.topics_matching(filter, &mut |envelope| matches.push(envelope.clone()));
+        if let Some(rights) = &self.clients[client].rights {
+            matches.retain(|envelope| !rights.hides(envelope));
+        }
         matches.sort_unstable_by(|a, b| a.address.name().cmp(b.address.name()));
         let ids = options.id.map(|id| Arc::new(vec![id]));
         for envelope in matches {

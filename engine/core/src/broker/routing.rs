@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Core;
+use super::permissions::Granted;
 use crate::state::QueueRef;
 use crate::{Envelope, Name, Protocol, QoS, Refusal, Selector, SubscriptionIds, SubscriptionOptions};
 
@@ -22,6 +23,7 @@ pub(super) struct Route {
 struct Sieve {
     not_from: Option<(Protocol, Name)>,
     selector: Option<Arc<dyn Selector>>,
+    rights: Granted,
 }
 
 pub(super) struct Target {
@@ -45,6 +47,7 @@ impl Sieve {
             .not_from
             .as_ref()
             .is_some_and(|(protocol, client)| *protocol == sender.protocol && *client == sender.client)
+            && self.rights.as_ref().is_none_or(|rights| rights.may_see_on_topic(envelope))
             && self.selector.as_ref().is_none_or(|selector| selector.selects(envelope))
     }
 }
@@ -59,7 +62,9 @@ impl Core {
     ) {
         let protocol = if self.queues[queue].is_session() { Protocol::Mqtt } else { Protocol::Amqp };
         let not_from = options.not_from.clone().map(|client| (protocol, client));
-        let sieve = (not_from.is_some() || selector.is_some()).then(|| Box::new(Sieve { not_from, selector }));
+        let rights = self.rights_on_route(queue, filter, options);
+        let is_sieved = not_from.is_some() || selector.is_some() || rights.is_some();
+        let sieve = is_sieved.then(|| Box::new(Sieve { not_from, selector, rights }));
         let route = Route { qos: options.qos, retain_as_published: options.retain_as_published, id: options.id, sieve };
         let new_routes = || Routes::with_capacity(1);
         let replaced = self.routes.edit(filter, |routes| routes.get_or_insert_with(new_routes).insert(queue, route));

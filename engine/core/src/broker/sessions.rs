@@ -17,10 +17,12 @@ impl Core {
 
     pub(super) fn open_session(&mut self, client: ClientId, open: OpenSession) -> Result<Box<SessionState>, Refusal> {
         let kind = QueueKind::Session(open.client);
-        if let Some(&old) = self.named.get(&kind)
-            && let Some(holder) = self.session(old).client
-        {
-            self.evict(holder, Refusal::TakenOver);
+        open.will.iter().try_for_each(|will| self.may_send_will(&will.envelope))?;
+        if let Some(&old) = self.named.get(&kind) {
+            self.may_take_over(client, old)?;
+            if let Some(holder) = self.session(old).client {
+                self.evict(holder, Refusal::TakenOver);
+            }
         }
         if let Some(&old) = self.named.get(&kind).filter(|_| open.clean) {
             self.end_session(old);
@@ -31,21 +33,27 @@ impl Core {
         if expiry > Span::ZERO {
             self.make_durable(at);
         }
+        let user = self.clients[client].login.user().cloned();
         let session = self.session(at);
+        let has_new_user = session.facts.user != user;
         session.client = Some(client);
-        session.facts =
-            SessionFacts { user: open.user, expiry, window: open.window, offline_since: None, will: open.will };
+        session.facts = SessionFacts { user, expiry, window: open.window, offline_since: None, will: open.will };
         let mut outbound: Vec<_> =
             session.exchanges.iter().filter(|((way, _), _)| *way == Direction::Outbound).collect();
         outbound.sort_unstable_by_key(|(_, order)| **order);
         let outbound: Vec<_> = outbound.into_iter().map(|((_, packet), _)| *packet).collect();
         self.session_changed(at);
         self.stats.sessions_online += 1;
+        if has_new_user {
+            self.rebind(at);
+        }
 
         self.clients[client].session = Some(at);
+        self.clients[client].ends_on_refusal = open.ends_on_refusal;
         self.clients[client].window = i64::from(open.window) - outbound.len() as i64;
         let consumer = self.add_consumer(client, open.link, at);
         self.consumers[consumer].qos = QoS::ExactlyOnce;
+        self.select_with(consumer, None);
         self.credit(client, open.link, u64::MAX, false);
 
         let subscriptions = self.queues[at].subscriptions.iter();
@@ -137,7 +145,11 @@ impl Core {
         if will.due_at() != Time::ZERO {
             envelope.extras_mut().due_at = will.due_at() + waited;
         }
-        self.publish_regardless(Arc::new(envelope));
+        let envelope = Arc::new(envelope);
+        match self.may_send_will(&envelope) {
+            Ok(()) => self.publish_regardless(envelope),
+            Err(refusal) => self.count_unrouted_drop(&refusal),
+        }
     }
 
     pub(super) fn has_exchange(&mut self, at: QueueRef, direction: Direction, packet: u16) -> bool {

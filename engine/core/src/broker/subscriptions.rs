@@ -25,9 +25,11 @@ impl Core {
         let (subscriptions, limit) = (&self.queues[session].subscriptions, self.settings.limits.subscriptions);
         let is_known = subscriptions.contains_key(&filter);
         if !is_known && subscriptions.len() >= limit {
-            return Err(Refusal::Limit { key: "subscriptions", limit: limit as u64 });
+            return Err(Refusal::limit("subscriptions", limit));
         }
         let source = Source::parse_mqtt(&filter)?;
+        self.may_receive(client, &source)?;
+        self.check_depth(&filter)?;
         match &source {
             Source::Queue(name) => drop(self.queue_named(name)?),
             Source::Share { name, filter } => {
@@ -39,7 +41,7 @@ impl Core {
         if matches!(source, Source::Topic(_)) && if is_known { retained_if_known } else { retained_if_new } {
             // Retained messages follow the answer, which has yet to be given.
             self.clients[client].gates += 1;
-            self.send_retained(session, &filter, &options);
+            self.send_retained(client, session, &filter, &options);
             self.clients[client].gates -= 1;
         }
         Ok(())
@@ -110,42 +112,59 @@ impl Core {
     /// The queue of an AMQP subscription. One with other terms is replaced, unless it is in use.
     pub(super) fn open_subscription(
         &mut self,
+        client: ClientId,
         name: SubscriptionName,
         filter: Name,
-        options: SubscriptionOptions,
+        mut options: SubscriptionOptions,
         selector: Option<Arc<dyn Selector>>,
     ) -> Result<QueueRef, Refusal> {
         let kind = QueueKind::Subscription(name.clone());
+        options.user = self.clients[client].login.user().cloned();
+        let mut kept = None;
         if let Some(&at) = self.named.get(&kind) {
             let queue = &self.queues[at];
-            let is_same = queue.subscriptions.get(&filter) == Some(&options);
+            let old = queue.subscriptions.get(&filter);
+            let is_same =
+                old.is_some_and(|old| *old == SubscriptionOptions { user: old.user.clone(), ..options.clone() });
             let may_join = is_same && options.shared;
-            if !may_join && !queue.consumers.is_empty() {
-                return Err(Refusal::InUse(name.name));
+            // A global shared subscription is open to all who may receive its topic, like a share.
+            if !may_join || name.scope.is_some() {
+                self.may_take_over(client, at)?;
             }
-            if is_same {
+            if may_join || (queue.consumers.is_empty() && old == Some(&options)) {
                 return Ok(at);
             }
-            self.delete_queue(at);
+            if !queue.consumers.is_empty() {
+                return Err(Refusal::InUse(name.name));
+            }
+            kept = Some(at).filter(|_| is_same);
+            if !is_same {
+                self.delete_queue(at);
+            }
         }
-        let queue = self.find_or_create(kind)?;
+        let queue = kept.map_or_else(|| self.find_or_create(kind), Ok)?;
         self.put_subscription(queue, filter, options, selector);
         Ok(queue)
     }
 
-    pub(super) fn find_subscription(&self, name: SubscriptionName) -> Option<Box<(Name, SubscriptionOptions)>> {
-        let queue = &self.queues[*self.named.get(&QueueKind::Subscription(name))?];
-        queue.subscriptions.iter().next().map(|(filter, options)| Box::new((filter.clone(), options.clone())))
+    pub(super) fn find_subscription(
+        &self,
+        client: ClientId,
+        name: SubscriptionName,
+    ) -> Option<Box<(Name, SubscriptionOptions)>> {
+        let at = *self.named.get(&QueueKind::Subscription(name))?;
+        let (filter, options) = self.queues[at].subscriptions.iter().next()?;
+        self.may_take_over(client, at).is_ok().then(|| Box::new((filter.clone(), options.clone())))
     }
 
-    pub(super) fn delete_subscription(&mut self, name: SubscriptionName) -> Result<(), Refusal> {
-        match self.named.get(&QueueKind::Subscription(name.clone())) {
-            None => Err(Refusal::NotFound(name.name)),
-            Some(&queue) if !self.queues[queue].consumers.is_empty() => Err(Refusal::InUse(name.name)),
-            Some(&queue) => {
-                self.delete_queue(queue);
-                Ok(())
-            }
+    pub(super) fn delete_subscription(&mut self, client: ClientId, name: SubscriptionName) -> Result<(), Refusal> {
+        let queue =
+            *self.named.get(&QueueKind::Subscription(name.clone())).ok_or(Refusal::NotFound(name.name.clone()))?;
+        self.may_take_over(client, queue)?;
+        if !self.queues[queue].consumers.is_empty() {
+            return Err(Refusal::InUse(name.name));
         }
+        self.delete_queue(queue);
+        Ok(())
     }
 }

@@ -1,9 +1,10 @@
 //! One connection, as the core sees it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use super::{ConsumerRef, QueueRef};
-use crate::{Address, Event, LinkId, Name, Publish};
+use crate::{Address, Event, LinkId, Name, Publish, Rights};
 
 /// The bytes of deliveries that may be on their way to a socket. One more message always fits.
 const ROOM: i64 = 256 * 1024;
@@ -24,7 +25,25 @@ pub(crate) struct Client {
     pub session: Option<QueueRef>,
     pub container: Option<Name>,
     pub temporaries: BTreeMap<LinkId, Address>,
+    pub login: Login,
+    /// `None` is the right to everything.
+    pub rights: Option<Arc<Rights>>,
+    pub ends_on_refusal: bool,
+    pub was_refused: bool,
     pub is_evicted: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Login {
+    NotYet,
+    User(Option<Name>),
+    Broker,
+}
+
+impl Login {
+    pub fn user(&self) -> Option<&Name> {
+        if let Self::User(user) = self { user.as_ref() } else { None }
+    }
 }
 
 /// Publishes that wait for room, in order.
@@ -52,6 +71,10 @@ impl Client {
             session: None,
             container: None,
             temporaries: BTreeMap::new(),
+            login: Login::NotYet,
+            rights: None,
+            ends_on_refusal: false,
+            was_refused: false,
             is_evicted: false,
         }
     }

@@ -9,7 +9,7 @@ mod queue;
 mod session;
 mod starvation;
 
-pub(crate) use client::{Client, Held, Ticket};
+pub(crate) use client::{Client, Held, Login, Ticket};
 pub(crate) use consumer::{Consumer, Flight, Selection};
 pub(crate) use entry::{Entry, EntryState, Flag, Mark};
 pub(crate) use journal::Journal;

@@ -11,7 +11,7 @@ fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientId {
     let open = OpenSession {
         link: LinkId(0),
         client: id.into(),
-        user: None,
+        ends_on_refusal: false,
         clean: false,
         expiry: Span(expiry),
         will,

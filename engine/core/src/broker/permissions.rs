@@ -1,0 +1,199 @@
+//! The one place where rights are decided. Every command passes through here, whatever its protocol.
+
+use std::sync::Arc;
+
+use smol_str::format_smolstr;
+
+use super::Core;
+use crate::state::{ClientId, Login, QueueRef};
+use crate::{
+    Access, Address, Envelope, Name, Origin, Protocol, QueueKind, Refusal, Rights, Selector, Source,
+    SubscriptionOptions, TEMPORARY_PREFIX, TopicRule,
+};
+
+/// `None` is the right to everything.
+pub(super) type Granted = Option<Arc<Rights>>;
+
+const ANONYMOUS: &str = "anonymous";
+
+/// Keeps from a consumer what its user may not see, before its own selector is asked.
+struct Screen {
+    rights: Arc<Rights>,
+    is_on_topic: bool,
+    selector: Option<Arc<dyn Selector>>,
+}
+
+impl Selector for Screen {
+    fn selects(&self, envelope: &Envelope) -> bool {
+        (if self.is_on_topic { self.rights.may_see_on_topic(envelope) } else { !self.rights.hides(envelope) })
+            && self.selector.as_ref().is_none_or(|selector| selector.selects(envelope))
+    }
+}
+
+fn forbidden(action: std::fmt::Arguments) -> Result<(), Refusal> {
+    Err(Refusal::Forbidden(format_smolstr!("{action}")))
+}
+
+fn check_send(rights: &Granted, envelope: &Envelope) -> Result<(), Refusal> {
+    if rights.is_some() || envelope.sender.protocol != Protocol::Internal {
+        check_address(rights, &envelope.address)?;
+    }
+    match (rights, &envelope.group) {
+        (Some(rights), None) if !rights.reaches_group(None) => forbidden(format_args!("sending without a group")),
+        (Some(rights), Some(group)) if !rights.reaches_group(Some(group)) => {
+            forbidden(format_args!("sending in group {group:?}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_address(rights: &Granted, address: &Address) -> Result<(), Refusal> {
+    let is_ours =
+        matches!(address, Address::Topic(topic) if topic.starts_with("$SYS/") || topic.starts_with("$share/"));
+    if is_ours || rights.as_ref().is_some_and(|rights| !rights.may_send_to(address)) {
+        return forbidden(format_args!("sending to {:?}", address.to_string()));
+    }
+    Ok(())
+}
+
+impl Core {
+    pub(super) fn rights_of(&self, user: Option<&Name>) -> Granted {
+        let access = &self.settings.access;
+        let listed = || access.get(user.map_or(ANONYMOUS, Name::as_str)).cloned().unwrap_or_default();
+        (!access.is_empty()).then(listed).filter(|rights| !rights.admin)
+    }
+
+    pub(super) fn log_in(&mut self, client: ClientId, login: Login) {
+        self.clients[client].rights = if login == Login::Broker { None } else { self.rights_of(login.user()) };
+        self.clients[client].login = login;
+    }
+
+    pub(super) fn may_send(&self, client: ClientId, envelope: &Envelope) -> Result<(), Refusal> {
+        check_send(&self.clients[client].rights, envelope)
+    }
+
+    pub(super) fn may_send_to(&self, client: ClientId, address: &Address) -> Result<(), Refusal> {
+        check_address(&self.clients[client].rights, address)
+    }
+
+    /// By its sender's rights as they are now, for the sender may be long gone.
+    pub(super) fn may_send_will(&self, will: &Arc<Envelope>) -> Result<(), Refusal> {
+        let mut will = will.clone();
+        TopicRule::apply_first(&self.settings.rules, &mut will);
+        check_send(&self.rights_of(will.sender.user.as_ref()), &will)
+    }
+
+    pub(super) fn may_receive(&self, client: ClientId, source: &Source) -> Result<(), Refusal> {
+        let client = &self.clients[client];
+        let Some(rights) = &client.rights else { return Ok(()) };
+        let (name, is_listed) = match source {
+            Source::Queue(name) => (name, rights.may_receive_queue(name)),
+            Source::Topic(filter) | Source::Share { filter, .. } => (filter, rights.may_receive_filter(filter)),
+        };
+        let is_allowed = match name.starts_with(TEMPORARY_PREFIX) {
+            true => client.temporaries.values().any(|own| own.name() == name),
+            false => is_listed,
+        };
+        if is_allowed { Ok(()) } else { forbidden(format_args!("receiving from {name:?}")) }
+    }
+
+    pub(super) fn may_attach(&self, client: ClientId, origin: &Origin) -> Result<(), Refusal> {
+        match origin {
+            Origin::Source(source) => self.may_receive(client, source),
+            Origin::Subscription { filter, .. } => self.may_receive(client, &Source::Topic(filter.clone())),
+        }
+    }
+
+    pub(super) fn may_create(&self, client: ClientId, temporary: &Address) -> Result<(), Refusal> {
+        let is_allowed = self.clients[client].rights.as_ref().is_none_or(|rights| match temporary {
+            Address::Queue(name) => rights.may_receive_queue(name),
+            Address::Topic(topic) => rights.may_receive_filter(topic),
+        });
+        if is_allowed { Ok(()) } else { forbidden(format_args!("receiving from a temporary queue or topic")) }
+    }
+
+    /// A session or subscription is its user's own, for as long as that user exists.
+    pub(super) fn may_take_over(&self, client: ClientId, queue: QueueRef) -> Result<(), Refusal> {
+        let (queue, login) = (&self.queues[queue], &self.clients[client].login);
+        let owner = match &queue.session {
+            Some(session) => session.facts.user.as_ref(),
+            None => queue.subscriptions.values().next().and_then(|options| options.user.as_ref()),
+        };
+        let name_of = |user: Option<&Name>| user.cloned().unwrap_or(Name::new_static(ANONYMOUS));
+        if name_of(owner) != name_of(login.user()) && self.settings.access.contains_key(&name_of(owner)) {
+            return forbidden(format_args!("{:?} belongs to another user", queue.name()));
+        }
+        Ok(())
+    }
+
+    /// The rights that each message must pass on its way into a subscription. A queue with several
+    /// consumers has none: there each consumer is screened.
+    pub(super) fn rights_on_route(&self, queue: QueueRef, filter: &str, options: &SubscriptionOptions) -> Granted {
+        let queue = &self.queues[queue];
+        let user = match (&queue.kind, &queue.session) {
+            (_, Some(session)) => session.facts.user.as_ref(),
+            (QueueKind::Subscription(_), _) if !options.shared => options.user.as_ref(),
+            _ => return None,
+        };
+        self.rights_of(user).filter(|rights| rights.hides_some() || !rights.may_receive_filter(filter))
+    }
+
+    /// What a new consumer has to test messages with.
+    pub(super) fn screen(
+        &self,
+        client: ClientId,
+        queue: QueueRef,
+        selector: Option<Arc<dyn Selector>>,
+    ) -> Option<Arc<dyn Selector>> {
+        let queue = &self.queues[queue];
+        // What waits in a subscription may have come in under wider rights.
+        let is_needed = |rights: &Arc<Rights>| if queue.is_ordinary { queue.messages > 0 } else { rights.hides_some() };
+        match self.clients[client].rights.clone().filter(is_needed) {
+            Some(rights) => Some(Arc::new(Screen { rights, is_on_topic: queue.is_ordinary, selector })),
+            None => selector,
+        }
+    }
+
+    /// The selector of a topic subscription that ends with its consumer.
+    pub(super) fn screen_private(
+        &self,
+        client: ClientId,
+        selector: Option<Arc<dyn Selector>>,
+    ) -> Option<Arc<dyn Selector>> {
+        match self.clients[client].rights.clone().filter(|rights| rights.hides_some()) {
+            Some(rights) => Some(Arc::new(Screen { rights, is_on_topic: false, selector })),
+            None => selector,
+        }
+    }
+
+    /// Puts new rules and rights into force. Clients that lose a right are disconnected, and so are
+    /// those of `logged_out`, where `None` is the nameless ones.
+    pub fn reconfigure(&mut self, rules: Vec<TopicRule>, access: Access, logged_out: &[Option<Name>]) {
+        (self.settings.rules, self.settings.access) = (rules, access);
+        for queue in self.queues.keys().collect::<Vec<_>>() {
+            self.rebind(queue);
+        }
+        let logged_out: hashbrown::HashSet<_> = logged_out.iter().map(Option::as_ref).collect();
+        for id in self.clients.keys().collect::<Vec<_>>() {
+            let (login, old) = (self.clients[id].login.clone(), self.clients[id].rights.take());
+            self.log_in(id, login.clone());
+            let keeps_all = match (&self.clients[id].rights, old) {
+                (Some(new), Some(old)) => new.only_adds_to(&old),
+                (new, _) => new.is_none(),
+            };
+            if matches!(login, Login::User(_)) && (!keeps_all || logged_out.contains(&login.user())) {
+                self.evict(id, Refusal::Forbidden(Name::new_static("the user's rights or password have changed")));
+            }
+        }
+    }
+
+    /// Brings the routes of a session or subscription up to date with its user's rights.
+    pub(super) fn rebind(&mut self, queue: QueueRef) {
+        if matches!(self.queues[queue].kind, QueueKind::Session(_) | QueueKind::Subscription(_)) {
+            for (filter, options) in self.queues[queue].subscriptions.clone() {
+                let selector = self.compile(options.selector.as_ref()).unwrap_or(None);
+                self.bind(queue, filter, options, selector);
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What a protocol has to provide. An adapter touches no socket and no clock: it is given bytes and
+//! events, and fills a [`Turn`].
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use lanemq_core::{Command, Content, Ending, Envelope, Event, Name, Time};
+
+use crate::{Credentials, Denied, Limits, ReadContent};
+
+pub trait Adapter {
+    /// For the log.
+    const PROTOCOL: &str;
+    /// The bytes of publishes that the core may hold for one connection while they wait for room.
+    const READ_AHEAD: u64 = 4 << 20;
+
+    /// Handles the whole frames at the start of `input`, and tells how many bytes they took. It
+    /// stops early when it closes the connection or ceases to want input.
+    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize;
+
+    fn wants_input(&self) -> bool;
+
+    fn handle(&mut self, event: Event, turn: &mut Turn);
+
+    /// The answer to [`Turn::log_in`].
+    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn);
+
+    /// Called before the turn's commands and output leave.
+    fn end_turn(&mut self, _turn: &mut Turn) {}
+
+    /// The peer will send no more; `rest` is what made no whole frame.
+    fn input_ended(&mut self, _rest: &[u8], turn: &mut Turn) {
+        turn.close(Ending::Lost);
+    }
+
+    fn pace(&self) -> Pace;
+
+    /// Nothing came within [`Pace::silence`], or the handshake took too long. The connection ends.
+    fn timed_out(&mut self, _turn: &mut Turn) {}
+
+    /// Nothing was written within [`Pace::heartbeat`].
+    fn heartbeat(&mut self, _turn: &mut Turn) {}
+
+    /// The broker stops, and the connection ends.
+    fn shut_down(&mut self, turn: &mut Turn);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pace {
+    /// Until then `limits.handshake_timeout` runs.
+    pub is_established: bool,
+    pub silence: Option<Duration>,
+    pub heartbeat: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub address: SocketAddr,
+    /// The user that a client certificate, or the listener's configuration, vouches for.
+    pub vouched_user: Option<Name>,
+}
+
+/// What is the same for all adapters of a broker.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub limits: Limits,
+    pub read_content: ReadContent,
+}
+
+impl Context {
+    pub fn content<'a>(&self, envelope: &'a Envelope) -> &'a Content {
+        envelope.content(self.read_content)
+    }
+}
+
+/// What an adapter wants done.
+#[derive(Default)]
+pub struct Turn {
+    pub now: Time,
+    pub output: Vec<u8>,
+    pub commands: Vec<Command>,
+    /// Commands that wait until `output` is in the socket.
+    pub once_written: Vec<Command>,
+    /// The room of the deliveries in `output`, and of those that were given up.
+    pub room: u32,
+    pub login: Option<Credentials>,
+    pub ending: Option<Ending>,
+    /// Why the connection ends, if that is worth a line in the log.
+    pub fault: Option<Box<str>>,
+}
+
+impl Turn {
+    pub fn log_in(&mut self, credentials: Credentials) {
+        self.login = Some(credentials);
+    }
+
+    /// Ends the connection once the output so far is written.
+    pub fn close(&mut self, ending: Ending) {
+        self.ending.get_or_insert(ending);
+    }
+
+    pub fn fail(&mut self, cause: impl Display) {
+        self.fault.get_or_insert_with(|| cause.to_string().into());
+        self.close(Ending::Lost);
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.ending.is_some()
+    }
+}

@@ -1,0 +1,36 @@
+//! Large buffers are lent for a turn, so that an idle connection holds none.
+
+use std::cell::RefCell;
+
+pub const READ_BYTES: usize = 64 << 10;
+const LARGEST_KEPT: usize = 1 << 20;
+const MOST_KEPT: usize = 8;
+
+thread_local! {
+    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Gives `buffer` room for a whole read, and keeps what it holds.
+pub fn enlarge(buffer: &mut Vec<u8>) {
+    if buffer.capacity() < READ_BYTES {
+        let mut large = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+        large.reserve(READ_BYTES + buffer.len());
+        large.append(buffer);
+        *buffer = large;
+    }
+    buffer.reserve(READ_BYTES / 2);
+}
+
+/// Takes back the room that `buffer` does not need, unless it is gathering something large.
+pub fn shrink(buffer: &mut Vec<u8>) {
+    if buffer.capacity() < READ_BYTES || buffer.len() > buffer.capacity() / 8 {
+        return;
+    }
+    let mut large = std::mem::replace(buffer, buffer.to_vec());
+    large.clear();
+    SPARE.with_borrow_mut(|spare| {
+        if spare.len() < MOST_KEPT && large.capacity() <= LARGEST_KEPT {
+            spare.push(large);
+        }
+    });
+}

@@ -1,0 +1,154 @@
+//! One client's two-way path to the core.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use lanemq_core::{ClientId, Command, Ending, Event};
+use parking_lot::Mutex;
+
+use crate::engine::Input;
+use crate::{Engine, Stopped};
+
+/// A client reads no more while the core has yet to take this many of its bytes.
+const MOST_QUEUED: usize = 48 << 10;
+
+#[derive(Default)]
+pub(crate) struct Mailbox(Mutex<Mail>);
+
+#[derive(Default)]
+struct Mail {
+    id: Option<ClientId>,
+    events: Vec<Event>,
+    queued: usize,
+    /// Batches of events that are with the reader. Later ones must follow the same way.
+    cold_reads: u32,
+    is_stopping: bool,
+    waker: Option<Waker>,
+}
+
+impl Mailbox {
+    fn change(&self, change: impl FnOnce(&mut Mail) -> bool) {
+        let mut mail = self.0.lock();
+        let waker = change(&mut mail).then(|| mail.waker.take()).flatten();
+        drop(mail);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn assign(&self, id: ClientId) {
+        self.0.lock().id = Some(id);
+    }
+
+    /// Notes that the core takes `bytes` of this client's input.
+    pub fn dequeue(&self, bytes: usize) -> Option<ClientId> {
+        let mut id = None;
+        self.change(|mail| {
+            id = mail.id;
+            mail.queued -= bytes;
+            mail.queued + bytes >= MOST_QUEUED
+        });
+        id
+    }
+
+    /// Gives the events back if they have to go by way of the reader.
+    pub fn deliver_unless_cold(&self, events: Vec<Event>) -> Option<Vec<Event>> {
+        let has_cold = events.iter().any(|event| matches!(event, Event::Fetch(_)));
+        let mut cold = None;
+        self.change(|mail| {
+            if has_cold || mail.cold_reads > 0 {
+                mail.cold_reads += 1;
+                cold = Some(events);
+            } else {
+                mail.add(events);
+            }
+            cold.is_none()
+        });
+        cold
+    }
+
+    pub fn deliver_read(&self, events: Vec<Event>) {
+        self.change(|mail| {
+            mail.cold_reads -= 1;
+            mail.add(events);
+            true
+        });
+    }
+
+    pub fn stop(&self) {
+        self.change(|mail| !std::mem::replace(&mut mail.is_stopping, true));
+    }
+}
+
+impl Mail {
+    fn add(&mut self, mut events: Vec<Event>) {
+        if self.events.is_empty() {
+            self.events = events;
+        } else {
+            self.events.append(&mut events);
+        }
+    }
+}
+
+pub(crate) struct Post {
+    pub events: Vec<Event>,
+    pub may_read: bool,
+    pub is_stopping: bool,
+}
+
+/// Dropping it disconnects the client.
+pub struct Client {
+    pub(crate) engine: Engine,
+    mailbox: Arc<Mailbox>,
+    pub ending: Ending,
+}
+
+impl Client {
+    /// `read_ahead` is the bytes of its publishes that may be held while they wait for room.
+    pub fn connect(engine: &Engine, read_ahead: u64) -> Self {
+        let mailbox = Arc::<Mailbox>::default();
+        if !engine.send(Input::Connect(mailbox.clone(), read_ahead)) {
+            mailbox.stop();
+        }
+        Self { engine: engine.clone(), mailbox, ending: Ending::Lost }
+    }
+
+    pub fn submit(&self, commands: Vec<Command>) {
+        self.submit_read(commands, 0);
+    }
+
+    pub(crate) fn submit_read(&self, commands: Vec<Command>, bytes: usize) {
+        self.mailbox.0.lock().queued += bytes;
+        self.engine.send(Input::Commands(self.mailbox.clone(), commands, bytes));
+    }
+
+    /// Waits for at least one event.
+    pub async fn events(&self) -> Result<Vec<Event>, Stopped> {
+        poll_fn(|context| match self.collect(context) {
+            Post { events, .. } if !events.is_empty() => Poll::Ready(Ok(events)),
+            Post { is_stopping: true, .. } => Poll::Ready(Err(Stopped)),
+            _ => Poll::Pending,
+        })
+        .await
+    }
+
+    /// Takes what has come, and wakes the task when there is more.
+    pub(crate) fn collect(&self, context: &Context) -> Post {
+        let mut mail = self.mailbox.0.lock();
+        if !mail.waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            mail.waker = Some(context.waker().clone());
+        }
+        let events = std::mem::take(&mut mail.events);
+        Post { events, may_read: mail.queued < MOST_QUEUED, is_stopping: mail.is_stopping }
+    }
+
+    /// Like [`Post::may_read`], after a submission.
+    pub(crate) fn may_read(&self) -> bool {
+        self.mailbox.0.lock().queued < MOST_QUEUED
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.engine.send(Input::Disconnect(self.mailbox.clone(), self.ending));
+    }
+}

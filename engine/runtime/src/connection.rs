@@ -1,0 +1,321 @@
+//! Joins a socket, an adapter and the core: one batch of commands per read, one write per turn.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use lanemq_core::{Command, Ending, Event, Name};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, Sleep};
+
+use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Turn, buffers};
+
+/// A peer that leaves this much of our answers unread is not read from.
+const MOST_UNREAD_ANSWERS: usize = 1 << 20;
+/// Room goes back in portions, well before the core would run out of it.
+const GRANT_AT: u32 = 64 << 10;
+/// How long a closing connection may take to hand over its last bytes.
+const LINGER: Duration = Duration::from_secs(2);
+const FAR_OFF: Duration = Duration::from_secs(86_400);
+
+type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, Denied>> + Send>>;
+
+/// Output that is on its way into the socket, and what follows once it is there.
+#[derive(Default)]
+struct Writing {
+    bytes: Vec<u8>,
+    done: usize,
+    delivery_bytes: usize,
+    room: u32,
+    commands: Vec<Command>,
+}
+
+struct Connection<S, A> {
+    stream: S,
+    adapter: A,
+    peer: Peer,
+    client: Client,
+    turn: Turn,
+    input: Vec<u8>,
+    /// The adapter stopped before the end of `input`.
+    is_stalled: bool,
+    has_input_ended: bool,
+    bytes_read: usize,
+    /// The part of the turn's output that deliveries made.
+    delivery_bytes: usize,
+    /// Only while the socket is full.
+    writing: Option<Box<Writing>>,
+    room_to_grant: u32,
+    login: Option<Login>,
+    pace: Pace,
+    is_timer_set: bool,
+    /// Until the connection is established: when it was accepted.
+    read_at: Instant,
+    written_at: Instant,
+}
+
+/// Runs one connection to its end.
+pub fn serve<S, A>(
+    engine: &Engine,
+    stream: S,
+    adapter: A,
+    peer: Peer,
+    accepted_at: Instant,
+) -> impl Future<Output = ()> + use<S, A>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    A: Adapter,
+{
+    // Boxed, because an async block keeps room for each place that a value is moved to.
+    let mut connection = Box::new(Connection {
+        client: Client::connect(engine, A::READ_AHEAD),
+        turn: Turn::default(),
+        input: Vec::new(),
+        is_stalled: false,
+        has_input_ended: false,
+        bytes_read: 0,
+        delivery_bytes: 0,
+        writing: None,
+        room_to_grant: 0,
+        login: None,
+        pace: Pace::default(),
+        is_timer_set: false,
+        read_at: accepted_at,
+        written_at: accepted_at,
+        stream,
+        adapter,
+        peer,
+    });
+    async move {
+        let result = {
+            let mut sleep = pin!(tokio::time::sleep(Duration::ZERO));
+            poll_fn(|context| connection.poll(context, sleep.as_mut())).await
+        };
+        Box::pin(connection.finish(result)).await;
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
+    fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
+        let post = self.client.collect(context);
+        self.turn.now = crate::now();
+        self.take_events(post.events);
+        if post.is_stopping && !self.turn.is_closing() {
+            self.adapter.shut_down(&mut self.turn);
+            self.turn.close(Ending::Seen);
+        }
+        let mut may_read = post.may_read;
+        loop {
+            let could_read = self.can_read();
+            let mut has_more = self.poll_login(context);
+            has_more |= may_read && self.poll_input(context)?;
+            self.poll_timer(context, sleep.as_mut(), may_read);
+            self.adapter.end_turn(&mut self.turn);
+            // A peer that has gone may still have left acks and publishes to read.
+            if self.poll_output(context).is_err() {
+                (self.writing, self.turn.once_written) = (None, Vec::new());
+                self.turn.output.clear();
+                self.delivery_bytes = 0;
+                if !has_more && may_read {
+                    self.turn.close(Ending::Lost);
+                }
+            }
+            if self.submit() && has_more {
+                may_read = self.client.may_read();
+            }
+            if self.turn.is_closing() {
+                return Poll::Ready(Ok(()));
+            }
+            has_more |= self.turn.login.is_some();
+            if !has_more && (could_read || !self.can_read()) {
+                buffers::shrink(&mut self.input);
+                buffers::shrink(&mut self.turn.output);
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn take_events(&mut self, events: Vec<Event>) {
+        if !events.is_empty() {
+            buffers::enlarge(&mut self.turn.output);
+        }
+        for event in events {
+            if self.turn.is_closing() {
+                return;
+            }
+            let (before, is_delivery) = (self.turn.output.len(), matches!(event, Event::Deliver(..)));
+            self.adapter.handle(event, &mut self.turn);
+            if is_delivery {
+                self.delivery_bytes += self.turn.output.len() - before;
+            }
+        }
+    }
+
+    fn poll_login(&mut self, context: &mut Context) -> bool {
+        if let Some(credentials) = self.turn.login.take() {
+            let (engine, peer) = (self.client.engine.clone(), self.peer.clone());
+            self.login = Some(Box::pin(async move { engine.log_in(&peer, credentials).await }));
+        }
+        let Some(Poll::Ready(result)) = self.login.as_mut().map(|login| login.as_mut().poll(context)) else {
+            return false;
+        };
+        self.login = None;
+        if let Ok(user) = &result {
+            self.turn.commands.push(Command::LogIn(user.clone()));
+        }
+        self.adapter.logged_in(result, &mut self.turn);
+        true
+    }
+
+    fn can_read(&self) -> bool {
+        let stuck = self.writing.as_ref().map_or(0, |writing| writing.bytes.len() - writing.delivery_bytes);
+        stuck + self.turn.output.len() - self.delivery_bytes < MOST_UNREAD_ANSWERS
+            && !self.turn.is_closing()
+            && !self.has_input_ended
+            && self.adapter.wants_input()
+    }
+
+    /// True if there was something to do.
+    fn poll_input(&mut self, context: &mut Context) -> io::Result<bool> {
+        if !self.can_read() {
+            return Ok(false);
+        }
+        if !self.is_stalled {
+            buffers::enlarge(&mut self.input);
+            let mut spare = bytes::BufMut::limit(&mut self.input, buffers::READ_BYTES);
+            let count = match pin!(self.stream.read_buf(&mut spare)).poll(context) {
+                Poll::Pending => return Ok(false),
+                // TLS says so when the peer ends without its closing alert, as most devices do.
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+                Poll::Ready(count) => count?,
+            };
+            if count == 0 {
+                self.has_input_ended = true;
+                self.adapter.input_ended(&self.input, &mut self.turn);
+                return Ok(true);
+            }
+            if self.pace.is_established {
+                self.read_at = Instant::now();
+            }
+        }
+        let used = self.adapter.receive(&self.input, &mut self.turn);
+        self.input.drain(..used);
+        self.bytes_read += used;
+        self.is_stalled = !self.input.is_empty() && !self.adapter.wants_input();
+        Ok(true)
+    }
+
+    /// The timer is set anew only when it fires or the pace changes, never for a message.
+    fn poll_timer(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>, may_read: bool) {
+        let pace = self.adapter.pace();
+        if pace == self.pace && !sleep.is_elapsed() && self.is_timer_set {
+            return;
+        }
+        let now = Instant::now();
+        // Silence is not the peer's fault while it is we who do not read.
+        if pace.is_established && (pace != self.pace || !may_read) {
+            self.read_at = now;
+        }
+        (self.pace, self.is_timer_set) = (pace, true);
+        let handshake = self.client.engine.limits().handshake_timeout;
+        let silence = if pace.is_established { pace.silence } else { Some(handshake) };
+        if let Some(silence) = silence.filter(|&silence| now >= self.read_at + silence) {
+            self.adapter.timed_out(&mut self.turn);
+            return self.turn.fail(match pace.is_established {
+                true => format!("nothing came for {silence:?}"),
+                false => format!("no login within limits.handshake_timeout ({silence:?})"),
+            });
+        }
+        if pace.heartbeat.is_some_and(|every| now >= self.written_at + every) {
+            self.written_at = now;
+            self.adapter.heartbeat(&mut self.turn);
+        }
+        let deadlines =
+            [silence.map(|silence| self.read_at + silence), pace.heartbeat.map(|every| self.written_at + every)];
+        sleep.as_mut().reset(deadlines.into_iter().flatten().fold(now + FAR_OFF, Instant::min));
+        if sleep.poll(context).is_ready() {
+            context.waker().wake_by_ref();
+        }
+    }
+
+    fn poll_output(&mut self, context: &mut Context) -> io::Result<()> {
+        if let Some(mut writing) = self.writing.take() {
+            if self.poll_write(context, &mut writing)?.is_pending() {
+                self.writing = Some(writing);
+                return Ok(());
+            }
+            buffers::shrink(&mut writing.bytes);
+        }
+        let mut writing = Writing {
+            bytes: std::mem::take(&mut self.turn.output),
+            done: 0,
+            delivery_bytes: std::mem::take(&mut self.delivery_bytes),
+            room: std::mem::take(&mut self.turn.room),
+            commands: std::mem::take(&mut self.turn.once_written),
+        };
+        match self.poll_write(context, &mut writing)? {
+            Poll::Ready(()) => self.turn.output = writing.bytes,
+            Poll::Pending => self.writing = Some(Box::new(writing)),
+        }
+        Ok(())
+    }
+
+    fn poll_write(&mut self, context: &mut Context, writing: &mut Writing) -> Poll<io::Result<()>> {
+        if !writing.bytes.is_empty() {
+            while writing.done < writing.bytes.len() {
+                match ready!(Pin::new(&mut self.stream).poll_write(context, &writing.bytes[writing.done..]))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    count => writing.done += count,
+                }
+            }
+            ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+            if self.pace.heartbeat.is_some() {
+                self.written_at = Instant::now();
+            }
+        }
+        writing.bytes.clear();
+        self.room_to_grant += writing.room;
+        self.turn.commands.append(&mut writing.commands);
+        Poll::Ready(Ok(()))
+    }
+
+    fn submit(&mut self) -> bool {
+        if self.room_to_grant >= GRANT_AT {
+            self.turn.commands.push(Command::Grant { room: std::mem::take(&mut self.room_to_grant), window: 0 });
+        }
+        let bytes = std::mem::take(&mut self.bytes_read);
+        let has_commands = !self.turn.commands.is_empty();
+        if has_commands {
+            self.client.submit_read(std::mem::take(&mut self.turn.commands), bytes);
+        }
+        has_commands
+    }
+
+    async fn finish(mut self: Box<Self>, result: io::Result<()>) {
+        self.submit();
+        let Self { mut stream, mut client, turn, writing, peer, .. } = *self;
+        client.ending = turn.ending.unwrap_or(Ending::Lost);
+        drop(client);
+        let (protocol, peer) = (A::PROTOCOL, peer.address);
+        match (&turn.fault, &result) {
+            (Some(cause), _) => tracing::warn!(protocol, %peer, cause = &**cause, "closing a connection"),
+            (None, Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::warn!(protocol, %peer, cause = error.to_string(), "closing a connection");
+            }
+            (None, _) => tracing::debug!(protocol, %peer, "a connection has ended"),
+        }
+        let farewell = async {
+            result?;
+            if let Some(writing) = &writing {
+                stream.write_all(&writing.bytes[writing.done..]).await?;
+            }
+            stream.write_all(&turn.output).await?;
+            stream.shutdown().await?;
+            // Closing with input unread would reset the connection, and could destroy the last words.
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        let _ = tokio::time::timeout(LINGER, farewell).await;
+    }
+}

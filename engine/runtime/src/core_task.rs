@@ -1,0 +1,199 @@
+//! The one task that owns the core.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use hashbrown::HashMap;
+use lanemq_core::{ClientId, Core, Ending, Notice, Span, Time, Urgency};
+use lanemq_store::Store;
+use tokio::time::{Instant, Sleep};
+
+use crate::client::Mailbox;
+use crate::cold_reads::ColdReads;
+use crate::commits::Commits;
+use crate::engine::Input;
+use crate::{Engine, StoreError};
+
+/// Past this the core takes no input until the disk has caught up.
+const MOST_UNCOMMITTED: u64 = 16 << 20;
+/// How long records that nobody waits for may wait for company.
+const LAZY_DELAY: Span = Span(20);
+/// Deadlines are on the wall clock, which can be set forward.
+const LONGEST_SLEEP: Span = Span::seconds(5);
+/// How long clients get to leave when the broker stops.
+const GRACE: Span = Span::seconds(3);
+
+pub(crate) struct CoreTask {
+    engine: Engine,
+    core: Core,
+    commits: Commits,
+    reads: ColdReads,
+    mailboxes: HashMap<ClientId, Arc<Mailbox>>,
+    inputs: VecDeque<Input>,
+    is_committing: bool,
+    lazy_until: Option<Time>,
+    stop_by: Option<Time>,
+    sleeps_until: Time,
+}
+
+impl CoreTask {
+    pub fn new(engine: Engine, core: Core, mut store: Store, memory: u64) -> Result<Self, StoreError> {
+        engine.inbox().lock().is_disk_low = store.free_space()? < engine.limits().disk_free;
+        Ok(Self {
+            reads: ColdReads::start(engine.clone(), &store, memory)?,
+            commits: Commits::start(engine.clone(), store)?,
+            engine,
+            core,
+            mailboxes: HashMap::new(),
+            inputs: VecDeque::new(),
+            is_committing: false,
+            lazy_until: None,
+            stop_by: None,
+            sleeps_until: Time::NEVER,
+        })
+    }
+
+    pub async fn run(mut self) -> Result<(), StoreError> {
+        let mut sleep = pin!(tokio::time::sleep(LONGEST_SLEEP.into()));
+        let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
+        self.engine.post(|inbox| {
+            inbox.is_closed = true;
+            self.inputs.extend(inbox.inputs.drain(..));
+        });
+        let connecting = self.inputs.drain(..).filter_map(|input| match input {
+            Input::Connect(mailbox, _) => Some(mailbox),
+            _ => None,
+        });
+        connecting.for_each(|mailbox| mailbox.stop());
+        for (id, mailbox) in self.mailboxes.drain() {
+            mailbox.stop();
+            self.core.disconnect(id, Ending::Seen);
+        }
+        if result.is_ok() {
+            self.core.stop();
+            self.commits.send(self.core.take_batch());
+        }
+        let Self { commits, reads, engine, .. } = self;
+        let closing = tokio::task::spawn_blocking(move || (reads.finish(), commits.finish()));
+        closing.await.map_err(std::io::Error::other)?;
+        result.and(engine.inbox().lock().failure.take().map_or(Ok(()), Err))
+    }
+
+    fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<Result<(), StoreError>> {
+        let now = crate::now();
+        self.core.advance(now);
+        self.empty_inbox(context)?;
+        while self.core.uncommitted_bytes() < MOST_UNCOMMITTED
+            && let Some(input) = self.inputs.pop_front()
+        {
+            self.take(input, now);
+        }
+        self.core.dispatch();
+        self.hand_out();
+        self.commit_if_due(now);
+        if self.stop_by.is_some_and(|deadline| self.mailboxes.is_empty() || now >= deadline) {
+            return Poll::Ready(Ok(()));
+        }
+
+        // Setting a timer costs more than waking early, so a later deadline leaves it as it is.
+        let deadlines = [self.core.next_deadline(), self.lazy_until, self.stop_by];
+        let deadline = deadlines.into_iter().flatten().fold(now + LONGEST_SLEEP, Time::min);
+        if deadline < self.sleeps_until || sleep.is_elapsed() {
+            self.sleeps_until = deadline;
+            sleep.as_mut().reset(Instant::now() + (deadline - now).into());
+            if sleep.poll(context).is_ready() {
+                context.waker().wake_by_ref();
+            }
+        }
+        Poll::Pending
+    }
+
+    fn empty_inbox(&mut self, context: &Context) -> Result<(), StoreError> {
+        let mut inbox = self.engine.inbox().lock();
+        inbox.failure.take().map_or(Ok(()), Err)?;
+        inbox.waker = Some(context.waker().clone());
+        self.inputs.extend(inbox.inputs.drain(..));
+        let (is_committed, is_disk_low) = (std::mem::take(&mut inbox.is_committed), inbox.is_disk_low);
+        drop(inbox);
+        self.core.set_disk_low(is_disk_low);
+        if is_committed {
+            self.is_committing = false;
+            self.core.committed();
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, input: Input, now: Time) {
+        match input {
+            Input::Connect(mailbox, _) if self.stop_by.is_some() => mailbox.stop(),
+            Input::Connect(mailbox, read_ahead) => {
+                let id = self.core.connect(read_ahead);
+                mailbox.assign(id);
+                self.mailboxes.insert(id, mailbox);
+            }
+            Input::Commands(mailbox, commands, bytes) => {
+                if let Some(id) = mailbox.dequeue(bytes) {
+                    commands.into_iter().for_each(|command| self.core.handle(id, command));
+                }
+            }
+            Input::Disconnect(mailbox, ending) => {
+                if let Some(id) = mailbox.dequeue(0) {
+                    self.mailboxes.remove(&id);
+                    self.core.disconnect(id, ending);
+                }
+            }
+            Input::Call(work) => work(&mut self.core),
+            Input::Bodies(request, envelopes) => self.core.supply(request, envelopes),
+            Input::Stop => {
+                self.stop_by.get_or_insert(now + GRACE);
+                self.mailboxes.values().for_each(|mailbox| mailbox.stop());
+            }
+        }
+    }
+
+    fn hand_out(&mut self) {
+        while let Some((id, events)) = self.core.poll_events() {
+            if let Some(mailbox) = self.mailboxes.get(&id)
+                && let Some(events) = mailbox.deliver_unless_cold(events)
+            {
+                self.reads.complete(mailbox.clone(), events);
+            }
+        }
+        while let Some(request) = self.core.poll_body_request() {
+            self.reads.supply(request);
+        }
+        for notice in self.core.poll_notices() {
+            match notice {
+                Notice::Dropped { queue, total, reason } => {
+                    tracing::warn!(queue = queue.as_deref(), total, reason, "dropping messages");
+                }
+                Notice::Parked { queue, group } => {
+                    tracing::warn!(
+                        queue = &*queue,
+                        group = &*group,
+                        "a group is parked until it is replayed or resumed"
+                    );
+                }
+            }
+        }
+    }
+
+    /// One commit at a time: whatever gathers during a flush shares the next.
+    fn commit_if_due(&mut self, now: Time) {
+        let is_due = match self.core.pending_records().filter(|_| !self.is_committing) {
+            None => return,
+            Some(Urgency::Awaited) => true,
+            Some(Urgency::Lazy) => {
+                now >= *self.lazy_until.get_or_insert(now + LAZY_DELAY)
+                    || self.core.uncommitted_bytes() >= MOST_UNCOMMITTED / 2
+            }
+        };
+        if is_due {
+            (self.is_committing, self.lazy_until) = (true, None);
+            self.commits.send(self.core.take_batch());
+        }
+    }
+}

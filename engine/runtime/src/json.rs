@@ -1,0 +1,193 @@
+//! A message as JSON, which plain TCP and HTTP share.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use bytes::Bytes;
+use lanemq_core::{
+    Address, Content, Delivery, Envelope, Format, Name, Priority, Property, Refusal, Sender, Span, Time,
+};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Limits;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Sent {
+    to: Option<String>,
+    body: Option<String>,
+    body_base64: Option<String>,
+    group: Option<String>,
+    priority: Option<u64>,
+    ttl_ms: Option<u64>,
+    durable: Option<bool>,
+    dedup_id: Option<String>,
+    delay_ms: Option<u64>,
+    properties: Option<Map<String, Value>>,
+    reply_to: Option<String>,
+    correlation_id: Option<String>,
+    correlation_id_base64: Option<String>,
+    content_type: Option<String>,
+
+    // The frame around it, and what the broker sets, so that a received message can be sent on.
+    op: IgnoredAny,
+    id: IgnoredAny,
+    tag: IgnoredAny,
+    address: IgnoredAny,
+    seq: IgnoredAny,
+    group_seq: IgnoredAny,
+    group_first: IgnoredAny,
+    delivery_count: IgnoredAny,
+    dead_reason: IgnoredAny,
+    dead_source: IgnoredAny,
+}
+
+/// The envelope for a JSON message with `to`, or what is wrong with it.
+pub fn envelope(text: &[u8], sender: Arc<Sender>, limits: &Limits, now: Time) -> Result<Envelope, String> {
+    let mut sent: Sent = serde_json::from_slice(text).map_err(|error| error.to_string())?;
+    let to = sent.to.as_deref().ok_or("`to` is missing: name a queue or a topic")?;
+    let address = Address::parse(to).map_err(|error| format!("`to`: {error}"))?;
+    let content = sent.take_content()?;
+    if content.body.len() > limits.message_size {
+        return Err(Refusal::limit("message_size", limits.message_size).to_string());
+    }
+    if content.properties.len() > limits.properties {
+        return Err(Refusal::limit("properties", limits.properties).to_string());
+    }
+    let mut envelope = Envelope::new(address, sender, Format::Json, Bytes::copy_from_slice(text), now);
+    envelope.group = sent.group.filter(|group| !group.is_empty()).map(Name::from);
+    envelope.priority = sent.priority.map(Priority::new);
+    envelope.durable = sent.durable.unwrap_or(true);
+    if let Some(ttl) = sent.ttl_ms.filter(|&ttl| ttl > 0) {
+        envelope.expires_at = now + Span(ttl);
+    }
+    if let Some(id) = sent.dedup_id.filter(|id| !id.is_empty()) {
+        envelope.extras_mut().dedup_id = Some(id.into());
+    }
+    if let Some(delay) = sent.delay_ms.filter(|&delay| delay > 0) {
+        envelope.extras_mut().due_at = now + Span(delay);
+    }
+    Ok(envelope)
+}
+
+/// Reads a payload that [`envelope`] has accepted.
+pub fn read_content(payload: &[u8]) -> Content {
+    serde_json::from_slice(payload).ok().and_then(|mut sent: Sent| sent.take_content().ok()).unwrap_or_default()
+}
+
+impl Sent {
+    fn take_content(&mut self) -> Result<Content, String> {
+        let property = |(name, value): (String, Value)| {
+            let value = match value {
+                Value::Null => Property::Null,
+                Value::Bool(value) => Property::Bool(value),
+                Value::Number(number) => {
+                    number.as_i64().map_or(Property::Float(number.as_f64().unwrap_or(f64::NAN)), Property::Integer)
+                }
+                Value::String(text) => Property::Text(text.into()),
+                _ => return Err(format!("property {name:?} must be text, a number, true, false or null")),
+            };
+            Ok((name.into(), value))
+        };
+        let reply_to = self.reply_to.as_deref().map(Address::parse).transpose();
+        Ok(Content {
+            is_text: self.body_base64.is_none(),
+            body: text_or_base64("body", self.body.take(), &self.body_base64)?.unwrap_or_default(),
+            correlation_id: text_or_base64("correlation_id", self.correlation_id.take(), &self.correlation_id_base64)?,
+            properties: self.properties.take().into_iter().flatten().map(property).collect::<Result<_, _>>()?,
+            reply_to: reply_to.map_err(|error| format!("`reply_to`: {error}"))?,
+            content_type: self.content_type.take().map(Name::from),
+            ..Content::default()
+        })
+    }
+}
+
+fn text_or_base64(field: &str, text: Option<String>, encoded: &Option<String>) -> Result<Option<Bytes>, String> {
+    match (text, encoded) {
+        (Some(_), Some(_)) => Err(format!("give `{field}` or `{field}_base64`, not both")),
+        (None, Some(encoded)) => match BASE64_STANDARD.decode(encoded) {
+            Ok(bytes) => Ok(Some(bytes.into())),
+            Err(error) => Err(format!("`{field}_base64` is not base64: {error}")),
+        },
+        (text, None) => Ok(text.map(Bytes::from)),
+    }
+}
+
+/// A delivery, as receivers see it.
+#[derive(Serialize)]
+pub struct Received<'a> {
+    address: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group_seq: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    group_first: bool,
+    priority: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ttl_ms: Option<u64>,
+    durable: bool,
+    seq: u64,
+    delivery_count: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dedup_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    properties: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reply_to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    correlation_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    correlation_id_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_source: Option<&'a str>,
+}
+
+impl<'a> Received<'a> {
+    pub fn new(delivery: &Delivery, envelope: &'a Envelope, content: &'a Content, now: Time) -> Self {
+        // Devices rarely mark their text, so only a JSON sender's own choice of base64 stands.
+        let body = str::from_utf8(&content.body).ok().filter(|_| content.is_text || envelope.format != Format::Json);
+        let correlation_id = content.correlation_id.as_deref().map(|id| str::from_utf8(id).map_err(|_| id));
+        let property = |(name, value): &(Name, Property)| {
+            let value = match value {
+                Property::Null => Value::Null,
+                Property::Bool(value) => (*value).into(),
+                Property::Integer(value) => (*value).into(),
+                Property::Float(value) => (*value).into(),
+                Property::Text(value) => value.as_str().into(),
+            };
+            (name.to_string(), value)
+        };
+        Self {
+            address: envelope.address.to_string(),
+            body,
+            body_base64: body.is_none().then(|| BASE64_STANDARD.encode(&content.body)),
+            group: envelope.group.as_deref(),
+            group_seq: Some(delivery.number).filter(|&number| number > 0),
+            group_first: delivery.first_for_owner,
+            priority: envelope.priority.unwrap_or_default().get(),
+            ttl_ms: envelope.expires_at.left_at(now).map(|left| left.0.max(1)),
+            durable: envelope.durable,
+            seq: delivery.shown_seq.0,
+            delivery_count: delivery.delivery_count,
+            dedup_id: envelope.dedup_id().map(Name::as_str),
+            properties: content.properties.iter().map(property).collect(),
+            reply_to: content.reply_to.as_ref().map(Address::to_string),
+            correlation_id: correlation_id.and_then(Result::ok),
+            correlation_id_base64: correlation_id.and_then(Result::err).map(|id| BASE64_STANDARD.encode(id)),
+            content_type: content.content_type.as_deref(),
+            dead_reason: envelope.death().map(|death| death.reason.as_str()),
+            dead_source: envelope.death().map(|death| death.source.as_str()),
+        }
+    }
+}

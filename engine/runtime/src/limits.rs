@@ -1,0 +1,46 @@
+//! The limits that are kept outside the core.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub message_size: usize,
+    pub pre_login_size: usize,
+    pub transaction_size: usize,
+    pub disk_free: u64,
+    pub connections: usize,
+    pub connections_per_address: usize,
+    pub handshake_timeout: Duration,
+    /// The longest keep-alive that an MQTT 5 client gets.
+    pub keep_alive: Option<Duration>,
+    /// How long an AMQP connection may be silent.
+    pub amqp_idle_timeout: Option<Duration>,
+    /// Per AMQP connection.
+    pub amqp_sessions: usize,
+    /// Per connection: AMQP links, or TCP subscriptions.
+    pub links: usize,
+    /// Per message.
+    pub properties: usize,
+    /// Per minute, for one user from one address. An address as a whole gets ten times as many.
+    pub failed_logins: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message_size: 16 << 20,
+            pre_login_size: 256 << 10,
+            transaction_size: 64 << 20,
+            disk_free: 256 << 20,
+            connections: 1_000_000,
+            connections_per_address: 100_000,
+            handshake_timeout: Duration::from_secs(10),
+            keep_alive: None,
+            amqp_idle_timeout: Some(Duration::from_secs(120)),
+            amqp_sessions: 4096,
+            links: 16_384,
+            properties: 4096,
+            failed_logins: 20,
+        }
+    }
+}

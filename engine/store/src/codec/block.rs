@@ -1,0 +1,159 @@
+//! A block: consecutive messages of any queues, as one value of placements and one of envelopes.
+//! Both only grow at the end, so a small block can be continued.
+
+use std::sync::Arc;
+
+use lanemq_core::{Envelope, Placement, Priority, QueueId, Sender, Seq, Time};
+
+use super::envelope::{self, QOS};
+use super::{Decoded, Malformed, Put, Take};
+
+pub struct Builder {
+    pub first: Seq,
+    pub count: usize,
+    pub index: Vec<u8>,
+    pub bodies: Vec<u8>,
+    last_queue: Option<QueueId>,
+    last_envelope: Option<Arc<Envelope>>,
+    head: Vec<u8>,
+}
+
+impl Builder {
+    pub fn new(first: Seq) -> Self {
+        let (index, bodies, head) = Default::default();
+        Self { first, count: 0, index, bodies, last_queue: None, last_envelope: None, head }
+    }
+
+    /// A message sent to many queues is stored once.
+    pub fn shares_body(&self, envelope: &Arc<Envelope>) -> bool {
+        self.last_envelope.as_ref().is_some_and(|last| Arc::ptr_eq(last, envelope))
+    }
+
+    pub fn push(&mut self, placement: &Placement, envelope: &Arc<Envelope>) {
+        let offset = placement.seq.0 - self.first.0;
+        self.count += 1;
+        self.push_placement(offset, placement);
+
+        let is_new_body = !self.shares_body(envelope);
+        let is_new_sender = self.last_envelope.as_ref().is_none_or(|last| last.sender != envelope.sender);
+        self.bodies.number(offset);
+        self.bodies.flags([is_new_body, is_new_sender]);
+        if is_new_sender {
+            envelope::put_sender(&mut self.bodies, &envelope.sender);
+        }
+        if is_new_body {
+            self.head.clear();
+            envelope::put_head(&mut self.head, envelope);
+            self.bodies.bytes(&self.head);
+            self.bodies.bytes(&envelope.payload);
+            self.last_envelope = Some(envelope.clone());
+        }
+    }
+
+    fn push_placement(&mut self, offset: u64, placement: &Placement) {
+        let out = &mut self.index;
+        let is_new_queue = self.last_queue.replace(placement.queue) != Some(placement.queue);
+        let (expires, is_delayed) = (placement.expires_at != Time::NEVER, placement.due_at != Time::ZERO);
+        out.number(offset);
+        out.flags([
+            is_new_queue,
+            placement.group.is_some(),
+            expires,
+            is_delayed,
+            placement.subscription_ids.is_some(),
+            placement.retain,
+            placement.closes_group,
+            placement.at_head,
+        ]);
+        out.number(placement.number);
+        out.number(placement.priority.get().into());
+        out.number(placement.qos as u64);
+        out.number(placement.size.into());
+        let optional =
+            [(is_new_queue, placement.queue.0), (expires, placement.expires_at.0), (is_delayed, placement.due_at.0)];
+        optional.iter().filter(|(is_there, _)| *is_there).for_each(|(_, value)| out.number(*value));
+        placement.group.iter().for_each(|group| out.text(group));
+        if let Some(ids) = &placement.subscription_ids {
+            out.number(ids.len() as u64);
+            ids.iter().for_each(|&id| out.number(id.into()));
+        }
+    }
+}
+
+pub fn each_placement(first: Seq, index: &[u8], mut visit: impl FnMut(Placement)) -> Decoded<()> {
+    let take = &mut Take(index);
+    let mut queue = QueueId(0);
+    while !take.is_empty() {
+        let seq = Seq(first.0.checked_add(take.small::<u16>()?.into()).ok_or(Malformed)?);
+        let [is_new_queue, has_group, expires, is_delayed, has_ids, retain, closes_group, at_head] = take.flags()?;
+        let (number, priority) = (take.number()?, Priority::new(take.number()?));
+        let (qos, size) = (take.choice(&QOS)?, take.small()?);
+        queue = take.when(is_new_queue, Take::number)?.map_or(queue, QueueId);
+        visit(Placement {
+            expires_at: take.when(expires, Take::number)?.map_or(Time::NEVER, Time),
+            due_at: take.when(is_delayed, Take::number)?.map_or(Time::ZERO, Time),
+            group: take.when(has_group, Take::text)?,
+            subscription_ids: take.when(has_ids, |take| take.list(Take::small))?.map(Arc::new),
+            seq,
+            queue,
+            number,
+            priority,
+            size,
+            closes_group,
+            at_head,
+            qos,
+            retain,
+        });
+    }
+    Ok(())
+}
+
+/// The envelopes of a block, each decoded only when it is asked for.
+pub struct Bodies<B> {
+    first: Seq,
+    bytes: B,
+    senders: Vec<Arc<Sender>>,
+    members: Vec<Member>,
+}
+
+#[derive(Clone, Copy)]
+struct Member {
+    offset: u16,
+    sender: u16,
+    body_at: u32,
+}
+
+impl<B: AsRef<[u8]>> Bodies<B> {
+    pub fn parse(first: Seq, bytes: B) -> Decoded<Self> {
+        let (mut senders, mut members) = (Vec::new(), Vec::new());
+        let take = &mut Take(bytes.as_ref());
+        let mut body_at = None;
+        while !take.is_empty() {
+            let (offset, [is_new_body, is_new_sender]) = (take.small()?, take.flags()?);
+            senders.extend(take.when(is_new_sender, envelope::take_sender)?);
+            if is_new_body {
+                body_at = u32::try_from(bytes.as_ref().len() - take.0.len()).ok();
+                take.bytes().and_then(|_head| take.bytes())?;
+            }
+            let sender = senders.len().checked_sub(1).and_then(|last| last.try_into().ok()).ok_or(Malformed)?;
+            members.push(Member { offset, sender, body_at: body_at.ok_or(Malformed)? });
+        }
+        Ok(Self { first, bytes, senders, members })
+    }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.as_ref().len() + size_of_val(&self.members[..]) + self.senders.len() * size_of::<Sender>() + 256
+    }
+
+    /// Members that share a body have the same place.
+    pub fn place_of(&self, seq: Seq) -> Option<(u32, u16)> {
+        let offset = u16::try_from(seq.0.checked_sub(self.first.0)?).ok()?;
+        let member = self.members[self.members.binary_search_by_key(&offset, |member| member.offset).ok()?];
+        Some((member.body_at, member.sender))
+    }
+
+    pub fn envelope_at(&self, (body_at, sender): (u32, u16)) -> Decoded<Arc<Envelope>> {
+        let take = &mut Take(&self.bytes.as_ref()[body_at as usize..]);
+        envelope::take(take.bytes()?, self.senders[usize::from(sender)].clone(), take.bytes()?).map(Arc::new)
+    }
+}

@@ -1,0 +1,120 @@
+//! An envelope, and apart from it its sender, which many envelopes share.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lanemq_core::{Address, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender, Seq, Time};
+
+use super::{Decoded, Malformed, Put, Take, place_of};
+
+const PROTOCOLS: [Protocol; 4] = [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp];
+const REASONS: [DeadReason; 3] = [DeadReason::Rejected, DeadReason::MaxDeliveries, DeadReason::Expired];
+pub const QOS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
+
+pub fn put_sender(out: &mut Vec<u8>, sender: &Sender) {
+    out.number(place_of(sender.protocol, &PROTOCOLS));
+    out.text(&sender.client);
+    out.optional_text(&sender.user);
+}
+
+pub fn take_sender(take: &mut Take) -> Decoded<Arc<Sender>> {
+    Ok(Arc::new(Sender { protocol: take.choice(&PROTOCOLS)?, client: take.text()?, user: take.optional_text()? }))
+}
+
+/// All but the sender and the payload.
+pub fn put_head(out: &mut Vec<u8>, envelope: &Envelope) {
+    let expires = envelope.expires_at != Time::NEVER;
+    out.flags([
+        matches!(envelope.address, Address::Topic(_)),
+        envelope.group.is_some(),
+        expires,
+        envelope.durable,
+        envelope.closes_group,
+        envelope.retain,
+        envelope.extras.is_some(),
+    ]);
+    out.text(envelope.address.name());
+    envelope.group.iter().for_each(|group| out.text(group));
+    out.optional_number(envelope.priority.map(|priority| priority.get().into()));
+    out.optional_number(envelope.qos.map(|qos| qos as u64));
+    out.number(envelope.arrived_at.0);
+    if expires {
+        out.number(envelope.expires_at.0);
+    }
+    out.number(match envelope.format {
+        Format::Plain => 0,
+        Format::Amqp => 1,
+        Format::Json => 2,
+        Format::Mqtt { .. } => 3,
+    });
+    if let Format::Mqtt { body_at } = envelope.format {
+        out.number(body_at.into());
+    }
+    envelope.extras.iter().for_each(|extras| put_extras(out, extras));
+}
+
+pub fn take(head: &[u8], sender: Arc<Sender>, payload: &[u8]) -> Decoded<Envelope> {
+    let take = &mut Take(head);
+    let [is_topic, has_group, expires, durable, closes_group, retain, has_extras] = take.flags()?;
+    let address = if is_topic { Address::Topic(take.text()?) } else { Address::Queue(take.text()?) };
+    // A copy, because a slice would keep its whole block in memory.
+    let mut envelope = Envelope::new(address, sender, Format::Plain, Bytes::copy_from_slice(payload), Time::ZERO);
+    (envelope.durable, envelope.closes_group, envelope.retain) = (durable, closes_group, retain);
+    envelope.group = take.when(has_group, Take::text)?;
+    envelope.priority = take.optional_number()?.map(Priority::new);
+    envelope.qos = take.optional_number()?.map(|qos| QOS.get(qos as usize).copied().ok_or(Malformed)).transpose()?;
+    envelope.arrived_at = Time(take.number()?);
+    envelope.expires_at = take.when(expires, Take::number)?.map_or(Time::NEVER, Time);
+    envelope.format = match take.number()? {
+        0 => Format::Plain,
+        1 => Format::Amqp,
+        2 => Format::Json,
+        3 => Format::Mqtt { body_at: take.small().ok().filter(|&at| at as usize <= payload.len()).ok_or(Malformed)? },
+        _ => return Err(Malformed),
+    };
+    envelope.extras = take.when(has_extras, take_extras)?.map(Box::new);
+    Ok(envelope)
+}
+
+/// An envelope that stands alone.
+pub fn put_whole(out: &mut Vec<u8>, envelope: &Envelope) {
+    let mut head = Vec::new();
+    put_head(&mut head, envelope);
+    put_sender(out, &envelope.sender);
+    out.bytes(&head);
+    out.bytes(&envelope.payload);
+}
+
+pub fn take_whole(from: &mut Take) -> Decoded<Arc<Envelope>> {
+    let sender = take_sender(from)?;
+    take(from.bytes()?, sender, from.bytes()?).map(Arc::new)
+}
+
+fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
+    out.flags([extras.death.is_some(), extras.replayed_as.is_some()]);
+    out.optional_text(&extras.dedup_id);
+    out.number(extras.due_at.0);
+    if let Some(death) = &extras.death {
+        out.number(place_of(death.reason, &REASONS));
+        out.text(&death.source);
+        out.number(death.seq.0);
+        out.number(death.group_seq);
+    }
+    if let Some((seq, group_seq)) = extras.replayed_as {
+        out.number(seq.0);
+        out.number(group_seq);
+    }
+}
+
+fn take_extras(take: &mut Take) -> Decoded<Extras> {
+    let [is_dead, is_replayed] = take.flags()?;
+    Ok(Extras {
+        dedup_id: take.optional_text()?,
+        due_at: Time(take.number()?),
+        death: take.when(is_dead, |take| {
+            let (reason, source) = (take.choice(&REASONS)?, take.text()?);
+            Ok(Death { reason, source, seq: Seq(take.number()?), group_seq: take.number()? })
+        })?,
+        replayed_as: take.when(is_replayed, |take| Ok((Seq(take.number()?), take.number()?)))?,
+    })
+}

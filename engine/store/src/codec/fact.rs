@@ -1,0 +1,155 @@
+//! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
+
+use lanemq_core::{
+    Attempts, Direction, Fact, QueueId, QueueKind, Seq, SessionFacts, Span, SubscriptionName, SubscriptionOptions,
+    Time, Will,
+};
+
+use super::envelope::{self, QOS};
+use super::{Decoded, Malformed, Put, Take, place_of};
+use crate::keyspaces::Section;
+
+const DIRECTIONS: [Direction; 2] = [Direction::Inbound, Direction::Outbound];
+
+pub fn key(fact: &Fact) -> Vec<u8> {
+    let start = |kind: u8, id: u64| {
+        let mut key = vec![Section::Facts as u8, kind];
+        key.number(id);
+        key
+    };
+    let named = |kind, id, name: &str| [&start(kind, id), name.as_bytes()].concat();
+    match fact {
+        Fact::Reserved(_) => start(0, 0),
+        Fact::Queue(id, _) => start(10, id.0),
+        Fact::Session(id, _) => start(20, id.0),
+        Fact::Subscription(id, filter, _) => named(30, id.0, filter),
+        Fact::Exchange(id, direction, packet, _) => {
+            let mut key = start(40, id.0);
+            key.number(place_of(*direction, &DIRECTIONS));
+            key.number((*packet).into());
+            key
+        }
+        Fact::Retained(envelope) => named(50, 0, envelope.address.name()),
+        Fact::Attempts(seq, _) => start(60, seq.0),
+        Fact::Parked(id, group, _) => named(70, id.0, group),
+    }
+}
+
+pub fn value(fact: &Fact) -> Vec<u8> {
+    let mut out = Vec::new();
+    match fact {
+        Fact::Reserved(seq) | Fact::Exchange(.., seq) => out.number(seq.0),
+        Fact::Queue(_, kind) => put_kind(&mut out, kind),
+        Fact::Session(_, facts) => put_session(&mut out, facts),
+        Fact::Subscription(.., options) => put_options(&mut out, options),
+        Fact::Retained(envelope) => envelope::put_whole(&mut out, envelope),
+        Fact::Attempts(_, attempts) => {
+            [attempts.delivery_count, attempts.failures, attempts.losses].iter().for_each(|&n| out.number(n.into()));
+            out.number(attempts.retry_at.0);
+        }
+        Fact::Parked(.., dead_letters) => {
+            out.number(dead_letters.len() as u64);
+            dead_letters.iter().for_each(|seq| out.number(seq.0));
+        }
+    }
+    out
+}
+
+pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
+    let [_section, kind, rest @ ..] = key else { return Err(Malformed) };
+    let (key, take) = (&mut Take(rest), &mut Take(value));
+    let id = key.number()?;
+    let name = |key: &Take| str::from_utf8(key.0).map(Into::into).map_err(|_| Malformed);
+    Ok(match kind {
+        0 => Fact::Reserved(Seq(take.number()?)),
+        10 => Fact::Queue(QueueId(id), take_kind(take)?),
+        20 => Fact::Session(QueueId(id), take_session(take)?),
+        30 => Fact::Subscription(QueueId(id), name(key)?, take_options(take)?),
+        40 => Fact::Exchange(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),
+        50 => Fact::Retained(envelope::take_whole(take)?),
+        60 => {
+            let (delivery_count, failures, losses) = (take.small()?, take.small()?, take.small()?);
+            Fact::Attempts(Seq(id), Attempts { delivery_count, failures, losses, retry_at: Time(take.number()?) })
+        }
+        70 => Fact::Parked(QueueId(id), name(key)?, take.list(|take| take.number().map(Seq))?),
+        _ => return Err(Malformed),
+    })
+}
+
+fn put_kind(out: &mut Vec<u8>, kind: &QueueKind) {
+    let (code, names): (u64, &[&str]) = match kind {
+        QueueKind::Named(name) => (0, &[name]),
+        QueueKind::Temporary(name) => (1, &[name]),
+        QueueKind::Share { name, filter } => (2, &[name, filter]),
+        QueueKind::Subscription(subscription) => (3, &[&subscription.name]),
+        QueueKind::Session(client) => (4, &[client]),
+        QueueKind::Private => (5, &[]),
+    };
+    out.number(code);
+    names.iter().for_each(|name| out.text(name));
+    if let QueueKind::Subscription(subscription) = kind {
+        out.optional_text(&subscription.scope);
+        out.flags([subscription.durable]);
+    }
+}
+
+fn take_kind(take: &mut Take) -> Decoded<QueueKind> {
+    Ok(match take.number()? {
+        0 => QueueKind::Named(take.text()?),
+        1 => QueueKind::Temporary(take.text()?),
+        2 => QueueKind::Share { name: take.text()?, filter: take.text()? },
+        3 => {
+            let (name, scope, [durable]) = (take.text()?, take.optional_text()?, take.flags()?);
+            QueueKind::Subscription(SubscriptionName { name, scope, durable })
+        }
+        4 => QueueKind::Session(take.text()?),
+        5 => QueueKind::Private,
+        _ => return Err(Malformed),
+    })
+}
+
+fn put_session(out: &mut Vec<u8>, facts: &SessionFacts) {
+    out.flags([facts.will.is_some()]);
+    out.optional_text(&facts.user);
+    out.number(facts.expiry.0);
+    out.number(facts.window.into());
+    out.optional_number(facts.offline_since.map(|time| time.0));
+    if let Some(will) = &facts.will {
+        out.number(will.delay.0);
+        envelope::put_whole(out, &will.envelope);
+    }
+}
+
+fn take_session(take: &mut Take) -> Decoded<SessionFacts> {
+    let [has_will] = take.flags()?;
+    Ok(SessionFacts {
+        user: take.optional_text()?,
+        expiry: Span(take.number()?),
+        window: take.small()?,
+        offline_since: take.optional_number()?.map(Time),
+        will: take
+            .when(has_will, |take| Ok(Will { delay: Span(take.number()?), envelope: envelope::take_whole(take)? }))?,
+    })
+}
+
+fn put_options(out: &mut Vec<u8>, options: &SubscriptionOptions) {
+    out.flags([options.retain_as_published, options.shared]);
+    out.number(options.qos as u64);
+    out.optional_number(options.id.map(u64::from));
+    out.optional_text(&options.not_from);
+    out.optional_text(&options.selector);
+    out.optional_text(&options.user);
+}
+
+fn take_options(take: &mut Take) -> Decoded<SubscriptionOptions> {
+    let [retain_as_published, shared] = take.flags()?;
+    Ok(SubscriptionOptions {
+        qos: take.choice(&QOS)?,
+        id: take.optional_number()?.map(|id| id as u32),
+        not_from: take.optional_text()?,
+        selector: take.optional_text()?,
+        user: take.optional_text()?,
+        retain_as_published,
+        shared,
+    })
+}

@@ -1,0 +1,42 @@
+//! Why the store cannot be opened or used.
+
+use std::io;
+
+use crate::directory::FORMAT;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("another broker is using it: stop that one, or set another data_dir")]
+    Locked,
+    #[error("it has format {0}, and this lanemq reads up to format {FORMAT}: run a newer lanemq")]
+    Newer(u32),
+    #[error("it is damaged ({0}): restore it from a backup, or set another data_dir")]
+    Damaged(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("an earlier write to the disk failed")]
+    Poisoned,
+}
+
+impl Error {
+    pub fn missing(seq: lanemq_core::Seq) -> Self {
+        Self::Damaged(format!("message {} is missing", seq.0))
+    }
+}
+
+impl From<fjall::Error> for Error {
+    fn from(error: fjall::Error) -> Self {
+        match error {
+            fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => Self::Io(error),
+            fjall::Error::Locked => Self::Locked,
+            fjall::Error::Poisoned => Self::Poisoned,
+            other => Self::Damaged(format!("{other:?}")),
+        }
+    }
+}
+
+impl From<crate::codec::Malformed> for Error {
+    fn from(_: crate::codec::Malformed) -> Self {
+        Self::Damaged("a stored record cannot be read".into())
+    }
+}

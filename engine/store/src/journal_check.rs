@@ -1,0 +1,81 @@
+//! Tells a torn last write from damage, before fjall reads its journals.
+//!
+//! Left to itself, fjall cuts a journal off at the first entry that it cannot parse, which would
+//! silently lose all that was acknowledged after it. And it refuses a last batch whose pages
+//! reached the disk out of order, which nobody was told is safe. The layout is that of the pinned
+//! version.
+
+use std::fs::{self, OpenOptions};
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+const START: u8 = 1;
+const ITEM: u8 = 2;
+const END: u8 = 3;
+const TRAILER: &[u8] = b"FJL\x03";
+const START_BYTES: usize = 13;
+const ITEM_HEADER_BYTES: usize = 21;
+/// Bounds the search for a whole batch, in case message bodies look like batch ends.
+const MOST_CANDIDATES: usize = 64;
+
+pub fn check(database: &Path) -> Result<()> {
+    let journals = journals(database)?;
+    if journals.is_empty() {
+        return Err(Error::Damaged("the database has lost its journal".into()));
+    }
+    for (index, (_, path)) in journals.iter().enumerate() {
+        let bytes = fs::read(path)?;
+        let mut whole = 0;
+        while let Some(length) = batch_length(&bytes[whole..]) {
+            whole += length;
+        }
+        let rest = &bytes[whole..];
+        if rest.iter().all(|&byte| byte == 0) {
+            continue;
+        }
+        if index + 1 < journals.len() || holds_a_whole_batch(rest) {
+            return Err(Error::Damaged(format!("{} is unreadable at byte {whole}", path.display())));
+        }
+        tracing::warn!("dropping a write that was cut short; nothing in it had been acknowledged");
+        let file = OpenOptions::new().write(true).open(path)?;
+        file.set_len(whole as u64)?;
+        file.sync_all()?;
+    }
+    Ok(())
+}
+
+/// Oldest first.
+fn journals(database: &Path) -> Result<Vec<(u64, PathBuf)>> {
+    let mut journals = Vec::new();
+    for entry in fs::read_dir(database)? {
+        let entry = entry?;
+        let number = entry.file_name().to_str().and_then(|name| name.strip_suffix(".jnl")?.parse().ok());
+        journals.extend(number.map(|number| (number, entry.path())));
+    }
+    journals.sort();
+    Ok(journals)
+}
+
+/// The length of the batch that `bytes` start with, if it is whole.
+fn batch_length(bytes: &[u8]) -> Option<usize> {
+    let [START, a, b, c, d, ..] = *bytes.first_chunk::<START_BYTES>()? else { return None };
+    let mut at = START_BYTES;
+    for _ in 0..u32::from_le_bytes([a, b, c, d]) {
+        let [ITEM, .., k0, k1, _, _, _, _, v0, v1, v2, v3] = *bytes.get(at..)?.first_chunk::<ITEM_HEADER_BYTES>()?
+        else {
+            return None;
+        };
+        let (key, value) = (u16::from_le_bytes([k0, k1]), u32::from_le_bytes([v0, v1, v2, v3]));
+        at += ITEM_HEADER_BYTES + usize::from(key) + value as usize;
+    }
+    let (checksum, rest) = bytes.get(at..)?.strip_prefix(&[END])?.split_first_chunk()?;
+    let is_whole = rest.starts_with(TRAILER)
+        && u64::from_le_bytes(*checksum) == xxhash_rust::xxh3::xxh3_64(&bytes[START_BYTES..at]);
+    is_whole.then_some(at + 1 + checksum.len() + TRAILER.len())
+}
+
+fn holds_a_whole_batch(bytes: &[u8]) -> bool {
+    let mut starts = memchr::memmem::find_iter(bytes, TRAILER).take(MOST_CANDIDATES);
+    starts.any(|trailer| batch_length(&bytes[trailer + TRAILER.len()..]).is_some())
+}

@@ -1,0 +1,77 @@
+//! Disk space: giving back that of removed messages, and keeping some for a full disk.
+
+use std::fs::File;
+use std::path::Path;
+
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+
+use crate::Result;
+use crate::keyspaces::Keyspaces;
+
+const MIB: u64 = 1 << 20;
+
+/// More than the memtables, which fjall may flush at any time.
+const RESERVE_BYTES: u64 = 32 * MIB;
+
+/// A file that is given up when something else fills the disk, because emptying a queue has to
+/// write too.
+pub(crate) struct Reserve {
+    file: File,
+    is_held: bool,
+}
+
+impl Reserve {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        Ok(Self { is_held: file.metadata()?.len() > 0, file })
+    }
+
+    /// Takes or gives up the reserve as the disk allows, and tells the free space beside it.
+    pub fn adjust(&mut self) -> Result<u64> {
+        let free = self.free_space()?;
+        if self.is_held && free < RESERVE_BYTES {
+            self.file.set_len(0)?;
+            self.is_held = false;
+        } else if !self.is_held && free > 3 * RESERVE_BYTES {
+            // A file system that cannot set space aside goes without a reserve.
+            let _ = fallocate(&self.file, FallocateFlags::empty(), 0, RESERVE_BYTES);
+            self.is_held = true;
+        }
+        Ok(if self.is_held { free } else { free.saturating_sub(RESERVE_BYTES) })
+    }
+
+    pub fn free_space(&self) -> Result<u64> {
+        let disk = fstatvfs(&self.file).map_err(std::io::Error::from)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}
+
+/// Rewrites the database without what was removed. It takes long, so run it on a thread of its own.
+pub struct Compaction(pub(crate) Keyspaces);
+
+impl Compaction {
+    pub fn run(self) -> Result<()> {
+        // fjall drops a removed value only once a later flush has moved its horizon past it.
+        for _ in 0..2 {
+            for space in self.0.all() {
+                space.rotate_memtable_and_wait()?;
+            }
+            for space in self.0.all() {
+                space.major_compact()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The disk space of the message tables.
+pub(crate) fn used(spaces: &Keyspaces) -> u64 {
+    spaces.bodies.disk_space() + spaces.index.disk_space()
+}
+
+/// Compacting copies all that is `live`, so it waits for enough garbage to be worth that, and for
+/// room to do it in. Short of space, less garbage is worth it.
+pub(crate) fn is_worth_compacting(used: u64, live: u64, free: u64, is_short: bool) -> bool {
+    let threshold = if is_short { live + live / 4 + MIB } else { 4 * live + 32 * MIB };
+    used > threshold && free > live + live / 8
+}

@@ -1,0 +1,339 @@
+//! The store against a map in memory, and against what a disk can do to it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lanemq_core::*;
+use lanemq_store::{Error, Restorer, Store};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+#[derive(Debug, Default, PartialEq)]
+struct Contents {
+    facts: Vec<Fact>,
+    placements: Vec<Placement>,
+    numbers: Vec<LaneNumber>,
+    seen: Vec<SeenId>,
+}
+
+impl Restorer for Contents {
+    fn fact(&mut self, fact: Fact) {
+        self.facts.push(fact);
+    }
+
+    fn message(&mut self, placement: &Placement) {
+        self.placements.push(placement.clone());
+    }
+
+    fn number(&mut self, number: LaneNumber) {
+        self.numbers.push(number);
+    }
+
+    fn seen(&mut self, seen: SeenId) {
+        self.seen.push(seen);
+    }
+}
+
+fn open(path: &Path) -> (Store, Contents) {
+    let mut contents = Contents::default();
+    (Store::open(path, &mut contents).expect("the store opens"), contents)
+}
+
+fn refusal(path: &Path) -> Error {
+    Store::open(path, &mut Contents::default()).err().expect("the store is refused")
+}
+
+fn commit(store: &mut Store, records: impl IntoIterator<Item = Record>) {
+    store.commit(&Batch { records: records.into_iter().collect() }).expect("the commit succeeds");
+}
+
+fn envelope(payload: Vec<u8>) -> Envelope {
+    Envelope::new(Address::Queue("q".into()), Arc::default(), Format::Plain, payload.into(), Time(7))
+}
+
+fn enqueue(seq: u64, size: usize) -> Record {
+    let placement = Placement { seq: Seq(seq), expires_at: Time::NEVER, ..Placement::default() };
+    Record::Enqueue(placement, Body::Envelope(Arc::new(envelope(vec![seq as u8 | 1; size]))))
+}
+
+fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let entries = fs::read_dir(path).expect("a directory").map(|entry| entry.expect("an entry").path());
+    let read = |path: PathBuf| match path.is_dir() {
+        true => files(&path),
+        false => BTreeMap::from([(path.clone(), fs::read(path).expect("a file"))]),
+    };
+    entries.flat_map(read).collect()
+}
+
+/// Envelopes that use every field and every choice between them.
+fn varied_envelopes() -> Vec<Arc<Envelope>> {
+    let protocols = [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp];
+    let formats = [Format::Plain, Format::Amqp, Format::Mqtt { body_at: 2 }, Format::Json];
+    let reasons = [None, Some(DeadReason::Rejected), Some(DeadReason::MaxDeliveries), Some(DeadReason::Expired)];
+    let vary = |n: usize| {
+        let sender = Sender { protocol: protocols[n], client: "é-7".into(), user: (n > 1).then(|| "ann".into()) };
+        let mut envelope = envelope(vec![n as u8; 3 + n * 100]);
+        (envelope.sender, envelope.format) = (Arc::new(sender), formats[n]);
+        if n > 0 {
+            envelope.address = Address::Topic(format!("devices/{n}").into());
+            (envelope.group, envelope.priority) = (Some("IBM".into()), Some(Priority::new(3 * n as u64)));
+            (envelope.expires_at, envelope.qos) = (Time(1 << 50), QoS::from_bits(n as u8 - 1));
+            (envelope.durable, envelope.closes_group, envelope.retain) = (true, n == 2, n == 3);
+            *envelope.extras_mut() = Extras {
+                dedup_id: (n == 1).then(|| "once".into()),
+                due_at: Time(n as u64),
+                death: reasons[n].map(|reason| Death { reason, source: "orders".into(), seq: Seq(5), group_seq: 6 }),
+                replayed_as: (n == 2).then_some((Seq(8), 9)),
+            };
+        }
+        Arc::new(envelope)
+    };
+    (0..4).map(vary).collect()
+}
+
+/// What the stored directory of format 1 holds: every kind of record.
+fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
+    let envelopes = varied_envelopes();
+    let kinds = [
+        QueueKind::Named("orders".into()),
+        QueueKind::Temporary("$temp/1".into()),
+        QueueKind::Share { name: "workers".into(), filter: "devices/#".into() },
+        QueueKind::Subscription(SubscriptionName { scope: Some("app".into()), name: "S".into(), durable: true }),
+        QueueKind::Session("d7".into()),
+        QueueKind::Private,
+    ];
+    let options = SubscriptionOptions {
+        qos: QoS::ExactlyOnce,
+        not_from: Some("d7".into()),
+        retain_as_published: true,
+        id: Some(12),
+        selector: Some("a > 1".into()),
+        shared: true,
+        user: Some("ann".into()),
+    };
+    let will = Some(Will { envelope: envelopes[2].clone(), delay: Span(30) });
+    let session = SessionFacts {
+        user: Some("ann".into()),
+        expiry: Span::FOREVER,
+        window: 20,
+        offline_since: Some(Time(3)),
+        will,
+    };
+    let mut facts = vec![Fact::Reserved(Seq(1 << 33))];
+    facts.extend((1..).zip(kinds).map(|(id, kind)| Fact::Queue(QueueId(id), kind)));
+    facts.extend([
+        Fact::Session(QueueId(5), session),
+        Fact::Subscription(QueueId(5), "devices/+".into(), options),
+        Fact::Exchange(QueueId(5), Direction::Inbound, 65535, Seq(20)),
+        Fact::Exchange(QueueId(5), Direction::Outbound, 1, Seq(21)),
+        Fact::Retained(envelopes[3].clone()),
+        Fact::Attempts(Seq(11), Attempts { delivery_count: 3, failures: 2, losses: 1, retry_at: Time(99) }),
+        Fact::Parked(QueueId(1), "IBM".into(), vec![Seq(12), Seq(13)]),
+    ]);
+    let placement = |n: u64| Placement {
+        seq: Seq(10 + n),
+        queue: QueueId(1 + n / 2),
+        group: (n > 0).then(|| "IBM".into()),
+        number: n,
+        priority: Priority::new(3 * n),
+        size: 300 * n as u32,
+        expires_at: if n == 1 { Time(1 << 50) } else { Time::NEVER },
+        due_at: Time(n / 3),
+        closes_group: n == 1,
+        at_head: n == 2,
+        qos: QoS::from_bits(n as u8).unwrap_or_default(),
+        retain: n == 3,
+        subscription_ids: (n == 2).then(|| Arc::new(vec![1, 268_435_455])),
+    };
+    let numbers = vec![LaneNumber { queue: QueueId(1), group: "SAP".into(), number: 41, as_of: Seq(9) }];
+    let seen = vec![SeenId { queue: QueueId(1), id: "once".into(), until: Time(1 << 50) }];
+    (Contents { facts, placements: (0..4).map(placement).collect(), numbers, seen }, envelopes)
+}
+
+fn write_every_kind(path: &Path) {
+    let (contents, envelopes) = every_kind();
+    let (mut store, _) = open(path);
+    let messages = contents.placements.into_iter().zip(envelopes);
+    let messages = messages.map(|(placement, envelope)| Record::Enqueue(placement, Body::Envelope(envelope)));
+    commit(&mut store, messages.chain([enqueue(14, 1)]));
+    commit(&mut store, contents.facts.into_iter().map(|fact| Record::Put(Box::new(fact))));
+    commit(&mut store, contents.numbers.into_iter().map(Record::Number));
+    commit(&mut store, contents.seen.into_iter().map(Record::Seen).chain([Record::Remove(Seq(14))]));
+}
+
+fn assert_holds_every_kind(path: &Path) {
+    let ((store, contents), (expected, envelopes)) = (open(path), every_kind());
+    assert_eq!(contents, expected);
+    let mut reader = store.reader(0);
+    for (placement, envelope) in contents.placements.iter().zip(envelopes) {
+        assert_eq!(reader.read(placement.seq).unwrap(), Some(envelope));
+    }
+}
+
+/// `LANEMQ_FIXTURE_DIR` keeps what this writes, which is how a new format gets its fixture.
+#[test]
+fn every_kind_of_record_reads_back() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = std::env::var_os("LANEMQ_FIXTURE_DIR").map_or(scratch.path().into(), PathBuf::from);
+    write_every_kind(&path);
+    assert_holds_every_kind(&path);
+}
+
+#[test]
+fn a_directory_of_format_1_opens_whole() {
+    let scratch = tempfile::tempdir().unwrap();
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
+    assert!(std::process::Command::new("tar").args(["xzf", archive]).current_dir(&scratch).status().unwrap().success());
+    assert_holds_every_kind(scratch.path());
+}
+
+#[test]
+fn random_commits_match_a_map() {
+    for seed in 0..6 {
+        let (scratch, random) = (tempfile::tempdir().unwrap(), &mut SmallRng::seed_from_u64(seed));
+        let mut model: BTreeMap<Seq, Arc<Envelope>> = BTreeMap::new();
+        let mut seq = Seq(0);
+        for _restart in 0..4 {
+            let (mut store, contents) = open(scratch.path());
+            let mut reader = store.reader(100_000);
+            assert!(contents.placements.iter().map(|placement| &placement.seq).eq(model.keys()), "seed {seed}");
+            for _commit in 0..40 {
+                let mut records = Vec::new();
+                let mut body = Arc::new(envelope(Vec::new()));
+                let removing = random.random_range(0.1..0.9);
+                for _ in 0..random.random_range(1..[4, 200][seed as usize % 2]) {
+                    let old = model.range(Seq(random.random_range(0..=seq.0))..).next().map(|(seq, _)| *seq);
+                    seq.0 += [1, 1, 1, 2, 900, 70_000][random.random_range(0..[4, 6][seed as usize % 3 / 2])];
+                    let placement = Placement { seq, ..Placement::default() };
+                    match old {
+                        Some(old) if random.random_bool(removing) => {
+                            let moved = model.remove(&old).unwrap();
+                            if random.random_bool(0.2) {
+                                model.insert(seq, Arc::new(moved.changed(&Change::Replay)));
+                                records.push(Record::Enqueue(placement, Body::Copy(old, Change::Replay)));
+                            }
+                            records.push(Record::Remove(old));
+                        }
+                        _ => {
+                            if random.random_bool(0.7) {
+                                let size = if random.random_bool(0.01) { 80_000 } else { random.random_range(0..600) };
+                                body = Arc::new(envelope(vec![random.random(); size]));
+                            }
+                            model.insert(seq, body.clone());
+                            records.push(Record::Enqueue(placement, Body::Envelope(body.clone())));
+                        }
+                    }
+                }
+                commit(&mut store, records);
+                store.tidy(Time::ZERO).unwrap();
+                for (seq, envelope) in model.iter().rev().take(30).chain(model.iter().step_by(20)) {
+                    assert_eq!(reader.read(*seq).unwrap().as_ref(), Some(envelope), "seed {seed}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn lane_numbers_fold_to_the_latest_and_dedup_ids_lapse() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut store, _) = open(scratch.path());
+    let number = |group: u64, number| LaneNumber {
+        queue: QueueId(1),
+        group: group.to_string().into(),
+        number,
+        as_of: Seq(group),
+    };
+    let seen = |until| SeenId { queue: QueueId(1), id: "id".into(), until: Time(until) };
+    for round in 1..=400 {
+        commit(
+            &mut store,
+            (0..1000).map(|group| Record::Number(number(group, round))).chain([Record::Seen(seen(round))]),
+        );
+        store.tidy(Time(round)).unwrap();
+    }
+    commit(&mut store, (2..1000).map(|group| Record::Number(number(group, 0))));
+    drop(store);
+    let (_, contents) = open(scratch.path());
+    assert_eq!((contents.numbers, contents.seen), (vec![number(0, 400), number(1, 400)], vec![seen(400)]));
+}
+
+#[test]
+fn a_drained_backlog_gives_its_space_back_though_some_messages_stay() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut store, _) = open(scratch.path());
+    for batch in 0..100 {
+        commit(&mut store, (1..=1000).map(|n| enqueue(batch * 1000 + n, 1000)));
+    }
+    commit(&mut store, (1..=100_000).filter(|seq| seq % 50 != 0).map(|seq| Record::Remove(Seq(seq))));
+    for _round in 0..2 {
+        while store.tidy(Time::ZERO).unwrap() {}
+    }
+    store.compaction(false).unwrap().expect("there is much to gain").run().unwrap();
+    assert!(store.compaction(true).unwrap().is_none(), "the tables still hold garbage");
+    assert_eq!(store.reader(0).read(Seq(50)).unwrap().unwrap().payload, vec![51; 1000]);
+    drop(store);
+    assert_eq!(open(scratch.path()).1.placements.len(), 2000);
+}
+
+#[test]
+fn a_second_user_of_the_directory_is_refused() {
+    let scratch = tempfile::tempdir().unwrap();
+    let _first = open(scratch.path());
+    assert!(matches!(refusal(scratch.path()), Error::Locked));
+}
+
+/// Three commits of 10 KB, and the journal that holds them up to its last used byte.
+fn three_commits(path: &Path) -> (PathBuf, Vec<u8>) {
+    let (mut store, _) = open(path);
+    (1..=3).for_each(|seq| commit(&mut store, [enqueue(seq, 10_000)]));
+    drop(store);
+    let journal = path.join("shard-0/db/0.jnl");
+    let mut bytes = fs::read(&journal).expect("a journal");
+    bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).expect("it is not empty") + 1);
+    (journal, bytes)
+}
+
+#[test]
+fn a_torn_last_write_loses_only_itself() {
+    let cut_short: fn(&mut Vec<u8>) = |bytes| bytes.truncate(bytes.len() - 5000);
+    let page_missing: fn(&mut Vec<u8>) = |bytes| bytes[24_576..28_672].fill(0);
+    for tear in [cut_short, page_missing] {
+        let scratch = tempfile::tempdir().unwrap();
+        let (journal, mut bytes) = three_commits(scratch.path());
+        tear(&mut bytes);
+        fs::write(journal, bytes).unwrap();
+        let (mut store, contents) = open(scratch.path());
+        assert_eq!(contents.placements.len(), 2);
+        commit(&mut store, [enqueue(4, 1)]);
+        drop(store);
+        assert_eq!(open(scratch.path()).1.placements.len(), 3);
+    }
+}
+
+#[test]
+fn a_damaged_or_newer_directory_is_refused_and_left_untouched() {
+    type Harm = fn(&Path, PathBuf, Vec<u8>) -> std::io::Result<()>;
+    let harms: [(&str, Harm); 6] = [
+        ("format 2", |shard, _, _| fs::write(shard.join("format"), "lanemq data format 2\n")),
+        ("names no format", |shard, _, _| fs::write(shard.join("format"), "")),
+        ("format is missing", |shard, _, _| fs::remove_file(shard.join("format"))),
+        ("lost its journal", |_, journal, _| fs::remove_file(journal)),
+        ("unreadable at byte 0", |_, journal, bytes| fs::write(journal, [&[0; 100], &bytes[100..]].concat())),
+        ("unreadable at byte", |_, journal, bytes| {
+            fs::write(journal, [&bytes[..15_000], &[0], &bytes[15_001..]].concat())
+        }),
+    ];
+    for (cause, harm) in harms {
+        let scratch = tempfile::tempdir().unwrap();
+        let (journal, bytes) = three_commits(scratch.path());
+        fs::write(&journal, &bytes).unwrap();
+        harm(&scratch.path().join("shard-0"), journal, bytes).unwrap();
+        let before = files(scratch.path());
+        let error = refusal(scratch.path()).to_string();
+        assert!(error.contains(cause), "{error}");
+        assert!(files(scratch.path()) == before, "{cause}: the directory was changed");
+    }
+}

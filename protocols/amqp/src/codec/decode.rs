@@ -1,0 +1,294 @@
+//! Reading values.
+
+use super::{Checked, Error, descriptor, require};
+
+const DESCRIBED: u8 = 0x00;
+const NULL: u8 = 0x40;
+
+fn cut_short() -> Error {
+    Error::decode("a value is longer than what holds it")
+}
+
+fn wrong_type() -> Error {
+    Error::decode("a field has the wrong type")
+}
+
+/// One value, measured but not looked into.
+#[derive(Clone, Copy, Debug)]
+pub struct Item<'a> {
+    code: u8,
+    /// What follows the code and the size.
+    data: &'a [u8],
+    /// The whole value. An element of an array has no code of its own, and so none of this.
+    pub encoded: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scalar<'a> {
+    Null,
+    Bool(bool),
+    Unsigned(u64),
+    Signed(i64),
+    Float(f64),
+    Timestamp(i64),
+    Char(char),
+    Uuid(u128),
+    Binary(&'a [u8]),
+    /// A string or a symbol.
+    Text(&'a str),
+}
+
+/// The bytes that follow a type code, which its upper half tells.
+#[inline]
+fn data<'a>(code: u8, input: &mut &'a [u8]) -> Checked<&'a [u8]> {
+    let length = match code >> 4 {
+        0x4 => 0,
+        0x5 => 1,
+        0x6 => 2,
+        0x7 => 4,
+        0x8 => 8,
+        0x9 => 16,
+        0xA | 0xC | 0xE => (*input.split_off_first().ok_or_else(cut_short)?).into(),
+        0xB | 0xD | 0xF => number(input.split_off(..4).ok_or_else(cut_short)?) as usize,
+        _ => return Err(Error::decode("a type code is unknown")),
+    };
+    input.split_off(..length).ok_or_else(cut_short)
+}
+
+#[inline]
+fn number(bytes: &[u8]) -> u64 {
+    match *bytes {
+        [byte] => byte.into(),
+        [a, b, c, d] => u32::from_be_bytes([a, b, c, d]).into(),
+        _ => bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)),
+    }
+}
+
+impl<'a> Item<'a> {
+    pub const NULL: Item<'static> = Item { code: NULL, data: &[], encoded: &[NULL] };
+
+    /// Takes the value that `input` starts with.
+    #[inline]
+    pub fn take(input: &mut &'a [u8]) -> Checked<Self> {
+        let start = *input;
+        let code = *input.split_off_first().ok_or_else(cut_short)?;
+        let data = if code == DESCRIBED { skip_described(input)? } else { data(code, input)? };
+        Ok(Self { code, data, encoded: &start[..start.len() - input.len()] })
+    }
+
+    /// Takes a described value: the code of its descriptor, and the value.
+    #[inline]
+    pub fn take_described(input: &mut &'a [u8]) -> Checked<(u64, Self)> {
+        let code = match **input {
+            [DESCRIBED, 0x53, code, ..] => {
+                *input = &input[3..];
+                code.into()
+            }
+            _ => return Self::take(input)?.described()?.ok_or_else(wrong_type),
+        };
+        Ok((code, Self::take(input)?))
+    }
+
+    pub fn is_null(self) -> bool {
+        self.code == NULL
+    }
+
+    pub fn is_described(self) -> bool {
+        self.code == DESCRIBED
+    }
+
+    pub fn is_map(self) -> bool {
+        matches!(self.code, 0xC1 | 0xD1)
+    }
+
+    #[inline]
+    fn typed<T>(self, value: Option<T>) -> Checked<Option<T>> {
+        if value.is_some() || self.is_null() { Ok(value) } else { Err(wrong_type()) }
+    }
+
+    pub fn described(self) -> Checked<Option<(u64, Self)>> {
+        if !self.is_described() {
+            return self.typed(None);
+        }
+        let rest = &mut { self.data };
+        let name = Self::take(rest)?;
+        let code = name.ulong().ok().flatten().or(name.name().map(descriptor::code_of));
+        Ok(Some((code.unwrap_or(descriptor::UNKNOWN), Self::take(rest)?)))
+    }
+
+    #[inline]
+    pub fn bool(self) -> Checked<Option<bool>> {
+        self.typed(match (self.code, self.data) {
+            (0x41, _) | (0x56, [1]) => Some(true),
+            (0x42, _) | (0x56, [0]) => Some(false),
+            _ => None,
+        })
+    }
+
+    /// A boolean that is false unless given.
+    #[inline]
+    pub fn flag(self) -> Checked<bool> {
+        Ok(self.bool()? == Some(true))
+    }
+
+    /// Any unsigned integer.
+    #[inline]
+    pub fn ulong(self) -> Checked<Option<u64>> {
+        self.typed(
+            matches!(self.code, 0x43 | 0x44 | 0x50 | 0x52 | 0x53 | 0x60 | 0x70 | 0x80).then(|| number(self.data)),
+        )
+    }
+
+    #[inline]
+    pub fn uint(self) -> Checked<Option<u32>> {
+        self.ulong()?.map(|value| value.try_into().map_err(|_| wrong_type())).transpose()
+    }
+
+    pub fn binary(self) -> Checked<Option<&'a [u8]>> {
+        self.typed(matches!(self.code, 0xA0 | 0xB0).then_some(self.data))
+    }
+
+    /// The bytes of a string or a symbol, for comparing.
+    #[inline]
+    pub fn name(self) -> Option<&'a [u8]> {
+        matches!(self.code, 0xA1 | 0xB1 | 0xA3 | 0xB3).then_some(self.data)
+    }
+
+    #[inline]
+    pub fn text(self) -> Checked<Option<&'a str>> {
+        self.typed(self.name())?
+            .map(|bytes| str::from_utf8(bytes).map_err(|_| Error::decode("a string is not UTF-8")))
+            .transpose()
+    }
+
+    /// An integer or a timestamp; nothing below zero.
+    pub fn milliseconds(self) -> Option<u64> {
+        match self.scalar()? {
+            Scalar::Unsigned(value) => Some(value),
+            Scalar::Signed(value) | Scalar::Timestamp(value) => Some(value.max(0) as u64),
+            _ => None,
+        }
+    }
+
+    /// `None` for what is compound, decimal or malformed.
+    pub fn scalar(self) -> Option<Scalar<'a>> {
+        let signed = || {
+            let unused = 64 - 8 * self.data.len() as u32;
+            (number(self.data) << unused) as i64 >> unused
+        };
+        Some(match self.code {
+            NULL => Scalar::Null,
+            0x41 | 0x42 | 0x56 => Scalar::Bool(self.bool().ok()??),
+            0x51 | 0x54 | 0x55 | 0x61 | 0x71 | 0x81 => Scalar::Signed(signed()),
+            0x72 => Scalar::Float(f32::from_bits(number(self.data) as u32).into()),
+            0x82 => Scalar::Float(f64::from_bits(number(self.data))),
+            0x73 => Scalar::Char(char::from_u32(number(self.data) as u32)?),
+            0x83 => Scalar::Timestamp(signed()),
+            0x98 => Scalar::Uuid(u128::from_be_bytes(self.data.try_into().ok()?)),
+            0xA0 | 0xB0 => Scalar::Binary(self.data),
+            0xA1 | 0xB1 | 0xA3 | 0xB3 => Scalar::Text(self.text().ok()??),
+            _ => Scalar::Unsigned(self.ulong().ok()??),
+        })
+    }
+
+    /// The values of a list or an array, or a map's keys and values in turn. Null has none.
+    #[inline]
+    pub fn items(self) -> Checked<Items<'a>> {
+        let mut rest = self.data;
+        let count_bytes = match self.code {
+            NULL | 0x45 => return Ok(Items::default()),
+            0xC0 | 0xC1 | 0xE0 => 1,
+            0xD0 | 0xD1 | 0xF0 => 4,
+            _ => return Err(wrong_type()),
+        };
+        let left = number(rest.split_off(..count_bytes).ok_or_else(cut_short)?) as u32;
+        let element = if self.code >= 0xE0 && left > 0 { Some(element_code(&mut rest)?) } else { None };
+        // An array of nulls could claim billions of elements in ten bytes.
+        require(left as usize <= rest.len() || (element.is_some() && left <= 256), cut_short)?;
+        Ok(Items { rest, left, element })
+    }
+
+    /// The pairs of a map.
+    #[inline]
+    pub fn pairs(self) -> Checked<impl Iterator<Item = Checked<(Self, Self)>>> {
+        let mut items = self.items()?;
+        require((self.is_map() || self.is_null()) && items.left % 2 == 0, wrong_type)?;
+        Ok(std::iter::from_fn(move || items.next().map(|key| Ok((key?, items.field()?)))))
+    }
+
+    /// The value under a string or symbol key, if this is a map that has it.
+    pub fn get(self, key: &str) -> Option<Self> {
+        let mut pairs = self.pairs().ok()?.map_while(Result::ok);
+        pairs.find(|(name, _)| name.name() == Some(key.as_bytes())).map(|(_, value)| value)
+    }
+
+    /// Whether a field that holds one symbol or several has this one.
+    pub fn lists(self, symbol: &str) -> bool {
+        let is_it = |item: Item| item.name() == Some(symbol.as_bytes());
+        is_it(self) || self.items().is_ok_and(|items| items.map_while(Result::ok).any(is_it))
+    }
+}
+
+/// A descriptor and a value, either of which may be described in turn.
+fn skip_described<'a>(input: &mut &'a [u8]) -> Checked<&'a [u8]> {
+    let start = *input;
+    let mut missing = 2_usize;
+    while missing > 0 {
+        match *input.split_off_first().ok_or_else(cut_short)? {
+            DESCRIBED => missing += 1,
+            code => missing -= data(code, input).map(|_| 1)?,
+        }
+    }
+    Ok(&start[..start.len() - input.len()])
+}
+
+/// The type of an array's elements, less any descriptors.
+fn element_code(input: &mut &[u8]) -> Checked<u8> {
+    loop {
+        match *input.split_off_first().ok_or_else(cut_short)? {
+            DESCRIBED => drop(Item::take(input)?),
+            code => return Ok(code),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Items<'a> {
+    rest: &'a [u8],
+    left: u32,
+    element: Option<u8>,
+}
+
+impl<'a> Items<'a> {
+    /// The next field; those left out at the end are null.
+    #[inline]
+    pub fn field(&mut self) -> Checked<Item<'a>> {
+        self.next().unwrap_or(Ok(Item::NULL))
+    }
+
+    #[inline]
+    pub fn fields<const N: usize>(mut self) -> Checked<[Item<'a>; N]> {
+        let mut fields = [Item::NULL; N];
+        for field in fields.iter_mut().take(self.left as usize) {
+            *field = self.field()?;
+        }
+        Ok(fields)
+    }
+
+    pub fn left(&self) -> usize {
+        self.left as usize
+    }
+}
+
+impl<'a> Iterator for Items<'a> {
+    type Item = Checked<Item<'a>>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        Some(match self.element {
+            None => Item::take(&mut self.rest),
+            Some(code) => data(code, &mut self.rest).map(|data| Item { code, data, encoded: Item::NULL.encoded }),
+        })
+    }
+}

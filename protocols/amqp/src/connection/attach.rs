@@ -1,0 +1,309 @@
+//! Attaching links. Most need the core's word, and some need it twice.
+
+use std::collections::VecDeque;
+
+use lanemq_core::{
+    Address, Command, Ending, Event, LinkId, Name, Origin, Outcome, Refusal, Source, SubscriptionName,
+    SubscriptionOptions, TEMPORARY_PREFIX,
+};
+use lanemq_runtime::Turn;
+
+use super::link::{Destination, Incoming, Link, Outgoing, Place, Role};
+use super::{Amqp, Failure, Handled, over_limit, session_on};
+use crate::codec::frames::{self, Attach};
+use crate::codec::terminus::{self, Target, Terminus};
+use crate::codec::{Checked, Error, Item, Writer, condition, descriptor, require};
+use crate::message;
+
+const PRESETTLED: u32 = 1;
+
+/// What the core is working on.
+pub(super) struct Request {
+    pub place: Place,
+    pub link: LinkId,
+    /// The attach frame, which is read again for each step. Empty while a subscription is deleted.
+    pub frame: Vec<u8>,
+    /// The dynamic node that was made for the link.
+    pub created: Option<Address>,
+    /// The durable subscription that was found for a link without a source.
+    pub found: Option<Box<(Name, SubscriptionOptions)>>,
+}
+
+fn parse(mut frame: &[u8]) -> Checked<Attach<'_>> {
+    Attach::parse(Item::take_described(&mut frame)?.1.items()?)
+}
+
+/// A JMS client that names a temporary node which is not ours must not create a queue by it.
+fn check_temporary(node: &Terminus, name: &Name) -> Checked<()> {
+    require(!node.is_temporary() || name.starts_with(TEMPORARY_PREFIX), || Refusal::NotFound(name.clone()).into())
+}
+
+impl Amqp {
+    pub(super) fn attach(&mut self, channel: u16, frame: &[u8], turn: &mut Turn) -> Handled {
+        let attach = parse(frame)?;
+        let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
+        if session.links.contains_key(&attach.handle) {
+            return Err(Failure::Session(Error::new(
+                condition::HANDLE_IN_USE,
+                format!("handle {} has a link", attach.handle),
+            )));
+        }
+        // Refused links stay until the peer detaches them, so they need a bound too.
+        let limit = self.context.limits.links;
+        require(self.places.len() < 2 * limit, || over_limit("links", limit))?;
+        self.last_link =
+            self.last_link.checked_add(1).ok_or_else(|| Error::new(condition::LIMIT, "too many links were made"))?;
+        let (link, place) = (LinkId(self.last_link), Place { channel, handle: attach.handle });
+        session.links.insert(attach.handle, Link { id: link, role: Role::Detaching });
+        self.places.insert(link, place);
+
+        let request = Box::new(Request { place, link, frame: frame.to_vec(), created: None, found: None });
+        let command = require(self.places.len() <= limit, || over_limit("links", limit))
+            .and_then(|()| self.first_step(&attach, link));
+        Ok(self.step(request, command, turn)?)
+    }
+
+    /// `None` if there is nothing to ask.
+    fn first_step(&self, attach: &Attach, link: LinkId) -> Checked<Option<Command>> {
+        let temporary = |node: &Terminus| Command::CreateTemporary { link, topic: node.is_topic() };
+        if attach.is_receiver {
+            return Ok(Some(match terminus::Source::parse(attach.source)? {
+                None => Command::FindSubscription(link, Box::new(self.subscription_name(attach, None))),
+                Some(source) if source.node.is_dynamic => temporary(&source.node),
+                Some(source) => Command::Attach(link, Box::new(self.consumer(attach, &source, None)?)),
+            }));
+        }
+        Ok(match Target::parse(attach.target)? {
+            Some(Target::Node(node)) if node.is_dynamic => Some(temporary(&node)),
+            target => match destination(target.as_ref(), None)? {
+                Destination::Fixed(address) => Some(Command::Check(link, Box::new(address))),
+                _ => None,
+            },
+        })
+    }
+
+    pub(super) fn go_on_attaching(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
+        let Some(mut request) = self.request.take() else { return Ok(()) };
+        let (attach, link) = (parse(&request.frame)?, request.link);
+        let consume = |consumer| Some(Command::Attach(link, Box::new(consumer)));
+        let command = match event {
+            Event::Created(_, Ok(address)) => {
+                let created = Some(&*request.created.insert(address));
+                match terminus::Source::parse(attach.source) {
+                    Ok(Some(source)) if attach.is_receiver => self.consumer(&attach, &source, created).map(consume),
+                    _ => Ok(None),
+                }
+            }
+            Event::Found(_, Some(found)) => {
+                let (filter, options) = (**request.found.insert(found)).clone();
+                let origin = Origin::Subscription {
+                    name: self.subscription_name(&attach, None),
+                    filter: filter.clone(),
+                    shared: options.shared,
+                };
+                let (selector, not_from) = (options.selector, options.not_from);
+                Ok(consume(lanemq_core::Attach {
+                    origin,
+                    selector,
+                    not_from,
+                    ..lanemq_core::Attach::to(Source::Topic(filter))
+                }))
+            }
+            Event::Found(_, None) => Err(Refusal::NotFound(self.subscription_name(&attach, None).name).into()),
+            Event::Attached(_, Err(refusal)) | Event::Checked(_, Err(refusal)) | Event::Created(_, Err(refusal)) => {
+                Err(refusal.into())
+            }
+            _ => Ok(None),
+        };
+        self.step(request, command, turn)
+    }
+
+    fn step(&mut self, request: Box<Request>, command: Checked<Option<Command>>, turn: &mut Turn) -> Checked<()> {
+        let start = turn.output.len();
+        match command {
+            Ok(Some(command)) => {
+                turn.commands.push(command);
+                self.request = Some(request);
+                return Ok(());
+            }
+            Ok(None) => self.accept(&request, turn)?,
+            Err(error) => self.refuse(&request, &error, turn)?,
+        }
+        if let Err(error) = frames::next(&turn.output[start..], self.peer_largest_frame) {
+            turn.output.truncate(start);
+            return Err(Error::new(condition::FRAME_SIZE, format!("the answer to an attach does not fit: {error}")));
+        }
+        Ok(())
+    }
+
+    /// The link's name up to `|`, within the container unless it is global.
+    fn subscription_name(&self, attach: &Attach, source: Option<&Terminus>) -> SubscriptionName {
+        let (name, suffix) = attach.name.split_once('|').unwrap_or((attach.name, ""));
+        let is_global = match source {
+            Some(source) => source.capabilities.lists("global"),
+            None => attach.desired.lists("global") || suffix.starts_with("global"),
+        };
+        let scope = (!is_global).then(|| self.sender.client.clone());
+        SubscriptionName { scope, name: name.into(), durable: source.is_none_or(|source| source.is_durable) }
+    }
+
+    fn consumer(
+        &self,
+        attach: &Attach,
+        source: &terminus::Source,
+        created: Option<&Address>,
+    ) -> Checked<lanemq_core::Attach> {
+        let node = &source.node;
+        let from = match (created, node.address) {
+            (Some(address), _) => Source::parse(&address.to_string())?,
+            (None, Some(text)) => match Source::parse(text)? {
+                Source::Queue(name) if node.is_topic() && name == text => Source::parse_mqtt(text)?,
+                from => from,
+            },
+            (None, None) => return Err(Error::new(condition::INVALID_FIELD, "the source has no address")),
+        };
+        let shared = node.capabilities.lists("shared");
+        let mut consumer = lanemq_core::Attach::to(from.clone());
+        match from {
+            Source::Topic(filter) => {
+                check_temporary(node, &filter)?;
+                consumer.not_from = source.is_no_local.then(|| self.sender.client.clone());
+                if (shared || node.is_durable) && created.is_none() {
+                    consumer.origin =
+                        Origin::Subscription { name: self.subscription_name(attach, Some(node)), filter, shared };
+                }
+            }
+            Source::Queue(name) => {
+                check_temporary(node, &name)?;
+                consumer.browse = source.wants_copies;
+            }
+            Source::Share { .. } => {}
+        }
+        consumer.selector = source.selector.map(Name::new);
+        Ok(consumer)
+    }
+
+    fn accept(&mut self, request: &Request, turn: &mut Turn) -> Checked<()> {
+        let attach = parse(&request.frame)?;
+        let created = request.created.as_ref().map(Address::to_string);
+        let mut role = if attach.is_receiver {
+            Role::Outgoing(self.accept_receiver(request, &attach, created.as_deref(), turn)?)
+        } else {
+            let target = Target::parse(attach.target)?;
+            self.write_attach(request, &attach, attach.send_mode, turn, |fields| match &target {
+                Some(target) => target.write(fields, created.as_deref()),
+                None => _ = fields.composite(descriptor::TARGET, |_| {}),
+            });
+            let destination = destination(target.as_ref(), request.created.as_ref())?;
+            let delivery_count = attach.delivery_count;
+            Role::Incoming(Incoming {
+                destination,
+                delivery_count,
+                credit: 0,
+                unanswered: VecDeque::new(),
+                partial: None,
+            })
+        };
+        if let Some(session) = session_on(&mut self.sessions, request.place.channel) {
+            if let Role::Incoming(incoming) = &mut role {
+                session.write_flow(incoming.top_up(attach.handle), &mut turn.output);
+            }
+            session.links.insert(attach.handle, Link { id: request.link, role });
+        }
+        Ok(())
+    }
+
+    fn accept_receiver(
+        &self,
+        request: &Request,
+        attach: &Attach,
+        created: Option<&str>,
+        turn: &mut Turn,
+    ) -> Checked<Outgoing> {
+        let source = terminus::Source::parse(attach.source)?;
+        let consumer =
+            source.as_ref().map(|source| self.consumer(attach, source, request.created.as_ref())).transpose()?;
+        let is_presettled =
+            attach.send_mode == Some(PRESETTLED) || consumer.as_ref().is_some_and(|consumer| consumer.browse);
+        let origin = consumer.map(|consumer| consumer.origin);
+        let is_topic = !matches!(origin, Some(Origin::Source(Source::Queue(_) | Source::Share { .. })));
+        let subscription = match origin {
+            Some(Origin::Source(_)) => None,
+            Some(Origin::Subscription { name, .. }) => Some(name),
+            None => Some(self.subscription_name(attach, None)),
+        };
+        let send_mode = if is_presettled { Some(PRESETTLED) } else { attach.send_mode };
+        self.write_attach(request, attach, send_mode, turn, |fields| match (&source, request.found.as_deref()) {
+            (Some(source), _) => source.write(fields, created, is_topic),
+            (None, Some((filter, options))) => {
+                let is_global = subscription.as_ref().is_some_and(|name| name.scope.is_none());
+                let capabilities = [("topic", true), ("shared", options.shared), ("global", is_global)];
+                let capabilities: Vec<_> = capabilities.iter().filter(|(_, has)| *has).map(|(name, _)| *name).collect();
+                terminus::write_stored_source(
+                    fields,
+                    filter,
+                    options.selector.as_deref(),
+                    options.not_from.is_some(),
+                    &capabilities,
+                );
+            }
+            (None, None) => _ = fields.null(),
+        });
+        let default_outcome = source.and_then(|source| frames::outcome(source.default_outcome, turn.now).ok()?);
+        Ok(Outgoing {
+            sent: 0,
+            limit: 0,
+            skew: 0,
+            is_draining: false,
+            is_presettled,
+            largest_message: attach.largest_message,
+            default_outcome: default_outcome.unwrap_or(Outcome::RELEASED),
+            durable_subscription: subscription.filter(|name| name.durable).map(Box::new),
+        })
+    }
+
+    /// The standard's way: an attach without our terminus, and then a detach that says why.
+    fn refuse(&mut self, request: &Request, error: &Error, turn: &mut Turn) -> Checked<()> {
+        let attach = parse(&request.frame)?;
+        self.write_attach(request, &attach, attach.send_mode, turn, |fields| _ = fields.null());
+        super::detach::write(request.place, true, Some(error), turn);
+        turn.commands.extend(request.created.as_ref().map(|_| Command::Detach(request.link, Ending::Unseen)));
+        Ok(())
+    }
+
+    fn write_attach(
+        &self,
+        request: &Request,
+        attach: &Attach,
+        send_mode: Option<u32>,
+        turn: &mut Turn,
+        our_terminus: impl FnOnce(&mut Writer),
+    ) {
+        frames::write(&mut turn.output, request.place.channel, descriptor::ATTACH, |fields| {
+            fields.string(attach.name).uint(attach.handle).bool(!attach.is_receiver);
+            fields.optional(send_mode.map(|mode| mode.min(2) as u8), Writer::ubyte);
+            if attach.is_receiver {
+                our_terminus(fields.item(attach.receive_mode));
+                fields.item(attach.target).null().null().uint(0).null();
+            } else {
+                // We settle what we receive at once, whatever the sender would like.
+                our_terminus(fields.ubyte(0).item(attach.source));
+                fields.null().null().null().ulong(self.largest_message() as u64);
+            }
+            fields.symbols(&[if attach.is_receiver { "SHARED-SUBS" } else { "DELAYED_DELIVERY" }]);
+        });
+    }
+}
+
+fn destination(target: Option<&Target>, created: Option<&Address>) -> Checked<Destination> {
+    Ok(match (target, created) {
+        (_, Some(address)) => Destination::Fixed(address.clone()),
+        (Some(Target::Coordinator), _) => Destination::Coordinator,
+        (Some(Target::Node(node @ Terminus { address: Some(text), .. })), _) => {
+            let address = message::address(text, node.is_topic())?;
+            check_temporary(node, address.name())?;
+            Destination::Fixed(address)
+        }
+        _ => Destination::Relay,
+    })
+}

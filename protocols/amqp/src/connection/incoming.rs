@@ -1,0 +1,244 @@
+//! The peer's messages: credit, transfers and our outcomes.
+
+use std::sync::Arc;
+
+use lanemq_core::{Command, LinkId, Publish, Refusal};
+use lanemq_runtime::Turn;
+
+use super::link::{Destination, Incoming, LinkFlow, Partial, Place, Role, Unanswered};
+use super::session::Session;
+use super::{Amqp, Failure, Handled, over_limit, session_on, transactions};
+use crate::codec::frames::{self, RECEIVER, Transfer, mandatory};
+use crate::codec::{Checked, Error, Writer, condition, descriptor, require};
+use crate::message;
+
+/// Credit comes back only as messages are answered, which is how a full queue slows a sender.
+const CREDIT: u32 = 2000;
+/// What a message may have beside a body of `limits.message_size`.
+const SECTION_ROOM: usize = 16 << 10;
+/// The largest messages that one connection may have under way at once.
+const MOST_PARTIAL_MESSAGES: usize = 4;
+
+impl Incoming {
+    pub fn flow(&self, handle: u32) -> LinkFlow {
+        LinkFlow { handle, delivery_count: self.delivery_count, credit: self.credit, drain: false }
+    }
+
+    pub fn use_credit(&mut self, count: u32) {
+        self.delivery_count = self.delivery_count.wrapping_add(count);
+        self.credit -= count;
+    }
+
+    /// The flow to send, if enough credit has come free to be worth one.
+    pub fn top_up(&mut self, handle: u32) -> Option<LinkFlow> {
+        let free = CREDIT.saturating_sub(self.credit + self.unanswered.len() as u32);
+        self.credit += Some(free).filter(|&free| free >= CREDIT / 4)?;
+        Some(self.flow(handle))
+    }
+
+    /// Adds a frame to the message under way, and gives the message once it is whole.
+    fn gather(&mut self, transfer: &Transfer, payload: &[u8]) -> Checked<Option<Partial>> {
+        let transaction = frames::split_transaction(transfer.state)?.0.map(transactions::number_of);
+        let mut message = match self.partial.take() {
+            Some(mut message) => {
+                let is_same = transfer.delivery_id.is_none_or(|id| id == message.delivery_id);
+                require(is_same, || {
+                    Error::new(condition::INVALID_FIELD, "a delivery began before the last had ended")
+                })?;
+                message.payload.extend_from_slice(payload);
+                *message
+            }
+            None => {
+                require(self.credit > 0, || Error::new(condition::TRANSFER_LIMIT, "a message came without credit"))?;
+                self.use_credit(1);
+                let delivery_id = mandatory(transfer.delivery_id, "delivery-id")?;
+                Partial {
+                    delivery_id,
+                    format: transfer.format,
+                    is_settled: false,
+                    transaction,
+                    payload: payload.to_vec(),
+                }
+            }
+        };
+        message.is_settled |= transfer.is_settled;
+        message.transaction = transaction.or(message.transaction);
+        if transfer.has_more && !transfer.is_aborted {
+            self.partial = Some(Box::new(message));
+            return Ok(None);
+        }
+        message.payload.shrink_to_fit();
+        Ok(Some(message).filter(|_| !transfer.is_aborted))
+    }
+
+    fn partial_bytes(&self) -> usize {
+        self.partial.as_ref().map_or(0, |partial| partial.payload.len())
+    }
+}
+
+impl Session {
+    /// Gives the peer as much more credit and window as is due.
+    fn invite_more(&mut self, handle: u32, turn: &mut Turn) {
+        if let Some(Role::Incoming(incoming)) = self.links.get_mut(&handle).map(|link| &mut link.role)
+            && let Some(flow) = incoming.top_up(handle)
+        {
+            self.write_flow(Some(flow), &mut turn.output);
+        }
+        self.open_window_if_low(&mut turn.output);
+    }
+}
+
+pub(super) fn write_outcome(channel: u16, first: u32, last: u32, turn: &mut Turn, state: impl FnOnce(&mut Writer)) {
+    frames::write(&mut turn.output, channel, descriptor::DISPOSITION, |fields| {
+        state(fields.bool(RECEIVER).uint(first).uint(last).bool(true));
+    });
+}
+
+pub(super) fn write_accepted(state: &mut Writer) {
+    state.composite(descriptor::ACCEPTED, |_| {});
+}
+
+impl Amqp {
+    pub(super) fn largest_message(&self) -> usize {
+        self.context.limits.message_size + SECTION_ROOM
+    }
+
+    pub(super) fn transfer(&mut self, channel: u16, transfer: &Transfer, payload: &[u8], turn: &mut Turn) -> Handled {
+        let (handle, largest, limits) = (transfer.handle, self.largest_message(), &self.context.limits);
+        let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
+        let shut = || Failure::Session(Error::new(condition::WINDOW, "a transfer came while the window was shut"));
+        session.incoming_window = session.incoming_window.checked_sub(1).ok_or_else(shut)?;
+        session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
+        session.open_window_if_low(&mut turn.output);
+        let link = session.link(handle)?;
+        let incoming = match &mut link.role {
+            Role::Incoming(incoming) => incoming,
+            Role::Outgoing(_) => {
+                return Err(Failure::Link(handle, Error::new(condition::ILLEGAL_STATE, "a receiver sent a transfer")));
+            }
+            Role::Detaching => return Ok(()),
+        };
+        if incoming.partial_bytes() + payload.len() > largest {
+            return Err(Failure::Link(handle, too_large(limits.message_size)));
+        }
+        self.partial_bytes -= incoming.partial_bytes();
+        let message = incoming.gather(transfer, payload);
+        self.partial_bytes += incoming.partial_bytes();
+        require(self.partial_bytes <= MOST_PARTIAL_MESSAGES * largest, || {
+            over_limit("message_size", limits.message_size)
+        })?;
+        let Some(message) = message.map_err(|error| Failure::Link(handle, error))? else {
+            session.invite_more(handle, turn);
+            return Ok(());
+        };
+
+        let (place, id) = (Place { channel, handle }, link.id);
+        let Partial { delivery_id, is_settled, transaction, format, payload } = message;
+        let unanswered =
+            Unanswered { delivery_id: Some(delivery_id).filter(|_| !is_settled), size: payload.len() as u32 };
+        let address = match &incoming.destination {
+            Destination::Fixed(address) => Some(address),
+            Destination::Relay => None,
+            Destination::Coordinator => {
+                session.invite_more(handle, turn);
+                return self
+                    .control(place, id, unanswered.delivery_id, &payload, turn)
+                    .map_err(|error| Failure::Link(handle, error));
+            }
+        };
+        let envelope =
+            require(format == 0, || Error::new(condition::NOT_IMPLEMENTED, "only message format 0 is supported"))
+                .and_then(|()| message::envelope(payload, address, &self.sender, limits, turn.now).map(Arc::new));
+        let result = match (envelope, transaction) {
+            (Ok(envelope), None) => {
+                incoming.unanswered.push_back(unanswered);
+                session.unanswered_bytes += unanswered.size as usize;
+                turn.commands.push(Command::Publish(id, Publish { envelope, confirm: true, exchange: None }));
+                return Ok(());
+            }
+            (envelope, Some(transaction)) => self.transactions.add_send(transaction, envelope, limits),
+            (Err(error), None) => Err(error),
+        };
+        session.invite_more(handle, turn);
+        self.answer_at_once(place, unanswered.delivery_id, transaction, result, turn);
+        Ok(())
+    }
+
+    fn answer_at_once(
+        &mut self,
+        place: Place,
+        delivery_id: Option<u32>,
+        transaction: Option<u64>,
+        result: Checked<()>,
+        turn: &mut Turn,
+    ) {
+        let outcome = |state: &mut Writer| match &result {
+            Ok(()) => write_accepted(state),
+            Err(error) => write_rejected(state, error),
+        };
+        match (delivery_id, &result) {
+            (None, Ok(())) => {}
+            // The peer has settled the message, so only the link can carry the news.
+            (None, Err(error)) => self.fail_link(place, error, turn),
+            (Some(id), _) => write_outcome(place.channel, id, id, turn, |state| match transaction {
+                Some(transaction) => {
+                    state.composite(descriptor::TRANSACTIONAL_STATE, |fields| {
+                        outcome(fields.binary(&transaction.to_be_bytes()))
+                    });
+                }
+                None => outcome(state),
+            }),
+        }
+    }
+
+    /// Takes the link's oldest `count` messages off its list.
+    fn answer(
+        &mut self,
+        link: LinkId,
+        count: u32,
+        turn: &mut Turn,
+        mut visit: impl FnMut(Place, Option<u32>, &mut Turn),
+    ) {
+        let Some(&place) = self.places.get(&link) else { return };
+        let Some(session) = session_on(&mut self.sessions, place.channel) else { return };
+        let Some(Role::Incoming(incoming)) = session.links.get_mut(&place.handle).map(|link| &mut link.role) else {
+            return;
+        };
+        for message in incoming.unanswered.drain(..incoming.unanswered.len().min(count as usize)) {
+            session.unanswered_bytes -= message.size as usize;
+            visit(place, message.delivery_id, turn);
+        }
+        session.invite_more(place.handle, turn);
+    }
+
+    /// One disposition for each run of consecutive ids.
+    pub(super) fn confirmed(&mut self, link: LinkId, count: u32, turn: &mut Turn) {
+        let mut run: Option<(u16, u32, u32)> = None;
+        let write = |run: Option<(u16, u32, u32)>, turn: &mut Turn| {
+            run.into_iter()
+                .for_each(|(channel, first, last)| write_outcome(channel, first, last, turn, write_accepted));
+        };
+        self.answer(link, count, turn, |place, id, turn| match (&mut run, id) {
+            (_, None) => {}
+            (Some((_, _, last)), Some(id)) if last.checked_add(1) == Some(id) => *last = id,
+            (run, Some(id)) => write(run.replace((place.channel, id, id)), turn),
+        });
+        write(run, turn);
+    }
+
+    pub(super) fn refused(&mut self, link: LinkId, error: &Error, turn: &mut Turn) {
+        let mut refused = None;
+        self.answer(link, 1, turn, |place, id, _| refused = Some((place, id)));
+        if let Some((place, id)) = refused {
+            self.answer_at_once(place, id, None, Err(error.clone()), turn);
+        }
+    }
+}
+
+pub(super) fn write_rejected(state: &mut Writer, error: &Error) {
+    state.composite(descriptor::REJECTED, |fields| error.write(fields));
+}
+
+fn too_large(limit: usize) -> Error {
+    Error::new(condition::MESSAGE_SIZE, Refusal::limit("message_size", limit).to_string())
+}

@@ -1,0 +1,80 @@
+//! What we keep of a link.
+
+use std::collections::VecDeque;
+
+use lanemq_core::{Address, LinkId, Outcome, SubscriptionName};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    pub channel: u16,
+    pub handle: u32,
+}
+
+pub(super) struct Link {
+    pub id: LinkId,
+    pub role: Role,
+}
+
+pub(super) enum Role {
+    Incoming(Incoming),
+    Outgoing(Outgoing),
+    /// We have detached. Until the peer has too, what it sends is ignored.
+    Detaching,
+}
+
+/// A link on which the peer sends.
+pub(super) struct Incoming {
+    pub destination: Destination,
+    pub delivery_count: u32,
+    pub credit: u32,
+    /// Messages that the core has yet to answer, in order.
+    pub unanswered: VecDeque<Unanswered>,
+    pub partial: Option<Box<Partial>>,
+}
+
+pub(super) enum Destination {
+    Fixed(Address),
+    /// Each message says where it goes.
+    Relay,
+    Coordinator,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Unanswered {
+    /// `None` if the peer has settled it.
+    pub delivery_id: Option<u32>,
+    pub size: u32,
+}
+
+/// A message, or as much of it as has come.
+pub(super) struct Partial {
+    pub delivery_id: u32,
+    pub format: u32,
+    pub is_settled: bool,
+    pub transaction: Option<u64>,
+    pub payload: Vec<u8>,
+}
+
+/// A link on which we send. Its counts do not wrap; the wire has their lower halves.
+pub(super) struct Outgoing {
+    pub sent: u64,
+    /// The count up to which the peer has given credit.
+    pub limit: u64,
+    /// How far the core's count is ahead, through deliveries that were never sent.
+    pub skew: u64,
+    pub is_draining: bool,
+    pub is_presettled: bool,
+    pub largest_message: u64,
+    pub default_outcome: Outcome,
+    /// Deleted when the link is closed.
+    pub durable_subscription: Option<Box<SubscriptionName>>,
+}
+
+/// The link's part of a flow.
+#[derive(Clone, Copy)]
+pub(super) struct LinkFlow {
+    pub handle: u32,
+    pub delivery_count: u32,
+    pub credit: u32,
+    pub drain: bool,
+}

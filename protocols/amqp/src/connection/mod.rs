@@ -1,0 +1,212 @@
+//! One AMQP connection. Each file of this module adds one job to [`Amqp`].
+
+mod attach;
+mod detach;
+mod dispositions;
+mod handshake;
+mod incoming;
+mod link;
+mod outgoing;
+mod session;
+mod transactions;
+mod unsettled;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use lanemq_core::{Ending, Event, LinkId, Name, Refusal, Sender};
+use lanemq_runtime::{Adapter, Context, Denied, Pace, Peer, Turn};
+
+use crate::codec::frames::{self, Disposition, Flow, Frame, Transfer};
+use crate::codec::{Checked, Error, Item, condition, descriptor, require};
+use handshake::Phase;
+use link::Place;
+use session::Session;
+
+const LARGEST_FRAME: usize = 64 << 10;
+
+pub struct Amqp {
+    context: Arc<Context>,
+    phase: Phase,
+    has_certificate: bool,
+    sender: Arc<Sender>,
+    peer_largest_frame: usize,
+    heartbeat: Option<Duration>,
+    /// By channel. We begin nothing ourselves, so we answer with the peer's channels and handles.
+    sessions: Vec<Option<Box<Session>>>,
+    places: HashMap<LinkId, Place>,
+    last_link: u32,
+    /// While the core works on an attach or an unsubscribe, no frame is read. So no frame can meet
+    /// a link that is half made.
+    request: Option<Box<attach::Request>>,
+    /// Of messages that have come only in part.
+    partial_bytes: usize,
+    /// Outcomes that the peer wants us to settle, once they are safe.
+    settling: VecDeque<dispositions::Settling>,
+    transactions: transactions::Transactions,
+}
+
+/// What an error ends.
+enum Failure {
+    Connection(Error),
+    Session(Error),
+    Link(u32, Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Connection(error)
+    }
+}
+
+type Handled = Result<(), Failure>;
+
+impl Amqp {
+    pub fn new(context: Arc<Context>, peer: &Peer) -> Self {
+        Self {
+            context,
+            phase: Phase::Header,
+            has_certificate: peer.vouched_user.is_some(),
+            sender: Arc::default(),
+            peer_largest_frame: LARGEST_FRAME,
+            heartbeat: None,
+            sessions: Vec::new(),
+            places: HashMap::new(),
+            last_link: 0,
+            request: None,
+            partial_bytes: 0,
+            settling: VecDeque::new(),
+            transactions: transactions::Transactions::default(),
+        }
+    }
+
+    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
+        if matches!(self.phase, Phase::Header | Phase::HeaderAfterSasl) {
+            return Ok(self.protocol_header(input, turn));
+        }
+        let is_open = self.phase == Phase::Open;
+        let largest = if is_open { LARGEST_FRAME } else { LARGEST_FRAME.min(self.context.limits.pre_login_size) };
+        let Some(frame) = frames::next(input, largest)? else { return Ok(None) };
+        if frame.body.is_empty() {
+            return Ok(Some(frame.length));
+        }
+        let result = if is_open { self.take(&frame, turn) } else { Ok(self.handshake(&frame, turn)?) };
+        match result {
+            Ok(()) => {}
+            Err(Failure::Connection(error)) => return Err(error),
+            Err(Failure::Session(error)) => self.fail_session(frame.channel, &error, turn),
+            Err(Failure::Link(handle, error)) => self.fail_link(Place { channel: frame.channel, handle }, &error, turn),
+        }
+        Ok(Some(frame.length))
+    }
+
+    fn take(&mut self, frame: &Frame, turn: &mut Turn) -> Handled {
+        require(!frame.is_sasl, || Error::new(condition::FRAMING, "a SASL frame came after the login"))?;
+        let (channel, mut payload) = (frame.channel, frame.body);
+        let (performative, fields) = Item::take_described(&mut payload)?;
+        let fields = fields.items()?;
+        match performative {
+            descriptor::BEGIN => return Ok(self.begin(channel, fields, turn)?),
+            descriptor::CLOSE => return Ok(self.close(fields, turn)?),
+            descriptor::OPEN => return Err(Error::new(condition::ILLEGAL_STATE, "there is a second open").into()),
+            descriptor::ATTACH..=descriptor::END => {}
+            _ => return Err(Error::decode("a frame holds no known performative").into()),
+        }
+        let no_session = || Error::new(condition::ILLEGAL_STATE, format!("channel {channel} has no session"));
+        let is_ending = session_on(&mut self.sessions, channel).ok_or_else(no_session)?.is_ending;
+        match performative {
+            descriptor::END => Ok(self.end(channel, fields, turn)?),
+            _ if is_ending => Ok(()),
+            descriptor::TRANSFER => self.transfer(channel, &Transfer::parse(fields)?, payload, turn),
+            descriptor::DISPOSITION => self.disposition(channel, &Disposition::parse(fields)?, turn),
+            descriptor::FLOW => self.flow(channel, &Flow::parse(fields)?, turn),
+            descriptor::ATTACH => self.attach(channel, frame.body, turn),
+            _ => self.detach(channel, fields, turn),
+        }
+    }
+
+    fn fail(&mut self, error: &Error, turn: &mut Turn) {
+        self.say_why(error, turn);
+        match self.sender.client.as_str() {
+            "" => turn.fail(error),
+            container => turn.fail(format_args!("container {container}: {error}")),
+        }
+    }
+}
+
+fn session_on(sessions: &mut [Option<Box<Session>>], channel: u16) -> Option<&mut Session> {
+    sessions.get_mut(usize::from(channel))?.as_deref_mut()
+}
+
+impl Adapter for Amqp {
+    const PROTOCOL: &str = "amqp";
+    /// More than a session can send before its window shuts, so that it waits and is not refused.
+    const READ_AHEAD: u64 = 128 << 20;
+
+    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
+        let mut used = 0;
+        while self.wants_input() && !turn.is_closing() {
+            match self.receive_one(&input[used..], turn) {
+                Ok(Some(length)) => used += length,
+                Ok(None) => break,
+                Err(error) => self.fail(&error, turn),
+            }
+        }
+        used
+    }
+
+    fn wants_input(&self) -> bool {
+        self.request.is_none() && !matches!(self.phase, Phase::LoggingIn { .. } | Phase::Claiming)
+    }
+
+    fn handle(&mut self, event: Event, turn: &mut Turn) {
+        match event {
+            Event::Deliver(delivery, envelope) => self.deliver(&delivery, Some(&envelope), turn),
+            Event::Fetch(delivery) => self.deliver(&delivery, None, turn),
+            Event::Confirmed { link, count } => self.confirmed(link, count, turn),
+            Event::Refused(link, refusal) => self.refused(link, &refusal.into(), turn),
+            Event::Drained(link, count) => self.drained(link, count, turn),
+            Event::Synced(_) => self.settle_next(turn),
+            Event::Committed(_, result) => self.committed(result, turn),
+            Event::Claimed(result) => self.claimed(result, turn),
+            Event::Detached(link, refusal) => self.detached(link, &refusal.into(), turn),
+            Event::Evicted(refusal) => self.fail(&refusal.into(), turn),
+            Event::Deleted(link, result) => self.deleted(link, result, turn),
+            Event::Attached(..) | Event::Checked(..) | Event::Created(..) | Event::Found(..) => {
+                if let Err(error) = self.go_on_attaching(event, turn) {
+                    self.fail(&error, turn);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+        self.finish_login(result, turn);
+    }
+
+    fn pace(&self) -> Pace {
+        let silence = self.context.limits.amqp_idle_timeout;
+        Pace { is_established: self.phase == Phase::Open, silence, heartbeat: self.heartbeat }
+    }
+
+    fn timed_out(&mut self, turn: &mut Turn) {
+        let key = if self.phase == Phase::Open { "amqp_idle_timeout" } else { "handshake_timeout" };
+        self.say_why(&Error::new(condition::LIMIT, format!("nothing came within limits.{key}")), turn);
+    }
+
+    fn heartbeat(&mut self, turn: &mut Turn) {
+        turn.output.extend_from_slice(&frames::HEARTBEAT);
+    }
+
+    fn shut_down(&mut self, turn: &mut Turn) {
+        self.say_why(&Error::new(condition::FORCED, "the broker is stopping"), turn);
+        turn.close(Ending::Seen);
+    }
+}
+
+fn over_limit(key: &'static str, limit: usize) -> Error {
+    Refusal::limit(key, limit).into()
+}

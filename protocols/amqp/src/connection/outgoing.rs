@@ -1,0 +1,195 @@
+//! Our messages: the peer's credit, and transfers as its session window allows.
+
+use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, Tag};
+use lanemq_runtime::Turn;
+
+use super::link::{LinkFlow, Outgoing, Role};
+use super::session::Session;
+use super::{Amqp, session_on};
+use crate::codec::frames::{self, Flow};
+use crate::codec::{Error, condition, descriptor};
+use crate::message;
+
+/// The most that a frame's header and a transfer take.
+const TRANSFER_BYTES: usize = 40;
+
+pub(super) enum Waiting {
+    /// With the part of the message that is sent.
+    Message(Sending, Vec<u8>, usize),
+    /// It tells a delivery count, so it must not overtake the deliveries that it counts.
+    Flow(LinkFlow),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sending {
+    handle: u32,
+    tag: Option<Tag>,
+    is_settled: bool,
+    room: u32,
+}
+
+impl Outgoing {
+    pub fn flow(&self, handle: u32) -> LinkFlow {
+        let credit = u32::try_from(self.limit.saturating_sub(self.sent)).unwrap_or(u32::MAX);
+        LinkFlow { handle, delivery_count: self.sent as u32, credit, drain: self.is_draining }
+    }
+
+    pub fn take_credit(&mut self, flow: &Flow, link: LinkId, turn: &mut Turn) {
+        if let Some(credit) = flow.credit {
+            let unseen = (self.sent as u32).wrapping_sub(flow.delivery_count.unwrap_or(0));
+            self.limit = self.sent + u64::from(credit.saturating_sub(unseen));
+        }
+        self.is_draining = flow.drain;
+        self.tell_core(link, turn);
+    }
+
+    fn tell_core(&self, link: LinkId, turn: &mut Turn) {
+        turn.commands.push(Command::Credit { link, limit: self.limit + self.skew, drain: self.is_draining });
+    }
+}
+
+impl Session {
+    /// Starts the frame; the payload and `frames::set_length` are to follow.
+    fn write_transfer(&self, sending: Sending, is_first: bool, has_more: bool, out: &mut Vec<u8>) -> usize {
+        let id = self.unsettled.next_id.wrapping_sub(u64::from(!is_first)) as u32;
+        frames::write(out, self.channel, descriptor::TRANSFER, |fields| {
+            fields
+                .uint(sending.handle)
+                .uint(id)
+                .binary(&id.to_be_bytes())
+                .uint(0)
+                .bool(sending.is_settled)
+                .bool(has_more);
+        })
+    }
+
+    fn count_frame(&mut self, sending: Sending, is_first: bool, is_last: bool, turn: &mut Turn) {
+        self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
+        self.peer_window -= 1;
+        if is_first {
+            self.unsettled.add(sending.tag.filter(|_| !sending.is_settled), sending.handle);
+        }
+        if is_last {
+            turn.room += sending.room;
+            turn.once_written
+                .extend(sending.tag.filter(|_| sending.is_settled).map(|tag| Command::Settle(tag, Outcome::Accepted)));
+        }
+    }
+
+    pub fn send_waiting(&mut self, largest_frame: usize, turn: &mut Turn) {
+        while let Some(next) =
+            self.waiting.pop_front_if(|next| self.peer_window > 0 || matches!(next, Waiting::Flow(_)))
+        {
+            match next {
+                Waiting::Flow(flow) => self.write_flow(Some(flow), &mut turn.output),
+                Waiting::Message(sending, bytes, sent) => {
+                    let end = bytes.len().min(sent + largest_frame - TRANSFER_BYTES);
+                    let start = self.write_transfer(sending, sent == 0, end < bytes.len(), &mut turn.output);
+                    turn.output.extend_from_slice(&bytes[sent..end]);
+                    frames::set_length(&mut turn.output, start);
+                    self.count_frame(sending, sent == 0, end == bytes.len(), turn);
+                    if end < bytes.len() {
+                        self.waiting.push_front(Waiting::Message(sending, bytes, end));
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn send_in_order(&mut self, flow: LinkFlow, turn: &mut Turn) {
+        let is_own =
+            |waiting: &Waiting| matches!(waiting, Waiting::Message(sending, ..) if sending.handle == flow.handle);
+        // A newer flow says all that an older one would.
+        self.waiting.retain(|waiting| !matches!(waiting, Waiting::Flow(older) if older.handle == flow.handle));
+        match self.waiting.iter().any(is_own) {
+            true => self.waiting.push_back(Waiting::Flow(flow)),
+            false => self.write_flow(Some(flow), &mut turn.output),
+        }
+    }
+
+    /// Gives the tags of the link's deliveries that were never begun.
+    pub fn drop_waiting(&mut self, handle: u32, turn: &mut Turn) -> Vec<Tag> {
+        let mut tags = Vec::new();
+        self.waiting.retain(|waiting| match waiting {
+            Waiting::Flow(flow) => flow.handle != handle,
+            Waiting::Message(sending, ..) if sending.handle != handle => true,
+            Waiting::Message(sending, _, sent) => {
+                turn.room += sending.room;
+                tags.extend(sending.tag.filter(|_| *sent == 0));
+                false
+            }
+        });
+        tags
+    }
+}
+
+impl Amqp {
+    /// Without an envelope, the message has gone from under a browser.
+    pub(super) fn deliver(&mut self, delivery: &Delivery, envelope: Option<&Envelope>, turn: &mut Turn) {
+        let give_back = |turn: &mut Turn| {
+            turn.room += delivery.room;
+            turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::RELEASED)));
+        };
+        let Some(&place) = self.places.get(&delivery.link) else { return give_back(turn) };
+        let Some(session) = session_on(&mut self.sessions, place.channel) else { return give_back(turn) };
+        let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&place.handle).map(|link| &mut link.role) else {
+            return give_back(turn);
+        };
+        // The peer may have taken credit away since. A browser's copy cannot be given back.
+        let Some(envelope) = envelope.filter(|_| outgoing.sent < outgoing.limit || delivery.tag.is_none()) else {
+            outgoing.skew += 1;
+            outgoing.tell_core(delivery.link, turn);
+            return give_back(turn);
+        };
+        outgoing.sent += 1;
+        let largest_message = outgoing.largest_message;
+        let sending = Sending {
+            handle: place.handle,
+            tag: delivery.tag,
+            is_settled: outgoing.is_presettled,
+            room: delivery.room,
+        };
+
+        let start = session.write_transfer(sending, true, false, &mut turn.output);
+        let message_at = turn.output.len();
+        message::write(&mut turn.output, delivery, envelope, &self.context, turn.now);
+        let size = turn.output.len() - message_at;
+        if size as u64 > largest_message {
+            turn.output.truncate(start);
+            give_back(turn);
+            let description = format!("a message of {size} bytes is larger than the link's max-message-size");
+            self.fail_link(place, &Error::new(condition::MESSAGE_SIZE, description), turn);
+        } else if session.waiting.is_empty()
+            && session.peer_window > 0
+            && turn.output.len() - start <= self.peer_largest_frame
+        {
+            frames::set_length(&mut turn.output, start);
+            session.count_frame(sending, true, true, turn);
+        } else {
+            session.waiting.push_back(Waiting::Message(sending, turn.output[message_at..].to_vec(), 0));
+            turn.output.truncate(start);
+            session.send_waiting(self.peer_largest_frame, turn);
+        }
+    }
+
+    /// `count` is the core's. The peer may have sent another flow since the core saw its drain.
+    pub(super) fn drained(&mut self, link: LinkId, count: u64, turn: &mut Turn) {
+        let Some(&place) = self.places.get(&link) else { return };
+        let Some(session) = session_on(&mut self.sessions, place.channel) else { return };
+        let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&place.handle).map(|link| &mut link.role) else {
+            return;
+        };
+        let is_done = outgoing.is_draining && count >= outgoing.limit + outgoing.skew;
+        if is_done {
+            outgoing.sent = outgoing.sent.max(outgoing.limit);
+        }
+        let (flow, skew) = (outgoing.flow(place.handle), count.saturating_sub(outgoing.sent));
+        outgoing.is_draining &= !is_done;
+        if std::mem::replace(&mut outgoing.skew, skew) != skew {
+            outgoing.tell_core(link, turn);
+        }
+        if is_done {
+            session.send_in_order(flow, turn);
+        }
+    }
+}

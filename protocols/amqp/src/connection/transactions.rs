@@ -1,0 +1,225 @@
+//! Local transactions. Their work gathers here, and reaches the core as one command.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use lanemq_core::{Command, Ending, Envelope, LinkId, Outcome, Refusal, Tag};
+use lanemq_runtime::{Limits, Turn};
+
+use super::dispositions::Settling;
+use super::incoming::{write_accepted, write_outcome, write_rejected};
+use super::link::Place;
+use super::{Amqp, over_limit};
+use crate::codec::frames::mandatory;
+use crate::codec::{Checked, Error, Item, condition, descriptor, require};
+use crate::message::Sections;
+
+/// What a message counts for beside its payload.
+const MESSAGE_BYTES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Transactions {
+    pub open: BTreeMap<u64, Transaction>,
+    last: u64,
+    /// Of all open transactions.
+    bytes: usize,
+    committing: VecDeque<Committing>,
+    /// Consumers whose links have ended, kept so that their lanes stay theirs until the discharge.
+    lingering: Vec<(LinkId, Ending)>,
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    coordinator: LinkId,
+    work: lanemq_core::Transaction,
+    bytes: usize,
+    consumers: BTreeSet<LinkId>,
+    pub settling: Vec<Settling>,
+    /// Why it can only be rolled back.
+    doom: Option<Error>,
+}
+
+struct Committing {
+    coordinator: LinkId,
+    discharge: Option<u32>,
+    tags: Vec<Tag>,
+    settling: Vec<Settling>,
+}
+
+/// No transaction has the number 0.
+pub(super) fn number_of(id: &[u8]) -> u64 {
+    id.try_into().map_or(0, u64::from_be_bytes)
+}
+
+fn unknown() -> Error {
+    Error::new(condition::UNKNOWN_TRANSACTION, "there is no such open transaction")
+}
+
+fn rolled_back(cause: impl std::fmt::Display) -> Error {
+    Error::new(condition::ROLLBACK, format!("the transaction was rolled back: {cause}"))
+}
+
+impl Transaction {
+    pub fn add_outcome(&mut self, consumer: LinkId, tag: Tag, outcome: Outcome) {
+        self.consumers.insert(consumer);
+        self.work.settles.push((tag, outcome));
+    }
+
+    fn roll_back(self, turn: &mut Turn) {
+        turn.commands.extend(self.work.settles.iter().map(|&(tag, _)| Command::Settle(tag, Outcome::FAILED)));
+        self.settling.iter().for_each(|settling| settling.write(false, turn));
+    }
+}
+
+impl Transactions {
+    /// A message that is not taken dooms its transaction, which could else commit only in part.
+    pub fn add_send(&mut self, number: u64, envelope: Checked<Arc<Envelope>>, limits: &Limits) -> Checked<()> {
+        let transaction = self.open.get_mut(&number).ok_or_else(unknown)?;
+        let result = transaction.doom.clone().map_or(envelope, Err).and_then(|envelope| {
+            let bytes = envelope.payload.len() + MESSAGE_BYTES;
+            require(self.bytes + bytes <= limits.transaction_size, || {
+                over_limit("transaction_size", limits.transaction_size)
+            })?;
+            self.bytes += bytes;
+            transaction.bytes += bytes;
+            transaction.work.sends.push(envelope);
+            Ok(())
+        });
+        transaction.doom = result.clone().err();
+        result
+    }
+
+    /// Whether a transaction still needs this consumer. If so, it is detached later.
+    pub fn outlives(&mut self, consumer: LinkId, ending: Ending) -> bool {
+        let is_needed = self.open.values().any(|transaction| transaction.consumers.contains(&consumer));
+        self.lingering.extend(is_needed.then_some((consumer, ending)));
+        is_needed
+    }
+
+    fn detach_lingering(&mut self, turn: &mut Turn) {
+        for (consumer, ending) in std::mem::take(&mut self.lingering) {
+            if !self.outlives(consumer, ending) {
+                turn.commands.push(Command::Detach(consumer, ending));
+            }
+        }
+    }
+
+    fn take(&mut self, number: u64) -> Option<Transaction> {
+        self.open.remove(&number).inspect(|transaction| self.bytes -= transaction.bytes)
+    }
+
+    pub fn all_settling(&mut self) -> impl Iterator<Item = &mut Settling> {
+        let open = self.open.values_mut().flat_map(|transaction| &mut transaction.settling);
+        open.chain(self.committing.iter_mut().flat_map(|committing| &mut committing.settling))
+    }
+}
+
+impl Amqp {
+    /// A message to the coordinator.
+    pub(super) fn control(
+        &mut self,
+        place: Place,
+        link: LinkId,
+        delivery_id: Option<u32>,
+        payload: &[u8],
+        turn: &mut Turn,
+    ) -> Checked<()> {
+        let (_, body) = Item::take_described(&mut Sections::scan(payload)?.from_body)?;
+        let (kind, fields) =
+            body.described()?.ok_or_else(|| Error::decode("the message is no declare or discharge"))?;
+        let [first, second] = fields.items()?.fields()?;
+        let result = match kind {
+            descriptor::DECLARE => {
+                self.declare(place, link, mandatory(delivery_id, "an unsettled delivery-id")?, first, turn)
+            }
+            descriptor::DISCHARGE => self.discharge(
+                place,
+                link,
+                delivery_id,
+                number_of(mandatory(first.binary()?, "txn-id")?),
+                second.flag()?,
+                turn,
+            ),
+            _ => Err(Error::decode("the message is no declare or discharge")),
+        };
+        match (result, delivery_id) {
+            (Err(error), Some(id)) => write_outcome(place.channel, id, id, turn, |state| write_rejected(state, &error)),
+            (result, _) => result?,
+        }
+        Ok(())
+    }
+
+    fn declare(&mut self, place: Place, coordinator: LinkId, id: u32, global_id: Item, turn: &mut Turn) -> Checked<()> {
+        require(global_id.is_null(), || {
+            Error::new(condition::NOT_IMPLEMENTED, "distributed transactions are not supported")
+        })?;
+        let (transactions, limit) = (&mut self.transactions, self.context.limits.links);
+        require(transactions.open.len() < limit, || over_limit("links", limit))?;
+        transactions.last += 1;
+        transactions.open.insert(transactions.last, Transaction { coordinator, ..Transaction::default() });
+        write_outcome(place.channel, id, id, turn, |state| {
+            state.composite(descriptor::DECLARED, |fields| _ = fields.binary(&transactions.last.to_be_bytes()));
+        });
+        Ok(())
+    }
+
+    fn discharge(
+        &mut self,
+        place: Place,
+        coordinator: LinkId,
+        discharge: Option<u32>,
+        number: u64,
+        fails: bool,
+        turn: &mut Turn,
+    ) -> Checked<()> {
+        let mut transaction = self.transactions.take(number).ok_or_else(unknown)?;
+        let doom = transaction.doom.take().filter(|_| !fails);
+        if fails || doom.is_some() {
+            transaction.roll_back(turn);
+            discharge
+                .filter(|_| fails)
+                .into_iter()
+                .for_each(|id| write_outcome(place.channel, id, id, turn, write_accepted));
+        } else {
+            let tags = transaction.work.settles.iter().map(|&(tag, _)| tag).collect();
+            self.transactions.committing.push_back(Committing {
+                coordinator,
+                discharge,
+                tags,
+                settling: transaction.settling,
+            });
+            turn.commands.push(Command::Commit(coordinator, Box::new(transaction.work)));
+        }
+        self.transactions.detach_lingering(turn);
+        doom.map(rolled_back).map_or(Ok(()), Err)
+    }
+
+    pub(super) fn committed(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
+        let Some(Committing { coordinator, discharge, tags, settling }) = self.transactions.committing.pop_front()
+        else {
+            return;
+        };
+        settling.iter().for_each(|settling| settling.write(result.is_ok(), turn));
+        if result.is_err() {
+            turn.commands.extend(tags.into_iter().map(|tag| Command::Settle(tag, Outcome::FAILED)));
+        }
+        let Some(&place) = self.places.get(&coordinator) else { return };
+        match (discharge, result.map_err(rolled_back)) {
+            (Some(id), Ok(())) => write_outcome(place.channel, id, id, turn, write_accepted),
+            (Some(id), Err(error)) => write_outcome(place.channel, id, id, turn, |state| write_rejected(state, &error)),
+            (None, Ok(())) => {}
+            (None, Err(error)) => self.fail_link(place, &error, turn),
+        }
+    }
+
+    /// Rolls back what was declared on a link that has ended.
+    pub(super) fn end_coordinator(&mut self, link: LinkId, turn: &mut Turn) {
+        let open = self.transactions.open.iter();
+        let own: Vec<_> =
+            open.filter(|(_, transaction)| transaction.coordinator == link).map(|(number, _)| *number).collect();
+        own.into_iter()
+            .filter_map(|number| self.transactions.take(number))
+            .for_each(|transaction| transaction.roll_back(turn));
+        self.transactions.detach_lingering(turn);
+    }
+}

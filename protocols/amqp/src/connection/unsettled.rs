@@ -1,0 +1,77 @@
+//! The deliveries of one session that the peer has yet to settle.
+
+use std::collections::VecDeque;
+
+use lanemq_core::Tag;
+
+/// Sorted by id. A settled one leaves a gap, and the gaps are closed when they are the majority.
+#[derive(Default)]
+pub(super) struct Unsettled {
+    deliveries: VecDeque<(u64, Option<(Tag, u32)>)>,
+    count: usize,
+    /// It does not wrap; the wire has its lower half.
+    pub next_id: u64,
+}
+
+/// The ids, as we count them, of a range of serial numbers that ends before `next_id`.
+fn unwrapped(next_id: u64, first: u32, last: u32) -> (u64, u64) {
+    let first_id = next_id as i64 + i64::from(first.wrapping_sub(next_id as u32) as i32);
+    let end = first_id + i64::from(last.wrapping_sub(first)) + 1;
+    (first_id.max(0) as u64, end.max(0) as u64)
+}
+
+impl Unsettled {
+    /// Uses up an id, and remembers the delivery if it has a tag.
+    pub fn add(&mut self, tag: Option<Tag>, handle: u32) {
+        if let Some(tag) = tag {
+            self.deliveries.push_back((self.next_id, Some((tag, handle))));
+            self.count += 1;
+        }
+        self.next_id += 1;
+    }
+
+    /// Removes the deliveries from `first` to `last`. The work does not depend on the range's width.
+    pub fn take_range(&mut self, first: u32, last: u32, mut visit: impl FnMut(Tag, u32)) {
+        let (from, to) = unwrapped(self.next_id, first, last);
+        let is_from_start = self.deliveries.front().is_none_or(|(id, _)| *id >= from);
+        let start = if is_from_start { 0 } else { self.deliveries.partition_point(|(id, _)| *id < from) };
+        for (_, delivery) in self.deliveries.range_mut(start..).take_while(|(id, _)| *id < to) {
+            if let Some((tag, handle)) = delivery.take() {
+                self.count -= 1;
+                visit(tag, handle);
+            }
+        }
+        self.close_gaps();
+    }
+
+    pub fn take_link(&mut self, handle: u32, mut visit: impl FnMut(Tag)) {
+        for (_, delivery) in &mut self.deliveries {
+            if let Some((tag, _)) = delivery.take_if(|(_, link)| *link == handle) {
+                self.count -= 1;
+                visit(tag);
+            }
+        }
+        self.close_gaps();
+    }
+
+    fn close_gaps(&mut self) {
+        while self.deliveries.pop_front_if(|(_, delivery)| delivery.is_none()).is_some() {}
+        if self.deliveries.len() > 2 * self.count + 64 {
+            self.deliveries.retain(|(_, delivery)| delivery.is_some());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::unwrapped;
+
+    #[test]
+    fn a_range_is_found_across_the_wrap() {
+        let wrap = 1 << 32;
+        assert_eq!(unwrapped(wrap + 5, u32::MAX - 1, 2), (wrap - 2, wrap + 3));
+        assert_eq!(unwrapped(3 * wrap + 5, 4, 4), (3 * wrap + 4, 3 * wrap + 5));
+        assert_eq!(unwrapped(5, 0, u32::MAX), (0, wrap));
+        assert_eq!(unwrapped(5, u32::MAX - 9, u32::MAX), (0, 0));
+    }
+}

@@ -1,0 +1,91 @@
+//! An AMQP message in neutral fields, for receivers of other protocols.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use lanemq_core::{Content, Name, Property};
+
+use super::inbound::{names_dedup_id, names_group};
+use super::{Sections, json, property};
+use crate::codec::{Checked, Item, Scalar, descriptor};
+
+/// Reads a payload that [`envelope`](super::envelope) has accepted.
+pub fn read_content(payload: &Bytes) -> Content {
+    try_read(payload).unwrap_or_else(|_| Content { body: payload.clone(), ..Content::default() })
+}
+
+fn try_read(payload: &Bytes) -> Checked<Content> {
+    let sections = Sections::scan(payload)?;
+    let properties = sections.property_fields()?;
+    let text = |place: usize| properties[place].text().ok().flatten().filter(|text| !text.is_empty());
+    let mut content = read_body(payload, sections.from_body)?;
+    content.content_type = content.content_type.or(text(property::CONTENT_TYPE).map(Name::new));
+    content.reply_to = text(property::REPLY_TO).and_then(|to| sections.address(to, "x-opt-jms-reply-to").ok());
+    // A requester that gives no correlation id expects its message id back as one.
+    let id = match properties[property::CORRELATION_ID] {
+        id if id.is_null() && content.reply_to.is_some() => properties[property::MESSAGE_ID],
+        id => id,
+    };
+    content.correlation_id = match id.scalar() {
+        Some(Scalar::Binary(bytes)) => Some(payload.slice_ref(bytes)),
+        _ => identifier(id).map(|id| Bytes::copy_from_slice(id.as_bytes())),
+    };
+    for pair in sections.application_properties.pairs()? {
+        let (key, value) = pair?;
+        let is_own = |key: &&str| !names_group(key.as_bytes()) && !names_dedup_id(key.as_bytes());
+        content.properties.extend(key.text().ok().flatten().filter(is_own).map(|key| (key.into(), neutral(value))));
+    }
+    Ok(content)
+}
+
+fn read_body(payload: &Bytes, mut rest: &[u8]) -> Checked<Content> {
+    let whole = rest;
+    let (mut data, mut values) = (Vec::new(), Vec::new());
+    while !rest.is_empty() {
+        match Item::take_described(&mut rest)? {
+            (descriptor::DATA, value) => data.extend(value.binary()?),
+            (descriptor::FOOTER, _) => {}
+            (_, value) => values.push(value),
+        }
+    }
+    let plain = |body, is_text| Content { body, is_text, ..Content::default() };
+    let typed = |body, is_text, kind| Content { content_type: Some(Name::new_static(kind)), ..plain(body, is_text) };
+    Ok(match (&data[..], &values[..], values.first().and_then(|value| value.scalar())) {
+        (&[bytes], ..) | (_, _, Some(Scalar::Binary(bytes))) => plain(payload.slice_ref(bytes), false),
+        (_, [], _) | (_, _, Some(Scalar::Null)) => plain(data.concat().into(), false),
+        (_, _, Some(Scalar::Text(text))) => plain(payload.slice_ref(text.as_bytes()), true),
+        _ => match json::of_body(&values) {
+            Some(text) => typed(text.into(), true, "application/json"),
+            None => typed(payload.slice_ref(whole), false, "application/x-amqp"),
+        },
+    })
+}
+
+pub(crate) fn neutral(value: Item) -> Property {
+    match value.scalar() {
+        None => {
+            json::of_body(&[value]).map_or(Property::Null, |text| Property::Text(String::from_utf8_lossy(&text).into()))
+        }
+        Some(Scalar::Null) => Property::Null,
+        Some(Scalar::Bool(value)) => Property::Bool(value),
+        Some(Scalar::Signed(value) | Scalar::Timestamp(value)) => Property::Integer(value),
+        Some(Scalar::Unsigned(value)) if value <= i64::MAX as u64 => Property::Integer(value as i64),
+        Some(Scalar::Float(value)) => Property::Float(value),
+        Some(_) => identifier(value).map_or(Property::Null, Property::Text),
+    }
+}
+
+/// A value that names something, as text.
+pub fn identifier(value: Item) -> Option<Name> {
+    Some(match value.scalar()? {
+        Scalar::Text(text) => text.into(),
+        Scalar::Unsigned(number) => number.to_string().into(),
+        Scalar::Signed(number) => number.to_string().into(),
+        Scalar::Char(character) => character.to_string().into(),
+        Scalar::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
+        Scalar::Uuid(uuid) => {
+            let hex = format!("{uuid:032x}");
+            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
+        }
+        _ => return None,
+    })
+}

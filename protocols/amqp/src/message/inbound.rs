@@ -1,0 +1,85 @@
+//! From an AMQP message to an envelope.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lanemq_core::{Address, Envelope, Format, Name, Priority, Refusal, Sender, Span, Time};
+use lanemq_runtime::Limits;
+
+use super::{Sections, property};
+use crate::codec::frames::due_at;
+use crate::codec::{Checked, Error, Item, Scalar, condition, require};
+
+/// JMS closes a group with -1, which arrives as an unsigned number.
+const CLOSING_SEQUENCE: u32 = 1 << 31;
+
+pub(super) fn names_group(key: &[u8]) -> bool {
+    matches!(key, b"JMSXGroupID" | b"JMSXGroupId")
+}
+
+pub(super) fn names_dedup_id(key: &[u8]) -> bool {
+    matches!(key, b"dedup-id" | b"_AMQ_DUPL_ID")
+}
+
+/// Without an `address` the message goes where its `to` says. All that is read from it later is
+/// checked here.
+pub fn envelope(
+    payload: Vec<u8>,
+    address: Option<&Address>,
+    sender: &Arc<Sender>,
+    limits: &Limits,
+    now: Time,
+) -> Checked<Envelope> {
+    let sections = Sections::scan(&payload)?;
+    let [durable, priority, ttl] = sections.header.items()?.fields()?;
+    let properties = sections.property_fields()?;
+    let address = match address {
+        Some(address) => address.clone(),
+        None => {
+            let no_address =
+                || Error::new(condition::PRECONDITION, "the link has no address, so the message needs `to`");
+            sections.address(properties[property::TO].text()?.ok_or_else(no_address)?, "x-opt-jms-dest")?
+        }
+    };
+    let mut envelope = Envelope::new(address, sender.clone(), Format::Amqp, Bytes::new(), now);
+    envelope.durable = durable.flag()?;
+    envelope.priority = priority.ulong()?.map(Priority::new);
+    envelope.group = properties[property::GROUP_ID].text()?.filter(|group| !group.is_empty()).map(Name::new);
+    // Some clients write it as a signed number.
+    let closes = |sequence: Item| match sequence.scalar() {
+        Some(Scalar::Unsigned(sequence)) => sequence >= CLOSING_SEQUENCE.into(),
+        Some(Scalar::Signed(sequence)) => sequence < 0,
+        _ => false,
+    };
+    envelope.closes_group = closes(properties[property::GROUP_SEQUENCE]);
+    if let Some(ttl @ 1..) = ttl.ulong()? {
+        envelope.expires_at = now + Span(ttl);
+    }
+    if let Some(deadline @ 1..) = properties[property::EXPIRY_TIME].milliseconds() {
+        envelope.expires_at = envelope.expires_at.min(Time(deadline));
+    }
+
+    for map in [sections.annotations, sections.application_properties].into_iter().filter(|map| !map.is_null()) {
+        require(map.items()?.left() / 2 <= limits.properties, || {
+            Refusal::limit("properties", limits.properties).into()
+        })?;
+    }
+    if !sections.annotations.is_null() {
+        sections.annotations.pairs()?.try_for_each(|pair| pair.map(drop))?;
+        if let Some(due_at) = due_at(sections.annotations, now).filter(|&due_at| due_at > now) {
+            envelope.extras_mut().due_at = due_at;
+        }
+    }
+    for pair in sections.application_properties.pairs()? {
+        let (key, value) = pair?;
+        let text = || super::identifier(value).filter(|text| !text.is_empty());
+        match key.name().ok_or_else(|| Error::decode("the name of an application property is not a string"))? {
+            key if names_group(key) && envelope.group.is_none() => envelope.group = text(),
+            key if names_dedup_id(key) => envelope.extras_mut().dedup_id = text(),
+            b"JMSXGroupSeq" => envelope.closes_group |= closes(value),
+            _ => {}
+        }
+    }
+    envelope.payload = payload.into();
+    Ok(envelope)
+}

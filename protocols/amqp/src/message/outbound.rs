@@ -1,0 +1,182 @@
+//! From an envelope to an AMQP message.
+
+use lanemq_core::{Address, Content, Delivery, Envelope, Format, Property, Protocol, TEMPORARY_PREFIX, Time};
+use lanemq_runtime::Context;
+
+use super::{Sections, property};
+use crate::codec::{Checked, Item, Writer, descriptor};
+
+const FIRST_FOR_CONSUMER: &str = "JMSXGroupFirstForConsumer";
+
+/// A sender cannot set these.
+fn is_set_by_broker(key: &[u8]) -> bool {
+    matches!(
+        key.strip_prefix(b"x-opt-"),
+        Some(
+            b"seq"
+                | b"group-seq"
+                | b"group-first"
+                | b"dead-reason"
+                | b"dead-source"
+                | b"mqtt-client-id"
+                | b"user"
+                | b"epoch"
+        )
+    )
+}
+
+pub fn write(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, context: &Context, now: Time) {
+    Writer::new(out).composite(descriptor::HEADER, |fields| {
+        let ttl = envelope.expires_at.left_at(now).map(|left| u32::try_from(left.0.max(1)).unwrap_or(u32::MAX));
+        fields.bool(envelope.durable).ubyte(envelope.priority.unwrap_or_default().get());
+        fields.optional(ttl, Writer::uint).bool(false).uint(delivery.delivery_count);
+    });
+    let start = out.len();
+    if envelope.format != Format::Amqp || write_native(out, delivery, envelope).is_err() {
+        out.truncate(start);
+        match envelope.format {
+            Format::Plain => write_foreign(out, delivery, envelope, &Content::default(), &envelope.payload),
+            _ => write_foreign(out, delivery, envelope, context.content(envelope), &context.content(envelope).body),
+        }
+    }
+}
+
+fn write_annotations(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, others: impl FnOnce(&mut Writer)) {
+    Writer::new(out).descriptor(descriptor::MESSAGE_ANNOTATIONS).map(|map| {
+        others(map);
+        map.symbol("x-opt-seq").long(delivery.shown_seq.0 as i64);
+        if delivery.number > 0 {
+            map.symbol("x-opt-group-seq").long(delivery.number as i64);
+        }
+        if delivery.first_for_owner {
+            map.symbol("x-opt-group-first").bool(true);
+        }
+        if let Some(death) = envelope.death() {
+            map.symbol("x-opt-dead-reason").string(death.reason.as_str());
+            map.symbol("x-opt-dead-source").string(&death.source);
+        }
+        if envelope.sender.protocol == Protocol::Mqtt {
+            map.symbol("x-opt-mqtt-client-id").string(&envelope.sender.client);
+        }
+        if let Some(user) = &envelope.sender.user {
+            map.symbol("x-opt-user").string(user);
+        }
+    });
+}
+
+fn copy_pairs(map: &mut Writer, from: Item, is_left_out: impl Fn(&[u8]) -> bool) {
+    for (key, value) in from.pairs().into_iter().flatten().map_while(Result::ok) {
+        if !key.name().is_some_and(&is_left_out) {
+            map.item(key).item(value);
+        }
+    }
+}
+
+/// From 1, and below the numbers that would close the group.
+fn group_sequence(delivery: &Delivery) -> u32 {
+    (delivery.number.wrapping_sub(1) % i32::MAX as u64) as u32 + 1
+}
+
+/// The sender's own bare message, but for the stamp and a dead letter's expiry.
+fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope) -> Checked<()> {
+    let sections = Sections::scan(&envelope.payload)?;
+    write_annotations(out, delivery, envelope, |map| copy_pairs(map, sections.annotations, is_set_by_broker));
+    let group = envelope.group.as_ref().filter(|_| delivery.stamp_group && !sections.has_footer);
+    let has_died =
+        envelope.extras.as_ref().is_some_and(|extras| extras.death.is_some() || extras.replayed_as.is_some());
+    if group.is_none() && (!has_died || sections.properties.is_null()) {
+        out.extend_from_slice(sections.from_properties);
+        return Ok(());
+    }
+
+    let properties = sections.property_fields()?;
+    Writer::new(out).composite(descriptor::PROPERTIES, |fields| {
+        for (place, &item) in properties.iter().enumerate() {
+            // Proton writes 0 for a sequence that was never set.
+            match (place, group) {
+                (property::EXPIRY_TIME, _) if has_died => fields.null(),
+                (property::GROUP_ID, Some(group)) if item.name().is_none_or(<[u8]>::is_empty) => fields.string(group),
+                (property::GROUP_SEQUENCE, Some(_)) if matches!(item.uint(), Ok(None | Some(0))) => {
+                    fields.uint(group_sequence(delivery))
+                }
+                _ => fields.item(item),
+            };
+        }
+    });
+    // A forwarded message may still have the flag from its last queue.
+    let own = sections.application_properties;
+    if group.is_none() || !(delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some())) {
+        out.extend_from_slice(sections.from_application_properties);
+        return Ok(());
+    }
+    Writer::new(out).descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
+        copy_pairs(map, own, |key| key == FIRST_FOR_CONSUMER.as_bytes());
+        if delivery.first_for_owner {
+            map.string(FIRST_FOR_CONSUMER).bool(true);
+        }
+    });
+    out.extend_from_slice(sections.from_body);
+    Ok(())
+}
+
+/// What JMS calls the kind of a destination.
+fn jms_kind(address: &Address) -> i8 {
+    i8::from(matches!(address, Address::Topic(_))) + 2 * i8::from(address.name().starts_with(TEMPORARY_PREFIX))
+}
+
+fn write_address<'a, 'b>(fields: &'a mut Writer<'b>, address: &Address) -> &'a mut Writer<'b> {
+    match address {
+        Address::Topic(topic) => fields.joined("topic://", topic),
+        Address::Queue(_) => fields.string(&address.to_string()),
+    }
+}
+
+fn write_foreign(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, content: &Content, body: &[u8]) {
+    write_annotations(out, delivery, envelope, |map| {
+        map.symbol("x-opt-jms-dest").byte(jms_kind(&envelope.address));
+        content.reply_to.iter().for_each(|to| _ = map.symbol("x-opt-jms-reply-to").byte(jms_kind(to)));
+    });
+    let is_stamped = delivery.stamp_group && envelope.group.is_some();
+    let mut writer = Writer::new(out);
+    writer.composite(descriptor::PROPERTIES, |fields| {
+        write_address(fields.null().null(), &envelope.address)
+            .null()
+            .optional(content.reply_to.as_ref(), write_address);
+        fields.optional(content.correlation_id.as_deref(), |fields, id| match str::from_utf8(id) {
+            Ok(text) => fields.string(text),
+            Err(_) => fields.binary(id),
+        });
+        fields.optional(content.content_type.as_deref().filter(|kind| kind.is_ascii()), Writer::symbol).null();
+        fields.optional(Some(envelope.expires_at.0).filter(|_| envelope.expires_at != Time::NEVER), Writer::timestamp);
+        fields.timestamp(envelope.arrived_at.0).optional(envelope.group.as_deref(), Writer::string);
+        fields.optional(is_stamped.then(|| group_sequence(delivery)), Writer::uint);
+    });
+    let is_first = is_stamped && delivery.first_for_owner;
+    if is_first || !content.properties.is_empty() || envelope.dedup_id().is_some() {
+        writer.descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
+            let is_replaced =
+                |name| name == FIRST_FOR_CONSUMER || (name == "dedup-id" && envelope.dedup_id().is_some());
+            for (name, value) in content.properties.iter().filter(|(name, _)| !is_replaced(name.as_str())) {
+                match (map.string(name), value) {
+                    (map, Property::Null) => map.null(),
+                    (map, Property::Bool(value)) => map.bool(*value),
+                    // JMS reads an int as a long too, but not the other way round.
+                    (map, Property::Integer(value)) => match i32::try_from(*value) {
+                        Ok(small) => map.int(small),
+                        Err(_) => map.long(*value),
+                    },
+                    (map, Property::Float(value)) => map.double(*value),
+                    (map, Property::Text(value)) => map.string(value),
+                };
+            }
+            envelope.dedup_id().iter().for_each(|id| _ = map.string("dedup-id").string(id));
+            if is_first {
+                map.string(FIRST_FOR_CONSUMER).bool(true);
+            }
+        });
+    }
+    match content.is_text.then(|| str::from_utf8(body)) {
+        Some(Ok(text)) => writer.descriptor(descriptor::VALUE).string(text),
+        _ => writer.descriptor(descriptor::DATA).binary(body),
+    };
+}

@@ -1,0 +1,51 @@
+//! The patterns of LIKE, matched in one pass with a bit for each place in the pattern.
+
+use hashbrown::HashMap;
+
+/// One more than the characters that a pattern can have beside `%`.
+const PLACES: u32 = u128::BITS;
+
+#[derive(Debug, Default)]
+pub struct Pattern {
+    /// The places that each character leads on from, and those that any character does.
+    by_character: HashMap<char, u128>,
+    by_any: u128,
+    /// The places at which `%` may stay.
+    staying: u128,
+    length: u32,
+}
+
+impl Pattern {
+    pub fn new(text: &str, escape: Option<&str>) -> Result<Self, String> {
+        let escape = escape.map(str::parse::<char>).transpose().map_err(|_| "ESCAPE takes one character")?;
+        let (mut pattern, mut characters) = (Self::default(), text.chars());
+        while let Some(character) = characters.next() {
+            let place = 1 << pattern.length;
+            match character {
+                _ if Some(character) == escape => {
+                    let escaped = characters.next().ok_or("a LIKE pattern ends with its escape character")?;
+                    *pattern.by_character.entry(escaped).or_default() |= place;
+                }
+                '%' => {
+                    pattern.staying |= place;
+                    continue;
+                }
+                '_' => pattern.by_any |= place,
+                _ => *pattern.by_character.entry(character).or_default() |= place,
+            }
+            pattern.length += 1;
+            if pattern.length == PLACES {
+                return Err(format!("a LIKE pattern is longer than {} characters", PLACES - 1));
+            }
+        }
+        Ok(pattern)
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        let step = |places: u128, character| {
+            let leading_on = self.by_any | self.by_character.get(&character).unwrap_or(&0);
+            Some((places & leading_on) << 1 | places & self.staying).filter(|&places| places != 0)
+        };
+        text.chars().try_fold(1, step).is_some_and(|places| places >> self.length == 1)
+    }
+}

@@ -1,0 +1,225 @@
+//! The packets that a client may send.
+
+use lanemq_core::QoS;
+
+use super::properties::{self, Allowed, Properties};
+use super::wire::Take;
+use super::{Checked, Fault, Version, code, require};
+
+pub const CONNECT: u8 = 0x10;
+pub const CONNACK: u8 = 0x20;
+pub const PUBLISH: u8 = 0x30;
+pub const PUBACK: u8 = 0x40;
+pub const PUBREC: u8 = 0x50;
+pub const PUBREL: u8 = 0x62;
+pub const PUBCOMP: u8 = 0x70;
+pub const SUBSCRIBE: u8 = 0x82;
+pub const SUBACK: u8 = 0x90;
+pub const UNSUBSCRIBE: u8 = 0xA2;
+pub const UNSUBACK: u8 = 0xB0;
+pub const PINGREQ: u8 = 0xC0;
+pub const PINGRESP: u8 = 0xD0;
+pub const DISCONNECT: u8 = 0xE0;
+pub const DUP: u8 = 0x08;
+
+/// Set in the protocol level by a Mosquitto bridge.
+const BRIDGE: u8 = 0x80;
+
+pub enum Packet<'a> {
+    /// The packet id is 0 at QoS 0.
+    Publish(Message<'a>, u16),
+    /// PUBACK, PUBREC, PUBREL or PUBCOMP.
+    Ack {
+        kind: u8,
+        id: u16,
+        has_failed: bool,
+    },
+    Subscribe {
+        id: u16,
+        subscription_id: Option<u32>,
+        filters: Vec<(&'a str, FilterOptions)>,
+    },
+    Unsubscribe {
+        id: u16,
+        filters: Vec<&'a str>,
+    },
+    Ping,
+    Disconnect {
+        wants_will: bool,
+        session_expiry: Option<u32>,
+    },
+}
+
+/// A publish or a will.
+pub struct Message<'a> {
+    pub topic: &'a str,
+    pub qos: QoS,
+    pub retain: bool,
+    pub properties: Properties<'a>,
+    pub body: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub struct FilterOptions {
+    pub qos: QoS,
+    pub no_local: bool,
+    pub retain_as_published: bool,
+    pub retained_if_new: bool,
+    pub retained_if_known: bool,
+}
+
+pub struct Connect<'a> {
+    pub is_clean: bool,
+    pub keep_alive: u16,
+    pub properties: Properties<'a>,
+    pub client: &'a str,
+    pub will: Option<Message<'a>>,
+    pub user: Option<&'a str>,
+    pub password: Option<&'a [u8]>,
+}
+
+/// The first byte, the length of the fixed header and that of the rest, once they have all come.
+pub fn header(input: &[u8]) -> Checked<Option<(u8, usize, usize)>> {
+    let Some((&first, rest)) = input.split_first() else { return Ok(None) };
+    let take = &mut Take(rest);
+    Ok(take.partial_varint()?.map(|length| (first, input.len() - take.0.len(), length as usize)))
+}
+
+fn qos(bits: u8) -> Checked<QoS> {
+    QoS::from_bits(bits & 3).ok_or_else(|| Fault::malformed("the QoS is 3"))
+}
+
+fn properties_of<'a>(take: &mut Take<'a>, version: Version, allowed: Allowed) -> Checked<Properties<'a>> {
+    if version == Version::V5 { Properties::take(take, allowed) } else { Ok(Properties::default()) }
+}
+
+/// The start of a CONNECT: the version, and whether the client is a bridge.
+pub fn version(take: &mut Take) -> Checked<(Version, bool)> {
+    let (name, level) = (take.binary()?, take.u8()?);
+    let version = match (name, level & !BRIDGE) {
+        (b"MQIsdp", 3) => Version::V31,
+        (b"MQTT", 4) => Version::V311,
+        (b"MQTT", 5) if level == 5 => Version::V5,
+        (b"MQIsdp" | b"MQTT", _) => {
+            return Err(Fault::new(code::BAD_VERSION, format!("protocol level {level} is unknown")));
+        }
+        _ => return Err(Fault::malformed("the protocol name is not MQTT")),
+    };
+    Ok((version, level & BRIDGE != 0))
+}
+
+/// The rest of a CONNECT.
+pub fn connect<'a>(take: &mut Take<'a>, version: Version) -> Checked<Connect<'a>> {
+    let flags = take.u8()?;
+    let [is_reserved, is_clean, has_will, _, _, retain, has_password, has_user] =
+        std::array::from_fn(|bit| flags >> bit & 1 == 1);
+    let will_qos = qos(flags >> 3)?;
+    if version > Version::V31 {
+        require(!is_reserved, || Fault::malformed("the reserved connect flag is set"))?;
+        require(has_will || flags & 0x38 == 0, || Fault::malformed("there are will flags but no will"))?;
+    }
+    require(has_user || !has_password || version == Version::V5, || {
+        Fault::malformed("there is a password but no user")
+    })?;
+    let keep_alive = take.u16()?;
+    let properties = properties_of(take, version, properties::IN_CONNECT)?;
+    let client = take.string()?;
+    let take_will = || -> Checked<_> {
+        let properties = properties_of(take, version, properties::IN_WILL)?;
+        Ok(Message { topic: take.string()?, qos: will_qos, retain, properties, body: take.binary()? })
+    };
+    let will = has_will.then(take_will).transpose()?;
+    // MQTT 3.1 lets the packet end although the flags promise more.
+    let is_there = |take: &Take, flag: bool| flag && (version > Version::V31 || !take.is_empty());
+    let user = is_there(take, has_user).then(|| take.string()).transpose()?;
+    let password = is_there(take, has_password).then(|| take.binary()).transpose()?;
+    take.finish()?;
+    Ok(Connect { is_clean, keep_alive, properties, client, will, user, password })
+}
+
+/// Any packet after the CONNECT.
+pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
+    let take = &mut Take(body);
+    if first & 0xF0 == PUBLISH {
+        let qos = qos(first >> 1)?;
+        require(qos > QoS::AtMostOnce || first & DUP == 0, || Fault::malformed("DUP is set at QoS 0"))?;
+        let topic = take.string()?;
+        let id = if qos > QoS::AtMostOnce { take.packet_id()? } else { 0 };
+        let properties = properties_of(take, version, properties::IN_PUBLISH)?;
+        return Ok(Packet::Publish(Message { topic, qos, retain: first & 1 == 1, properties, body: take.0 }, id));
+    }
+    let packet = match if version == Version::V31 { first & !DUP } else { first } {
+        kind @ (PUBACK | PUBREC | PUBREL | PUBCOMP) => {
+            let id = take.packet_id()?;
+            let known: &[u8] = match kind {
+                PUBACK | PUBREC => &[0, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99],
+                _ => &[0, 0x92],
+            };
+            Packet::Ack { kind, id, has_failed: reason(take, version, known, properties::IN_ACK)?.0 >= 0x80 }
+        }
+        SUBSCRIBE => {
+            let (id, properties) = (take.packet_id()?, properties_of(take, version, properties::IN_SUBSCRIBE)?);
+            let filters = filters(take, |take| Ok((take.string()?, filter_options(take.u8()?, version)?)))?;
+            Packet::Subscribe { id, subscription_id: properties.number(properties::SUBSCRIPTION_ID), filters }
+        }
+        UNSUBSCRIBE => {
+            let (id, _) = (take.packet_id()?, properties_of(take, version, properties::IN_UNSUBSCRIBE)?);
+            Packet::Unsubscribe { id, filters: filters(take, Take::string)? }
+        }
+        PINGREQ => Packet::Ping,
+        DISCONNECT => {
+            let known = [0, 4, 0x80, 0x81, 0x82, 0x83, 0x90, 0x93, 0x94, 0x95, 0x96, 0x97, 0x98, 0x99];
+            let (reason, properties) = reason(take, version, &known, properties::IN_DISCONNECT)?;
+            Packet::Disconnect {
+                wants_will: reason != 0,
+                session_expiry: properties.number(properties::SESSION_EXPIRY),
+            }
+        }
+        CONNECT => return Err(Fault::protocol("there is a second CONNECT")),
+        CONNACK | SUBACK | UNSUBACK | PINGRESP => return Err(Fault::protocol("only a server sends this packet")),
+        0xF0 => return Err(Fault::protocol("there is an AUTH packet but no authentication method")),
+        _ => return Err(Fault::new(code::MALFORMED, format!("no packet starts with {first:#04x}"))),
+    };
+    take.finish()?;
+    Ok(packet)
+}
+
+/// The reason code and the properties, each of which may be left out.
+fn reason<'a>(take: &mut Take<'a>, version: Version, known: &[u8], allowed: Allowed) -> Checked<(u8, Properties<'a>)> {
+    if version < Version::V5 || take.is_empty() {
+        return Ok((code::SUCCESS, Properties::default()));
+    }
+    let reason = take.u8()?;
+    let properties = if take.is_empty() { Properties::default() } else { Properties::take(take, allowed)? };
+    take.finish()?;
+    require(known.contains(&reason), || Fault::protocol("the reason code does not belong in this packet"))?;
+    Ok((reason, properties))
+}
+
+fn filters<'a, T>(take: &mut Take<'a>, mut one: impl FnMut(&mut Take<'a>) -> Checked<T>) -> Checked<Vec<T>> {
+    /// Far above what any client sends at once; it keeps one packet from becoming millions of commands.
+    const MOST: usize = 65_536;
+    require(!take.is_empty(), || Fault::protocol("the packet has no topic filter"))?;
+    let mut filters = Vec::new();
+    while !take.is_empty() {
+        require(filters.len() < MOST, || {
+            Fault::new(code::TOO_LARGE, format!("the packet has more than {MOST} filters"))
+        })?;
+        filters.push(one(take)?);
+    }
+    Ok(filters)
+}
+
+fn filter_options(bits: u8, version: Version) -> Checked<FilterOptions> {
+    let reserved = if version == Version::V5 { 0xC0 } else { 0xFC };
+    require(bits & reserved == 0, || Fault::malformed("a reserved bit of the subscription options is set"))?;
+    let retain_handling = bits >> 4;
+    require(retain_handling < 3, || Fault::protocol("retain handling is 3"))?;
+    Ok(FilterOptions {
+        qos: QoS::from_bits(bits & 3).ok_or_else(|| Fault::protocol("the QoS is 3"))?,
+        no_local: bits & 4 != 0,
+        retain_as_published: bits & 8 != 0,
+        retained_if_new: retain_handling < 2,
+        retained_if_known: retain_handling == 0,
+    })
+}

@@ -1,0 +1,171 @@
+//! Deliveries to the client, their packet ids and their acknowledgements.
+//!
+//! A session's message takes its packet id from its number in the session, so it has the same id
+//! after any restart without a record of the delivery. Queues and shares use the upper half.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, QoS, Tag};
+use lanemq_runtime::Turn;
+
+use super::{Mqtt, SESSION};
+use crate::codec::packet::{PUBACK, PUBCOMP, PUBREC, PUBREL};
+use crate::codec::{Checked, Fault, code};
+use crate::outbound::{Encoder, Publishing, Way};
+
+pub(super) const IDS_PER_KIND: u16 = 32_767;
+
+#[derive(Default)]
+pub(super) struct Deliveries {
+    flights: HashMap<u16, Flight>,
+    /// Session deliveries, the first of which waits for its id to be free.
+    held: VecDeque<(Delivery, Arc<Envelope>)>,
+    last_shared_id: u16,
+    window_to_grant: u32,
+    encoder: Encoder,
+}
+
+/// What a packet id waits for.
+#[derive(Clone, Copy)]
+enum Flight {
+    Puback(Tag, LinkId),
+    Pubrec(Tag),
+    /// The record that the client has the message.
+    Commit,
+    Pubcomp,
+}
+
+fn session_id(delivery: &Delivery) -> Option<u16> {
+    (delivery.qos > QoS::AtMostOnce).then(|| (delivery.number.wrapping_sub(1) % u64::from(IDS_PER_KIND)) as u16 + 1)
+}
+
+impl Deliveries {
+    pub fn new(client_aliases: u16) -> Self {
+        Self { encoder: Encoder::new(client_aliases), ..Self::default() }
+    }
+
+    /// For a delivery that is not sent.
+    pub fn give_back_room(&mut self, delivery: &Delivery, turn: &mut Turn) {
+        turn.room += delivery.room;
+        self.window_to_grant += u32::from(delivery.qos > QoS::AtMostOnce);
+    }
+
+    pub fn grant_window(&mut self, turn: &mut Turn) {
+        if self.window_to_grant > 0 {
+            turn.commands.push(Command::Grant { room: 0, window: std::mem::take(&mut self.window_to_grant) });
+        }
+    }
+
+    fn is_free(&self, delivery: &Delivery) -> bool {
+        session_id(delivery).is_none_or(|id| !self.flights.contains_key(&id))
+    }
+
+    /// The window is smaller than the range of ids, so one is free.
+    fn free_shared_id(&mut self) -> u16 {
+        loop {
+            self.last_shared_id = self.last_shared_id.wrapping_add(1).max(IDS_PER_KIND + 1);
+            if !self.flights.contains_key(&self.last_shared_id) {
+                return self.last_shared_id;
+            }
+        }
+    }
+}
+
+impl Mqtt {
+    pub(super) fn deliver(&mut self, delivery: Delivery, envelope: Arc<Envelope>, turn: &mut Turn) {
+        if delivery.link != SESSION || (self.deliveries.held.is_empty() && self.deliveries.is_free(&delivery)) {
+            self.send(&delivery, &envelope, turn);
+        } else {
+            self.deliveries.held.push_back((delivery, envelope));
+        }
+    }
+
+    fn send(&mut self, delivery: &Delivery, envelope: &Envelope, turn: &mut Turn) {
+        let deliveries = &mut self.deliveries;
+        let member = (delivery.link != SESSION).then(|| self.subscriptions.active_member(delivery.link));
+        let (way, packet_id, subscription_ids) = match &member {
+            None => {
+                (Way::Session, session_id(delivery), delivery.subscription_ids.as_deref().map_or(&[][..], |ids| ids))
+            }
+            Some(Some(member)) => {
+                let id = (delivery.qos > QoS::AtMostOnce).then(|| deliveries.free_shared_id());
+                (member.way(), id, member.subscription_id.as_slice())
+            }
+            Some(None) => {
+                turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::RELEASED)));
+                return deliveries.give_back_room(delivery, turn);
+            }
+        };
+        let publishing = Publishing { delivery, envelope, way, packet_id: packet_id.unwrap_or(0), subscription_ids };
+        if !deliveries.encoder.publish(&mut turn.output, &publishing, self.dialect, &self.context, turn.now) {
+            turn.commands
+                .push(delivery.tag.map_or(Command::CountDrop, |tag| Command::Settle(tag, Outcome::Undeliverable)));
+            return deliveries.give_back_room(delivery, turn);
+        }
+        turn.room += delivery.room;
+        let Some(tag) = delivery.tag else { return };
+        let Some(id) = packet_id else { return turn.once_written.push(Command::Settle(tag, Outcome::Accepted)) };
+        let flight =
+            if delivery.qos == QoS::ExactlyOnce { Flight::Pubrec(tag) } else { Flight::Puback(tag, delivery.link) };
+        deliveries.flights.insert(id, flight);
+        if let Some(Some(member)) = member {
+            member.unsettled += 1;
+        }
+    }
+
+    /// PUBACK, PUBREC or PUBCOMP.
+    pub(super) fn acknowledged(&mut self, kind: u8, id: u16, has_failed: bool, turn: &mut Turn) -> Checked<()> {
+        let flight = self.deliveries.flights.remove(&id);
+        match (kind, flight) {
+            (PUBACK, Some(Flight::Puback(tag, link))) if link != SESSION => {
+                turn.commands
+                    .push(Command::Settle(tag, if has_failed { Outcome::Rejected } else { Outcome::Accepted }));
+                self.subscriptions.settled(link, turn);
+            }
+            (PUBACK, Some(Flight::Puback(tag, _))) => turn.commands.push(Command::Settle(tag, Outcome::Accepted)),
+            (PUBREC, Some(Flight::Pubrec(tag))) if has_failed => {
+                turn.commands.push(Command::Settle(tag, Outcome::Accepted))
+            }
+            (PUBCOMP, Some(Flight::Pubcomp)) => turn.commands.push(Command::FinishOutbound(id)),
+            (PUBREC, _) => return self.received(id, flight, has_failed, turn),
+            (_, None) => return Ok(()),
+            (_, Some(_)) => return Err(wrong_acknowledgement()),
+        }
+        self.deliveries.window_to_grant += 1;
+        while let Some((delivery, envelope)) = self.deliveries.held.pop_front() {
+            if !self.deliveries.is_free(&delivery) {
+                self.deliveries.held.push_front((delivery, envelope));
+                break;
+            }
+            self.send(&delivery, &envelope, turn);
+        }
+        Ok(())
+    }
+
+    /// A PUBREC that leaves its id in use.
+    fn received(&mut self, id: u16, flight: Option<Flight>, has_failed: bool, turn: &mut Turn) -> Checked<()> {
+        match flight {
+            Some(Flight::Pubrec(tag)) => {
+                turn.commands.push(Command::ReceiveOutbound(tag, id));
+                self.deliveries.flights.insert(id, Flight::Commit);
+            }
+            Some(Flight::Commit) => drop(self.deliveries.flights.insert(id, Flight::Commit)),
+            Some(Flight::Pubcomp) => self.release(id, turn),
+            Some(Flight::Puback(..)) => return Err(wrong_acknowledgement()),
+            None if has_failed => {}
+            None => self.dialect.failed_ack(&mut turn.output, PUBREL, id, code::UNKNOWN_PACKET_ID, None),
+        }
+        Ok(())
+    }
+
+    pub(super) fn release(&mut self, id: u16, turn: &mut Turn) {
+        self.deliveries.flights.insert(id, Flight::Pubcomp);
+        self.dialect.ack(&mut turn.output, PUBREL, id);
+    }
+}
+
+fn wrong_acknowledgement() -> Fault {
+    Fault::protocol("an acknowledgement is of the wrong kind for its packet id")
+}

@@ -1,0 +1,207 @@
+//! One MQTT connection. Each file of this module adds one job to [`Mqtt`].
+
+mod deliveries;
+mod handshake;
+mod publishes;
+mod subscriptions;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lanemq_core::{Command, Ending, Event, LinkId, Name, Refusal, Sender, Span};
+use lanemq_runtime::{Adapter, Context, Denied, Pace, Turn};
+
+use crate::codec::control::Dialect;
+use crate::codec::packet::{self, Packet};
+use crate::codec::{Checked, Fault, Version, code, require};
+
+/// The link of the client's publishes, and of its session's own messages.
+const SESSION: LinkId = LinkId(0);
+/// What a packet may have beside a body of `limits.message_size`.
+const HEADER_ROOM: usize = 64 << 10;
+
+pub struct Mqtt {
+    context: Arc<Context>,
+    phase: Phase,
+    dialect: Dialect,
+    sender: Arc<Sender>,
+    keep_alive: u16,
+    is_bridge: bool,
+    has_session_expiry: bool,
+    publishes: publishes::Publishes,
+    deliveries: deliveries::Deliveries,
+    subscriptions: subscriptions::Subscriptions,
+}
+
+enum Phase {
+    AwaitingConnect,
+    Opening(Box<handshake::Opening>),
+    Open,
+}
+
+impl Mqtt {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self {
+            context,
+            phase: Phase::AwaitingConnect,
+            dialect: Dialect::new(Version::V311),
+            sender: Arc::default(),
+            keep_alive: 0,
+            is_bridge: false,
+            has_session_expiry: false,
+            publishes: publishes::Publishes::default(),
+            deliveries: deliveries::Deliveries::default(),
+            subscriptions: subscriptions::Subscriptions::default(),
+        }
+    }
+
+    fn largest_packet(&self) -> usize {
+        self.context.limits.message_size + HEADER_ROOM
+    }
+
+    /// The length of the packet that `input` starts with, once it is whole and handled.
+    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
+        let is_open = matches!(self.phase, Phase::Open);
+        let starts_well = is_open || input.first().is_none_or(|&first| first == packet::CONNECT);
+        require(starts_well, || {
+            Fault::protocol("the first packet is no CONNECT: is this an MQTT client, and does it expect TLS?")
+        })?;
+        let Some((first, start, length)) = packet::header(input)? else { return Ok(None) };
+        let limits = &self.context.limits;
+        let (key, limit, largest) = match is_open {
+            true => ("message_size", limits.message_size, self.largest_packet()),
+            false => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
+        };
+        require(start + length <= largest, || Fault::new(code::TOO_LARGE, Refusal::limit(key, limit).to_string()))?;
+        let Some(body) = input.get(start..start + length) else { return Ok(None) };
+        match is_open {
+            true => self.take(packet::parse(first, body, self.dialect.version)?, turn)?,
+            false => self.connect(body, turn)?,
+        }
+        Ok(Some(start + length))
+    }
+
+    fn take(&mut self, packet: Packet, turn: &mut Turn) -> Checked<()> {
+        match packet {
+            Packet::Publish(message, id) => self.publish(&message, id, turn)?,
+            Packet::Ack { kind: packet::PUBREL, id, .. } => turn.commands.push(Command::FinishInbound(id)),
+            Packet::Ack { kind, id, has_failed } => self.acknowledged(kind, id, has_failed, turn)?,
+            Packet::Subscribe { id, subscription_id, filters } => {
+                self.subscribe(id, subscription_id, &filters, turn)?
+            }
+            Packet::Unsubscribe { id, filters } => self.unsubscribe(id, &filters, turn)?,
+            Packet::Ping => turn.output.extend_from_slice(&[packet::PINGRESP, 0]),
+            Packet::Disconnect { wants_will, session_expiry } => {
+                let is_allowed = self.has_session_expiry || session_expiry.is_none_or(|expiry| expiry == 0);
+                require(is_allowed, || {
+                    Fault::protocol("a session that was opened without an expiry cannot be given one")
+                })?;
+                turn.commands
+                    .push(Command::CloseSession { expiry: session_expiry.map(expiry_span), send_will: wants_will });
+                turn.close(Ending::Seen);
+            }
+        }
+        Ok(())
+    }
+
+    fn try_handle(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
+        match event {
+            Event::Deliver(delivery, envelope) => self.deliver(delivery, envelope, turn),
+            Event::Fetch(delivery) => self.deliveries.give_back_room(&delivery, turn),
+            Event::Confirmed { count, .. } => self.confirmed(count, turn),
+            Event::Refused(_, refusal) => self.refused(refusal, turn)?,
+            Event::Denied(refusal) if !self.dialect.is_v5() => return Err(refusal.into()),
+            Event::InboundDone { packet: id, existed: true } => self.dialect.ack(&mut turn.output, packet::PUBCOMP, id),
+            Event::InboundDone { packet: id, .. } => {
+                self.dialect.failed_ack(&mut turn.output, packet::PUBCOMP, id, code::UNKNOWN_PACKET_ID, None);
+            }
+            Event::OutboundReceived(id) => self.release(id, turn),
+            Event::SessionOpened(state) => self.session_opened(*state?, turn),
+            Event::Subscribed(result) => self.subscribed(result, turn),
+            Event::Unsubscribed { existed } => self.unsubscribed(existed, turn),
+            Event::Attached(link, Err(_)) => self.subscriptions.forget(link),
+            // MQTT cannot end one subscription from the broker's side.
+            Event::Detached(_, refusal) | Event::Evicted(refusal) => return Err(refusal.into()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn say_why(&self, fault: &Fault, turn: &mut Turn) {
+        match self.phase {
+            Phase::Open => self.dialect.disconnect(&mut turn.output, fault),
+            _ => self.dialect.refuse(&mut turn.output, fault),
+        }
+    }
+
+    fn fail(&self, fault: &Fault, turn: &mut Turn) {
+        self.say_why(fault, turn);
+        match self.sender.client.as_str() {
+            "" => turn.fail(&fault.cause),
+            client => turn.fail(format_args!("client {client}: {}", fault.cause)),
+        }
+    }
+}
+
+fn expiry_span(seconds: u32) -> Span {
+    if seconds == u32::MAX { Span::FOREVER } else { Span::seconds(seconds.into()) }
+}
+
+impl Adapter for Mqtt {
+    const PROTOCOL: &str = "mqtt";
+
+    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
+        let mut used = 0;
+        while self.wants_input() && !turn.is_closing() {
+            match self.receive_one(&input[used..], turn) {
+                Ok(Some(length)) => used += length,
+                Ok(None) => break,
+                Err(fault) => self.fail(&fault, turn),
+            }
+        }
+        used
+    }
+
+    fn wants_input(&self) -> bool {
+        !matches!(self.phase, Phase::Opening(_))
+    }
+
+    fn handle(&mut self, event: Event, turn: &mut Turn) {
+        if let Err(fault) = self.try_handle(event, turn) {
+            self.fail(&fault, turn);
+        }
+    }
+
+    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+        let code = |denied| match denied {
+            Denied::Wrong => code::BAD_PASSWORD,
+            Denied::TooManyFailures => code::TOO_MANY_CONNECTS,
+            Denied::Anonymous | Denied::Stranger => code::NOT_AUTHORIZED,
+        };
+        match result {
+            Ok(user) => self.open_session(user, turn),
+            Err(denied) => self.fail(&Fault::new(code(denied), denied.to_string()), turn),
+        }
+    }
+
+    fn end_turn(&mut self, turn: &mut Turn) {
+        self.deliveries.grant_window(turn);
+    }
+
+    fn pace(&self) -> Pace {
+        let silence = (self.keep_alive > 0).then(|| Duration::from_millis(1500 * u64::from(self.keep_alive)));
+        Pace { is_established: matches!(self.phase, Phase::Open), silence, heartbeat: None }
+    }
+
+    fn timed_out(&mut self, turn: &mut Turn) {
+        if matches!(self.phase, Phase::Open) {
+            self.fail(&Fault::new(code::KEEP_ALIVE_TIMEOUT, "nothing came within one and a half keep-alives"), turn);
+        }
+    }
+
+    fn shut_down(&mut self, turn: &mut Turn) {
+        if !matches!(self.phase, Phase::AwaitingConnect) {
+            self.say_why(&Fault::new(code::SHUTTING_DOWN, "the broker is stopping"), turn);
+        }
+    }
+}

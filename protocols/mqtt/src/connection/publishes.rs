@@ -1,0 +1,72 @@
+//! The client's publishes, and their acknowledgements.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use lanemq_core::{Address, Command, Publish, QoS, Refusal};
+use lanemq_runtime::Turn;
+
+use super::{Mqtt, SESSION};
+use crate::codec::packet::{Message, PUBACK, PUBREC};
+use crate::codec::{Checked, Fault, code, properties, require};
+use crate::inbound;
+
+pub(super) const MOST_ALIASES: u16 = 256;
+
+#[derive(Default)]
+pub(super) struct Publishes {
+    /// The kind of acknowledgement and the packet id of each publish that the core has yet to answer.
+    unanswered: VecDeque<(u8, u16)>,
+    aliases: Vec<Option<Address>>,
+}
+
+impl Publishes {
+    fn address(&mut self, message: &Message) -> Checked<Address> {
+        let parse = || {
+            Address::parse_mqtt(message.topic)
+                .map_err(|error| Fault::new(code::BAD_TOPIC, format!("bad topic: {error}")))
+        };
+        let no_topic = || Fault::protocol("the topic is empty, and no alias stands for one");
+        let Some(alias) = message.properties.number(properties::TOPIC_ALIAS) else {
+            return require(!message.topic.is_empty(), no_topic).and_then(|()| parse());
+        };
+        let bad_alias = || Fault::new(code::BAD_ALIAS, format!("a topic alias must be from 1 to {MOST_ALIASES}"));
+        require((1..=MOST_ALIASES.into()).contains(&alias), bad_alias)?;
+        let place = alias as usize - 1;
+        self.aliases.resize(self.aliases.len().max(place + 1), None);
+        if !message.topic.is_empty() {
+            self.aliases[place] = Some(parse()?);
+        }
+        self.aliases[place].clone().ok_or_else(no_topic)
+    }
+}
+
+impl Mqtt {
+    pub(super) fn publish(&mut self, message: &Message, id: u16, turn: &mut Turn) -> Checked<()> {
+        let address = self.publishes.address(message)?;
+        let envelope = Arc::new(inbound::envelope(message, address, &self.sender, &self.context.limits, turn.now)?);
+        let (confirm, exchange) = (message.qos > QoS::AtMostOnce, (message.qos == QoS::ExactlyOnce).then_some(id));
+        if confirm {
+            self.publishes.unanswered.push_back((if exchange.is_some() { PUBREC } else { PUBACK }, id));
+        }
+        turn.commands.push(Command::Publish(SESSION, Publish { envelope, confirm, exchange }));
+        Ok(())
+    }
+
+    pub(super) fn confirmed(&mut self, count: u32, turn: &mut Turn) {
+        let unanswered = &mut self.publishes.unanswered;
+        for (kind, id) in unanswered.drain(..unanswered.len().min(count as usize)) {
+            self.dialect.ack(&mut turn.output, kind, id);
+        }
+    }
+
+    pub(super) fn refused(&mut self, refusal: Refusal, turn: &mut Turn) -> Checked<()> {
+        let fault = Fault::from(refusal);
+        // Before MQTT 5 an acknowledgement can only mean success.
+        let Some((kind, id)) = self.publishes.unanswered.pop_front().filter(|_| self.dialect.is_v5()) else {
+            return Err(fault);
+        };
+        self.dialect.failed_ack(&mut turn.output, kind, id, fault.code, Some(&fault.cause));
+        Ok(())
+    }
+}

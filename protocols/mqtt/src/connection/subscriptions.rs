@@ -1,0 +1,193 @@
+//! SUBSCRIBE and UNSUBSCRIBE, and the consumers behind subscriptions to queues and shares.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use lanemq_core::{Attach, Command, Ending, LinkId, Name, QoS, Refusal, Source, SubscriptionOptions};
+use lanemq_runtime::Turn;
+
+use super::Mqtt;
+use crate::codec::packet::{FilterOptions, SUBACK, UNSUBACK};
+use crate::codec::{Checked, Fault, code, require};
+use crate::outbound::Way;
+
+/// Before MQTT 5 a client cannot say how much credit it gives.
+const OLD_PREFETCH: u32 = 100;
+
+#[derive(Default)]
+pub(super) struct Subscriptions {
+    /// One for each filter that the core has yet to answer, in order.
+    asked: VecDeque<Asked>,
+    /// The results so far of the oldest packet, and the first cause of a failure in it.
+    results: Vec<u8>,
+    cause: Option<Box<str>>,
+    members: BTreeMap<LinkId, Member>,
+    links: BTreeMap<Name, LinkId>,
+    last_link: u32,
+}
+
+struct Asked {
+    filter: Name,
+    qos: QoS,
+    subscription_id: Option<u32>,
+    /// Set on the last filter of a packet.
+    packet_id: Option<u16>,
+}
+
+/// The client as a consumer of one queue or share.
+pub(super) struct Member {
+    filter: Name,
+    qos: QoS,
+    pub subscription_id: Option<u32>,
+    pub unsettled: u32,
+    /// It keeps its lanes until it has settled what it was sent.
+    is_leaving: bool,
+}
+
+impl Member {
+    pub fn way(&self) -> Way<'_> {
+        if self.filter.starts_with("$queue/") { Way::Queue(&self.filter) } else { Way::Share }
+    }
+}
+
+impl Subscriptions {
+    pub fn active_member(&mut self, link: LinkId) -> Option<&mut Member> {
+        self.members.get_mut(&link).filter(|member| !member.is_leaving)
+    }
+
+    pub fn forget(&mut self, link: LinkId) {
+        if let Some(member) = self.members.remove(&link).filter(|member| !member.is_leaving) {
+            self.links.remove(&member.filter);
+        }
+    }
+
+    pub fn settled(&mut self, link: LinkId, turn: &mut Turn) {
+        if let Some(member) = self.members.get_mut(&link) {
+            member.unsettled -= 1;
+            self.detach_if_done(link, turn);
+        }
+    }
+
+    fn leave(&mut self, filter: &Name, turn: &mut Turn) {
+        let Some(link) = self.links.remove(filter) else { return };
+        self.members.entry(link).and_modify(|member| member.is_leaving = true);
+        turn.commands.push(Command::Credit { link, limit: 0, drain: false });
+        self.detach_if_done(link, turn);
+    }
+
+    fn detach_if_done(&mut self, link: LinkId, turn: &mut Turn) {
+        if self.members.get(&link).is_some_and(|member| member.is_leaving && member.unsettled == 0) {
+            self.members.remove(&link);
+            // Deliveries at QoS 0 that are on their way into the socket settle first.
+            turn.once_written.push(Command::Detach(link, Ending::Unseen));
+        }
+    }
+}
+
+fn source(filter: &str) -> Checked<Source> {
+    Source::parse_mqtt(filter).map_err(|error| Fault::new(code::BAD_FILTER, format!("bad topic filter: {error}")))
+}
+
+impl Mqtt {
+    pub(super) fn subscribe(
+        &mut self,
+        id: u16,
+        subscription_id: Option<u32>,
+        filters: &[(&str, FilterOptions)],
+        turn: &mut Turn,
+    ) -> Checked<()> {
+        let sources: Vec<_> = filters.iter().map(|(filter, _)| source(filter)).collect::<Checked<_>>()?;
+        let is_bad_share =
+            |(source, (_, asked)): (_, &(_, FilterOptions))| matches!(source, &Source::Share { .. }) && asked.no_local;
+        require(!sources.iter().zip(filters).any(is_bad_share), || {
+            Fault::protocol("a shared subscription cannot be no-local")
+        })?;
+        for (index, (&(filter, asked), source)) in filters.iter().zip(sources).enumerate() {
+            let options = SubscriptionOptions {
+                qos: if matches!(source, Source::Topic(_)) { asked.qos } else { asked.qos.min(QoS::AtLeastOnce) },
+                not_from: (asked.no_local || self.is_bridge).then(|| self.sender.client.clone()),
+                retain_as_published: asked.retain_as_published || self.is_bridge,
+                id: subscription_id,
+                ..SubscriptionOptions::default()
+            };
+            let packet_id = (index + 1 == filters.len()).then_some(id);
+            self.subscriptions.asked.push_back(Asked {
+                filter: filter.into(),
+                qos: options.qos,
+                subscription_id,
+                packet_id,
+            });
+            let FilterOptions { retained_if_new, retained_if_known, .. } = asked;
+            turn.commands.push(Command::Subscribe {
+                filter: filter.into(),
+                options: Box::new(options),
+                retained_if_new,
+                retained_if_known,
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn unsubscribe(&mut self, id: u16, filters: &[&str], turn: &mut Turn) -> Checked<()> {
+        filters.iter().try_for_each(|filter| source(filter).map(drop))?;
+        for (index, &filter) in filters.iter().enumerate() {
+            let packet_id = (index + 1 == filters.len()).then_some(id);
+            self.subscriptions.asked.push_back(Asked {
+                filter: filter.into(),
+                qos: QoS::AtMostOnce,
+                subscription_id: None,
+                packet_id,
+            });
+            turn.commands.push(Command::Unsubscribe(filter.into()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn subscribed(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
+        let Some(asked) = self.subscriptions.asked.pop_front() else { return };
+        let result = match result.map_err(Fault::from) {
+            Ok(()) => {
+                self.join(asked.filter, asked.qos, asked.subscription_id, turn);
+                asked.qos as u8
+            }
+            Err(fault) => {
+                self.subscriptions.cause.get_or_insert(fault.cause.into());
+                fault.code
+            }
+        };
+        self.answer(SUBACK, result, asked.packet_id, turn);
+    }
+
+    pub(super) fn unsubscribed(&mut self, existed: bool, turn: &mut Turn) {
+        let Some(asked) = self.subscriptions.asked.pop_front() else { return };
+        self.subscriptions.leave(&asked.filter, turn);
+        self.answer(UNSUBACK, if existed { code::SUCCESS } else { code::NO_SUBSCRIPTION }, asked.packet_id, turn);
+    }
+
+    fn answer(&mut self, kind: u8, result: u8, packet_id: Option<u16>, turn: &mut Turn) {
+        let Subscriptions { results, cause, asked, .. } = &mut self.subscriptions;
+        results.push(result);
+        if let Some(id) = packet_id {
+            self.dialect.results(&mut turn.output, kind, id, std::mem::take(results), cause.take().as_deref());
+            asked.shrink_to(2 * asked.len());
+        }
+    }
+
+    /// Becomes a consumer, if the filter names a queue or a share.
+    pub(super) fn join(&mut self, filter: Name, qos: QoS, subscription_id: Option<u32>, turn: &mut Turn) {
+        let Ok(source @ (Source::Queue(_) | Source::Share { .. })) = Source::parse_mqtt(&filter) else { return };
+        let subscriptions = &mut self.subscriptions;
+        let known = subscriptions.links.get(&filter).and_then(|link| subscriptions.members.get_mut(link));
+        if let Some(member) = known.filter(|member| member.qos == qos) {
+            member.subscription_id = subscription_id;
+            return;
+        }
+        subscriptions.leave(&filter, turn);
+        subscriptions.last_link = subscriptions.last_link.checked_add(1).unwrap_or(1);
+        let link = LinkId(subscriptions.last_link);
+        subscriptions.links.insert(filter.clone(), link);
+        subscriptions.members.insert(link, Member { filter, qos, subscription_id, unsettled: 0, is_leaving: false });
+        let prefetch = if self.dialect.is_v5() { u32::MAX } else { OLD_PREFETCH };
+        turn.commands.push(Command::Attach(link, Box::new(Attach { prefetch, qos, ..Attach::to(source) })));
+        turn.commands.push(Command::Credit { link, limit: u64::MAX, drain: false });
+    }
+}

@@ -1,0 +1,113 @@
+//! From an MQTT message to an envelope, and from its payload to neutral fields.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lanemq_core::{Address, Content, Envelope, Format, Name, Priority, Property, QoS, Refusal, Sender, Span, Time};
+use lanemq_runtime::Limits;
+
+use crate::codec::packet::Message;
+use crate::codec::properties::{self, Properties, Value};
+use crate::codec::{Checked, Fault, code, require};
+
+/// A user property that means something to the broker.
+pub enum Field<'a> {
+    Group(&'a str),
+    Priority(Priority),
+    DedupId(&'a str),
+    Delay(Span),
+}
+
+impl<'a> Field<'a> {
+    /// A device may already use one of these names for something else. It is then a plain property.
+    pub fn of(name: &str, value: &'a str) -> Option<Self> {
+        match name {
+            _ if value.is_empty() => None,
+            "group-id" | "JMSXGroupID" | "JMSXGroupId" => Some(Self::Group(value)),
+            "priority" => value.parse().ok().map(|priority| Self::Priority(Priority::new(priority))),
+            "dedup-id" => Some(Self::DedupId(value)),
+            "delay-ms" => value.parse().ok().map(|delay| Self::Delay(Span(delay))),
+            _ => None,
+        }
+    }
+}
+
+pub fn envelope(
+    message: &Message,
+    address: Address,
+    sender: &Arc<Sender>,
+    limits: &Limits,
+    now: Time,
+) -> Checked<Envelope> {
+    let too_large = || Fault::new(code::TOO_LARGE, Refusal::limit("message_size", limits.message_size).to_string());
+    require(message.body.len() <= limits.message_size, too_large)?;
+    let mut envelope = Envelope::new(address, sender.clone(), Format::Plain, Bytes::new(), now);
+    envelope.qos = Some(message.qos);
+    envelope.durable = message.qos > QoS::AtMostOnce;
+    envelope.retain = message.retain && matches!(envelope.address, Address::Topic(_));
+
+    let mut payload = Vec::with_capacity(message.properties.0.len() + message.body.len());
+    let mut user_properties = 0;
+    for property in message.properties.iter() {
+        match (property.id, property.value) {
+            (properties::MESSAGE_EXPIRY, Value::Number(seconds @ 1..)) => {
+                envelope.expires_at = now + Span::seconds(seconds.into());
+            }
+            (properties::MESSAGE_EXPIRY | properties::TOPIC_ALIAS | properties::WILL_DELAY, _) => {}
+            (_, value) => {
+                payload.extend_from_slice(property.encoded);
+                if let Value::Pair(name, value) = value {
+                    user_properties += 1;
+                    fill_in(&mut envelope, name, value);
+                }
+            }
+        }
+    }
+    require(user_properties <= limits.properties, || Refusal::limit("properties", limits.properties).into())?;
+    if !payload.is_empty() {
+        envelope.format = Format::Mqtt { body_at: payload.len() as u32 };
+    }
+    payload.extend_from_slice(message.body);
+    envelope.payload = payload.into();
+    Ok(envelope)
+}
+
+fn fill_in(envelope: &mut Envelope, name: &str, value: &str) {
+    match Field::of(name, value) {
+        Some(Field::Group(group)) if envelope.group.is_none() || name == "group-id" => {
+            envelope.group = Some(group.into())
+        }
+        Some(Field::Priority(priority)) => envelope.priority = Some(priority),
+        Some(Field::DedupId(id)) => envelope.extras_mut().dedup_id = Some(id.into()),
+        Some(Field::Delay(delay)) => envelope.extras_mut().due_at = envelope.arrived_at + delay,
+        Some(Field::Group(_)) | None => {}
+    }
+}
+
+/// Reads a payload of `Format::Mqtt`.
+pub fn read_content(payload: &Bytes, body_at: u32) -> Content {
+    let body_at = payload.len().min(body_at as usize);
+    let mut content = Content { body: payload.slice(body_at..), ..Content::default() };
+    // Other protocols have one value for a name: the last, in the place of the first.
+    let mut places = hashbrown::HashMap::new();
+    for property in Properties(&payload[..body_at]).iter() {
+        match (property.id, property.value) {
+            (properties::PAYLOAD_FORMAT, Value::Number(1)) => content.is_text = str::from_utf8(&content.body).is_ok(),
+            (properties::CONTENT_TYPE, Value::Text(text)) => content.content_type = Some(text.into()),
+            (properties::RESPONSE_TOPIC, Value::Text(topic)) => content.reply_to = Address::parse_mqtt(topic).ok(),
+            (properties::CORRELATION_DATA, Value::Binary(data)) => {
+                content.correlation_id = Some(payload.slice_ref(data))
+            }
+            (_, Value::Pair(name, value)) if Field::of(name, value).is_none() => {
+                let property = (Name::new(name), Property::Text(value.into()));
+                let place = *places.entry(name).or_insert(content.properties.len());
+                match content.properties.get_mut(place) {
+                    Some(earlier) => *earlier = property,
+                    None => content.properties.push(property),
+                }
+            }
+            _ => {}
+        }
+    }
+    content
+}

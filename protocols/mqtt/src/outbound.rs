@@ -1,0 +1,175 @@
+//! From an envelope to a PUBLISH.
+
+use hashbrown::HashMap;
+use lanemq_core::{Address, Content, Delivery, Envelope, Format, Name, Protocol, QoS, Time};
+use lanemq_runtime::Context;
+
+use crate::codec::control::Dialect;
+use crate::codec::packet::{DUP, PUBLISH};
+use crate::codec::properties::{self, Properties, Value, put_binary, put_number, put_text, put_user};
+use crate::codec::wire::{Put, allowed, varint_length};
+use crate::inbound::Field;
+
+/// A sender cannot set these for a consumer of a queue or a share.
+const SET_BY_BROKER: [&str; 3] = ["group-seq", "dead-reason", "source"];
+/// Each alias costs us a copy of its topic.
+const MOST_ALIASES: u16 = 64;
+
+/// How a delivery reaches the client.
+#[derive(Clone, Copy)]
+pub enum Way<'a> {
+    Session,
+    Share,
+    /// Under this topic.
+    Queue(&'a Name),
+}
+
+pub struct Publishing<'a> {
+    pub delivery: &'a Delivery,
+    pub envelope: &'a Envelope,
+    pub way: Way<'a>,
+    pub packet_id: u16,
+    pub subscription_ids: &'a [u32],
+}
+
+/// What only an MQTT 5 connection needs.
+#[derive(Default)]
+pub struct Encoder {
+    aliases: HashMap<Name, u16>,
+    most_aliases: u16,
+    properties: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn new(client_aliases: u16) -> Self {
+        Self { most_aliases: client_aliases.min(MOST_ALIASES), ..Self::default() }
+    }
+
+    /// False if the packet would be larger than the client takes.
+    pub fn publish(
+        &mut self,
+        out: &mut Vec<u8>,
+        publishing: &Publishing,
+        dialect: Dialect,
+        context: &Context,
+        now: Time,
+    ) -> bool {
+        let Publishing { delivery, envelope, way, .. } = *publishing;
+        let (content, (own, body)) = match envelope.format {
+            Format::Plain => (None, (&[][..], &envelope.payload[..])),
+            Format::Mqtt { body_at } => (None, envelope.payload.split_at(body_at as usize)),
+            _ => (Some(context.content(envelope)), (&[][..], &context.content(envelope).body[..])),
+        };
+        let name = if let Way::Queue(topic) = way { topic } else { envelope.address.name() };
+        let mut topic = if envelope.sender.protocol == Protocol::Mqtt { name.as_str().into() } else { allowed(name) };
+        let mut new_alias = None;
+        let mut remaining = body.len() + if delivery.qos > QoS::AtMostOnce { 4 } else { 2 };
+        if dialect.is_v5() {
+            self.properties.clear();
+            put_properties(&mut self.properties, publishing, Properties(own), content, now);
+            if let Some(alias) = self.aliases.get(name) {
+                put_number(&mut self.properties, properties::TOPIC_ALIAS, alias.to_be_bytes());
+                topic = "".into();
+            } else if self.aliases.len() < self.most_aliases.into() {
+                let alias = *new_alias.insert(self.aliases.len() as u16 + 1);
+                put_number(&mut self.properties, properties::TOPIC_ALIAS, alias.to_be_bytes());
+            }
+            remaining += varint_length(self.properties.len()) + self.properties.len();
+        }
+        remaining += topic.len();
+        if !dialect.can_take(remaining) {
+            return false;
+        }
+
+        let is_repeat = delivery.delivery_count > 0 && delivery.qos > QoS::AtMostOnce;
+        out.reserve(5 + remaining);
+        out.push(PUBLISH | if is_repeat { DUP } else { 0 } | (delivery.qos as u8) << 1 | u8::from(delivery.retain));
+        out.varint(remaining);
+        out.binary(topic.as_bytes());
+        if delivery.qos > QoS::AtMostOnce {
+            out.extend_from_slice(&publishing.packet_id.to_be_bytes());
+        }
+        if dialect.is_v5() {
+            out.varint(self.properties.len());
+            out.extend_from_slice(&self.properties);
+            self.properties.clear();
+            self.properties.shrink_to(512);
+            self.aliases.extend(new_alias.map(|alias| (name.clone(), alias)));
+        }
+        out.extend_from_slice(body);
+        true
+    }
+}
+
+fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, content: Option<&Content>, now: Time) {
+    let Publishing { delivery, envelope, way, .. } = *publishing;
+    if let Some(left) = envelope.expires_at.left_at(now) {
+        let seconds = u32::try_from(left.0.div_ceil(1000).max(1)).unwrap_or(u32::MAX);
+        put_number(out, properties::MESSAGE_EXPIRY, seconds.to_be_bytes());
+    }
+    for &id in publishing.subscription_ids {
+        out.push(properties::SUBSCRIPTION_ID);
+        out.varint(id as usize);
+    }
+    let is_laned = !matches!(way, Way::Session);
+    if !is_laned && envelope.sender.protocol == Protocol::Mqtt {
+        return out.extend_from_slice(own.0);
+    }
+
+    let is_forged = |name: &str| SET_BY_BROKER.contains(&name) && (name != "source" || matches!(way, Way::Queue(_)));
+    let (mut has_group, mut has_priority, mut has_dedup_id) = (false, false, false);
+    for property in own.iter() {
+        if let Value::Pair(name, value) = property.value {
+            let field = Field::of(name, value);
+            has_group |= matches!(field, Some(Field::Group(_)));
+            has_priority |= matches!(field, Some(Field::Priority(_)));
+            has_dedup_id |= matches!(field, Some(Field::DedupId(_)));
+            if is_forged(name) {
+                continue;
+            }
+        }
+        out.extend_from_slice(property.encoded);
+    }
+    if let Some(content) = content {
+        put_content(out, content, is_forged);
+    }
+    if let Some(group) = envelope.group.as_ref().filter(|_| !has_group) {
+        put_user(out, "group-id", group);
+    }
+    if let Some(priority) = envelope.priority.filter(|_| !has_priority) {
+        put_user(out, "priority", &priority.get().to_string());
+    }
+    if let Some(id) = envelope.dedup_id().filter(|_| !has_dedup_id) {
+        put_user(out, "dedup-id", id);
+    }
+    if is_laned && delivery.number > 0 {
+        put_user(out, "group-seq", &delivery.number.to_string());
+    }
+    if let Some(death) = envelope.death() {
+        put_user(out, "dead-reason", death.reason.as_str());
+    }
+    if let Way::Queue(_) = way {
+        put_user(out, "source", &envelope.address.to_string());
+    }
+}
+
+fn put_content(out: &mut Vec<u8>, content: &Content, is_forged: impl Fn(&str) -> bool) {
+    if content.is_text {
+        put_number(out, properties::PAYLOAD_FORMAT, [1]);
+    }
+    content.content_type.iter().for_each(|kind| put_text(out, properties::CONTENT_TYPE, kind));
+    content.correlation_id.iter().for_each(|id| put_binary(out, properties::CORRELATION_DATA, id));
+    match &content.reply_to {
+        // A client could not publish to it.
+        Some(Address::Queue(queue)) if queue.contains(['+', '#']) => {}
+        Some(Address::Queue(queue)) => put_text(out, properties::RESPONSE_TOPIC, &format!("$queue/{queue}")),
+        Some(Address::Topic(topic)) => put_text(out, properties::RESPONSE_TOPIC, topic),
+        None => {}
+    }
+    for (name, value) in &content.properties {
+        let value = value.to_string();
+        if !is_forged(name) && Field::of(name, &value).is_none() {
+            put_user(out, name, &value);
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! One JSON object per line, both ways.
+
+mod consuming;
+mod frames;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use lanemq_core::{Command, Ending, Event, LinkId, Name, Outcome, Protocol, Publish, Refusal, Sender};
+use lanemq_runtime::{Adapter, Context, Credentials, Denied, Pace, Peer, Turn, json};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::framing::{Cutter, Framing, TooLong};
+use frames::{Request, answer};
+
+const SENDS: LinkId = LinkId(0);
+const OTHER_REQUESTS: LinkId = LinkId(1);
+/// What a line may have beside a body of `limits.message_size` in base64.
+const FIELD_ROOM: usize = 64 << 10;
+/// Ids are kept until they are answered.
+const LONGEST_ID: usize = 256;
+
+pub struct JsonLines {
+    context: Arc<Context>,
+    sender: Arc<Sender>,
+    cutter: Cutter,
+    login: Login,
+    /// The ids of the sends that the core has yet to answer.
+    sends: VecDeque<Option<Value>>,
+    /// The same for other requests. They are apart, so that they do not wait for a full queue.
+    others: VecDeque<Option<Value>>,
+    consumers: consuming::Consumers,
+    has_input_ended: bool,
+    has_spoken: bool,
+}
+
+enum Login {
+    NotAsked,
+    /// Trying what the connection gets without an `auth`.
+    Implicit,
+    Needed(Denied),
+    Checking(Option<Value>),
+    Done,
+}
+
+fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    serde_json::from_slice(line).map_err(|error| error.to_string())
+}
+
+impl JsonLines {
+    pub fn new(context: Arc<Context>, peer: &Peer) -> Self {
+        Self {
+            context,
+            sender: Arc::new(Sender { protocol: Protocol::Tcp, client: peer.address.to_string().into(), user: None }),
+            cutter: Cutter::new(Framing::Lines),
+            login: Login::NotAsked,
+            sends: VecDeque::new(),
+            others: VecDeque::new(),
+            consumers: consuming::Consumers::default(),
+            has_input_ended: false,
+            has_spoken: false,
+        }
+    }
+
+    fn take_line(&mut self, line: &[u8], turn: &mut Turn) {
+        if line.trim_ascii().is_empty() {
+            return;
+        }
+        let request = match parse::<Request>(line) {
+            Ok(request) if line.trim_ascii().starts_with(b"{") => request,
+            Ok(_) => return fail(None, "the line is not a JSON object".into(), turn),
+            Err(error) => return fail(None, format!("the line is not a JSON object: {error}"), turn),
+        };
+        let is_short = |id: &Value| id.is_number() || id.as_str().is_some_and(|id| id.len() <= LONGEST_ID);
+        if !request.id.as_ref().is_none_or(is_short) {
+            let reason = format!("`id` must be a number, or text of at most {LONGEST_ID} bytes");
+            return answer(&mut turn.output, None, Err(reason));
+        }
+        let id = request.id.clone();
+        if let Err(reason) = self.carry_out(request, line, turn) {
+            answer(&mut turn.output, id.as_ref(), Err(reason));
+        }
+    }
+
+    fn carry_out(&mut self, Request { op, id, tag }: Request, line: &[u8], turn: &mut Turn) -> Result<(), String> {
+        let outcome = match (op.as_ref().and_then(Value::as_str), &self.login) {
+            (Some("ping"), _) => {
+                answer(&mut turn.output, id.as_ref(), Ok(()));
+                return Ok(());
+            }
+            (Some("auth"), _) => return self.authenticate(id, line, turn),
+            (_, Login::Needed(denied)) => return Err(format!("{denied}; send {{\"op\":\"auth\",…}} first")),
+            (Some("send"), _) => return self.send(id, line, turn),
+            (Some("subscribe"), _) => return self.subscribe(id, parse(line)?, turn),
+            (Some("unsubscribe"), _) => return self.unsubscribe(id, parse(line)?, turn),
+            (Some("ack"), _) => Outcome::Accepted,
+            (Some("release"), _) => Outcome::RELEASED,
+            (Some("retry"), _) => Outcome::FAILED,
+            (Some("reject"), _) => Outcome::Rejected,
+            _ => {
+                return Err(
+                    "`op` must be auth, send, subscribe, unsubscribe, ack, release, retry, reject or ping".into()
+                );
+            }
+        };
+        self.consumers.settle(tag.as_ref().and_then(Value::as_u64), outcome, turn)?;
+        self.answer_once_safe(id, turn);
+        Ok(())
+    }
+
+    fn authenticate(&mut self, id: Option<Value>, line: &[u8], turn: &mut Turn) -> Result<(), String> {
+        if self.has_spoken {
+            return Err("`auth` must come once, before any send or subscribe".into());
+        }
+        // The parser's own message could quote the password.
+        let auth: frames::Auth = parse(line).map_err(|_| "`auth` needs `user` and `password`, both as text")?;
+        turn.log_in(Credentials::Password(auth.user.into(), auth.password.into()));
+        (self.login, self.has_spoken) = (Login::Checking(id), true);
+        Ok(())
+    }
+
+    fn send(&mut self, id: Option<Value>, line: &[u8], turn: &mut Turn) -> Result<(), String> {
+        let envelope = json::envelope(line, self.sender.clone(), &self.context.limits, turn.now)?;
+        turn.commands.push(Command::Publish(SENDS, Publish::confirmed(envelope)));
+        self.sends.push_back(id);
+        self.has_spoken = true;
+        Ok(())
+    }
+
+    fn answer_once_safe(&mut self, id: Option<Value>, turn: &mut Turn) {
+        if id.is_some() {
+            turn.commands.push(Command::Sync(OTHER_REQUESTS));
+            self.others.push_back(id);
+        }
+    }
+}
+
+fn fail(id: Option<&Value>, reason: String, turn: &mut Turn) {
+    turn.fail(&reason);
+    answer(&mut turn.output, id, Err(reason));
+}
+
+impl Adapter for JsonLines {
+    const PROTOCOL: &str = "tcp";
+
+    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
+        let mut used = 0;
+        while self.wants_input() && !turn.is_closing() {
+            let limits = &self.context.limits;
+            let (key, limit, longest) = match self.login {
+                Login::Done => ("message_size", limits.message_size, limits.message_size.div_ceil(3) * 4 + FIELD_ROOM),
+                _ => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
+            };
+            match self.cutter.next(&input[used..], longest) {
+                Ok(Some((line, length))) => {
+                    self.take_line(line, turn);
+                    used += length;
+                }
+                Ok(None) => break,
+                Err(TooLong) => fail(None, Refusal::limit(key, limit).to_string(), turn),
+            }
+        }
+        used
+    }
+
+    fn wants_input(&self) -> bool {
+        matches!(self.login, Login::Needed(_) | Login::Done)
+    }
+
+    fn handle(&mut self, event: Event, turn: &mut Turn) {
+        let mut answer_next = |waiting: &mut VecDeque<Option<Value>>, result: Result<(), Refusal>| {
+            answer(
+                &mut turn.output,
+                waiting.pop_front().flatten().as_ref(),
+                result.map_err(|refusal| refusal.to_string()),
+            );
+        };
+        match event {
+            Event::Confirmed { count, .. } => (0..count).for_each(|_| answer_next(&mut self.sends, Ok(()))),
+            Event::Refused(_, refusal) => answer_next(&mut self.sends, Err(refusal)),
+            Event::Synced(_) => answer_next(&mut self.others, Ok(())),
+            Event::Attached(link, result) => {
+                let has_failed = result.is_err();
+                answer_next(&mut self.others, result);
+                self.consumers.attached(link, has_failed, turn);
+            }
+            Event::Deliver(delivery, envelope) => self.consumers.deliver(&delivery, &envelope, &self.context, turn),
+            Event::Fetch(delivery) => turn.room += delivery.room,
+            Event::Detached(link, refusal) => self.consumers.detached(link, &refusal, turn),
+            Event::Evicted(refusal) => fail(None, refusal.to_string(), turn),
+            _ => {}
+        }
+    }
+
+    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+        match (std::mem::replace(&mut self.login, Login::Done), result) {
+            (Login::Checking(id), Err(denied)) => fail(id.as_ref(), denied.to_string(), turn),
+            (_, Err(denied)) => self.login = Login::Needed(denied),
+            (asked, Ok(user)) => {
+                Arc::make_mut(&mut self.sender).user = user;
+                if let Login::Checking(id) = asked {
+                    answer(&mut turn.output, id.as_ref(), Ok(()));
+                }
+            }
+        }
+    }
+
+    fn end_turn(&mut self, turn: &mut Turn) {
+        if let Login::NotAsked = self.login {
+            self.login = Login::Implicit;
+            turn.log_in(Credentials::None);
+        }
+        if self.has_input_ended && self.wants_input() && self.sends.is_empty() && self.others.is_empty() {
+            turn.close(Ending::Lost);
+        }
+    }
+
+    /// `nc` ends its half when its input ends, and still reads the answers. It can settle no more.
+    fn input_ended(&mut self, rest: &[u8], turn: &mut Turn) {
+        let last_line = self.cutter.trimmed(rest);
+        self.take_line(last_line, turn);
+        self.consumers.end(None, Ending::Lost, turn);
+        self.has_input_ended = true;
+    }
+
+    fn pace(&self) -> Pace {
+        Pace { is_established: matches!(self.login, Login::Done), ..Pace::default() }
+    }
+
+    fn timed_out(&mut self, turn: &mut Turn) {
+        answer(&mut turn.output, None, Err("no `auth` came within limits.handshake_timeout".into()));
+    }
+
+    fn shut_down(&mut self, turn: &mut Turn) {
+        answer(&mut turn.output, None, Err("the broker is stopping".into()));
+    }
+}

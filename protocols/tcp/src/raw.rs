@@ -1,0 +1,136 @@
+//! A listener with `to`: each line or frame is one durable message, and nothing is ever sent back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lanemq_core::{
+    Address, Command, Ending, Envelope, Event, Format, LinkId, Name, Protocol, Publish, Refusal, Sender,
+};
+use lanemq_runtime::{Adapter, Context, Credentials, Denied, Pace, Peer, Turn};
+
+use crate::framing::{Cutter, Framing, TooLong};
+
+/// The sender cannot be refused, so past this it is held back by not reading.
+const MOST_UNCONFIRMED: usize = 1 << 20;
+/// What a message counts for beside its body.
+const MESSAGE_BYTES: usize = 256;
+
+pub struct Raw {
+    context: Arc<Context>,
+    to: Address,
+    sender: Arc<Sender>,
+    cutter: Cutter,
+    login: Login,
+    unconfirmed: VecDeque<usize>,
+    unconfirmed_bytes: usize,
+    has_input_ended: bool,
+}
+
+#[derive(PartialEq, Eq)]
+enum Login {
+    NotAsked,
+    Asked,
+    Done,
+}
+
+impl Raw {
+    pub fn new(context: Arc<Context>, peer: &Peer, to: Address, framing: Framing) -> Self {
+        Self {
+            context,
+            to,
+            // Without the port, so that a tracker that reconnects is the same producer.
+            sender: Arc::new(Sender {
+                protocol: Protocol::Tcp,
+                client: peer.address.ip().to_string().into(),
+                user: None,
+            }),
+            cutter: Cutter::new(framing),
+            login: Login::NotAsked,
+            unconfirmed: VecDeque::new(),
+            unconfirmed_bytes: 0,
+            has_input_ended: false,
+        }
+    }
+
+    fn publish(&mut self, body: &[u8], turn: &mut Turn) {
+        if body.is_empty() && self.cutter.framing() == Framing::Lines {
+            return;
+        }
+        let mut envelope =
+            Envelope::new(self.to.clone(), self.sender.clone(), Format::Plain, Bytes::copy_from_slice(body), turn.now);
+        envelope.durable = true;
+        self.unconfirmed.push_back(body.len() + MESSAGE_BYTES);
+        self.unconfirmed_bytes += body.len() + MESSAGE_BYTES;
+        turn.commands.push(Command::Publish(LinkId(0), Publish::confirmed(envelope)));
+    }
+}
+
+impl Adapter for Raw {
+    const PROTOCOL: &str = "tcp";
+
+    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
+        let (mut used, longest) = (0, self.context.limits.message_size);
+        while self.wants_input() && !turn.is_closing() {
+            match self.cutter.next(&input[used..], longest) {
+                Ok(Some((body, length))) => {
+                    self.publish(body, turn);
+                    used += length;
+                }
+                Ok(None) => break,
+                Err(TooLong) => turn.fail(Refusal::limit("message_size", longest)),
+            }
+        }
+        used
+    }
+
+    fn wants_input(&self) -> bool {
+        self.login == Login::Done && self.unconfirmed_bytes < MOST_UNCONFIRMED
+    }
+
+    fn handle(&mut self, event: Event, turn: &mut Turn) {
+        match event {
+            Event::Confirmed { count, .. } => {
+                let confirmed = self.unconfirmed.len().min(count as usize);
+                self.unconfirmed_bytes -= self.unconfirmed.drain(..confirmed).sum::<usize>();
+            }
+            Event::Refused(_, refusal) | Event::Evicted(refusal) => turn.fail(refusal),
+            _ => {}
+        }
+    }
+
+    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+        match result {
+            Ok(user) => (Arc::make_mut(&mut self.sender).user, self.login) = (user, Login::Done),
+            Err(denied) => turn.fail(denied),
+        }
+    }
+
+    fn end_turn(&mut self, turn: &mut Turn) {
+        if self.login == Login::NotAsked {
+            self.login = Login::Asked;
+            turn.log_in(Credentials::None);
+        }
+        if self.has_input_ended && self.unconfirmed.is_empty() {
+            turn.close(Ending::Seen);
+        }
+    }
+
+    fn input_ended(&mut self, rest: &[u8], turn: &mut Turn) {
+        self.has_input_ended = true;
+        match self.cutter.framing() {
+            Framing::Lines => {
+                let last_line = self.cutter.trimmed(rest);
+                self.publish(last_line, turn);
+            }
+            Framing::Length if rest.is_empty() => {}
+            Framing::Length => turn.fault = Some("the connection ended in the middle of a frame".into()),
+        }
+    }
+
+    fn pace(&self) -> Pace {
+        Pace { is_established: self.login == Login::Done, ..Pace::default() }
+    }
+
+    fn shut_down(&mut self, _: &mut Turn) {}
+}

@@ -12,8 +12,6 @@ pub struct LinkId(pub u32);
 pub enum Command {
     /// The client has proved to be this user. Until then it has the rights of a nameless one.
     LogIn(Option<Name>),
-    /// For the broker's own clients, which may do everything.
-    LogInAsBroker,
     /// Answered by `Confirmed` or `Refused`, in order within the link.
     Publish(LinkId, Publish),
     /// Answered by `Attached`. Nothing is delivered before `Credit`.

@@ -97,6 +97,10 @@ pub enum DeadReason {
 }
 
 impl DeadReason {
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Rejected, Self::MaxDeliveries, Self::Expired].into_iter().find(|reason| reason.as_str() == text)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",

@@ -42,10 +42,7 @@ pub enum Event {
     Unsubscribed {
         existed: bool,
     },
-    InboundDone {
-        packet: u16,
-        existed: bool,
-    },
+    InboundDone(u16),
     OutboundReceived(u16),
 }
 

@@ -196,6 +196,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
                 self.adapter.input_ended(&self.input, &mut self.turn);
                 return Ok(true);
             }
+            self.client.engine.count_received(count);
             if self.pace.is_established {
                 self.read_at = Instant::now();
             }
@@ -271,6 +272,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
                 }
             }
             ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+            self.client.engine.count_sent(writing.bytes.len());
             if self.pace.heartbeat.is_some() {
                 self.written_at = Instant::now();
             }

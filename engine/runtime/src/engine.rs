@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use lanemq_core::{BodyRequest, Command, CompileSelector, Content, Core, Ending, Envelope, Name, Restore, Settings};
@@ -56,6 +57,15 @@ struct Shared {
     inbox: Mutex<Inbox>,
     context: Arc<Context>,
     logins: Logins,
+    bytes_received: AtomicU64,
+    bytes_sent: AtomicU64,
+}
+
+/// The bytes of all connections so far, inside TLS.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    pub received: u64,
+    pub sent: u64,
 }
 
 #[derive(Clone)]
@@ -84,6 +94,8 @@ impl Engine {
             inbox: Mutex::default(),
             context: Arc::new(Context { limits, read_content }),
             logins,
+            bytes_received: AtomicU64::new(0),
+            bytes_sent: AtomicU64::new(0),
         }));
         let task = CoreTask::new(engine.clone(), core, store, memory)?;
         Ok((engine, tokio::spawn(task.run())))
@@ -110,6 +122,18 @@ impl Engine {
 
     pub fn context(&self) -> &Arc<Context> {
         &self.0.context
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        Traffic { received: self.0.bytes_received.load(Relaxed), sent: self.0.bytes_sent.load(Relaxed) }
+    }
+
+    pub(crate) fn count_received(&self, bytes: usize) {
+        self.0.bytes_received.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub(crate) fn count_sent(&self, bytes: usize) {
+        self.0.bytes_sent.fetch_add(bytes as u64, Relaxed);
     }
 
     /// The user's name, or `None` for a nameless client that is let in.

@@ -133,7 +133,8 @@ pub struct Received<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     ttl_ms: Option<u64>,
     durable: bool,
-    seq: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seq: Option<u64>,
     delivery_count: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     dedup_id: Option<&'a str>,
@@ -178,7 +179,7 @@ impl<'a> Received<'a> {
             priority: envelope.priority.unwrap_or_default().get(),
             ttl_ms: envelope.expires_at.left_at(now).map(|left| left.0.max(1)),
             durable: envelope.durable,
-            seq: delivery.shown_seq.0,
+            seq: Some(delivery.shown_seq.0).filter(|&seq| seq > 0),
             delivery_count: delivery.delivery_count,
             dedup_id: envelope.dedup_id().map(Name::as_str),
             properties: content.properties.iter().map(property).collect(),

@@ -21,6 +21,7 @@ const MOST_FAILURES_KEPT: usize = 100_000;
 #[derive(Clone, Debug, Default)]
 pub struct Users {
     pub secrets: std::collections::HashMap<Name, Secret>,
+    pub admins: std::collections::HashSet<Name>,
     pub allow_anonymous: bool,
 }
 

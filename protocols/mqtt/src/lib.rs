@@ -2,10 +2,10 @@
 //!
 //! This crate is internal to lanemq and has no stable API.
 
-mod codec;
+pub mod codec;
 mod connection;
 mod inbound;
 mod outbound;
 
 pub use connection::Mqtt;
-pub use inbound::read_content;
+pub use inbound::{envelope, read_content};

@@ -164,7 +164,6 @@ impl Core {
             Command::Grant { room, window } => return self.grant(client, room, window),
             Command::Credit { link, limit, drain } => return self.credit(client, link, limit, drain),
             Command::LogIn(user) => return self.log_in(client, Login::User(user)),
-            Command::LogInAsBroker => return self.log_in(client, Login::Broker),
             Command::Attach(link, attach) => Event::Attached(link, self.attach(client, link, *attach)),
             Command::Detach(link, ending) => return self.detach(client, link, ending),
             Command::Sync(link) => {
@@ -187,7 +186,8 @@ impl Core {
             }
             Command::Unsubscribe(filter) => Event::Unsubscribed { existed: self.unsubscribe(client, &filter) },
             Command::FinishInbound(packet) => {
-                Event::InboundDone { packet, existed: self.finish_inbound(client, packet) }
+                self.finish_inbound(client, packet);
+                Event::InboundDone(packet)
             }
             Command::ReceiveOutbound(tag, packet) => {
                 self.receive_outbound(client, tag, packet);

@@ -7,8 +7,8 @@ use smol_str::format_smolstr;
 use super::Core;
 use crate::state::{ClientId, Login, QueueRef};
 use crate::{
-    Access, Address, Envelope, Name, Origin, Protocol, QueueKind, Refusal, Rights, Selector, Source,
-    SubscriptionOptions, TEMPORARY_PREFIX, TopicRule,
+    Access, Address, Envelope, Name, Origin, QueueKind, Refusal, Rights, Selector, Source, SubscriptionOptions,
+    TEMPORARY_PREFIX, TopicRule,
 };
 
 /// `None` is the right to everything.
@@ -35,9 +35,7 @@ fn forbidden(action: std::fmt::Arguments) -> Result<(), Refusal> {
 }
 
 fn check_send(rights: &Granted, envelope: &Envelope) -> Result<(), Refusal> {
-    if rights.is_some() || envelope.sender.protocol != Protocol::Internal {
-        check_address(rights, &envelope.address)?;
-    }
+    check_address(rights, &envelope.address)?;
     match (rights, &envelope.group) {
         (Some(rights), None) if !rights.reaches_group(None) => forbidden(format_args!("sending without a group")),
         (Some(rights), Some(group)) if !rights.reaches_group(Some(group)) => {
@@ -64,7 +62,7 @@ impl Core {
     }
 
     pub(super) fn log_in(&mut self, client: ClientId, login: Login) {
-        self.clients[client].rights = if login == Login::Broker { None } else { self.rights_of(login.user()) };
+        self.clients[client].rights = self.rights_of(login.user());
         self.clients[client].login = login;
     }
 

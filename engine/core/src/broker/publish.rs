@@ -72,6 +72,13 @@ impl Core {
         self.reply(client, answer);
     }
 
+    /// Publishes one of the broker's own figures, which does not count as traffic.
+    pub fn announce(&mut self, envelope: Arc<Envelope>) {
+        let published = self.stats.published;
+        self.publish_regardless(envelope);
+        self.stats.published = published;
+    }
+
     /// Publishes on the broker's own behalf, where nobody can wait or be refused.
     pub(super) fn publish_regardless(&mut self, mut envelope: Arc<Envelope>) {
         TopicRule::apply_first(&self.settings.rules, &mut envelope);

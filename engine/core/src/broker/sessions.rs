@@ -164,23 +164,21 @@ impl Core {
         }
     }
 
-    fn end_exchange(&mut self, client: ClientId, direction: Direction, packet: u16) -> bool {
-        let Some(at) = self.clients[client].session else { return false };
+    fn end_exchange(&mut self, client: ClientId, direction: Direction, packet: u16) {
+        let Some(at) = self.clients[client].session else { return };
         let existed = self.session(at).exchanges.remove(&(direction, packet)).is_some();
         if existed && self.queues[at].durable {
             let fact = Fact::Exchange(self.queues[at].id, direction, packet, Seq(0));
             self.journal.write_lazily(Record::Delete(Box::new(fact)));
         }
-        existed
     }
 
     /// The client reuses the id once it is answered, so the answer waits for the record.
-    pub(super) fn finish_inbound(&mut self, client: ClientId, packet: u16) -> bool {
-        let existed = self.end_exchange(client, Direction::Inbound, packet);
+    pub(super) fn finish_inbound(&mut self, client: ClientId, packet: u16) {
+        self.end_exchange(client, Direction::Inbound, packet);
         if self.clients[client].session.is_some_and(|at| self.queues[at].durable) {
             self.journal.await_all();
         }
-        existed
     }
 
     pub(super) fn receive_outbound(&mut self, client: ClientId, tag: Tag, packet: u16) {

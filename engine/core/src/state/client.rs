@@ -37,7 +37,6 @@ pub(crate) struct Client {
 pub(crate) enum Login {
     NotYet,
     User(Option<Name>),
-    Broker,
 }
 
 impl Login {

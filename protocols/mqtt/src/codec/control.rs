@@ -50,13 +50,10 @@ impl Dialect {
         out.extend_from_slice(&[kind, 2, high, low]);
     }
 
-    pub fn failed_ack(self, out: &mut Vec<u8>, kind: u8, id: u16, reason: u8, cause: Option<&str>) {
+    /// In MQTT 5 only.
+    pub fn failed_ack(self, out: &mut Vec<u8>, kind: u8, id: u16, fault: &Fault) {
         let [high, low] = id.to_be_bytes();
-        match cause.filter(|_| self.wants_problems) {
-            _ if !self.is_v5() => self.ack(out, kind, id),
-            None => out.extend_from_slice(&[kind, 3, high, low, reason]),
-            cause => self.explained(out, kind, &[high, low, reason], cause, &[]),
-        }
+        self.explained(out, kind, &[high, low, fault.code], self.wants_problems.then_some(&fault.cause), &[]);
     }
 
     /// SUBACK or UNSUBACK.
@@ -86,8 +83,12 @@ impl Dialect {
 
     fn packet(self, out: &mut Vec<u8>, kind: u8, head: &[u8], properties: &[u8], tail: &[u8]) {
         let with_properties = if self.is_v5() { varint_length(properties.len()) + properties.len() } else { 0 };
+        let remaining = head.len() + with_properties + tail.len();
+        if !self.can_take(remaining) {
+            return;
+        }
         out.push(kind);
-        out.varint(head.len() + with_properties + tail.len());
+        out.varint(remaining);
         out.extend_from_slice(head);
         if self.is_v5() {
             out.varint(properties.len());

@@ -34,7 +34,6 @@ pub mod code {
     pub const TAKEN_OVER: u8 = 0x8E;
     pub const BAD_FILTER: u8 = 0x8F;
     pub const BAD_TOPIC: u8 = 0x90;
-    pub const UNKNOWN_PACKET_ID: u8 = 0x92;
     pub const BAD_ALIAS: u8 = 0x94;
     pub const TOO_LARGE: u8 = 0x95;
     pub const QUOTA_EXCEEDED: u8 = 0x97;
@@ -63,6 +62,14 @@ impl Fault {
         Self::new(code::PROTOCOL_ERROR, cause)
     }
 }
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Fault {}
 
 impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {

@@ -22,8 +22,12 @@ pub const REASON_STRING: u8 = 0x1F;
 pub const RECEIVE_MAXIMUM: u8 = 0x21;
 pub const ALIAS_MAXIMUM: u8 = 0x22;
 pub const TOPIC_ALIAS: u8 = 0x23;
+const MAXIMUM_QOS: u8 = 0x24;
+const RETAIN_AVAILABLE: u8 = 0x25;
 pub const USER: u8 = 0x26;
 pub const MAXIMUM_PACKET: u8 = 0x27;
+const WILDCARDS_AVAILABLE: u8 = 0x28;
+const SHARES_AVAILABLE: u8 = 0x2A;
 
 /// The properties that one kind of packet may have, a bit for each.
 #[derive(Clone, Copy)]
@@ -114,8 +118,13 @@ fn take_one<'a>(take: &mut Take<'a>) -> Checked<Property<'a>> {
     let start = take.0;
     let id = take.u8()?;
     let value = match id {
-        PAYLOAD_FORMAT | WANTS_PROBLEMS | WANTS_RESPONSE => Value::Number(take.u8()?.into()),
-        RECEIVE_MAXIMUM | ALIAS_MAXIMUM | TOPIC_ALIAS => Value::Number(take.u16()?.into()),
+        PAYLOAD_FORMAT
+        | WANTS_PROBLEMS
+        | WANTS_RESPONSE
+        | MAXIMUM_QOS
+        | RETAIN_AVAILABLE
+        | WILDCARDS_AVAILABLE..=SHARES_AVAILABLE => Value::Number(take.u8()?.into()),
+        RECEIVE_MAXIMUM | ALIAS_MAXIMUM | TOPIC_ALIAS | SERVER_KEEP_ALIVE => Value::Number(take.u16()?.into()),
         MESSAGE_EXPIRY | SESSION_EXPIRY | WILL_DELAY | MAXIMUM_PACKET => Value::Number(take.u32()?),
         SUBSCRIPTION_ID => Value::Number(take.varint()?),
         CORRELATION_DATA | AUTH_DATA => Value::Binary(take.binary()?),

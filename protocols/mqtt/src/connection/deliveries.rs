@@ -12,7 +12,7 @@ use lanemq_runtime::Turn;
 
 use super::{Mqtt, SESSION};
 use crate::codec::packet::{PUBACK, PUBCOMP, PUBREC, PUBREL};
-use crate::codec::{Checked, Fault, code};
+use crate::codec::{Checked, Fault};
 use crate::outbound::{Encoder, Publishing, Way};
 
 pub(super) const IDS_PER_KIND: u16 = 32_767;
@@ -155,7 +155,7 @@ impl Mqtt {
             Some(Flight::Pubcomp) => self.release(id, turn),
             Some(Flight::Puback(..)) => return Err(wrong_acknowledgement()),
             None if has_failed => {}
-            None => self.dialect.failed_ack(&mut turn.output, PUBREL, id, code::UNKNOWN_PACKET_ID, None),
+            None => self.dialect.ack(&mut turn.output, PUBREL, id),
         }
         Ok(())
     }

@@ -28,10 +28,11 @@ pub(super) struct Opening {
 }
 
 impl Mqtt {
-    pub(super) fn connect(&mut self, body: &[u8], turn: &mut Turn) -> Checked<()> {
+    pub(super) fn connect(&mut self, first: u8, body: &[u8], turn: &mut Turn) -> Checked<()> {
         let take = &mut Take(body);
         let (version, is_bridge) = packet::version(take)?;
         (self.dialect, self.is_bridge) = (Dialect::new(version), is_bridge);
+        require(first == packet::CONNECT || version == Version::V31, || Fault::malformed("the CONNECT has flags set"))?;
         let connect = packet::connect(take, version)?;
         let asked = connect.properties;
         self.dialect.largest_packet = asked.number(properties::MAXIMUM_PACKET).unwrap_or(u32::MAX);
@@ -46,12 +47,6 @@ impl Mqtt {
         let client = self.client_id(&connect, &mut answer)?;
         self.sender = Arc::new(Sender { protocol: Protocol::Mqtt, client: client.clone(), user: None });
         self.agree_on_keep_alive(connect.keep_alive, &mut answer);
-        put_number(&mut answer, properties::ALIAS_MAXIMUM, MOST_ALIASES.to_be_bytes());
-        put_number(
-            &mut answer,
-            properties::MAXIMUM_PACKET,
-            (self.largest_packet().min(LONGEST_PACKET) as u32).to_be_bytes(),
-        );
 
         let (expiry, window) = match version {
             Version::V5 => (
@@ -117,18 +112,31 @@ impl Mqtt {
         turn.commands.push(Command::OpenSession(request));
     }
 
-    pub(super) fn session_opened(&mut self, state: SessionState, turn: &mut Turn) {
-        let Phase::Opening(mut opening) = std::mem::replace(&mut self.phase, Phase::Open) else { return };
+    pub(super) fn session_opened(&mut self, state: SessionState, turn: &mut Turn) -> Checked<()> {
+        let Phase::Opening(opening) = &mut self.phase else { return Ok(()) };
+        let mut answer = std::mem::take(&mut opening.properties);
         if state.expiry != opening.asked_expiry {
             let seconds = u32::try_from(state.expiry.0 / 1000).unwrap_or(u32::MAX);
-            put_number(&mut opening.properties, properties::SESSION_EXPIRY, seconds.to_be_bytes());
+            put_number(&mut answer, properties::SESSION_EXPIRY, seconds.to_be_bytes());
         }
-        self.dialect.accept(&mut turn.output, state.resumed, &opening.properties);
+        let needed = answer.len();
+        put_number(&mut answer, properties::ALIAS_MAXIMUM, MOST_ALIASES.to_be_bytes());
+        put_number(
+            &mut answer,
+            properties::MAXIMUM_PACKET,
+            (self.largest_packet().min(LONGEST_PACKET) as u32).to_be_bytes(),
+        );
+        let fitting =
+            [&answer[..], &answer[..needed]].into_iter().find(|answer| self.dialect.can_take(3 + answer.len()));
+        let too_small = || Fault::new(code::TOO_LARGE, "the client's maximum packet size is too small for the CONNACK");
+        self.dialect.accept(&mut turn.output, state.resumed, fitting.ok_or_else(too_small)?);
+        self.phase = Phase::Open;
         for id in state.outbound {
             self.release(id, turn);
         }
         for (filter, options) in state.shared {
             self.join(filter, options.qos, options.id, turn);
         }
+        Ok(())
     }
 }

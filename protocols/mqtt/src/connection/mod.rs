@@ -62,7 +62,7 @@ impl Mqtt {
     /// The length of the packet that `input` starts with, once it is whole and handled.
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
         let is_open = matches!(self.phase, Phase::Open);
-        let starts_well = is_open || input.first().is_none_or(|&first| first == packet::CONNECT);
+        let starts_well = is_open || input.first().is_none_or(|&first| first & 0xF0 == packet::CONNECT);
         require(starts_well, || {
             Fault::protocol("the first packet is no CONNECT: is this an MQTT client, and does it expect TLS?")
         })?;
@@ -76,7 +76,7 @@ impl Mqtt {
         let Some(body) = input.get(start..start + length) else { return Ok(None) };
         match is_open {
             true => self.take(packet::parse(first, body, self.dialect.version)?, turn)?,
-            false => self.connect(body, turn)?,
+            false => self.connect(first, body, turn)?,
         }
         Ok(Some(start + length))
     }
@@ -111,12 +111,9 @@ impl Mqtt {
             Event::Confirmed { count, .. } => self.confirmed(count, turn),
             Event::Refused(_, refusal) => self.refused(refusal, turn)?,
             Event::Denied(refusal) if !self.dialect.is_v5() => return Err(refusal.into()),
-            Event::InboundDone { packet: id, existed: true } => self.dialect.ack(&mut turn.output, packet::PUBCOMP, id),
-            Event::InboundDone { packet: id, .. } => {
-                self.dialect.failed_ack(&mut turn.output, packet::PUBCOMP, id, code::UNKNOWN_PACKET_ID, None);
-            }
+            Event::InboundDone(id) => self.dialect.ack(&mut turn.output, packet::PUBCOMP, id),
             Event::OutboundReceived(id) => self.release(id, turn),
-            Event::SessionOpened(state) => self.session_opened(*state?, turn),
+            Event::SessionOpened(state) => self.session_opened(*state?, turn)?,
             Event::Subscribed(result) => self.subscribed(result, turn),
             Event::Unsubscribed { existed } => self.unsubscribed(existed, turn),
             Event::Attached(link, Err(_)) => self.subscriptions.forget(link),

@@ -66,7 +66,7 @@ impl Mqtt {
         let Some((kind, id)) = self.publishes.unanswered.pop_front().filter(|_| self.dialect.is_v5()) else {
             return Err(fault);
         };
-        self.dialect.failed_ack(&mut turn.output, kind, id, fault.code, Some(&fault.cause));
+        self.dialect.failed_ack(&mut turn.output, kind, id, &fault);
         Ok(())
     }
 }

@@ -69,8 +69,8 @@ impl JsonLines {
         }
         let request = match parse::<Request>(line) {
             Ok(request) if line.trim_ascii().starts_with(b"{") => request,
-            Ok(_) => return fail(None, "the line is not a JSON object".into(), turn),
-            Err(error) => return fail(None, format!("the line is not a JSON object: {error}"), turn),
+            Ok(_) => return self.give_up("the line is not a JSON object".into(), turn),
+            Err(error) => return self.give_up(format!("the line is not a JSON object: {error}"), turn),
         };
         let is_short = |id: &Value| id.is_number() || id.as_str().is_some_and(|id| id.len() <= LONGEST_ID);
         if !request.id.as_ref().is_none_or(is_short) {
@@ -81,6 +81,21 @@ impl JsonLines {
         if let Err(reason) = self.carry_out(request, line, turn) {
             answer(&mut turn.output, id.as_ref(), Err(reason));
         }
+    }
+
+    /// Reads no more, but still answers what came before.
+    fn give_up(&mut self, reason: String, turn: &mut Turn) {
+        turn.fault = Some(reason.into());
+        self.end_input(turn);
+    }
+
+    fn end_input(&mut self, turn: &mut Turn) {
+        self.consumers.end(None, Ending::Lost, turn);
+        self.has_input_ended = true;
+    }
+
+    fn is_logging_in(&self) -> bool {
+        !matches!(self.login, Login::Needed(_) | Login::Done)
     }
 
     fn carry_out(&mut self, Request { op, id, tag }: Request, line: &[u8], turn: &mut Turn) -> Result<(), String> {
@@ -158,14 +173,14 @@ impl Adapter for JsonLines {
                     used += length;
                 }
                 Ok(None) => break,
-                Err(TooLong) => fail(None, Refusal::limit(key, limit).to_string(), turn),
+                Err(TooLong) => self.give_up(Refusal::limit(key, limit).to_string(), turn),
             }
         }
         used
     }
 
     fn wants_input(&self) -> bool {
-        matches!(self.login, Login::Needed(_) | Login::Done)
+        !self.is_logging_in() && !self.has_input_ended
     }
 
     fn handle(&mut self, event: Event, turn: &mut Turn) {
@@ -211,7 +226,9 @@ impl Adapter for JsonLines {
             self.login = Login::Implicit;
             turn.log_in(Credentials::None);
         }
-        if self.has_input_ended && self.wants_input() && self.sends.is_empty() && self.others.is_empty() {
+        let is_all_answered = !self.is_logging_in() && self.sends.is_empty() && self.others.is_empty();
+        if self.has_input_ended && is_all_answered && !turn.is_closing() {
+            answer(&mut turn.output, None, turn.fault.as_deref().map_or(Ok(()), |reason| Err(reason.into())));
             turn.close(Ending::Lost);
         }
     }
@@ -220,8 +237,7 @@ impl Adapter for JsonLines {
     fn input_ended(&mut self, rest: &[u8], turn: &mut Turn) {
         let last_line = self.cutter.trimmed(rest);
         self.take_line(last_line, turn);
-        self.consumers.end(None, Ending::Lost, turn);
-        self.has_input_ended = true;
+        self.end_input(turn);
     }
 
     fn pace(&self) -> Pace {

@@ -1,0 +1,214 @@
+//! The producers and consumers of a run, and what they share.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Write;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
+
+use super::Bench;
+use super::report::Mark;
+use super::tally::{ALARM, Stamp, Tally};
+use crate::cli::client::{Connection, Incoming, Outgoing};
+
+const ALARM_EVERY: Duration = Duration::from_millis(100);
+const FILLED_YET_EVERY: Duration = Duration::from_millis(10);
+
+pub struct Run {
+    pub bench: Bench,
+    pub tally: RefCell<Tally>,
+    started: Cell<Instant>,
+    /// One for each message that may be sent before more have been received.
+    permits: Semaphore,
+    returned: Cell<u64>,
+    unsent: Cell<u64>,
+    is_finished: watch::Sender<bool>,
+    streams_each: u32,
+}
+
+/// What one producer keeps between its turns.
+struct Producer {
+    index: u32,
+    count: u64,
+    numbers: Vec<u64>,
+    body: Vec<u8>,
+    group: String,
+    next_alarm: Instant,
+}
+
+impl Run {
+    pub fn new(bench: Bench) -> Result<Self> {
+        let streams_each = if bench.groups > 0 { bench.groups } else { bench.priorities.max(1).into() };
+        streams_each
+            .checked_mul(bench.producers)
+            .filter(|&streams| streams <= 1 << 28)
+            .context("that is too many groups")?;
+        let ahead =
+            if bench.consumers == 0 { Semaphore::MAX_PERMITS } else { bench.ahead as usize + bench.backlog as usize };
+        Ok(Self {
+            tally: RefCell::default(),
+            started: Cell::new(Instant::now()),
+            permits: Semaphore::new(ahead),
+            returned: Cell::new(0),
+            unsent: Cell::new(if bench.producers == 0 { 0 } else { bench.count.unwrap_or(u64::MAX) }),
+            is_finished: watch::Sender::new(false),
+            streams_each,
+            bench,
+        })
+    }
+
+    pub fn start(&self) {
+        self.started.set(Instant::now());
+    }
+
+    pub fn stop_sending(&self) {
+        self.unsent.set(0);
+    }
+
+    pub fn finish(&self) {
+        self.is_finished.send_replace(true);
+    }
+
+    /// How often each message is received.
+    pub fn copies(&self) -> u64 {
+        if self.bench.fan_out { self.bench.consumers.into() } else { self.bench.consumers.min(1).into() }
+    }
+
+    pub fn expected(&self) -> u64 {
+        self.copies() * if self.bench.producers == 0 { self.bench.count.unwrap_or(0) } else { self.tally.borrow().sent }
+    }
+
+    pub fn progress(&self) -> u64 {
+        self.tally.borrow().received + self.tally.borrow().confirmed
+    }
+
+    pub fn is_flowing(&self) -> bool {
+        self.tally.borrow().confirmed >= self.bench.backlog.into()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let tally = self.tally.borrow();
+        self.unsent.get() == 0 && tally.confirmed >= tally.sent && tally.received >= self.expected()
+    }
+
+    pub fn mark(&self) -> Result<Mark> {
+        let tally = self.tally.borrow();
+        let messages = if self.bench.consumers == 0 { tally.confirmed } else { tally.received };
+        Ok(Mark { time: self.started.get().elapsed(), messages, usage: self.bench.usage()? })
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.started.get().elapsed().as_nanos() as u64
+    }
+
+    /// Under `--rate` the producers' messages are spread evenly, one producer after the other.
+    fn due(&self, producer: &Producer) -> Option<Instant> {
+        let place = producer.count * u64::from(self.bench.producers) + u64::from(producer.index);
+        self.bench.rate.map(|rate| self.started.get() + Duration::from_secs_f64(place as f64 / f64::from(rate)))
+    }
+
+    pub async fn produce(self: Rc<Self>, index: u32, mut connection: Connection) -> Result<()> {
+        let (numbers, body) = (vec![0; self.streams_each as usize], vec![b'.'; self.bench.size as usize]);
+        let mut producer =
+            Producer { index, count: 0, numbers, body, group: String::new(), next_alarm: Instant::now() };
+        let (mut confirmed, mut finishing) = (0, self.is_finished.subscribe());
+        let mut finished = pin!(finishing.changed());
+        let has_room = |connection: &Connection| {
+            self.unsent.get() > 0 && connection.can_send() && connection.unconfirmed() < self.bench.window.into()
+        };
+        loop {
+            self.tally.borrow_mut().confirmed +=
+                connection.confirmed() - std::mem::replace(&mut confirmed, connection.confirmed());
+            let now = Instant::now();
+            let early_until = self.due(&producer).filter(|&due| due > now);
+            tokio::select! {
+                biased;
+                permit = self.permits.acquire(), if has_room(&connection) && early_until.is_none() => {
+                    permit?.forget();
+                    let (now, now_ns) = (Instant::now(), self.now_ns());
+                    let (available, mut used) = (self.permits.available_permits() + 1, 0);
+                    while used < available && has_room(&connection) && self.due(&producer).is_none_or(|due| due <= now) {
+                        self.send(&mut producer, &mut connection, now, now_ns)?;
+                        used += 1;
+                    }
+                    self.permits.forget_permits(used.saturating_sub(1));
+                }
+                turn = connection.turn(|_| Ok(false)) => turn?,
+                () = async { tokio::time::sleep_until(early_until.unwrap_or(now)).await }, if early_until.is_some() => {}
+                _ = &mut finished => return connection.close().await,
+            }
+        }
+    }
+
+    fn send(&self, producer: &mut Producer, connection: &mut Connection, now: Instant, sent_ns: u64) -> Result<()> {
+        let Bench { groups, priorities, backlog, .. } = self.bench;
+        let own = (producer.count % u64::from(self.streams_each)) as u32;
+        // Within a group the priority keeps changing, so that lanes keep changing their places.
+        let level = if groups > 0 { producer.count.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40 } else { own.into() };
+        let mut priority = level.checked_rem(priorities.into()).map(|level| level as u8);
+        let mut stamp = Stamp {
+            stream: producer.index * self.streams_each + own,
+            number: producer.numbers[own as usize] + 1,
+            sent_ns,
+        };
+        producer.group.clear();
+        if backlog > 0 && producer.index == 0 && now >= producer.next_alarm {
+            (producer.next_alarm, priority, stamp.stream) = (now + ALARM_EVERY, Some(9), ALARM);
+            write!(producer.group, "alarm-{sent_ns}")?;
+        } else {
+            (producer.numbers[own as usize], producer.count) = (stamp.number, producer.count + 1);
+            producer.group.push_str(itoa::Buffer::new().format(stamp.stream));
+        }
+        stamp.write(&mut producer.body);
+        let mut tally = self.tally.borrow_mut();
+        (tally.sent, tally.sent_checksum) = (tally.sent + 1, tally.sent_checksum.wrapping_add(stamp.checksum()));
+        self.unsent.set(self.unsent.get() - 1);
+        connection.send(&Outgoing {
+            body: &producer.body,
+            group: (groups > 0).then_some(&producer.group),
+            priority,
+            ..Outgoing::default()
+        })
+    }
+
+    pub async fn consume(self: Rc<Self>, index: u32, mut connection: Connection) -> Result<()> {
+        let mut finishing = self.is_finished.subscribe();
+        while !self.is_flowing() && !*finishing.borrow() {
+            tokio::time::sleep(FILLED_YET_EVERY).await;
+        }
+        let mut finished = pin!(finishing.wait_for(|is_finished| *is_finished));
+        // A group is in order across the consumers that share it; all else, at each consumer.
+        let (places, own) =
+            if self.bench.groups > 0 && !self.bench.fan_out { (1, 0) } else { (self.bench.consumers, index) };
+        loop {
+            let (mut now_ns, mut taken) = (None, 0);
+            let take = |message: Incoming| {
+                let stamp =
+                    Stamp::read(message.tail()).context("a message is not the benchmark's: use an empty queue")?;
+                let mut tally = self.tally.borrow_mut();
+                (tally.received, tally.received_checksum) =
+                    (tally.received + 1, tally.received_checksum.wrapping_add(stamp.checksum()));
+                if stamp.stream != ALARM {
+                    tally.check_order(u64::from(stamp.stream) * u64::from(places) + u64::from(own), stamp.number);
+                }
+                // At full speed one message in 16 is timed.
+                if stamp.stream == ALARM || taken % 16 == 0 || self.bench.rate.is_some() {
+                    tally.note_time(&stamp, *now_ns.get_or_insert_with(|| self.now_ns()));
+                }
+                taken += 1;
+                Ok(true)
+            };
+            tokio::select! {
+                biased;
+                turn = connection.turn(take) => turn?,
+                _ = &mut finished => return connection.close().await,
+            }
+            let whole = self.tally.borrow().received / self.copies();
+            self.permits.add_permits((whole - self.returned.replace(whole)) as usize);
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The client's AMQP: one session with one link.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use lanemq_amqp::codec::frames::{self, AMQP_HEADER, Disposition, Flow, RECEIVER, SASL_HEADER, Transfer};
+use lanemq_amqp::codec::{Item, Items, Writer, descriptor};
+use lanemq_amqp::message::{self, Sections, property};
+use lanemq_core::{Address, Content, DeadReason, Death, Delivery, Envelope, Seq};
+
+use super::endpoint::Login;
+use super::{Incoming, Outgoing, Plan, Protocol, Role, State, Take};
+
+const LARGEST_FRAME: u32 = 128 << 10;
+const WINDOW: u32 = 1 << 30;
+/// The most that a frame's header and a transfer take.
+const TRANSFER_BYTES: usize = 40;
+
+pub struct Amqp {
+    plan: Plan,
+    awaits_header: bool,
+    peer_largest_frame: usize,
+    next_outgoing_id: u32,
+    next_incoming_id: u32,
+    /// The transfer id and the delivery count up to which the broker lets us send.
+    window_end: u32,
+    credit_end: u32,
+    /// The deliveries on the link so far, and the count that the broker started it with.
+    count: u64,
+    first_count: u32,
+    granted: u64,
+    /// The delivery that is coming in, if it is unsettled, and its frames so far.
+    delivery_id: Option<u32>,
+    partial: Vec<u8>,
+    /// A run of deliveries that the next disposition accepts.
+    accepted: Option<(u32, u32)>,
+    message: Vec<u8>,
+}
+
+/// What an `error` field says.
+fn cause(error: Item) -> String {
+    let fields =
+        error.described().ok().flatten().and_then(|(_, fields)| fields.items().and_then(Items::fields::<2>).ok());
+    match fields.map(|fields| fields.map(|field| field.text().ok().flatten())) {
+        Some([Some(condition), description]) => format!("{} ({condition})", description.unwrap_or_default()),
+        _ => "it gave no reason".into(),
+    }
+}
+
+impl Amqp {
+    pub fn start(plan: &Plan, login: Login, state: &mut State) -> Self {
+        state.output.extend_from_slice(SASL_HEADER);
+        frames::write(&mut state.output, 0, descriptor::SASL_INIT, |fields| {
+            match login {
+                Some((user, password)) => fields.symbol("PLAIN").binary(format!("\0{user}\0{password}").as_bytes()),
+                None => fields.symbol("ANONYMOUS").binary(&[]),
+            };
+        });
+        Self {
+            plan: plan.clone(),
+            awaits_header: true,
+            peer_largest_frame: 512,
+            next_outgoing_id: 0,
+            next_incoming_id: 0,
+            window_end: 0,
+            credit_end: 0,
+            count: 0,
+            first_count: 0,
+            granted: 0,
+            delivery_id: None,
+            partial: Vec::new(),
+            accepted: None,
+            message: Vec::new(),
+        }
+    }
+
+    fn open(&mut self, out: &mut Vec<u8>) {
+        self.awaits_header = true;
+        out.extend_from_slice(AMQP_HEADER);
+        frames::write(out, 0, descriptor::OPEN, |fields| {
+            _ = fields.string(&super::unique_name()).null().uint(LARGEST_FRAME)
+        });
+        frames::write(out, 0, descriptor::BEGIN, |fields| _ = fields.null().uint(0).uint(WINDOW).uint(WINDOW));
+        let is_receiver = self.plan.role != Role::Send;
+        frames::write(out, 0, descriptor::ATTACH, |fields| {
+            fields.string("lanemq").uint(0).bool(is_receiver).ubyte(u8::from(self.plan.qos == 0)).ubyte(0);
+            for (terminus, is_theirs) in [(descriptor::SOURCE, is_receiver), (descriptor::TARGET, !is_receiver)] {
+                fields.composite(terminus, |fields| {
+                    _ = fields.optional(is_theirs.then_some(&*self.plan.address), Writer::string)
+                });
+            }
+            fields.null().null().optional((!is_receiver).then_some(0), Writer::uint);
+        });
+    }
+
+    fn take_frame(&mut self, mut payload: &[u8], state: &mut State, take: Take) -> Result<()> {
+        let (performative, fields) = Item::take_described(&mut payload)?;
+        let mut fields = fields.items()?;
+        match performative {
+            descriptor::TRANSFER => self.transfer(&Transfer::parse(fields)?, payload, state, take)?,
+            descriptor::DISPOSITION => {
+                let Disposition { first, last, state: outcome, .. } = Disposition::parse(fields)?;
+                match outcome.described()? {
+                    Some((descriptor::ACCEPTED, _)) => state.confirmed += u64::from(last.wrapping_sub(first)) + 1,
+                    Some((descriptor::REJECTED, fields)) => {
+                        bail!("the broker refused a message: {}", cause(fields.items()?.field()?))
+                    }
+                    _ => bail!("the broker did not accept a message"),
+                }
+            }
+            descriptor::FLOW => {
+                let flow = Flow::parse(fields)?;
+                self.window_end = flow.next_incoming_id.unwrap_or(0).wrapping_add(flow.incoming_window.min(WINDOW));
+                if let Some(credit) = flow.credit {
+                    self.credit_end = flow.delivery_count.unwrap_or(0).wrapping_add(credit.min(WINDOW));
+                }
+            }
+            descriptor::SASL_OUTCOME => {
+                ensure!(fields.field()?.uint()? == Some(0), "it refused the login: check user:password@ in the URL");
+                self.open(&mut state.output);
+            }
+            descriptor::OPEN => {
+                let [_, _, largest_frame, _, idle_timeout] = fields.fields()?;
+                self.peer_largest_frame = largest_frame.uint()?.unwrap_or(u32::MAX).clamp(512, LARGEST_FRAME) as usize;
+                state.heartbeat =
+                    idle_timeout.uint()?.filter(|&time| time > 1).map(|time| Duration::from_millis(time.into()) / 2);
+            }
+            descriptor::BEGIN => {
+                let [_, next_id, window] = fields.fields()?;
+                (self.next_incoming_id, self.window_end) =
+                    (next_id.uint()?.unwrap_or(0), window.uint()?.unwrap_or(0).min(WINDOW));
+            }
+            descriptor::ATTACH => {
+                let attach = frames::Attach::parse(fields)?;
+                self.first_count = attach.delivery_count;
+                state.is_ready = !if attach.is_receiver { attach.target } else { attach.source }.is_null();
+            }
+            descriptor::DETACH => bail!("the broker ended the link: {}", cause(fields.fields::<3>()?[2])),
+            descriptor::END | descriptor::CLOSE => bail!("the broker ended the connection: {}", cause(fields.field()?)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn transfer(&mut self, transfer: &Transfer, payload: &[u8], state: &mut State, take: Take) -> Result<()> {
+        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
+        self.delivery_id = transfer.delivery_id.or(self.delivery_id).filter(|_| !transfer.is_settled);
+        if transfer.has_more || !self.partial.is_empty() {
+            self.partial.extend_from_slice(payload);
+        }
+        if transfer.has_more && !transfer.is_aborted {
+            return Ok(());
+        }
+        self.count += 1;
+        let whole = if self.partial.is_empty() { payload } else { &self.partial };
+        let is_accepted = !transfer.is_aborted && take(Incoming::Amqp(whole, &self.plan.address))?;
+        self.partial.clear();
+        match (self.delivery_id.take().filter(|_| is_accepted), &mut self.accepted) {
+            (None, _) => {}
+            (Some(id), Some((_, last))) if last.checked_add(1) == Some(id) => *last = id,
+            (Some(id), _) => {
+                self.write_accepted(&mut state.output);
+                self.accepted = Some((id, id));
+            }
+        }
+        Ok(())
+    }
+
+    fn write_accepted(&mut self, out: &mut Vec<u8>) {
+        if let Some((first, last)) = self.accepted.take() {
+            frames::write(out, 0, descriptor::DISPOSITION, |fields| {
+                fields.bool(RECEIVER).uint(first).uint(last).bool(true).composite(descriptor::ACCEPTED, |_| {});
+            });
+        }
+    }
+
+    fn give_credit(&mut self, out: &mut Vec<u8>) {
+        let Role::Receive { credit, most } = self.plan.role else { return };
+        let limit = most.min(self.count + u64::from(credit));
+        if limit > self.granted && self.granted.saturating_sub(self.count) <= u64::from(credit / 2) {
+            self.granted = limit;
+            frames::write(out, 0, descriptor::FLOW, |fields| {
+                fields.uint(self.next_incoming_id).uint(WINDOW).uint(0).uint(WINDOW).uint(0);
+                fields.uint(self.first_count.wrapping_add(self.count as u32)).uint((limit - self.count) as u32);
+            });
+        }
+    }
+
+    fn encode(&mut self, message: &Outgoing) -> Result<()> {
+        let ttl = message
+            .ttl
+            .map(|ttl| u32::try_from(ttl.as_millis()))
+            .transpose()
+            .map_err(|_| anyhow!("AMQP's time to live is at most 49 days"))?;
+        self.message.clear();
+        let mut writer = Writer::new(&mut self.message);
+        writer.composite(descriptor::HEADER, |fields| {
+            fields.bool(self.plan.is_durable).optional(message.priority, Writer::ubyte).optional(ttl, Writer::uint);
+        });
+        if let Some(group) = message.group {
+            writer.composite(descriptor::PROPERTIES, |fields| {
+                (0..property::GROUP_ID).fold(fields, |fields, _| fields.null()).string(group);
+            });
+        }
+        match message.is_text {
+            true => writer.descriptor(descriptor::VALUE).string(str::from_utf8(message.body)?),
+            false => writer.descriptor(descriptor::DATA).binary(message.body),
+        };
+        Ok(())
+    }
+}
+
+impl Protocol for Amqp {
+    fn receive(&mut self, input: &[u8], state: &mut State, take: Take) -> Result<usize> {
+        if self.awaits_header {
+            let Some(header) = input.first_chunk::<8>() else { return Ok(0) };
+            ensure!(
+                [SASL_HEADER, AMQP_HEADER].contains(&header),
+                "it does not speak AMQP 1.0 on this port, or it expects TLS"
+            );
+            self.awaits_header = false;
+            return Ok(header.len());
+        }
+        let (mut used, was_ready) = (0, state.is_ready);
+        while (was_ready || used == 0)
+            && let Some(frame) = frames::next(&input[used..], LARGEST_FRAME as usize)?
+        {
+            used += frame.length;
+            if !frame.body.is_empty() {
+                self.take_frame(frame.body, state, take)?;
+            }
+        }
+        self.write_accepted(&mut state.output);
+        if state.is_ready {
+            self.give_credit(&mut state.output);
+        }
+        Ok(used)
+    }
+
+    fn can_send(&self) -> bool {
+        self.credit_end.wrapping_sub(self.count as u32) as i32 > 0
+            && self.window_end.wrapping_sub(self.next_outgoing_id) as i32 > 0
+    }
+
+    fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()> {
+        self.encode(message)?;
+        let (id, is_settled) = (self.count as u32, self.plan.qos == 0);
+        let mut pieces = self.message.chunks(self.peer_largest_frame - TRANSFER_BYTES).peekable();
+        while let Some(piece) = pieces.next() {
+            let start = frames::write(&mut state.output, 0, descriptor::TRANSFER, |fields| {
+                fields
+                    .uint(0)
+                    .uint(id)
+                    .binary(&id.to_be_bytes())
+                    .uint(0)
+                    .bool(is_settled)
+                    .bool(pieces.peek().is_some());
+            });
+            state.output.extend_from_slice(piece);
+            frames::set_length(&mut state.output, start);
+            self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
+        }
+        self.count += 1;
+        state.confirmed += u64::from(is_settled);
+        Ok(())
+    }
+
+    fn heartbeat(&self, state: &mut State) {
+        state.output.extend_from_slice(&frames::HEARTBEAT);
+    }
+
+    fn close(&self, state: &mut State) {
+        frames::write(&mut state.output, 0, descriptor::CLOSE, |_| {});
+    }
+}
+
+pub fn decode(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Content)> {
+    let sections = Sections::scan(payload)?;
+    let to = sections.property_fields()?[property::TO].text()?;
+    let address = to
+        .and_then(|to| Address::parse(to).ok())
+        .or(Address::parse(source).ok())
+        .unwrap_or(Address::Queue(source.into()));
+    let mut envelope =
+        message::envelope(payload.into(), Some(&address), &Arc::default(), &super::no_limits(), lanemq_runtime::now())?;
+    let number = |key| sections.annotations.get(key).and_then(Item::milliseconds).unwrap_or(0);
+    let text = |key| sections.annotations.get(key).and_then(|value| value.text().ok()?);
+    if let Some(reason) = text("x-opt-dead-reason").and_then(DeadReason::parse) {
+        let source = text("x-opt-dead-source").unwrap_or_default().into();
+        envelope.extras_mut().death = Some(Death { reason, source, seq: Seq(0), group_seq: 0 });
+    }
+    let delivery = Delivery {
+        shown_seq: Seq(number("x-opt-seq")),
+        number: number("x-opt-group-seq"),
+        first_for_owner: sections.annotations.get("x-opt-group-first").is_some(),
+        delivery_count: sections.header.items()?.fields::<5>()?[4].uint()?.unwrap_or(0),
+        ..Delivery::default()
+    };
+    let mut content = message::read_content(&envelope.payload);
+    content.properties.retain(|(name, _)| name != "JMSXGroupFirstForConsumer");
+    Ok((delivery, envelope, content))
+}

@@ -1,0 +1,105 @@
+//! Where a broker is, and how to reach it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use url::Url;
+
+pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
+const PORTS: [(&str, u16); 4] = [("amqp", 5672), ("amqps", 5671), ("mqtt", 1883), ("mqtts", 8883)];
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
+/// A user and a password.
+pub type Login = Option<(String, String)>;
+
+#[derive(Args, Clone)]
+pub struct Endpoint {
+    /// amqp://, amqps://, mqtt:// or mqtts://, with user:password@ if the broker has users
+    #[arg(long, default_value = DEFAULT_URL, env = "LANEMQ_URL", hide_env_values = true)]
+    pub url: String,
+    /// The CA to trust, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// The client certificate's key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+}
+
+impl Endpoint {
+    pub fn at(url: String) -> Self {
+        Self { url, ca: None, cert: None, key: None }
+    }
+
+    /// Parsed here and not by clap, whose error would show the password.
+    fn url(&self) -> Result<Url> {
+        let url = Url::parse(&self.url)
+            .ok()
+            .filter(|url| url.has_host() && PORTS.iter().any(|(scheme, _)| *scheme == url.scheme()));
+        url.context("write it as amqp://HOST:PORT, or with amqps, mqtt or mqtts")
+    }
+
+    pub fn is_mqtt(&self) -> bool {
+        self.url().is_ok_and(|url| url.scheme().starts_with("mqtt"))
+    }
+
+    /// Without the password.
+    pub fn shown(&self) -> String {
+        self.url().map_or("that URL".into(), |url| {
+            format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
+        })
+    }
+
+    pub fn login(&self) -> Result<Login> {
+        let url = self.url()?;
+        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8().map(String::from);
+        let login = (decoded(url.username())?, decoded(url.password().unwrap_or_default())?);
+        Ok(Some(login).filter(|(user, _)| !user.is_empty()))
+    }
+
+    pub async fn connect(&self) -> Result<Box<dyn Stream>> {
+        let url = self.url()?;
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let usual_port = PORTS.iter().find(|(scheme, _)| *scheme == url.scheme()).map(|(_, port)| *port);
+        let has_tls = url.scheme().ends_with('s');
+        ensure!(has_tls || (self.ca.is_none() && self.cert.is_none()), "--ca and --cert need amqps:// or mqtts://");
+        let stream = TcpStream::connect((host.as_str(), url.port().or(usual_port).unwrap_or_default())).await?;
+        stream.set_nodelay(true)?;
+        if !has_tls {
+            return Ok(Box::new(stream));
+        }
+        let stream = TlsConnector::from(Arc::new(self.tls()?)).connect(host.try_into()?, stream).await;
+        Ok(Box::new(stream.context("TLS failed (--ca names the CA to trust)")?))
+    }
+
+    fn tls(&self) -> Result<ClientConfig> {
+        let certificates = |path: &PathBuf| {
+            let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            certificates.with_context(|| format!("cannot read {path:?}"))
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(
+            self.ca.as_ref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?,
+        );
+        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+        let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read {key:?}"))?;
+        Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
+    }
+}

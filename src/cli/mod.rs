@@ -1,0 +1,81 @@
+//! The commands, one to a file.
+
+mod bench;
+mod certs;
+mod client;
+mod demo;
+mod passwd;
+mod receive;
+mod send;
+mod serve;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// A message broker for MQTT, AMQP 1.0 and plain TCP, with group-affine, priority-ordered dispatch.
+///
+/// With no command it runs the broker.
+#[derive(Parser)]
+#[command(name = "lanemq", version, args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Serve,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker
+    Serve(serve::Serve),
+    /// Check a configuration as `serve` would, without opening a port
+    Check(serve::Serve),
+    /// Show the broker's main job in one process, and verify it
+    Demo,
+    /// Send a message, or one for each line of standard input
+    Send(send::Send),
+    /// Print messages as they come
+    Receive(receive::Receive),
+    /// Make a development CA, and certificates signed by it
+    Certs(certs::Certs),
+    /// Hash a password for the configuration
+    Passwd,
+    /// Put load on any MQTT or AMQP broker, and check for loss and order
+    Bench(Box<bench::Bench>),
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        // The usual soft limit of 1,024 is too few connections for a broker or its benchmark.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        match self.command.unwrap_or(Command::Serve(self.serve)) {
+            Command::Serve(serve) => serve.run(),
+            Command::Check(serve) => serve.check(),
+            Command::Demo => on_one_thread(demo::run()),
+            Command::Send(send) => on_one_thread(send.run()),
+            Command::Receive(receive) => on_one_thread(receive.run()),
+            Command::Certs(certs) => certs.run(),
+            Command::Passwd => passwd::run(),
+            Command::Bench(bench) => on_one_thread(bench.run()),
+        }
+    }
+}
+
+fn on_one_thread(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, command);
+    // A read of standard input cannot be interrupted, so it is not waited for.
+    runtime.shutdown_background();
+    result
+}
+
+/// Text that cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |character: char| match character.is_control() && !matches!(character, '\n' | '\t') {
+        true => character.escape_default().to_string(),
+        false => character.into(),
+    };
+    text.chars().map(escape).collect()
+}

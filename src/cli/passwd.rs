@@ -1,0 +1,18 @@
+//! `lanemq passwd`. The password is never an argument, which other users of the machine could see.
+
+use std::io::{IsTerminal, stdin};
+
+use anyhow::{Result, ensure};
+
+pub fn run() -> Result<()> {
+    let password = if stdin().is_terminal() {
+        let password = rpassword::prompt_password("Password: ")?;
+        ensure!(password == rpassword::prompt_password("Again: ")?, "the two passwords differ");
+        password
+    } else {
+        stdin().lines().next().transpose()?.unwrap_or_default().trim_start_matches('\u{feff}').to_owned()
+    };
+    ensure!(!password.is_empty(), "the password is empty: type one, or pipe it in");
+    println!("{}", lanemq_runtime::hash_password(password.as_bytes())?);
+    Ok(())
+}

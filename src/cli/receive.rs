@@ -1,0 +1,65 @@
+//! `lanemq receive`. A message is acknowledged only once it has been printed.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use clap::Args;
+use lanemq_runtime::json::Received;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::client::{Connection, Endpoint, Incoming, Plan, Role};
+
+const CREDIT: u32 = 100;
+
+#[derive(Args)]
+pub struct Receive {
+    /// A queue, a topic filter such as topic://devices/#, or $share/NAME/FILTER
+    address: String,
+    /// Stop after this many messages
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Print each message as one line of JSON, with its fields
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    endpoint: Endpoint,
+}
+
+impl Receive {
+    pub async fn run(self) -> Result<()> {
+        let mut left = self.count.unwrap_or(u64::MAX);
+        let plan = Plan::new(&self.address, Role::Receive { credit: CREDIT, most: left });
+        let mut connection = Connection::open(&self.endpoint, &plan).await?;
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        while left > 0 {
+            let take = |message: Incoming| {
+                let is_printed = left > 0 && self.print(&message)?;
+                left = if is_printed { left - 1 } else { 0 };
+                Ok(is_printed)
+            };
+            tokio::select! {
+                turn = connection.turn(take) => turn?,
+                _ = interrupt.recv() => break,
+                _ = terminate.recv() => break,
+            }
+        }
+        connection.close().await
+    }
+
+    /// False if nobody reads the output any more.
+    fn print(&self, message: &Incoming) -> Result<bool> {
+        let (delivery, envelope, content) = message.decode()?;
+        let mut line = match self.json {
+            true => serde_json::to_vec(&Received::new(&delivery, &envelope, &content, envelope.arrived_at))?,
+            false => content.body.to_vec(),
+        };
+        if io::stdout().is_terminal() {
+            line = super::printable(&String::from_utf8_lossy(&line)).into();
+        }
+        line.push(b'\n');
+        match io::stdout().write_all(&line) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+            result => Ok(result.map(|()| true)?),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `lanemq serve` and `lanemq check`.
+
+use std::fmt::Write as _;
+use std::io::{IsTerminal, Write as _};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use lanemq::{Broker, Config, Listening};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+#[derive(Args)]
+pub struct Serve {
+    /// A TOML file. Without one, the broker listens on 127.0.0.1 and keeps its data in ./lanemq-data
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The least that is logged: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+}
+
+impl Serve {
+    fn load(&self) -> Result<Config, lanemq::Error> {
+        self.config.as_ref().map_or_else(Config::from_environment, Config::load)
+    }
+
+    pub fn check(self) -> Result<()> {
+        self.load()?;
+        println!("The configuration is valid.");
+        Ok(())
+    }
+
+    pub fn run(self) -> Result<()> {
+        let format =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+        let filter = Targets::new().with_target("lanemq", self.log_level);
+        tracing_subscriber::registry().with(format.with_target(false).log_internal_errors(false)).with(filter).init();
+        let config = self.load()?;
+        let runtime = match config.threads() {
+            1 => Builder::new_current_thread().enable_all().build()?,
+            threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+        };
+        runtime.block_on(self.serve(config))
+    }
+
+    async fn serve(&self, config: Config) -> Result<()> {
+        let [hangup, terminate, interrupt] =
+            [SignalKind::hangup(), SignalKind::terminate(), SignalKind::interrupt()].map(signal);
+        let (mut hangup, mut terminate, mut interrupt) = (hangup?, terminate?, interrupt?);
+        let mut broker = Broker::start(config).await?;
+        // A closed standard output is no reason to stop.
+        let _ = std::io::stdout().write_all(greeting(broker.listeners()).as_bytes());
+        loop {
+            tokio::select! {
+                error = broker.failure() => return Err(error.into()),
+                _ = hangup.recv() => match async { broker.reload(self.load()?).await }.await {
+                    Ok(()) => tracing::info!("reloaded certificates, users and rules"),
+                    Err(error) => tracing::warn!("the old configuration stays in use: {error}"),
+                },
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+        }
+        broker.stop().await?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+fn greeting(listeners: &[Listening]) -> String {
+    let mut text = format!("lanemq {} listens on\n", env!("CARGO_PKG_VERSION"));
+    for Listening { scheme, address, .. } in listeners {
+        let _ = writeln!(text, "  {scheme}://{address}");
+    }
+    let plain = |scheme| listeners.iter().find(|listener| listener.scheme == scheme);
+    if let Some(Listening { scheme, address, .. }) = plain("amqp").or(plain("mqtt")) {
+        let url = Some(format!("{scheme}://{address}")).filter(|url| url != super::client::DEFAULT_URL);
+        let url = url.map(|url| format!(" --url {url}")).unwrap_or_default();
+        let queue = if scheme == "amqp" { "orders" } else { "queue://orders" };
+        let _ =
+            writeln!(text, "Try\n  lanemq send {queue} 'buy 5' --group IBM{url}\n  lanemq receive {queue} --json{url}");
+    }
+    text + "Ready.\n"
+}

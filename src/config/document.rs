@@ -1,0 +1,108 @@
+//! The values of a file and of the environment as one tree, each with where it came from.
+
+use std::ffi::OsString;
+
+use toml::de::{DeTable, DeValue};
+
+use super::section::Problem;
+
+const PREFIX: &str = "LANEMQ__";
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Line(usize),
+    Variable(String),
+    Default,
+}
+
+pub struct Node {
+    pub origin: Origin,
+    pub value: Value,
+}
+
+pub enum Value {
+    Text(String),
+    Integer(i128),
+    Bool(bool),
+    /// From the environment: read as whatever its key needs.
+    Untyped(String),
+    /// A number with a fraction, or a date. No key takes one.
+    Other,
+    List(Vec<Node>),
+    Table(Vec<(String, Node)>),
+}
+
+pub fn parse(text: &str) -> Result<Node, Problem> {
+    let line_starts: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+    let line_of = |offset| Origin::Line(line_starts.partition_point(|&at| at < offset) + 1);
+    // The parser's full report quotes the line, which may hold a password.
+    let table = DeTable::parse(text).map_err(|error| Problem {
+        origin: error.span().map_or(Origin::Default, |span| line_of(span.start)),
+        key: String::new(),
+        message: format!("this is not TOML: {}", error.message()),
+    })?;
+    Ok(Node { origin: Origin::Default, value: convert(&DeValue::Table(table.into_inner()), &line_of) })
+}
+
+fn convert(value: &DeValue, line_of: &impl Fn(usize) -> Origin) -> Value {
+    let node = |at, value| Node { origin: line_of(at), value: convert(value, line_of) };
+    match value {
+        DeValue::String(text) => Value::Text(text.to_string()),
+        DeValue::Integer(number) => {
+            i128::from_str_radix(number.as_str(), number.radix()).map_or(Value::Other, Value::Integer)
+        }
+        DeValue::Boolean(value) => Value::Bool(*value),
+        DeValue::Float(_) | DeValue::Datetime(_) => Value::Other,
+        DeValue::Array(items) => {
+            Value::List(items.iter().map(|item| node(item.span().start, item.get_ref())).collect())
+        }
+        DeValue::Table(table) => Value::Table(
+            table
+                .iter()
+                .map(|(key, item)| (key.get_ref().to_string(), node(key.span().start, item.get_ref())))
+                .collect(),
+        ),
+    }
+}
+
+/// `LANEMQ__SECTION__KEY`, with a number from 0 for an entry of a list.
+pub fn override_with(
+    document: &mut Node,
+    variables: impl Iterator<Item = (OsString, OsString)>,
+) -> Result<(), Problem> {
+    let ours = variables
+        .filter_map(|(name, value)| Some((name.into_string().ok().filter(|name| name.starts_with(PREFIX))?, value)));
+    let mut ours: Vec<_> = ours.collect();
+    // By length first, so that entry 10 comes after entry 9.
+    ours.sort_by_cached_key(|(name, _)| name.split("__").map(|part| (part.len(), part.to_owned())).collect::<Vec<_>>());
+    for (name, value) in ours {
+        let origin = Origin::Variable(name.clone());
+        let problem = |message: &str| Problem { origin: origin.clone(), key: String::new(), message: message.into() };
+        let value = value.into_string().map_err(|_| problem("the value is not UTF-8"))?;
+        let mut path = name[PREFIX.len()..].split("__").map(str::to_lowercase);
+        let node = path.try_fold(&mut *document, |node, key| child(node, key, &origin));
+        *node.ok_or_else(|| problem("this names no key: the entries of a list are numbered from 0, without gaps"))? =
+            Node { origin: origin.clone(), value: Value::Untyped(value) };
+    }
+    Ok(())
+}
+
+fn child<'a>(node: &'a mut Node, key: String, origin: &Origin) -> Option<&'a mut Node> {
+    let blank = || Node { origin: origin.clone(), value: Value::Table(Vec::new()) };
+    if key == "0" && matches!(&node.value, Value::Table(entries) if entries.is_empty()) {
+        node.value = Value::List(Vec::new());
+    }
+    match &mut node.value {
+        Value::List(items) => {
+            let index: usize = key.parse().ok()?;
+            items.extend((index == items.len()).then(blank));
+            items.get_mut(index)
+        }
+        Value::Table(entries) => {
+            let index = entries.iter().position(|(name, _)| *name == key).unwrap_or(entries.len());
+            entries.extend((index == entries.len()).then(|| (key, blank())));
+            Some(&mut entries[index].1)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,107 @@
+//! The configuration: a TOML file, overridden by the environment, checked as a whole.
+
+mod document;
+mod limits;
+mod listeners;
+mod queues;
+mod section;
+mod users;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use lanemq_core::Settings;
+use lanemq_runtime::{Limits, Users};
+
+pub(crate) use listeners::{ListenerConfig, Service, TlsFiles};
+use section::{Problem, Section};
+
+use crate::Error;
+
+const KEYS: [&str; 10] = [
+    "data_dir",
+    "threads",
+    "listeners",
+    "topics",
+    "queues",
+    "queue_defaults",
+    "subscriptions",
+    "auth",
+    "users",
+    "limits",
+];
+
+/// A configuration that has passed every check. `docs/configuration.md` describes its keys.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) data_dir: PathBuf,
+    threads: Option<usize>,
+    pub(crate) listeners: Vec<ListenerConfig>,
+    pub(crate) settings: Settings,
+    pub(crate) limits: Limits,
+    pub(crate) users: Users,
+    /// Anybody may connect, although nobody has said so.
+    pub(crate) is_open_by_default: bool,
+}
+
+impl Config {
+    /// Reads a file, and then the `LANEMQ__` variables of the environment.
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
+        let file = file.as_ref();
+        let text = std::fs::read_to_string(file).map_err(|error| Error(format!("cannot read {file:?}: {error}")))?;
+        let base = file.parent().unwrap_or(Path::new(""));
+        Self::read(&text, base, true).map_err(|problem| problem.within(&file.display().to_string()))
+    }
+
+    /// The defaults, and then the `LANEMQ__` variables of the environment.
+    pub fn from_environment() -> Result<Self, Error> {
+        Self::read("", Path::new(""), true).map_err(|problem| problem.within("the default configuration"))
+    }
+
+    /// Reads TOML and nothing else. Relative paths are relative to `base`.
+    pub fn parse(text: &str, base: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read(text, base.as_ref(), false).map_err(|problem| problem.within("the configuration"))
+    }
+
+    /// How many threads the runtime should have. Below four cores a second one costs more than it gives.
+    pub fn threads(&self) -> usize {
+        self.threads
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)))
+    }
+
+    fn read(text: &str, base: &Path, with_environment: bool) -> Result<Self, Problem> {
+        let mut document = document::parse(text)?;
+        if with_environment {
+            document::override_with(&mut document, std::env::vars_os())?;
+        }
+        let top = Section::new(String::new(), Some(&document), &KEYS)?;
+        let (mut settings, mut limits) = (Settings::default(), Limits::default());
+        limits::read(&top, &mut settings.limits, &mut limits)?;
+        queues::read(&top, &mut settings)?;
+        let (mut users, access) = users::read(&top)?;
+        settings.access = access;
+        let listeners = listeners::read(&top, base, &users)?;
+        let is_open_by_default = users::decide_anonymous(&top, &listeners, &mut users)?;
+
+        let data_dir = base.join(top.get("data_dir", values::text)?.as_deref().unwrap_or("lanemq-data"));
+        lanemq_runtime::inspect_data(&data_dir)
+            .map_err(|error| top.problem("data_dir", crate::broker::data_error(&data_dir, &error)))?;
+        let threads = top.get("threads", values::number(1..=256))?;
+        Ok(Self { data_dir, threads, listeners, settings, limits, users, is_open_by_default })
+    }
+
+    /// The sections that differ from `running` and that a reload does not apply.
+    pub(crate) fn needs_restart_for(&self, running: &Self) -> impl Iterator<Item = &'static str> + use<> {
+        let (new, old) = (&self.settings, &running.settings);
+        let changes = [
+            ("data_dir", self.data_dir != running.data_dir),
+            ("threads", self.threads != running.threads),
+            ("[[listeners]]", self.listeners != running.listeners),
+            ("[[queues]]", new.queues != old.queues),
+            ("[queue_defaults]", new.queue_defaults != old.queue_defaults),
+            ("[subscriptions]", (&new.subscriptions, new.session_expiry) != (&old.subscriptions, old.session_expiry)),
+            ("[limits]", (new.limits, self.limits) != (old.limits, running.limits)),
+        ];
+        changes.into_iter().filter(|(_, has_changed)| *has_changed).map(|(section, _)| section)
+    }
+}

@@ -1,0 +1,111 @@
+//! Reading one table, with errors that name the place, the key and the remedy.
+
+use std::fmt::Display;
+
+use super::document::{Node, Origin, Value};
+use crate::Error;
+
+pub struct Problem {
+    pub origin: Origin,
+    pub key: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn within(self, file: &str) -> Error {
+        let place = match self.origin {
+            Origin::Line(line) => format!("{file}, line {line}"),
+            Origin::Variable(name) => format!("the environment variable {}", name.escape_debug()),
+            Origin::Default => file.into(),
+        };
+        let key = if self.key.is_empty() { String::new() } else { format!("{}: ", self.key.escape_debug()) };
+        Error(format!("{place}: {key}{}", self.message))
+    }
+}
+
+pub struct Section<'a> {
+    path: String,
+    origin: Origin,
+    entries: &'a [(String, Node)],
+}
+
+/// The choice that `given` is most likely a slip for.
+pub fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
+    let likeness = |choice: &str| strsim::jaro_winkler(&given.to_lowercase(), choice);
+    choices.iter().copied().filter(|choice| likeness(choice) > 0.75).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+impl<'a> Section<'a> {
+    /// A table that is left out is an empty one.
+    pub fn new(path: String, node: Option<&'a Node>, keys: &[&str]) -> Result<Self, Problem> {
+        let origin = node.map_or(Origin::Default, |node| node.origin.clone());
+        let entries = match node.map(|node| &node.value) {
+            None => &[][..],
+            Some(Value::Table(entries)) => entries,
+            Some(_) => {
+                return Err(Problem {
+                    origin,
+                    key: path,
+                    message: format!("must be one table, with keys such as {}", keys[0]),
+                });
+            }
+        };
+        let section = Self { path, origin, entries };
+        let Some((unknown, _)) = entries.iter().find(|(key, _)| !keys.contains(&key.as_str())) else {
+            return Ok(section);
+        };
+        Err(section.problem(
+            unknown,
+            match nearest(unknown, keys) {
+                Some(key) => format!("there is no such key; did you mean {key}?"),
+                None => format!("there is no such key; the keys here are {}", keys.join(", ")),
+            },
+        ))
+    }
+
+    fn node(&self, key: &str) -> Option<&'a Node> {
+        self.entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) }
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.node(key).is_some()
+    }
+
+    pub fn problem(&self, key: &str, message: impl Display) -> Problem {
+        let origin = self.node(key).map_or(&self.origin, |node| &node.origin).clone();
+        Problem { origin, key: self.path_of(key), message: message.to_string() }
+    }
+
+    pub fn get<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<Option<T>, Problem> {
+        self.node(key).map(|node| read(&node.value).map_err(|message| self.problem(key, message))).transpose()
+    }
+
+    pub fn need<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<T, Problem> {
+        self.get(key, read)?.ok_or_else(|| self.problem(key, "is missing: add it"))
+    }
+
+    /// Replaces the default in `target`, if the key is there.
+    pub fn set<T>(&self, key: &str, target: &mut T, read: impl Fn(&Value) -> Result<T, String>) -> Result<(), Problem> {
+        self.get(key, read).map(|value| value.into_iter().for_each(|value| *target = value))
+    }
+
+    pub fn table(&self, key: &str, keys: &[&str]) -> Result<Self, Problem> {
+        Self::new(self.path_of(key), self.node(key), keys)
+    }
+
+    pub fn tables(&self, key: &str, keys: &[&str]) -> Result<Vec<Self>, Problem> {
+        match self.node(key).map(|node| &node.value) {
+            None => Ok(Vec::new()),
+            Some(Value::List(items)) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| Self::new(format!("{key}[{index}]"), Some(item), keys))
+                .collect(),
+            Some(_) => Err(self.problem(key, format!("must be a list: start each entry with [[{key}]]"))),
+        }
+    }
+}

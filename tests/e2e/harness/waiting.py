@@ -1,0 +1,12 @@
+import time
+
+PATIENCE = 30
+
+
+def until(condition, what="the condition"):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.01)
+    return value

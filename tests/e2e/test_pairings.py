@@ -1,0 +1,97 @@
+"""Each protocol sends to each, and the envelope arrives whole."""
+
+import itertools
+import json
+import subprocess
+
+import pytest
+from harness import PATIENCE, Amqp, Mqtt, Tcp
+
+BODY, GROUP, PROPERTIES = "köp 5 ✓", "IBM é", {"desk": "eu", "note": "a b"}
+
+
+def send_amqp(broker):
+    fields = {"group_id": GROUP, "priority": 7, "ttl": 600, "reply_to": "answers", "correlation_id": "c-1"}
+    Amqp(broker).send("orders", BODY, properties=PROPERTIES, content_type="text/plain", **fields)
+
+
+def send_mqtt(broker):
+    user = [("group-id", GROUP), ("priority", "7"), *PROPERTIES.items()]
+    fields = {"ResponseTopic": "$queue/answers", "CorrelationData": b"c-1", "ContentType": "text/plain"}
+    Mqtt(broker).publish(
+        "$queue/orders", BODY, UserProperty=user, MessageExpiryInterval=600, PayloadFormatIndicator=1, **fields
+    )
+
+
+def send_tcp(broker):
+    fields = {"group": GROUP, "priority": 7, "ttl_ms": 600_000, "reply_to": "answers", "correlation_id": "c-1"}
+    request = {"to": "orders", "body": BODY, "properties": PROPERTIES, "content_type": "text/plain", **fields}
+    if broker.tls:
+        return Tcp(broker).do("send", **request)
+    command = ["nc", "-N", "127.0.0.1", str(broker.port("tcp"))]
+    line = json.dumps({"op": "send", "id": 1, **request})
+    answer = subprocess.run(command, input=line, capture_output=True, text=True, timeout=PATIENCE).stdout
+    assert json.loads(answer) == {"op": "ok", "id": 1}
+
+
+def receive_amqp(broker):
+    received = Amqp(broker).receiver("orders").one()
+    message = received.message
+    assert message.properties.pop("JMSXGroupFirstForConsumer") is received.annotation("x-opt-group-first") is True
+    assert received.annotation("x-opt-group-seq") == message.group_sequence == 1
+    assert (message.reply_to, message.correlation_id, message.content_type) == ("answers", "c-1", "text/plain")
+    return message.body, message.group_id, message.priority, message.ttl, message.properties
+
+
+def receive_mqtt(broker):
+    message = Mqtt(broker).subscribe("$queue/orders").one()
+    told, user = message.properties, dict(message.properties.UserProperty)
+    assert (message.topic, user.pop("source"), user.pop("group-seq")) == ("$queue/orders", "orders", "1")
+    assert (told.ResponseTopic, told.CorrelationData, told.ContentType) == ("$queue/answers", b"c-1", "text/plain")
+    assert told.PayloadFormatIndicator == 1
+    return message.payload.decode(), user.pop("group-id"), int(user.pop("priority")), told.MessageExpiryInterval, user
+
+
+def receive_tcp(broker):
+    message = Tcp(broker).subscribe("orders").one()
+    assert (message["address"], message["group_seq"], message["delivery_count"]) == ("orders", 1, 0)
+    assert (message["reply_to"], message["correlation_id"], message["content_type"]) == ("answers", "c-1", "text/plain")
+    return message["body"], message["group"], message["priority"], message["ttl_ms"] / 1000, message["properties"]
+
+
+@pytest.mark.parametrize(
+    ("send", "receive"), itertools.product([send_amqp, send_mqtt, send_tcp], [receive_amqp, receive_mqtt, receive_tcp])
+)
+@pytest.mark.parametrize("restart", [False, True], ids=["from-memory", "from-disk"])
+def test_the_envelope_crosses_protocols(start, tls, send, receive, restart):
+    broker = start(tls=tls)
+    send(broker)
+    if restart:
+        broker.crash_and_restart()
+    body, group, priority, seconds_left, properties = receive(broker)
+    assert (body, group, priority, properties) == (BODY, GROUP, 7, PROPERTIES)
+    assert 400 < seconds_left <= 600
+
+
+def test_bytes_stay_bytes(broker):
+    body = bytes(range(256))
+    amqp, tcp = Amqp(broker).receiver("topic://raw/+"), Tcp(broker).subscribe("topic://raw/#")
+    mqtt = Mqtt(broker, version=3).subscribe("raw/a.b")
+    mqtt.publish("raw/a.b", body)
+    assert amqp.one().body == mqtt.one().payload == body
+    Tcp(broker).do("send", to="topic://raw/a.b", body_base64=tcp.one()["body_base64"])
+    assert amqp.one().body == mqtt.one().payload == body
+
+
+def test_a_sender_cannot_forge_what_the_broker_sets(broker):
+    forged = {"x-opt-seq": -1, "x-opt-user": "root", "x-opt-dead-reason": "expired", "x-opt-own": "kept"}
+    Amqp(broker).send("a", "", annotations=forged)
+    annotations = Amqp(broker).receiver("a").one().message.annotations
+    assert annotations.pop("x-opt-seq") > 0 and annotations == {"x-opt-own": "kept"}
+
+    Mqtt(broker).publish("$queue/b", UserProperty=[("group-seq", "9"), ("dead-reason", "expired"), ("source", "x")])
+    assert Mqtt(broker).subscribe("$queue/b").one().properties.UserProperty == [("source", "b")]
+
+    Tcp(broker).send("c", "", seq=0, group_seq=9, delivery_count=9, address="x")
+    message = Tcp(broker).subscribe("c").one()
+    assert (message["address"], message["delivery_count"], "group_seq" in message) == ("c", 0, False)

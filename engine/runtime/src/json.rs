@@ -99,7 +99,6 @@ impl Sent {
             properties: self.properties.take().into_iter().flatten().map(property).collect::<Result<_, _>>()?,
             reply_to: reply_to.map_err(|error| format!("`reply_to`: {error}"))?,
             content_type: self.content_type.take().map(Name::from),
-            ..Content::default()
         })
     }
 }

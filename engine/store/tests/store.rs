@@ -168,7 +168,7 @@ fn assert_holds_every_kind(path: &Path) {
     assert_eq!(contents, expected);
     let mut reader = store.reader(0);
     for (placement, envelope) in contents.placements.iter().zip(envelopes) {
-        assert_eq!(reader.read(placement.seq).unwrap(), Some(envelope));
+        assert_eq!(reader.read(placement.seq).expect("the read succeeds"), Some(envelope));
     }
 }
 

@@ -146,7 +146,7 @@ impl Bench {
             )
             .await
         };
-        stream::iter(0..count).map(|index| open(index)).buffered(CONNECTING_AT_ONCE).try_collect().await
+        stream::iter(0..count).map(open).buffered(CONNECTING_AT_ONCE).try_collect().await
     }
 }
 

@@ -4,12 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_core::{Content, Envelope, Format};
 use lanemq_runtime::{Engine, Running, Setup, StoreError};
 use tokio::task::JoinSet;
 
 use crate::listener::{Admission, Listener, Listening, Tls};
-use crate::{Config, Error, sys_topics};
+use crate::{Config, Error, formats, sys_topics};
 
 /// How long connections get to hand over their last words once the engine has stopped.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -25,15 +24,6 @@ pub struct Broker {
     tasks: JoinSet<()>,
 }
 
-fn read_content(envelope: &Envelope) -> Content {
-    match envelope.format {
-        Format::Plain => Content { body: envelope.payload.clone(), ..Content::default() },
-        Format::Mqtt { body_at } => lanemq_mqtt::read_content(&envelope.payload, body_at),
-        Format::Amqp => lanemq_amqp::read_content(&envelope.payload),
-        Format::Json => lanemq_runtime::json::read_content(&envelope.payload),
-    }
-}
-
 pub(crate) fn data_error(data_dir: &Path, error: &StoreError) -> Error {
     Error(format!("cannot use the data directory {data_dir:?}: {error}"))
 }
@@ -46,8 +36,8 @@ impl Broker {
             settings: config.settings.clone(),
             limits: config.limits,
             users: config.users.clone(),
-            compile_selector: Box::new(|text| lanemq_amqp::compile_selector(text, read_content)),
-            read_content,
+            compile_selector: formats::selectors(),
+            read_content: formats::read_content,
         };
         let (engine, running) = Engine::start(setup).await.map_err(|error| data_error(&config.data_dir, &error))?;
         let admission = Arc::new(Admission::new(&config.limits));

@@ -13,6 +13,7 @@
 mod broker;
 mod config;
 mod error;
+mod formats;
 mod listener;
 mod sys_topics;
 

@@ -3,7 +3,7 @@
 //! `docs/storage.md` describes the format. This crate is internal to lanemq and has no stable API.
 
 mod blocks;
-mod codec;
+pub mod codec;
 mod directory;
 mod error;
 mod journal_check;

@@ -1,0 +1,21 @@
+#![no_main]
+
+use lanemq_core::{Address, Content, Envelope, Format, Property, Time};
+
+fn content(_: &Envelope) -> Content {
+    let values =
+        [Property::Integer(i64::MIN), Property::Float(f64::NAN), Property::Text("é%_".into()), Property::Bool(true)];
+    Content { properties: ["i", "f", "s", "b"].into_iter().map(Into::into).zip(values).collect(), ..Content::default() }
+}
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(selector) = lanemq_amqp::compile_selector(text, content) {
+        selector.selects(&Envelope::new(
+            Address::Queue("q".into()),
+            Default::default(),
+            Format::Plain,
+            Default::default(),
+            Time(1),
+        ));
+    }
+});

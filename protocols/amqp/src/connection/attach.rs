@@ -109,7 +109,14 @@ impl Amqp {
                     ..lanemq_core::Attach::to(Source::Topic(filter))
                 }))
             }
-            Event::Found(_, None) => Err(Refusal::NotFound(self.subscription_name(&attach, None).name).into()),
+            Event::Found(_, None) => {
+                let name = self.subscription_name(&attach, None).name;
+                Err(Error::new(condition::NOT_FOUND, format!("the subscription {name:?} does not exist")))
+            }
+            Event::Attached(_, Err(Refusal::InUse(name))) if name == self.subscription_name(&attach, None).name => {
+                let cause = "has a consumer, and is not shared or has another topic or selector";
+                Err(Error::new(condition::LOCKED, format!("the subscription {name:?} {cause}")))
+            }
             Event::Attached(_, Err(refusal)) | Event::Checked(_, Err(refusal)) | Event::Created(_, Err(refusal)) => {
                 Err(refusal.into())
             }
@@ -255,6 +262,7 @@ impl Amqp {
             limit: 0,
             skew: 0,
             is_draining: false,
+            is_giving_back: false,
             is_presettled,
             largest_message: attach.largest_message,
             default_outcome: default_outcome.unwrap_or(Outcome::RELEASED),

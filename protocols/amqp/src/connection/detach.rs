@@ -23,14 +23,23 @@ impl Amqp {
         let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
         let link = session.link(place.handle)?;
         let (id, is_answer) = (link.id, matches!(link.role, Role::Detaching));
-        let unwanted = match &mut link.role {
-            Role::Outgoing(outgoing) if is_closed => outgoing.durable_subscription.take(),
-            _ => None,
+        // Qpid JMS detaches only once it has settled all that the application saw. It releases the
+        // rest after the detach, which is too late to keep it from counting as delivered.
+        if self.is_qpid_jms
+            && let Role::Outgoing(outgoing) = &mut link.role
+        {
+            outgoing.default_outcome = Outcome::RELEASED;
+        }
+        let (unwanted, is_presettled) = match &mut link.role {
+            Role::Outgoing(outgoing) if is_closed => (outgoing.durable_subscription.take(), outgoing.is_presettled),
+            _ => (None, false),
         };
         self.end_link(place, error.is_null(), turn);
         self.forget_link(place);
         if let Some(subscription) = unwanted {
-            turn.commands.push(Command::DeleteSubscription(id, subscription));
+            // It must follow the consumer's end, or the subscription would still be in use.
+            let commands = if is_presettled { &mut turn.once_written } else { &mut turn.commands };
+            commands.push(Command::DeleteSubscription(id, subscription));
             self.request = Some(Box::new(Request { place, link: id, frame: Vec::new(), created: None, found: None }));
         } else if !is_answer {
             write(place, is_closed, None, turn);
@@ -69,7 +78,11 @@ impl Amqp {
             Role::Incoming(incoming) => {
                 session.unanswered_bytes -=
                     incoming.unanswered.iter().map(|message| message.size as usize).sum::<usize>();
-                self.partial_bytes -= incoming.partial.map_or(0, |partial| partial.payload.len());
+                session.open_window_if_low(&mut turn.output);
+                if let Some(partial) = incoming.partial {
+                    self.partial_bytes -= partial.payload.len();
+                    self.transactions.lose_send(partial.transaction);
+                }
                 turn.commands.push(Command::Detach(id, Ending::Unseen));
                 self.end_coordinator(id, turn);
             }
@@ -80,7 +93,7 @@ impl Amqp {
                     _ => Ending::Unseen,
                 };
                 let mut held = session.drop_waiting(place.handle, turn);
-                session.unsettled.take_link(place.handle, |tag| held.push(tag));
+                session.unsettled.take_links(|handle| handle == place.handle, |tag| held.push(tag));
                 if self.transactions.outlives(id, ending) {
                     turn.commands.push(Command::Credit { link: id, limit: 0, drain: false });
                     turn.commands.extend(held.into_iter().map(|tag| Command::Settle(tag, Outcome::RELEASED)));

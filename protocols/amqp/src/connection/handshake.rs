@@ -106,7 +106,8 @@ impl Amqp {
     }
 
     fn open(&mut self, fields: Items, turn: &mut Turn) -> Checked<()> {
-        let [container, _, largest_frame, _, idle_timeout, _, _, _, desired] = fields.fields()?;
+        let [container, _, largest_frame, _, idle_timeout, _, _, _, desired, properties] = fields.fields()?;
+        self.is_qpid_jms = properties.get("product").and_then(Item::name) == Some(b"QpidJMS");
         let container = Name::new(mandatory(container.text()?, "container-id")?);
         let largest_frame = largest_frame.uint()?.unwrap_or(u32::MAX);
         require(largest_frame >= SMALLEST_FRAME, || {

@@ -37,8 +37,7 @@ impl Incoming {
     }
 
     /// Adds a frame to the message under way, and gives the message once it is whole.
-    fn gather(&mut self, transfer: &Transfer, payload: &[u8]) -> Checked<Option<Partial>> {
-        let transaction = frames::split_transaction(transfer.state)?.0.map(transactions::number_of);
+    fn gather(&mut self, transfer: &Transfer, transaction: Option<u64>, payload: &[u8]) -> Checked<Option<Partial>> {
         let mut message = match self.partial.take() {
             Some(mut message) => {
                 let is_same = transfer.delivery_id.is_none_or(|id| id == message.delivery_id);
@@ -74,6 +73,10 @@ impl Incoming {
     fn partial_bytes(&self) -> usize {
         self.partial.as_ref().map_or(0, |partial| partial.payload.len())
     }
+
+    fn partial_transaction(&self) -> Option<u64> {
+        self.partial.as_ref()?.transaction
+    }
 }
 
 impl Session {
@@ -104,8 +107,24 @@ impl Amqp {
     }
 
     pub(super) fn transfer(&mut self, channel: u16, transfer: &Transfer, payload: &[u8], turn: &mut Turn) -> Handled {
+        let transaction = frames::split_transaction(transfer.state)?.0.map(transactions::number_of);
+        self.take_transfer(channel, transfer, transaction, payload, turn)
+            .inspect_err(|_| self.transactions.lose_send(transaction))
+    }
+
+    fn take_transfer(
+        &mut self,
+        channel: u16,
+        transfer: &Transfer,
+        transaction: Option<u64>,
+        payload: &[u8],
+        turn: &mut Turn,
+    ) -> Handled {
         let (handle, largest, limits) = (transfer.handle, self.largest_message(), &self.context.limits);
-        let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
+        let Some(session) = session_on(&mut self.sessions, channel).filter(|session| !session.is_ending) else {
+            self.transactions.lose_send(transaction);
+            return Ok(());
+        };
         let shut = || Failure::Session(Error::new(condition::WINDOW, "a transfer came while the window was shut"));
         session.incoming_window = session.incoming_window.checked_sub(1).ok_or_else(shut)?;
         session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
@@ -116,14 +135,23 @@ impl Amqp {
             Role::Outgoing(_) => {
                 return Err(Failure::Link(handle, Error::new(condition::ILLEGAL_STATE, "a receiver sent a transfer")));
             }
-            Role::Detaching => return Ok(()),
+            Role::Detaching => {
+                self.transactions.lose_send(transaction);
+                return Ok(());
+            }
         };
         if incoming.partial_bytes() + payload.len() > largest {
             return Err(Failure::Link(handle, too_large(limits.message_size)));
         }
         self.partial_bytes -= incoming.partial_bytes();
-        let message = incoming.gather(transfer, payload);
+        let under_way = incoming.partial_transaction();
+        let message = incoming.gather(transfer, transaction, payload);
         self.partial_bytes += incoming.partial_bytes();
+        if message.is_err() {
+            self.transactions.lose_send(under_way);
+        } else if under_way != incoming.partial_transaction() {
+            self.transactions.move_partial_send(under_way, incoming.partial_transaction());
+        }
         require(self.partial_bytes <= MOST_PARTIAL_MESSAGES * largest, || {
             over_limit("message_size", limits.message_size)
         })?;

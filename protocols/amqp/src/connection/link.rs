@@ -63,6 +63,9 @@ pub(super) struct Outgoing {
     /// How far the core's count is ahead, through deliveries that were never sent.
     pub skew: u64,
     pub is_draining: bool,
+    /// A delivery was given back for lack of credit. Those on their way from the core must follow
+    /// it, or they would overtake it, so the core has no credit until it has answered a `Sync`.
+    pub is_giving_back: bool,
     pub is_presettled: bool,
     pub largest_message: u64,
     pub default_outcome: Outcome,

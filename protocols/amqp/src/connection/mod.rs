@@ -31,6 +31,8 @@ pub struct Amqp {
     context: Arc<Context>,
     phase: Phase,
     has_certificate: bool,
+    /// It has two habits that we allow for.
+    is_qpid_jms: bool,
     sender: Arc<Sender>,
     peer_largest_frame: usize,
     heartbeat: Option<Duration>,
@@ -45,6 +47,7 @@ pub struct Amqp {
     partial_bytes: usize,
     /// Outcomes that the peer wants us to settle, once they are safe.
     settling: VecDeque<dispositions::Settling>,
+    releases: dispositions::Releases,
     transactions: transactions::Transactions,
 }
 
@@ -69,6 +72,7 @@ impl Amqp {
             context,
             phase: Phase::Header,
             has_certificate: peer.vouched_user.is_some(),
+            is_qpid_jms: false,
             sender: Arc::default(),
             peer_largest_frame: LARGEST_FRAME,
             heartbeat: None,
@@ -78,6 +82,7 @@ impl Amqp {
             request: None,
             partial_bytes: 0,
             settling: VecDeque::new(),
+            releases: dispositions::Releases::default(),
             transactions: transactions::Transactions::default(),
         }
     }
@@ -118,8 +123,8 @@ impl Amqp {
         let is_ending = session_on(&mut self.sessions, channel).ok_or_else(no_session)?.is_ending;
         match performative {
             descriptor::END => Ok(self.end(channel, fields, turn)?),
-            _ if is_ending => Ok(()),
             descriptor::TRANSFER => self.transfer(channel, &Transfer::parse(fields)?, payload, turn),
+            _ if is_ending => Ok(()),
             descriptor::DISPOSITION => self.disposition(channel, &Disposition::parse(fields)?, turn),
             descriptor::FLOW => self.flow(channel, &Flow::parse(fields)?, turn),
             descriptor::ATTACH => self.attach(channel, frame.body, turn),
@@ -168,7 +173,8 @@ impl Adapter for Amqp {
             Event::Confirmed { link, count } => self.confirmed(link, count, turn),
             Event::Refused(link, refusal) => self.refused(link, &refusal.into(), turn),
             Event::Drained(link, count) => self.drained(link, count, turn),
-            Event::Synced(_) => self.settle_next(turn),
+            Event::Synced(dispositions::NO_LINK) => self.settle_next(turn),
+            Event::Synced(link) => self.all_given_back(link, turn),
             Event::Committed(_, result) => self.committed(result, turn),
             Event::Claimed(result) => self.claimed(result, turn),
             Event::Detached(link, refusal) => self.detached(link, &refusal.into(), turn),

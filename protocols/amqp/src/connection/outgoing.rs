@@ -1,10 +1,11 @@
 //! Our messages: the peer's credit, and transfers as its session window allows.
 
-use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, Tag};
+use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, Seq, Tag};
 use lanemq_runtime::Turn;
 
 use super::link::{LinkFlow, Outgoing, Role};
 use super::session::Session;
+use super::unsettled::Sent;
 use super::{Amqp, session_on};
 use crate::codec::frames::{self, Flow};
 use crate::codec::{Error, condition, descriptor};
@@ -24,6 +25,7 @@ pub(super) enum Waiting {
 pub(super) struct Sending {
     handle: u32,
     tag: Option<Tag>,
+    seq: Seq,
     is_settled: bool,
     room: u32,
 }
@@ -44,7 +46,9 @@ impl Outgoing {
     }
 
     fn tell_core(&self, link: LinkId, turn: &mut Turn) {
-        turn.commands.push(Command::Credit { link, limit: self.limit + self.skew, drain: self.is_draining });
+        if !self.is_giving_back {
+            turn.commands.push(Command::Credit { link, limit: self.limit + self.skew, drain: self.is_draining });
+        }
     }
 }
 
@@ -67,7 +71,8 @@ impl Session {
         self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
         self.peer_window -= 1;
         if is_first {
-            self.unsettled.add(sending.tag.filter(|_| !sending.is_settled), sending.handle);
+            let Sending { handle, seq, tag, is_settled, .. } = sending;
+            self.unsettled.add(tag.filter(|_| !is_settled).map(|tag| Sent { tag, handle, seq }));
         }
         if is_last {
             turn.room += sending.room;
@@ -136,8 +141,13 @@ impl Amqp {
             return give_back(turn);
         };
         // The peer may have taken credit away since. A browser's copy cannot be given back.
-        let Some(envelope) = envelope.filter(|_| outgoing.sent < outgoing.limit || delivery.tag.is_none()) else {
+        let has_credit = outgoing.sent < outgoing.limit && !outgoing.is_giving_back;
+        let Some(envelope) = envelope.filter(|_| has_credit || delivery.tag.is_none()) else {
             outgoing.skew += 1;
+            if delivery.tag.is_some() && !std::mem::replace(&mut outgoing.is_giving_back, true) {
+                let link = delivery.link;
+                turn.commands.extend([Command::Credit { link, limit: 0, drain: false }, Command::Sync(link)]);
+            }
             outgoing.tell_core(delivery.link, turn);
             return give_back(turn);
         };
@@ -146,6 +156,7 @@ impl Amqp {
         let sending = Sending {
             handle: place.handle,
             tag: delivery.tag,
+            seq: delivery.seq,
             is_settled: outgoing.is_presettled,
             room: delivery.room,
         };
@@ -172,6 +183,17 @@ impl Amqp {
         }
     }
 
+    /// Nothing that the core sent before it lost its credit is still on its way.
+    pub(super) fn all_given_back(&mut self, link: LinkId, turn: &mut Turn) {
+        if let Some(&place) = self.places.get(&link)
+            && let Some(session) = session_on(&mut self.sessions, place.channel)
+            && let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&place.handle).map(|link| &mut link.role)
+        {
+            outgoing.is_giving_back = false;
+            outgoing.tell_core(link, turn);
+        }
+    }
+
     /// `count` is the core's. The peer may have sent another flow since the core saw its drain.
     pub(super) fn drained(&mut self, link: LinkId, count: u64, turn: &mut Turn) {
         let Some(&place) = self.places.get(&link) else { return };
@@ -179,16 +201,18 @@ impl Amqp {
         let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&place.handle).map(|link| &mut link.role) else {
             return;
         };
-        let is_done = outgoing.is_draining && count >= outgoing.limit + outgoing.skew;
-        if is_done {
-            outgoing.sent = outgoing.sent.max(outgoing.limit);
+        let is_wanted = outgoing.is_draining && !outgoing.is_giving_back;
+        if is_wanted {
+            // Even if it is only part of the credit. As skew it would move the goal of a later
+            // drain, whose answer would fall short in turn, and so on without end.
+            outgoing.sent = outgoing.sent.max(outgoing.limit.min(count.saturating_sub(outgoing.skew)));
         }
         let (flow, skew) = (outgoing.flow(place.handle), count.saturating_sub(outgoing.sent));
-        outgoing.is_draining &= !is_done;
+        outgoing.is_draining &= !is_wanted || flow.credit > 0;
         if std::mem::replace(&mut outgoing.skew, skew) != skew {
             outgoing.tell_core(link, turn);
         }
-        if is_done {
+        if is_wanted {
             session.send_in_order(flow, turn);
         }
     }

@@ -68,7 +68,9 @@ impl Session {
 impl Amqp {
     pub(super) fn begin(&mut self, channel: u16, fields: Items, turn: &mut Turn) -> Checked<()> {
         let [answers, next_id, window] = fields.fields()?;
-        require(channel <= self.last_channel(), || over_limit("amqp_sessions", self.context.limits.amqp_sessions))?;
+        require(channel <= self.last_channel(), || {
+            Error::new(condition::FRAMING, over_limit("amqp_sessions", self.context.limits.amqp_sessions).to_string())
+        })?;
         let is_new = answers.is_null() && session_on(&mut self.sessions, channel).is_none();
         require(is_new, || {
             Error::new(condition::ILLEGAL_STATE, format!("a session cannot begin on channel {channel}"))
@@ -98,6 +100,7 @@ impl Amqp {
     }
 
     pub(super) fn fail_session(&mut self, channel: u16, error: &Error, turn: &mut Turn) {
+        tracing::info!(container = &*self.sender.client, cause = error.to_string(), "ending a session");
         self.end_links(channel, false, turn);
         if let Some(session) = session_on(&mut self.sessions, channel) {
             session.is_ending = true;
@@ -107,6 +110,11 @@ impl Amqp {
 
     pub(super) fn end_links(&mut self, channel: u16, is_in_good_order: bool, turn: &mut Turn) {
         let Some(session) = session_on(&mut self.sessions, channel) else { return };
+        // Nothing more is invited on it.
+        session.incoming_window = WINDOW;
+        // In one pass, not one for each link. Only a consumer that outlives its link needs its tags.
+        let is_needed = |handle| session.links.get(&handle).is_some_and(|link| self.transactions.needs(link.id));
+        session.unsettled.take_links(|handle| !is_needed(handle), drop);
         let mut handles: Vec<_> = session.links.keys().copied().collect();
         handles.sort_unstable();
         for handle in handles {

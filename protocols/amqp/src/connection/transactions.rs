@@ -1,5 +1,6 @@
 //! Local transactions. Their work gathers here, and reaches the core as one command.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -24,8 +25,16 @@ pub(super) struct Transactions {
     /// Of all open transactions.
     bytes: usize,
     committing: VecDeque<Committing>,
-    /// Consumers whose links have ended, kept so that their lanes stay theirs until the discharge.
-    lingering: Vec<(LinkId, Ending)>,
+    by_coordinator: BTreeSet<(LinkId, u64)>,
+    needed: BTreeMap<LinkId, Needed>,
+}
+
+/// A consumer with outcomes in open transactions.
+#[derive(Default)]
+struct Needed {
+    transactions: usize,
+    /// Its link has ended. It is kept so that its lanes stay its own until the discharge.
+    ending: Option<Ending>,
 }
 
 #[derive(Default)]
@@ -34,6 +43,8 @@ pub(super) struct Transaction {
     work: lanemq_core::Transaction,
     bytes: usize,
     consumers: BTreeSet<LinkId>,
+    /// Its messages that have come only in part.
+    partial_sends: usize,
     pub settling: Vec<Settling>,
     /// Why it can only be rolled back.
     doom: Option<Error>,
@@ -55,23 +66,38 @@ fn unknown() -> Error {
     Error::new(condition::UNKNOWN_TRANSACTION, "there is no such open transaction")
 }
 
-fn rolled_back(cause: impl std::fmt::Display) -> Error {
-    Error::new(condition::ROLLBACK, format!("the transaction was rolled back: {cause}"))
-}
-
 impl Transaction {
-    pub fn add_outcome(&mut self, consumer: LinkId, tag: Tag, outcome: Outcome) {
-        self.consumers.insert(consumer);
-        self.work.settles.push((tag, outcome));
-    }
-
-    fn roll_back(self, turn: &mut Turn) {
+    fn roll_back(&self, turn: &mut Turn) {
         turn.commands.extend(self.work.settles.iter().map(|&(tag, _)| Command::Settle(tag, Outcome::FAILED)));
         self.settling.iter().for_each(|settling| settling.write(false, turn));
     }
 }
 
 impl Transactions {
+    pub fn add_outcome(&mut self, number: u64, consumer: LinkId, tag: Tag, outcome: Outcome) {
+        let Some(transaction) = self.open.get_mut(&number) else { return };
+        if transaction.consumers.insert(consumer) {
+            self.needed.entry(consumer).or_default().transactions += 1;
+        }
+        transaction.work.settles.push((tag, outcome));
+    }
+
+    /// The transaction of a link's unfinished message has changed.
+    pub fn move_partial_send(&mut self, from: Option<u64>, to: Option<u64>) {
+        for (number, change) in [(from, -1), (to, 1)] {
+            if let Some(transaction) = number.and_then(|number| self.open.get_mut(&number)) {
+                transaction.partial_sends = transaction.partial_sends.saturating_add_signed(change);
+            }
+        }
+    }
+
+    /// A message went down with its link, and its sender need not know yet when it commits.
+    pub fn lose_send(&mut self, number: Option<u64>) {
+        if let Some(transaction) = number.and_then(|number| self.open.get_mut(&number)) {
+            transaction.doom.get_or_insert_with(|| Error::new(condition::ROLLBACK, "a message's link had ended"));
+        }
+    }
+
     /// A message that is not taken dooms its transaction, which could else commit only in part.
     pub fn add_send(&mut self, number: u64, envelope: Checked<Arc<Envelope>>, limits: &Limits) -> Checked<()> {
         let transaction = self.open.get_mut(&number).ok_or_else(unknown)?;
@@ -91,21 +117,29 @@ impl Transactions {
 
     /// Whether a transaction still needs this consumer. If so, it is detached later.
     pub fn outlives(&mut self, consumer: LinkId, ending: Ending) -> bool {
-        let is_needed = self.open.values().any(|transaction| transaction.consumers.contains(&consumer));
-        self.lingering.extend(is_needed.then_some((consumer, ending)));
-        is_needed
+        self.needed.get_mut(&consumer).map(|needed| needed.ending = Some(ending)).is_some()
     }
 
-    fn detach_lingering(&mut self, turn: &mut Turn) {
-        for (consumer, ending) in std::mem::take(&mut self.lingering) {
-            if !self.outlives(consumer, ending) {
-                turn.commands.push(Command::Detach(consumer, ending));
+    pub fn needs(&self, consumer: LinkId) -> bool {
+        self.needed.contains_key(&consumer)
+    }
+
+    /// The consumers of a transaction that has ended.
+    fn let_go(&mut self, consumers: BTreeSet<LinkId>, turn: &mut Turn) {
+        for consumer in consumers {
+            let Entry::Occupied(mut needed) = self.needed.entry(consumer) else { continue };
+            needed.get_mut().transactions -= 1;
+            if needed.get().transactions == 0 {
+                turn.commands.extend(needed.remove().ending.map(|ending| Command::Detach(consumer, ending)));
             }
         }
     }
 
     fn take(&mut self, number: u64) -> Option<Transaction> {
-        self.open.remove(&number).inspect(|transaction| self.bytes -= transaction.bytes)
+        let transaction = self.open.remove(&number)?;
+        self.bytes -= transaction.bytes;
+        self.by_coordinator.remove(&(transaction.coordinator, number));
+        Some(transaction)
     }
 
     pub fn all_settling(&mut self) -> impl Iterator<Item = &mut Settling> {
@@ -115,6 +149,16 @@ impl Transactions {
 }
 
 impl Amqp {
+    /// Qpid JMS takes the standard's condition to mean "in doubt", and any other "rolled back".
+    fn rolled_back(&self, cause: &Error) -> Error {
+        let condition = match cause.condition() {
+            _ if !self.is_qpid_jms => condition::ROLLBACK,
+            condition::ROLLBACK => condition::PRECONDITION,
+            other => other,
+        };
+        Error::new(condition, format!("the transaction was rolled back: {cause}"))
+    }
+
     /// A message to the coordinator.
     pub(super) fn control(
         &mut self,
@@ -157,6 +201,7 @@ impl Amqp {
         require(transactions.open.len() < limit, || over_limit("links", limit))?;
         transactions.last += 1;
         transactions.open.insert(transactions.last, Transaction { coordinator, ..Transaction::default() });
+        transactions.by_coordinator.insert((coordinator, transactions.last));
         write_outcome(place.channel, id, id, turn, |state| {
             state.composite(descriptor::DECLARED, |fields| _ = fields.binary(&transactions.last.to_be_bytes()));
         });
@@ -173,7 +218,8 @@ impl Amqp {
         turn: &mut Turn,
     ) -> Checked<()> {
         let mut transaction = self.transactions.take(number).ok_or_else(unknown)?;
-        let doom = transaction.doom.take().filter(|_| !fails);
+        let unfinished = || Error::new(condition::ROLLBACK, "one of its messages had come only in part");
+        let doom = transaction.doom.take().or((transaction.partial_sends > 0).then(unfinished)).filter(|_| !fails);
         if fails || doom.is_some() {
             transaction.roll_back(turn);
             discharge
@@ -190,8 +236,8 @@ impl Amqp {
             });
             turn.commands.push(Command::Commit(coordinator, Box::new(transaction.work)));
         }
-        self.transactions.detach_lingering(turn);
-        doom.map(rolled_back).map_or(Ok(()), Err)
+        self.transactions.let_go(transaction.consumers, turn);
+        doom.map_or(Ok(()), |cause| Err(self.rolled_back(&cause)))
     }
 
     pub(super) fn committed(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
@@ -204,7 +250,7 @@ impl Amqp {
             turn.commands.extend(tags.into_iter().map(|tag| Command::Settle(tag, Outcome::FAILED)));
         }
         let Some(&place) = self.places.get(&coordinator) else { return };
-        match (discharge, result.map_err(rolled_back)) {
+        match (discharge, result.map_err(|refusal| self.rolled_back(&refusal.into()))) {
             (Some(id), Ok(())) => write_outcome(place.channel, id, id, turn, write_accepted),
             (Some(id), Err(error)) => write_outcome(place.channel, id, id, turn, |state| write_rejected(state, &error)),
             (None, Ok(())) => {}
@@ -214,12 +260,11 @@ impl Amqp {
 
     /// Rolls back what was declared on a link that has ended.
     pub(super) fn end_coordinator(&mut self, link: LinkId, turn: &mut Turn) {
-        let open = self.transactions.open.iter();
-        let own: Vec<_> =
-            open.filter(|(_, transaction)| transaction.coordinator == link).map(|(number, _)| *number).collect();
-        own.into_iter()
-            .filter_map(|number| self.transactions.take(number))
-            .for_each(|transaction| transaction.roll_back(turn));
-        self.transactions.detach_lingering(turn);
+        while let Some(&(_, number)) = self.transactions.by_coordinator.range((link, 0)..=(link, u64::MAX)).next()
+            && let Some(transaction) = self.transactions.take(number)
+        {
+            transaction.roll_back(turn);
+            self.transactions.let_go(transaction.consumers, turn);
+        }
     }
 }

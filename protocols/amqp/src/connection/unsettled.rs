@@ -2,12 +2,19 @@
 
 use std::collections::VecDeque;
 
-use lanemq_core::Tag;
+use lanemq_core::{Seq, Tag};
+
+#[derive(Clone, Copy)]
+pub(super) struct Sent {
+    pub tag: Tag,
+    pub handle: u32,
+    pub seq: Seq,
+}
 
 /// Sorted by id. A settled one leaves a gap, and the gaps are closed when they are the majority.
 #[derive(Default)]
 pub(super) struct Unsettled {
-    deliveries: VecDeque<(u64, Option<(Tag, u32)>)>,
+    deliveries: VecDeque<(u64, Option<Sent>)>,
     count: usize,
     /// It does not wrap; the wire has its lower half.
     pub next_id: u64,
@@ -21,34 +28,38 @@ fn unwrapped(next_id: u64, first: u32, last: u32) -> (u64, u64) {
 }
 
 impl Unsettled {
-    /// Uses up an id, and remembers the delivery if it has a tag.
-    pub fn add(&mut self, tag: Option<Tag>, handle: u32) {
-        if let Some(tag) = tag {
-            self.deliveries.push_back((self.next_id, Some((tag, handle))));
+    /// Uses up an id, and remembers the delivery if there is one to settle.
+    pub fn add(&mut self, delivery: Option<Sent>) {
+        if delivery.is_some() {
+            self.deliveries.push_back((self.next_id, delivery));
             self.count += 1;
         }
         self.next_id += 1;
     }
 
-    /// Removes the deliveries from `first` to `last`. The work does not depend on the range's width.
-    pub fn take_range(&mut self, first: u32, last: u32, mut visit: impl FnMut(Tag, u32)) {
+    /// Removes the deliveries from `first` to `last`, and tells the first and last that there were.
+    /// The work does not depend on the range's width.
+    pub fn take_range(&mut self, first: u32, last: u32, mut visit: impl FnMut(Sent)) -> Option<(u32, u32)> {
+        let mut taken = None;
         let (from, to) = unwrapped(self.next_id, first, last);
         let is_from_start = self.deliveries.front().is_none_or(|(id, _)| *id >= from);
         let start = if is_from_start { 0 } else { self.deliveries.partition_point(|(id, _)| *id < from) };
-        for (_, delivery) in self.deliveries.range_mut(start..).take_while(|(id, _)| *id < to) {
-            if let Some((tag, handle)) = delivery.take() {
+        for (id, delivery) in self.deliveries.range_mut(start..).take_while(|(id, _)| *id < to) {
+            if let Some(sent) = delivery.take() {
                 self.count -= 1;
-                visit(tag, handle);
+                taken = Some((taken.map_or(*id as u32, |(first, _)| first), *id as u32));
+                visit(sent);
             }
         }
         self.close_gaps();
+        taken
     }
 
-    pub fn take_link(&mut self, handle: u32, mut visit: impl FnMut(Tag)) {
+    pub fn take_links(&mut self, is_wanted: impl Fn(u32) -> bool, mut visit: impl FnMut(Tag)) {
         for (_, delivery) in &mut self.deliveries {
-            if let Some((tag, _)) = delivery.take_if(|(_, link)| *link == handle) {
+            if let Some(sent) = delivery.take_if(|sent| is_wanted(sent.handle)) {
                 self.count -= 1;
-                visit(tag);
+                visit(sent.tag);
             }
         }
         self.close_gaps();

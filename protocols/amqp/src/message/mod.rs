@@ -14,6 +14,9 @@ use lanemq_core::{Address, AddressError};
 
 use crate::codec::{Checked, Error, Item, descriptor, require};
 
+/// Each is walked for each delivery and selector, and an empty one takes four bytes.
+const MOST_SECTIONS: u32 = 1 << 16;
+
 /// The places of the fields that we use in the properties section.
 pub mod property {
     pub const MESSAGE_ID: usize = 0;
@@ -57,8 +60,10 @@ impl<'a> Sections<'a> {
             from_body: rest,
             has_footer: false,
         };
-        let mut last = 0;
+        let (mut last, mut count) = (0, 0);
         while !rest.is_empty() {
+            count += 1;
+            require(count <= MOST_SECTIONS, || Error::decode("the message has more than 65,536 sections"))?;
             let (code, value) = Item::take_described(&mut rest)?;
             let is_in_order = match code {
                 descriptor::DATA | descriptor::SEQUENCE | descriptor::VALUE => {

@@ -51,6 +51,20 @@ impl<'a> Message<'a> {
         }
     }
 
+    /// About how many bytes it takes to find a value and test it.
+    pub fn cost(&self, value: &Property) -> usize {
+        match (&self.sections, value) {
+            (Some(sections), _) => self.envelope.payload.len() - sections.from_body.len(),
+            (None, _) if self.envelope.format == Format::Plain => 0,
+            (None, Property::Text(text)) => text.len() + self.search_cost(),
+            (None, _) => self.search_cost(),
+        }
+    }
+
+    fn search_cost(&self) -> usize {
+        16 * self.envelope.content(self.read_content).properties.len()
+    }
+
     fn property(&self, place: usize) -> Item<'a> {
         let fields = self.sections.as_ref().and_then(|sections| sections.properties.items().ok());
         fields.and_then(|mut fields| fields.nth(place)?.ok()).unwrap_or(Item::NULL)

@@ -74,8 +74,11 @@ fn number(text: &str) -> Result<(Token, usize), String> {
         integer(&digits[2..], 16).map(|value| Property::Integer(value as i64))
     } else if digits.bytes().all(|byte| byte.is_ascii_digit()) {
         integer(digits, if digits.starts_with('0') { 8 } else { 10 }).map(|value| Property::Integer(value as i64))
+    } else if let Some(single) = literal.strip_suffix(['f', 'F']) {
+        // Rounded as a float property is, or 1.1f would not equal itself.
+        single.parse::<f32>().ok().map(|value| Property::Float(value.into()))
     } else {
-        literal.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(literal).parse().ok().map(Property::Float)
+        literal.strip_suffix(['d', 'D']).unwrap_or(literal).parse().ok().map(Property::Float)
     };
     Ok((Token::Literal(value.ok_or_else(|| format!("{literal} is not a number"))?), literal.len()))
 }

@@ -6,6 +6,7 @@ mod lexer;
 mod like;
 mod parser;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use lanemq_core::{Envelope, Name, Property, Selector};
@@ -14,6 +15,8 @@ use lanemq_runtime::ReadContent;
 /// A selector runs inside the core for every message that it is shown.
 const LONGEST: usize = 16 << 10;
 const DEEPEST: usize = 64;
+/// The bytes that it may read of one message. Its length times a message's size would be minutes.
+const MOST_READ: usize = 32 << 20;
 
 #[derive(Debug)]
 enum Expression {
@@ -66,7 +69,16 @@ pub fn compile(text: &str, read_content: ReadContent) -> Result<Arc<dyn Selector
 impl Selector for Compiled {
     fn selects(&self, envelope: &Envelope) -> bool {
         let message = fields::Message::new(envelope, self.read_content);
-        evaluate::truth(&self.expression, &|name| message.field(name)) == Some(true)
+        let read = Cell::new(0);
+        let field = |name: &str| {
+            if read.get() > MOST_READ {
+                return Property::Null;
+            }
+            let value = message.field(name);
+            read.set(read.get() + message.cost(&value));
+            value
+        };
+        evaluate::truth(&self.expression, &field) == Some(true) && read.get() <= MOST_READ
     }
 }
 

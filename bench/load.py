@@ -1,0 +1,23 @@
+"""One run of `lanemq bench`."""
+
+import json
+import subprocess
+from typing import Any
+
+from brokers import Running
+
+Report = dict[str, Any]
+
+
+def run(binary: str, broker: Running, arguments: str, login: str = "") -> Report:
+    """`AMQP`, `MQTT` and `MQTTS` in the arguments are the broker's URLs. Loss or reordering is an error."""
+    urls = {name.upper(): f"{name}://{login}localhost:{port}" for name, port in broker.ports.items()}
+    words = [urls.get(word, word) for word in arguments.split()]
+    if "MQTTS" in arguments:
+        words += ["--ca", str(broker.directory / "certs/ca.crt")]
+    command = [binary, "bench", "--json", "--pid", str(broker.pid), *words]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr.strip())
+    report: Report = json.loads(result.stdout)
+    return report

@@ -1,0 +1,167 @@
+#!/usr/bin/env python3
+"""How lanemq's cost grows with backlogs, groups, subscriptions, retained messages and sessions."""
+
+import argparse
+import os
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import brokers
+import load
+from compare import LANEMQ, PROJECT
+
+MIB = 1 << 20
+DURABLE = "--url AMQP --durable --groups 1000"
+
+
+@contextmanager
+def directory() -> Iterator[Path]:
+    with brokers.scratch() as path:
+        brokers.certificates(LANEMQ, path)
+        yield path
+
+
+def memory(broker: brokers.Running, field: str = "VmRSS") -> float:
+    return int(Path(f"/proc/{broker.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+def disk(broker: brokers.Running) -> float:
+    """Files come and go meanwhile, so `du` may complain."""
+    return int(subprocess.run(["du", "-sm", broker.directory], capture_output=True).stdout.split()[0])
+
+
+def cost(broker: brokers.Running, arguments: str) -> str:
+    return f"{load.run(LANEMQ, broker, arguments)['broker_cpu_us_per_message']:.2f} µs"
+
+
+def report_shrinking(broker: brokers.Running) -> None:
+    drained_at = time.monotonic()
+    while disk(broker) >= 200 and time.monotonic() < drained_at + 120:
+        time.sleep(1)
+    print(f"  {disk(broker)} MiB on disk {time.monotonic() - drained_at:.0f} s after draining")
+
+
+def backlog() -> None:
+    for count in (1_000_000, 10_000_000):
+        with directory() as path:
+            with brokers.lanemq(LANEMQ, path) as broker:
+                filling = cost(broker, f"{DURABLE} --consumers 0 --count {count}")
+                print(f"{count:,} waiting: {filling} to send, {memory(broker):.0f} MiB, {disk(broker)} MiB on disk")
+            killed_at = time.monotonic()
+            with brokers.lanemq(LANEMQ, path) as broker:
+                load.run(LANEMQ, broker, f"{DURABLE} --producers 0 --count 1")
+                print(f"  served {time.monotonic() - killed_at:.1f} s after kill -9, in {memory(broker):.0f} MiB")
+                draining = cost(broker, f"{DURABLE} --producers 0 --consumers 1 --count {count - 1}")
+                print(f"  {draining} to receive, {memory(broker, 'VmHWM'):.0f} MiB at most")
+                report_shrinking(broker)
+
+
+def larger_than_memory() -> None:
+    count, pieces = 5 * 1024 * MIB // 4096, 16
+    with directory() as path, brokers.lanemq(LANEMQ, path, '[limits]\nmemory = "256MiB"') as broker:
+        for piece in range(pieces):
+            load.run(
+                LANEMQ, broker, f"--url AMQP --durable --consumers 0 --to left-behind --count 1 --size {100 + piece}"
+            )
+            load.run(LANEMQ, broker, f"{DURABLE} --consumers 0 --size 4096 --to q{piece} --count {count // pieces}")
+        print(f"5 GiB under a 256 MiB limit, with {pieces} messages left for good: {disk(broker)} MiB on disk")
+        for piece in range(pieces):
+            load.run(LANEMQ, broker, f"{DURABLE} --producers 0 --to q{piece} --count {count // pieces}")
+        print(f"  all received, {memory(broker, 'VmHWM'):.0f} MiB at most")
+        report_shrinking(broker)
+
+
+def groups() -> None:
+    for kind in ("", "--durable"):
+        for count in (1000, 1_000_000):
+            with directory() as path, brokers.lanemq(LANEMQ, path) as broker:
+                flow = f"--url AMQP --consumers 4 --priorities 10 --groups {count} --warm-up 4s --duration 4s {kind}"
+                print(f"{count:,} live groups {kind}: {cost(broker, flow)}, {memory(broker):.0f} MiB")
+
+
+def idle() -> None:
+    with directory() as path, brokers.lanemq(LANEMQ, path) as broker:
+        load.run(LANEMQ, broker, f"{DURABLE} --consumers 0 --count 100000")
+
+        def cpu_ms() -> float:
+            tasks = Path(f"/proc/{broker.pid}/task").iterdir()
+            return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e6
+
+        time.sleep(3)
+        before = cpu_ms()
+        time.sleep(10)
+        print(f"Idle with 100,000 waiting: {(cpu_ms() - before) / 10:.2f} ms of CPU a second")
+
+
+def packet(first: int, *parts: bytes | str) -> bytes:
+    """Short MQTT packets only. Text gets its length before it."""
+    body = b"".join(len(part).to_bytes(2, "big") + part.encode() if isinstance(part, str) else part for part in parts)
+    return bytes([first, len(body)]) + body
+
+
+def converse(broker: brokers.Running, client: str, packets: Iterable[bytes], answer_bytes: int) -> None:
+    """Opens a persistent session, sends the packets, and waits for that many bytes of answers."""
+    with (
+        socket.create_connection(("127.0.0.1", broker.ports["mqtt"])) as connection,
+        connection.makefile("rb") as answers,
+    ):
+        connection.sendall(packet(0x10, "MQTT", b"\4\0\0\0", client) + b"".join(packets))
+        if len(answers.read(4 + answer_bytes)) < 4 + answer_bytes:
+            raise RuntimeError("the broker closed the connection")
+
+
+def subscriptions() -> None:
+    for count in (100, 100_000):
+        with directory() as path, brokers.lanemq(LANEMQ, path) as broker:
+            filters = (f"site/{n}/+/temp" if n % 2 else f"site/{n}/#" for n in range(count))
+            converse(broker, "many", (packet(0x82, b"\0\1", each, b"\0") for each in filters), 5 * count)
+            print(f"{count:,} subscriptions: {cost(broker, '--url MQTT --qos 0 --to site/own/7/temp')}")
+
+
+def held_and_reopened(what: str, counts: Iterable[int], fill: Callable[[brokers.Running, int], None]) -> None:
+    for count in counts:
+        with directory() as path:
+            with brokers.lanemq(LANEMQ, path) as broker:
+                fill(broker, count)
+                held = memory(broker)
+            killed_at = time.monotonic()
+            with brokers.lanemq(LANEMQ, path) as broker:
+                reopened = f"reopened in {time.monotonic() - killed_at:.2f} s and {memory(broker):.0f} MiB"
+                print(f"{count:,} {what}: {held:.0f} MiB, {reopened}")
+
+
+def retained() -> None:
+    def fill(broker: brokers.Running, count: int) -> None:
+        for start in range(0, count, 10_000):
+            topics = (f"site/{n // 1000}/{n}" for n in range(start, start + 10_000))
+            converse(broker, "filler", (packet(0x33, topic, b"\0\1", bytes(100)) for topic in topics), 40_000)
+
+    held_and_reopened("retained messages", (100_000, 1_000_000), fill)
+
+
+def sessions() -> None:
+    def fill(broker: brokers.Running, count: int) -> None:
+        for n in range(count):
+            converse(broker, f"device-{n}", [packet(0x82, b"\0\1", f"commands/{n}/#", b"\1")], 5)
+
+    held_and_reopened("offline sessions", (10_000, 100_000), fill)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", metavar="REGEX", default="", help="only the measurements whose names match")
+    only = parser.parse_args().only
+    subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
+    for measurement in (backlog, larger_than_memory, groups, idle, subscriptions, retained, sessions):
+        if re.search(only, measurement.__name__):
+            os.sync()
+            measurement()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Each example runs as its README says, on ports that are free."""
+
+import shutil
+import ssl
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+from harness import PATIENCE, PROJECT, lanemq
+
+EXAMPLES = PROJECT / "examples"
+
+
+def python(program, *arguments):
+    command = [sys.executable, EXAMPLES / program, *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=PATIENCE).stdout.splitlines()
+
+
+def test_the_fleet(start):
+    broker = start((EXAMPLES / "fleet/lanemq.toml").read_text())
+    python("fleet/devices.py", "--port", broker.port("mqtt"))
+    lines = python("worker.py", "telemetry", "--url", broker.url("amqp"), "--count", 51)
+    assert lines[4:6] == ['d10 #5 priority 4: {"reading": 4}', 'd10 #6 priority 9: {"alarm": "too hot"}']
+
+
+def test_the_stocks(start):
+    broker = start((EXAMPLES / "stocks/lanemq.toml").read_text())
+    python("stocks/trader.py", "--url", broker.url("amqp"))
+    lines = python("worker.py", "trades", "--url", broker.url("amqp"), "--count", 6)
+    assert lines[0] == "ARM #1 priority 4: buy 7" and "ARM #2 priority 9: cancel" in lines[1:]
+
+
+def test_tls(start, tmp_path):
+    lanemq("certs", "--dir", tmp_path / "certs")
+    anywhere = {f"LANEMQ__LISTENERS__{index}__BIND": "127.0.0.1:0" for index in range(4)}
+    broker = start((EXAMPLES / "tls/lanemq.toml").read_text(), tmp_path, env=anywhere, listeners=False)
+    mqtts, amqps = (
+        ["--url", f"{name}s://localhost:{broker.port(name)}", "--ca", broker.ca] for name in ("mqtt", "amqp")
+    )
+    assert lanemq("send", "queue://orders", "no certificate", *mqtts, check=False).returncode == 1
+    lanemq(
+        "send",
+        "queue://orders",
+        "hello",
+        *mqtts,
+        "--cert",
+        "certs/client.crt",
+        "--key",
+        "certs/client.key",
+        cwd=tmp_path,
+    )
+    assert lanemq("receive", "orders", "--count", 1, *amqps).stdout == "hello\n"
+
+    https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=broker.ca))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
+    assert opener.open(f"https://localhost:{broker.port('http')}/healthz").status == 200
+
+
+@pytest.mark.parametrize("config", sorted(EXAMPLES.glob("*/lanemq.toml")), ids=lambda path: path.parent.name)
+def test_every_configuration_passes_the_check(config, tmp_path):
+    lanemq("certs", cwd=tmp_path)
+    assert "valid" in lanemq("check", "--config", shutil.copy(config, tmp_path)).stdout

@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use lanemq_amqp::Amqp;
 use lanemq_mqtt::Mqtt;
-use lanemq_runtime::{Engine, Peer, serve};
+use lanemq_runtime::{Engine, Peer, Transport, serve};
 use lanemq_tcp::{JsonLines, Raw};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
@@ -41,9 +41,6 @@ pub struct Listening {
     pub scheme: String,
     pub address: SocketAddr,
 }
-
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 type Serving = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -149,7 +146,7 @@ impl Door {
         let vouched_user = if let Service::Raw { user, .. } = &self.service { user.clone() } else { None };
         let mut peer = Peer { address, vouched_user };
         // Neither protocol's own first byte is the G of GET.
-        let (stream, is_websocket): (Box<dyn Stream>, _) = match &self.tls {
+        let (stream, is_websocket): (Box<dyn Transport>, _) = match &self.tls {
             Some(tls) => {
                 let (mut stream, name) = Box::pin(tls.accept(stream)).await?;
                 peer.vouched_user = name.or(peer.vouched_user);
@@ -171,7 +168,7 @@ impl Door {
         Ok(self.serve(stream, peer, accepted_at))
     }
 
-    fn serve(&self, stream: impl Stream, peer: Peer, accepted_at: Instant) -> Serving {
+    fn serve(&self, stream: impl Transport, peer: Peer, accepted_at: Instant) -> Serving {
         let (engine, context) = (&self.engine, self.engine.context().clone());
         match &self.service {
             Service::Amqp => Box::pin(serve(engine, stream, Amqp::new(context, &peer), peer, accepted_at)),

@@ -1,44 +1,51 @@
 //! WebSocket as a plain stream of bytes, which is how MQTT and AMQP use it.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt};
-use lanemq_runtime::Limits;
+use lanemq_runtime::{Limits, Transport};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::error::{Error, ProtocolError};
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
 use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, header};
-use tokio_tungstenite::tungstenite::protocol::{Message, WebSocketConfig};
-
-use super::Stream;
+use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig, WebSocketContext};
 
 const SUBPROTOCOLS: [&str; 4] = ["mqtt", "mqttv3.1", "amqp", "AMQPWSB10"];
 const LARGEST_WRITE: usize = 64 << 10;
 /// A client may put several packets into one WebSocket message.
 const ROOM_FOR_MORE: usize = 1 << 20;
 
+/// It drives tungstenite directly, because its tokio wrapper cannot raise a limit after the login.
 struct WebSocket {
-    messages: WebSocketStream<Box<dyn Stream>>,
+    stream: Box<dyn Transport>,
+    protocol: WebSocketContext,
     unread: Bytes,
+    largest_when_trusted: usize,
 }
 
 struct Handshake {
     is_open_by_default: bool,
 }
 
-pub async fn accept(stream: Box<dyn Stream>, limits: &Limits, is_open_by_default: bool) -> io::Result<Box<dyn Stream>> {
-    let largest = Some(limits.message_size + ROOM_FOR_MORE);
+pub async fn accept(
+    stream: Box<dyn Transport>,
+    limits: &Limits,
+    is_open_by_default: bool,
+) -> io::Result<Box<dyn Transport>> {
     let config =
         WebSocketConfig::default().read_buffer_size(4096).write_buffer_size(0).max_write_buffer_size(4 * LARGEST_WRITE);
-    let config = config.max_message_size(largest).max_frame_size(largest);
-    let messages =
+    let config = config.max_message_size(Some(limits.pre_login_size)).max_frame_size(Some(limits.pre_login_size));
+    let accepted =
         tokio_tungstenite::accept_hdr_async_with_config(stream, Handshake { is_open_by_default }, Some(config)).await;
-    Ok(Box::new(WebSocket { messages: messages.map_err(into_io)?, unread: Bytes::new() }))
+    Ok(Box::new(WebSocket {
+        stream: accepted.map_err(into_io)?.into_inner(),
+        protocol: WebSocketContext::new(Role::Server, Some(config)),
+        unread: Bytes::new(),
+        largest_when_trusted: limits.message_size + ROOM_FOR_MORE,
+    }))
 }
 
 impl Callback for Handshake {
@@ -77,19 +84,63 @@ fn into_io(error: Error) -> io::Error {
     }
 }
 
+/// The stream as tungstenite wants it: "would block" where it is pending.
+struct Polled<'a, 'b>(Pin<&'a mut dyn Transport>, &'a mut Context<'b>);
+
+fn or_would_block<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
+    if let Poll::Ready(result) = poll { result } else { Err(io::ErrorKind::WouldBlock.into()) }
+}
+
+impl Read for Polled<'_, '_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let mut buffer = ReadBuf::new(bytes);
+        or_would_block(self.0.as_mut().poll_read(self.1, &mut buffer)).map(|()| buffer.filled().len())
+    }
+}
+
+impl Write for Polled<'_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        or_would_block(self.0.as_mut().poll_write(self.1, bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        or_would_block(self.0.as_mut().poll_flush(self.1))
+    }
+}
+
+impl WebSocket {
+    fn poll<T>(
+        &mut self,
+        context: &mut Context,
+        step: impl FnOnce(&mut WebSocketContext, &mut Polled) -> Result<T, Error>,
+    ) -> Poll<io::Result<T>> {
+        match step(&mut self.protocol, &mut Polled(Pin::new(&mut *self.stream), context)).map_err(into_io) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+            result => Poll::Ready(result),
+        }
+    }
+}
+
+impl Transport for WebSocket {
+    fn trust(&mut self) {
+        let largest = Some(self.largest_when_trusted);
+        self.protocol.set_config(|config| (config.max_message_size, config.max_frame_size) = (largest, largest));
+    }
+}
+
 impl AsyncRead for WebSocket {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
-            match ready!(self.messages.poll_next_unpin(context)).transpose().map_err(into_io)? {
-                None | Some(Message::Close(_)) => return Poll::Ready(Ok(())),
-                Some(Message::Binary(bytes)) => self.unread = bytes,
-                Some(Message::Text(_)) => {
+            match ready!(self.poll(context, |protocol, stream| protocol.read(stream)))? {
+                Message::Close(_) => return Poll::Ready(Ok(())),
+                Message::Binary(bytes) => self.unread = bytes,
+                Message::Text(_) => {
                     return Poll::Ready(Err(io::Error::new(
                         io::ErrorKind::InvalidData,
                         "WebSocket: a message is text, not binary",
                     )));
                 }
-                Some(_) => {}
+                _ => {}
             }
         }
         let length = self.unread.len().min(buffer.remaining());
@@ -100,17 +151,19 @@ impl AsyncRead for WebSocket {
 
 impl AsyncWrite for WebSocket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        ready!(self.messages.poll_ready_unpin(context)).map_err(into_io)?;
+        ready!(self.as_mut().poll_flush(context))?;
         let bytes = &bytes[..bytes.len().min(LARGEST_WRITE)];
-        self.messages.start_send_unpin(Message::Binary(Bytes::copy_from_slice(bytes))).map_err(into_io)?;
+        // A message that the socket has no room for is kept for the next flush.
+        let _ = self
+            .poll(context, |protocol, stream| protocol.write(stream, Message::Binary(Bytes::copy_from_slice(bytes))))?;
         Poll::Ready(Ok(bytes.len()))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.messages.poll_flush_unpin(context).map_err(into_io)
+        self.poll(context, |protocol, stream| protocol.flush(stream))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.messages.poll_close_unpin(context).map_err(into_io)
+        self.poll(context, |protocol, stream| protocol.close(stream, None))
     }
 }

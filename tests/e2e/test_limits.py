@@ -9,6 +9,10 @@ from harness import PATIENCE, Amqp, Mqtt, Tcp, until
 from proton import Delivery, Message
 from proton.utils import LinkDetached
 
+UPGRADE = (
+    b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+    b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+)
 MEMORY_CAP = ["prlimit", f"--data={1500 << 20}"]
 
 
@@ -63,6 +67,7 @@ def test_message_size(limited):
         ("mqtt", b"\x10\xff\xff\xff\x7f", "pre_login_size"),
         ("tcp", b"x" * 2000, "pre_login_size"),
         ("amqp", b"AMQP\3\1\0\0\x7f\xff\xff\xff\2\1\0\0", "larger than the 1024"),
+        ("mqtt", [UPGRADE, b"\x82\xfe\x08\0mask"], "Message too long"),
         ("mqtt", b"POST /", "no CONNECT"),
         ("amqp", b"AMQP\0\0\x09\1", "0-9-1"),
     ],
@@ -70,6 +75,10 @@ def test_message_size(limited):
 def test_before_the_login_little_is_read_and_the_cause_is_logged(limited, protocol, data, cause):
     broker = limited('pre_login_size = "1KiB"', '[[users]]\nname = "a"\npassword = "b"\nadmin = true', ("a", "b"))
     connection = broker.connect(protocol)
+    if isinstance(data, list):
+        connection.sendall(data[0])
+        assert b"101" in connection.recv(1000)
+        data = data[1]
     connection.sendall(data)
     rest_of(connection)
     broker.until_logged(cause)
@@ -165,3 +174,10 @@ def test_a_clients_text_stays_on_its_line_in_the_log(limited):
     Tcp(broker).send_all("q\nERROR forged \x1b[2J", [{"body": ""}] * 2)
     broker.until_logged("forged")
     assert len(broker.log.splitlines()) == 1 and "\x1b" not in broker.log
+
+
+@pytest.mark.parametrize(("config", "status"), [("", b"403"), ("[auth]\nanonymous = true", b"101")])
+def test_a_foreign_web_page_gets_in_only_if_the_configuration_says_so(start, config, status):
+    connection = start(config).connect("mqtt")
+    connection.sendall(UPGRADE.replace(b"Host:", b"Origin: https://example.org\r\nHost:"))
+    assert status in connection.recv(1000)

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use lanemq_core::{Command, Ending, Event, Name};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
 use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Turn, buffers};
@@ -19,6 +20,22 @@ const GRANT_AT: u32 = 64 << 10;
 /// How long a closing connection may take to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
 const FAR_OFF: Duration = Duration::from_secs(86_400);
+
+/// What a connection runs over.
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// The client has logged in, and may be trusted with more memory.
+    fn trust(&mut self) {}
+}
+
+impl Transport for TcpStream {}
+
+impl Transport for tokio_rustls::server::TlsStream<TcpStream> {}
+
+impl<T: Transport + ?Sized> Transport for Box<T> {
+    fn trust(&mut self) {
+        T::trust(self);
+    }
+}
 
 type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, Denied>> + Send>>;
 
@@ -65,7 +82,7 @@ pub fn serve<S, A>(
     accepted_at: Instant,
 ) -> impl Future<Output = ()> + use<S, A>
 where
-    S: AsyncRead + AsyncWrite + Unpin,
+    S: Transport,
     A: Adapter,
 {
     // Boxed, because an async block keeps room for each place that a value is moved to.
@@ -97,7 +114,7 @@ where
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
+impl<S: Transport, A: Adapter> Connection<S, A> {
     fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
         let post = self.client.collect(context);
         self.turn.now = crate::now();
@@ -115,9 +132,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
             self.adapter.end_turn(&mut self.turn);
             // A peer that has gone may still have left acks and publishes to read.
             if self.poll_output(context).is_err() {
-                (self.writing, self.turn.once_written) = (None, Vec::new());
+                self.give_up_writing();
+                (self.writing, self.delivery_bytes) = (None, 0);
                 self.turn.output.clear();
-                self.delivery_bytes = 0;
                 if !has_more && may_read {
                     self.turn.close(Ending::Lost);
                 }
@@ -163,6 +180,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
         };
         self.login = None;
         if let Ok(user) = &result {
+            self.stream.trust();
             self.turn.commands.push(Command::LogIn(user.clone()));
         }
         self.adapter.logged_in(result, &mut self.turn);
@@ -243,10 +261,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
 
     fn poll_output(&mut self, context: &mut Context) -> io::Result<()> {
         if let Some(mut writing) = self.writing.take() {
-            if self.poll_write(context, &mut writing)?.is_pending() {
-                self.writing = Some(writing);
-                return Ok(());
-            }
+            let progress = self.poll_write(context, &mut writing);
+            let Poll::Ready(Ok(())) = progress else { return self.keep(writing, progress) };
             buffers::shrink(&mut writing.bytes);
         }
         let mut writing = Writing {
@@ -256,11 +272,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
             room: std::mem::take(&mut self.turn.room),
             commands: std::mem::take(&mut self.turn.once_written),
         };
-        match self.poll_write(context, &mut writing)? {
-            Poll::Ready(()) => self.turn.output = writing.bytes,
-            Poll::Pending => self.writing = Some(Box::new(writing)),
-        }
+        let progress = self.poll_write(context, &mut writing);
+        let Poll::Ready(Ok(())) = progress else { return self.keep(Box::new(writing), progress) };
+        self.turn.output = writing.bytes;
         Ok(())
+    }
+
+    fn keep(&mut self, writing: Box<Writing>, progress: Poll<io::Result<()>>) -> io::Result<()> {
+        self.writing = Some(writing);
+        if let Poll::Ready(result) = progress { result } else { Ok(()) }
+    }
+
+    /// Part of the output may have arrived, and what is delivered at most once must not come again.
+    fn give_up_writing(&mut self) {
+        self.writing.iter_mut().for_each(|writing| self.turn.commands.append(&mut writing.commands));
+        self.turn.commands.append(&mut self.turn.once_written);
     }
 
     fn poll_write(&mut self, context: &mut Context, writing: &mut Writing) -> Poll<io::Result<()>> {
@@ -296,6 +322,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, A: Adapter> Connection<S, A> {
     }
 
     async fn finish(mut self: Box<Self>, result: io::Result<()>) {
+        self.give_up_writing();
         self.submit();
         let Self { mut stream, mut client, turn, writing, peer, .. } = *self;
         client.ending = turn.ending.unwrap_or(Ending::Lost);

@@ -19,7 +19,7 @@ mod logins;
 
 pub use adapter::{Adapter, Context, Pace, Peer, Turn};
 pub use client::Client;
-pub use connection::serve;
+pub use connection::{Transport, serve};
 pub use engine::{Engine, ReadContent, Running, Setup, Stopped, Traffic};
 pub use lanemq_store::{Error as StoreError, inspect as inspect_data};
 pub use limits::Limits;

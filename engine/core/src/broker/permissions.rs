@@ -107,7 +107,11 @@ impl Core {
             Address::Queue(name) => rights.may_receive_queue(name),
             Address::Topic(topic) => rights.may_receive_filter(topic),
         });
-        if is_allowed { Ok(()) } else { forbidden(format_args!("making a temporary node needs queue://$temp/* or topic://$temp/+ in receive")) }
+        if is_allowed {
+            Ok(())
+        } else {
+            forbidden(format_args!("making a temporary node needs queue://$temp/* or topic://$temp/+ in receive"))
+        }
     }
 
     /// A session or subscription is its user's own, for as long as that user exists.

@@ -56,6 +56,9 @@ class Receiver(MessagingHandler):
     def on_message(self, event):
         self.arrived.append(Received(event.message, event.delivery, self.client))
 
+    def on_link_error(self, event):
+        """Proton would close the whole connection."""
+
     def take(self, count):
         """Gives credit for that many, and waits for them."""
         self.link.flow(max(0, count - len(self.arrived) - self.link.credit))

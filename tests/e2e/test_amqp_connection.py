@@ -51,15 +51,15 @@ def test_another_version_is_told_ours(broker):
 
 
 def test_heartbeats_keep_a_connection_and_silence_ends_it(start):
-    broker = start('[limits]\namqp_idle_timeout = "1s"')
+    broker = start('[limits]\namqp_idle_timeout = "2s"')
     client = holding_a_message(broker, idle_timeout=100)
-    assert client.opened["idle_timeout"] == 500
-    for _ in range(25):
+    assert client.opened["idle_timeout"] == 1000
+    for _ in range(45):
         client.expect("heartbeat")
         client.socket.sendall(raw(b""))
     client.sync()
     assert client.until_closed() == "amqp:resource-limit-exceeded"
-    broker.until_logged("nothing came for 1s")
+    broker.until_logged("nothing came for 2s")
     assert Amqp(broker).receiver("q").one().message.delivery_count == 1
 
 

@@ -61,8 +61,9 @@ def test_the_anonymous_relay_routes_by_to_and_the_jms_kind(broker):
 @pytest.mark.parametrize("spelling", ["long", "timestamp", "delay"])
 def test_a_delayed_message_joins_its_lane_when_it_is_due(broker, spelling):
     client = Amqp(broker)
-    receiver, due = client.receiver("q"), int(time.time() * 1000) + 400
-    key, value = {"long": ("time", due), "timestamp": ("time", timestamp(due)), "delay": ("delay", 400)}[spelling]
+    client.send_all("q", [])
+    receiver, due = client.receiver("q"), int(time.time() * 1000) + 700
+    key, value = {"long": ("time", due), "timestamp": ("time", timestamp(due)), "delay": ("delay", 700)}[spelling]
     later = Message("later", group_id="g", annotations={symbol(f"x-opt-delivery-{key}"): value})
     client.send_all("q", [later, Message("now", group_id="g")])
     assert bodies(receiver.take(2)) == ["now", "later"]

@@ -8,13 +8,69 @@ use lanemq_core::{Address, Envelope, Format, Stats};
 use lanemq_runtime::{Engine, Traffic};
 
 const EVERY: Duration = Duration::from_secs(10);
+const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
+
+/// What the figures need that look back.
+#[derive(Default)]
+struct History {
+    uptime: Duration,
+    most_clients: usize,
+    most_memory: u64,
+    loads: HashMap<&'static str, Load>,
+}
+
+/// A counter's rise per minute, as moving averages.
+#[derive(Default)]
+struct Load {
+    count: u64,
+    averages: [f64; LOAD_MINUTES.len()],
+}
+
+impl Load {
+    fn add(&mut self, count: u64, elapsed: Duration) {
+        let minutes = elapsed.as_secs_f64().max(0.001) / 60.0;
+        let rate = count.saturating_sub(std::mem::replace(&mut self.count, count)) as f64 / minutes;
+        for (average, span) in self.averages.iter_mut().zip(LOAD_MINUTES) {
+            *average = rate + (*average - rate) * (-minutes / f64::from(span)).exp();
+        }
+    }
+}
+
+impl History {
+    fn add(&mut self, stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(String, String)> {
+        let elapsed = uptime.saturating_sub(std::mem::replace(&mut self.uptime, uptime));
+        self.most_clients = self.most_clients.max(stats.sessions_online);
+        self.most_memory = self.most_memory.max(stats.memory);
+        let mut figures = vec![
+            ("clients/maximum".into(), self.most_clients.to_string()),
+            ("heap/maximum".into(), self.most_memory.to_string()),
+        ];
+        for (name, count) in [
+            ("messages/received", stats.published),
+            ("messages/sent", stats.delivered),
+            ("publish/received", stats.published),
+            ("publish/sent", stats.delivered),
+            ("publish/dropped", stats.dropped),
+            ("bytes/received", traffic.received),
+            ("bytes/sent", traffic.sent),
+        ] {
+            let load = self.loads.entry(name).or_default();
+            load.add(count, elapsed);
+            for (average, span) in load.averages.iter().zip(LOAD_MINUTES) {
+                figures.push((format!("load/{name}/{span}min"), format!("{average:.2}")));
+            }
+        }
+        figures
+    }
+}
 
 pub async fn publish(engine: Engine) {
-    let (started, mut last) = (Instant::now(), HashMap::new());
+    let (started, mut last, mut history) = (Instant::now(), HashMap::new(), History::default());
     while let Ok(stats) = engine.call(|core| core.stats()).await {
-        let changed = figures(&stats, engine.traffic(), started.elapsed()).into_iter();
-        let changed = changed.filter(|(name, value)| last.insert(*name, value.clone()).as_ref() != Some(value));
-        let envelopes: Vec<_> = changed.map(|(name, value)| Arc::new(retained(name, value))).collect();
+        let (traffic, uptime) = (engine.traffic(), started.elapsed());
+        let changed = figures(&stats, traffic, uptime).into_iter().chain(history.add(&stats, traffic, uptime));
+        let changed = changed.filter(|(name, value)| last.insert(name.clone(), value.clone()).as_ref() != Some(value));
+        let envelopes: Vec<_> = changed.map(|(name, value)| Arc::new(retained(&name, value))).collect();
         let _ = engine.call(|core| envelopes.into_iter().for_each(|envelope| core.announce(envelope))).await;
         tokio::time::sleep(EVERY).await;
     }
@@ -27,7 +83,7 @@ fn retained(name: &str, value: String) -> Envelope {
     envelope
 }
 
-fn figures(stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(&'static str, String)> {
+fn figures(stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(String, String)> {
     let counts = [
         ("clients/connected", stats.sessions_online as u64),
         ("clients/disconnected", (stats.sessions - stats.sessions_online) as u64),
@@ -49,5 +105,10 @@ fn figures(stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(&'static s
         ("version", concat!("lanemq version ", env!("CARGO_PKG_VERSION")).into()),
         ("uptime", format!("{} seconds", uptime.as_secs())),
     ];
-    counts.into_iter().map(|(name, count)| (name, count.to_string())).chain(texts).collect()
+    counts
+        .into_iter()
+        .map(|(name, count)| (name, count.to_string()))
+        .chain(texts)
+        .map(|(name, value)| (name.into(), value))
+        .collect()
 }

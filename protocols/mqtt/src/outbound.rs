@@ -14,6 +14,7 @@ use crate::inbound::Field;
 const SET_BY_BROKER: [&str; 3] = ["group-seq", "dead-reason", "source"];
 /// Each alias costs us a copy of its topic.
 const MOST_ALIASES: u16 = 64;
+const ALIAS_BYTES: usize = 3;
 
 /// How a delivery reaches the client.
 #[derive(Clone, Copy)]
@@ -28,6 +29,7 @@ pub struct Publishing<'a> {
     pub delivery: &'a Delivery,
     pub envelope: &'a Envelope,
     pub way: Way<'a>,
+    pub retain: bool,
     pub packet_id: u16,
     pub subscription_ids: &'a [u32],
 }
@@ -67,10 +69,14 @@ impl Encoder {
         if dialect.is_v5() {
             self.properties.clear();
             put_properties(&mut self.properties, publishing, Properties(own), content, now);
-            if let Some(alias) = self.aliases.get(name) {
+            // An alias must never be the reason that a message is too large for the client.
+            let with_alias = self.properties.len() + ALIAS_BYTES;
+            let fits_with_alias =
+                |topic: &str| dialect.can_take(remaining + varint_length(with_alias) + with_alias + topic.len());
+            if let Some(alias) = self.aliases.get(name).filter(|_| fits_with_alias("")) {
                 put_number(&mut self.properties, properties::TOPIC_ALIAS, alias.to_be_bytes());
                 topic = "".into();
-            } else if self.aliases.len() < self.most_aliases.into() {
+            } else if self.aliases.len() < self.most_aliases.into() && fits_with_alias(&topic) {
                 let alias = *new_alias.insert(self.aliases.len() as u16 + 1);
                 put_number(&mut self.properties, properties::TOPIC_ALIAS, alias.to_be_bytes());
             }
@@ -83,7 +89,7 @@ impl Encoder {
 
         let is_repeat = delivery.delivery_count > 0 && delivery.qos > QoS::AtMostOnce;
         out.reserve(5 + remaining);
-        out.push(PUBLISH | if is_repeat { DUP } else { 0 } | (delivery.qos as u8) << 1 | u8::from(delivery.retain));
+        out.push(PUBLISH | if is_repeat { DUP } else { 0 } | (delivery.qos as u8) << 1 | u8::from(publishing.retain));
         out.varint(remaining);
         out.binary(topic.as_bytes());
         if delivery.qos > QoS::AtMostOnce {

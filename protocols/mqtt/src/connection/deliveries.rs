@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, QoS, Tag};
 use lanemq_runtime::Turn;
 
@@ -22,6 +22,9 @@ pub(super) struct Deliveries {
     flights: HashMap<u16, Flight>,
     /// Session deliveries, the first of which waits for its id to be free.
     held: VecDeque<(Delivery, Arc<Envelope>)>,
+    /// Ids whose PUBREC came before their PUBLISH was sent again. The client has had the PUBREL
+    /// and forgotten the id, so it would take the repeat for a new message.
+    released_early: HashSet<u16>,
     last_shared_id: u16,
     window_to_grant: u32,
     encoder: Encoder,
@@ -62,6 +65,14 @@ impl Deliveries {
         session_id(delivery).is_none_or(|id| !self.flights.contains_key(&id))
     }
 
+    fn was_released_early(&mut self, delivery: &Delivery) -> bool {
+        !self.released_early.is_empty()
+            && delivery.link == SESSION
+            && session_id(delivery).is_some_and(|id| self.released_early.remove(&id))
+            && delivery.qos == QoS::ExactlyOnce
+            && delivery.delivery_count > 0
+    }
+
     /// The window is smaller than the range of ids, so one is free.
     fn free_shared_id(&mut self) -> u16 {
         loop {
@@ -84,6 +95,10 @@ impl Mqtt {
 
     fn send(&mut self, delivery: &Delivery, envelope: &Envelope, turn: &mut Turn) {
         let deliveries = &mut self.deliveries;
+        if deliveries.was_released_early(delivery) {
+            turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Accepted)));
+            return deliveries.give_back_room(delivery, turn);
+        }
         let member = (delivery.link != SESSION).then(|| self.subscriptions.active_member(delivery.link));
         let (way, packet_id, subscription_ids) = match &member {
             None => {
@@ -91,14 +106,19 @@ impl Mqtt {
             }
             Some(Some(member)) => {
                 let id = (delivery.qos > QoS::AtMostOnce).then(|| deliveries.free_shared_id());
-                (member.way(), id, member.subscription_id.as_slice())
+                (member.way(), id, member.terms.subscription_id.as_slice())
             }
             Some(None) => {
                 turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::RELEASED)));
                 return deliveries.give_back_room(delivery, turn);
             }
         };
-        let publishing = Publishing { delivery, envelope, way, packet_id: packet_id.unwrap_or(0), subscription_ids };
+        let retain = match &member {
+            Some(Some(member)) => member.terms.retain_as_published && envelope.retain,
+            _ => delivery.retain,
+        };
+        let publishing =
+            Publishing { delivery, envelope, way, retain, packet_id: packet_id.unwrap_or(0), subscription_ids };
         if !deliveries.encoder.publish(&mut turn.output, &publishing, self.dialect, &self.context, turn.now) {
             turn.commands
                 .push(delivery.tag.map_or(Command::CountDrop, |tag| Command::Settle(tag, Outcome::Undeliverable)));
@@ -155,7 +175,10 @@ impl Mqtt {
             Some(Flight::Pubcomp) => self.release(id, turn),
             Some(Flight::Puback(..)) => return Err(wrong_acknowledgement()),
             None if has_failed => {}
-            None => self.dialect.ack(&mut turn.output, PUBREL, id),
+            None => {
+                self.deliveries.released_early.insert(id);
+                self.dialect.ack(&mut turn.output, PUBREL, id);
+            }
         }
         Ok(())
     }

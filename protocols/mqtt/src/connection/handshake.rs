@@ -8,6 +8,7 @@ use lanemq_runtime::{Credentials, Turn};
 
 use super::deliveries::{Deliveries, IDS_PER_KIND};
 use super::publishes::MOST_ALIASES;
+use super::subscriptions::Terms;
 use super::{Mqtt, Phase, SESSION, expiry_span};
 use crate::codec::control::Dialect;
 use crate::codec::packet::{self, Connect, Message};
@@ -135,7 +136,7 @@ impl Mqtt {
             self.release(id, turn);
         }
         for (filter, options) in state.shared {
-            self.join(filter, options.qos, options.id, turn);
+            self.join(filter, Terms::of(&options), turn);
         }
         Ok(())
     }

@@ -27,17 +27,29 @@ pub(super) struct Subscriptions {
 
 struct Asked {
     filter: Name,
-    qos: QoS,
-    subscription_id: Option<u32>,
+    terms: Terms,
     /// Set on the last filter of a packet.
     packet_id: Option<u16>,
+}
+
+/// The options that differ from member to member, so that a share cannot apply them itself.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Terms {
+    qos: QoS,
+    pub subscription_id: Option<u32>,
+    pub retain_as_published: bool,
+}
+
+impl Terms {
+    pub fn of(options: &SubscriptionOptions) -> Self {
+        Self { qos: options.qos, subscription_id: options.id, retain_as_published: options.retain_as_published }
+    }
 }
 
 /// The client as a consumer of one queue or share.
 pub(super) struct Member {
     filter: Name,
-    qos: QoS,
-    pub subscription_id: Option<u32>,
+    pub terms: Terms,
     pub unsettled: u32,
     /// It keeps its lanes until it has settled what it was sent.
     is_leaving: bool,
@@ -110,12 +122,7 @@ impl Mqtt {
                 ..SubscriptionOptions::default()
             };
             let packet_id = (index + 1 == filters.len()).then_some(id);
-            self.subscriptions.asked.push_back(Asked {
-                filter: filter.into(),
-                qos: options.qos,
-                subscription_id,
-                packet_id,
-            });
+            self.subscriptions.asked.push_back(Asked { filter: filter.into(), terms: Terms::of(&options), packet_id });
             let FilterOptions { retained_if_new, retained_if_known, .. } = asked;
             turn.commands.push(Command::Subscribe {
                 filter: filter.into(),
@@ -131,12 +138,7 @@ impl Mqtt {
         filters.iter().try_for_each(|filter| source(filter).map(drop))?;
         for (index, &filter) in filters.iter().enumerate() {
             let packet_id = (index + 1 == filters.len()).then_some(id);
-            self.subscriptions.asked.push_back(Asked {
-                filter: filter.into(),
-                qos: QoS::AtMostOnce,
-                subscription_id: None,
-                packet_id,
-            });
+            self.subscriptions.asked.push_back(Asked { filter: filter.into(), terms: Terms::default(), packet_id });
             turn.commands.push(Command::Unsubscribe(filter.into()));
         }
         Ok(())
@@ -146,8 +148,8 @@ impl Mqtt {
         let Some(asked) = self.subscriptions.asked.pop_front() else { return };
         let result = match result.map_err(Fault::from) {
             Ok(()) => {
-                self.join(asked.filter, asked.qos, asked.subscription_id, turn);
-                asked.qos as u8
+                self.join(asked.filter, asked.terms, turn);
+                asked.terms.qos as u8
             }
             Err(fault) => {
                 self.subscriptions.cause.get_or_insert(fault.cause.into());
@@ -173,21 +175,21 @@ impl Mqtt {
     }
 
     /// Becomes a consumer, if the filter names a queue or a share.
-    pub(super) fn join(&mut self, filter: Name, qos: QoS, subscription_id: Option<u32>, turn: &mut Turn) {
+    pub(super) fn join(&mut self, filter: Name, terms: Terms, turn: &mut Turn) {
         let Ok(source @ (Source::Queue(_) | Source::Share { .. })) = Source::parse_mqtt(&filter) else { return };
         let subscriptions = &mut self.subscriptions;
         let known = subscriptions.links.get(&filter).and_then(|link| subscriptions.members.get_mut(link));
-        if let Some(member) = known.filter(|member| member.qos == qos) {
-            member.subscription_id = subscription_id;
+        if let Some(member) = known.filter(|member| member.terms.qos == terms.qos) {
+            member.terms = terms;
             return;
         }
         subscriptions.leave(&filter, turn);
         subscriptions.last_link = subscriptions.last_link.checked_add(1).unwrap_or(1);
         let link = LinkId(subscriptions.last_link);
         subscriptions.links.insert(filter.clone(), link);
-        subscriptions.members.insert(link, Member { filter, qos, subscription_id, unsettled: 0, is_leaving: false });
+        subscriptions.members.insert(link, Member { filter, terms, unsettled: 0, is_leaving: false });
         let prefetch = if self.dialect.is_v5() { u32::MAX } else { OLD_PREFETCH };
-        turn.commands.push(Command::Attach(link, Box::new(Attach { prefetch, qos, ..Attach::to(source) })));
+        turn.commands.push(Command::Attach(link, Box::new(Attach { prefetch, qos: terms.qos, ..Attach::to(source) })));
         turn.commands.push(Command::Credit { link, limit: u64::MAX, drain: false });
     }
 }

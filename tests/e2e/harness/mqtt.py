@@ -6,7 +6,7 @@ import uuid
 
 from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.properties import Properties, VariableByteIntegers
 
 from .waiting import PATIENCE, until
 
@@ -125,3 +125,81 @@ class Mqtt:
 
     def discard(self):
         """Its thread ends by itself once the broker has gone."""
+
+
+def user_properties(message):
+    return getattr(message.properties, "UserProperty", [])
+
+
+def field(value):
+    value = value.encode() if isinstance(value, str) else value
+    return len(value).to_bytes(2) + value
+
+
+class Bare:
+    """MQTT 5 on a bare socket, for the steps that Paho takes by itself. It reads only when asked."""
+
+    PUBACK, PUBREC, PUBREL, PUBCOMP = 0x40, 0x50, 0x62, 0x70
+
+    def __init__(self, broker, client, keep_alive=0, **connect_properties):
+        self.socket = broker.connect("mqtt")
+        self.input = self.socket.makefile("rb")
+        told = properties(PacketTypes.CONNECT, connect_properties).pack()
+        self.send(0x10, field("MQTT") + b"\x05\x00" + keep_alive.to_bytes(2) + told + field(client))
+        kind, body = self.read()
+        assert (kind, body[1]) == (0x20, 0), body
+        self.session_present = body[0] == 1
+
+    def send(self, first, body=b""):
+        self.socket.sendall(bytes([first]) + VariableByteIntegers.encode(len(body)) + body)
+
+    def read(self):
+        """The first byte of the next packet, and what follows its length."""
+        [first], length = self.input.read(1), 0
+        for shift in (0, 7, 14, 21):
+            [byte] = self.input.read(1)
+            length |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                break
+        return first, self.input.read(length)
+
+    def subscribe(self, topic, qos):
+        self.send(0x82, b"\x00\x01\x00" + field(topic) + bytes([qos]))
+        assert self.read() == (0x90, b"\x00\x01\x00" + bytes([qos]))
+        return self
+
+    def publish(self, topic, body, qos, packet_id, dup=False):
+        self.send(0x30 | dup << 3 | qos << 1, field(topic) + packet_id.to_bytes(2) + b"\x00" + body)
+
+    def ack(self, kind, packet_id, code=0):
+        self.send(kind, packet_id.to_bytes(2) + bytes([code]))
+
+    def expect(self, kind, packet_id):
+        assert self.read() == (kind, packet_id.to_bytes(2))
+
+    def one(self):
+        first, body = self.read()
+        assert first >> 4 == 3, (first, body)
+        message = paho.MQTTMessage(topic=body[2 : (end := 2 + int.from_bytes(body[:2]))])
+        message.dup, message.qos, message.properties = bool(first & 8), first >> 1 & 3, Properties(PacketTypes.PUBLISH)
+        if message.qos:
+            message.mid = int.from_bytes(body[end : (end := end + 2)])
+        message.payload = body[end + message.properties.unpack(body[end:])[1] :]
+        return message
+
+    def expect_nothing(self):
+        """Two answers from the core, for a delivery may follow the answer of its own turn."""
+        for _ in range(2):
+            self.send(0xA2, b"\x00\x01\x00" + field("never/subscribed"))
+            assert self.read() == (0xB0, b"\x00\x01\x00\x11")
+
+    def vanish(self):
+        self.socket.shutdown(socket.SHUT_RDWR)
+
+
+def figure(broker, name):
+    """One of the figures under $SYS/broker, as a new subscriber gets it."""
+    client = Mqtt(broker).subscribe(f"$SYS/broker/{name}")
+    value = client.one().payload.decode()
+    client.close()
+    return value

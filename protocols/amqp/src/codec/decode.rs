@@ -5,10 +5,12 @@ use super::{Checked, Error, descriptor, require};
 const DESCRIBED: u8 = 0x00;
 const NULL: u8 = 0x40;
 
+#[cold]
 fn cut_short() -> Error {
     Error::decode("a value is longer than what holds it")
 }
 
+#[cold]
 fn wrong_type() -> Error {
     Error::decode("a field has the wrong type")
 }
@@ -16,11 +18,10 @@ fn wrong_type() -> Error {
 /// One value, measured but not looked into.
 #[derive(Clone, Copy, Debug)]
 pub struct Item<'a> {
+    bytes: &'a [u8],
     code: u8,
-    /// What follows the code and the size.
-    data: &'a [u8],
-    /// The whole value. An element of an array has no code of its own, and so none of this.
-    pub encoded: &'a [u8],
+    /// The bytes of the code and the size. An element of an array has no code of its own, and 0 here.
+    data_at: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,21 +39,22 @@ pub enum Scalar<'a> {
     Text(&'a str),
 }
 
-/// The bytes that follow a type code, which its upper half tells.
-#[inline]
-fn data<'a>(code: u8, input: &mut &'a [u8]) -> Checked<&'a [u8]> {
-    let length = match code >> 4 {
-        0x4 => 0,
-        0x5 => 1,
-        0x6 => 2,
-        0x7 => 4,
-        0x8 => 8,
-        0x9 => 16,
-        0xA | 0xC | 0xE => (*input.split_off_first().ok_or_else(cut_short)?).into(),
-        0xB | 0xD | 0xF => number(input.split_off(..4).ok_or_else(cut_short)?) as usize,
+/// How many bytes tell the size of a value, and that size. The upper half of its code decides.
+#[inline(always)]
+fn measure(code: u8, rest: &[u8]) -> Checked<(u8, usize)> {
+    Ok(match code >> 4 {
+        0x4 => (0, 0),
+        width @ 0x5..=0x9 => (0, 1 << (width - 0x5)),
+        0xA | 0xC | 0xE => (1, (*rest.first().ok_or_else(cut_short)?).into()),
+        0xB | 0xD | 0xF => (4, u32::from_be_bytes(*rest.first_chunk().ok_or_else(cut_short)?) as usize),
         _ => return Err(Error::decode("a type code is unknown")),
-    };
-    input.split_off(..length).ok_or_else(cut_short)
+    })
+}
+
+/// The bytes that follow a type code and its size.
+fn data<'a>(code: u8, input: &mut &'a [u8]) -> Checked<&'a [u8]> {
+    let (size_bytes, length) = measure(code, input)?;
+    Ok(&input.split_off(..usize::from(size_bytes) + length).ok_or_else(cut_short)?[size_bytes.into()..])
 }
 
 #[inline]
@@ -65,19 +67,31 @@ fn number(bytes: &[u8]) -> u64 {
 }
 
 impl<'a> Item<'a> {
-    pub const NULL: Item<'static> = Item { code: NULL, data: &[], encoded: &[NULL] };
+    pub const NULL: Item<'static> = Item { bytes: &[NULL], code: NULL, data_at: 1 };
 
     /// Takes the value that `input` starts with.
-    #[inline]
+    #[inline(always)]
     pub fn take(input: &mut &'a [u8]) -> Checked<Self> {
-        let start = *input;
-        let code = *input.split_off_first().ok_or_else(cut_short)?;
-        let data = if code == DESCRIBED { skip_described(input)? } else { data(code, input)? };
-        Ok(Self { code, data, encoded: &start[..start.len() - input.len()] })
+        let (&code, rest) = input.split_first().ok_or_else(cut_short)?;
+        let (size_bytes, length) = if code == DESCRIBED { (0, described_length(rest)?) } else { measure(code, rest)? };
+        let data_at = 1 + size_bytes;
+        Ok(Self { bytes: input.split_off(..usize::from(data_at) + length).ok_or_else(cut_short)?, code, data_at })
+    }
+
+    /// The whole value; null for an element of an array.
+    #[inline]
+    pub fn encoded(self) -> &'a [u8] {
+        if self.data_at == 0 { Item::NULL.bytes } else { self.bytes }
+    }
+
+    /// What follows the code and the size.
+    #[inline(always)]
+    fn data(self) -> &'a [u8] {
+        self.bytes.get(self.data_at.into()..).unwrap_or_default()
     }
 
     /// Takes a described value: the code of its descriptor, and the value.
-    #[inline]
+    #[inline(always)]
     pub fn take_described(input: &mut &'a [u8]) -> Checked<(u64, Self)> {
         let code = match **input {
             [DESCRIBED, 0x53, code, ..] => {
@@ -110,7 +124,7 @@ impl<'a> Item<'a> {
         if !self.is_described() {
             return self.typed(None);
         }
-        let rest = &mut { self.data };
+        let rest = &mut { self.data() };
         let name = Self::take(rest)?;
         let code = name.ulong().ok().flatten().or(name.name().map(descriptor::code_of));
         Ok(Some((code.unwrap_or(descriptor::UNKNOWN), Self::take(rest)?)))
@@ -118,7 +132,7 @@ impl<'a> Item<'a> {
 
     #[inline]
     pub fn bool(self) -> Checked<Option<bool>> {
-        self.typed(match (self.code, self.data) {
+        self.typed(match (self.code, self.data()) {
             (0x41, _) | (0x56, [1]) => Some(true),
             (0x42, _) | (0x56, [0]) => Some(false),
             _ => None,
@@ -135,7 +149,7 @@ impl<'a> Item<'a> {
     #[inline]
     pub fn ulong(self) -> Checked<Option<u64>> {
         self.typed(
-            matches!(self.code, 0x43 | 0x44 | 0x50 | 0x52 | 0x53 | 0x60 | 0x70 | 0x80).then(|| number(self.data)),
+            matches!(self.code, 0x43 | 0x44 | 0x50 | 0x52 | 0x53 | 0x60 | 0x70 | 0x80).then(|| number(self.data())),
         )
     }
 
@@ -145,13 +159,13 @@ impl<'a> Item<'a> {
     }
 
     pub fn binary(self) -> Checked<Option<&'a [u8]>> {
-        self.typed(matches!(self.code, 0xA0 | 0xB0).then_some(self.data))
+        self.typed(matches!(self.code, 0xA0 | 0xB0).then_some(self.data()))
     }
 
     /// The bytes of a string or a symbol, for comparing.
     #[inline]
     pub fn name(self) -> Option<&'a [u8]> {
-        matches!(self.code, 0xA1 | 0xB1 | 0xA3 | 0xB3).then_some(self.data)
+        matches!(self.code, 0xA1 | 0xB1 | 0xA3 | 0xB3).then_some(self.data())
     }
 
     #[inline]
@@ -173,28 +187,28 @@ impl<'a> Item<'a> {
     /// `None` for what is compound, decimal or malformed.
     pub fn scalar(self) -> Option<Scalar<'a>> {
         let signed = || {
-            let unused = 64 - 8 * self.data.len() as u32;
-            (number(self.data) << unused) as i64 >> unused
+            let unused = 64 - 8 * self.data().len() as u32;
+            (number(self.data()) << unused) as i64 >> unused
         };
         Some(match self.code {
             NULL => Scalar::Null,
             0x41 | 0x42 | 0x56 => Scalar::Bool(self.bool().ok()??),
             0x51 | 0x54 | 0x55 | 0x61 | 0x71 | 0x81 => Scalar::Signed(signed()),
-            0x72 => Scalar::Float(f32::from_bits(number(self.data) as u32).into()),
-            0x82 => Scalar::Float(f64::from_bits(number(self.data))),
-            0x73 => Scalar::Char(char::from_u32(number(self.data) as u32)?),
+            0x72 => Scalar::Float(f32::from_bits(number(self.data()) as u32).into()),
+            0x82 => Scalar::Float(f64::from_bits(number(self.data()))),
+            0x73 => Scalar::Char(char::from_u32(number(self.data()) as u32)?),
             0x83 => Scalar::Timestamp(signed()),
-            0x98 => Scalar::Uuid(u128::from_be_bytes(self.data.try_into().ok()?)),
-            0xA0 | 0xB0 => Scalar::Binary(self.data),
+            0x98 => Scalar::Uuid(u128::from_be_bytes(self.data().try_into().ok()?)),
+            0xA0 | 0xB0 => Scalar::Binary(self.data()),
             0xA1 | 0xB1 | 0xA3 | 0xB3 => Scalar::Text(self.text().ok()??),
             _ => Scalar::Unsigned(self.ulong().ok()??),
         })
     }
 
     /// The values of a list or an array, or a map's keys and values in turn. Null has none.
-    #[inline]
+    #[inline(always)]
     pub fn items(self) -> Checked<Items<'a>> {
-        let mut rest = self.data;
+        let mut rest = self.data();
         let count_bytes = match self.code {
             NULL | 0x45 => return Ok(Items::default()),
             0xC0 | 0xC1 | 0xE0 => 1,
@@ -230,8 +244,8 @@ impl<'a> Item<'a> {
 }
 
 /// A descriptor and a value, either of which may be described in turn.
-fn skip_described<'a>(input: &mut &'a [u8]) -> Checked<&'a [u8]> {
-    let start = *input;
+fn described_length(start: &[u8]) -> Checked<usize> {
+    let input = &mut { start };
     let mut missing = 2_usize;
     while missing > 0 {
         match *input.split_off_first().ok_or_else(cut_short)? {
@@ -239,7 +253,7 @@ fn skip_described<'a>(input: &mut &'a [u8]) -> Checked<&'a [u8]> {
             code => missing -= data(code, input).map(|_| 1)?,
         }
     }
-    Ok(&start[..start.len() - input.len()])
+    Ok(start.len() - input.len())
 }
 
 /// The type of an array's elements, less any descriptors.
@@ -261,7 +275,7 @@ pub struct Items<'a> {
 
 impl<'a> Items<'a> {
     /// The next field; those left out at the end are null.
-    #[inline]
+    #[inline(always)]
     pub fn field(&mut self) -> Checked<Item<'a>> {
         self.next().unwrap_or(Ok(Item::NULL))
     }
@@ -275,6 +289,22 @@ impl<'a> Items<'a> {
         Ok(fields)
     }
 
+    /// The next `count` fields of a list, still encoded, and how many of them there were.
+    #[inline(always)]
+    pub fn take_run(&mut self, count: usize) -> Checked<(&'a [u8], usize)> {
+        require(self.element.is_none(), wrong_type)?;
+        let (start, count) = (self.rest, count.min(self.left()));
+        for _ in 0..count {
+            // Most fields are null, and one comparison passes over such a one.
+            match self.rest {
+                [NULL, rest @ ..] => self.rest = rest,
+                _ => drop(Item::take(&mut self.rest)?),
+            }
+        }
+        self.left -= count as u32;
+        Ok((&start[..start.len() - self.rest.len()], count))
+    }
+
     pub fn left(&self) -> usize {
         self.left as usize
     }
@@ -283,12 +313,12 @@ impl<'a> Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Checked<Item<'a>>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         Some(match self.element {
             None => Item::take(&mut self.rest),
-            Some(code) => data(code, &mut self.rest).map(|data| Item { code, data, encoded: Item::NULL.encoded }),
+            Some(code) => data(code, &mut self.rest).map(|bytes| Item { bytes, code, data_at: 0 }),
         })
     }
 }

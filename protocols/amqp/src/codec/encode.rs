@@ -14,7 +14,7 @@ impl<'a> Writer<'a> {
     }
 
     /// One value that is already encoded.
-    #[inline]
+    #[inline(always)]
     pub fn encoded(&mut self, bytes: &[u8]) -> &mut Self {
         self.count += 1;
         self.out.extend_from_slice(bytes);
@@ -23,16 +23,26 @@ impl<'a> Writer<'a> {
 
     #[inline]
     pub fn item(&mut self, item: Item) -> &mut Self {
-        self.encoded(item.encoded)
+        self.encoded(item.encoded())
     }
 
+    /// A run of `count` encoded values, and nulls after it up to `wanted` values.
     #[inline]
+    pub fn run(&mut self, (bytes, count): (&[u8], usize), wanted: usize) -> &mut Self {
+        self.out.extend_from_slice(bytes);
+        self.out.resize(self.out.len() + wanted - count, 0x40);
+        self.count += wanted as u32;
+        self
+    }
+
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self, code: u8, bytes: [u8; N]) -> &mut Self {
-        self.out.push(code);
-        self.encoded(&bytes)
+        let mut value = [code; 9];
+        value[1..=N].copy_from_slice(&bytes);
+        self.encoded(&value[..=N])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn null(&mut self) -> &mut Self {
         self.encoded(&[0x40])
     }
@@ -45,12 +55,12 @@ impl<'a> Writer<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bool(&mut self, value: bool) -> &mut Self {
         self.encoded(&[0x42 - u8::from(value)])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn ubyte(&mut self, value: u8) -> &mut Self {
         self.encoded(&[0x50, value])
     }
@@ -63,7 +73,7 @@ impl<'a> Writer<'a> {
         self.fixed(0x60, value.to_be_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn uint(&mut self, value: u32) -> &mut Self {
         match u8::try_from(value) {
             Ok(small) => self.encoded(&[0x52, small]),
@@ -79,7 +89,7 @@ impl<'a> Writer<'a> {
         self.fixed(0x71, value.to_be_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn long(&mut self, value: i64) -> &mut Self {
         self.fixed(0x81, value.to_be_bytes())
     }
@@ -92,7 +102,7 @@ impl<'a> Writer<'a> {
         self.fixed(0x83, value.min(i64::MAX as u64).to_be_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     fn size(&mut self, code: u8, size: usize) {
         match u8::try_from(size) {
             Ok(size) => self.out.extend_from_slice(&[code, size]),
@@ -100,7 +110,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn variable(&mut self, code: u8, bytes: &[u8]) -> &mut Self {
         self.size(code, bytes.len());
         self.encoded(bytes)
@@ -123,7 +133,7 @@ impl<'a> Writer<'a> {
         self.variable(0xA1, text.as_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn symbol(&mut self, text: &str) -> &mut Self {
         self.variable(0xA3, text.as_bytes())
     }
@@ -140,7 +150,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Describes the value that follows.
-    #[inline]
+    #[inline(always)]
     pub fn descriptor(&mut self, code: u64) -> &mut Self {
         match u8::try_from(code) {
             Ok(small) => self.out.extend_from_slice(&[0x00, 0x53, small]),

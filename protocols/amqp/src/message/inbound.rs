@@ -32,30 +32,33 @@ pub fn envelope(
 ) -> Checked<Envelope> {
     let sections = Sections::scan(&payload)?;
     let [durable, priority, ttl] = sections.header.items()?.fields()?;
-    let properties = sections.property_fields()?;
+    let properties = sections.envelope_fields()?;
     let address = match address {
         Some(address) => address.clone(),
         None => {
             let no_address =
                 || Error::new(condition::PRECONDITION, "the link has no address, so the message needs `to`");
-            sections.address(properties[property::TO].text()?.ok_or_else(no_address)?, "x-opt-jms-dest")?
+            sections
+                .address(sections.property_fields()?[property::TO].text()?.ok_or_else(no_address)?, "x-opt-jms-dest")?
         }
     };
     let mut envelope = Envelope::new(address, sender.clone(), Format::Amqp, Bytes::new(), now);
     envelope.durable = durable.flag()?;
     envelope.priority = priority.ulong()?.map(Priority::new);
-    envelope.group = properties[property::GROUP_ID].text()?.filter(|group| !group.is_empty()).map(Name::new);
+    envelope.group = properties.group_id.text()?.filter(|group| !group.is_empty()).map(Name::new);
     // Some clients write it as a signed number.
     let closes = |sequence: Item| match sequence.scalar() {
         Some(Scalar::Unsigned(sequence)) => sequence >= CLOSING_SEQUENCE.into(),
         Some(Scalar::Signed(sequence)) => sequence < 0,
         _ => false,
     };
-    envelope.closes_group = closes(properties[property::GROUP_SEQUENCE]);
+    envelope.closes_group = !properties.group_sequence.is_null() && closes(properties.group_sequence);
     if let Some(ttl @ 1..) = ttl.ulong()? {
         envelope.expires_at = now + Span(ttl);
     }
-    if let Some(deadline @ 1..) = properties[property::EXPIRY_TIME].milliseconds() {
+    if !properties.expiry_time.is_null()
+        && let Some(deadline @ 1..) = properties.expiry_time.milliseconds()
+    {
         envelope.expires_at = envelope.expires_at.min(Time(deadline));
     }
 

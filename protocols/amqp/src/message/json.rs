@@ -9,7 +9,7 @@ const MOST_GROWTH: usize = 16;
 
 /// One value, or the lists of several sequence sections as one. `None` if JSON cannot hold it.
 pub fn of_body(values: &[Item]) -> Option<Vec<u8>> {
-    let longest = 4096 + MOST_GROWTH * values.iter().map(|value| value.encoded.len()).sum::<usize>();
+    let longest = 4096 + MOST_GROWTH * values.iter().map(|value| value.encoded().len()).sum::<usize>();
     let mut writer = Json { out: Vec::new(), longest };
     match values {
         [value] => writer.value(*value, 0)?,

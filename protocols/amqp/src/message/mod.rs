@@ -46,9 +46,18 @@ pub struct Sections<'a> {
     pub has_footer: bool,
 }
 
+struct EnvelopeFields<'a> {
+    before: (&'a [u8], usize),
+    expiry_time: Item<'a>,
+    creation_time: Item<'a>,
+    group_id: Item<'a>,
+    group_sequence: Item<'a>,
+    reply_to_group_id: Item<'a>,
+}
+
 impl<'a> Sections<'a> {
     /// The body is measured, never decoded.
-    #[inline]
+    #[inline(always)]
     pub fn scan(mut rest: &'a [u8]) -> Checked<Self> {
         let mut sections = Self {
             header: Item::NULL,
@@ -99,6 +108,20 @@ impl<'a> Sections<'a> {
     #[inline]
     pub fn property_fields(&self) -> Checked<[Item<'a>; property::COUNT]> {
         self.properties.items()?.fields()
+    }
+
+    /// The properties that every message is asked for, without a look at the others.
+    #[inline(always)]
+    fn envelope_fields(&self) -> Checked<EnvelopeFields<'a>> {
+        let mut fields = self.properties.items()?;
+        Ok(EnvelopeFields {
+            before: fields.take_run(property::EXPIRY_TIME)?,
+            expiry_time: fields.field()?,
+            creation_time: fields.field()?,
+            group_id: fields.field()?,
+            group_sequence: fields.field()?,
+            reply_to_group_id: fields.field()?,
+        })
     }
 
     /// An address in the properties, with the annotation in which JMS says whether it is a topic.

@@ -65,6 +65,9 @@ fn write_annotations(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope
 }
 
 fn copy_pairs(map: &mut Writer, from: Item, is_left_out: impl Fn(&[u8]) -> bool) {
+    if from.is_null() {
+        return;
+    }
     for (key, value) in from.pairs().into_iter().flatten().map_while(Result::ok) {
         if !key.name().is_some_and(&is_left_out) {
             map.item(key).item(value);
@@ -89,20 +92,22 @@ fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope) -> 
         return Ok(());
     }
 
-    let properties = sections.property_fields()?;
+    let own = sections.envelope_fields()?;
     Writer::new(out).composite(descriptor::PROPERTIES, |fields| {
-        for (place, &item) in properties.iter().enumerate() {
-            // Proton writes 0 for a sequence that was never set.
-            match (place, group) {
-                (property::EXPIRY_TIME, _) if has_died => fields.null(),
-                (property::GROUP_ID, Some(group)) if item.name().is_none_or(<[u8]>::is_empty) => fields.string(group),
-                (property::GROUP_SEQUENCE, Some(_)) if matches!(item.uint(), Ok(None | Some(0))) => {
-                    fields.uint(group_sequence(delivery))
-                }
-                _ => fields.item(item),
-            };
-        }
+        fields.run(own.before, property::EXPIRY_TIME);
+        fields.item(if has_died { Item::NULL } else { own.expiry_time }).item(own.creation_time);
+        match group {
+            Some(group) if own.group_id.name().is_none_or(<[u8]>::is_empty) => fields.string(group),
+            _ => fields.item(own.group_id),
+        };
+        // Proton writes 0 for a sequence that was never set.
+        match group.is_some() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
+            true => fields.uint(group_sequence(delivery)),
+            false => fields.item(own.group_sequence),
+        };
+        fields.item(own.reply_to_group_id);
     });
+
     // A forwarded message may still have the flag from its last queue.
     let own = sections.application_properties;
     if group.is_none() || !(delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some())) {

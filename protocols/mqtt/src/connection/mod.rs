@@ -20,6 +20,9 @@ const SESSION: LinkId = LinkId(0);
 /// What a packet may have beside a body of `limits.message_size`.
 const HEADER_ROOM: usize = 64 << 10;
 
+/// The first byte of a TLS handshake, which could pass for a CONNECT with odd flags.
+const TLS_HELLO: u8 = 0x16;
+
 pub struct Mqtt {
     context: Arc<Context>,
     phase: Phase,
@@ -62,7 +65,8 @@ impl Mqtt {
     /// The length of the packet that `input` starts with, once it is whole and handled.
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
         let is_open = matches!(self.phase, Phase::Open);
-        let starts_well = is_open || input.first().is_none_or(|&first| first & 0xF0 == packet::CONNECT);
+        let starts_well =
+            is_open || input.first().is_none_or(|&first| first & 0xF0 == packet::CONNECT && first != TLS_HELLO);
         require(starts_well, || {
             Fault::protocol("the first packet is no CONNECT: is this an MQTT client, and does it expect TLS?")
         })?;
@@ -111,7 +115,7 @@ impl Mqtt {
             Event::Confirmed { count, .. } => self.confirmed(count, turn),
             Event::Refused(_, refusal) => self.refused(refusal, turn)?,
             Event::Denied(refusal) if !self.dialect.is_v5() => return Err(refusal.into()),
-            Event::InboundDone(id) => self.dialect.ack(&mut turn.output, packet::PUBCOMP, id),
+            Event::InboundDone(id) => self.completed(id, turn),
             Event::OutboundReceived(id) => self.release(id, turn),
             Event::SessionOpened(state) => self.session_opened(*state?, turn)?,
             Event::Subscribed(result) => self.subscribed(result, turn),

@@ -1,13 +1,13 @@
 //! The client's publishes, and their acknowledgements.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use lanemq_core::{Address, Command, Publish, QoS, Refusal};
 use lanemq_runtime::Turn;
 
 use super::{Mqtt, SESSION};
-use crate::codec::packet::{Message, PUBACK, PUBREC};
+use crate::codec::packet::{Message, PUBACK, PUBCOMP, PUBREC};
 use crate::codec::{Checked, Fault, code, properties, require};
 use crate::inbound;
 
@@ -18,6 +18,8 @@ pub(super) struct Publishes {
     /// The kind of acknowledgement and the packet id of each publish that the core has yet to answer.
     unanswered: VecDeque<(u8, u16)>,
     aliases: Vec<Option<Address>>,
+    /// Refused QoS 2 ids. Paho ignores the code in a PUBREC, and would take a plain PUBCOMP for success.
+    refused: BTreeSet<u16>,
 }
 
 impl Publishes {
@@ -56,8 +58,17 @@ impl Mqtt {
     pub(super) fn confirmed(&mut self, count: u32, turn: &mut Turn) {
         let unanswered = &mut self.publishes.unanswered;
         for (kind, id) in unanswered.drain(..unanswered.len().min(count as usize)) {
+            self.publishes.refused.remove(&id);
             self.dialect.ack(&mut turn.output, kind, id);
         }
+    }
+
+    pub(super) fn completed(&mut self, id: u16, turn: &mut Turn) {
+        if self.publishes.refused.remove(&id) {
+            let fault = Fault::new(code::UNKNOWN_PACKET_ID, "the message was refused");
+            return self.dialect.failed_ack(&mut turn.output, PUBCOMP, id, &fault);
+        }
+        self.dialect.ack(&mut turn.output, PUBCOMP, id);
     }
 
     pub(super) fn refused(&mut self, refusal: Refusal, turn: &mut Turn) -> Checked<()> {
@@ -66,6 +77,7 @@ impl Mqtt {
         let Some((kind, id)) = self.publishes.unanswered.pop_front().filter(|_| self.dialect.is_v5()) else {
             return Err(fault);
         };
+        self.publishes.refused.extend((kind == PUBREC).then_some(id));
         self.dialect.failed_ack(&mut turn.output, kind, id, &fault);
         Ok(())
     }

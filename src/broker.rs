@@ -51,6 +51,7 @@ impl Broker {
     }
 
     fn listen(&mut self) -> Result<(), Error> {
+        let api = lanemq_http::Api::default();
         for config in &self.config.listeners {
             let listener = Listener::bind(config, self.config.is_open_by_default)?;
             self.listening.push(listener.listening.clone());
@@ -58,7 +59,7 @@ impl Broker {
                 self.certificates.push(tls.clone());
                 self.tasks.spawn(tls.clone().watch());
             }
-            self.tasks.spawn(listener.run(self.engine.clone(), self.admission.clone()));
+            self.tasks.spawn(listener.run(self.engine.clone(), api.clone(), self.admission.clone()));
         }
         Ok(())
     }

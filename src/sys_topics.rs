@@ -50,7 +50,7 @@ impl History {
             ("messages/sent", stats.delivered),
             ("publish/received", stats.published),
             ("publish/sent", stats.delivered),
-            ("publish/dropped", stats.dropped),
+            ("publish/dropped", stats.dropped()),
             ("bytes/received", traffic.received),
             ("bytes/sent", traffic.sent),
         ] {
@@ -94,7 +94,7 @@ fn figures(stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(String, St
         ("store/messages/count", (stats.messages + stats.retained) as u64),
         ("publish/messages/received", stats.published),
         ("publish/messages/sent", stats.delivered),
-        ("publish/messages/dropped", stats.dropped),
+        ("publish/messages/dropped", stats.dropped()),
         ("retained messages/count", stats.retained as u64),
         ("subscriptions/count", stats.subscriptions as u64),
         ("bytes/received", traffic.received),

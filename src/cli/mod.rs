@@ -1,16 +1,21 @@
 //! The commands, one to a file.
 
+mod api;
+mod backup;
 mod bench;
 mod certs;
 mod client;
 mod demo;
+mod lists;
 mod passwd;
 mod receive;
 mod send;
 mod serve;
+mod table;
+mod trace;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// A message broker for MQTT, AMQP 1.0 and plain TCP, with group-affine, priority-ordered dispatch.
@@ -37,12 +42,24 @@ enum Command {
     Send(send::Send),
     /// Print messages as they come
     Receive(receive::Receive),
+    /// List the queues of a running broker
+    Queues(lists::List),
+    /// List the lanes of a queue, with what each waits for
+    Groups(lists::Groups),
+    /// Follow messages from their arrival to their settlement
+    Trace(trace::Trace),
+    /// Write a consistent copy of a running broker's data
+    Backup(backup::Backup),
+    /// Make a data directory from a backup
+    Restore(backup::Restore),
     /// Make a development CA, and certificates signed by it
     Certs(certs::Certs),
     /// Hash a password for the configuration
     Passwd,
     /// Put load on any MQTT or AMQP broker, and check for loss and order
     Bench(Box<bench::Bench>),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Arguments {
@@ -56,6 +73,16 @@ impl Arguments {
             Command::Demo => on_one_thread(demo::run()),
             Command::Send(send) => on_one_thread(send.run()),
             Command::Receive(receive) => on_one_thread(receive.run()),
+            Command::Queues(list) => on_one_thread(list.queues()),
+            Command::Groups(groups) => on_one_thread(groups.run()),
+            Command::Trace(trace) => on_one_thread(trace.run()),
+            Command::Backup(backup) => on_one_thread(backup.run()),
+            Command::Restore(restore) => restore.run(),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "lanemq", &mut script);
+                table::print(str::from_utf8(&script)?).map(drop)
+            }
             Command::Certs(certs) => certs.run(),
             Command::Passwd => passwd::run(),
             Command::Bench(bench) => on_one_thread(bench.run()),

@@ -50,7 +50,13 @@ impl Receive {
     fn print(&self, message: &Incoming) -> Result<bool> {
         let (delivery, envelope, content) = message.decode()?;
         let mut line = match self.json {
-            true => serde_json::to_vec(&Received::new(&delivery, &envelope, &content, envelope.arrived_at))?,
+            true => super::table::json(&serde_json::to_value(Received::new(
+                &delivery,
+                &envelope,
+                &content,
+                envelope.arrived_at,
+            ))?)
+            .into(),
             false => content.body.to_vec(),
         };
         if io::stdout().is_terminal() {

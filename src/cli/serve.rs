@@ -5,42 +5,62 @@ use std::io::{IsTerminal, Write as _};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use lanemq::{Broker, Config, Listening};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 #[derive(Args)]
-pub struct Serve {
+pub struct ConfigFile {
     /// A TOML file. Without one, the broker listens on 127.0.0.1 and keeps its data in ./lanemq-data
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    config: ConfigFile,
     /// The least that is logged: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
+    /// How the log is written
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl ConfigFile {
+    pub fn load(&self) -> Result<Config, lanemq::Error> {
+        self.config.as_ref().map_or_else(Config::from_environment, Config::load)
+    }
 }
 
 impl Serve {
-    fn load(&self) -> Result<Config, lanemq::Error> {
-        self.config.as_ref().map_or_else(Config::from_environment, Config::load)
-    }
-
     pub fn check(self) -> Result<()> {
-        self.load()?;
+        self.config.load()?;
         println!("The configuration is valid.");
         Ok(())
     }
 
     pub fn run(self) -> Result<()> {
         let format =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-        let filter = Targets::new().with_target("lanemq", self.log_level);
-        tracing_subscriber::registry().with(format.with_target(false).log_internal_errors(false)).with(filter).init();
-        let config = self.load()?;
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+        let format = match self.log_format {
+            LogFormat::Text => format.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => format.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(format).with(Targets::new().with_target("lanemq", self.log_level)).init();
+        let config = self.config.load()?;
         let runtime = match config.threads() {
             1 => Builder::new_current_thread().enable_all().build()?,
             threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
@@ -58,7 +78,7 @@ impl Serve {
         loop {
             tokio::select! {
                 error = broker.failure() => return Err(error.into()),
-                _ = hangup.recv() => match async { broker.reload(self.load()?).await }.await {
+                _ = hangup.recv() => match async { broker.reload(self.config.load()?).await }.await {
                     Ok(()) => tracing::info!("reloaded certificates, users and rules"),
                     Err(error) => tracing::warn!("the old configuration stays in use: {error}"),
                 },
@@ -84,6 +104,9 @@ fn greeting(listeners: &[Listening]) -> String {
         let queue = if scheme == "amqp" { "orders" } else { "queue://orders" };
         let _ =
             writeln!(text, "Try\n  lanemq send {queue} 'buy 5' --group IBM{url}\n  lanemq receive {queue} --json{url}");
+    }
+    if let Some(Listening { scheme, address, .. }) = plain("http").or(plain("https")) {
+        let _ = writeln!(text, "The console is at {scheme}://{address}/");
     }
     text + "Ready.\n"
 }

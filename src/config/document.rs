@@ -65,6 +65,23 @@ fn convert(value: &DeValue, line_of: &impl Fn(usize) -> Origin) -> Value {
     }
 }
 
+/// A key that is null is left out.
+pub fn from_json(json: serde_json::Value) -> Node {
+    use serde_json::Value as Json;
+    let value = match json {
+        Json::String(text) => Value::Text(text),
+        Json::Number(number) => number.as_i128().map_or(Value::Other, Value::Integer),
+        Json::Bool(value) => Value::Bool(value),
+        Json::Null => Value::Other,
+        Json::Array(items) => Value::List(items.into_iter().map(from_json).collect()),
+        Json::Object(entries) => {
+            let given = entries.into_iter().filter(|(_, value)| !value.is_null());
+            Value::Table(given.map(|(key, value)| (key, from_json(value))).collect())
+        }
+    };
+    Node { origin: Origin::Default, value }
+}
+
 /// `LANEMQ__SECTION__KEY`, with a number from 0 for an entry of a list.
 pub fn override_with(
     document: &mut Node,

@@ -63,6 +63,11 @@ impl Config {
         Self::read(text, base.as_ref(), false).map_err(|problem| problem.within("the configuration"))
     }
 
+    /// Where the broker keeps its data.
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
     /// How many threads the runtime should have. Below four cores a second one costs more than it gives.
     pub fn threads(&self) -> usize {
         self.threads

@@ -39,6 +39,7 @@ const WHEN_FULL: [(&str, WhenFull); 3] =
 const MOST_MESSAGES: u64 = u32::MAX as u64;
 
 pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
+    settings.read_declaration = read_declaration;
     settings.rules =
         top.tables("topics", &["match", "group", "priority", "ttl"])?.iter().map(rule).collect::<Result<_, _>>()?;
     read_settings(&top.table("queue_defaults", &SETTINGS)?, &mut settings.queue_defaults)?;
@@ -79,6 +80,17 @@ pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
     section.set("max_bytes", &mut settings.subscriptions.max_bytes, size(1..=1 << 60))?;
     section.set("when_full", &mut settings.subscriptions.when_full, choice(&WHEN_FULL[1..]))?;
     section.set("session_expiry", &mut settings.session_expiry, wait_or_never)
+}
+
+/// What the API is told about a queue: a `[[queues]]` entry without its name, as JSON.
+fn read_declaration(json: &str, mut settings: QueueSettings) -> Result<(Vec<Name>, QueueSettings), String> {
+    let document = super::document::from_json(serde_json::from_str(json).map_err(|error| error.to_string())?);
+    let topics =
+        Section::new(String::new(), Some(&document), &[&["topics"][..], &SETTINGS].concat()).and_then(|section| {
+            read_settings(&section, &mut settings)?;
+            section.get("topics", list(parsed(topic_filter)))
+        });
+    Ok((topics.map_err(|problem| format!("{}: {}", problem.key, problem.message))?.unwrap_or_default(), settings))
 }
 
 fn queue_name(text: &str) -> Result<Name, String> {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_amqp::Amqp;
+use lanemq_http::Api;
 use lanemq_mqtt::Mqtt;
 use lanemq_runtime::{Engine, Peer, Transport, serve};
 use lanemq_tcp::{JsonLines, Raw};
@@ -88,9 +89,10 @@ impl Listener {
         Ok(Self { socket, service: config.service.clone(), tls: tls.map(Arc::new), listening, is_open_by_default })
     }
 
-    pub async fn run(self, engine: Engine, admission: Arc<Admission>) {
+    pub async fn run(self, engine: Engine, api: Api, admission: Arc<Admission>) {
         let door = Arc::new(Door {
             engine,
+            api,
             service: self.service,
             tls: self.tls,
             is_open_by_default: self.is_open_by_default,
@@ -120,6 +122,7 @@ impl Listener {
 /// What all connections of one listener share.
 struct Door {
     engine: Engine,
+    api: Api,
     service: Service,
     tls: Option<Arc<Tls>>,
     is_open_by_default: bool,
@@ -177,7 +180,7 @@ impl Door {
             Service::Raw { to, framing, .. } => {
                 Box::pin(serve(engine, stream, Raw::new(context, &peer, to.clone(), *framing), peer, accepted_at))
             }
-            Service::Http => Box::pin(lanemq_http::serve(engine.clone(), stream, peer)),
+            Service::Http => Box::pin(self.api.clone().serve(engine.clone(), stream, peer)),
         }
     }
 }

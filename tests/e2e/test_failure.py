@@ -88,7 +88,7 @@ def test_a_parked_group_waits_for_the_operator_across_a_crash(start, action, exp
     fill(client, "b1")
 
     consumer = Amqp(broker.crash_and_restart()).receiver("q")
-    assert bodies(consumer.drain()) == ["b1"] and broker.queue("q")["parked"] == ["a"]
+    assert bodies(consumer.drain()) == ["b1"] and broker.api("queues/q/groups/a")["parked"]
     assert broker.http(f"/api/v1/queues/q/groups/b/{action}", "POST")[0] == 409
     assert broker.http(f"/api/v1/queues/q/groups/a/{action}", "POST")[0] == 200
     assert [consumer.one().accept().body for _ in expected] == expected

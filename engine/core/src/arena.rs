@@ -85,6 +85,13 @@ impl<K: Key, T> Arena<K, T> {
         self.chunks.get(key.index() / CHUNK)?.get(key.index() % CHUNK)
     }
 
+    /// The keys in use among `count` places from `from`, and the next place if there is one.
+    pub fn slice(&self, from: usize, count: usize) -> (impl Iterator<Item = K>, Option<usize>) {
+        let end = from.saturating_add(count).min(self.chunks.len() * CHUNK);
+        let keys = (from..end).map(K::from_index).filter(|&key| self.get(key).is_some());
+        (keys, Some(end).filter(|&end| end < self.chunks.len() * CHUNK))
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = K> {
         let chunks = self.chunks.iter().enumerate();
         chunks.flat_map(|(number, chunk)| chunk.iter().map(move |(slot, _)| K::from_index(number * CHUNK + slot)))

@@ -99,6 +99,8 @@ pub struct Attach {
     pub selector: Option<Name>,
     pub not_from: Option<Name>,
     pub browse: bool,
+    /// It keeps a lane only while it has some of it in flight, whatever the affinity.
+    pub is_passing: bool,
     /// The most unsettled deliveries at once.
     pub prefetch: u32,
     /// Deliveries above QoS 0 take a place in the client's window.
@@ -118,6 +120,7 @@ impl Attach {
             selector: None,
             not_from: None,
             browse: false,
+            is_passing: false,
             prefetch: u32::MAX,
             qos: QoS::AtMostOnce,
         }

@@ -4,7 +4,10 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::{Address, Name};
+use crate::{Address, Envelope, Name};
+
+/// Reads a payload of any format. Only the root knows all the adapters.
+pub type ReadContent = fn(&Envelope) -> Content;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Content {

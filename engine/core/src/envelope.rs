@@ -65,6 +65,8 @@ pub enum Protocol {
     Amqp,
     Mqtt,
     Tcp,
+    Http,
+    Udp,
 }
 
 /// Who sent a message. One value serves all messages of a connection.
@@ -134,7 +136,10 @@ pub struct Extras {
 pub enum Change {
     None,
     DeadLetter(Box<Death>),
+    /// Back to the head of the lane that it parked.
     Replay,
+    /// Back to the tail of its lane, as a new message.
+    Revive,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -235,6 +240,7 @@ impl Envelope {
                 copy.expires_at = Time::NEVER;
                 copy.extras_mut().death = Some(death);
             }
+            Change::Revive => copy.extras_mut().death = None,
             Change::Replay => {
                 let extras = copy.extras_mut();
                 extras.replayed_as = extras.death.take().map(|death| (death.seq, death.group_seq));

@@ -47,12 +47,17 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn deliver(mut delivery: Delivery, envelope: Arc<Envelope>) -> Self {
-        delivery.shown_seq = delivery.seq;
-        if let Some(numbers) = envelope.extras.as_ref().and_then(|extras| extras.replayed_as) {
-            (delivery.shown_seq, delivery.number) = numbers;
-        }
-        Self::Deliver(delivery, envelope)
+    pub fn deliver(delivery: Delivery, envelope: Arc<Envelope>) -> Self {
+        Self::Deliver(delivery.of(&envelope), envelope)
+    }
+}
+
+impl Delivery {
+    /// With the numbers that receivers are shown.
+    pub fn of(self, envelope: &Envelope) -> Self {
+        let replayed_as = envelope.extras.as_ref().and_then(|extras| extras.replayed_as);
+        let (shown_seq, number) = replayed_as.unwrap_or((self.seq, self.number));
+        Self { shown_seq, number, ..self }
     }
 }
 
@@ -125,6 +130,10 @@ pub enum Refusal {
     TakenOver,
     #[error("the queue was deleted")]
     Deleted,
+    #[error("an operator has ended the connection")]
+    Disconnected,
+    #[error("this node is not in touch with a majority of its cluster, or the leader has changed: connect again")]
+    NoLeader,
 }
 
 impl Refusal {

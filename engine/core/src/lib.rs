@@ -20,11 +20,12 @@ mod settings;
 mod state;
 mod time;
 mod topic_tree;
+pub mod view;
 
 pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX};
-pub use broker::{BodyRequest, Core, Notice, OperatorError, QueueReport, Restore, Stats, Urgency};
+pub use broker::{BodyRequest, Core, DropCause, Notice, OperatorError, Restore, Stats, Sweep, SweepKind, Urgency};
 pub use command::{Attach, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
-pub use content::{Content, Property};
+pub use content::{Content, Property, ReadContent};
 pub use envelope::{Change, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender};
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
 pub use record::{
@@ -34,10 +35,10 @@ pub use record::{
 pub use rights::{Access, Glob, Level, Pattern, PatternError, Rights};
 pub use rule::{RuleError, TopicRule};
 pub use settings::{
-    Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, Limits, OnDeadLetter, QueueSettings, Selector,
-    Settings, WhenFull,
+    Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, Limits, OnDeadLetter, QueueSettings,
+    ReadDeclaration, Selector, Settings, WhenFull,
 };
-pub use state::ClientId;
+pub use state::{ClientId, ROOM};
 pub use time::{Span, Time};
 
 /// A queue name, topic, group or client id: short ones are inline, and cloning never allocates.

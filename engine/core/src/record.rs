@@ -83,6 +83,9 @@ pub enum Fact {
     /// No `Seq` or `QueueId` above this one has been used.
     Reserved(Seq),
     Queue(QueueId, QueueKind),
+    /// A queue's topics and settings, as the API was given them.
+    Declared(QueueId, Name),
+    Paused(QueueId),
     Session(QueueId, SessionFacts),
     Subscription(QueueId, Name, SubscriptionOptions),
     /// An MQTT QoS 2 exchange that is half done. The `Seq` keeps exchanges in order.

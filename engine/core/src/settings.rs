@@ -16,7 +16,14 @@ pub struct Settings {
     pub session_expiry: Span,
     pub limits: Limits,
     pub access: Access,
+    pub read_declaration: ReadDeclaration,
+    /// How long after a start the will of a client that was connected waits for it to return.
+    pub will_grace: Span,
 }
+
+/// Reads what the API was told about a queue, on top of these defaults: its topics and settings.
+/// The text is what is stored, so that a change to the defaults reaches such queues too.
+pub type ReadDeclaration = fn(&str, QueueSettings) -> Result<(Vec<Name>, QueueSettings), String>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredQueue {
@@ -132,6 +139,8 @@ impl Default for Settings {
                 topic_depth: 128,
             },
             access: Access::new(),
+            read_declaration: |_, defaults| Ok((Vec::new(), defaults)),
+            will_grace: Span::ZERO,
         }
     }
 }
@@ -166,14 +175,15 @@ impl Default for QueueSettings {
 impl QueueSettings {
     /// These settings less all that could make a dead letter vanish.
     pub fn for_dead_letters(&self) -> Self {
+        Self { ttl: Span::FOREVER, last_value: false, when_full: WhenFull::Block, ..self.without_dead_lettering() }
+    }
+
+    pub(crate) fn without_dead_lettering(&self) -> Self {
         Self {
             max_deliveries: u32::MAX,
             dead_letter: DeadLetter::Never,
             on_dead_letter: OnDeadLetter::Continue,
             dead_letter_expired: false,
-            ttl: Span::FOREVER,
-            last_value: false,
-            when_full: WhenFull::Block,
             ..self.clone()
         }
     }

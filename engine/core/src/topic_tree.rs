@@ -70,6 +70,18 @@ impl<T> TopicTree<T> {
         }
     }
 
+    /// Visits the values of topics from a place on, until `visit` declines one, and gives its place.
+    pub fn walk(&self, from: &[usize], visit: &mut impl FnMut(&T) -> bool) -> Option<Vec<usize>> {
+        if from.is_empty() && self.value.as_ref().is_some_and(|value| !visit(value)) {
+            return Some(Vec::new());
+        }
+        let (&first, rest) = from.split_first().unwrap_or((&0, &[]));
+        self.children.values().enumerate().skip(first).find_map(|(index, child)| {
+            let below = child.walk(if index == first { rest } else { &[] }, visit)?;
+            Some([vec![index], below].concat())
+        })
+    }
+
     /// Visits the values of all topics that `filter` matches, in no particular order.
     pub fn topics_matching(&self, filter: &str, visit: &mut impl FnMut(&T)) {
         self.descend_by_filter(Some(filter), true, visit);

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use lanemq_core::{Command, Content, Ending, Envelope, Event, Name, Time};
+use lanemq_core::{Command, Content, Ending, Envelope, Event, Name, ReadContent, Time};
 
-use crate::{Credentials, Denied, Limits, ReadContent};
+use crate::{Credentials, Denied, Limits};
 
 pub trait Adapter {
     /// For the log.

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use lanemq_core::{ClientId, Command, Ending, Event};
+use lanemq_core::{ClientId, Command, Core, Ending, Event};
 use parking_lot::Mutex;
 
 use crate::engine::Input;
@@ -110,6 +110,16 @@ impl Client {
             mailbox.stop();
         }
         Self { engine: engine.clone(), mailbox, ending: Ending::Lost }
+    }
+
+    /// Runs `work` on the core with this client's id, in the order of its commands.
+    pub fn tell(&self, work: impl FnOnce(&mut Core, ClientId) + Send + 'static) {
+        let mailbox = self.mailbox.clone();
+        self.engine.send(Input::Call(Box::new(move |core| {
+            if let Some(id) = mailbox.dequeue(0) {
+                work(core, id);
+            }
+        })));
     }
 
     pub fn submit(&self, commands: Vec<Command>) {

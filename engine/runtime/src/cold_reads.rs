@@ -15,7 +15,10 @@ use crate::{Engine, StoreError};
 
 const LARGEST_CACHE: u64 = 24 << 20;
 
+pub(crate) type Read = Box<dyn FnOnce(&mut Reader) -> Result<(), StoreError> + Send>;
+
 enum Job {
+    Read(Read),
     Complete(Arc<Mailbox>, Vec<Event>),
     Supply(BodyRequest),
 }
@@ -46,6 +49,10 @@ impl ColdReads {
         let _ = self.jobs.send(Job::Supply(request));
     }
 
+    pub fn read(&self, read: Read) {
+        let _ = self.jobs.send(Job::Read(read));
+    }
+
     pub fn finish(self) {
         drop(self.jobs);
         let _ = self.thread.join();
@@ -54,6 +61,7 @@ impl ColdReads {
 
 fn work(engine: &Engine, reader: &mut Reader, job: Job) -> Result<(), StoreError> {
     match job {
+        Job::Read(read) => read(reader)?,
         Job::Complete(mailbox, mut events) => {
             for event in &mut events {
                 if let Event::Fetch(delivery) = event

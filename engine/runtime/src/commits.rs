@@ -59,7 +59,7 @@ impl Writer {
             match batches.recv_timeout(tidy_at.saturating_duration_since(Instant::now())) {
                 Ok(batch) => {
                     self.watch_disk()?;
-                    self.store.commit(&batch)?;
+                    self.engine.flushes().observe_closure_duration(|| self.store.commit(&batch))?;
                     self.engine.post(|inbox| inbox.is_committed = true);
                 }
                 Err(RecvTimeoutError::Timeout) => {}

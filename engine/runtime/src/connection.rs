@@ -85,9 +85,11 @@ where
     S: Transport,
     A: Adapter,
 {
+    let (client, address) = (Client::connect(engine, A::READ_AHEAD), peer.address);
+    client.tell(move |core, id| core.introduce(id, A::PROTOCOL, address));
     // Boxed, because an async block keeps room for each place that a value is moved to.
     let mut connection = Box::new(Connection {
-        client: Client::connect(engine, A::READ_AHEAD),
+        client,
         turn: Turn::default(),
         input: Vec::new(),
         is_stalled: false,

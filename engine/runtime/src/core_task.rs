@@ -147,6 +147,7 @@ impl CoreTask {
             }
             Input::Call(work) => work(&mut self.core),
             Input::Bodies(request, envelopes) => self.core.supply(request, envelopes),
+            Input::Read(read) => self.reads.read(read),
             Input::Stop => {
                 self.stop_by.get_or_insert(now + GRACE);
                 self.mailboxes.values().for_each(|mailbox| mailbox.stop());
@@ -169,6 +170,13 @@ impl CoreTask {
             match notice {
                 Notice::Dropped { queue, total, reason } => {
                     tracing::warn!(queue = queue.as_deref(), total, reason, "dropping messages");
+                }
+                Notice::Undeclared { queue, reason } => {
+                    tracing::warn!(
+                        queue = &*queue,
+                        reason,
+                        "a queue's settings from the API cannot be used: it has the defaults"
+                    );
                 }
                 Notice::Parked { queue, group } => {
                     tracing::warn!(

@@ -5,19 +5,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
-use lanemq_core::{BodyRequest, Command, CompileSelector, Content, Core, Ending, Envelope, Name, Restore, Settings};
-use lanemq_store::Store;
+use lanemq_core::view::Handle;
+use lanemq_core::{
+    BodyRequest, Command, CompileSelector, Core, Ending, Envelope, LinkId, Name, ReadContent, Restore, Settings,
+};
+use lanemq_store::{Image, Images, Store};
 use parking_lot::Mutex;
+use prometheus::{Histogram, HistogramOpts};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::client::Mailbox;
+use crate::cold_reads::Read;
 use crate::core_task::CoreTask;
 use crate::logins::Logins;
-use crate::{Context, Credentials, Denied, Limits, Peer, StoreError, Users};
+use crate::{Client, Context, Credentials, Denied, Limits, Peer, StoreError, Users};
 
-/// Reads a payload of any format. Only the root knows all the adapters.
-pub type ReadContent = fn(&Envelope) -> Content;
+const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
 
 pub struct Setup {
     pub data_dir: PathBuf,
@@ -39,6 +43,7 @@ pub(crate) enum Input {
     Disconnect(Arc<Mailbox>, Ending),
     Call(Box<dyn FnOnce(&mut Core) + Send>),
     Bodies(BodyRequest, Vec<Option<Arc<Envelope>>>),
+    Read(Read),
     Stop,
 }
 
@@ -57,6 +62,8 @@ struct Shared {
     inbox: Mutex<Inbox>,
     context: Arc<Context>,
     logins: Logins,
+    images: Images,
+    flushes: Histogram,
     bytes_received: AtomicU64,
     bytes_sent: AtomicU64,
 }
@@ -90,10 +97,13 @@ impl Engine {
         });
         let (core, store) = restoring.await.map_err(std::io::Error::other)??;
         let logins = Logins::new(users, limits.failed_logins);
+        let flushes = HistogramOpts::new("lanemq_flush_seconds", "How long a batch of records took to become safe.");
         let engine = Self(Arc::new(Shared {
             inbox: Mutex::default(),
             context: Arc::new(Context { limits, read_content }),
             logins,
+            images: store.images(),
+            flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(std::io::Error::other)?,
             bytes_received: AtomicU64::new(0),
             bytes_sent: AtomicU64::new(0),
         }));
@@ -114,6 +124,51 @@ impl Engine {
         let (answer, answered) = oneshot::channel();
         self.send(Input::Call(Box::new(move |core| drop(answer.send(work(core))))));
         answered.await.map_err(|_| Stopped)
+    }
+
+    /// Returns once all that has been done so far is committed.
+    pub async fn sync(&self) -> Result<(), Stopped> {
+        let client = Client::connect(self, 0);
+        client.submit(vec![Command::Sync(LinkId::default())]);
+        client.events().await.map(drop)
+    }
+
+    /// Shows each message's envelope to `view`, one at a time and off the core. `None` is a message
+    /// that has gone.
+    pub async fn load<T: Send + 'static>(
+        &self,
+        handles: Vec<Option<Handle>>,
+        mut view: impl FnMut(usize, &Envelope) -> T + Send + 'static,
+    ) -> Result<Vec<Option<T>>, Stopped> {
+        let (answer, answered) = oneshot::channel();
+        self.send(Input::Read(Box::new(move |reader| {
+            let mut views = Vec::new();
+            for (index, handle) in handles.into_iter().enumerate() {
+                let envelope = match handle {
+                    Some(Handle { seq, envelope: None }) => reader.read(seq)?,
+                    handle => handle.and_then(|handle| handle.envelope),
+                };
+                views.push(envelope.map(|envelope| view(index, &envelope)));
+            }
+            drop(answer.send(views));
+            Ok(())
+        })));
+        answered.await.map_err(|_| Stopped)
+    }
+
+    /// The stored state, with all that has been done so far.
+    pub async fn image(&self) -> Result<Image, Stopped> {
+        self.sync().await?;
+        let images = self.0.images.clone();
+        tokio::task::spawn_blocking(move || images.take().ok()).await.ok().flatten().ok_or(Stopped)
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.0.images.stored_bytes()
+    }
+
+    pub fn flushes(&self) -> &Histogram {
+        &self.0.flushes
     }
 
     pub fn limits(&self) -> &Limits {
@@ -166,5 +221,11 @@ impl Engine {
 
     pub(crate) fn inbox(&self) -> &Mutex<Inbox> {
         &self.0.inbox
+    }
+}
+
+impl PartialEq for Engine {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -10,38 +10,72 @@ use lanemq_core::{
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use crate::Limits;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Sent {
+/// A message to send.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "some fields are only allowed, not used")]
+pub struct Sent {
+    /// A queue such as `orders`, or a topic such as `topic://devices/7/temp`.
+    #[schema(required = true, value_type = String, min_length = 1)]
     to: Option<String>,
     body: Option<String>,
     body_base64: Option<String>,
+    /// Messages of one group go to one consumer at a time, in order.
     group: Option<String>,
+    /// From 0 to 9, higher first. Absent is 4, and above 9 is 9.
     priority: Option<u64>,
     ttl_ms: Option<u64>,
+    /// True unless given.
     durable: Option<bool>,
     dedup_id: Option<String>,
     delay_ms: Option<u64>,
+    /// Text, numbers, true, false or null.
+    #[schema(value_type = Option<Object>)]
     properties: Option<Map<String, Value>>,
     reply_to: Option<String>,
     correlation_id: Option<String>,
     correlation_id_base64: Option<String>,
     content_type: Option<String>,
-
     // The frame around it, and what the broker sets, so that a received message can be sent on.
+    #[serde(default)]
+    #[schema(value_type = Value)]
     op: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     id: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     tag: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     address: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     seq: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     group_seq: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     group_first: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     delivery_count: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     dead_reason: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     dead_source: IgnoredAny,
+}
+
+/// The most that a JSON message takes: a body of `limits.message_size` in base64, and its fields.
+pub fn longest_text(limits: &Limits) -> usize {
+    limits.message_size.div_ceil(3) * 4 + (64 << 10)
 }
 
 /// The envelope for a JSON message with `to`, or what is wrong with it.
@@ -115,7 +149,7 @@ fn text_or_base64(field: &str, text: Option<String>, encoded: &Option<String>) -
 }
 
 /// A delivery, as receivers see it.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Received<'a> {
     address: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,6 +172,7 @@ pub struct Received<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     dedup_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Map::is_empty")]
+    #[schema(value_type = Object)]
     properties: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reply_to: Option<String>,

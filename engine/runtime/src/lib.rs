@@ -20,8 +20,8 @@ mod logins;
 pub use adapter::{Adapter, Context, Pace, Peer, Turn};
 pub use client::Client;
 pub use connection::{Transport, serve};
-pub use engine::{Engine, ReadContent, Running, Setup, Stopped, Traffic};
-pub use lanemq_store::{Error as StoreError, inspect as inspect_data};
+pub use engine::{Engine, Running, Setup, Stopped, Traffic};
+pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspect_data, restore as restore_data};
 pub use limits::Limits;
 pub use logins::{Credentials, Denied, Secret, Users, hash_password};
 

@@ -1,11 +1,11 @@
 //! The data directory: its lock, its format version and its making.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::keyspaces::Keyspaces;
-use crate::{Error, Result};
+use crate::{Error, Result, image};
 
 pub const FORMAT: u32 = 1;
 const FORMAT_LINE: &str = "lanemq data format ";
@@ -21,15 +21,9 @@ pub struct Directory {
 impl Directory {
     /// Writes nothing to a directory that already holds data.
     pub fn open(path: &Path) -> Result<Self> {
-        fs::create_dir_all(path)?;
-        let handle = File::open(path)?;
-        handle.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked,
-            TryLockError::Error(error) => Error::Io(error),
-        })?;
-        let shard = path.join(SHARD);
+        let (handle, shard) = (lock(path)?, path.join(SHARD));
         if !shard.try_exists()? {
-            create(&shard)?;
+            create(&shard, |_| Ok(()))?;
             handle.sync_all()?;
         }
         check_format(&shard)?;
@@ -37,13 +31,34 @@ impl Directory {
     }
 }
 
+fn lock(path: &Path) -> Result<File> {
+    fs::create_dir_all(path)?;
+    let handle = File::open(path)?;
+    handle.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::Locked,
+        TryLockError::Error(error) => Error::Io(error),
+    })?;
+    Ok(handle)
+}
+
+/// Makes a data directory from a backup. It never replaces data.
+pub fn restore(path: &Path, backup: impl Read) -> Result<()> {
+    let (handle, shard) = (lock(path)?, path.join(SHARD));
+    if shard.try_exists()? {
+        return Err(Error::Occupied);
+    }
+    create(&shard, |spaces| image::pour(backup, spaces, |_, _| true))?;
+    Ok(handle.sync_all()?)
+}
+
 /// Builds it under another name, so that a crash leaves either all of it or nothing.
-fn create(shard: &Path) -> Result<()> {
+fn create(shard: &Path, fill: impl FnOnce(&Keyspaces) -> Result<()>) -> Result<()> {
     let staging = shard.with_extension("new");
     if staging.try_exists()? {
         fs::remove_dir_all(&staging)?;
     }
-    Keyspaces::create(&staging.join("db"))?;
+    let filled = fill(&Keyspaces::create(&staging.join("db"))?);
+    filled.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
     let mut format = File::create(staging.join("format"))?;
     writeln!(format, "{FORMAT_LINE}{FORMAT}")?;
     format.sync_all()?;

@@ -12,6 +12,12 @@ pub enum Error {
     Newer(u32),
     #[error("it is damaged ({0}): restore it from a backup, or set another data_dir")]
     Damaged(String),
+    #[error("it holds data already: move that away, or set another data_dir")]
+    Occupied,
+    #[error("the backup {0}")]
+    BadImage(&'static str),
+    #[error("the store was closed")]
+    Closed,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("an earlier write to the disk failed")]

@@ -42,8 +42,8 @@ pub struct Keyspaces {
 }
 
 impl Keyspaces {
-    pub fn create(path: &Path) -> Result<()> {
-        Self::within(database(path)?).map(drop)
+    pub fn create(path: &Path) -> Result<Self> {
+        Self::within(database(path)?)
     }
 
     pub fn open(path: &Path) -> Result<Self> {

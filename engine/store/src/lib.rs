@@ -6,6 +6,7 @@ mod blocks;
 pub mod codec;
 mod directory;
 mod error;
+mod image;
 mod journal_check;
 mod keyspaces;
 mod logs;
@@ -13,8 +14,9 @@ mod reader;
 mod space;
 mod store;
 
-pub use directory::inspect;
+pub use directory::{inspect, restore};
 pub use error::Error;
+pub use image::{Image, Images, check as check_image};
 pub use reader::Reader;
 pub use space::Compaction;
 pub use store::{Restorer, Store};

@@ -13,7 +13,7 @@ use crate::directory::Directory;
 use crate::keyspaces::{Keyspaces, Section};
 use crate::logs::{Numbers, SeenIds};
 use crate::space::Reserve;
-use crate::{Compaction, Error, Reader, Result, space};
+use crate::{Compaction, Error, Images, Reader, Result, space};
 
 /// Dead letters come from anywhere, but mostly from one block at a time.
 const COPY_CACHE_BYTES: usize = 1 << 20;
@@ -52,6 +52,7 @@ pub struct Store {
     copier: Reader,
     reserve: Reserve,
     spaces: Keyspaces,
+    images: Images,
     /// Last, so that the lock outlives the database.
     _directory: Directory,
 }
@@ -70,11 +71,16 @@ impl Store {
         seen.load(&spaces, |seen| restorer.seen(seen))?;
         let copier = Reader::new(spaces.bodies.clone(), blocks.keys.clone(), COPY_CACHE_BYTES);
         let reserve = Reserve::open(&path.join("reserve"))?;
-        Ok(Self { blocks, numbers, seen, copier, reserve, spaces, _directory: directory })
+        let images = Images::new(spaces.clone());
+        Ok(Self { blocks, numbers, seen, copier, reserve, spaces, images, _directory: directory })
     }
 
     pub fn reader(&self, cache_bytes: usize) -> Reader {
         Reader::new(self.spaces.bodies.clone(), self.blocks.keys.clone(), cache_bytes)
+    }
+
+    pub fn images(&self) -> Images {
+        self.images.clone()
     }
 
     /// Returns once the whole batch is flushed.
@@ -117,6 +123,7 @@ impl Store {
         self.blocks.write(&self.spaces, &mut write);
         self.numbers.write(&self.spaces, &mut write);
         self.seen.write(&self.spaces, &mut write);
+        self.images.set_stored_bytes(self.blocks.bytes);
         Ok(write.commit()?)
     }
 
@@ -144,5 +151,11 @@ impl Store {
 
     fn begin(&self) -> OwnedWriteBatch {
         self.spaces.database.batch().durability(Some(PersistMode::SyncData))
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.images.close();
     }
 }

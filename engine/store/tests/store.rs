@@ -113,7 +113,12 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
         shared: true,
         user: Some("ann".into()),
     };
-    let will = Some(Will { envelope: envelopes[2].clone(), delay: Span(30) });
+    let sent_over = |protocol, envelope: &Envelope| {
+        let mut envelope = envelope.clone();
+        Arc::make_mut(&mut envelope.sender).protocol = protocol;
+        Arc::new(envelope)
+    };
+    let will = Some(Will { envelope: sent_over(Protocol::Http, &envelopes[2]), delay: Span(30) });
     let session = SessionFacts {
         user: Some("ann".into()),
         expiry: Span::FOREVER,
@@ -124,11 +129,13 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
     let mut facts = vec![Fact::Reserved(Seq(1 << 33))];
     facts.extend((1..).zip(kinds).map(|(id, kind)| Fact::Queue(QueueId(id), kind)));
     facts.extend([
+        Fact::Declared(QueueId(1), r#"{"affinity":"balanced"}"#.into()),
+        Fact::Paused(QueueId(1)),
         Fact::Session(QueueId(5), session),
         Fact::Subscription(QueueId(5), "devices/+".into(), options),
         Fact::Exchange(QueueId(5), Direction::Inbound, 65535, Seq(20)),
         Fact::Exchange(QueueId(5), Direction::Outbound, 1, Seq(21)),
-        Fact::Retained(envelopes[3].clone()),
+        Fact::Retained(sent_over(Protocol::Udp, &envelopes[3])),
         Fact::Attempts(Seq(11), Attempts { delivery_count: 3, failures: 2, losses: 1, retry_at: Time(99) }),
         Fact::Parked(QueueId(1), "IBM".into(), vec![Seq(12), Seq(13)]),
     ]);
@@ -187,6 +194,56 @@ fn a_directory_of_format_1_opens_whole() {
     let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
     assert!(std::process::Command::new("tar").args(["xzf", archive]).current_dir(&scratch).status().unwrap().success());
     assert_holds_every_kind(scratch.path());
+}
+
+fn backup_of_every_kind() -> Vec<u8> {
+    let scratch = tempfile::tempdir().expect("a directory");
+    write_every_kind(scratch.path());
+    let (mut store, _) = open(scratch.path());
+    let mut image = store.images().take().expect("an image");
+    commit(&mut store, [Record::Remove(Seq(10)), enqueue(50, 1)]);
+    std::iter::from_fn(|| image.next_chunk().expect("a chunk")).flatten().collect()
+}
+
+#[test]
+fn a_backup_holds_the_state_of_its_first_moment() {
+    let (scratch, backup) = (tempfile::tempdir().unwrap(), backup_of_every_kind());
+    lanemq_store::restore(scratch.path(), &backup[..]).unwrap();
+    assert_holds_every_kind(scratch.path());
+    assert!(matches!(lanemq_store::restore(scratch.path(), &backup[..]), Err(Error::Occupied)));
+}
+
+#[test]
+fn a_backup_of_format_1_restores_whole() {
+    let scratch = tempfile::tempdir().unwrap();
+    if let Some(fixture) = std::env::var_os("LANEMQ_FIXTURE_BACKUP") {
+        fs::write(fixture, backup_of_every_kind()).unwrap();
+    }
+    let backup = fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.backup")).unwrap();
+    lanemq_store::restore(scratch.path(), backup).unwrap();
+    assert_holds_every_kind(scratch.path());
+}
+
+#[test]
+fn a_damaged_backup_restores_nothing() {
+    let backup = backup_of_every_kind();
+    for at in [0, 20, 30, 40, backup.len() / 2, backup.len() - 12, backup.len() - 1] {
+        let mut flipped = backup.clone();
+        flipped[at] ^= 0x10;
+        for damaged in [&flipped[..], &backup[..at]] {
+            let scratch = tempfile::tempdir().unwrap();
+            assert!(matches!(lanemq_store::restore(scratch.path(), damaged), Err(Error::BadImage(_))), "at {at}");
+            assert_eq!(files(scratch.path()).len(), 0);
+        }
+    }
+}
+
+#[test]
+fn an_unfinished_image_does_not_keep_the_store_open() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut image = open(scratch.path()).0.images().take().unwrap();
+    open(scratch.path());
+    assert!(matches!(image.next_chunk(), Err(Error::Closed)));
 }
 
 #[test]

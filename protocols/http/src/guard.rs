@@ -2,36 +2,108 @@
 
 use std::net::IpAddr;
 
-use axum::extract::{Request, State};
+use axum::Extension;
+use axum::extract::Request;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use lanemq_runtime::{Credentials, Denied};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use lanemq_core::{Command, Core, Name, OperatorError};
+use lanemq_runtime::{Client, Credentials, Denied, Engine, Peer};
 
-use crate::{Caller, Problem};
+use crate::problem::Problem;
 
-pub async fn admit(State(caller): State<Caller>, request: Request, next: Next) -> Result<Response, Problem> {
-    let forbidden = |cause: &str| Problem(StatusCode::FORBIDDEN, cause.into());
+/// Where a request came from.
+#[derive(Clone)]
+pub struct Visitor {
+    pub engine: Engine,
+    pub peer: Peer,
+}
+
+/// Who has been let in. Only [`admit`] makes one.
+#[derive(Clone)]
+pub struct Caller {
+    pub engine: Engine,
+    pub peer: Peer,
+    pub user: Option<Name>,
+    pub is_admin: bool,
+}
+
+impl Caller {
+    /// A client of the core with this user's rights.
+    pub fn client(&self) -> Client {
+        let client = Client::connect(&self.engine, 0);
+        client.submit(vec![Command::LogIn(self.user.clone())]);
+        client
+    }
+
+    pub async fn look<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core) -> Result<T, OperatorError> + Send + 'static,
+    ) -> Result<T, Problem> {
+        Ok(self.engine.call(work).await??)
+    }
+
+    /// Returns once the change is safe.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core) -> Result<T, OperatorError> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let result = self.look(work).await?;
+        self.engine.sync().await?;
+        Ok(result)
+    }
+}
+
+fn forbidden(cause: &str) -> Problem {
+    Problem(StatusCode::FORBIDDEN, cause.into())
+}
+
+pub async fn admit(
+    Extension(visitor): Extension<Visitor>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let Visitor { engine, peer } = visitor;
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?").to_owned());
     let [host, origin] = [header::HOST, header::ORIGIN].map(text);
     if origin.is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host.as_deref()) {
         return Err(forbidden("a request from another origin is refused"));
     }
-    let users = caller.engine.users();
+    let users = engine.users();
     if users.secrets.is_empty() && host.is_some_and(|host| !is_beyond_rebinding(&host)) {
         return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
     }
-    let user = caller.engine.log_in(&caller.peer, credentials(request.headers()).unwrap_or_default()).await;
-    match user {
+    let user = match engine.log_in(&peer, credentials(request.headers()).unwrap_or_default()).await {
         Err(denied @ Denied::TooManyFailures) => Err(Problem(StatusCode::TOO_MANY_REQUESTS, denied.to_string())),
         Err(denied) => Err(Problem(StatusCode::UNAUTHORIZED, denied.to_string())),
-        Ok(_) if users.secrets.is_empty() => Ok(next.run(request).await),
-        Ok(None) => Err(Problem(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into())),
-        Ok(Some(user)) if users.admins.contains(&user) => Ok(next.run(request).await),
-        Ok(Some(_)) => Err(forbidden("this needs a user with admin = true")),
+        Ok(None) if !users.secrets.is_empty() => {
+            Err(Problem(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into()))
+        }
+        Ok(user) => Ok(user),
+    }?;
+    let is_admin = users.secrets.is_empty() || user.as_ref().is_some_and(|user| users.admins.contains(user));
+    request.extensions_mut().insert(Caller { engine, peer, user, is_admin });
+    Ok(next.run(request).await)
+}
+
+/// Keeps out all but admins, and logs what they change.
+pub async fn admins_only(
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    if !caller.is_admin {
+        return Err(forbidden("this needs a user with admin = true"));
     }
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let response = next.run(request).await;
+    if !method.is_safe() && response.status().is_success() {
+        let (user, peer) = (caller.user.as_deref(), caller.peer.address);
+        tracing::info!(user, %peer, %method, path = uri.path(), "an operator has made a change");
+    }
+    Ok(response)
 }
 
 /// A web page can point a name of its own at this machine, but not these.

@@ -1,45 +1,49 @@
-//! The HTTP listener: health, and what an operator needs for a parked group.
+//! The HTTP listener: sending and receiving, management, metrics and the console.
 //!
 //! This crate is internal to lanemq and has no stable API.
 
+mod console;
+mod description;
+mod given;
 mod guard;
+mod leases;
+mod metrics;
+mod paging;
 mod problem;
-mod queues;
+mod routes;
 
-use axum::http::StatusCode;
-use axum::routing::{get, post};
-use axum::{Router, middleware};
+use std::sync::Arc;
+
+use axum::{Extension, Router};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use lanemq_runtime::{Engine, Peer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use problem::Problem;
+use guard::Visitor;
 
+/// One serves all HTTP listeners of a broker, so that a lease can be settled through any.
 #[derive(Clone)]
-struct Caller {
-    engine: Engine,
-    peer: Peer,
+pub struct Api(TowerToHyperService<Router>);
+
+impl Default for Api {
+    fn default() -> Self {
+        Self(TowerToHyperService::new(routes::all().layer(Extension(Arc::new(leases::Leases::default())))))
+    }
 }
 
-/// Runs one connection to its end.
-pub async fn serve(engine: Engine, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(engine.limits().handshake_timeout);
-    http.max_buf_size(engine.limits().pre_login_size.max(8192));
-    let service = TowerToHyperService::new(routes(Caller { engine, peer }));
-    // hyper has answered a malformed request by then.
-    let _ = http.serve_connection(TokioIo::new(stream), service).await;
-}
-
-fn routes(caller: Caller) -> Router {
-    Router::new()
-        .route("/api/v1/queues/{name}", get(queues::show))
-        .route("/api/v1/queues/{name}/groups/{group}/resume", post(queues::resume))
-        .route("/api/v1/queues/{name}/groups/{group}/replay", post(queues::replay))
-        .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
-        .layer(middleware::from_fn_with_state(caller.clone(), guard::admit))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(queues::ready))
-        .with_state(caller)
+impl Api {
+    /// Runs one connection to its end.
+    pub async fn serve(self, engine: Engine, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(engine.limits().handshake_timeout);
+        http.max_buf_size(engine.limits().pre_login_size.max(8192));
+        let service = service_fn(|mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(Visitor { engine: engine.clone(), peer: peer.clone() });
+            self.0.call(request)
+        });
+        // hyper has answered a malformed request by then.
+        let _ = http.serve_connection(TokioIo::new(stream), service).await;
+    }
 }

@@ -3,10 +3,18 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use lanemq_core::OperatorError;
+use lanemq_core::{OperatorError, Refusal};
 use lanemq_runtime::Stopped;
 
 pub struct Problem(pub StatusCode, pub String);
+
+pub type Answer<T> = Result<Json<T>, Problem>;
+
+impl Problem {
+    pub fn bad_request(cause: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, cause.to_string())
+    }
+}
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
@@ -16,16 +24,44 @@ impl IntoResponse for Problem {
     }
 }
 
+/// axum words its own refusals as plain text.
+pub async fn as_json(response: Response) -> Response {
+    let is_plain =
+        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    if !is_plain || !response.status().is_client_error() {
+        return response;
+    }
+    let (status, text) = (response.status(), axum::body::to_bytes(response.into_body(), usize::MAX).await);
+    Problem(status, String::from_utf8_lossy(&text.unwrap_or_default()).into()).into_response()
+}
+
 impl From<Stopped> for Problem {
     fn from(stopped: Stopped) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
     }
 }
 
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
+            Refusal::NotFound(_) | Refusal::Deleted => StatusCode::NOT_FOUND,
+            Refusal::Full(_) => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Memory | Refusal::Disk | Refusal::NoLeader => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self(status, refusal.to_string())
+    }
+}
+
 impl From<OperatorError> for Problem {
     fn from(error: OperatorError) -> Self {
-        let status =
-            if matches!(error, OperatorError::NoQueue(_)) { StatusCode::NOT_FOUND } else { StatusCode::CONFLICT };
+        let status = match error {
+            OperatorError::Refused(refusal) => return refusal.into(),
+            OperatorError::Missing(..) => StatusCode::NOT_FOUND,
+            OperatorError::Invalid(_) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::CONFLICT,
+        };
         Self(status, error.to_string())
     }
 }

@@ -15,10 +15,11 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
 pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
-const PORTS: [(&str, u16); 4] = [("amqp", 5672), ("amqps", 5671), ("mqtt", 1883), ("mqtts", 8883)];
+const PORTS: [(&str, u16); 6] =
+    [("amqp", 5672), ("amqps", 5671), ("mqtt", 1883), ("mqtts", 8883), ("http", 80), ("https", 443)];
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 /// A user and a password.
 pub type Login = Option<(String, String)>;
@@ -28,6 +29,12 @@ pub struct Endpoint {
     /// amqp://, amqps://, mqtt:// or mqtts://, with user:password@ if the broker has users
     #[arg(long, default_value = DEFAULT_URL, env = "LANEMQ_URL", hide_env_values = true)]
     pub url: String,
+    #[command(flatten)]
+    pub trust: Trust,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Trust {
     /// The CA to trust, in place of the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -41,15 +48,15 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn at(url: String) -> Self {
-        Self { url, ca: None, cert: None, key: None }
+        Self { url, trust: Trust::default() }
     }
 
     /// Parsed here and not by clap, whose error would show the password.
-    fn url(&self) -> Result<Url> {
+    pub fn url(&self) -> Result<Url> {
         let url = Url::parse(&self.url)
             .ok()
             .filter(|url| url.has_host() && PORTS.iter().any(|(scheme, _)| *scheme == url.scheme()));
-        url.context("write it as amqp://HOST:PORT, or with amqps, mqtt or mqtts")
+        url.context("write it as amqp://HOST:PORT, or with amqps, mqtt or mqtts; the API as http://HOST:PORT")
     }
 
     pub fn is_mqtt(&self) -> bool {
@@ -75,16 +82,21 @@ impl Endpoint {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let usual_port = PORTS.iter().find(|(scheme, _)| *scheme == url.scheme()).map(|(_, port)| *port);
         let has_tls = url.scheme().ends_with('s');
-        ensure!(has_tls || (self.ca.is_none() && self.cert.is_none()), "--ca and --cert need amqps:// or mqtts://");
+        ensure!(
+            has_tls || (self.trust.ca.is_none() && self.trust.cert.is_none()),
+            "--ca and --cert need amqps://, mqtts:// or https://"
+        );
         let stream = TcpStream::connect((host.as_str(), url.port().or(usual_port).unwrap_or_default())).await?;
         stream.set_nodelay(true)?;
         if !has_tls {
             return Ok(Box::new(stream));
         }
-        let stream = TlsConnector::from(Arc::new(self.tls()?)).connect(host.try_into()?, stream).await;
+        let stream = TlsConnector::from(Arc::new(self.trust.tls()?)).connect(host.try_into()?, stream).await;
         Ok(Box::new(stream.context("TLS failed (--ca names the CA to trust)")?))
     }
+}
 
+impl Trust {
     fn tls(&self) -> Result<ClientConfig> {
         let certificates = |path: &PathBuf| {
             let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);

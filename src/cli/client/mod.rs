@@ -16,7 +16,7 @@ use lanemq_core::{Content, Delivery, Envelope};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep};
 
-pub use endpoint::{DEFAULT_URL, Endpoint};
+pub use endpoint::{DEFAULT_URL, Endpoint, Trust};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
@@ -118,6 +118,7 @@ impl Connection {
     /// Returns once messages can be sent, or the subscription stands.
     pub async fn open(endpoint: &Endpoint, plan: &Plan) -> Result<Self> {
         let opening = async {
+            anyhow::ensure!(!endpoint.url()?.scheme().starts_with("http"), "--url takes amqp:// or mqtt://");
             let (stream, login) = (endpoint.connect().await?, endpoint.login()?);
             let mut state = State::default();
             let protocol: Box<dyn Protocol> = match endpoint.is_mqtt() {

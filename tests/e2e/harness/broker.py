@@ -31,9 +31,9 @@ class Broker:
     `tls` puts those four, but for HTTP, under TLS. `prefix` is a command that runs the broker.
     """
 
-    def __init__(self, directory, config="", tls=False, env=None, prefix=(), listeners=True):
+    def __init__(self, directory, config="", tls=False, env=None, prefix=(), listeners=True, flags=()):
         self.directory, self.tls, self.env, self.prefix = directory, tls, env or {}, list(prefix)
-        self.has_own_listeners = listeners
+        self.has_own_listeners, self.flags = listeners, flags
         self.config_file = directory / "lanemq.toml"
         self.process, self.clients = None, []
         directory.mkdir(parents=True, exist_ok=True)
@@ -52,7 +52,7 @@ class Broker:
 
     def launch(self):
         with open(self.directory / "log", "a") as log:
-            command = [*self.prefix, BINARY, "serve", "--config", self.config_file]
+            command = [*self.prefix, BINARY, "serve", "--config", self.config_file, *self.flags]
             environment = {**os.environ, **self.env}
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment)
 
@@ -94,9 +94,10 @@ class Broker:
         self.clients.append(connection)
         return connection
 
-    def http(self, path, method="GET", login=None, headers=None):
+    def http(self, path, method="GET", login=None, headers=None, body=None):
         """The status, and the body as JSON if it is that."""
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port('http')}{path}", None, headers or {})
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        request = urllib.request.Request(self.api_url + path, data, headers or {})
         request.method = method
         if login:
             request.add_header("Authorization", "Basic " + base64.b64encode(":".join(login).encode()).decode())
@@ -107,6 +108,28 @@ class Broker:
         with response:
             body = response.read().decode()
             return response.status, json.loads(body) if "json" in response.headers.get_content_type() else body
+
+    @property
+    def api_url(self):
+        return f"http://127.0.0.1:{self.port('http')}"
+
+    def api(self, route, method="GET", body=None, login=None):
+        """The answer of a request that must succeed."""
+        status, answer = self.http(f"/api/v1/{route}", method, login, body=body)
+        assert status in (200, 201), answer
+        return answer
+
+    def post(self, route, **body):
+        return self.api(route, "POST", body)
+
+    def items(self, route):
+        """All pages of a list."""
+        page = self.api(route)
+        items = page["items"]
+        while page["next"] is not None:
+            page = self.api(f"{route}{'&' if '?' in route else '?'}cursor={urllib.parse.quote(page['next'])}")
+            items += page["items"]
+        return items
 
     def queue(self, name, login=None):
         status, body = self.http(f"/api/v1/queues/{urllib.parse.quote(name, safe='')}", login=login)

@@ -1,8 +1,9 @@
 //! Whether a queue has room for a message, and what happens when it has none.
 
-use super::Core;
 use super::routing::Target;
+use super::{Core, DropCause};
 use crate::state::{Entry, EntryRef, EntryState, Lane, Mark, Queue, QueueRef};
+use crate::view::Step;
 use crate::{Address, AutoGroup, Envelope, Priority, QoS, Refusal, Time, WhenFull};
 
 /// The memory of an envelope apart from its payload.
@@ -138,8 +139,9 @@ impl Core {
     /// Drops waiting messages until one of `size` fits. False if all that is left is in use.
     pub(super) fn make_room(&mut self, queue: QueueRef, size: u32, is_stored: bool) -> bool {
         while self.is_full(&self.queues[queue], size, is_stored) {
-            self.count_drop(queue, "it is full");
+            self.count_drop(queue, DropCause::Full, "it is full");
             let Some(oldest) = self.oldest_waiting(queue) else { return false };
+            self.trace(oldest, Step::Dropped, None, Some(&"the queue is full"));
             self.remove(oldest);
         }
         true

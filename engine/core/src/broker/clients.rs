@@ -1,7 +1,9 @@
 //! Clients come and go, and say how much more they can take.
 
+use std::net::SocketAddr;
+
 use super::Core;
-use crate::state::{Client, ClientId, Login};
+use crate::state::{Client, ClientId, Login, Visit};
 use crate::{Ending, Event, LinkId, Name, Refusal};
 
 /// The connections that use one AMQP container id.
@@ -19,10 +21,25 @@ impl Core {
         id
     }
 
+    /// Makes the client one of the connections that an operator sees.
+    pub fn introduce(&mut self, client: ClientId, protocol: &'static str, address: SocketAddr) {
+        let id = self.count();
+        self.clients[client].visit = Some(Visit { id, protocol, address, since: self.now });
+        self.connections.insert(id, client);
+        *self.stats.connections.entry(protocol).or_default() += 1;
+    }
+
+    pub fn label(&mut self, client: ClientId, label: Name) {
+        self.clients[client].label = Some(label);
+    }
+
     /// After this the id may be given to another client.
     pub fn disconnect(&mut self, id: ClientId, ending: Ending) {
         self.dismiss(id, ending);
-        self.clients.remove(id);
+        if let Some(visit) = self.clients.remove(id).visit {
+            self.connections.remove(&visit.id);
+            *self.stats.connections.entry(visit.protocol).or_default() -= 1;
+        }
     }
 
     pub(super) fn evict(&mut self, id: ClientId, refusal: Refusal) {

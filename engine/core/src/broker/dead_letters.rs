@@ -1,23 +1,14 @@
-//! Moving a message to its dead-letter queue, parking its lane, and an operator's way back.
+//! Moving a message to its dead-letter queue, parking its lane, and the ways back.
 
 use std::iter::successors;
 use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
-use super::{Core, Notice};
+use super::{Core, DropCause, Notice, OperatorError};
 use crate::state::{EntryRef, EntryState, Flag, LaneRef, QueueRef};
+use crate::view::Step;
 use crate::{Body, Change, DeadLetter, DeadReason, Death, Fact, Name, OnDeadLetter, Placement, QueueKind, Seq, Time};
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum OperatorError {
-    #[error("there is no queue {0:?}")]
-    NoQueue(Name),
-    #[error("group {0:?} is not parked")]
-    NotParked(Name),
-    #[error("a consumer of the dead-letter queue has taken the message: resume the group without it")]
-    Taken,
-}
 
 impl Core {
     fn dead_letter_queue_of(&mut self, source: QueueRef) -> Option<QueueRef> {
@@ -39,31 +30,41 @@ impl Core {
 
     pub(super) fn dead_letter(&mut self, at: EntryRef, reason: DeadReason) {
         let lane = self.entries[at].lane;
-        let source = self.lanes[lane].queue;
+        let parks = self.queues[self.lanes[lane].queue].settings.on_dead_letter == OnDeadLetter::Park;
+        if let Some(seq) = self.copy_to_dead_letters(at, reason).filter(|_| parks && reason != DeadReason::Expired) {
+            self.park_lane(lane, Some(seq));
+        }
+        self.remove(at);
+    }
+
+    /// The message is then to be removed. Gives the dead letter's number, if it has somewhere to go.
+    pub(super) fn copy_to_dead_letters(&mut self, at: EntryRef, reason: DeadReason) -> Option<Seq> {
+        let source = self.lanes[self.entries[at].lane].queue;
         let Some(target) = self.dead_letter_queue_of(source) else {
-            self.count_drop(source, "a consumer rejected a message that has no dead-letter queue to go to");
-            return self.remove(at);
+            let cause = "a consumer rejected a message that has no dead-letter queue to go to";
+            self.count_drop(source, DropCause::Rejected, cause);
+            self.trace(at, Step::Dropped, None, Some(&cause));
+            return None;
         };
         let entry = &self.entries[at];
         let death = Death { reason, source: self.queues[source].name(), seq: entry.seq, group_seq: entry.number() };
-        let seq = self.copy(at, target, Change::DeadLetter(Box::new(death)));
         self.stats.dead_lettered += 1;
+        self.queues[source].counts.dead_lettered += 1;
+        self.trace(at, Step::DeadLettered, None, Some(&reason.as_str()));
+        Some(self.copy(at, target, Change::DeadLetter(Box::new(death))))
+    }
 
-        let queue = &self.queues[source];
-        if let Some(group) = self.lanes[lane].group.clone()
-            && queue.settings.on_dead_letter == OnDeadLetter::Park
-            && reason != DeadReason::Expired
-        {
-            let dead_letters = self.parked.entry(lane).or_default();
-            dead_letters.push(seq);
-            if queue.durable {
-                self.journal.put(Fact::Parked(queue.id, group.clone(), dead_letters.clone()));
-            }
-            if !std::mem::replace(&mut self.lanes[lane].parked, true) {
-                self.notices.push(Notice::Parked { queue: queue.name(), group });
-            }
+    pub(super) fn park_lane(&mut self, lane: LaneRef, dead_letter: Option<Seq>) {
+        let Some(group) = self.lanes[lane].group.clone() else { return };
+        let queue = &self.queues[self.lanes[lane].queue];
+        let dead_letters = self.parked.entry(lane).or_default();
+        dead_letters.extend(dead_letter);
+        if queue.durable {
+            self.journal.put(Fact::Parked(queue.id, group.clone(), dead_letters.clone()));
         }
-        self.remove(at);
+        if !std::mem::replace(&mut self.lanes[lane].parked, true) {
+            self.notices.push(Notice::Parked { queue: queue.name(), group });
+        }
     }
 
     /// Enqueues a changed copy of a message, whatever the limits say.
@@ -84,6 +85,8 @@ impl Core {
             Some(envelope) => (Body::Envelope(Arc::new(envelope.changed(&change))), envelope.durable && queue.durable),
             None => (Body::Copy(entry.seq, change), true),
         };
+        self.queues[target].counts.enqueued += 1;
+        self.trace_copy(self.entries[at].seq);
         self.enqueue(target, placement, body, is_stored)
     }
 
@@ -99,8 +102,8 @@ impl Core {
     }
 
     fn parked_lane(&self, queue: &str, group: &str) -> Result<LaneRef, OperatorError> {
-        let lane = self.queues[self.find_queue(queue)?].lanes.get(group).copied();
-        lane.filter(|&lane| self.lanes[lane].parked).ok_or_else(|| OperatorError::NotParked(group.into()))
+        let lane = self.find_lane(queue, group)?;
+        if self.lanes[lane].parked { Ok(lane) } else { Err(OperatorError::NotParked(group.into())) }
     }
 
     /// Lets a parked lane go on, and leaves its dead letters where they are.
@@ -132,5 +135,24 @@ impl Core {
         }
         self.resume(queue, group)?;
         Ok(found.len())
+    }
+
+    /// Returns a dead letter to `source`: to the head of its lane if it parked that, with any others
+    /// that did, and else to the tail. Tells how many went back.
+    pub fn revive(&mut self, queue: &str, id: &str, source: &str) -> Result<usize, OperatorError> {
+        let at = self.find_message(queue, id)?;
+        if self.entries[at].state == EntryState::InFlight {
+            return Err(OperatorError::InFlight);
+        }
+        let target = self.find_queue(source)?;
+        if let Some(group) = self.lanes[self.entries[at].lane].group.clone()
+            && let Some(parked_by) = self.queues[target].lanes.get(&group).and_then(|lane| self.parked.get(lane))
+            && parked_by.contains(&self.entries[at].seq)
+        {
+            return self.replay(source, &group);
+        }
+        self.copy(at, target, Change::Revive);
+        self.remove(at);
+        Ok(1)
     }
 }

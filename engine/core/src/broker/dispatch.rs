@@ -6,6 +6,7 @@ use super::Core;
 use super::routing::Target;
 use super::timers::Timer;
 use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Gate, Mark, QueueRef};
+use crate::view::Step;
 use crate::{Affinity, Delivery, Envelope, Event, Priority, QoS, Seq, Span, Tag};
 
 /// What a delivery takes of a client's room beyond its size, so that empty ones count too.
@@ -58,8 +59,10 @@ impl Core {
         // Serving one consumer can free work for another, so this repeats until all is still.
         loop {
             self.has_freed_work = false;
-            self.serve_suspects(at);
-            self.serve_in_turn(at);
+            if !self.queues[at].is_paused {
+                self.serve_suspects(at);
+                self.serve_in_turn(at);
+            }
             while let Some(&consumer) = self.queues[at].woken.front() {
                 self.serve_woken(at, consumer);
             }
@@ -70,7 +73,7 @@ impl Core {
         for index in 0..self.queues[at].browsers.len() {
             self.serve_browser(self.queues[at].browsers[index]);
         }
-        if self.queues[at].settings.affinity == Affinity::Balanced {
+        if self.queues[at].settings.affinity == Affinity::Balanced && !self.queues[at].is_paused {
             self.balance(at);
         }
         self.queues[at].is_dirty = false;
@@ -95,7 +98,7 @@ impl Core {
     }
 
     fn serve_woken(&mut self, at: QueueRef, consumer: ConsumerRef) {
-        while self.is_able(consumer) && self.serve(consumer) {}
+        while !self.queues[at].is_paused && self.is_able(consumer) && self.serve(consumer) {}
         self.give_up_unwanted_lanes(consumer);
         self.queues[at].woken.pop_front();
         self.consumers[consumer].is_woken = false;
@@ -241,6 +244,7 @@ impl Core {
             self.adopt(lane_ref, to);
         }
         self.take_from_line(at);
+        self.trace(at, Step::Delivered, Some(to), None);
         let mut delivery = self.describe(to, at);
         let serial = self.count();
 
@@ -250,6 +254,7 @@ impl Core {
         lane.remove_waiting(entry.priority);
         lane.in_flight += 1;
         queue.in_flight += 1;
+        queue.counts.delivered += 1;
         if lane.group.is_some() {
             delivery.first_for_owner = std::mem::replace(&mut lane.last_served, consumer.serial) != consumer.serial;
             if is_suspect || entry.is(Flag::ClosesGroup) {
@@ -275,18 +280,24 @@ impl Core {
         self.refresh(lane_ref);
     }
 
+    #[inline]
     pub(super) fn describe(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
-        let (entry, consumer) = (&self.entries[entry], &self.consumers[to]);
+        let (delivery, consumer) = (self.describe_entry(entry), &self.consumers[to]);
+        let stamp_group = self.queues[consumer.queue].settings.stamp_groups;
+        Delivery { link: consumer.link, stamp_group, qos: delivery.qos.min(consumer.qos), ..delivery }
+    }
+
+    #[inline]
+    pub(super) fn describe_entry(&self, entry: EntryRef) -> Delivery {
+        let entry = &self.entries[entry];
         let attempts = entry.is(Flag::Attempted).then(|| self.attempts.get(&entry.seq)).flatten();
         let ids = entry.is(Flag::Identified).then(|| self.subscription_ids.get(&entry.seq)).flatten();
         Delivery {
-            link: consumer.link,
             seq: entry.seq,
             number: entry.number(),
             delivery_count: attempts.map_or(0, |attempts| attempts.delivery_count),
             room: entry.size.saturating_add(ROOM_PER_DELIVERY),
-            stamp_group: self.queues[consumer.queue].settings.stamp_groups,
-            qos: entry.qos().min(consumer.qos),
+            qos: entry.qos(),
             retain: entry.is(Flag::Retain),
             subscription_ids: ids.cloned().flatten(),
             ..Delivery::default()

@@ -7,6 +7,7 @@ use super::Core;
 use super::admission::footprint;
 use super::timers::Timer;
 use crate::state::{Entry, EntryRef, EntryState, Flag, Gate, LaneRef, Mark, QueueRef};
+use crate::view::Step;
 use crate::{Attempts, Body, Envelope, Fact, LaneNumber, Placement, QoS, Record, Seq, Time};
 
 impl Core {
@@ -28,11 +29,15 @@ impl Core {
         match lane {
             Some(lane) => {
                 let entry = self.insert(lane, &placement, envelope, is_stored);
+                self.trace(entry, Step::Enqueued, None, None);
                 if self.queues[queue].settings.last_value && placement.group.is_some() && !placement.at_head {
                     self.drop_older_values(entry);
                 }
             }
-            None => self.delay(queue, placement.clone(), envelope.filter(|_| !is_stored)),
+            None => {
+                envelope.iter().for_each(|envelope| self.trace_arrival(envelope, Some(queue), Step::Delayed, None));
+                self.delay(queue, placement.clone(), envelope.filter(|_| !is_stored));
+            }
         }
         if let Some(body) = record {
             self.journal.write(Record::Enqueue(placement, body));
@@ -198,8 +203,13 @@ impl Core {
         while let Some(older) = self.entries[newest].links.previous
             && self.entries[older].state != EntryState::InFlight
         {
-            self.stats.superseded += 1;
-            self.remove(older);
+            self.supersede(older);
         }
+    }
+
+    pub(super) fn supersede(&mut self, entry: EntryRef) {
+        self.stats.superseded += 1;
+        self.trace(entry, Step::Dropped, None, Some(&"its group has a newer value"));
+        self.remove(entry);
     }
 }

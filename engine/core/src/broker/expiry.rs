@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Core;
 use crate::state::{EntryRef, EntryState, Flag, QueueRef};
+use crate::view::Step;
 use crate::{Body, Change, DeadReason, Envelope, Placement, Record, Time};
 
 /// A message that waits outside its lane.
@@ -71,9 +72,12 @@ impl Core {
 
     pub(super) fn expire(&mut self, entry: EntryRef) {
         self.stats.expired += 1;
-        if self.queues[self.lanes[self.entries[entry].lane].queue].settings.dead_letter_expired {
+        let queue = &mut self.queues[self.lanes[self.entries[entry].lane].queue];
+        queue.counts.expired += 1;
+        if queue.settings.dead_letter_expired {
             self.dead_letter(entry, DeadReason::Expired);
         } else {
+            self.trace(entry, Step::Expired, None, None);
             self.remove(entry);
         }
     }

@@ -3,9 +3,9 @@
 
 use std::collections::VecDeque;
 
-use super::Core;
 use super::admission::footprint;
 use super::publish::Patience;
+use super::{Core, DropCause};
 use crate::state::{ClientId, Held, QueueRef};
 use crate::{LinkId, Publish, Refusal};
 
@@ -70,7 +70,7 @@ impl Core {
         for publish in held.publishes {
             self.uncount_held(id, &publish);
             if !publish.confirm {
-                self.count_unrouted_drop(&Refusal::Full(publish.envelope.address.name().clone()));
+                self.count_unrouted_drop(DropCause::Untaken, &Refusal::Full(publish.envelope.address.name().clone()));
             }
         }
     }

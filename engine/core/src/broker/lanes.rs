@@ -22,18 +22,27 @@ struct IdleList {
 
 impl IdleLanes {
     fn list(&mut self, keep_for: Span) -> &mut IdleList {
-        let index = self.lists.iter().position(|list| list.keep_for == keep_for).unwrap_or_else(|| {
+        let index = self.index_for(keep_for);
+        &mut self.lists[index]
+    }
+
+    fn index_for(&mut self, keep_for: Span) -> usize {
+        self.lists.iter().position(|list| list.keep_for == keep_for).unwrap_or_else(|| {
             self.lists.push(IdleList { keep_for, lanes: List::default(), has_timer: false });
             self.lists.len() - 1
-        });
-        &mut self.lists[index]
+        })
     }
 }
 
 impl Core {
     pub(super) fn lane_for(&mut self, at: QueueRef, placement: &Placement) -> LaneRef {
         let queue = &mut self.queues[at];
-        let mut create = || self.lanes.insert(Lane::new(at, placement.group.clone()));
+        let mut create = || {
+            let place = queue.roster.vacant_entry();
+            let mut lane = Lane::new(at, placement.group.clone());
+            lane.place = place.key() as u32;
+            *place.insert(self.lanes.insert(lane))
+        };
         match &placement.group {
             None => *queue.ungrouped[placement.priority.index()].get_or_insert_with(create),
             Some(group) => match queue.lanes.get(group) {
@@ -55,8 +64,12 @@ impl Core {
                 lane.last_served = 0;
             }
             let is_balanced = self.queues[lane.queue].settings.affinity == Affinity::Balanced;
-            if is_balanced || matches!(gate, Gate::Release | Gate::Handover) {
+            if is_balanced || lane.is_lent || gate == Gate::Release {
                 self.disown(at);
+            } else if gate == Gate::Handover {
+                let receiver = self.handovers.get(&at).copied();
+                self.disown(at);
+                receiver.into_iter().for_each(|receiver| self.adopt(at, receiver));
             }
         }
         let spot = self.spot_for(at);
@@ -132,8 +145,8 @@ impl Core {
                 lane.since = self.now.0;
                 // A lane that was closed has nothing worth keeping.
                 let keep_for = if lane.last_number == 0 { Span::ZERO } else { queue.settings.group_idle };
-                lane.is_closed = keep_for == Span::ZERO;
-                let list = self.idle.list(keep_for);
+                lane.idle_list = self.idle.index_for(keep_for) as u32;
+                let list = &mut self.idle.lists[lane.idle_list as usize];
                 list.lanes.push_back(&mut self.lanes, at, Lane::spot_links);
                 if !std::mem::replace(&mut list.has_timer, true) {
                     self.set_timer(self.now + keep_for, Timer::Idle(keep_for));
@@ -162,8 +175,7 @@ impl Core {
                 queue.ready.remove(&mut self.lanes, level, at);
             }
             (Spot::Idle, _) => {
-                let keep_for = if lane.is_closed { Span::ZERO } else { queue.settings.group_idle };
-                self.idle.list(keep_for).lanes.remove(&mut self.lanes, at, Lane::spot_links);
+                self.idle.lists[lane.idle_list as usize].lanes.remove(&mut self.lanes, at, Lane::spot_links);
                 self.idle.count -= 1;
             }
         }
@@ -216,8 +228,10 @@ impl Core {
             self.record_number(at);
         }
         let lane = self.lanes.remove(at);
+        let queue = &mut self.queues[lane.queue];
+        queue.roster.remove(lane.place as usize);
         if let Some(group) = lane.group {
-            self.queues[lane.queue].lanes.remove(&group);
+            queue.lanes.remove(&group);
         }
     }
 }

@@ -6,12 +6,15 @@ mod browse;
 mod clients;
 mod consumers;
 mod dead_letters;
+mod declarations;
 mod dedup;
 mod dispatch;
 mod entries;
 mod expiry;
 mod holding;
+mod inspect;
 mod lanes;
+mod operator;
 mod ownership;
 mod permissions;
 mod publish;
@@ -25,7 +28,9 @@ mod selection;
 mod sessions;
 mod settle;
 mod subscriptions;
+mod sweeps;
 mod timers;
+mod trace;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
@@ -34,9 +39,10 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 
 pub use bodies::BodyRequest;
-pub use dead_letters::OperatorError;
-pub use report::{Notice, QueueReport, Stats};
+pub use operator::OperatorError;
+pub use report::{DropCause, Notice, Stats};
 pub use restore::Restore;
+pub use sweeps::{Sweep, SweepKind};
 
 use crate::arena::Arena;
 use crate::state::{
@@ -68,6 +74,9 @@ pub struct Core {
     entries: Arena<EntryRef, Entry>,
 
     named: HashMap<QueueKind, QueueRef>,
+    /// The queues that an operator sees as such: not sessions or private subscriptions.
+    listed: BTreeSet<(Name, QueueRef)>,
+    connections: BTreeMap<u64, ClientId>,
     routes: TopicTree<routing::Routes>,
     retained: TopicTree<Arc<Envelope>>,
     temporary_topics: HashSet<Name>,
@@ -104,6 +113,7 @@ pub struct Core {
     counter: u64,
     consumer_serial: u32,
     stats: Stats,
+    traces: Vec<trace::Trace>,
 }
 
 impl Core {
@@ -120,6 +130,8 @@ impl Core {
             lanes: Arena::default(),
             entries: Arena::default(),
             named: HashMap::default(),
+            listed: BTreeSet::new(),
+            connections: BTreeMap::new(),
             routes: TopicTree::default(),
             retained: TopicTree::default(),
             temporary_topics: HashSet::default(),
@@ -149,6 +161,7 @@ impl Core {
             counter: 0,
             consumer_serial: 0,
             stats: Stats::default(),
+            traces: Vec::new(),
         }
     }
 
@@ -160,7 +173,9 @@ impl Core {
         let answer = match command {
             Command::Publish(link, publish) => return self.publish(client, link, publish),
             Command::Settle(tag, outcome) => return self.settle(tag, outcome),
-            Command::CountDrop => return self.count_unrouted_drop(&"it is larger than its subscriber takes"),
+            Command::CountDrop => {
+                return self.count_unrouted_drop(DropCause::TooLarge, &"it is larger than its subscriber takes");
+            }
             Command::Grant { room, window } => return self.grant(client, room, window),
             Command::Credit { link, limit, drain } => return self.credit(client, link, limit, drain),
             Command::LogIn(user) => return self.log_in(client, Login::User(user)),

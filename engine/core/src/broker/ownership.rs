@@ -8,6 +8,7 @@ impl Core {
         self.leave_spot(lane);
         self.lanes[lane].owner = Some(consumer);
         let consumer = &mut self.consumers[consumer];
+        self.lanes[lane].is_lent = consumer.is_passing;
         consumer.owned.push_back(&mut self.lanes, lane, Lane::owner_links);
         consumer.owned_count += 1;
     }
@@ -69,10 +70,15 @@ impl Core {
         if self.lanes[lane].gate != Gate::Open || next.is_none_or(|next| self.may_take(idle, next) != Some(true)) {
             return;
         }
+        self.hand_over(lane, busiest, idle);
+    }
+
+    /// The lane stops until it has settled, and then moves. Its gate must be open.
+    pub(super) fn hand_over(&mut self, lane: LaneRef, owner: ConsumerRef, receiver: ConsumerRef) {
         self.lanes[lane].gate = Gate::Handover;
-        self.handovers.insert(lane, idle);
-        self.consumers[idle].promised += 1;
-        self.consumers[busiest].promised -= 1;
+        self.handovers.insert(lane, receiver);
+        self.consumers[receiver].promised += 1;
+        self.consumers[owner].promised -= 1;
         self.refresh(lane);
     }
 

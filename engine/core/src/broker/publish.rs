@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Core;
 use super::admission::{Obstacle, is_stored_in, qos_in};
 use super::routing::Target;
+use super::{Core, DropCause};
 use crate::state::{ClientId, Queue};
+use crate::view::Step;
 use crate::{
     AutoGroup, Body, Direction, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span, TopicRule,
     Transaction, WhenFull,
@@ -50,6 +51,13 @@ impl Core {
             _ => (self.may_send(client, &publish.envelope).map_err(Obstacle::Final))
                 .and_then(|()| self.take(&publish.envelope, publish.confirm, patience)),
         };
+        match &result {
+            Err(Obstacle::Passing(..)) if patience == Patience::Wait => {}
+            Err(Obstacle::Final(cause) | Obstacle::Passing(_, cause)) => {
+                self.trace_arrival(&publish.envelope, None, Step::Refused, Some(cause));
+            }
+            Ok(()) => {}
+        }
         match result {
             Ok(()) if publish.confirm => {
                 if let Some((session, packet)) = exchange {
@@ -61,7 +69,7 @@ impl Core {
             Err(Obstacle::Passing(queue, _)) if patience == Patience::Wait => return Err(queue),
             Err(obstacle) if publish.confirm => self.refuse(client, Event::Refused(link, obstacle.into_refusal())),
             Err(Obstacle::Final(refusal @ Refusal::Forbidden(_))) => self.refuse(client, Event::Denied(refusal)),
-            Err(obstacle) => self.count_unrouted_drop(&obstacle.into_refusal()),
+            Err(obstacle) => self.count_unrouted_drop(DropCause::Untaken, &obstacle.into_refusal()),
         }
         Ok(())
     }
@@ -83,7 +91,7 @@ impl Core {
     pub(super) fn publish_regardless(&mut self, mut envelope: Arc<Envelope>) {
         TopicRule::apply_first(&self.settings.rules, &mut envelope);
         if let Err(obstacle) = self.take(&envelope, false, Patience::GiveUp) {
-            self.count_unrouted_drop(&obstacle.into_refusal());
+            self.count_unrouted_drop(DropCause::Untaken, &obstacle.into_refusal());
         }
     }
 
@@ -119,7 +127,11 @@ impl Core {
             }
         }
         for index in left_out.into_iter().rev() {
-            self.count_drop(targets.swap_remove(index).queue, "it could not take a message that expects no answer");
+            self.count_drop(
+                targets.swap_remove(index).queue,
+                DropCause::Untaken,
+                "it could not take a message that expects no answer",
+            );
         }
         Ok(())
     }
@@ -128,6 +140,9 @@ impl Core {
         self.stats.published += 1;
         if envelope.retain {
             self.retain(envelope);
+        } else if targets.is_empty() {
+            self.stats.unrouted += 1;
+            self.trace_arrival(envelope, None, Step::Unrouted, None);
         }
         for target in targets.drain(..) {
             self.place(target, envelope);
@@ -140,18 +155,20 @@ impl Core {
         let qos = qos_in(queue, &target, envelope);
         if envelope.expires_at <= self.now && !queue.settings.dead_letter_expired {
             self.stats.expired += 1;
-            return;
+            self.queues[at].counts.expired += 1;
+            return self.trace_arrival(envelope, Some(at), Step::Expired, None);
         }
         let is_delayed = envelope.due_at() > self.now;
         if queue.is_session() && qos == QoS::AtMostOnce {
             let Some(&consumer) = queue.consumers.first() else { return };
             if queue.messages == queue.in_flight && !is_delayed && self.hand_straight_to(consumer, &target, envelope) {
-                return;
+                return self.trace_arrival(envelope, Some(at), Step::Delivered, Some(&"at QoS 0"));
             }
         }
         let queue = &self.queues[at];
         if self.is_duplicate(queue, envelope) {
             self.stats.duplicates += 1;
+            self.trace_arrival(envelope, Some(at), Step::Duplicate, None);
             return self.journal.await_all();
         }
         let is_stored = is_stored_in(queue, qos, envelope);
@@ -174,6 +191,7 @@ impl Core {
             return;
         }
         self.remember_dedup_id(at, &envelope, is_stored);
+        self.queues[at].counts.enqueued += 1;
         self.enqueue(at, placement, Body::Envelope(envelope), is_stored);
     }
 

@@ -6,6 +6,7 @@ use smol_str::format_smolstr;
 
 use super::Core;
 use crate::state::{ClientId, Queue, QueueRef};
+use crate::view::DeclaredBy;
 use crate::{
     Address, Ending, Event, Fact, LinkId, Name, QueueId, QueueKind, QueueSettings, Refusal, Settings,
     SubscriptionOptions, TEMPORARY_PREFIX, WhenFull,
@@ -89,20 +90,22 @@ impl Core {
         let queue = &mut self.queues[queue];
         if !std::mem::replace(&mut queue.durable, true) {
             self.journal.put(Fact::Queue(queue.id, queue.kind.clone()));
+            if queue.is_paused {
+                self.journal.put(Fact::Paused(queue.id));
+            }
         }
     }
 
     pub(super) fn add_queue(&mut self, id: QueueId, kind: QueueKind) -> QueueRef {
         let profiles = &self.profiles;
-        let mut filters = Vec::new();
+        let (mut filters, mut declared_by) = (Vec::new(), DeclaredBy::Use);
         let (settings, is_ordinary) = match &kind {
             QueueKind::Named(name) => match self.settings.queues.iter().find(|queue| queue.name == *name) {
                 Some(declared) => {
-                    filters.clone_from(&declared.topics);
+                    (filters, declared_by) = (declared.topics.clone(), DeclaredBy::File);
                     (Arc::new(declared.settings.clone()), false)
                 }
-                None if self.settings.is_dead_letter_queue(name) => (profiles.dead_letters.clone(), false),
-                None => (profiles.laned.clone(), false),
+                None => (self.defaults_for(name).clone(), false),
             },
             QueueKind::Share { filter, .. } => {
                 filters.push(filter.clone());
@@ -112,19 +115,33 @@ impl Core {
             QueueKind::Subscription(_) => (profiles.durable_subscription.clone(), true),
             QueueKind::Session(_) | QueueKind::Private => (profiles.ordinary.clone(), true),
         };
-        let queue = self.queues.insert(Queue::new(id, kind.clone(), settings, is_ordinary));
-        if let QueueKind::Session(_) = kind {
-            self.queues[queue].session = Some(Box::default());
-            self.stats.sessions += 1;
+        let queue = self.queues.insert(Queue { declared_by, ..Queue::new(id, kind.clone(), settings, is_ordinary) });
+        match kind {
+            QueueKind::Private => return queue,
+            QueueKind::Session(_) => {
+                self.queues[queue].session = Some(Box::default());
+                self.stats.sessions += 1;
+            }
+            _ => drop(self.listed.insert((self.queues[queue].name(), queue))),
         }
-        if kind != QueueKind::Private {
-            self.named.insert(kind, queue);
+        self.named.insert(kind, queue);
+        self.feed(queue, filters);
+        queue
+    }
+
+    pub(super) fn defaults_for(&self, name: &str) -> &Arc<QueueSettings> {
+        if self.settings.is_dead_letter_queue(name) { &self.profiles.dead_letters } else { &self.profiles.laned }
+    }
+
+    /// Sets the topics that feed a queue or a share.
+    pub(super) fn feed(&mut self, queue: QueueRef, filters: Vec<Name>) {
+        for (filter, _) in std::mem::take(&mut self.queues[queue].subscriptions) {
+            self.remove_route(queue, &filter);
         }
         for filter in filters {
             self.add_route(queue, &filter, &SubscriptionOptions::default(), None);
             self.queues[queue].subscriptions.insert(filter, SubscriptionOptions::default());
         }
-        queue
     }
 
     /// Deletes a queue that lives only for its consumers or members, if it has none.
@@ -154,11 +171,21 @@ impl Core {
         }
         self.discard_delayed(at);
         self.forget_dedup_ids(at, crate::Time::NEVER);
-        for lane in self.queues[at].all_lanes() {
+        let lanes: Vec<_> = self.queues[at].slice(0, usize::MAX).0.collect();
+        for lane in lanes {
             self.discard_lane(lane);
         }
         let queue = self.queues.remove(at);
         self.named.remove(&queue.kind);
+        if !queue.is_session() {
+            self.listed.remove(&(queue.name(), at));
+        }
+        if queue.declared_by == DeclaredBy::Api {
+            self.journal.delete(Fact::Declared(queue.id, Name::default()));
+        }
+        if queue.is_paused && queue.durable {
+            self.journal.delete(Fact::Paused(queue.id));
+        }
         self.stats.sessions -= usize::from(queue.is_session());
         self.may_have_room = true;
         if queue.durable {

@@ -1,8 +1,10 @@
-//! What the core tells an operator: figures on request, and notices for the log.
+//! The figures of the whole broker, and notices for the log.
 
-use super::{Core, OperatorError};
+use std::collections::BTreeMap;
+
+use super::Core;
 use crate::state::QueueRef;
-use crate::{Name, QueueKind, Source, Span, Time};
+use crate::{Name, Span, Time};
 
 /// A queue that keeps dropping is reported this often.
 const NOTICE_EVERY: Span = Span::seconds(10);
@@ -13,7 +15,10 @@ pub struct Stats {
     pub delivered: u64,
     pub accepted: u64,
     pub refused: u64,
-    pub dropped: u64,
+    /// Sent to a topic that nobody wants.
+    pub unrouted: u64,
+    /// In the order of [`DropCause::ALL`].
+    pub drops: [u64; DropCause::ALL.len()],
     pub expired: u64,
     pub dead_lettered: u64,
     pub duplicates: u64,
@@ -24,21 +29,33 @@ pub struct Stats {
     pub subscriptions: usize,
     pub retained: usize,
     pub messages: usize,
+    pub queues: usize,
+    pub connections: BTreeMap<&'static str, usize>,
     pub memory: u64,
+    pub memory_limit: u64,
+    pub is_disk_low: bool,
     drop_noticed_at: Time,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct QueueReport {
-    pub name: Name,
-    pub ready: u64,
-    pub in_flight: u64,
-    pub delayed: u64,
-    pub bytes: u64,
-    pub consumers: usize,
-    pub groups: usize,
-    pub dropped: u64,
-    pub parked: Vec<Name>,
+impl Stats {
+    pub fn dropped(&self) -> u64 {
+        self.drops.iter().sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropCause {
+    Full,
+    /// It could not be taken, and its sender expects no answer.
+    Untaken,
+    /// Rejected where there is no dead-letter queue.
+    Rejected,
+    TooLarge,
+    Purged,
+}
+
+impl DropCause {
+    pub const ALL: [&str; 5] = ["full", "untaken", "rejected", "too-large", "purged"];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +70,11 @@ pub enum Notice {
         queue: Name,
         group: Name,
     },
+    /// What the API declared cannot be read, so the queue has the defaults.
+    Undeclared {
+        queue: Name,
+        reason: String,
+    },
 }
 
 impl Core {
@@ -61,63 +83,33 @@ impl Core {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats { messages: self.entries.len() + self.delayed.len(), memory: self.memory_used(), ..self.stats.clone() }
+        Stats {
+            messages: self.entries.len() + self.delayed.len(),
+            queues: self.listed.len(),
+            memory: self.memory_used(),
+            memory_limit: self.settings.limits.memory,
+            is_disk_low: self.disk_is_low,
+            ..self.stats.clone()
+        }
     }
 
-    /// A queue or a share, by the name in its report.
-    pub(super) fn find_queue(&self, name: &str) -> Result<QueueRef, OperatorError> {
-        let share = match Source::parse_mqtt(name) {
-            Ok(Source::Share { name, filter }) => Some(QueueKind::Share { name, filter }),
-            _ => None,
-        };
-        let mut kinds = [QueueKind::Named(name.into()), QueueKind::Temporary(name.into())].into_iter().chain(share);
-        let subscription = || {
-            let laned = self.queues.keys().filter(|&queue| !self.queues[queue].is_ordinary);
-            laned.into_iter().find(|&queue| self.queues[queue].name() == name)
-        };
-        let found = kinds.find_map(|kind| self.named.get(&kind).copied());
-        found.or_else(subscription).ok_or_else(|| OperatorError::NoQueue(name.into()))
-    }
-
-    pub fn queue_report(&self, name: &str) -> Result<QueueReport, OperatorError> {
-        let at = self.find_queue(name)?;
-        let queue = &self.queues[at];
-        let parked = self.parked.keys().map(|&lane| &self.lanes[lane]).filter(|lane| lane.queue == at);
-        let mut parked: Vec<_> = parked.filter_map(|lane| lane.group.clone()).collect();
-        parked.sort_unstable();
-        Ok(QueueReport {
-            name: queue.name(),
-            ready: queue.messages - queue.in_flight - queue.delayed,
-            in_flight: queue.in_flight,
-            delayed: queue.delayed,
-            bytes: queue.bytes,
-            consumers: queue.consumers.len(),
-            groups: queue.lanes.len(),
-            dropped: queue.dropped,
-            parked,
-        })
-    }
-
-    pub(super) fn count_drop(&mut self, queue: QueueRef, reason: &str) {
+    pub(super) fn count_drop(&mut self, queue: QueueRef, cause: DropCause, reason: &str) {
         let queue = &mut self.queues[queue];
-        self.stats.dropped += 1;
-        queue.dropped += 1;
-        if queue.dropped == 1 || self.now - queue.drop_noticed_at >= NOTICE_EVERY {
+        self.stats.drops[cause as usize] += 1;
+        queue.counts.dropped += 1;
+        let total = queue.counts.dropped;
+        if total == 1 || self.now - queue.drop_noticed_at >= NOTICE_EVERY {
             queue.drop_noticed_at = self.now;
-            self.notices.push(Notice::Dropped {
-                queue: Some(queue.name()),
-                total: queue.dropped,
-                reason: reason.into(),
-            });
+            self.notices.push(Notice::Dropped { queue: Some(queue.name()), total, reason: reason.into() });
         }
     }
 
     /// A message that expects no answer was dropped outside any queue.
-    pub(super) fn count_unrouted_drop(&mut self, reason: &dyn std::fmt::Display) {
-        self.stats.dropped += 1;
+    pub(super) fn count_unrouted_drop(&mut self, cause: DropCause, reason: &dyn std::fmt::Display) {
+        self.stats.drops[cause as usize] += 1;
         if self.now - self.stats.drop_noticed_at >= NOTICE_EVERY {
             self.stats.drop_noticed_at = self.now;
-            self.notices.push(Notice::Dropped { queue: None, total: self.stats.dropped, reason: reason.to_string() });
+            self.notices.push(Notice::Dropped { queue: None, total: self.stats.dropped(), reason: reason.to_string() });
         }
     }
 }

@@ -36,6 +36,8 @@ impl Restore {
                 core.queues[queue].durable = true;
                 self.queues.insert(*id, queue);
             }
+            Fact::Declared(id, text) => core.redeclare(*self.queues.get(id)?, text)?,
+            Fact::Paused(id) => core.queues[*self.queues.get(id)?].is_paused = true,
             Fact::Session(id, facts) => {
                 let session = core.session(*self.queues.get(id)?);
                 session.facts = facts.clone();
@@ -140,6 +142,7 @@ impl Core {
         let in_doubt = if facts.expiry > Span::ZERO { facts.window as usize } else { 0 };
         let head = self.queues[at].ungrouped[0].and_then(|lane| self.lanes[lane].entries.head);
         let entries: Vec<_> = successors(head, |&entry| self.entries[entry].links.next).take(in_doubt).collect();
+        self.session(at).spared_until = now + self.settings.will_grace;
         for entry in entries {
             let mut attempts = self.attempts_of(entry);
             attempts.delivery_count = attempts.delivery_count.max(1);

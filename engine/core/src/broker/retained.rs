@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Core;
 use super::admission::{Obstacle, footprint};
 use super::routing::Target;
 use super::timers::Timer;
+use super::{Core, DropCause};
 use crate::state::{ClientId, QueueRef};
 use crate::{Address, Envelope, Fact, Format, Name, Protocol, Record, Refusal, SubscriptionOptions};
 
@@ -96,7 +96,7 @@ impl Core {
             let target = Target { queue, qos: options.qos, retain: true, ids: ids.clone() };
             match self.admit(&target, &envelope) {
                 Ok(()) => self.place(target, &envelope),
-                Err(_) => self.count_drop(queue, "it has no room for the retained messages"),
+                Err(_) => self.count_drop(queue, DropCause::Full, "it has no room for the retained messages"),
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Core;
 use super::timers::Timer;
+use super::{Core, DropCause};
 use crate::state::{ClientId, QueueRef, Session};
 use crate::{
     Direction, Ending, Envelope, Fact, OpenSession, Outcome, QoS, QueueKind, Record, Refusal, Seq, SessionFacts,
@@ -20,6 +20,9 @@ impl Core {
         open.will.iter().try_for_each(|will| self.may_send_will(&will.envelope))?;
         if let Some(&old) = self.named.get(&kind) {
             self.may_take_over(client, old)?;
+            if std::mem::take(&mut self.session(old).spared_until) > self.now {
+                self.session(old).facts.will = None;
+            }
             if let Some(holder) = self.session(old).client {
                 self.evict(holder, Refusal::TakenOver);
             }
@@ -116,7 +119,7 @@ impl Core {
         self.session_changed(at);
     }
 
-    fn end_session(&mut self, at: QueueRef) {
+    pub(super) fn end_session(&mut self, at: QueueRef) {
         let session = std::mem::take(self.session(at));
         self.cancel(session.timer, Timer::Session(at));
         let queue = &mut self.queues[at];
@@ -148,7 +151,7 @@ impl Core {
         let envelope = Arc::new(envelope);
         match self.may_send_will(&envelope) {
             Ok(()) => self.publish_regardless(envelope),
-            Err(refusal) => self.count_unrouted_drop(&refusal),
+            Err(refusal) => self.count_unrouted_drop(DropCause::Untaken, &refusal),
         }
     }
 

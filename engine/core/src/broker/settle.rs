@@ -5,15 +5,16 @@ use hashbrown::HashSet;
 use super::Core;
 use super::timers::Timer;
 use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Mark};
+use crate::view::Step;
 use crate::{Attempts, DeadReason, Ending, Fact, Outcome, QueueSettings, Tag, Time};
 
 impl Core {
-    pub(super) fn is_unsettled(&self, tag: Tag) -> bool {
+    pub fn is_unsettled(&self, tag: Tag) -> bool {
         let flight = self.consumers.get(tag.consumer).and_then(|consumer| consumer.flights.get(tag.flight as usize));
         flight.is_some_and(|flight| flight.serial == tag.serial)
     }
 
-    pub(super) fn settle(&mut self, tag: Tag, outcome: Outcome) {
+    pub fn settle(&mut self, tag: Tag, outcome: Outcome) {
         if !self.is_unsettled(tag) {
             return;
         }
@@ -26,9 +27,17 @@ impl Core {
             self.wake(tag.consumer);
         }
         let entry = flight.entry;
+        let step = match outcome {
+            Outcome::Accepted => Step::Accepted,
+            Outcome::Released { .. } => Step::Released,
+            Outcome::Failed { .. } => Step::Failed,
+            Outcome::Rejected | Outcome::Undeliverable => Step::Rejected,
+        };
+        self.trace(entry, step, Some(tag.consumer), None);
         match outcome {
             Outcome::Accepted => {
                 self.stats.accepted += 1;
+                self.queues[self.consumers[tag.consumer].queue].counts.accepted += 1;
                 self.remove(entry);
             }
             Outcome::Undeliverable if self.entries[entry].is(Flag::Overdue) => self.expire(entry),
@@ -89,6 +98,7 @@ impl Core {
         let is_only_one = is_charged.iter().filter(|&&is_charged| is_charged).count() == 1;
 
         for (flight, is_charged) in flights.into_iter().zip(is_charged) {
+            self.trace(flight.entry, Step::Returned, Some(at), None);
             if ending != Ending::Unseen {
                 let mut attempts = self.attempts_of(flight.entry);
                 attempts.delivery_count = attempts.delivery_count.saturating_add(1);
@@ -116,8 +126,7 @@ impl Core {
             return self.expire(at);
         }
         if queue.settings.last_value && lane.group.is_some() && entry.links.next.is_some() {
-            self.stats.superseded += 1;
-            return self.remove(at);
+            return self.supersede(at);
         }
         entry.state = EntryState::Waiting;
         lane.add_waiting(entry.priority);

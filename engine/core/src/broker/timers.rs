@@ -13,6 +13,7 @@ pub(super) enum Timer {
     Dedup(QueueRef),
     Session(QueueRef),
     Retained(Name),
+    Trace(u64),
 }
 
 impl Core {
@@ -45,6 +46,7 @@ impl Core {
                 Timer::Idle(keep_for) => self.forget_old_lanes(keep_for),
                 Timer::Dedup(queue) => self.forget_dedup_ids(queue, now),
                 Timer::Session(queue) => self.age_session(queue),
+                Timer::Trace(id) => self.end_trace_if_unread(id),
                 Timer::Retained(topic) => self.clear_retained(&topic),
             }
         }

@@ -1,13 +1,14 @@
 //! One connection, as the core sees it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{ConsumerRef, QueueRef};
-use crate::{Address, Event, LinkId, Name, Publish, Rights};
+use crate::{Address, Event, LinkId, Name, Publish, Rights, Time};
 
 /// The bytes of deliveries that may be on their way to a socket. One more message always fits.
-const ROOM: i64 = 256 * 1024;
+pub const ROOM: i64 = 256 * 1024;
 
 pub(crate) struct Client {
     pub events: Vec<Event>,
@@ -31,6 +32,17 @@ pub(crate) struct Client {
     pub ends_on_refusal: bool,
     pub was_refused: bool,
     pub is_evicted: bool,
+    pub visit: Option<Visit>,
+    /// What an operator sees of a client that is no connection.
+    pub label: Option<Name>,
+}
+
+/// What a client has that is a connection from outside.
+pub(crate) struct Visit {
+    pub id: u64,
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+    pub since: Time,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -75,6 +87,8 @@ impl Client {
             ends_on_refusal: false,
             was_refused: false,
             is_evicted: false,
+            visit: None,
+            label: None,
         }
     }
 

@@ -41,6 +41,7 @@ pub(crate) struct Consumer {
     /// Its selector needs envelopes that are being read from disk.
     pub awaits_bodies: bool,
     pub is_draining: bool,
+    pub is_passing: bool,
 }
 
 pub(crate) struct Flight {
@@ -95,6 +96,7 @@ impl Consumer {
             awaits_room: false,
             awaits_bodies: false,
             is_draining: false,
+            is_passing: false,
         }
     }
 

@@ -27,8 +27,12 @@ pub(crate) struct Lane {
     /// A message was given back, so the lane starts from its head once nothing is in flight.
     pub rewind: bool,
     pub parked: bool,
-    /// It is idle after its group was closed.
-    pub is_closed: bool,
+    /// Its owner lets go of it whenever nothing is in flight.
+    pub is_lent: bool,
+    /// Which of the idle lists it is in, when it is idle.
+    pub idle_list: u32,
+    /// Its key in its queue's `roster`.
+    pub place: u32,
     pub awaits_commit: bool,
     /// The store holds a number for this lane, which must go when the lane does.
     pub is_recorded: bool,
@@ -78,7 +82,9 @@ impl Lane {
             gate: Gate::Open,
             rewind: false,
             parked: false,
-            is_closed: false,
+            is_lent: false,
+            idle_list: 0,
+            place: 0,
             awaits_commit: false,
             is_recorded: false,
             retry_at: Time::ZERO,
@@ -100,6 +106,10 @@ impl Lane {
     /// The highest priority that waits, at which the whole lane competes.
     pub fn priority(&self) -> Option<Priority> {
         Priority::highest(self.levels)
+    }
+
+    pub fn waiting(&self) -> u64 {
+        self.waiting.iter().copied().map(u64::from).sum()
     }
 
     pub fn add_waiting(&mut self, priority: Priority) {

@@ -9,7 +9,8 @@ mod queue;
 mod session;
 mod starvation;
 
-pub(crate) use client::{Client, Held, Login, Ticket};
+pub use client::ROOM;
+pub(crate) use client::{Client, Held, Login, Ticket, Visit};
 pub(crate) use consumer::{Consumer, Flight, Selection};
 pub(crate) use entry::{Entry, EntryState, Flag, Mark};
 pub(crate) use journal::Journal;

@@ -4,16 +4,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use slab::Slab;
 use smol_str::format_smolstr;
 
 use super::{ConsumerRef, EntryRef, LaneRef, Levels, Mark, Session, Starvation};
-use crate::{Name, Priority, QueueId, QueueKind, QueueSettings, Seq, SubscriptionOptions, Time};
+use crate::view::{Counts, DeclaredBy};
+use crate::{Name, Priority, QueueId, QueueKind, QueueSettings, Seq, SubscriptionName, SubscriptionOptions, Time};
 
 pub(crate) struct Queue {
     pub id: QueueId,
     pub kind: QueueKind,
     pub settings: Arc<QueueSettings>,
+    pub declared_by: DeclaredBy,
     pub durable: bool,
+    pub is_paused: bool,
     /// An ordinary subscription has neither lanes nor priorities.
     pub is_ordinary: bool,
     pub subscriptions: HashMap<Name, SubscriptionOptions>,
@@ -23,6 +27,8 @@ pub(crate) struct Queue {
 
     pub lanes: HashMap<Name, LaneRef>,
     pub ungrouped: [Option<LaneRef>; Priority::LEVELS],
+    /// Every lane, at a place that it keeps, so that they can be gone through a slice at a time.
+    pub roster: Slab<LaneRef>,
     /// The levels at which an ungrouped message is ready.
     pub ungrouped_ready: u16,
     /// Ready lanes that have no owner.
@@ -42,7 +48,7 @@ pub(crate) struct Queue {
     pub in_flight: u64,
     pub delayed: u64,
     pub by_priority: [u32; Priority::LEVELS],
-    pub dropped: u64,
+    pub counts: Counts,
     pub drop_noticed_at: Time,
 
     pub consumers: Vec<ConsumerRef>,
@@ -72,13 +78,16 @@ impl Queue {
             id,
             kind,
             settings,
+            declared_by: DeclaredBy::Use,
             durable: false,
+            is_paused: false,
             is_ordinary,
             subscriptions: HashMap::default(),
             members: 0,
             session: None,
             lanes: HashMap::default(),
             ungrouped: [None; Priority::LEVELS],
+            roster: Slab::new(),
             ungrouped_ready: 0,
             ready: Levels::default(),
             returned: BTreeMap::new(),
@@ -92,7 +101,7 @@ impl Queue {
             in_flight: 0,
             delayed: 0,
             by_priority: [0; Priority::LEVELS],
-            dropped: 0,
+            counts: Counts::default(),
             drop_noticed_at: Time::ZERO,
             consumers: Vec::new(),
             able: VecDeque::new(),
@@ -114,17 +123,22 @@ impl Queue {
         match &self.kind {
             QueueKind::Named(name) | QueueKind::Temporary(name) => name.clone(),
             QueueKind::Share { name, filter } => format_smolstr!("$share/{name}/{filter}"),
-            QueueKind::Subscription(subscription) => format_smolstr!("subscription {}", subscription.name),
+            QueueKind::Subscription(SubscriptionName { scope: None, name, .. }) => {
+                format_smolstr!("$subscription/{name}")
+            }
+            QueueKind::Subscription(SubscriptionName { scope: Some(scope), name, .. }) => {
+                format_smolstr!("$subscription/{scope}/{name}")
+            }
             QueueKind::Session(client) => format_smolstr!("session {client}"),
             QueueKind::Private => Name::new_static("topic subscription"),
         }
     }
 
-    /// Every lane, in an order that does not depend on hashing.
-    pub fn all_lanes(&self) -> Vec<LaneRef> {
-        let mut lanes: Vec<_> = self.lanes.values().chain(self.ungrouped.iter().flatten()).copied().collect();
-        lanes.sort_unstable();
-        lanes
+    /// The lanes among `count` places from `from`, and the next place if there is one.
+    pub fn slice(&self, from: usize, count: usize) -> (impl Iterator<Item = LaneRef>, Option<usize>) {
+        let end = from.saturating_add(count).min(self.roster.capacity());
+        let lanes = (from..end).filter_map(|place| self.roster.get(place).copied());
+        (lanes, Some(end).filter(|&end| end < self.roster.capacity()))
     }
 
     pub fn first_returned(&self, level: Priority, from: Seq) -> Option<EntryRef> {

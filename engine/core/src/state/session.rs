@@ -13,6 +13,8 @@ pub(crate) struct Session {
     /// The store has it: it outlives its connection, or has a will that must outlive the broker.
     pub is_recorded: bool,
     pub timer: Option<Time>,
+    /// It lost its client with the last broker, and is left as it is until then.
+    pub spared_until: Time,
 }
 
 impl Session {
@@ -20,6 +22,6 @@ impl Session {
     pub fn next_deadline(&self) -> Option<Time> {
         let SessionFacts { expiry, will, offline_since, .. } = &self.facts;
         let wait = will.as_ref().map_or(*expiry, |will| will.delay.min(*expiry));
-        Some((*offline_since)? + wait).filter(|deadline| *deadline != Time::NEVER)
+        Some(self.spared_until.max((*offline_since)? + wait)).filter(|deadline| *deadline != Time::NEVER)
     }
 }

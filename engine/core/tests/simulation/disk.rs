@@ -17,6 +17,8 @@ fn key(fact: &Fact) -> (u8, String) {
     match fact {
         Fact::Reserved(_) => (0, String::new()),
         Fact::Queue(id, _) => (1, format!("{id:?}")),
+        Fact::Declared(id, _) => (2, format!("declared {id:?}")),
+        Fact::Paused(id) => (2, format!("paused {id:?}")),
         Fact::Session(id, _) => (2, format!("{id:?}")),
         Fact::Subscription(id, filter, _) => (3, format!("{id:?} {filter}")),
         Fact::Exchange(id, direction, packet, _) => (4, format!("{id:?} {direction:?} {packet}")),

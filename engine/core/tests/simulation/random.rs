@@ -285,7 +285,7 @@ impl World {
             self.rig.core.handle(self.rig.consumer, Command::Grant { room: delivery.room, window: 0 });
         }
         self.model.rest()?;
-        let report = self.rig.core.queue_report("q").map_err(|error| error.to_string())?;
+        let report = self.rig.core.queue("q").map_err(|error| error.to_string())?;
         let depth = (report.ready + report.in_flight, report.delayed);
         let expected = (self.model.messages.len() as u64, self.model.delayed.len() as u64);
         require!(depth == expected, "the queue holds {depth:?}, the model {:?}", self.model.messages);

@@ -92,7 +92,7 @@ fn a_qos_2_publish_repeated_after_a_crash_is_taken_once() {
         assert!(matches!(rig.events(device)[..], [_, Event::Confirmed { count: 1, .. }]));
         rig.crash();
     }
-    assert_eq!(rig.core.queue_report("q").unwrap().ready, 1);
+    assert_eq!(rig.core.queue("q").unwrap().ready, 1);
 }
 
 #[test]

@@ -7,7 +7,8 @@ use lanemq_core::{Address, DeadReason, Death, Envelope, Extras, Format, Priority
 
 use super::{Decoded, Malformed, Put, Take, place_of};
 
-const PROTOCOLS: [Protocol; 4] = [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp];
+const PROTOCOLS: [Protocol; 6] =
+    [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp, Protocol::Http, Protocol::Udp];
 const REASONS: [DeadReason; 3] = [DeadReason::Rejected, DeadReason::MaxDeliveries, DeadReason::Expired];
 pub const QOS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
 

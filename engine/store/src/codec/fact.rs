@@ -21,6 +21,8 @@ pub fn key(fact: &Fact) -> Vec<u8> {
     match fact {
         Fact::Reserved(_) => start(0, 0),
         Fact::Queue(id, _) => start(10, id.0),
+        Fact::Declared(id, _) => start(15, id.0),
+        Fact::Paused(id) => start(16, id.0),
         Fact::Session(id, _) => start(20, id.0),
         Fact::Subscription(id, filter, _) => named(30, id.0, filter),
         Fact::Exchange(id, direction, packet, _) => {
@@ -40,6 +42,8 @@ pub fn value(fact: &Fact) -> Vec<u8> {
     match fact {
         Fact::Reserved(seq) | Fact::Exchange(.., seq) => out.number(seq.0),
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
+        Fact::Declared(_, text) => out.text(text),
+        Fact::Paused(_) => {}
         Fact::Session(_, facts) => put_session(&mut out, facts),
         Fact::Subscription(.., options) => put_options(&mut out, options),
         Fact::Retained(envelope) => envelope::put_whole(&mut out, envelope),
@@ -63,6 +67,8 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
     Ok(match kind {
         0 => Fact::Reserved(Seq(take.number()?)),
         10 => Fact::Queue(QueueId(id), take_kind(take)?),
+        15 => Fact::Declared(QueueId(id), take.text()?),
+        16 => Fact::Paused(QueueId(id)),
         20 => Fact::Session(QueueId(id), take_session(take)?),
         30 => Fact::Subscription(QueueId(id), name(key)?, take_options(take)?),
         40 => Fact::Exchange(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),

@@ -82,6 +82,7 @@ impl From<Refusal> for Error {
             Refusal::Forbidden(_) => condition::UNAUTHORIZED,
             Refusal::Address(_) | Refusal::Selector(_) => condition::INVALID_FIELD,
             Refusal::AckTimeout | Refusal::TakenOver => condition::DETACH_FORCED,
+            Refusal::Disconnected | Refusal::NoLeader => condition::FORCED,
             Refusal::Stale => condition::ROLLBACK,
             Refusal::Deleted => condition::DELETED,
         };

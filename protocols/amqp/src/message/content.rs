@@ -34,6 +34,11 @@ fn try_read(payload: &Bytes) -> Checked<Content> {
         let is_own = |key: &&str| !names_group(key.as_bytes()) && !names_dedup_id(key.as_bytes());
         content.properties.extend(key.text().ok().flatten().filter(is_own).map(|key| (key.into(), neutral(value))));
     }
+    // Some clients keep the trace context among the annotations, which other protocols do not have.
+    for name in ["traceparent", "tracestate"] {
+        let annotated = sections.annotations.get(name).filter(|_| sections.application_properties.get(name).is_none());
+        content.properties.extend(annotated.map(|value| (Name::new_static(name), neutral(value))));
+    }
     Ok(content)
 }
 

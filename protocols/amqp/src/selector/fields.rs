@@ -1,7 +1,7 @@
 //! What a selector sees of a message, whichever protocol it came by.
 
+use lanemq_core::ReadContent;
 use lanemq_core::{Envelope, Format, Name, Property};
-use lanemq_runtime::ReadContent;
 
 use crate::codec::{Item, Scalar};
 use crate::message::{Sections, identifier, neutral, property};

@@ -9,8 +9,8 @@ mod parser;
 use std::cell::Cell;
 use std::sync::Arc;
 
+use lanemq_core::ReadContent;
 use lanemq_core::{Envelope, Name, Property, Selector};
-use lanemq_runtime::ReadContent;
 
 /// A selector runs inside the core for every message that it is shown.
 const LONGEST: usize = 16 << 10;

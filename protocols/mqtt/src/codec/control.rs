@@ -33,7 +33,7 @@ impl Dialect {
     /// Before MQTT 5 there is no code for a packet that breaks the protocol, and so no answer.
     pub fn refuse(self, out: &mut Vec<u8>, fault: &Fault) {
         let reason = match fault.code {
-            code::TAKEN_OVER | code::SHUTTING_DOWN if self.is_v5() => 0x88,
+            code::TAKEN_OVER | code::SHUTTING_DOWN | code::ADMINISTRATIVE if self.is_v5() => 0x88,
             code if self.is_v5() => code,
             code::BAD_VERSION => 1,
             code::BAD_CLIENT_ID => 2,

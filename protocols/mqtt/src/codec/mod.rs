@@ -38,6 +38,7 @@ pub mod code {
     pub const BAD_ALIAS: u8 = 0x94;
     pub const TOO_LARGE: u8 = 0x95;
     pub const QUOTA_EXCEEDED: u8 = 0x97;
+    pub const ADMINISTRATIVE: u8 = 0x98;
     pub const TOO_MANY_CONNECTS: u8 = 0x9F;
 }
 
@@ -78,6 +79,8 @@ impl From<Refusal> for Fault {
             Refusal::Full(_) | Refusal::Memory | Refusal::Disk | Refusal::Limit { .. } => code::QUOTA_EXCEEDED,
             Refusal::Forbidden(_) => code::NOT_AUTHORIZED,
             Refusal::TakenOver => code::TAKEN_OVER,
+            Refusal::Disconnected => code::ADMINISTRATIVE,
+            Refusal::NoLeader => code::SHUTTING_DOWN,
             _ => code::NOT_ACCEPTED,
         };
         Self::new(code, refusal.to_string())

@@ -16,8 +16,6 @@ use frames::{Request, answer};
 
 const SENDS: LinkId = LinkId(0);
 const OTHER_REQUESTS: LinkId = LinkId(1);
-/// What a line may have beside a body of `limits.message_size` in base64.
-const FIELD_ROOM: usize = 64 << 10;
 /// Ids are kept until they are answered.
 const LONGEST_ID: usize = 256;
 
@@ -164,7 +162,7 @@ impl Adapter for JsonLines {
         while self.wants_input() && !turn.is_closing() {
             let limits = &self.context.limits;
             let (key, limit, longest) = match self.login {
-                Login::Done => ("message_size", limits.message_size, limits.message_size.div_ceil(3) * 4 + FIELD_ROOM),
+                Login::Done => ("message_size", limits.message_size, json::longest_text(limits)),
                 _ => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
             };
             match self.cutter.next(&input[used..], longest) {

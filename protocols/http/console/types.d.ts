@@ -1,0 +1,36 @@
+// The parts of the API's answers that the console reads.
+
+type Child = Node | string | null | false | Child[];
+
+/** A page is its elements, and how to bring them up to date. */
+interface View { nodes: Child[]; refresh?: () => Promise<unknown>; leave?: () => void }
+interface Page<T> { items: T[]; next: string | null }
+interface Column<T> { title: string; cell: (item: T) => Child; kind?: "number" | "prose" | "actions" }
+
+interface Overview {
+  published: number; delivered: number; dropped: number; dead_lettered: number; messages: number;
+  connections: Record<string, number>; memory_bytes: number; memory_limit_bytes: number; disk_low: boolean;
+}
+interface Queue {
+  name: string; kind: string; declared_by: string; paused: boolean; takes_dead_letters: boolean;
+  ready: number; in_flight: number; delayed: number; bytes: number; by_priority: number[]; consumers: number;
+  groups: number; parked_groups: number; oldest_age_ms: number | null;
+}
+interface Group {
+  group: string; owner: string | null; ready: number; in_flight: number; priority: number | null;
+  oldest_age_ms: number | null; waiting_for: string | null; parked: boolean; dead_letters: number;
+  retry_in_ms: number | null; failures: number;
+}
+interface Consumer { name: string; connection: number | null; credit: number; in_flight: number; groups: number; selective: boolean; browsing: boolean }
+interface Message {
+  id: string; in_flight: boolean; age_ms: number; address: string; body?: string; body_base64?: string;
+  body_bytes: number; group?: string; priority: number; delivery_count: number; dead_reason?: string;
+  dead_source?: string; properties?: Record<string, unknown>;
+}
+interface Connection { id: number; protocol: string; address: string; client: string; user: string | null; connected_ms: number; consumers: number; in_flight: number; held: number }
+interface Session { client: string; user: string | null; connected: boolean; expires_in_ms: number | null; subscriptions: number; ready: number; dropped: number }
+interface Subscription { filter: string; subscriber: string; qos: number | null; selector: string | null; durable: boolean }
+interface TraceEvent {
+  number: number; at_ms: number; step: string; queue: string | null; seq: number | null; group: string | null;
+  address: string | null; client: string | null; detail: string | null; traceparent: string | null;
+}

@@ -1,0 +1,43 @@
+//! The console's files, which are part of the binary.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        [$((concat!("/console/", $name), include_str!(concat!("../console/", $name)))),*]
+    };
+}
+
+const FILES: &[(&str, &str)] = &files![
+    "api.js",
+    "chart.js",
+    "clients.js",
+    "dead-letters.js",
+    "dom.js",
+    "format.js",
+    "icon.svg",
+    "lanes.js",
+    "list.js",
+    "main.js",
+    "messages.js",
+    "overview.js",
+    "queue.js",
+    "send.js",
+    "style.css",
+    "trace.js",
+];
+
+pub fn routes() -> Router {
+    let page = ("/", include_str!("../console/index.html"));
+    FILES.iter().copied().chain([page]).fold(Router::new(), |router, (path, text)| {
+        let kind = match path.rsplit_once('.') {
+            Some((_, "js")) => "text/javascript; charset=utf-8",
+            Some((_, "css")) => "text/css; charset=utf-8",
+            Some((_, "svg")) => "image/svg+xml",
+            _ => "text/html; charset=utf-8",
+        };
+        router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
+    })
+}

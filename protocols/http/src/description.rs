@@ -1,0 +1,46 @@
+//! What the OpenAPI description says beyond the routes themselves.
+
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{Content, InfoBuilder, OpenApi, Ref, ResponseBuilder};
+use utoipa::{OpenApi as _, ToSchema};
+
+/// Any route can give these.
+const ERRORS: [(&str, &str); 2] = [
+    (
+        "4XX",
+        "The request is refused: 400 malformed, 401 no login, 403 no right, 404 no such thing, 409 not in this state, 413 too large, 429 no room.",
+    ),
+    ("503", "The broker cannot serve now. Try again."),
+];
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes what `Problem` writes")]
+struct Error {
+    /// The cause, and what to do about it.
+    error: String,
+}
+
+#[derive(utoipa::OpenApi)]
+#[openapi(components(schemas(Error, lanemq_core::view::GroupOrder, lanemq_core::view::WaitingFor)))]
+struct Shared;
+
+pub fn complete(mut description: OpenApi) -> OpenApi {
+    let about = "Send, receive and manage. With users configured, every route needs HTTP Basic, and all but those tagged `messages` an admin.";
+    description.info =
+        InfoBuilder::new().title("lanemq").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
+    description.merge(Shared::openapi());
+    description
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("basic", SecurityScheme::Http(Http::new(HttpAuthScheme::Basic)));
+    description.security = Some(vec![SecurityRequirement::new("basic", [""; 0])]);
+    let paths = description.paths.paths.values_mut();
+    for operation in paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]).flatten() {
+        for (status, meaning) in ERRORS {
+            let content = Content::new(Some(Ref::from_schema_name(Error::name())));
+            let response = ResponseBuilder::new().description(meaning).content("application/json", content);
+            operation.responses.responses.insert(status.into(), response.into());
+        }
+    }
+    description
+}

@@ -1,0 +1,107 @@
+//! Messages that were received over HTTP, and are held for their receiver until a time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use lanemq_core::{Ending, Event, Name, Outcome, Tag};
+use lanemq_runtime::{Client, Engine};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::guard::Caller;
+use crate::problem::Problem;
+
+const MOST_LEASES: usize = 100_000;
+
+#[derive(Default)]
+pub struct Leases(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    /// By the number of their first message.
+    leases: BTreeMap<u64, Lease>,
+    next_number: u64,
+}
+
+struct Lease {
+    /// Tags mean something only to the engine that gave them.
+    engine: Engine,
+    queue: String,
+    user: Option<Name>,
+    tags: Vec<Option<Tag>>,
+    unsettled: usize,
+    /// Dropping it ends the lease's consumer.
+    _held: oneshot::Sender<()>,
+}
+
+impl Leases {
+    /// Keeps `client` until its messages are settled or the time is up, and tells the number of the first.
+    pub fn grant(
+        self: Arc<Self>,
+        caller: &Caller,
+        queue: &str,
+        mut client: Client,
+        tags: Vec<Tag>,
+        time: Duration,
+    ) -> Result<u64, Problem> {
+        let mut table = self.0.lock();
+        if table.leases.len() >= MOST_LEASES {
+            return Err(Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MOST_LEASES} leases are open: settle some")));
+        }
+        // By the clock, so that a number from before a restart names nothing. JavaScript can hold it.
+        let first = table.next_number.max(lanemq_runtime::now().0 * 1000);
+        table.next_number = first + tags.len() as u64;
+        let (_held, settled) = oneshot::channel();
+        let (engine, user, unsettled) = (caller.engine.clone(), caller.user.clone(), tags.len());
+        let tags = tags.into_iter().map(Some).collect();
+        table.leases.insert(first, Lease { engine, queue: queue.into(), user, tags, unsettled, _held });
+        drop(table);
+        client.ending = Ending::Lost;
+        tokio::spawn(async move {
+            let is_last = |event: &Event| matches!(event, Event::Detached(..) | Event::Evicted(_));
+            let ended = async { while client.events().await.is_ok_and(|events| !events.iter().any(is_last)) {} };
+            tokio::select! {
+                _ = tokio::time::timeout(time, settled) => {}
+                () = ended => {}
+            }
+            self.0.lock().leases.remove(&first);
+        });
+        Ok(first)
+    }
+
+    /// Settles those that it can, and tells the numbers that name no unsettled message of this user.
+    pub async fn settle(
+        &self,
+        caller: &Caller,
+        queue: &str,
+        numbers: Vec<u64>,
+        outcome: Outcome,
+    ) -> Result<Vec<u64>, Problem> {
+        // A lease that is used up must outlive the outcomes, or its end would give the messages back.
+        let mut used_up = Vec::new();
+        let tags: Vec<_> =
+            numbers.into_iter().map(|number| (number, self.take(caller, queue, number, &mut used_up))).collect();
+        let stale = caller.change(move |core| {
+            let mut settle =
+                |tag: Option<Tag>| tag.filter(|&tag| core.is_unsettled(tag)).map(|tag| core.settle(tag, outcome));
+            let stale = tags.into_iter().filter(|(_, tag)| settle(*tag).is_none()).map(|(number, _)| number).collect();
+            drop(used_up);
+            Ok(stale)
+        });
+        stale.await
+    }
+
+    fn take(&self, caller: &Caller, queue: &str, number: u64, used_up: &mut Vec<Lease>) -> Option<Tag> {
+        let leases = &mut self.0.lock().leases;
+        let is_own = |lease: &Lease| lease.queue == queue && lease.user == caller.user && lease.engine == caller.engine;
+        let (&first, lease) = leases.range_mut(..=number).next_back().filter(|(_, lease)| is_own(lease))?;
+        let tag = lease.tags.get_mut(usize::try_from(number - first).ok()?)?.take()?;
+        lease.unsettled -= 1;
+        if lease.unsettled == 0 {
+            used_up.extend(leases.remove(&first));
+        }
+        Some(tag)
+    }
+}

@@ -1,0 +1,131 @@
+//! The broker's figures for Prometheus. Nothing is counted for their sake: a scrape asks the core.
+
+use axum::Extension;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use lanemq_core::view::{Kind, Queue, Window};
+use lanemq_core::{DropCause, Stats};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+
+use crate::guard::Caller;
+use crate::problem::Problem;
+use crate::routes::queues;
+
+/// Clients create queues, so their number and their names are bounded here.
+const MOST_QUEUES: usize = 1000;
+const LONGEST_LABEL: usize = 256;
+
+type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
+
+const OF_BROKER: [Figure<Stats>; 18] = [
+    ("published_total", "Messages taken from senders.", |stats| stats.published as f64),
+    ("delivered_total", "Deliveries, repeats too.", |stats| stats.delivered as f64),
+    ("accepted_total", "Deliveries that their consumer accepted.", |stats| stats.accepted as f64),
+    ("refused_total", "Messages whose sender was told that they were not taken.", |stats| stats.refused as f64),
+    ("unrouted_total", "Messages to a topic that nobody wants.", |stats| stats.unrouted as f64),
+    ("expired_total", "Messages that outlived their time.", |stats| stats.expired as f64),
+    ("dead_lettered_total", "Messages moved to a dead-letter queue.", |stats| stats.dead_lettered as f64),
+    ("duplicates_total", "Messages dropped for their dedup id.", |stats| stats.duplicates as f64),
+    ("superseded_total", "Messages replaced under last_value.", |stats| stats.superseded as f64),
+    ("messages", "Messages in all queues and sessions.", |stats| stats.messages as f64),
+    ("queues", "Queues, shares and AMQP subscriptions.", |stats| stats.queues as f64),
+    ("sessions", "MQTT sessions.", |stats| stats.sessions as f64),
+    ("sessions_online", "MQTT sessions whose client is connected.", |stats| stats.sessions_online as f64),
+    ("subscriptions", "Topic filters.", |stats| stats.subscriptions as f64),
+    ("retained_messages", "Retained messages.", |stats| stats.retained as f64),
+    ("memory_bytes", "What counts against limits.memory.", |stats| stats.memory as f64),
+    ("memory_limit_bytes", "limits.memory.", |stats| stats.memory_limit as f64),
+    ("disk_low", "1 while free space is below limits.disk_free.", |stats| stats.is_disk_low.into()),
+];
+
+const OF_QUEUE: [Figure<Queue>; 16] = [
+    ("ready", "Messages that wait.", |queue| queue.ready as f64),
+    ("in_flight", "Messages that are delivered and not settled.", |queue| queue.in_flight as f64),
+    ("delayed", "Messages that are not due yet.", |queue| queue.delayed as f64),
+    ("bytes", "The size of all its messages.", |queue| queue.bytes as f64),
+    ("consumers", "Consumers.", |queue| queue.consumers as f64),
+    ("groups", "Lanes, the empty ones that are remembered too.", |queue| queue.groups as f64),
+    ("ready_groups", "Lanes with a waiting message: the most consumers that could be busy.", |queue| {
+        queue.ready_groups as f64
+    }),
+    ("parked_groups", "Lanes that wait for an operator.", |queue| queue.parked_groups as f64),
+    ("paused", "1 while it is paused.", |queue| queue.paused.into()),
+    ("oldest_age_seconds", "The age of its oldest message.", |queue| queue.oldest_age_ms.unwrap_or(0) as f64 / 1000.0),
+    ("enqueued_total", "Messages that have entered.", |queue| queue.counts.enqueued as f64),
+    ("delivered_total", "Deliveries, repeats too.", |queue| queue.counts.delivered as f64),
+    ("accepted_total", "Deliveries that were accepted.", |queue| queue.counts.accepted as f64),
+    ("expired_total", "Messages that have expired.", |queue| queue.counts.expired as f64),
+    ("dead_lettered_total", "Messages moved to its dead-letter queue.", |queue| queue.counts.dead_lettered as f64),
+    ("dropped_total", "Messages dropped or purged.", |queue| queue.counts.dropped as f64),
+];
+
+#[derive(Default)]
+struct Scrape(Registry);
+
+impl Scrape {
+    /// A counter if its name ends in `_total`, and else a gauge.
+    fn add<const N: usize>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; N],
+        samples: impl IntoIterator<Item = ([String; N], f64)>,
+    ) -> prometheus::Result<()> {
+        let (options, samples) = (Opts::new(name, help).namespace("lanemq"), samples.into_iter());
+        if name.ends_with("_total") {
+            let counters = CounterVec::new(options, &labels)?;
+            samples.for_each(|(labels, value)| counters.with_label_values(&labels).inc_by(value));
+            return self.0.register(Box::new(counters));
+        }
+        let gauges = GaugeVec::new(options, &labels)?;
+        samples.for_each(|(labels, value)| gauges.with_label_values(&labels).add(value));
+        self.0.register(Box::new(gauges))
+    }
+
+    fn add_broker(&self, caller: &Caller, stats: &Stats) -> prometheus::Result<()> {
+        OF_BROKER.iter().try_for_each(|(name, help, read)| self.add((name, help), [], [([], read(stats))]))?;
+        let drops = DropCause::ALL.iter().zip(stats.drops).map(|(cause, count)| ([cause.to_string()], count as f64));
+        self.add(("dropped_total", "Messages dropped."), ["cause"], drops)?;
+        let connections = stats.connections.iter().map(|(protocol, count)| ([protocol.to_string()], *count as f64));
+        self.add(("connections", "Open connections, but for HTTP."), ["protocol"], connections)?;
+        let traffic = caller.engine.traffic();
+        self.add(("received_bytes_total", "Bytes from clients, but for HTTP."), [], [([], traffic.received as f64)])?;
+        self.add(("sent_bytes_total", "Bytes to clients, but for HTTP."), [], [([], traffic.sent as f64)])?;
+        self.0.register(Box::new(caller.engine.flushes().clone()))
+    }
+
+    fn add_queues(&self, queues: &[Queue]) -> prometheus::Result<()> {
+        for (name, help, read) in OF_QUEUE {
+            let samples = queues.iter().map(|queue| ([label(&queue.name)], read(queue)));
+            self.add((&format!("queue_{name}"), help), ["queue"], samples)?;
+        }
+        let by_priority = queues.iter().flat_map(|queue| {
+            let levels = queue.by_priority.iter().enumerate();
+            levels.map(|(priority, &count)| ([label(&queue.name), priority.to_string()], count.into()))
+        });
+        self.add(("queue_depth", "Messages that wait or are in flight."), ["queue", "priority"], by_priority)
+    }
+}
+
+/// The format has an escape for a line feed, and for no other control character.
+fn label(name: &str) -> String {
+    let escape = |character: char| match character.is_control() && character != '\n' {
+        true => character.escape_default().to_string(),
+        false => character.into(),
+    };
+    name[..name.floor_char_boundary(LONGEST_LABEL)].chars().map(escape).collect()
+}
+
+pub async fn scrape(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, Problem> {
+    let stats = caller.engine.call(|core| core.stats()).await?;
+    let lasting = caller.page(Window { limit: MOST_QUEUES, ..Window::default() }, |core, window| {
+        let mut page = core.queues(window);
+        page.items.retain(|queue| queue.kind != Kind::Temporary);
+        Ok(page)
+    });
+    let queues = queues::completed(&caller, lasting.await?.items).await?;
+    let scrape = Scrape::default();
+    let text = (scrape.add_broker(&caller, &stats).and_then(|()| scrape.add_queues(&queues)))
+        .and_then(|()| TextEncoder.encode_to_string(&scrape.0.gather()))
+        .map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}

@@ -1,0 +1,44 @@
+//! A consistent copy of the data, while the broker runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use tokio::sync::{Semaphore, mpsc};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::guard::Caller;
+use crate::problem::Problem;
+
+const MOST_AT_ONCE: usize = 4;
+/// A backup keeps the space of removed messages, so a reader that stalls loses it.
+const READ_WITHIN: Duration = Duration::from_secs(60);
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(backup)).layer(Extension(Arc::new(Semaphore::new(MOST_AT_ONCE))))
+}
+
+/// All that was acknowledged before the request, for `lanemq restore`.
+#[utoipa::path(get, path = "/backup", tag = "broker", responses((status = OK, content_type = "application/octet-stream")))]
+async fn backup(
+    Extension(caller): Extension<Caller>,
+    Extension(turns): Extension<Arc<Semaphore>>,
+) -> Result<impl IntoResponse, Problem> {
+    let busy =
+        |_| Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MOST_AT_ONCE} backups are running: wait for one to end"));
+    let (turn, mut image) = (turns.try_acquire_owned().map_err(busy)?, caller.engine.image().await?);
+    let (chunks, mut sent) = mpsc::channel(1);
+    let runtime = tokio::runtime::Handle::current();
+    tokio::task::spawn_blocking(move || {
+        let _held = turn;
+        let is_read = |chunk| runtime.block_on(chunks.send_timeout(chunk, READ_WITHIN)).is_ok();
+        std::iter::from_fn(|| image.next_chunk().transpose())
+            .all(|chunk| (chunk.is_ok(), is_read(chunk)) == (true, true));
+    });
+    let body = Body::from_stream(futures_util::stream::poll_fn(move |context| sent.poll_recv(context)));
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body))
+}

@@ -1,0 +1,203 @@
+//! Looking at messages without taking them, and sending dead letters back.
+
+use axum::extract::{Path, Query};
+use axum::{Extension, Json};
+use lanemq_core::view::{self, Handle, Page, Window};
+use lanemq_core::{Content, Core, Delivery, Envelope, Name, OperatorError, Property, ReadContent};
+use lanemq_runtime::json::Received;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Count, Done};
+use crate::guard::Caller;
+use crate::paging::{Paging, Search};
+use crate::problem::{Answer, Problem};
+
+const PREVIEW_BYTES: usize = 1024;
+const PREVIEW_PROPERTIES: usize = 32;
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_messages))
+        .routes(routes!(show_message))
+        .routes(routes!(replay_message))
+        .routes(routes!(replay_queue))
+        .routes(routes!(list_retained))
+        .routes(routes!(delete_retained))
+}
+
+/// A message where it waits.
+#[derive(Serialize, ToSchema)]
+struct Browsed {
+    /// It names the message until the broker restarts. A retained message's is its topic.
+    id: String,
+    in_flight: bool,
+    age_ms: u64,
+    /// The sender's client id, container id or address.
+    client: String,
+    user: Option<String>,
+    body_bytes: usize,
+    /// In a list, the body and the properties are cut to about a kibibyte each.
+    truncated: bool,
+    #[serde(flatten)]
+    #[schema(value_type = Received)]
+    message: Value,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct OfGroup {
+    group: Option<String>,
+}
+
+fn preview(mut content: Content) -> Content {
+    let whole = str::from_utf8(&content.body);
+    content.body.truncate(whole.map_or(PREVIEW_BYTES, |text| text.floor_char_boundary(PREVIEW_BYTES)));
+    content.properties.truncate(PREVIEW_PROPERTIES);
+    let length = |value: &Property| if let Property::Text(text) = value { text.len() } else { 0 };
+    content.properties.retain(|(name, value)| name.len() + length(value) <= PREVIEW_BYTES);
+    content.correlation_id.take_if(|id| id.len() > PREVIEW_BYTES);
+    content.content_type.take_if(|kind| kind.len() > PREVIEW_BYTES);
+    content
+}
+
+fn browsed(message: &view::Message, envelope: &Envelope, read: ReadContent, cut: fn(Content) -> Content) -> Browsed {
+    let (whole, now) = (read(envelope), lanemq_runtime::now());
+    let shown = cut(whole.clone());
+    Browsed {
+        id: message.id.clone(),
+        in_flight: message.is_in_flight,
+        age_ms: (now - envelope.arrived_at).0,
+        client: envelope.sender.client.to_string(),
+        user: envelope.sender.user.as_ref().map(Name::to_string),
+        body_bytes: whole.body.len(),
+        truncated: shown.body.len() < whole.body.len() || shown.properties.len() < whole.properties.len(),
+        message: serde_json::json!(Received::new(&message.delivery.clone().of(envelope), envelope, &shown, now)),
+    }
+}
+
+/// Those that have gone meanwhile are left out.
+async fn read(
+    caller: &Caller,
+    messages: Vec<view::Message>,
+    cut: fn(Content) -> Content,
+) -> Result<Vec<Browsed>, Problem> {
+    let (handles, read) =
+        (messages.iter().map(|message| Some(message.handle.clone())).collect(), caller.engine.context().read_content);
+    let views =
+        caller.engine.load(handles, move |index, envelope| browsed(&messages[index], envelope, read, cut)).await?;
+    Ok(views.into_iter().flatten().collect())
+}
+
+async fn some_messages(
+    caller: &Caller,
+    queue: String,
+    group: Option<String>,
+    window: Window,
+) -> Result<Page<view::Message>, Problem> {
+    caller
+        .page_of_at_least(1, window, move |core: &mut Core, window: &Window| {
+            core.messages(&queue, group.as_deref(), window)
+        })
+        .await
+}
+
+/// A queue's messages, lane by lane and each lane in its order. Delayed messages are not among them.
+#[utoipa::path(get, path = "/queues/{name}/messages", tag = "browsing", params(("name" = String, Path), Paging, OfGroup), responses((status = OK, body = Page<Browsed>)))]
+async fn list_messages(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    Query(paging): Query<Paging>,
+    Query(OfGroup { group }): Query<OfGroup>,
+) -> Answer<Page<Browsed>> {
+    let page = some_messages(&caller, name, group, paging.window()?).await?;
+    Ok(Json(Page { items: read(&caller, page.items, preview).await?, next: page.next }))
+}
+
+/// One message, whole.
+#[utoipa::path(get, path = "/queues/{name}/messages/{id}", tag = "browsing", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Browsed)))]
+async fn show_message(
+    Extension(caller): Extension<Caller>,
+    Path((name, id)): Path<(String, String)>,
+) -> Answer<Browsed> {
+    let gone = OperatorError::Missing("message", id.as_str().into());
+    let message = caller.look(move |core| core.message(&name, &id)).await?;
+    Ok(Json(read(&caller, vec![message], |whole| whole).await?.pop().ok_or(gone)?))
+}
+
+/// Tells for each message how many went back with it.
+async fn revive(
+    caller: &Caller,
+    queue: String,
+    messages: Vec<view::Message>,
+) -> Result<Vec<Result<usize, OperatorError>>, Problem> {
+    let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
+    let sources = caller.engine.load(handles, |_, envelope| envelope.death().map(|death| death.source.clone())).await?;
+    let revive_all = move |core: &mut Core| {
+        let revive = |(message, source): (view::Message, Option<Option<Name>>)| {
+            core.revive(
+                &queue,
+                &message.id,
+                &source.flatten().ok_or(OperatorError::Conflict("this message is no dead letter"))?,
+            )
+        };
+        Ok(messages.into_iter().zip(sources).map(revive).collect())
+    };
+    caller.change(revive_all).await
+}
+
+/// Returns a dead letter to its queue: to the head of its lane if it parked that, and else to the tail.
+#[utoipa::path(post, path = "/queues/{name}/messages/{id}/replay", tag = "browsing", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Count)))]
+async fn replay_message(
+    Extension(caller): Extension<Caller>,
+    Path((name, id)): Path<(String, String)>,
+) -> Answer<Count> {
+    let (name, message) = caller.look(move |core| core.message(&name, &id).map(|message| (name, message))).await?;
+    let count = revive(&caller, name, vec![message]).await?.into_iter().sum::<Result<usize, _>>()?;
+    Ok(Json(Count { count: count as u64 }))
+}
+
+/// Returns each dead letter in this queue to where it came from, unless it is in flight or that queue has gone.
+#[utoipa::path(post, path = "/queues/{name}/replay", tag = "browsing", params(("name" = String, Path), OfGroup), responses((status = OK, body = Count)))]
+async fn replay_queue(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    Query(OfGroup { group }): Query<OfGroup>,
+) -> Answer<Count> {
+    // A message that dies again meanwhile stays dead, or this would never end.
+    let newest = caller.engine.call(|core| core.last_seq()).await?;
+    let (mut window, mut count) = (Window { limit: 1000, ..Window::default() }, 0);
+    loop {
+        let mut page = some_messages(&caller, name.clone(), group.clone(), window.clone()).await?;
+        page.items.retain(|message| message.handle.seq <= newest);
+        count += revive(&caller, name.clone(), page.items).await?.into_iter().flatten().sum::<usize>() as u64;
+        let Some(next) = page.next else { return Ok(Json(Count { count })) };
+        window.cursor = Some(next);
+    }
+}
+
+/// Retained messages, in no particular order.
+#[utoipa::path(get, path = "/retained", tag = "browsing", params(Paging, Search), responses((status = OK, body = Page<Browsed>)))]
+async fn list_retained(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Answer<Page<Browsed>> {
+    let page = caller.page(paging.searching(search)?, |core, window| core.retained(window)).await?;
+    let messages = page.items.into_iter().map(|envelope| view::Message {
+        id: envelope.address.name().to_string(),
+        is_in_flight: false,
+        delivery: Delivery::default(),
+        handle: Handle { seq: Default::default(), envelope: Some(envelope) },
+    });
+    Ok(Json(Page { items: read(&caller, messages.collect(), preview).await?, next: page.next }))
+}
+
+/// Clears a topic's retained message.
+#[utoipa::path(delete, path = "/retained/{topic}", tag = "browsing", params(("topic" = String, Path)), responses((status = OK, body = Done)))]
+async fn delete_retained(Extension(caller): Extension<Caller>, Path(topic): Path<String>) -> Answer<Done> {
+    caller.change(move |core| core.delete_retained(&topic)).await.map(|()| Json(Done {}))
+}

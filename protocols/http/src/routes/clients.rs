@@ -1,0 +1,63 @@
+//! Connections, MQTT sessions and subscriptions.
+
+use axum::extract::{Path, Query};
+use axum::{Extension, Json};
+use lanemq_core::view::{Connection, Page, Session, Subscription};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Done;
+use crate::guard::Caller;
+use crate::paging::{Paging, Search};
+use crate::problem::Answer;
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_connections))
+        .routes(routes!(end_connection))
+        .routes(routes!(list_sessions))
+        .routes(routes!(delete_session))
+        .routes(routes!(list_subscriptions))
+}
+
+/// Open connections but for HTTP, oldest first.
+#[utoipa::path(get, path = "/connections", tag = "clients", params(Paging, Search), responses((status = OK, body = Page<Connection>)))]
+async fn list_connections(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Answer<Page<Connection>> {
+    caller.page(paging.searching(search)?, |core, window| core.connections(window)).await.map(Json)
+}
+
+/// Disconnects a client. It counts as lost: its will is sent, and what it held comes again.
+#[utoipa::path(delete, path = "/connections/{id}", tag = "clients", params(("id" = u64, Path)), responses((status = OK, body = Done)))]
+async fn end_connection(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> Answer<Done> {
+    caller.change(move |core| core.end_connection(id)).await.map(|()| Json(Done {}))
+}
+
+/// MQTT sessions, whether connected or not.
+#[utoipa::path(get, path = "/sessions", tag = "clients", params(Paging, Search), responses((status = OK, body = Page<Session>)))]
+async fn list_sessions(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Answer<Page<Session>> {
+    caller.page(paging.searching(search)?, |core, window| core.sessions(window)).await.map(Json)
+}
+
+/// Ends an MQTT session with all that waits in it, and disconnects its client.
+#[utoipa::path(delete, path = "/sessions/{client}", tag = "clients", params(("client" = String, Path)), responses((status = OK, body = Done)))]
+async fn delete_session(Extension(caller): Extension<Caller>, Path(client): Path<String>) -> Answer<Done> {
+    caller.change(move |core| core.delete_session(&client)).await.map(|()| Json(Done {}))
+}
+
+/// Every topic filter, and what it feeds.
+#[utoipa::path(get, path = "/subscriptions", tag = "clients", params(Paging, Search), responses((status = OK, body = Page<Subscription>)))]
+async fn list_subscriptions(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Answer<Page<Subscription>> {
+    caller.page(paging.searching(search)?, |core, window| core.subscriptions(window)).await.map(Json)
+}

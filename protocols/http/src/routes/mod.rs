@@ -1,0 +1,76 @@
+//! Every route, behind the guard that it needs.
+
+mod backup;
+mod browse;
+mod clients;
+mod groups;
+mod overview;
+pub mod queues;
+mod receive;
+mod send;
+mod settings;
+mod traces;
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{from_fn, map_response};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::problem::Problem;
+use crate::{console, description, guard, metrics, problem};
+
+/// The answer of a change that has nothing to tell.
+#[derive(Serialize, ToSchema)]
+struct Done {}
+
+/// How many messages or lanes a change has reached.
+#[derive(Serialize, ToSchema)]
+struct Count {
+    count: u64,
+}
+
+pub fn all() -> Router {
+    let management = [
+        overview::routes,
+        queues::routes,
+        settings::routes,
+        groups::routes,
+        browse::routes,
+        clients::routes,
+        traces::routes,
+        backup::routes,
+    ];
+    let management = management.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
+    let management = management.route_layer(from_fn(guard::admins_only));
+    let (api, described) = OpenApiRouter::new()
+        .nest("/api/v1", management.merge(send::routes()).merge(receive::routes()))
+        .split_for_parts();
+    api.route("/api/v1/openapi.json", get(Json(description::complete(described))))
+        .route("/metrics", get(metrics::scrape).route_layer(from_fn(guard::admins_only)))
+        .merge(console::routes())
+        .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))
+        .method_not_allowed_fallback(async || {
+            Problem(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
+        })
+        .layer(from_fn(guard::admit))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(overview::ready))
+        .layer(map_response(problem::as_json))
+        .layer(map_response(restrain_browser))
+}
+
+/// Should a user's text ever reach a page as markup, it still cannot run or load anything.
+async fn restrain_browser(mut response: Response) -> Response {
+    let policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}

@@ -1,0 +1,66 @@
+//! The broker as a whole.
+
+use std::collections::BTreeMap;
+
+use axum::{Extension, Json};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::guard::{Caller, Visitor};
+use crate::problem::{Answer, Problem};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(overview))
+}
+
+/// The counts of messages are since the broker started.
+#[derive(Serialize, ToSchema)]
+struct Overview {
+    version: &'static str,
+    published: u64,
+    delivered: u64,
+    refused: u64,
+    dropped: u64,
+    expired: u64,
+    dead_lettered: u64,
+    /// What all queues and sessions hold now.
+    messages: usize,
+    queues: usize,
+    sessions: usize,
+    /// By protocol.
+    connections: BTreeMap<&'static str, usize>,
+    memory_bytes: u64,
+    memory_limit_bytes: u64,
+    /// The messages on disk.
+    stored_bytes: u64,
+    disk_low: bool,
+}
+
+/// The figures of the whole broker.
+#[utoipa::path(get, path = "/overview", tag = "broker", responses((status = OK, body = Overview)))]
+async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
+    let stats = caller.engine.call(|core| core.stats()).await?;
+    Ok(Json(Overview {
+        version: env!("CARGO_PKG_VERSION"),
+        published: stats.published,
+        delivered: stats.delivered,
+        refused: stats.refused,
+        dropped: stats.dropped(),
+        expired: stats.expired,
+        dead_lettered: stats.dead_lettered,
+        messages: stats.messages,
+        queues: stats.queues,
+        sessions: stats.sessions,
+        connections: stats.connections,
+        memory_bytes: stats.memory,
+        memory_limit_bytes: stats.memory_limit,
+        stored_bytes: caller.engine.stored_bytes(),
+        disk_low: stats.is_disk_low,
+    }))
+}
+
+pub async fn ready(Extension(visitor): Extension<Visitor>) -> Result<&'static str, Problem> {
+    Ok(visitor.engine.call(|_| "ok\n").await?)
+}

@@ -1,0 +1,106 @@
+//! Queues, and what is done to a whole one.
+
+use axum::extract::{Path, Query};
+use axum::{Extension, Json};
+use lanemq_core::SweepKind;
+use lanemq_core::view::{Consumer, Handle, Page, Queue};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Count, Done};
+use crate::guard::Caller;
+use crate::paging::{Paging, Search};
+use crate::problem::{Answer, Problem};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_queues))
+        .routes(routes!(show_queue, delete_queue))
+        .routes(routes!(list_consumers))
+        .routes(routes!(pause_queue))
+        .routes(routes!(resume_queue))
+        .routes(routes!(purge_queue))
+        .routes(routes!(rebalance_queue))
+}
+
+/// Only a message's envelope knows when it came.
+pub async fn ages(caller: &Caller, messages: Vec<Option<Handle>>) -> Result<Vec<Option<u64>>, Problem> {
+    let now = lanemq_runtime::now();
+    Ok(caller.engine.load(messages, move |_, envelope| (now - envelope.arrived_at).0).await?)
+}
+
+/// Adds what one look at the core does not show.
+pub async fn completed(caller: &Caller, views: Vec<Queue>) -> Result<Vec<Queue>, Problem> {
+    let mut queues = Vec::new();
+    for mut queue in views {
+        while queue.uncounted_from.is_some() {
+            let count_on = move |core: &mut lanemq_core::Core| {
+                core.count_lanes(&mut queue);
+                queue
+            };
+            queue = caller.engine.call(count_on).await?;
+        }
+        queues.push(queue);
+    }
+    let ages = ages(caller, queues.iter_mut().map(|queue| queue.oldest.take()).collect()).await?;
+    Ok(queues.into_iter().zip(ages).map(|(queue, oldest_age_ms)| Queue { oldest_age_ms, ..queue }).collect())
+}
+
+/// Queues, shares and AMQP subscriptions, by name.
+#[utoipa::path(get, path = "/queues", tag = "queues", params(Paging, Search), responses((status = OK, body = Page<Queue>)))]
+async fn list_queues(
+    Extension(caller): Extension<Caller>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Answer<Page<Queue>> {
+    let page = caller.page(paging.searching(search)?, |core, window| Ok(core.queues(window))).await?;
+    Ok(Json(Page { items: completed(&caller, page.items).await?, next: page.next }))
+}
+
+/// One queue's figures.
+#[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Queue)))]
+async fn show_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Queue> {
+    let queue = caller.look(move |core| core.queue(&name)).await?;
+    Ok(Json(completed(&caller, vec![queue]).await?.remove(0)))
+}
+
+/// Deletes a queue with its messages, and ends its consumers.
+#[utoipa::path(delete, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Count)))]
+async fn delete_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Count> {
+    Ok(Json(Count { count: caller.sweep(&name, SweepKind::Delete).await? }))
+}
+
+/// A queue's consumers, with their share of its lanes.
+#[utoipa::path(get, path = "/queues/{name}/consumers", tag = "queues", params(("name" = String, Path), Paging, Search), responses((status = OK, body = Page<Consumer>)))]
+async fn list_consumers(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    Query(paging): Query<Paging>,
+    Query(search): Query<Search>,
+) -> Answer<Page<Consumer>> {
+    caller.page(paging.searching(search)?, move |core, window| core.consumers(&name, window)).await.map(Json)
+}
+
+/// Stops a queue's deliveries. It still takes messages.
+#[utoipa::path(post, path = "/queues/{name}/pause", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Done)))]
+async fn pause_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Done> {
+    caller.change(move |core| core.set_paused(&name, true)).await.map(|()| Json(Done {}))
+}
+
+/// Lets a paused queue deliver again.
+#[utoipa::path(post, path = "/queues/{name}/resume", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Done)))]
+async fn resume_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Done> {
+    caller.change(move |core| core.set_paused(&name, false)).await.map(|()| Json(Done {}))
+}
+
+/// Drops the messages that wait or are delayed. Those in flight stay.
+#[utoipa::path(post, path = "/queues/{name}/purge", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Count)))]
+async fn purge_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Count> {
+    Ok(Json(Count { count: caller.sweep(&name, SweepKind::Purge).await? }))
+}
+
+/// Evens out a sticky queue's lanes among its consumers, once. Each moves when it has settled.
+#[utoipa::path(post, path = "/queues/{name}/rebalance", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Count)))]
+async fn rebalance_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Count> {
+    Ok(Json(Count { count: caller.sweep(&name, SweepKind::Rebalance).await? }))
+}

@@ -1,0 +1,202 @@
+//! Receiving under a lease, and settling.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use lanemq_core::{Attach, Command, Delivery, Ending, Envelope, Event, LinkId, Outcome, ROOM, Refusal, Source};
+use lanemq_runtime::Client;
+use lanemq_runtime::json::Received;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Done;
+use crate::given::{Given, within};
+use crate::guard::Caller;
+use crate::leases::Leases;
+use crate::problem::{Answer, Problem};
+
+const LINK: LinkId = LinkId(0);
+/// An answer ends with the message that takes it past this.
+const ANSWER_BYTES: u32 = 4 << 20;
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(receive))
+        .routes(routes!(ack))
+        .routes(routes!(release))
+        .routes(routes!(retry))
+        .routes(routes!(reject))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Receive {
+    #[schema(minimum = 1, maximum = 10_000, default = 1)]
+    max: Option<u64>,
+    /// How long to wait for a first message.
+    #[schema(maximum = 300_000, default = 0)]
+    wait_ms: Option<u64>,
+    /// How long the messages and their lanes are held. What is unsettled by then comes again.
+    #[schema(minimum = 1, maximum = 86_400_000, default = 30_000)]
+    lease_ms: Option<u64>,
+    /// A JMS selector.
+    selector: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Messages {
+    messages: Vec<Leased>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Leased {
+    tag: u64,
+    #[serde(flatten)]
+    #[schema(value_type = Received)]
+    message: Value,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Tags {
+    tags: Vec<u64>,
+}
+
+/// A consumer that lives for one request and its lease.
+struct Taking {
+    client: Client,
+    taken: Vec<(Delivery, Arc<Envelope>)>,
+    bytes: u64,
+}
+
+impl Taking {
+    /// Takes the events that have come. True if a drain has ended.
+    async fn listen(&mut self) -> Result<bool, Problem> {
+        let mut is_drained = false;
+        for event in self.client.events().await? {
+            match event {
+                Event::Deliver(delivery, envelope) => {
+                    self.bytes += u64::from(delivery.room);
+                    self.taken.push((delivery, envelope));
+                }
+                Event::Attached(_, result) => result?,
+                Event::Detached(_, refusal) | Event::Evicted(refusal) => return Err(refusal.into()),
+                event => is_drained |= matches!(event, Event::Drained(..)),
+            }
+        }
+        Ok(is_drained)
+    }
+
+    /// Takes all that there is now, up to `limit` counted from the attach.
+    async fn drain(&mut self, limit: u64) -> Result<(), Problem> {
+        self.client.submit(vec![Command::Credit { link: LINK, limit, drain: true }]);
+        while self.bytes < ANSWER_BYTES.into() && !self.listen().await? {}
+        Ok(())
+    }
+}
+
+/// Takes messages under a lease. Their lanes go to nobody else until they are settled or the lease ends.
+#[utoipa::path(post, path = "/queues/{name}/receive", tag = "messages", params(("name" = String, Path)), request_body = Option<Receive>, responses((status = OK, body = Messages)))]
+async fn receive(
+    Extension(caller): Extension<Caller>,
+    Extension(leases): Extension<Arc<Leases>>,
+    Path(name): Path<String>,
+    Given(request): Given<Receive>,
+) -> Answer<Messages> {
+    let max = within("max", request.max.unwrap_or(1), 1..=10_000)?;
+    let wait = Duration::from_millis(within("wait_ms", request.wait_ms.unwrap_or(0), 0..=300_000)?);
+    let lease = Duration::from_millis(within("lease_ms", request.lease_ms.unwrap_or(30_000), 1..=86_400_000)?);
+    let source = Source::parse_mqtt(&if name.starts_with("$share/") { name.clone() } else { format!("$queue/{name}") });
+    let attach = Attach {
+        is_passing: true,
+        selector: request.selector.map(Into::into),
+        ..Attach::to(source.map_err(Refusal::from)?)
+    };
+
+    let (mut client, label) = (caller.client(), format!("http {}", caller.peer.address.ip()));
+    // A caller that hangs up before the answer has seen nothing.
+    client.ending = Ending::Unseen;
+    client.tell(|core, id| core.label(id, label.into()));
+    client.submit(vec![
+        Command::Attach(LINK, Box::new(attach)),
+        Command::Grant { room: ANSWER_BYTES - ROOM as u32, window: 0 },
+    ]);
+    let mut taking = Taking { client, taken: Vec::new(), bytes: 0 };
+    taking.listen().await?;
+    taking.drain(max).await?;
+    if taking.taken.is_empty() && !wait.is_zero() {
+        taking.client.submit(vec![Command::Credit { link: LINK, limit: 2 * max, drain: false }]);
+        tokio::time::timeout(wait, taking.listen()).await.unwrap_or(Ok(false))?;
+        taking.drain(2 * max).await?;
+    }
+
+    let Taking { client, taken, .. } = taking;
+    let tags: Vec<_> = taken.iter().filter_map(|(delivery, _)| delivery.tag).collect();
+    let first = if tags.is_empty() { 0 } else { leases.grant(&caller, &name, client, tags, lease)? };
+    let (context, now) = (caller.engine.context(), lanemq_runtime::now());
+    let messages = (first..).zip(taken).map(|(tag, (delivery, envelope))| Leased {
+        tag,
+        message: serde_json::json!(Received::new(&delivery, &envelope, context.content(&envelope), now)),
+    });
+    Ok(Json(Messages { messages: messages.collect() }))
+}
+
+async fn settle(caller: &Caller, leases: &Leases, queue: &str, Tags { tags }: Tags, outcome: Outcome) -> Answer<Done> {
+    let stale = leases.settle(caller, queue, tags, outcome).await?;
+    let Some(first) = stale.first() else { return Ok(Json(Done {})) };
+    let cause = format!(
+        "{} of the tags, the first of them {first}, are unknown, settled already or past their lease; any others are settled",
+        stale.len()
+    );
+    Err(Problem(StatusCode::CONFLICT, cause))
+}
+
+/// Accepts messages, which removes them.
+#[utoipa::path(post, path = "/queues/{name}/ack", tag = "messages", params(("name" = String, Path)), request_body = Tags, responses((status = OK, body = Done)))]
+async fn ack(
+    caller: Extension<Caller>,
+    leases: Extension<Arc<Leases>>,
+    name: Path<String>,
+    tags: Given<Tags>,
+) -> Answer<Done> {
+    settle(&caller, &leases, &name, tags.0, Outcome::Accepted).await
+}
+
+/// Gives messages back untried.
+#[utoipa::path(post, path = "/queues/{name}/release", tag = "messages", params(("name" = String, Path)), request_body = Tags, responses((status = OK, body = Done)))]
+async fn release(
+    caller: Extension<Caller>,
+    leases: Extension<Arc<Leases>>,
+    name: Path<String>,
+    tags: Given<Tags>,
+) -> Answer<Done> {
+    settle(&caller, &leases, &name, tags.0, Outcome::RELEASED).await
+}
+
+/// Gives messages back as failed attempts. Their lanes wait out the retry delay.
+#[utoipa::path(post, path = "/queues/{name}/retry", tag = "messages", params(("name" = String, Path)), request_body = Tags, responses((status = OK, body = Done)))]
+async fn retry(
+    caller: Extension<Caller>,
+    leases: Extension<Arc<Leases>>,
+    name: Path<String>,
+    tags: Given<Tags>,
+) -> Answer<Done> {
+    settle(&caller, &leases, &name, tags.0, Outcome::FAILED).await
+}
+
+/// Moves messages to the dead-letter queue.
+#[utoipa::path(post, path = "/queues/{name}/reject", tag = "messages", params(("name" = String, Path)), request_body = Tags, responses((status = OK, body = Done)))]
+async fn reject(
+    caller: Extension<Caller>,
+    leases: Extension<Arc<Leases>>,
+    name: Path<String>,
+    tags: Given<Tags>,
+) -> Answer<Done> {
+    settle(&caller, &leases, &name, tags.0, Outcome::Rejected).await
+}

@@ -1,0 +1,77 @@
+//! Sending a message.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::http::HeaderMap;
+use axum::{Extension, Json};
+use lanemq_core::{Command, Ending, Event, LinkId, Protocol, Publish, Refusal, Sender};
+use lanemq_runtime::json::{self, Sent};
+use serde_json::{Map, Value};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Done;
+use crate::given;
+use crate::guard::Caller;
+use crate::problem::{Answer, Problem};
+
+const LINK: LinkId = LinkId(0);
+/// How long a message may wait for room, before its sender is told that there is none.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(send))
+}
+
+/// The W3C trace headers become properties, unless the message has its own.
+fn with_trace_context(text: Bytes, headers: &HeaderMap) -> Bytes {
+    let add = || {
+        headers.get("traceparent")?;
+        let mut message: Map<_, _> = serde_json::from_slice(&text).ok()?;
+        let properties = message.entry("properties").or_insert(Map::new().into()).as_object_mut()?;
+        for name in ["traceparent", "tracestate"] {
+            if let Some(value) = headers.get(name).and_then(|value| value.to_str().ok()) {
+                properties.entry(name).or_insert(value.into());
+            }
+        }
+        Some(Value::from(message).to_string().into())
+    };
+    add().unwrap_or(text)
+}
+
+/// Sends a message, and answers once it is safe.
+#[utoipa::path(post, path = "/messages", tag = "messages", request_body = Sent, responses((status = OK, body = Done)))]
+async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> Answer<Done> {
+    let limits = caller.engine.limits();
+    let text = given::object(body, json::longest_text(limits), "limits.message_size allows").await?;
+    // Without the port, so that a sender that connects anew is the same producer.
+    let sender = Sender {
+        protocol: Protocol::Http,
+        client: caller.peer.address.ip().to_string().into(),
+        user: caller.user.clone(),
+    };
+    let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, lanemq_runtime::now());
+    let envelope = envelope.map_err(Problem::bad_request)?;
+    let (client, name) = (caller.client(), envelope.address.name().clone());
+    client.submit(vec![Command::Publish(LINK, Publish::confirmed(envelope))]);
+    let events = match tokio::time::timeout(PATIENCE, client.events()).await {
+        Ok(events) => events?,
+        // If it is only a slow disk, the confirmation still comes before this answer.
+        Err(_) => {
+            client.submit(vec![Command::Detach(LINK, Ending::Unseen), Command::Sync(LINK)]);
+            client.events().await?
+        }
+    };
+    match events.into_iter().next() {
+        Some(Event::Confirmed { .. }) => Ok(Json(Done {})),
+        Some(Event::Refused(_, refusal) | Event::Evicted(refusal)) => Err(refusal.into()),
+        _ => Err(match caller.engine.call(|core| core.stats()).await? {
+            stats if stats.is_disk_low => Refusal::Disk,
+            stats if stats.memory >= stats.memory_limit => Refusal::Memory,
+            _ => Refusal::Full(name),
+        }
+        .into()),
+    }
+}

@@ -1,0 +1,113 @@
+//! Declaring a queue, in the words of the configuration file.
+
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use lanemq_core::{Affinity, AutoGroup, DeadLetter, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::given::Given;
+use crate::guard::Caller;
+use crate::problem::{Answer, Problem};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(declare_queue)).routes(routes!(show_settings))
+}
+
+/// The keys of a `[[queues]]` entry, but for `name`. Times are text, such as `30s` or `never`. A key
+/// that is absent or null follows `[queue_defaults]`.
+#[derive(Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    topics: Option<Vec<String>>,
+    /// `sticky` or `balanced`.
+    affinity: Option<&'static str>,
+    /// `none`, `producer` or `queue`.
+    auto_group: Option<&'static str>,
+    require_group: Option<bool>,
+    group_in_flight: Option<u32>,
+    group_idle: Option<String>,
+    stamp_groups: Option<bool>,
+    max_wait: Option<String>,
+    ack_timeout: Option<String>,
+    max_deliveries: Option<u32>,
+    retry_delay: Option<String>,
+    retry_max_delay: Option<String>,
+    dead_letter: Option<String>,
+    /// `continue` or `park`.
+    on_dead_letter: Option<&'static str>,
+    dead_letter_expired: Option<bool>,
+    ttl: Option<String>,
+    dedup_window: Option<String>,
+    last_value: Option<bool>,
+    max_messages: Option<u64>,
+    /// A number of bytes, or text such as `1GiB`.
+    max_bytes: Option<Value>,
+    /// `block`, `reject` or `drop-oldest`.
+    when_full: Option<&'static str>,
+}
+
+fn time(span: Span) -> Option<String> {
+    Some(if span == Span::FOREVER { "never".into() } else { humantime::format_duration(span.into()).to_string() })
+}
+
+impl Settings {
+    fn new(topics: &[Name], queue: &QueueSettings) -> Self {
+        Self {
+            topics: Some(topics.iter().map(Name::to_string).collect()),
+            affinity: Some(if queue.affinity == Affinity::Sticky { "sticky" } else { "balanced" }),
+            auto_group: Some(match queue.auto_group {
+                AutoGroup::None => "none",
+                AutoGroup::Producer => "producer",
+                AutoGroup::Queue => "queue",
+            }),
+            require_group: Some(queue.require_group),
+            group_in_flight: Some(queue.group_in_flight).filter(|&most| most < u32::MAX),
+            group_idle: time(queue.group_idle),
+            stamp_groups: Some(queue.stamp_groups),
+            max_wait: time(queue.max_wait),
+            ack_timeout: time(queue.ack_timeout),
+            max_deliveries: Some(queue.max_deliveries).filter(|&most| most < u32::MAX),
+            retry_delay: time(queue.retry_delay),
+            retry_max_delay: time(queue.retry_max_delay),
+            dead_letter: if let DeadLetter::Queue(name) = &queue.dead_letter { Some(name.to_string()) } else { None },
+            on_dead_letter: Some(if queue.on_dead_letter == OnDeadLetter::Park { "park" } else { "continue" }),
+            dead_letter_expired: Some(queue.dead_letter_expired),
+            ttl: time(queue.ttl),
+            dedup_window: time(queue.dedup_window),
+            last_value: Some(queue.last_value),
+            max_messages: Some(queue.max_messages).filter(|&most| most < u64::MAX),
+            max_bytes: Some(queue.max_bytes).filter(|&most| most < u64::MAX).map(Value::from),
+            when_full: Some(match queue.when_full {
+                WhenFull::Block => "block",
+                WhenFull::Reject => "reject",
+                WhenFull::DropOldest => "drop-oldest",
+            }),
+        }
+    }
+}
+
+/// The settings in force.
+#[utoipa::path(get, path = "/queues/{name}/settings", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Settings)))]
+async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Settings> {
+    let (topics, settings) = caller.look(move |core| core.declaration(&name)).await?;
+    Ok(Json(Settings::new(&topics, &settings)))
+}
+
+/// Creates a queue, or replaces its topics and settings. A queue of the configuration file is changed only there.
+#[utoipa::path(put, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), request_body = Option<Settings>, responses((status = OK, body = Settings), (status = CREATED, body = Settings)))]
+async fn declare_queue(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    Given(given): Given<Value>,
+) -> Result<(StatusCode, Json<Settings>), Problem> {
+    let queue = name.clone();
+    let is_new = caller.look(move |core| core.declare(&queue, &given.to_string())).await?;
+    caller.sweep(&name, SweepKind::Refresh).await?;
+    let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, show_settings(Extension(caller), Path(name)).await?))
+}

@@ -1,0 +1,48 @@
+//! Following messages from arrival to settlement.
+
+use axum::extract::{Path, Query};
+use axum::{Extension, Json};
+use lanemq_core::view::{Page, TraceEvent, TraceFilter};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Done;
+use crate::given::Given;
+use crate::guard::Caller;
+use crate::paging::Paging;
+use crate::problem::Answer;
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(start_trace)).routes(routes!(read_trace, end_trace))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Trace {
+    id: u64,
+}
+
+/// Starts a trace. It keeps its last 10,000 events, and ends when nobody has read it for a minute.
+#[utoipa::path(post, path = "/traces", tag = "traces", request_body = Option<TraceFilter>, responses((status = OK, body = Trace)))]
+async fn start_trace(Extension(caller): Extension<Caller>, Given(filter): Given<TraceFilter>) -> Answer<Trace> {
+    let read_content = caller.engine.context().read_content;
+    Ok(Json(Trace { id: caller.look(move |core| core.start_trace(filter, read_content)).await? }))
+}
+
+/// A trace's events, oldest first. There is always a next page.
+#[utoipa::path(get, path = "/traces/{id}", tag = "traces", params(("id" = u64, Path), Paging), responses((status = OK, body = Page<TraceEvent>)))]
+async fn read_trace(
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<u64>,
+    Query(paging): Query<Paging>,
+) -> Answer<Page<TraceEvent>> {
+    let window = paging.window()?;
+    caller.look(move |core| core.read_trace(id, &window)).await.map(Json)
+}
+
+/// Ends a trace.
+#[utoipa::path(delete, path = "/traces/{id}", tag = "traces", params(("id" = u64, Path)), responses((status = OK, body = Done)))]
+async fn end_trace(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> Answer<Done> {
+    caller.look(move |core| core.end_trace(id)).await.map(|()| Json(Done {}))
+}

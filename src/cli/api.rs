@@ -1,0 +1,93 @@
+//! Asking a running broker through its HTTP API.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::Args;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::{Method, Request, header};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use url::Position;
+
+use super::client::{Endpoint, Trust};
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct Api {
+    /// The broker's HTTP listener, with user:password@ if it has users
+    #[arg(
+        long = "api",
+        value_name = "URL",
+        default_value = "http://127.0.0.1:8161",
+        env = "LANEMQ_API",
+        hide_env_values = true,
+        global = true
+    )]
+    url: String,
+    #[command(flatten)]
+    trust: Trust,
+}
+
+/// A name as part of a route.
+pub fn encoded(name: &str) -> String {
+    percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+impl Api {
+    /// The body of a successful answer, as it comes. `route` is what follows `/api/v1/`.
+    pub async fn open(&self, method: Method, route: &str, body: Option<Value>) -> Result<Incoming> {
+        let endpoint = Endpoint { url: self.url.clone(), trust: self.trust.clone() };
+        let asking = async {
+            let url = endpoint.url()?;
+            ensure!(url.scheme().starts_with("http"), "--api takes http:// or https://");
+            let stream =
+                tokio::time::timeout(CONNECT_WITHIN, endpoint.connect()).await.context("it does not answer")??;
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+            tokio::spawn(connection);
+            let path = format!("{}/api/v1/{route}", url.path().trim_end_matches('/'));
+            let mut request = Request::builder().method(method).uri(path);
+            request = request.header(header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
+            if let Some((user, password)) = endpoint.login()? {
+                request = request.header(
+                    header::AUTHORIZATION,
+                    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
+                );
+            }
+            Ok(sender.send_request(request.body(body.map(|body| body.to_string()).unwrap_or_default())?).await?)
+        };
+        let response = asking.await.with_context(|| format!("cannot use the API at {}", endpoint.shown()))?;
+        let (status, body) = (response.status(), response.into_body());
+        if !status.is_success() {
+            let problem = read(body).await.unwrap_or_default();
+            bail!("{} ({status})", problem["error"].as_str().unwrap_or("the API gave no reason"));
+        }
+        Ok(body)
+    }
+
+    pub async fn ask(&self, method: Method, route: &str, body: Option<Value>) -> Result<Value> {
+        read(self.open(method, route, body).await?).await
+    }
+
+    /// The first `most` items of a list, as one page. `route` ends with its query.
+    pub async fn list(&self, route: &str, most: usize) -> Result<Value> {
+        let (mut items, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let route = format!("{route}&limit={}&cursor={}", (most - items.len()).min(1000), encoded(&cursor));
+            let mut page = self.ask(Method::GET, &route, None).await?;
+            items.append(page["items"].as_array_mut().context("the answer is no list")?);
+            match page["next"].as_str() {
+                Some(next) if items.len() < most => cursor = next.into(),
+                next => return Ok(json!({ "items": items, "next": next })),
+            }
+        }
+    }
+}
+
+async fn read(body: Incoming) -> Result<Value> {
+    serde_json::from_slice(&body.collect().await?.to_bytes())
+        .context("the answer is not JSON: is this lanemq's HTTP listener?")
+}

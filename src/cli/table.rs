@@ -1,0 +1,47 @@
+//! The API's answers, for people and for programs.
+
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+
+/// False if nobody reads the output any more.
+pub fn print(line: &str) -> Result<bool> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => Ok(result.map(|()| true)?),
+    }
+}
+
+/// JSON allows some control characters bare, and a terminal would obey them.
+pub fn json(value: &Value) -> String {
+    let escape = |character: char| {
+        if character.is_control() { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
+    };
+    value.to_string().chars().map(escape).collect()
+}
+
+/// A field on one line. One whose key ends in `_ms` is a time.
+pub fn cell(item: &Value, key: &str) -> String {
+    match &item[key] {
+        Value::Null | Value::Bool(false) => "-".into(),
+        Value::Bool(true) => "yes".into(),
+        Value::String(text) => super::printable(text).replace('\n', "\\n").replace('\t', "\\t"),
+        Value::Number(number) if key.ends_with("_ms") => {
+            let ms = number.as_u64().unwrap_or(0);
+            humantime::format_duration(Duration::from_millis(if ms < 1000 { ms } else { ms / 1000 * 1000 })).to_string()
+        }
+        other => json(other),
+    }
+}
+
+pub fn table(items: &Value, keys: &[&str], if_empty: &str) -> String {
+    let Some(items) = items.as_array().filter(|items| !items.is_empty()) else { return if_empty.into() };
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING);
+    table.set_header(keys.iter().map(|key| key.trim_end_matches("_ms").replace('_', " ").to_uppercase()));
+    table.add_rows(items.iter().map(|item| keys.iter().map(|key| cell(item, key)).collect::<Vec<_>>()));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}

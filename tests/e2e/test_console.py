@@ -1,0 +1,102 @@
+"""The console, in headless Chromium."""
+
+import re
+import shutil
+from urllib.parse import quote
+
+import pytest
+from harness import PATIENCE, Amqp, Mqtt, Tcp
+from playwright.sync_api import expect, sync_playwright
+
+MARKUP = "<img src=x onerror=alert(1)>"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-proxy-server"]
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium") or "chromium", args=QUIET)
+        page, faults = browser.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: faults.extend(re.findall(".*Content Security Policy.*", line.text)))
+        page.on("request", lambda request: faults.extend([request.url] * ("127.0.0.1" not in request.url)))
+        page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog))
+        yield page
+        browser.close()
+    assert not faults
+
+
+def test_an_operator_finds_a_parked_group_reads_why_and_replays_it_by_keyboard(start, page):
+    broker = start('[queue_defaults]\non_dead_letter = "park"\ngroup_in_flight = 1')
+    Tcp(broker).send_all("orders", ({"body": f"{group}{n}", "group": group} for n in (1, 2) for group in "ab"))
+    worker = Amqp(broker).receiver("orders")
+    worker.one().reject().client.sync()
+
+    page.goto(broker.api_url)
+    page.get_by_role("row").filter(has_text="1 parked").get_by_role("link").press("Enter")
+    lane = page.get_by_role("row").filter(has=page.get_by_role("link", name="a", exact=True))
+    expect(lane).to_contain_text("Parked by 1 dead letter")
+    lane.get_by_role("button", name="Replay").focus()
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: "/groups?" in response.url)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("Replayed 1 dead letter")
+    assert [body for _ in range(4) if (body := worker.one().accept().body)[0] == "a"] == ["a1", "a2"]
+    worker.client.sync()
+    expect(lane).to_contain_text("it is empty")
+
+
+def test_a_newcomer_is_told_what_to_do_and_can_send_and_trace(start, page):
+    broker = start('users = [{ name = "root", password = "secret", admin = true }]')
+    page.goto(broker.api_url.replace("//", "//root:secret@"))
+    page.get_by_role("link", name="send one from here").click()
+    page.get_by_label("To:").fill("orders")
+    page.get_by_label("Body").fill("buy 5")
+    page.get_by_label("Group").fill("IBM")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Sent to orders.")
+
+    page.get_by_role("link", name="Trace").click()
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_text("No message has matched yet")).to_be_visible()
+    worker = Tcp(broker, ("root", "secret")).subscribe("orders")
+    worker.settle(worker.one(), "reject")
+    expect(page.get_by_role("row").filter(has_text="dead-lettered")).to_contain_text("IBM")
+
+    page.get_by_role("link", name="Dead letters").click()
+    page.get_by_role("button", name="Replay all").click()
+    assert worker.one()["body"] == "buy 5"
+    broker.kill()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+
+def test_a_queue_is_created_changed_and_deleted(broker, page):
+    page.goto(broker.api_url)
+    page.get_by_label("Name").fill("a/b c")
+    page.keyboard.press("Enter")
+    for text, outcome in [('{"ttl": 5}', "Not done: ttl"), ('{"ttl": "5m"}', "saved")]:
+        page.get_by_label("The keys of").fill(text)
+        page.get_by_role("button", name="Save").click()
+        expect(page.get_by_role("status")).to_contain_text(outcome)
+    assert broker.api("queues/a%2Fb%20c/settings")["ttl"] == "5m"
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_text("There are no queues yet")).to_be_visible()
+
+
+def test_users_text_stays_text_and_every_page_fits_a_narrow_screen(broker, page):
+    Mqtt(broker, MARKUP).subscribe(MARKUP).publish(MARKUP, MARKUP, retain=True)
+    client = Tcp(broker)
+    client.send_all(MARKUP, [{"body": f"{MARKUP}\x1b\u202e", "group": MARKUP, "properties": {MARKUP: MARKUP}}] * 2)
+    client.settle(client.subscribe(MARKUP, credit=1).one(), "reject")
+    name = quote(MARKUP, safe="")
+    message = broker.items(f"queues/{name}/messages")[0]["id"]
+    lists = [f"clients/{each}" for each in ("connections", "sessions", "subscriptions", "retained")]
+    page.set_viewport_size({"width": 360, "height": 700})
+    for address in ["", f"queues/{name}", f"queues/{name}/messages", "dead-letters", *lists, f"messages/{name}/{message}"]:
+        page.goto(f"{broker.api_url}/#/{address}")
+        expect(page.locator("td, pre").filter(has_text=MARKUP).first).to_be_visible()
+        assert page.locator("main img").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+    expect(page.locator("pre")).to_have_text(MARKUP + r"\u{1b}\u{202e}")

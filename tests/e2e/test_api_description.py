@@ -24,7 +24,11 @@ def test_every_route_checks_rights(start):
     broker = start(USERS)
     Tcp(broker, ROOT).send("1", "", group="1")
     paths = broker.api("openapi.json", login=ANN)["paths"]
-    routes = [(re.sub("{.*?}", "1", path), method.upper(), told["tags"]) for path in paths for method, told in paths[path].items()]
+    routes = [
+        (re.sub("{.*?}", "1", path), method.upper(), told["tags"])
+        for path in paths
+        for method, told in paths[path].items()
+    ]
     assert len(routes) > 30
     for path, method, tags in [*routes, ("/metrics", "GET", [])]:
         body = {"to": "1"} if path.endswith("messages") else {} if path.endswith("receive") else {"tags": [1]}

@@ -75,7 +75,9 @@ def test_bench_counts_every_message(broker, protocol, load):
 def test_bench_notices_loss(start):
     broker = start('[queue_defaults]\nmax_messages = 1\nwhen_full = "drop-oldest"')
     result = lanemq("bench", "--url", broker.url("amqp"), "--count", 2000, "--json", check=False)
-    assert result.returncode == 1 and json.loads(result.stdout)["lost"] == broker.queue("bench")["dropped"] > 0
+    assert (
+        result.returncode == 1 and json.loads(result.stdout)["lost"] == broker.queue("bench")["counts"]["dropped"] > 0
+    )
 
 
 def test_certs_adds_clients_and_replaces_nothing(tmp_path):

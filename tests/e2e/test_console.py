@@ -94,7 +94,14 @@ def test_users_text_stays_text_and_every_page_fits_a_narrow_screen(broker, page)
     message = broker.items(f"queues/{name}/messages")[0]["id"]
     lists = [f"clients/{each}" for each in ("connections", "sessions", "subscriptions", "retained")]
     page.set_viewport_size({"width": 360, "height": 700})
-    for address in ["", f"queues/{name}", f"queues/{name}/messages", "dead-letters", *lists, f"messages/{name}/{message}"]:
+    for address in [
+        "",
+        f"queues/{name}",
+        f"queues/{name}/messages",
+        "dead-letters",
+        *lists,
+        f"messages/{name}/{message}",
+    ]:
         page.goto(f"{broker.api_url}/#/{address}")
         expect(page.locator("td, pre").filter(has_text=MARKUP).first).to_be_visible()
         assert page.locator("main img").count() == 0

@@ -42,7 +42,11 @@ def test_the_file_has_the_last_word(broker):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"autogroup": "queue"}, "did you mean auto_group"), ({"max_deliveries": 1.5}, "whole number"), ({"ttl": 5}, "unit")],
+    [
+        ({"autogroup": "queue"}, "did you mean auto_group"),
+        ({"max_deliveries": 1.5}, "whole number"),
+        ({"ttl": 5}, "unit"),
+    ],
 )
 def test_bad_settings_create_nothing(broker, settings, cause):
     status, answer = broker.http("/api/v1/queues/q", "PUT", body=settings)
@@ -74,7 +78,11 @@ def test_lanes_show_their_depth_owner_and_age_and_listing_changes_nothing(broker
     consumer = Amqp(broker.crash_and_restart()).receiver("q")
     consumer.one()
     lanes = broker.api("queues/q/groups?order=depth")["items"]
-    assert [(lane["group"], lane["ready"], lane["in_flight"]) for lane in lanes] == [("a", 4, 1), ("b", 3, 0), ("c", 1, 0)]
+    assert [(lane["group"], lane["ready"], lane["in_flight"]) for lane in lanes] == [
+        ("a", 4, 1),
+        ("b", 3, 0),
+        ("c", 1, 0),
+    ]
     assert [lane["owner"] for lane in lanes] == [broker.items("queues/q/consumers")[0]["name"], None, None]
     assert all(lane["oldest_age_ms"] > 0 for lane in lanes)
     assert 'lanemq_queue_ready_groups{queue="q"} 3\n' in broker.http("/metrics")[1]
@@ -134,7 +142,9 @@ def test_a_lane_is_dead_lettered_and_replayed_in_order(broker):
 def test_lists_are_paged_and_searched(broker):
     Tcp(broker).send_all("q", ({"body": str(number), "group": f"g{number % 9000}"} for number in range(10_000)))
     assert len(broker.api("queues/q/groups")["items"]) == 100 and broker.queue("q")["ready_groups"] == 9000
-    assert sorted(lane["group"] for lane in broker.items("queues/q/groups?limit=1000")) == sorted(f"g{n}" for n in range(9000))
+    assert sorted(lane["group"] for lane in broker.items("queues/q/groups?limit=1000")) == sorted(
+        f"g{n}" for n in range(9000)
+    )
     assert [lane["group"] for lane in broker.api("queues/q/groups?search=g8999")["items"]] == ["g8999"]
     assert sorted(map(int, bodies(broker.items("queues/q/messages?limit=999")))) == list(range(10_000))
     for name in "cab":

@@ -51,7 +51,7 @@ def test_dropping_the_oldest_is_counted_and_logged(start):
     broker = start(limited("drop-oldest"))
     Tcp(broker).send_all("q", ({"body": str(number)} for number in range(5)))
     assert [received.body for received in Amqp(broker).receiver("q").drain()] == ["3", "4"]
-    assert broker.queue("q")["dropped"] == 3 and 'dropping messages queue="q"' in broker.log
+    assert broker.queue("q")["counts"]["dropped"] == 3 and 'dropping messages queue="q"' in broker.log
 
 
 def test_one_forgotten_queue_does_not_take_all_memory(start):

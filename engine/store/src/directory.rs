@@ -47,7 +47,7 @@ pub fn restore(path: &Path, backup: impl Read) -> Result<()> {
     if shard.try_exists()? {
         return Err(Error::Occupied);
     }
-    create(&shard, |spaces| image::pour(backup, spaces, |_, _| true))?;
+    create(&shard, |spaces| image::pour(backup, spaces))?;
     Ok(handle.sync_all()?)
 }
 

@@ -107,8 +107,8 @@ impl Drop for Image {
     }
 }
 
-/// Fills empty keyspaces from an image, with the entries whose keyspace and key are `wanted`.
-pub(crate) fn pour(image: impl Read, spaces: &Keyspaces, wanted: impl Fn(usize, &[u8]) -> bool) -> Result<()> {
+/// Fills empty keyspaces from an image.
+pub(crate) fn pour(image: impl Read, spaces: &Keyspaces) -> Result<()> {
     let mut image = BufReader::new(image);
     check_first_line(&mut image)?;
     let mut ingestions =
@@ -123,9 +123,7 @@ pub(crate) fn pour(image: impl Read, spaces: &Keyspaces, wanted: impl Fn(usize, 
                 return Err(Malformed.into());
             }
             last = (space, key.into());
-            if wanted(space, key) {
-                ingestions.get_mut(space).ok_or(Malformed)?.write(key, value)?;
-            }
+            ingestions.get_mut(space).ok_or(Malformed)?.write(key, value)?;
         }
     }
     Ok(ingestions.into_iter().try_for_each(|ingestion| ingestion.finish())?)

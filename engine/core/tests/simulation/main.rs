@@ -2,6 +2,7 @@
 
 mod disk;
 mod model;
+mod operator;
 mod random;
 mod rig;
 mod rules;

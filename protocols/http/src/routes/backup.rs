@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_blocking;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -32,12 +33,15 @@ async fn backup(
         |_| Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MOST_AT_ONCE} backups are running: wait for one to end"));
     let (turn, mut image) = (turns.try_acquire_owned().map_err(busy)?, caller.engine.image().await?);
     let (chunks, mut sent) = mpsc::channel(1);
-    let runtime = tokio::runtime::Handle::current();
-    tokio::task::spawn_blocking(move || {
+    tokio::spawn(async move {
         let _held = turn;
-        let is_read = |chunk| runtime.block_on(chunks.send_timeout(chunk, READ_WITHIN)).is_ok();
-        std::iter::from_fn(|| image.next_chunk().transpose())
-            .all(|chunk| (chunk.is_ok(), is_read(chunk)) == (true, true));
+        while let Ok((Some(chunk), rest)) = spawn_blocking(|| (image.next_chunk().transpose(), image)).await {
+            let has_failed = chunk.is_err();
+            if chunks.send_timeout(chunk, READ_WITHIN).await.is_err() || has_failed {
+                break;
+            }
+            image = rest;
+        }
     });
     let body = Body::from_stream(futures_util::stream::poll_fn(move |context| sent.poll_recv(context)));
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body))

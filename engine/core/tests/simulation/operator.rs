@@ -1,0 +1,90 @@
+//! What an operator does must keep the rules too: order, one owner, and all of it across a crash.
+
+use lanemq_core::*;
+
+use crate::rig::{Rig, bodies};
+
+fn rig_with(texts: &[&str]) -> Rig {
+    let mut rig = Rig::new(Settings::default());
+    texts.iter().for_each(|text| rig.send(text, 4));
+    rig.commit();
+    rig
+}
+
+fn sweep(rig: &mut Rig, kind: SweepKind, mut between_slices: impl FnMut(&mut Rig)) -> u64 {
+    let mut sweep = Sweep::new("q", kind);
+    while !rig.core.sweep(&mut sweep).expect("the sweep is allowed") {
+        between_slices(rig);
+    }
+    rig.commit();
+    sweep.count
+}
+
+#[test]
+fn a_pause_and_a_parked_lane_outlast_a_crash() {
+    let mut rig = rig_with(&["a1", "b1", "a2"]);
+    rig.core.set_paused("q", true).unwrap();
+    rig.core.park("q", "a").unwrap();
+    rig.commit();
+    rig.crash();
+    rig.consume(1, "q", 10);
+    assert_eq!(bodies(&rig.deliveries()), "");
+    rig.core.set_paused("q", false).unwrap();
+    assert_eq!(bodies(&rig.deliveries()), "b1");
+    rig.core.resume("q", "a").unwrap();
+    assert_eq!(bodies(&rig.deliveries()), "a1 a2");
+}
+
+#[test]
+fn a_moved_lane_waits_until_its_old_owner_has_settled() {
+    let mut rig = rig_with(&["a1"]);
+    rig.consume(1, "q", 10);
+    let held = rig.deliveries();
+    rig.consume(2, "q", 10);
+    rig.core.move_group("q", "a", None).unwrap();
+    rig.send("a2", 9);
+    assert_eq!(bodies(&rig.deliveries()), "");
+    rig.settle(&held[0].0, Outcome::RELEASED);
+    let moved = rig.deliveries();
+    assert_eq!(bodies(&moved), "a1 a2");
+    assert!(moved[0].0.first_for_owner && moved.iter().all(|(delivery, _)| delivery.link == LinkId(2)));
+}
+
+#[test]
+fn a_rebalance_moves_half_of_the_lanes() {
+    let texts = ["a", "b", "c", "d", "e", "f"];
+    let mut rig = rig_with(&texts);
+    rig.consume(1, "q", 100);
+    let held = rig.deliveries();
+    rig.consume(2, "q", 100);
+    assert_eq!(sweep(&mut rig, SweepKind::Rebalance, |_| {}), 3);
+    held.iter().for_each(|(delivery, _)| rig.settle(delivery, Outcome::Accepted));
+    texts.iter().for_each(|text| rig.send(text, 4));
+    assert_eq!(rig.deliveries().iter().filter(|(delivery, _)| delivery.link == LinkId(2)).count(), 3);
+}
+
+#[test]
+fn a_purge_in_slices_leaves_what_is_in_flight_and_what_comes_meanwhile() {
+    let mut rig = rig_with(&["a", "b", "c"].repeat(10_000));
+    rig.consume(1, "q", 1);
+    assert_eq!(bodies(&rig.deliveries()), "a");
+    let mut latecomers = 0;
+    let purged = sweep(&mut rig, SweepKind::Purge, |rig| {
+        rig.send("c", 4);
+        latecomers += 1;
+    });
+    assert!(purged == 29_999 && latecomers > 0);
+    rig.crash();
+    assert_eq!(rig.core.queue("q").unwrap().ready, 1 + latecomers);
+}
+
+#[test]
+fn a_dead_lettered_lane_keeps_its_order_and_a_deleted_queue_leaves_nothing() {
+    let mut rig = rig_with(&["a1", "b1", "a2", "a3"]);
+    assert_eq!(sweep(&mut rig, SweepKind::DeadLetter("a".into()), |_| {}), 3);
+    assert_eq!(sweep(&mut rig, SweepKind::Delete, |_| {}), 1);
+    rig.crash();
+    assert!(rig.core.queue("q").is_err() && rig.disk.message_count() == 3);
+    rig.consume(1, "q.dlq", 10);
+    assert_eq!(bodies(&rig.deliveries()), "a1 a2 a3");
+}

@@ -7,6 +7,7 @@ mod certs;
 mod client;
 mod demo;
 mod lists;
+mod log;
 mod passwd;
 mod receive;
 mod send;

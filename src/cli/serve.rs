@@ -1,18 +1,16 @@
 //! `lanemq serve` and `lanemq check`.
 
 use std::fmt::Write as _;
-use std::io::{IsTerminal, Write as _};
+use std::io::Write as _;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use lanemq::{Broker, Config, Listening};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::{Layer, SubscriberExt};
-use tracing_subscriber::util::SubscriberInitExt;
+
+use super::log::Log;
 
 #[derive(Args)]
 pub struct ConfigFile {
@@ -25,18 +23,8 @@ pub struct ConfigFile {
 pub struct Serve {
     #[command(flatten)]
     config: ConfigFile,
-    /// The least that is logged: error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    log_level: Level,
-    /// How the log is written
-    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    log_format: LogFormat,
-}
-
-#[derive(Clone, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+    #[command(flatten)]
+    log: Log,
 }
 
 impl ConfigFile {
@@ -53,13 +41,7 @@ impl Serve {
     }
 
     pub fn run(self) -> Result<()> {
-        let format =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-        let format = match self.log_format {
-            LogFormat::Text => format.with_ansi(std::io::stderr().is_terminal()).boxed(),
-            LogFormat::Json => format.json().flatten_event(true).boxed(),
-        };
-        tracing_subscriber::registry().with(format).with(Targets::new().with_target("lanemq", self.log_level)).init();
+        self.log.start();
         let config = self.config.load()?;
         let runtime = match config.threads() {
             1 => Builder::new_current_thread().enable_all().build()?,

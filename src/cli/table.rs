@@ -14,12 +14,17 @@ pub fn print(line: &str) -> Result<bool> {
     }
 }
 
-/// JSON allows some control characters bare, and a terminal would obey them.
 pub fn json(value: &Value) -> String {
-    let escape = |character: char| {
-        if character.is_control() { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
+    escape_bare_controls(&value.to_string())
+}
+
+/// JSON allows DEL and the C1 control characters bare, and a terminal would obey them.
+pub fn escape_bare_controls(json: &str) -> String {
+    let escape = |character| match character {
+        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(character)),
+        _ => character.into(),
     };
-    value.to_string().chars().map(escape).collect()
+    json.chars().map(escape).collect()
 }
 
 /// A field on one line. One whose key ends in `_ms` is a time.

@@ -33,7 +33,8 @@ pub fn complete(mut description: OpenApi) -> OpenApi {
         .components
         .get_or_insert_default()
         .add_security_scheme("basic", SecurityScheme::Http(Http::new(HttpAuthScheme::Basic)));
-    description.security = Some(vec![SecurityRequirement::new("basic", [""; 0])]);
+    // The empty one is for a broker without users.
+    description.security = Some(vec![SecurityRequirement::new("basic", [""; 0]), SecurityRequirement::default()]);
     let paths = description.paths.paths.values_mut();
     for operation in paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]).flatten() {
         for (status, meaning) in ERRORS {

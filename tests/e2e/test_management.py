@@ -170,7 +170,8 @@ def test_clients_are_listed_and_can_be_ended(broker):
     broker.api(f"connections/{connection['id']}", "DELETE")
     assert device.until_disconnected().value == 0x98 and watcher.one()["body"] == "d7"
     assert [(session["client"], session["connected"]) for session in broker.items("sessions")] == [("d/7", False)]
-    assert bodies(broker.items("retained?search=state/")) == ["on"]
+    assert bodies(broker.items("retained")) == ["on"]
+    until(lambda: broker.items("retained?search=$SYS/broker/version"))
     broker.api("sessions/d%2F7", "DELETE")
     broker.api("retained/state%2F7", "DELETE")
     assert broker.crash_and_restart().items("sessions") == broker.items("retained?search=state/") == []

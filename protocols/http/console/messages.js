@@ -22,7 +22,7 @@ export const columnsOf = (queue) => [
   { title: "State", cell: ({ in_flight, dead_reason, dead_source }) => [in_flight && badge("in flight"), dead_reason ? [badge(dead_reason, "bad"), `from ${dead_source}`] : !in_flight && "waiting"] },
   { title: "Priority", kind: "number", cell: ({ priority }) => String(priority) },
   { title: "Age", kind: "number", cell: ({ age_ms }) => time(age_ms) },
-  { title: "Actions", kind: "actions", cell: (message) => replay(queue, message) },
+  { title: "", kind: "actions", cell: (message) => replay(queue, message) },
 ];
 
 /** @param {string} queue @param {string} group */

@@ -71,13 +71,16 @@ impl Core {
         }
     }
 
-    /// In no particular order.
+    /// In no particular order. As with a wildcard, the broker's own topics come only when they are asked for.
     pub fn retained(&self, window: &Window) -> Result<Page<Arc<Envelope>>, OperatorError> {
         let (mut items, mut seen) = (Vec::new(), 0);
         let next = self.retained.walk(&numbers_in(window)?, &mut |envelope| {
             seen += 1;
             let has_room = seen <= SLICE && items.len() < window.limit;
-            items.extend((has_room && envelope.address.name().contains(&window.search)).then(|| envelope.clone()));
+            let topic = envelope.address.name();
+            let is_wanted =
+                topic.contains(&window.search) && (!topic.starts_with("$SYS/") || window.search.starts_with('$'));
+            items.extend((has_room && is_wanted).then(|| envelope.clone()));
             has_room
         });
         Ok(page(items, next.map(|path| path.iter().map(usize::to_string).collect::<Vec<_>>().join("."))))

@@ -34,6 +34,8 @@ class Workload:
     with_users: bool = False
     # Each broker first shows its peak, and then runs at half of that.
     at_half_peak: bool = False
+    # Memory that a broker took to start, and has yet to give back, would hide its growth.
+    settle_seconds: float = 0
 
 
 ONE_TO_ONE = "--url MQTT --window 100 --ahead 1000"
@@ -72,6 +74,7 @@ WORKLOADS = [
         "10,000 idle connections, each",
         "--url MQTT --producers 0 --consumers 10000 --from idle/{n} --duration 1ms",
         figure=EACH_OF_10_000,
+        settle_seconds=5,
     ),
     Workload("MQTT 5 with properties", f"{ONE_TO_ONE} --mqtt5 --groups 100 --priorities 10", FULL_MQTT_PEERS),
     Workload("TLS", ONE_TO_ONE.replace("MQTT", "MQTTS"), FULL_MQTT_PEERS),

@@ -80,6 +80,9 @@ impl Broker {
         for section in config.needs_restart_for(&self.config) {
             tracing::warn!("the change to {section} takes effect at the next start");
         }
+        if config.users.secrets.is_empty() && !self.engine.users().secrets.is_empty() {
+            tracing::warn!("the new configuration has no users: everyone who can connect may do everything");
+        }
         let logged_out = self.engine.replace_users(config.users);
         let (rules, access) = (config.settings.rules, config.settings.access);
         self.engine

@@ -70,7 +70,7 @@ impl Restore {
         let bar = progress(backup.metadata()?.len())?;
         let restored = lanemq_runtime::restore_data(&data_dir, bar.wrap_read(backup));
         bar.finish_and_clear();
-        restored.with_context(|| format!("cannot restore into {data_dir:?}"))?;
+        restored.with_context(|| format!("cannot restore {:?} into {data_dir:?}", self.file))?;
         println!("Restored into {data_dir:?}. Start the broker to serve it.");
         Ok(())
     }

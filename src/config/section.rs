@@ -32,7 +32,7 @@ pub struct Section<'a> {
 /// The choice that `given` is most likely a slip for.
 pub fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
     let likeness = |choice: &str| strsim::jaro_winkler(&given.to_lowercase(), choice);
-    choices.iter().copied().filter(|choice| likeness(choice) > 0.75).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    choices.iter().copied().filter(|choice| likeness(choice) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 impl<'a> Section<'a> {

@@ -56,4 +56,5 @@ def test_nothing_is_overwritten_and_a_bad_file_restores_nothing(broker, tmp_path
     assert "not one that lanemq has written" in refusal("restore", broker.config_file)
     (tmp_path / "cut").write_bytes((tmp_path / "copy").read_bytes()[:-5])
     assert "cut short" in refusal("restore", "cut")
+    assert (tmp_path / "lanemq-data").stat().st_mode & 0o077 == 0
     assert not list((tmp_path / "lanemq-data").iterdir())

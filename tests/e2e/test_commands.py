@@ -50,6 +50,11 @@ def test_a_refused_send_fails_with_the_cause(start, protocol):
     assert result.returncode == 1 and "requires a group" in result.stderr
 
 
+def test_no_part_of_a_password_is_taken_for_the_host():
+    result = lanemq("send", "q", "m", "--url", "amqp://ann:hunter@127.0.0.1:1/2@127.0.0.1:1", check=False)
+    assert result.returncode == 1 and "%2F" in result.stderr and "hunter" not in result.stderr
+
+
 def test_an_unreachable_broker_is_named_without_the_password(broker):
     url = broker.url("amqp").replace("//", "//ann:secret@")
     broker.stop()

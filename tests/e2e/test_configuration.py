@@ -31,6 +31,7 @@ LISTENER = '[[listeners]]\nprotocol = "mqtt"\nbind = "127.0.0.1:1"\n'
         ('[[users]]\nname = "a"\npassword_hash = "hunter2"', "lanemq passwd"),
         ('[[users]]\nname = "a"\npassword = "hunter2', "line 3: this is not TOML"),
         ('[[users]]\nname = "a"\nsend = ["topic://a/*"]', "use + for one level"),
+        ('[[users]]\nname = "a"\ndeny = ["d/secret"]', "write topic:// or queue://"),
         (LISTENER.replace("127.0.0.1", "0.0.0.0"), "add [[users]], or put anonymous = true"),
         (LISTENER.replace(":1", ""), "write an address and a port"),
         (LISTENER * 2, "give each its own port"),

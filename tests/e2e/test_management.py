@@ -133,10 +133,36 @@ def test_a_lane_is_dead_lettered_and_replayed_in_order(broker):
     dead = broker.items("queues/q.dlq/messages")
     assert [(message["body"], message["dead_source"]) for message in dead] == [("a1", "q"), ("a2", "q"), ("a3", "q")]
     assert broker.post(f"queues/q.dlq/messages/{dead[0]['id']}/replay") == {"count": 1}
-    assert broker.post("queues/q.dlq/replay") == {"count": 2}
+    assert broker.post("queues/q.dlq/replay") == {"count": 2, "skipped": 0, "cause": None}
     again = broker.crash_and_restart().items("queues/q/messages?group=a")
     assert bodies(again) == ["a1", "a2", "a3"] and "dead_reason" not in again[0]
     assert broker.http(f"/api/v1/queues/q/messages/{again[0]['id']}/replay", "POST")[0] == 409
+
+
+def test_a_parked_lane_is_replayed_from_where_its_dead_letter_went(broker):
+    broker.api("queues/q", "PUT", {"on_dead_letter": "park"})
+    fill(broker, "a1")
+    Amqp(broker).receiver("q").one().reject().client.sync()
+    broker.api("queues/q", "PUT", {"on_dead_letter": "park", "dead_letter": "elsewhere"})
+    assert broker.crash_and_restart().post("queues/q/groups/a/replay") == {"count": 1}
+
+
+def test_a_replay_leaves_a_newer_last_value_alone_and_says_so(broker):
+    broker.api("queues/q", "PUT", {"last_value": True})
+    fill(broker, "a1", "b1")
+    for group in "ab":
+        broker.post(f"queues/q/groups/{group}/dead-letter")
+    fill(broker, "a2")
+    answer = broker.post("queues/q.dlq/replay")
+    assert (answer["count"], answer["skipped"]) == (1, 1) and "last value" in answer["cause"]
+    assert sorted(bodies(broker.items("queues/q/messages"))) == ["a2", "b1"]
+
+
+def test_a_change_with_input_that_it_would_ignore_is_refused(broker):
+    fill(broker, "a1", "b1")
+    assert broker.http("/api/v1/queues/q/purge?group=a", "POST")[0] == 400
+    assert broker.http("/api/v1/queues/q/purge", "POST", body={"group": "a"})[0] == 400
+    assert broker.queue("q")["ready"] == 2
 
 
 def test_lists_are_paged_and_searched(broker):

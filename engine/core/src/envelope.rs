@@ -136,7 +136,7 @@ pub struct Extras {
 pub enum Change {
     None,
     DeadLetter(Box<Death>),
-    /// Back to the head of the lane that it parked.
+    /// Back to its own place in the lane that it parked.
     Replay,
     /// Back to the tail of its lane, as a new message.
     Revive,

@@ -29,7 +29,7 @@ pub use content::{Content, Property, ReadContent};
 pub use envelope::{Change, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender};
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
 pub use record::{
-    Attempts, Batch, Body, Direction, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq,
+    Attempts, Batch, Body, Direction, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record, SeenId, Seq,
     SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
 };
 pub use rights::{Access, Glob, Level, Pattern, PatternError, Rights};

@@ -37,10 +37,24 @@ impl<K: Key> List<K> {
     }
 
     pub fn push_front<T>(&mut self, arena: &mut Arena<K, T>, key: K, links: impl Fn(&mut T) -> &mut Links<K>) {
-        *links(&mut arena[key]) = Links { previous: None, next: self.head };
-        match self.head.replace(key) {
-            Some(head) => links(&mut arena[head]).previous = Some(key),
-            None => self.tail = Some(key),
+        match self.head {
+            Some(head) => self.insert_before(arena, head, key, links),
+            None => self.push_back(arena, key, links),
+        }
+    }
+
+    pub fn insert_before<T>(
+        &mut self,
+        arena: &mut Arena<K, T>,
+        next: K,
+        key: K,
+        links: impl Fn(&mut T) -> &mut Links<K>,
+    ) {
+        let previous = links(&mut arena[next]).previous.replace(key);
+        *links(&mut arena[key]) = Links { previous, next: Some(next) };
+        match previous {
+            Some(previous) => links(&mut arena[previous]).next = Some(key),
+            None => self.head = Some(key),
         }
     }
 

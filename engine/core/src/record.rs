@@ -47,7 +47,8 @@ pub struct Placement {
     /// Zero unless the message waits outside its lane for this time.
     pub due_at: Time,
     pub closes_group: bool,
-    pub at_head: bool,
+    /// For a replayed dead letter, the `seq` that it first had, which says where it stands in its lane.
+    pub returns_to: Option<Seq>,
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: SubscriptionIds,
@@ -93,7 +94,16 @@ pub enum Fact {
     Retained(Arc<Envelope>),
     Attempts(Seq, Attempts),
     /// A lane that waits for an operator, with the dead letters that stopped it.
-    Parked(QueueId, Name, Vec<Seq>),
+    Parked(QueueId, Name, Vec<ParkedBy>),
+}
+
+/// A dead letter that has parked its lane.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParkedBy {
+    /// Where it went, whatever the settings say by now.
+    pub queue: Name,
+    pub seq: Seq,
+    pub returns_to: Seq,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

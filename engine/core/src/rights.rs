@@ -46,6 +46,8 @@ pub enum PatternError {
     Share,
     #[error("* is no wildcard in a topic: use + for one level, or # for the rest")]
     StarInTopic,
+    #[error("this could be a topic or a queue: write topic:// or queue:// before it")]
+    NoScheme,
 }
 
 /// The name goes in after the pattern has been split, so nothing in it can act as a wildcard.
@@ -78,6 +80,7 @@ impl Pattern {
             text => fill(text, user).map(Level::Exactly),
         };
         match Source::parse(text)? {
+            Source::Queue(name) if name == text && name.contains(['/', '+', '#']) => Err(PatternError::NoScheme),
             Source::Queue(name) => Glob::new(&name, user).map(Self::Queue),
             Source::Topic(filter) => {
                 checked_filter(&filter)?.split('/').map(level).collect::<Result<_, _>>().map(Self::Topic)

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::keyspaces::Keyspaces;
@@ -32,7 +33,7 @@ impl Directory {
 }
 
 fn lock(path: &Path) -> Result<File> {
-    fs::create_dir_all(path)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let handle = File::open(path)?;
     handle.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => Error::Locked,

@@ -137,7 +137,11 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
         Fact::Exchange(QueueId(5), Direction::Outbound, 1, Seq(21)),
         Fact::Retained(sent_over(Protocol::Udp, &envelopes[3])),
         Fact::Attempts(Seq(11), Attempts { delivery_count: 3, failures: 2, losses: 1, retry_at: Time(99) }),
-        Fact::Parked(QueueId(1), "IBM".into(), vec![Seq(12), Seq(13)]),
+        Fact::Parked(
+            QueueId(1),
+            "IBM".into(),
+            [12, 13].map(|n| ParkedBy { queue: "q.dlq".into(), seq: Seq(n), returns_to: Seq(n - 9) }).into(),
+        ),
     ]);
     let placement = |n: u64| Placement {
         seq: Seq(10 + n),
@@ -149,7 +153,7 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
         expires_at: if n == 1 { Time(1 << 50) } else { Time::NEVER },
         due_at: Time(n / 3),
         closes_group: n == 1,
-        at_head: n == 2,
+        returns_to: (n == 2).then_some(Seq(5)),
         qos: QoS::from_bits(n as u8).unwrap_or_default(),
         retain: n == 3,
         subscription_ids: (n == 2).then(|| Arc::new(vec![1, 268_435_455])),

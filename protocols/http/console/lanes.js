@@ -30,7 +30,7 @@ function actions(queue, { group, parked, dead_letters, ready }, canMove) {
   /** @param {string} verb */
   const post = (verb) => ask(path`queues/${queue}/groups/${group}/${verb}`, "POST");
   return [
-    dead_letters > 0 && action("Replay", () => post("replay").then(({ count }) => `Replayed ${some(count, "dead letter")} to the head of ${group}.`)),
+    dead_letters > 0 && action("Replay", () => post("replay").then(({ count }) => `Replayed ${some(count, "dead letter")} to ${group}.`)),
     parked ? action("Resume", () => post("resume").then(() => `${group} goes on.`)) : action("Park", () => post("park").then(() => `${group} is parked.`)),
     canMove && action("Move", () => post("move").then(({ to }) => `${group} moves to ${to}.`)),
     ready > 0 && action("Dead-letter", () => post("dead-letter").then(({ count }) => `Dead-lettered ${some(count, "message")}.`), `Move all waiting messages of ${group} to the dead-letter queue?`),

@@ -11,6 +11,7 @@ mod metrics;
 mod paging;
 mod problem;
 mod routes;
+mod unasked;
 
 use std::sync::Arc;
 

@@ -56,7 +56,12 @@ impl Endpoint {
         let url = Url::parse(&self.url)
             .ok()
             .filter(|url| url.has_host() && PORTS.iter().any(|(scheme, _)| *scheme == url.scheme()));
-        url.context("write it as amqp://HOST:PORT, or with amqps, mqtt or mqtts; the API as http://HOST:PORT")
+        // Otherwise a part of the password would be taken for the host, and be shown and looked up.
+        let url = url.filter(|url| !url[url::Position::BeforePath..].contains('@'));
+        url.context(
+            "write it as amqp://HOST:PORT, or with amqps, mqtt or mqtts, and the API as http://HOST:PORT; \
+             in a password, write / as %2F, ? as %3F and # as %23",
+        )
     }
 
     pub fn is_mqtt(&self) -> bool {

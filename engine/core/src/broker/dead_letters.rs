@@ -8,7 +8,9 @@ use smol_str::format_smolstr;
 use super::{Core, DropCause, Notice, OperatorError};
 use crate::state::{EntryRef, EntryState, Flag, LaneRef, QueueRef};
 use crate::view::Step;
-use crate::{Body, Change, DeadLetter, DeadReason, Death, Fact, Name, OnDeadLetter, Placement, QueueKind, Seq, Time};
+use crate::{
+    Body, Change, DeadLetter, DeadReason, Death, Fact, Name, OnDeadLetter, ParkedBy, Placement, QueueKind, Seq, Time,
+};
 
 impl Core {
     fn dead_letter_queue_of(&mut self, source: QueueRef) -> Option<QueueRef> {
@@ -31,14 +33,14 @@ impl Core {
     pub(super) fn dead_letter(&mut self, at: EntryRef, reason: DeadReason) {
         let lane = self.entries[at].lane;
         let parks = self.queues[self.lanes[lane].queue].settings.on_dead_letter == OnDeadLetter::Park;
-        if let Some(seq) = self.copy_to_dead_letters(at, reason).filter(|_| parks && reason != DeadReason::Expired) {
-            self.park_lane(lane, Some(seq));
+        if let Some(by) = self.copy_to_dead_letters(at, reason).filter(|_| parks && reason != DeadReason::Expired) {
+            self.park_lane(lane, Some(by));
         }
         self.remove(at);
     }
 
-    /// The message is then to be removed. Gives the dead letter's number, if it has somewhere to go.
-    pub(super) fn copy_to_dead_letters(&mut self, at: EntryRef, reason: DeadReason) -> Option<Seq> {
+    /// The message is then to be removed. Gives the dead letter, if it has somewhere to go.
+    pub(super) fn copy_to_dead_letters(&mut self, at: EntryRef, reason: DeadReason) -> Option<ParkedBy> {
         let source = self.lanes[self.entries[at].lane].queue;
         let Some(target) = self.dead_letter_queue_of(source) else {
             let cause = "a consumer rejected a message that has no dead-letter queue to go to";
@@ -51,10 +53,12 @@ impl Core {
         self.stats.dead_lettered += 1;
         self.queues[source].counts.dead_lettered += 1;
         self.trace(at, Step::DeadLettered, None, Some(&reason.as_str()));
-        Some(self.copy(at, target, Change::DeadLetter(Box::new(death))))
+        let returns_to = self.replayed.first_seq(death.seq);
+        let seq = self.copy(at, target, Change::DeadLetter(Box::new(death)), None);
+        Some(ParkedBy { queue: self.queues[target].name(), seq, returns_to })
     }
 
-    pub(super) fn park_lane(&mut self, lane: LaneRef, dead_letter: Option<Seq>) {
+    pub(super) fn park_lane(&mut self, lane: LaneRef, dead_letter: Option<ParkedBy>) {
         let Some(group) = self.lanes[lane].group.clone() else { return };
         let queue = &self.queues[self.lanes[lane].queue];
         let dead_letters = self.parked.entry(lane).or_default();
@@ -68,7 +72,7 @@ impl Core {
     }
 
     /// Enqueues a changed copy of a message, whatever the limits say.
-    fn copy(&mut self, at: EntryRef, target: QueueRef, change: Change) -> Seq {
+    fn copy(&mut self, at: EntryRef, target: QueueRef, change: Change, returns_to: Option<Seq>) -> Seq {
         let (entry, queue) = (&self.entries[at], &self.queues[target]);
         let placement = Placement {
             queue: queue.id,
@@ -77,7 +81,7 @@ impl Core {
             size: entry.size,
             expires_at: Time::NEVER,
             closes_group: entry.is(Flag::ClosesGroup),
-            at_head: change == Change::Replay,
+            returns_to,
             qos: entry.qos(),
             ..Placement::default()
         };
@@ -114,30 +118,33 @@ impl Core {
         Ok(())
     }
 
-    /// Returns the dead letters that parked a lane to its head, and lets it go on.
+    /// Returns the dead letters that parked a lane to their own places, and lets it go on.
     pub fn replay(&mut self, queue: &str, group: &str) -> Result<usize, OperatorError> {
         let lane = self.parked_lane(queue, group)?;
         let source = self.lanes[lane].queue;
         let wanted = self.parked.get(&lane).cloned().unwrap_or_default();
-        let dead_lane = self.dead_letter_queue_of(source).and_then(|dead| self.queues[dead].lanes.get(group));
-        let newest = dead_lane.and_then(|&dead_lane| self.lanes[dead_lane].entries.tail);
-        let found: Vec<_> = successors(newest, |&entry| self.entries[entry].links.previous)
-            .filter(|&entry| self.entries[entry].state != EntryState::InFlight)
-            .filter(|&entry| wanted.binary_search(&self.entries[entry].seq).is_ok())
-            .take(wanted.len())
-            .collect();
+        let mut found = Vec::new();
+        for wanted in wanted.chunk_by(|a, b| a.queue == b.queue) {
+            let newest = self.find_lane(&wanted[0].queue, group).ok().and_then(|dead| self.lanes[dead].entries.tail);
+            let waiting = successors(newest, |&entry| self.entries[entry].links.previous)
+                .filter(|&entry| self.entries[entry].state != EntryState::InFlight);
+            let place = |entry| wanted.binary_search_by_key(&self.entries[entry].seq, |by| by.seq).ok();
+            found
+                .extend(waiting.filter_map(|entry| Some((wanted[place(entry)?].returns_to, entry))).take(wanted.len()));
+        }
         if found.len() < wanted.len() {
             return Err(OperatorError::Taken);
         }
-        for &entry in &found {
-            self.copy(entry, source, Change::Replay);
+        found.sort_unstable();
+        for &(returns_to, entry) in &found {
+            self.copy(entry, source, Change::Replay, Some(returns_to));
             self.remove(entry);
         }
         self.resume(queue, group)?;
         Ok(found.len())
     }
 
-    /// Returns a dead letter to `source`: to the head of its lane if it parked that, with any others
+    /// Returns a dead letter to `source`: to its own place if it parked its lane, with any others
     /// that did, and else to the tail. Tells how many went back.
     pub fn revive(&mut self, queue: &str, id: &str, source: &str) -> Result<usize, OperatorError> {
         let at = self.find_message(queue, id)?;
@@ -146,12 +153,16 @@ impl Core {
         }
         let target = self.find_queue(source)?;
         if let Some(group) = self.lanes[self.entries[at].lane].group.clone()
-            && let Some(parked_by) = self.queues[target].lanes.get(&group).and_then(|lane| self.parked.get(lane))
-            && parked_by.contains(&self.entries[at].seq)
+            && let Some(&lane) = self.queues[target].lanes.get(&group)
         {
-            return self.replay(source, &group);
+            if self.parked.get(&lane).is_some_and(|all| all.iter().any(|by| by.seq == self.entries[at].seq)) {
+                return self.replay(source, &group);
+            }
+            if self.queues[target].settings.last_value && self.lanes[lane].entries.head.is_some() {
+                return Err(OperatorError::Conflict("it would replace its group's last value"));
+            }
         }
-        self.copy(at, target, Change::Revive);
+        self.copy(at, target, Change::Revive, None);
         self.remove(at);
         Ok(1)
     }

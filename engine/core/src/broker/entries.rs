@@ -18,7 +18,7 @@ impl Core {
         let lane = (placement.due_at == Time::ZERO).then(|| self.lane_for(queue, &placement));
         let is_numbered =
             placement.group.is_some() || (self.queues[queue].is_session() && placement.qos > QoS::AtMostOnce);
-        if let Some(lane) = lane.filter(|_| is_numbered && !placement.at_head) {
+        if let Some(lane) = lane.filter(|_| is_numbered && placement.returns_to.is_none()) {
             placement.number = self.lanes[lane].last_number + 1;
         }
         let record = is_stored.then(|| body.clone());
@@ -30,7 +30,8 @@ impl Core {
             Some(lane) => {
                 let entry = self.insert(lane, &placement, envelope, is_stored);
                 self.trace(entry, Step::Enqueued, None, None);
-                if self.queues[queue].settings.last_value && placement.group.is_some() && !placement.at_head {
+                if self.queues[queue].settings.last_value && placement.group.is_some() && placement.returns_to.is_none()
+                {
                     self.drop_older_values(entry);
                 }
             }
@@ -65,9 +66,8 @@ impl Core {
 
         let lane = &mut self.lanes[lane_ref];
         lane.add_waiting(placement.priority);
-        if placement.at_head {
-            lane.entries.push_front(&mut self.entries, entry, Entry::links);
-            lane.rewind = true;
+        if let Some(first_seq) = placement.returns_to {
+            self.link_replayed(lane_ref, mark, first_seq);
         } else {
             lane.entries.push_back(&mut self.entries, entry, Entry::links);
             lane.cursor.get_or_insert(entry);
@@ -172,6 +172,7 @@ impl Core {
                 self.journal.write_lazily(Record::Delete(Box::new(Fact::Attempts(seq, Attempts::default()))));
             }
         }
+        self.replayed.forget(seq);
         if entry.is(Flag::Identified) {
             self.subscription_ids.remove(&seq);
         }

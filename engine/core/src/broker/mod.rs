@@ -19,6 +19,7 @@ mod ownership;
 mod permissions;
 mod publish;
 mod queues;
+mod replayed;
 mod replies;
 mod report;
 mod restore;
@@ -40,6 +41,7 @@ use hashbrown::{HashMap, HashSet};
 
 pub use bodies::BodyRequest;
 pub use operator::OperatorError;
+use replayed::Replayed;
 pub use report::{DropCause, Notice, Stats};
 pub use restore::Restore;
 pub use sweeps::{Sweep, SweepKind};
@@ -51,7 +53,7 @@ use crate::state::{
 };
 use crate::topic_tree::TopicTree;
 use crate::{
-    Attempts, Batch, Command, CompileSelector, Envelope, Event, LinkId, Name, QueueKind, Seq, Settings,
+    Attempts, Batch, Command, CompileSelector, Envelope, Event, LinkId, Name, ParkedBy, QueueKind, Seq, Settings,
     SubscriptionIds, Time,
 };
 
@@ -85,7 +87,8 @@ pub struct Core {
     // What few messages or lanes have, kept apart so that the rest stay small.
     attempts: HashMap<Seq, Attempts>,
     subscription_ids: HashMap<Seq, SubscriptionIds>,
-    parked: HashMap<LaneRef, Vec<Seq>>,
+    parked: HashMap<LaneRef, Vec<ParkedBy>>,
+    replayed: Replayed,
     handovers: BTreeMap<LaneRef, ConsumerRef>,
 
     timers: BTreeSet<(Time, timers::Timer)>,
@@ -139,6 +142,7 @@ impl Core {
             attempts: HashMap::default(),
             subscription_ids: HashMap::default(),
             parked: HashMap::default(),
+            replayed: Replayed::default(),
             handovers: BTreeMap::new(),
             timers: BTreeSet::new(),
             expiries: BinaryHeap::new(),

@@ -31,6 +31,8 @@ pub struct Message {
     /// The batch that it waits for.
     pub batch: u64,
     pub arrival: u64,
+    /// Its first arrival, which a replay does not change.
+    pub accepted: u64,
     pub number: u64,
     pub holder: Option<u32>,
     pub taken: u64,
@@ -118,7 +120,7 @@ impl Model {
 
     fn append(&mut self, mut message: Message) {
         self.counter += 1;
-        (message.batch, message.arrival) = (self.open_batch, self.counter);
+        (message.batch, message.arrival, message.accepted) = (self.open_batch, self.counter, self.counter);
         let group = message.group.clone();
         if let Some(group) = &group {
             let lane = self.lanes.entry(group.clone()).or_default();
@@ -221,8 +223,10 @@ impl Model {
             self.dead.retain(|(dead, _)| dead.body != message.body);
             self.counter += 1;
             let (batch, arrival, attempts) = (self.open_batch, self.counter, Attempts::default());
+            let is_later = |other: &Message| other.group == message.group && other.accepted > message.accepted;
+            let place = self.messages.iter().position(is_later).unwrap_or(self.messages.len());
             self.messages
-                .insert(0, Message { holder: None, expires_at: Time::NEVER, batch, arrival, attempts, ..message });
+                .insert(place, Message { holder: None, expires_at: Time::NEVER, batch, arrival, attempts, ..message });
         }
         self.tidy();
     }

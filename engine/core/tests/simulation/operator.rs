@@ -2,7 +2,7 @@
 
 use lanemq_core::*;
 
-use crate::rig::{Rig, bodies};
+use crate::rig::{Rig, bodies, with_queue};
 
 fn rig_with(texts: &[&str]) -> Rig {
     let mut rig = Rig::new(Settings::default());
@@ -87,4 +87,30 @@ fn a_dead_lettered_lane_keeps_its_order_and_a_deleted_queue_leaves_nothing() {
     assert!(rig.core.queue("q").is_err() && rig.disk.message_count() == 3);
     rig.consume(1, "q.dlq", 10);
     assert_eq!(bodies(&rig.deliveries()), "a1 a2 a3");
+}
+
+fn parking_rig(texts: &[&str]) -> Rig {
+    let mut rig =
+        Rig::new(with_queue(QueueSettings { on_dead_letter: OnDeadLetter::Park, ..QueueSettings::default() }));
+    texts.iter().for_each(|text| rig.send(text, 4));
+    rig.consume(1, "q", texts.len() as u64);
+    rig
+}
+
+#[test]
+fn replayed_dead_letters_return_to_their_own_places() {
+    let mut rig = parking_rig(&["a1", "a2", "a3", "a4", "a5"]);
+    for (rejected, crashes) in [([3, 1, 4], false), ([2, 3, 0], true), ([4, 0, 1], true)] {
+        let held = rig.deliveries();
+        assert_eq!(bodies(&held), "a1 a2 a3 a4 a5");
+        rejected.iter().for_each(|&index| rig.settle(&held[index].0, Outcome::Rejected));
+        rig.detach(1, Ending::Seen);
+        assert_eq!(rig.core.replay("q", "a"), Ok(3));
+        rig.commit();
+        if crashes {
+            rig.crash();
+        }
+        rig.consume(1, "q", 5);
+    }
+    assert_eq!(bodies(&rig.deliveries()), "a1 a2 a3 a4 a5");
 }

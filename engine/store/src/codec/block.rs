@@ -63,7 +63,7 @@ impl Builder {
             placement.subscription_ids.is_some(),
             placement.retain,
             placement.closes_group,
-            placement.at_head,
+            placement.returns_to.is_some(),
         ]);
         out.number(placement.number);
         out.number(placement.priority.get().into());
@@ -72,6 +72,7 @@ impl Builder {
         let optional =
             [(is_new_queue, placement.queue.0), (expires, placement.expires_at.0), (is_delayed, placement.due_at.0)];
         optional.iter().filter(|(is_there, _)| *is_there).for_each(|(_, value)| out.number(*value));
+        placement.returns_to.iter().for_each(|seq| out.number(seq.0));
         placement.group.iter().for_each(|group| out.text(group));
         if let Some(ids) = &placement.subscription_ids {
             out.number(ids.len() as u64);
@@ -85,13 +86,15 @@ pub fn each_placement(first: Seq, index: &[u8], mut visit: impl FnMut(Placement)
     let mut queue = QueueId(0);
     while !take.is_empty() {
         let seq = Seq(first.0.checked_add(take.small::<u16>()?.into()).ok_or(Malformed)?);
-        let [is_new_queue, has_group, expires, is_delayed, has_ids, retain, closes_group, at_head] = take.flags()?;
+        let [is_new_queue, has_group, expires, is_delayed, has_ids, retain, closes_group, is_replayed] =
+            take.flags()?;
         let (number, priority) = (take.number()?, Priority::new(take.number()?));
         let (qos, size) = (take.choice(&QOS)?, take.small()?);
         queue = take.when(is_new_queue, Take::number)?.map_or(queue, QueueId);
         visit(Placement {
             expires_at: take.when(expires, Take::number)?.map_or(Time::NEVER, Time),
             due_at: take.when(is_delayed, Take::number)?.map_or(Time::ZERO, Time),
+            returns_to: take.when(is_replayed, Take::number)?.map(Seq),
             group: take.when(has_group, Take::text)?,
             subscription_ids: take.when(has_ids, |take| take.list(Take::small))?.map(Arc::new),
             seq,
@@ -100,7 +103,6 @@ pub fn each_placement(first: Seq, index: &[u8], mut visit: impl FnMut(Placement)
             priority,
             size,
             closes_group,
-            at_head,
             qos,
             retain,
         });

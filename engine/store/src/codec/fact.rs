@@ -1,8 +1,8 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    Attempts, Direction, Fact, QueueId, QueueKind, Seq, SessionFacts, Span, SubscriptionName, SubscriptionOptions,
-    Time, Will,
+    Attempts, Direction, Fact, ParkedBy, QueueId, QueueKind, Seq, SessionFacts, Span, SubscriptionName,
+    SubscriptionOptions, Time, Will,
 };
 
 use super::envelope::{self, QOS};
@@ -53,7 +53,11 @@ pub fn value(fact: &Fact) -> Vec<u8> {
         }
         Fact::Parked(.., dead_letters) => {
             out.number(dead_letters.len() as u64);
-            dead_letters.iter().for_each(|seq| out.number(seq.0));
+            for by in dead_letters {
+                out.text(&by.queue);
+                out.number(by.seq.0);
+                out.number(by.returns_to.0);
+            }
         }
     }
     out
@@ -77,9 +81,13 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
             let (delivery_count, failures, losses) = (take.small()?, take.small()?, take.small()?);
             Fact::Attempts(Seq(id), Attempts { delivery_count, failures, losses, retry_at: Time(take.number()?) })
         }
-        70 => Fact::Parked(QueueId(id), name(key)?, take.list(|take| take.number().map(Seq))?),
+        70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
         _ => return Err(Malformed),
     })
+}
+
+fn take_parked_by(take: &mut Take) -> Decoded<ParkedBy> {
+    Ok(ParkedBy { queue: take.text()?, seq: Seq(take.number()?), returns_to: Seq(take.number()?) })
 }
 
 fn put_kind(out: &mut Vec<u8>, kind: &QueueKind) {

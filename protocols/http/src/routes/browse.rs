@@ -47,6 +47,15 @@ struct Browsed {
     message: Value,
 }
 
+#[derive(Default, Serialize, ToSchema)]
+struct Replayed {
+    count: u64,
+    /// How many stay where they are.
+    skipped: u64,
+    /// Why the first of those does.
+    cause: Option<String>,
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct OfGroup {
@@ -149,7 +158,7 @@ async fn revive(
     caller.change(revive_all).await
 }
 
-/// Returns a dead letter to its queue: to the head of its lane if it parked that, and else to the tail.
+/// Returns a dead letter to its queue: to its own place if it parked its lane, and else to the tail.
 #[utoipa::path(post, path = "/queues/{name}/messages/{id}/replay", tag = "browsing", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Count)))]
 async fn replay_message(
     Extension(caller): Extension<Caller>,
@@ -160,21 +169,31 @@ async fn replay_message(
     Ok(Json(Count { count: count as u64 }))
 }
 
-/// Returns each dead letter in this queue to where it came from, unless it is in flight or that queue has gone.
-#[utoipa::path(post, path = "/queues/{name}/replay", tag = "browsing", params(("name" = String, Path), OfGroup), responses((status = OK, body = Count)))]
+/// Returns each dead letter in this queue to where it came from, and tells of those that cannot go.
+#[utoipa::path(post, path = "/queues/{name}/replay", tag = "browsing", params(("name" = String, Path), OfGroup), responses((status = OK, body = Replayed)))]
 async fn replay_queue(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Query(OfGroup { group }): Query<OfGroup>,
-) -> Answer<Count> {
+) -> Answer<Replayed> {
     // A message that dies again meanwhile stays dead, or this would never end.
     let newest = caller.engine.call(|core| core.last_seq()).await?;
-    let (mut window, mut count) = (Window { limit: 1000, ..Window::default() }, 0);
+    let (mut window, mut replayed) = (Window { limit: 1000, ..Window::default() }, Replayed::default());
     loop {
         let mut page = some_messages(&caller, name.clone(), group.clone(), window.clone()).await?;
         page.items.retain(|message| message.handle.seq <= newest);
-        count += revive(&caller, name.clone(), page.items).await?.into_iter().flatten().sum::<usize>() as u64;
-        let Some(next) = page.next else { return Ok(Json(Count { count })) };
+        for result in revive(&caller, name.clone(), page.items).await? {
+            match result {
+                Ok(count) => replayed.count += count as u64,
+                // It has gone back with another that parked the same lane.
+                Err(OperatorError::Missing("message", _)) => {}
+                Err(error) => {
+                    replayed.skipped += 1;
+                    replayed.cause.get_or_insert_with(|| error.to_string());
+                }
+            }
+        }
+        let Some(next) = page.next else { return Ok(Json(replayed)) };
         window.cursor = Some(next);
     }
 }

@@ -11,8 +11,10 @@ mod send;
 mod settings;
 mod traces;
 
+use std::sync::Arc;
+
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::{from_fn, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
@@ -21,7 +23,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::problem::Problem;
-use crate::{console, description, guard, metrics, problem};
+use crate::{console, description, guard, metrics, problem, unasked};
 
 /// The answer of a change that has nothing to tell.
 #[derive(Serialize, ToSchema)]
@@ -49,7 +51,8 @@ pub fn all() -> Router {
     let (api, described) = OpenApiRouter::new()
         .nest("/api/v1", management.merge(send::routes()).merge(receive::routes()))
         .split_for_parts();
-    api.route("/api/v1/openapi.json", get(Json(description::complete(described))))
+    api.route_layer(from_fn_with_state(Arc::new(described.clone()), unasked::refuse))
+        .route("/api/v1/openapi.json", get(Json(description::complete(described))))
         .route("/metrics", get(metrics::scrape).route_layer(from_fn(guard::admins_only)))
         .merge(console::routes())
         .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))

@@ -143,7 +143,7 @@ def test_a_parked_lane_is_replayed_from_where_its_dead_letter_went(broker):
     broker.api("queues/q", "PUT", {"on_dead_letter": "park"})
     fill(broker, "a1")
     Amqp(broker).receiver("q").one().reject().client.sync()
-    broker.api("queues/q", "PUT", {"on_dead_letter": "park", "dead_letter": "elsewhere"})
+    broker.api("queues/q", "PUT", {"on_dead_letter": "park", "dead_letter": "other.dlq"})
     assert broker.crash_and_restart().post("queues/q/groups/a/replay") == {"count": 1}
 
 

@@ -11,6 +11,7 @@ const MOST_QUEUES = 20;
 /** @param {string} queue */
 function panel(queue) {
   const list = paged({ route: path`queues/${queue}/messages`, columns: columnsOf(queue), key: ({ id }) => id, empty: "None is left.", filters: null });
+  /** @param {{ count: number, skipped: number, cause: string | null }} answer */
   const told = ({ count, skipped, cause }) => `Replayed ${some(count, "dead letter")}${skipped ? ` and left ${skipped}: ${cause}` : ""}.`;
   const all = action("Replay all", () => ask(path`queues/${queue}/replay`, "POST").then(told), `Return every dead letter in ${queue} to its queue?`);
   return { node: section(queue, h("div", { className: "row" }, all, link(path`#/queues/${queue}`, "Open the queue")), list.node), refresh: list.refresh };

@@ -11,7 +11,8 @@ export function nodes(child) {
 /** @template {keyof HTMLElementTagNameMap} K
  * @param {K} tag @param {Partial<HTMLElementTagNameMap[K]>} properties @param {Child[]} children */
 export function h(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
+  const element = document.createElement(tag);
+  Object.assign(element, properties);
   element.append(...nodes(children));
   return element;
 }

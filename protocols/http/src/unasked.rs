@@ -7,17 +7,25 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{MatchedPath, Query, Request, State};
 use axum::http::Method;
-use axum::middleware::Next;
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use serde_json::{Map, Value};
 use utoipa::openapi::path::{Operation, ParameterIn};
 use utoipa::openapi::{OpenApi, RefOr};
+use utoipa_axum::router::OpenApiRouter;
 
 use crate::given;
 use crate::problem::Problem;
+use crate::routes::PREFIX;
+
+pub fn refused_by(routes: OpenApiRouter) -> OpenApiRouter {
+    let description = Arc::new(routes.get_openapi().clone());
+    routes.route_layer(from_fn_with_state(description, refuse))
+}
 
 fn operation<'a>(description: &'a OpenApi, request: &Request) -> Option<&'a Operation> {
-    let path = description.paths.paths.get(request.extensions().get::<MatchedPath>()?.as_str())?;
+    let path =
+        description.paths.paths.get(request.extensions().get::<MatchedPath>()?.as_str().strip_prefix(PREFIX)?)?;
     match *request.method() {
         Method::POST => path.post.as_ref(),
         Method::PUT => path.put.as_ref(),
@@ -26,7 +34,7 @@ fn operation<'a>(description: &'a OpenApi, request: &Request) -> Option<&'a Oper
     }
 }
 
-pub async fn refuse(
+async fn refuse(
     State(description): State<Arc<OpenApi>>,
     mut request: Request,
     next: Next,

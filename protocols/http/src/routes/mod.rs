@@ -11,10 +11,8 @@ mod send;
 mod settings;
 mod traces;
 
-use std::sync::Arc;
-
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use axum::middleware::{from_fn, map_response};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
@@ -24,6 +22,8 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::problem::Problem;
 use crate::{console, description, guard, metrics, problem, unasked};
+
+pub const PREFIX: &str = "/api/v1";
 
 /// The answer of a change that has nothing to tell.
 #[derive(Serialize, ToSchema)]
@@ -47,12 +47,11 @@ pub fn all() -> Router {
         backup::routes,
     ];
     let management = management.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
-    let management = management.route_layer(from_fn(guard::admins_only));
+    let management = unasked::refused_by(management).route_layer(from_fn(guard::admins_only));
     let (api, described) = OpenApiRouter::new()
-        .nest("/api/v1", management.merge(send::routes()).merge(receive::routes()))
+        .nest(PREFIX, management.merge(unasked::refused_by(send::routes().merge(receive::routes()))))
         .split_for_parts();
-    api.route_layer(from_fn_with_state(Arc::new(described.clone()), unasked::refuse))
-        .route("/api/v1/openapi.json", get(Json(description::complete(described))))
+    api.route("/api/v1/openapi.json", get(Json(description::complete(described))))
         .route("/metrics", get(metrics::scrape).route_layer(from_fn(guard::admins_only)))
         .merge(console::routes())
         .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))

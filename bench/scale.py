@@ -2,13 +2,16 @@
 """How lanemq's cost grows with backlogs, groups, subscriptions, retained messages and sessions."""
 
 import argparse
+import json
 import os
 import re
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import brokers
@@ -84,6 +87,19 @@ def groups() -> None:
                 print(f"{count:,} live groups {kind}: {cost(broker, flow)}, {memory(broker):.0f} MiB")
 
 
+def listing() -> None:
+    with directory() as path, brokers.lanemq(LANEMQ, path) as broker, ThreadPoolExecutor() as pool:
+        load.run(LANEMQ, broker, "--url AMQP --durable --consumers 0 --to crowd --groups 1000000 --count 1000000")
+        flow = "--url AMQP --groups 100 --rate 5000"
+        print(f"Latency in µs beside a million waiting groups: {load.run(LANEMQ, broker, flow)['latency_us']}")
+        flowing, lists = pool.submit(load.run, LANEMQ, broker, flow), 0
+        while not flowing.done():
+            with closing(HTTPConnection("127.0.0.1", broker.ports["http"])) as api:
+                api.request("GET", "/api/v1/queues/crowd/groups?order=depth")
+                lists += len(json.load(api.getresponse())["items"]) > 0
+        print(f"  while all are searched for the deepest, {lists} times over: {flowing.result()['latency_us']}")
+
+
 def idle() -> None:
     with directory() as path, brokers.lanemq(LANEMQ, path) as broker:
         load.run(LANEMQ, broker, f"{DURABLE} --consumers 0 --count 100000")
@@ -157,7 +173,7 @@ def main() -> None:
     parser.add_argument("--only", metavar="REGEX", default="", help="only the measurements whose names match")
     only = parser.parse_args().only
     subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
-    for measurement in (backlog, larger_than_memory, groups, idle, subscriptions, retained, sessions):
+    for measurement in (backlog, larger_than_memory, groups, listing, idle, subscriptions, retained, sessions):
         if re.search(only, measurement.__name__):
             os.sync()
             measurement()

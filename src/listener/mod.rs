@@ -164,8 +164,10 @@ impl Door {
                 (Box::new(stream), true)
             }
         };
+        let subprotocols = if matches!(self.service, Service::Amqp) { websocket::AMQP } else { websocket::MQTT };
+        let handshake = websocket::Handshake { subprotocols, is_open_by_default: self.is_open_by_default };
         let stream = match is_websocket {
-            true => Box::pin(websocket::accept(stream, self.engine.limits(), self.is_open_by_default)).await?,
+            true => Box::pin(websocket::accept(stream, self.engine.limits(), handshake)).await?,
             false => stream,
         };
         Ok(self.serve(stream, peer, accepted_at))

@@ -13,7 +13,9 @@ use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse,
 use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, header};
 use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig, WebSocketContext};
 
-const SUBPROTOCOLS: [&str; 4] = ["mqtt", "mqttv3.1", "amqp", "AMQPWSB10"];
+/// Subprotocols, the preferred one first.
+pub const MQTT: [&str; 2] = ["mqtt", "mqttv3.1"];
+pub const AMQP: [&str; 2] = ["amqp", "AMQPWSB10"];
 const LARGEST_WRITE: usize = 64 << 10;
 /// A client may put several packets into one WebSocket message.
 const ROOM_FOR_MORE: usize = 1 << 20;
@@ -26,20 +28,20 @@ struct WebSocket {
     largest_when_trusted: usize,
 }
 
-struct Handshake {
-    is_open_by_default: bool,
+pub struct Handshake {
+    pub subprotocols: [&'static str; 2],
+    pub is_open_by_default: bool,
 }
 
 pub async fn accept(
     stream: Box<dyn Transport>,
     limits: &Limits,
-    is_open_by_default: bool,
+    handshake: Handshake,
 ) -> io::Result<Box<dyn Transport>> {
     let config =
         WebSocketConfig::default().read_buffer_size(4096).write_buffer_size(0).max_write_buffer_size(4 * LARGEST_WRITE);
     let config = config.max_message_size(Some(limits.pre_login_size)).max_frame_size(Some(limits.pre_login_size));
-    let accepted =
-        tokio_tungstenite::accept_hdr_async_with_config(stream, Handshake { is_open_by_default }, Some(config)).await;
+    let accepted = tokio_tungstenite::accept_hdr_async_with_config(stream, handshake, Some(config)).await;
     Ok(Box::new(WebSocket {
         stream: accepted.map_err(into_io)?.into_inner(),
         protocol: WebSocketContext::new(Role::Server, Some(config)),
@@ -59,8 +61,8 @@ impl Callback for Handshake {
         }
         let offered =
             request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|value| value.to_str().ok());
-        let known = |name: &str| SUBPROTOCOLS.into_iter().find(|known| *known == name.trim());
-        if let Some(name) = offered.flat_map(|names| names.split(',')).find_map(known) {
+        let offered: Vec<_> = offered.flat_map(|names| names.split(',')).map(str::trim).collect();
+        if let Some(name) = self.subprotocols.into_iter().find(|name| offered.contains(name)) {
             response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
         }
         Ok(response)

@@ -62,7 +62,7 @@ def test_a_repeated_qos_2_publish_is_delivered_once(broker, interrupt):
     assert [received.body for received in Amqp(broker).receiver("q").drain()] == [b"once", b"the id is free again"]
 
 
-def test_a_message_is_not_sent_again_after_its_pubrel(broker):
+def test_a_message_is_not_sent_again_after_its_pubrel(broker, interrupt):
     client = Bare(broker, "c", **KEPT).subscribe("t", 2)
     Mqtt(broker).publish_all("t", ["a", "b"], qos=2)
     a, b = client.one(), client.one()
@@ -73,10 +73,24 @@ def test_a_message_is_not_sent_again_after_its_pubrel(broker):
     assert client.one().mid == a.mid
     for message in (b, a):
         client.ack(Bare.PUBREC, message.mid)
-        client.expect(Bare.PUBREL, message.mid)
-        client.ack(Bare.PUBCOMP, message.mid)
-    Mqtt(broker).publish("t", "c", qos=2)
-    assert client.one().payload == b"c"
+    client.expect(Bare.PUBREL, a.mid)
+    client.ack(Bare.PUBCOMP, a.mid)
+    client.expect(Bare.PUBREL, b.mid)
+    interrupt(client)
+
+    client = Bare(broker, "c", **KEPT)
+    client.expect(Bare.PUBREL, b.mid)
+    client.expect_nothing()
+
+
+def test_a_full_session_keeps_a_begun_exchange_across_a_restart(start):
+    broker = start("[subscriptions]\nmax_messages = 2")
+    client = Bare(broker, "c", **KEPT).subscribe("t", 2)
+    Mqtt(broker).publish("t", "begun", qos=2)
+    client.one()
+    Mqtt(broker.crash_and_restart()).publish_all("t", ["dropped", "newest"], qos=2)
+    client = Bare(broker, "c", **KEPT)
+    assert [client.one().payload for _ in range(2)] == [b"begun", b"newest"]
 
 
 def test_a_new_message_does_not_take_the_id_of_an_open_exchange(broker):

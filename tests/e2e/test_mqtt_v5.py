@@ -1,5 +1,6 @@
 """What MQTT 5 adds: properties, options, limits and reasons."""
 
+import pytest
 from harness import Mqtt
 from harness.mqtt import Bare, field, user_properties
 
@@ -112,3 +113,17 @@ def test_a_stopping_broker_says_so(broker):
     client = Mqtt(broker)
     broker.stop()
     assert client.until_disconnected() == 0x8B
+
+
+def test_a_connect_that_cannot_be_answered_touches_no_session(broker):
+    holder = Bare(broker, "c")
+    with pytest.raises(ValueError, match="not enough values"):
+        Bare(broker, "c", MaximumPacketSize=4)
+    holder.expect_nothing()
+
+
+@pytest.mark.parametrize(("filters", "code"), [(["t"] * 20, 0x95), (["$queue/#"], 0x8F)])
+def test_a_subscribe_that_cannot_be_served_disconnects(broker, filters, code):
+    client = Bare(broker, "c", MaximumPacketSize=20)
+    client.send(0x82, b"\0\1\0" + b"".join(field(each) + b"\0" for each in filters))
+    assert client.read() == (0xE0, bytes([code, 0]))

@@ -41,6 +41,8 @@ pub enum AddressError {
     Wildcard,
     #[error("+ must be a whole level, and # the whole last level")]
     MisplacedWildcard,
+    #[error("$queue/ names one queue, with no + or #; to share a filter, write $share/NAME/FILTER")]
+    WildcardQueue,
     #[error("a shared subscription is written $share/NAME/FILTER, with no + or # in NAME")]
     Share,
     #[error("a shared subscription only receives: send to its topic instead")]
@@ -62,7 +64,7 @@ impl Address {
     /// Reads an MQTT topic name, where only `$queue/` means a queue.
     pub fn parse_mqtt(text: &str) -> Result<Self, AddressError> {
         match text.strip_prefix("$queue/") {
-            Some(name) => Self::queue(name),
+            Some(name) => mqtt_queue_name(name).map(Self::Queue),
             None => Self::topic(text),
         }
     }
@@ -109,7 +111,7 @@ impl Source {
     /// Reads an MQTT topic filter, where only `$queue/` means a queue.
     pub fn parse_mqtt(text: &str) -> Result<Self, AddressError> {
         if let Some(name) = text.strip_prefix("$queue/") {
-            return checked_name(name).map(Self::Queue);
+            return mqtt_queue_name(name).map(Self::Queue);
         }
         let Some(share) = text.strip_prefix("$share/") else {
             return checked_filter(text).map(Self::Topic);
@@ -122,6 +124,10 @@ impl Source {
             _ => Err(AddressError::Share),
         }
     }
+}
+
+fn mqtt_queue_name(name: &str) -> Result<Name, AddressError> {
+    if name.contains(['+', '#']) { Err(AddressError::WildcardQueue) } else { checked_name(name) }
 }
 
 fn queue_name(text: &str) -> Result<Name, AddressError> {

@@ -98,6 +98,8 @@ pub struct SessionState {
     pub shared: Vec<(Name, SubscriptionOptions)>,
     /// Packet ids that await PUBCOMP, oldest first.
     pub outbound: Vec<u16>,
+    /// The numbers of QoS 2 messages that the client may have, and that will be sent again.
+    pub in_doubt: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -120,6 +120,7 @@ impl Restore {
         for queue in core.queues.keys().collect::<Vec<_>>() {
             if core.queues[queue].is_session() {
                 core.resume_session_clock(queue);
+                core.return_begun_deliveries(queue);
             } else {
                 core.delete_if_unused(queue);
             }
@@ -130,6 +131,15 @@ impl Restore {
 }
 
 impl Core {
+    /// A full session drops only what the client cannot have seen.
+    fn return_begun_deliveries(&mut self, at: QueueRef) {
+        let Some(lane) = self.queues[at].ungrouped[0] else { return };
+        while let Some(entry) = self.lanes[lane].cursor.filter(|&entry| self.entries[entry].is(Flag::Attempted)) {
+            self.take_from_line(entry);
+            self.line_up_again(entry);
+        }
+    }
+
     fn resume_session_clock(&mut self, at: QueueRef) {
         let (now, longest) = (self.now, self.settings.session_expiry);
         let facts = &mut self.session(at).facts;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::timers::Timer;
 use super::{Core, DropCause};
-use crate::state::{ClientId, QueueRef, Session};
+use crate::state::{ClientId, Entry, Flag, QueueRef, Session};
 use crate::{
     Direction, Ending, Envelope, Fact, OpenSession, Outcome, QoS, QueueKind, Record, Refusal, Seq, SessionFacts,
     SessionState, Source, Span, Tag, Time,
@@ -63,7 +63,10 @@ impl Core {
         let shared = subscriptions.filter(|(filter, _)| !matches!(Source::parse_mqtt(filter), Ok(Source::Topic(_))));
         let mut shared: Vec<_> = shared.map(|(filter, options)| (filter.clone(), options.clone())).collect();
         shared.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Ok(Box::new(SessionState { resumed, expiry, shared, outbound }))
+        let returned = self.queues[at].returned.values().map(|&entry| &self.entries[entry]);
+        let in_doubt = returned.filter(|entry| entry.qos() == QoS::ExactlyOnce && entry.is(Flag::Attempted));
+        let in_doubt = in_doubt.map(Entry::number).collect();
+        Ok(Box::new(SessionState { resumed, expiry, shared, outbound, in_doubt }))
     }
 
     /// Brings the session's record and its timer up to date.

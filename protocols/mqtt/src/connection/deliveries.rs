@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, QoS, Tag};
 use lanemq_runtime::Turn;
 
@@ -22,9 +22,9 @@ pub(super) struct Deliveries {
     flights: HashMap<u16, Flight>,
     /// Session deliveries, the first of which waits for its id to be free.
     held: VecDeque<(Delivery, Arc<Envelope>)>,
-    /// Ids whose PUBREC came before their PUBLISH was sent again. The client has had the PUBREL
-    /// and forgotten the id, so it would take the repeat for a new message.
-    released_early: HashSet<u16>,
+    /// The QoS 2 ids of an earlier connection that have yet to be sent again, and whether their
+    /// PUBREC has come meanwhile. Its PUBREL waits for the message's turn, to be recorded like any other.
+    in_doubt: HashMap<u16, bool>,
     last_shared_id: u16,
     window_to_grant: u32,
     encoder: Encoder,
@@ -40,8 +40,12 @@ enum Flight {
     Pubcomp,
 }
 
+fn id_of(number: u64) -> u16 {
+    (number.wrapping_sub(1) % u64::from(IDS_PER_KIND)) as u16 + 1
+}
+
 fn session_id(delivery: &Delivery) -> Option<u16> {
-    (delivery.qos > QoS::AtMostOnce).then(|| (delivery.number.wrapping_sub(1) % u64::from(IDS_PER_KIND)) as u16 + 1)
+    (delivery.qos > QoS::AtMostOnce).then(|| id_of(delivery.number))
 }
 
 impl Deliveries {
@@ -65,12 +69,14 @@ impl Deliveries {
         session_id(delivery).is_none_or(|id| !self.flights.contains_key(&id))
     }
 
-    fn was_released_early(&mut self, delivery: &Delivery) -> bool {
-        !self.released_early.is_empty()
-            && delivery.link == SESSION
-            && session_id(delivery).is_some_and(|id| self.released_early.remove(&id))
-            && delivery.qos == QoS::ExactlyOnce
-            && delivery.delivery_count > 0
+    pub fn expect_again(&mut self, numbers: Vec<u64>) {
+        self.in_doubt = numbers.into_iter().map(|number| (id_of(number), false)).collect();
+    }
+
+    /// The id, if its PUBREC has come already.
+    fn received_early(&mut self, delivery: &Delivery) -> Option<u16> {
+        let id = session_id(delivery).filter(|_| delivery.link == SESSION && delivery.delivery_count > 0)?;
+        self.in_doubt.remove(&id)?.then_some(id)
     }
 
     /// The window is smaller than the range of ids, so one is free.
@@ -95,9 +101,11 @@ impl Mqtt {
 
     fn send(&mut self, delivery: &Delivery, envelope: &Envelope, turn: &mut Turn) {
         let deliveries = &mut self.deliveries;
-        if deliveries.was_released_early(delivery) {
-            turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Accepted)));
-            return deliveries.give_back_room(delivery, turn);
+        if let Some((id, tag)) = deliveries.received_early(delivery).zip(delivery.tag) {
+            turn.room += delivery.room;
+            turn.commands.push(Command::ReceiveOutbound(tag, id));
+            deliveries.flights.insert(id, Flight::Commit);
+            return;
         }
         let member = (delivery.link != SESSION).then(|| self.subscriptions.active_member(delivery.link));
         let (way, packet_id, subscription_ids) = match &member {
@@ -175,10 +183,10 @@ impl Mqtt {
             Some(Flight::Pubcomp) => self.release(id, turn),
             Some(Flight::Puback(..)) => return Err(wrong_acknowledgement()),
             None if has_failed => {}
-            None => {
-                self.deliveries.released_early.insert(id);
-                self.dialect.ack(&mut turn.output, PUBREL, id);
-            }
+            None => match self.deliveries.in_doubt.get_mut(&id) {
+                Some(has_come) => *has_come = true,
+                None => self.dialect.ack(&mut turn.output, PUBREL, id),
+            },
         }
         Ok(())
     }

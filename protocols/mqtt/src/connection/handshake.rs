@@ -57,6 +57,10 @@ impl Mqtt {
             _ => (if connect.is_clean { Span::ZERO } else { Span::FOREVER }, OLD_WINDOW),
         };
         self.has_session_expiry = expiry > Span::ZERO;
+        // Before the session is touched, with room to say that its expiry was cut.
+        require(self.dialect.can_take(3 + answer.len() + 5 * usize::from(self.has_session_expiry)), || {
+            Fault::new(code::TOO_LARGE, "the client's maximum packet size is too small for the CONNACK")
+        })?;
         self.deliveries = Deliveries::new(asked.number(properties::ALIAS_MAXIMUM).unwrap_or(0) as u16);
         let will = connect.will.as_ref().map(|will| self.will(will, turn)).transpose()?;
         let (clean, ends_on_refusal) = (connect.is_clean, version < Version::V5);
@@ -113,8 +117,8 @@ impl Mqtt {
         turn.commands.push(Command::OpenSession(request));
     }
 
-    pub(super) fn session_opened(&mut self, state: SessionState, turn: &mut Turn) -> Checked<()> {
-        let Phase::Opening(opening) = &mut self.phase else { return Ok(()) };
+    pub(super) fn session_opened(&mut self, state: SessionState, turn: &mut Turn) {
+        let Phase::Opening(opening) = &mut self.phase else { return };
         let mut answer = std::mem::take(&mut opening.properties);
         if state.expiry != opening.asked_expiry {
             let seconds = u32::try_from(state.expiry.0 / 1000).unwrap_or(u32::MAX);
@@ -127,10 +131,11 @@ impl Mqtt {
             properties::MAXIMUM_PACKET,
             (self.largest_packet().min(LONGEST_PACKET) as u32).to_be_bytes(),
         );
-        let fitting =
-            [&answer[..], &answer[..needed]].into_iter().find(|answer| self.dialect.can_take(3 + answer.len()));
-        let too_small = || Fault::new(code::TOO_LARGE, "the client's maximum packet size is too small for the CONNACK");
-        self.dialect.accept(&mut turn.output, state.resumed, fitting.ok_or_else(too_small)?);
+        if !self.dialect.can_take(3 + answer.len()) {
+            answer.truncate(needed);
+        }
+        self.dialect.accept(&mut turn.output, state.resumed, &answer);
+        self.deliveries.expect_again(state.in_doubt);
         self.phase = Phase::Open;
         for id in state.outbound {
             self.release(id, turn);
@@ -138,6 +143,5 @@ impl Mqtt {
         for (filter, options) in state.shared {
             self.join(filter, Terms::of(&options), turn);
         }
-        Ok(())
     }
 }

@@ -117,7 +117,7 @@ impl Mqtt {
             Event::Denied(refusal) if !self.dialect.is_v5() => return Err(refusal.into()),
             Event::InboundDone(id) => self.completed(id, turn),
             Event::OutboundReceived(id) => self.release(id, turn),
-            Event::SessionOpened(state) => self.session_opened(*state?, turn)?,
+            Event::SessionOpened(state) => self.session_opened(*state?, turn),
             Event::Subscribed(result) => self.subscribed(result, turn),
             Event::Unsubscribed { existed } => self.unsubscribed(existed, turn),
             Event::Attached(link, Err(_)) => self.subscriptions.forget(link),

@@ -100,6 +100,12 @@ fn source(filter: &str) -> Checked<Source> {
 }
 
 impl Mqtt {
+    fn check_room_for_results(&self, count: usize) -> Checked<()> {
+        require(self.dialect.can_take(3 + count), || {
+            Fault::new(code::TOO_LARGE, "the answer to so many filters would pass the client's maximum packet size")
+        })
+    }
+
     pub(super) fn subscribe(
         &mut self,
         id: u16,
@@ -107,6 +113,7 @@ impl Mqtt {
         filters: &[(&str, FilterOptions)],
         turn: &mut Turn,
     ) -> Checked<()> {
+        self.check_room_for_results(filters.len())?;
         let sources: Vec<_> = filters.iter().map(|(filter, _)| source(filter)).collect::<Checked<_>>()?;
         let is_bad_share =
             |(source, (_, asked)): (_, &(_, FilterOptions))| matches!(source, &Source::Share { .. }) && asked.no_local;
@@ -135,6 +142,7 @@ impl Mqtt {
     }
 
     pub(super) fn unsubscribe(&mut self, id: u16, filters: &[&str], turn: &mut Turn) -> Checked<()> {
+        self.check_room_for_results(filters.len())?;
         filters.iter().try_for_each(|filter| source(filter).map(drop))?;
         for (index, &filter) in filters.iter().enumerate() {
             let packet_id = (index + 1 == filters.len()).then_some(id);

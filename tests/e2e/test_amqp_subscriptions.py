@@ -53,6 +53,17 @@ def test_other_terms_replace_an_idle_subscription_but_not_an_active_one(broker):
     assert bodies(receiver.drain()) == ["sport"]
 
 
+@pytest.mark.parametrize(("kind", "other"), [(DURABLE, SHARED_DURABLE), (SHARED_DURABLE, DURABLE)])
+def test_the_other_kind_of_subscription_does_not_replace_an_idle_one(broker, kind, other):
+    client = named(broker, "app")
+    leave(client.receiver("news", "S", kind))
+    client.send("topic://news", "kept")
+    client.close()
+    with pytest.raises(LinkDetached, match="unsubscribe first"):
+        named(broker, "app", sole=False).receiver("news", "S", other)
+    assert bodies(named(broker, "app", sole=False).receiver("news", "S", kind).drain()) == ["kept"]
+
+
 def test_a_durable_subscription_that_is_not_shared_has_one_consumer(broker):
     first = named(broker, "app", sole=False).receiver("news", "S", DURABLE)
     with pytest.raises(LinkDetached, match="amqp:resource-locked"):

@@ -118,6 +118,8 @@ pub enum Refusal {
     NotFound(Name),
     #[error("{0:?} is in use by another consumer or connection")]
     InUse(Name),
+    #[error("a shared and an unshared subscription cannot both be named {0:?}: unsubscribe first")]
+    OtherKind(Name),
     #[error("not allowed: {0}")]
     Forbidden(Name),
     #[error("bad address: {0}")]

@@ -137,6 +137,9 @@ impl Core {
             if !queue.consumers.is_empty() {
                 return Err(Refusal::InUse(name.name));
             }
+            if queue.subscriptions.values().any(|old| old.shared != options.shared) {
+                return Err(Refusal::OtherKind(name.name));
+            }
             kept = Some(at).filter(|_| is_same);
             if !is_same {
                 self.delete_queue(at);

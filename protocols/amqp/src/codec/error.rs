@@ -78,7 +78,7 @@ impl From<Refusal> for Error {
             Refusal::Full(_) | Refusal::Memory | Refusal::Disk | Refusal::Limit { .. } => condition::LIMIT,
             Refusal::GroupRequired(_) => condition::PRECONDITION,
             Refusal::NotFound(_) => condition::NOT_FOUND,
-            Refusal::InUse(_) => condition::LOCKED,
+            Refusal::InUse(_) | Refusal::OtherKind(_) => condition::LOCKED,
             Refusal::Forbidden(_) => condition::UNAUTHORIZED,
             Refusal::Address(_) | Refusal::Selector(_) => condition::INVALID_FIELD,
             Refusal::AckTimeout | Refusal::TakenOver => condition::DETACH_FORCED,

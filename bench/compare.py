@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -41,7 +40,6 @@ def measure(name: str, broker: brokers.Running, workload: Workload, seconds: flo
     if "--duration" not in arguments:
         arguments += f" --duration {round(seconds * 1000)}ms --warm-up {round(seconds * 333)}ms"
     login = "guest:guest@" if name == "rabbitmq" else "bench:bench@" * workload.with_users
-    time.sleep(workload.settle_seconds)
     report = load.run(LANEMQ, broker, arguments, login)
     if workload.at_half_peak:
         report = load.run(LANEMQ, broker, f"{arguments} --rate {round(report['per_second'] / 2)}", login)

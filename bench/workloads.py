@@ -34,13 +34,11 @@ class Workload:
     with_users: bool = False
     # Each broker first shows its peak, and then runs at half of that.
     at_half_peak: bool = False
-    # Memory that a broker took to start, and has yet to give back, would hide its growth.
-    settle_seconds: float = 0
 
 
 ONE_TO_ONE = "--url MQTT --window 100 --ahead 1000"
 LANES = "--url AMQP --groups 1000 --priorities 10 --consumers 4"
-DEVICES = "--url MQTT --producers 100 --window 10 --to devices/{n} --from-url AMQP --consumers 4"
+DEVICES = "--url MQTT --producers 100 --to devices/{n} --from-url AMQP --consumers 4"
 FLEET = """
 topics = [{ match = "devices/{device}", group = "{device}" }]
 queues = [{ name = "fed", topics = ["devices/#"] }]
@@ -69,12 +67,18 @@ WORKLOADS = [
     ),
     Workload("AMQP flushed", f"{LANES} --durable", RABBITMQ, "--url AMQP --consumers 4 --durable --to /queues/quorum"),
     Workload("MQTT QoS 1 to an AMQP queue", f"{DEVICES} --from fed", RABBITMQ, f"{DEVICES} --from /queues/fed", FLEET),
+    Workload(
+        "The same with window and credit 10",
+        f"{DEVICES} --window 10 --from fed",
+        RABBITMQ,
+        f"{DEVICES} --window 10 --from /queues/fed",
+        FLEET,
+    ),
     Workload("Round trip, median", "--url MQTT --qos 0 --ahead 1", figure=MEDIAN),
     Workload(
         "10,000 idle connections, each",
         "--url MQTT --producers 0 --consumers 10000 --from idle/{n} --duration 1ms",
         figure=EACH_OF_10_000,
-        settle_seconds=5,
     ),
     Workload("MQTT 5 with properties", f"{ONE_TO_ONE} --mqtt5 --groups 100 --priorities 10", FULL_MQTT_PEERS),
     Workload("TLS", ONE_TO_ONE.replace("MQTT", "MQTTS"), FULL_MQTT_PEERS),

@@ -10,7 +10,8 @@ pub(crate) struct TopicTree<T> {
     /// The `+` and `#` children are fields, which saves two lookups on each level of each publish.
     any_level: Option<Box<Self>>,
     any_rest: Option<Box<Self>>,
-    children: HashMap<Name, Self>,
+    /// Boxed, because even a map of one has room for four.
+    children: HashMap<Name, Box<Self>>,
 }
 
 impl<T> Default for TopicTree<T> {
@@ -33,7 +34,7 @@ impl<T> TopicTree<T> {
         let child = match level {
             "+" => &mut **self.any_level.get_or_insert_default(),
             "#" => &mut **self.any_rest.get_or_insert_default(),
-            _ => self.children.entry_ref(level).or_default(),
+            _ => &mut **self.children.entry_ref(level).or_default(),
         };
         let result = match rest {
             Some(rest) => child.edit(rest, change),

@@ -84,7 +84,7 @@ pub struct Turn {
     pub once_written: Vec<Command>,
     /// The room of the deliveries in `output`, and of those that were given up.
     pub room: u32,
-    pub login: Option<Credentials>,
+    pub login: Option<Box<Credentials>>,
     pub ending: Option<Ending>,
     /// Why the connection ends, if that is worth a line in the log.
     pub fault: Option<Box<str>>,
@@ -92,7 +92,7 @@ pub struct Turn {
 
 impl Turn {
     pub fn log_in(&mut self, credentials: Credentials) {
-        self.login = Some(credentials);
+        self.login = Some(Box::new(credentials));
     }
 
     /// Ends the connection once the output so far is written.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use lanemq_core::{Command, Ending, Event, Name};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
@@ -60,6 +60,8 @@ struct Connection<S, A> {
     is_stalled: bool,
     has_input_ended: bool,
     bytes_read: usize,
+    /// Of the last read. The next likely has as many.
+    command_count: u16,
     /// The part of the turn's output that deliveries made.
     delivery_bytes: usize,
     /// Only while the socket is full.
@@ -95,6 +97,7 @@ where
         is_stalled: false,
         has_input_ended: false,
         bytes_read: 0,
+        command_count: 0,
         delivery_bytes: 0,
         writing: None,
         room_to_grant: 0,
@@ -114,6 +117,17 @@ where
         };
         Box::pin(connection.finish(result)).await;
     }
+}
+
+/// Messages that have waited are out of the cache. Asked for in one go, their loads overlap.
+fn warm(events: &[Event]) {
+    let mut seen = 0;
+    for event in events {
+        if let Event::Deliver(_, envelope) = event {
+            seen = envelope.payload.iter().step_by(64).take(3).fold(seen, |seen, byte| seen ^ byte);
+        }
+    }
+    std::hint::black_box(seen);
 }
 
 impl<S: Transport, A: Adapter> Connection<S, A> {
@@ -160,6 +174,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if !events.is_empty() {
             buffers::enlarge(&mut self.turn.output);
         }
+        warm(&events);
         for event in events {
             if self.turn.is_closing() {
                 return;
@@ -175,7 +190,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     fn poll_login(&mut self, context: &mut Context) -> bool {
         if let Some(credentials) = self.turn.login.take() {
             let (engine, peer) = (self.client.engine.clone(), self.peer.clone());
-            self.login = Some(Box::pin(async move { engine.log_in(&peer, credentials).await }));
+            self.login = Some(Box::pin(async move { engine.log_in(&peer, *credentials).await }));
         }
         let Some(Poll::Ready(result)) = self.login.as_mut().map(|login| login.as_mut().poll(context)) else {
             return false;
@@ -221,7 +236,9 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 self.read_at = Instant::now();
             }
         }
+        self.turn.commands.reserve(self.command_count.into());
         let used = self.adapter.receive(&self.input, &mut self.turn);
+        self.command_count = self.turn.commands.len().min(4096) as u16;
         self.input.drain(..used);
         self.bytes_read += used;
         self.is_stalled = !self.input.is_empty() && !self.adapter.wants_input();
@@ -316,9 +333,10 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             self.turn.commands.push(Command::Grant { room: std::mem::take(&mut self.room_to_grant), window: 0 });
         }
         let bytes = std::mem::take(&mut self.bytes_read);
-        let has_commands = !self.turn.commands.is_empty();
+        let commands = std::mem::take(&mut self.turn.commands);
+        let has_commands = !commands.is_empty();
         if has_commands {
-            self.client.submit_read(std::mem::take(&mut self.turn.commands), bytes);
+            self.client.submit_read(commands, bytes);
         }
         has_commands
     }
@@ -326,7 +344,11 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     async fn finish(mut self: Box<Self>, result: io::Result<()>) {
         self.give_up_writing();
         self.submit();
-        let Self { mut stream, mut client, turn, writing, peer, .. } = *self;
+        let Self { mut stream, mut client, mut turn, mut input, writing, peer, .. } = *self;
+        // A whole fleet may be leaving at once.
+        input.clear();
+        buffers::shrink(&mut input);
+        buffers::shrink(&mut turn.output);
         client.ending = turn.ending.unwrap_or(Ending::Lost);
         drop(client);
         let (protocol, peer) = (A::PROTOCOL, peer.address);
@@ -345,7 +367,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             stream.write_all(&turn.output).await?;
             stream.shutdown().await?;
             // Closing with input unread would reset the connection, and could destroy the last words.
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+            tokio::io::copy_buf(&mut BufReader::with_capacity(512, &mut stream), &mut tokio::io::sink()).await
         };
         let _ = tokio::time::timeout(LINGER, farewell).await;
     }

@@ -5,7 +5,8 @@
 //! reached the disk out of order, which nobody was told is safe. The layout is that of the pinned
 //! version.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
@@ -16,6 +17,7 @@ const END: u8 = 3;
 const TRAILER: &[u8] = b"FJL\x03";
 const START_BYTES: usize = 13;
 const ITEM_HEADER_BYTES: usize = 21;
+const READ_BYTES: u64 = 256 << 10;
 /// Bounds the search for a whole batch, in case message bodies look like batch ends.
 const MOST_CANDIDATES: usize = 64;
 
@@ -25,16 +27,11 @@ pub fn check(database: &Path) -> Result<()> {
         return Err(Error::Damaged("the database has lost its journal".into()));
     }
     for (index, (_, path)) in journals.iter().enumerate() {
-        let bytes = fs::read(path)?;
-        let mut whole = 0;
-        while let Some(length) = batch_length(&bytes[whole..]) {
-            whole += length;
-        }
-        let rest = &bytes[whole..];
+        let (whole, rest) = after_whole_batches(path)?;
         if rest.iter().all(|&byte| byte == 0) {
             continue;
         }
-        if index + 1 < journals.len() || holds_a_whole_batch(rest) {
+        if index + 1 < journals.len() || holds_a_whole_batch(&rest) {
             return Err(Error::Damaged(format!("{} is unreadable at byte {whole}", path.display())));
         }
         tracing::warn!("dropping a write that was cut short; nothing in it had been acknowledged");
@@ -43,6 +40,28 @@ pub fn check(database: &Path) -> Result<()> {
         file.sync_all()?;
     }
     Ok(())
+}
+
+/// Where the whole batches end, and what follows but for the zeros of a journal's unused space.
+fn after_whole_batches(path: &Path) -> Result<(usize, Vec<u8>)> {
+    let (file, mut piece, mut rest) = (File::open(path)?, Vec::new(), Vec::new());
+    let (mut whole, mut zeros) = (0, 0);
+    while (&file).take(READ_BYTES).read_to_end(&mut piece)? > 0 {
+        if piece.iter().fold(0, |any, byte| any | byte) == 0 {
+            zeros += piece.len();
+        } else {
+            rest.resize(rest.len() + std::mem::take(&mut zeros), 0);
+            rest.extend_from_slice(&piece);
+        }
+        piece.clear();
+        let mut used = 0;
+        while let Some(length) = batch_length(&rest[used..]) {
+            used += length;
+        }
+        rest.drain(..used);
+        whole += used;
+    }
+    Ok((whole, rest))
 }
 
 /// Oldest first.

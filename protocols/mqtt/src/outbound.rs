@@ -34,11 +34,16 @@ pub struct Publishing<'a> {
     pub subscription_ids: &'a [u32],
 }
 
-/// What only an MQTT 5 connection needs.
 #[derive(Default)]
 pub struct Encoder {
-    aliases: HashMap<Name, u16>,
     most_aliases: u16,
+    scratch: Option<Box<Scratch>>,
+}
+
+/// What only an MQTT 5 connection needs, and only once it is sent a message.
+#[derive(Default)]
+struct Scratch {
+    aliases: HashMap<Name, u16>,
     properties: Vec<u8>,
 }
 
@@ -66,21 +71,22 @@ impl Encoder {
         let mut topic = if envelope.sender.protocol == Protocol::Mqtt { name.as_str().into() } else { allowed(name) };
         let mut new_alias = None;
         let mut remaining = body.len() + if delivery.qos > QoS::AtMostOnce { 4 } else { 2 };
-        if dialect.is_v5() {
-            self.properties.clear();
-            put_properties(&mut self.properties, publishing, Properties(own), content, now);
+        let mut scratch = dialect.is_v5().then(|| &mut **self.scratch.get_or_insert_default());
+        if let Some(Scratch { aliases, properties: encoded }) = scratch.as_deref_mut() {
+            encoded.clear();
+            put_properties(encoded, publishing, Properties(own), content, now);
             // An alias must never be the reason that a message is too large for the client.
-            let with_alias = self.properties.len() + ALIAS_BYTES;
+            let with_alias = encoded.len() + ALIAS_BYTES;
             let fits_with_alias =
                 |topic: &str| dialect.can_take(remaining + varint_length(with_alias) + with_alias + topic.len());
-            if let Some(alias) = self.aliases.get(name).filter(|_| fits_with_alias("")) {
-                put_number(&mut self.properties, properties::TOPIC_ALIAS, alias.to_be_bytes());
+            if let Some(alias) = aliases.get(name).filter(|_| fits_with_alias("")) {
+                put_number(encoded, properties::TOPIC_ALIAS, alias.to_be_bytes());
                 topic = "".into();
-            } else if self.aliases.len() < self.most_aliases.into() && fits_with_alias(&topic) {
-                let alias = *new_alias.insert(self.aliases.len() as u16 + 1);
-                put_number(&mut self.properties, properties::TOPIC_ALIAS, alias.to_be_bytes());
+            } else if aliases.len() < self.most_aliases.into() && fits_with_alias(&topic) {
+                let alias = *new_alias.insert(aliases.len() as u16 + 1);
+                put_number(encoded, properties::TOPIC_ALIAS, alias.to_be_bytes());
             }
-            remaining += varint_length(self.properties.len()) + self.properties.len();
+            remaining += varint_length(encoded.len()) + encoded.len();
         }
         remaining += topic.len();
         if !dialect.can_take(remaining) {
@@ -95,12 +101,12 @@ impl Encoder {
         if delivery.qos > QoS::AtMostOnce {
             out.extend_from_slice(&publishing.packet_id.to_be_bytes());
         }
-        if dialect.is_v5() {
-            out.varint(self.properties.len());
-            out.extend_from_slice(&self.properties);
-            self.properties.clear();
-            self.properties.shrink_to(512);
-            self.aliases.extend(new_alias.map(|alias| (name.clone(), alias)));
+        if let Some(Scratch { aliases, properties: encoded }) = scratch {
+            out.varint(encoded.len());
+            out.extend_from_slice(encoded);
+            encoded.clear();
+            encoded.shrink_to(512);
+            aliases.extend(new_alias.map(|alias| (name.clone(), alias)));
         }
         out.extend_from_slice(body);
         true

@@ -147,7 +147,7 @@ impl Core {
             let queue = &self.queues[consumer.queue];
             let available = (consumer.ready.occupied | queue.ready.occupied | queue.ungrouped_ready) & !empty_levels;
             let max_wait = queue.settings.max_wait;
-            let level = if max_wait == Span::FOREVER || (available.is_power_of_two() && consumer.starvation.is_none()) {
+            let level = if max_wait == Span::FOREVER || (available.count_ones() <= 1 && consumer.starvation.is_none()) {
                 Priority::highest(available)?
             } else {
                 let waiting = |level: usize| queue.by_priority[level] > 0;

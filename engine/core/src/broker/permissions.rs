@@ -194,7 +194,7 @@ impl Core {
         if matches!(self.queues[queue].kind, QueueKind::Session(_) | QueueKind::Subscription(_)) {
             for (filter, options) in self.queues[queue].subscriptions.clone() {
                 let selector = self.compile(options.selector.as_ref()).unwrap_or(None);
-                self.bind(queue, filter, options, selector);
+                self.bind(queue, filter, *options, selector);
             }
         }
     }

@@ -140,7 +140,7 @@ impl Core {
         }
         for filter in filters {
             self.add_route(queue, &filter, &SubscriptionOptions::default(), None);
-            self.queues[queue].subscriptions.insert(filter, SubscriptionOptions::default());
+            self.queues[queue].subscriptions.insert(filter, Box::default());
         }
     }
 

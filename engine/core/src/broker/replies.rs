@@ -1,7 +1,7 @@
 //! The way out to clients. Answers keep their order and wait for the commits they depend on.
 
 use super::Core;
-use crate::state::ClientId;
+use crate::state::{Client, ClientId};
 use crate::{Event, LinkId};
 
 /// A client must hear these before the deliveries that follow from them.
@@ -15,14 +15,17 @@ impl Core {
         loop {
             let id = self.notified.pop_front()?;
             if self.clients.get(id).is_some_and(|client| !client.events.is_empty()) {
-                return Some((id, std::mem::take(&mut self.clients[id].events)));
+                let client = &mut self.clients[id];
+                client.last_event_count = client.events.len().min(4096) as u16;
+                return Some((id, std::mem::take(&mut client.events)));
             }
         }
     }
 
     pub(super) fn emit(&mut self, id: ClientId, event: Event) {
-        let events = &mut self.clients[id].events;
+        let Client { events, last_event_count, .. } = &mut self.clients[id];
         if events.is_empty() {
+            events.reserve((*last_event_count).into());
             self.notified.push_back(id);
         }
         events.push(event);

@@ -61,7 +61,7 @@ impl Core {
 
         let subscriptions = self.queues[at].subscriptions.iter();
         let shared = subscriptions.filter(|(filter, _)| !matches!(Source::parse_mqtt(filter), Ok(Source::Topic(_))));
-        let mut shared: Vec<_> = shared.map(|(filter, options)| (filter.clone(), options.clone())).collect();
+        let mut shared: Vec<_> = shared.map(|(filter, options)| (filter.clone(), *options.clone())).collect();
         shared.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let returned = self.queues[at].returned.values().map(|&entry| &self.entries[entry]);
         let in_doubt = returned.filter(|entry| entry.qos() == QoS::ExactlyOnce && entry.is(Flag::Attempted));

@@ -87,14 +87,14 @@ impl Core {
             }
             _ => {}
         }
-        self.queues[at].subscriptions.insert(filter, options);
+        self.queues[at].subscriptions.insert(filter, Box::new(options));
     }
 
     pub(super) fn remove_subscription(&mut self, at: QueueRef, filter: &Name) -> bool {
         let queue = &mut self.queues[at];
         let Some(options) = queue.subscriptions.remove(filter) else { return false };
         if queue.durable {
-            self.journal.delete(Fact::Subscription(queue.id, filter.clone(), options));
+            self.journal.delete(Fact::Subscription(queue.id, filter.clone(), *options));
         }
         match self.source_of(at, filter) {
             Source::Topic(_) => self.remove_route(at, filter),
@@ -123,7 +123,7 @@ impl Core {
         let mut kept = None;
         if let Some(&at) = self.named.get(&kind) {
             let queue = &self.queues[at];
-            let old = queue.subscriptions.get(&filter);
+            let old = queue.subscriptions.get(&filter).map(Box::as_ref);
             let is_same =
                 old.is_some_and(|old| *old == SubscriptionOptions { user: old.user.clone(), ..options.clone() });
             let may_join = is_same && options.shared;
@@ -157,7 +157,7 @@ impl Core {
     ) -> Option<Box<(Name, SubscriptionOptions)>> {
         let at = *self.named.get(&QueueKind::Subscription(name))?;
         let (filter, options) = self.queues[at].subscriptions.iter().next()?;
-        self.may_take_over(client, at).is_ok().then(|| Box::new((filter.clone(), options.clone())))
+        self.may_take_over(client, at).is_ok().then(|| Box::new((filter.clone(), *options.clone())))
     }
 
     pub(super) fn delete_subscription(&mut self, client: ClientId, name: SubscriptionName) -> Result<(), Refusal> {

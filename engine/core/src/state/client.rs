@@ -12,6 +12,8 @@ pub const ROOM: i64 = 256 * 1024;
 
 pub(crate) struct Client {
     pub events: Vec<Event>,
+    /// The next batch is likely as long, and growing it step by step would copy it.
+    pub last_event_count: u16,
     /// Answers in order, each with the commit that it waits for.
     pub replies: VecDeque<(u64, Event)>,
     /// The replies that deliveries must not overtake.
@@ -70,6 +72,7 @@ impl Client {
     pub fn new(read_ahead: u64) -> Self {
         Self {
             events: Vec::new(),
+            last_event_count: 0,
             replies: VecDeque::new(),
             gates: 0,
             room: ROOM,

@@ -20,7 +20,7 @@ pub(crate) struct Queue {
     pub is_paused: bool,
     /// An ordinary subscription has neither lanes nor priorities.
     pub is_ordinary: bool,
-    pub subscriptions: HashMap<Name, SubscriptionOptions>,
+    pub subscriptions: HashMap<Name, Box<SubscriptionOptions>>,
     /// The MQTT sessions that subscribe to this share.
     pub members: u32,
     pub session: Option<Box<Session>>,

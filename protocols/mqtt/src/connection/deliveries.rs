@@ -3,7 +3,7 @@
 //! A session's message takes its packet id from its number in the session, so it has the same id
 //! after any restart without a record of the delivery. Queues and shares use the upper half.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -24,7 +24,7 @@ pub(super) struct Deliveries {
     held: VecDeque<(Delivery, Arc<Envelope>)>,
     /// The QoS 2 ids of an earlier connection that have yet to be sent again, and whether their
     /// PUBREC has come meanwhile. Its PUBREL waits for the message's turn, to be recorded like any other.
-    in_doubt: HashMap<u16, bool>,
+    in_doubt: BTreeMap<u16, bool>,
     last_shared_id: u16,
     window_to_grant: u32,
     encoder: Encoder,

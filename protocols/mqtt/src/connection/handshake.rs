@@ -17,8 +17,9 @@ use crate::codec::wire::{LONGEST_PACKET, Take};
 use crate::codec::{Checked, Fault, Version, code, require};
 use crate::inbound;
 
-/// Before MQTT 5 a client cannot say how many unacknowledged messages it takes.
-const OLD_WINDOW: u32 = 1000;
+/// Before MQTT 5 a client cannot say how many unacknowledged messages it takes. With few, one
+/// subscriber of many publishers falls behind.
+const OLD_WINDOW: u32 = 10_000;
 
 pub(super) struct Opening {
     /// Until the login is done.

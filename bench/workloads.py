@@ -80,7 +80,12 @@ WORKLOADS = [
         "--url MQTT --producers 0 --consumers 10000 --from idle/{n} --duration 1ms",
         figure=EACH_OF_10_000,
     ),
-    Workload("MQTT 5 with properties", f"{ONE_TO_ONE} --mqtt5 --groups 100 --priorities 10", FULL_MQTT_PEERS),
+    # FlashMQ drops what passes a subscriber's receive maximum.
+    Workload(
+        "MQTT 5 with properties",
+        "--url MQTT --mqtt5 --window 10000 --ahead 1000 --groups 100 --priorities 10",
+        FULL_MQTT_PEERS,
+    ),
     Workload("TLS", ONE_TO_ONE.replace("MQTT", "MQTTS"), FULL_MQTT_PEERS),
     Workload(
         "Users and permissions",

@@ -105,8 +105,8 @@ def idle() -> None:
         load.run(LANEMQ, broker, f"{DURABLE} --consumers 0 --count 100000")
 
         def cpu_ms() -> float:
-            tasks = Path(f"/proc/{broker.pid}/task").iterdir()
-            return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e6
+            # The id of a process's CPU clock, as clock_getcpuclockid(3) makes it.
+            return time.clock_gettime(~broker.pid << 3 | 2) * 1000
 
         time.sleep(3)
         before = cpu_ms()

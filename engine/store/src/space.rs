@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
+use fjall::PersistMode;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 use crate::Result;
@@ -51,8 +52,8 @@ pub struct Compaction(pub(crate) Keyspaces);
 
 impl Compaction {
     pub fn run(self) -> Result<()> {
-        // fjall drops a removed value only once a later flush has moved its horizon past it.
         for _ in 0..2 {
+            self.move_horizon()?;
             for space in self.0.all() {
                 space.rotate_memtable_and_wait()?;
             }
@@ -60,7 +61,16 @@ impl Compaction {
                 space.major_compact()?;
             }
         }
-        Ok(())
+        self.move_horizon()
+    }
+
+    /// fjall drops removed values, and deletes replaced files, only at the flush of a later write.
+    /// An idle broker makes none, so this removes a key that never exists.
+    fn move_horizon(&self) -> Result<()> {
+        let mut write = self.0.database.batch().durability(Some(PersistMode::SyncData));
+        write.remove(&self.0.state, [0]);
+        write.commit()?;
+        Ok(self.0.state.rotate_memtable_and_wait()?)
     }
 }
 

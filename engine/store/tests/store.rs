@@ -321,6 +321,13 @@ fn lane_numbers_fold_to_the_latest_and_dedup_ids_lapse() {
     assert_eq!((contents.numbers, contents.seen), (vec![number(0, 400), number(1, 400)], vec![seen(400)]));
 }
 
+fn bytes_under(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| bytes_under(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len()),
+    }
+}
+
 #[test]
 fn a_drained_backlog_gives_its_space_back_though_some_messages_stay() {
     let scratch = tempfile::tempdir().unwrap();
@@ -334,6 +341,8 @@ fn a_drained_backlog_gives_its_space_back_though_some_messages_stay() {
     }
     store.compaction(false).unwrap().expect("there is much to gain").run().unwrap();
     assert!(store.compaction(true).unwrap().is_none(), "the tables still hold garbage");
+    let on_disk = bytes_under(&scratch.path().join("shard-0/db/keyspaces"));
+    assert!(on_disk < 4 << 20, "replaced tables still take {on_disk} bytes");
     assert_eq!(store.reader(0).read(Seq(50)).unwrap().unwrap().payload, vec![51; 1000]);
     drop(store);
     assert_eq!(open(scratch.path()).1.placements.len(), 2000);

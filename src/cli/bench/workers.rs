@@ -111,6 +111,14 @@ impl Run {
         self.bench.rate.map(|rate| self.started.get() + Duration::from_secs_f64(place as f64 / f64::from(rate)))
     }
 
+    /// The permits to wait for. Handed out singly to many producers, they would have each message
+    /// written alone whenever the consumers lag, and make any broker's cost depend on that luck.
+    fn portion(&self, connection: &Connection) -> u32 {
+        let Bench { producers, ahead, window, rate, .. } = self.bench;
+        let room = window.saturating_sub(connection.unconfirmed() as u32);
+        if producers == 1 || rate.is_some() { 1 } else { room.min(ahead / producers).max(1) }
+    }
+
     pub async fn produce(self: Rc<Self>, index: u32, mut connection: Connection) -> Result<()> {
         let (numbers, body) = (vec![0; self.streams_each as usize], vec![b'.'; self.bench.size as usize]);
         let mut producer =
@@ -125,17 +133,19 @@ impl Run {
                 connection.confirmed() - std::mem::replace(&mut confirmed, connection.confirmed());
             let now = Instant::now();
             let early_until = self.due(&producer).filter(|&due| due > now);
+            let portion = self.portion(&connection);
             tokio::select! {
                 biased;
-                permit = self.permits.acquire(), if has_room(&connection) && early_until.is_none() => {
-                    permit?.forget();
+                permits = self.permits.acquire_many(portion), if has_room(&connection) && early_until.is_none() => {
+                    permits?.forget();
                     let (now, now_ns) = (Instant::now(), self.now_ns());
-                    let (available, mut used) = (self.permits.available_permits() + 1, 0);
+                    let (available, mut used) = (self.permits.available_permits() + portion as usize, 0);
                     while used < available && has_room(&connection) && self.due(&producer).is_none_or(|due| due <= now) {
                         self.send(&mut producer, &mut connection, now, now_ns)?;
                         used += 1;
                     }
-                    self.permits.forget_permits(used.saturating_sub(1));
+                    self.permits.forget_permits(used.saturating_sub(portion as usize));
+                    self.permits.add_permits((portion as usize).saturating_sub(used));
                 }
                 turn = connection.turn(|_| Ok(false)) => turn?,
                 () = async { tokio::time::sleep_until(early_until.unwrap_or(now)).await }, if early_until.is_some() => {}

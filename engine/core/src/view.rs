@@ -121,7 +121,7 @@ pub struct Group {
     pub oldest_age_ms: Option<u64>,
     pub waiting_for: Option<WaitingFor>,
     pub parked: bool,
-    /// How many dead letters parked it, and would be replayed to its head.
+    /// How many dead letters parked it, and would be replayed to their own places.
     pub dead_letters: usize,
     pub retry_in_ms: Option<u64>,
     /// The failed attempts of its first message.

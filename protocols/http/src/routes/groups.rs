@@ -95,7 +95,7 @@ async fn resume_group(Extension(caller): Extension<Caller>, Path((name, group)):
     caller.change(move |core| core.resume(&name, &group)).await.map(|()| Json(Done {}))
 }
 
-/// Returns the dead letters that parked a lane to its head, and lets it go on.
+/// Returns the dead letters that parked a lane to their own places, and lets it go on.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/replay", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Count)))]
 async fn replay_group(Extension(caller): Extension<Caller>, Path((name, group)): Lane) -> Answer<Count> {
     Ok(Json(Count { count: caller.change(move |core| core.replay(&name, &group)).await? as u64 }))

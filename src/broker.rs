@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::{Engine, Running, Setup, StoreError};
+use lanemq_cluster::{Cluster, Host};
+use lanemq_runtime::{Node, Running, Setup, StoreError};
 use tokio::task::JoinSet;
 
-use crate::listener::{Admission, Listener, Listening, Tls};
+use crate::listener::{Admission, Door, Listener, Listening, Tls, open_socket};
 use crate::{Config, Error, formats, sys_topics};
 
 /// How long connections get to hand over their last words once the engine has stopped.
@@ -16,7 +17,8 @@ const FAREWELL: Duration = Duration::from_millis(500);
 /// A running broker. Dropping it stops it, without waiting.
 pub struct Broker {
     config: Config,
-    engine: Engine,
+    node: Node,
+    cluster: Option<Arc<Cluster>>,
     running: Option<Running>,
     listening: Vec<Listening>,
     certificates: Vec<Arc<Tls>>,
@@ -30,36 +32,56 @@ pub(crate) fn data_error(data_dir: &Path, error: &StoreError) -> Error {
 
 impl Broker {
     /// Opens the data directory and the listeners. It needs a tokio runtime with I/O and time.
+    /// A cluster's member returns before the cluster has a leader.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let setup = Setup {
-            data_dir: config.data_dir.clone(),
+        let node = Node::new(Setup {
             settings: config.settings.clone(),
             limits: config.limits,
             users: config.users.clone(),
-            compile_selector: formats::selectors(),
+            selectors: formats::selectors,
             read_content: formats::read_content,
-        };
-        let (engine, running) = Engine::start(setup).await.map_err(|error| data_error(&config.data_dir, &error))?;
-        let admission = Arc::new(Admission::new(&config.limits));
+        });
+        let node = node.map_err(|error| Error(error.to_string()))?;
+        let admission = Arc::new(Admission::new(&config.limits, config.cluster.is_some()));
         let (listening, certificates, tasks) = Default::default();
-        let mut broker = Self { config, engine, running: Some(running), listening, certificates, admission, tasks };
-        if let Err(error) = broker.listen() {
+        let mut broker = Self { config, node, cluster: None, running: None, listening, certificates, admission, tasks };
+        let door = broker.open().await?;
+        if let Err(error) = broker.listen(&door) {
             return broker.stop().await.and(Err(error));
         }
-        broker.tasks.spawn(sys_topics::publish(broker.engine.clone()));
+        broker.tasks.spawn(sys_topics::publish(broker.node.clone()));
         Ok(broker)
     }
 
-    fn listen(&mut self) -> Result<(), Error> {
-        let api = lanemq_http::Api::default();
+    async fn open(&mut self) -> Result<Arc<Door>, Error> {
+        let (node, data_dir) = (self.node.clone(), self.config.data_dir.clone());
+        let unusable = |error| data_error(&self.config.data_dir, &error);
+        let Some(config) = &self.config.cluster else {
+            self.running = Some(node.run_alone(data_dir).await.map_err(unusable)?);
+            return Ok(Door::new(node, None, self.admission.clone()));
+        };
+        let socket = open_socket(config.bind).map_err(|error| {
+            Error(format!("cannot listen for the cluster on {}: {error}; free it, or set cluster.bind", config.bind))
+        })?;
+        let (name, members, trust) = (config.node.clone(), config.members.clone(), config.trust.clone());
+        let setup = lanemq_cluster::Setup { name, members, trust, fingerprint: config.fingerprint, data_dir, socket };
+        let (cluster, member) = Cluster::open(node.clone(), setup).await.map_err(unusable)?;
+        let door = Door::new(node, Some(cluster.clone()), self.admission.clone());
+        let hosting = door.clone();
+        let host: Host = Arc::new(move |preamble, stream| Box::pin(hosting.clone().host(preamble, stream)));
+        (self.cluster, self.running) = (Some(cluster), Some(member.run(host)));
+        Ok(door)
+    }
+
+    fn listen(&mut self, door: &Arc<Door>) -> Result<(), Error> {
         for config in &self.config.listeners {
             let listener = Listener::bind(config, self.config.is_open_by_default)?;
             self.listening.push(listener.listening.clone());
-            if let Some(tls) = &listener.tls {
+            if let Some(tls) = &listener.entrance.tls {
                 self.certificates.push(tls.clone());
                 self.tasks.spawn(tls.clone().watch());
             }
-            self.tasks.spawn(listener.run(self.engine.clone(), api.clone(), self.admission.clone()));
+            self.tasks.spawn(listener.run(door.clone()));
         }
         Ok(())
     }
@@ -80,15 +102,14 @@ impl Broker {
         for section in config.needs_restart_for(&self.config) {
             tracing::warn!("the change to {section} takes effect at the next start");
         }
-        if config.users.secrets.is_empty() && !self.engine.users().secrets.is_empty() {
+        if config.users.secrets.is_empty() && !self.node.engine().users().secrets.is_empty() {
             tracing::warn!("the new configuration has no users: everyone who can connect may do everything");
         }
-        let logged_out = self.engine.replace_users(config.users);
-        let (rules, access) = (config.settings.rules, config.settings.access);
-        self.engine
-            .call(move |core| core.reconfigure(rules, access, &logged_out))
-            .await
-            .map_err(|stopped| Error(stopped.to_string()))
+        if let Some((cluster, config)) = self.cluster.as_ref().zip(config.cluster) {
+            cluster.reconfigure(config.trust, config.fingerprint);
+        }
+        self.node.reconfigure(config.users, config.settings).await;
+        Ok(())
     }
 
     /// Returns only if the broker stops by itself, which it does when its disk fails.
@@ -96,13 +117,20 @@ impl Broker {
         self.wait().await.err().unwrap_or_else(|| Error("the broker has stopped".into()))
     }
 
-    /// Tells all clients, writes what is left and closes the data directory.
+    /// Tells all clients, writes what is left and closes the data directory. A leader hands over first.
     pub async fn stop(mut self) -> Result<(), Error> {
         self.tasks.shutdown().await;
-        self.engine.stop();
+        self.ask_to_stop();
         let result = self.wait().await;
         let _ = tokio::time::timeout(FAREWELL, self.admission.until_empty()).await;
         result
+    }
+
+    fn ask_to_stop(&self) {
+        match &self.cluster {
+            Some(cluster) => cluster.stop(),
+            None => self.node.engine().stop(),
+        }
     }
 
     async fn wait(&mut self) -> Result<(), Error> {
@@ -118,6 +146,6 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.engine.stop();
+        self.ask_to_stop();
     }
 }

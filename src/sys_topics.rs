@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lanemq_core::{Address, Envelope, Format, Stats};
-use lanemq_runtime::{Engine, Traffic};
+use lanemq_runtime::{Node, Traffic};
 
 const EVERY: Duration = Duration::from_secs(10);
 const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
@@ -64,15 +64,19 @@ impl History {
     }
 }
 
-pub async fn publish(engine: Engine) {
-    let (started, mut last, mut history) = (Instant::now(), HashMap::new(), History::default());
-    while let Ok(stats) = engine.call(|core| core.stats()).await {
-        let (traffic, uptime) = (engine.traffic(), started.elapsed());
-        let changed = figures(&stats, traffic, uptime).into_iter().chain(history.add(&stats, traffic, uptime));
-        let changed = changed.filter(|(name, value)| last.insert(name.clone(), value.clone()).as_ref() != Some(value));
-        let envelopes: Vec<_> = changed.map(|(name, value)| Arc::new(retained(&name, value))).collect();
-        let _ = engine.call(|core| envelopes.into_iter().for_each(|envelope| core.announce(envelope))).await;
-        tokio::time::sleep(EVERY).await;
+pub async fn publish(node: Node) {
+    let started = Instant::now();
+    loop {
+        let (engine, mut last, mut history) = (node.serving_engine().await, HashMap::new(), History::default());
+        while let Ok(stats) = engine.call(|core| core.stats()).await {
+            let (traffic, uptime) = (engine.traffic(), started.elapsed());
+            let changed = figures(&stats, traffic, uptime).into_iter().chain(history.add(&stats, traffic, uptime));
+            let changed =
+                changed.filter(|(name, value)| last.insert(name.clone(), value.clone()).as_ref() != Some(value));
+            let envelopes: Vec<_> = changed.map(|(name, value)| Arc::new(retained(&name, value))).collect();
+            let _ = engine.call(|core| envelopes.into_iter().for_each(|envelope| core.announce(envelope))).await;
+            tokio::time::sleep(EVERY).await;
+        }
     }
 }
 

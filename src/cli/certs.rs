@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -59,14 +60,10 @@ impl Certs {
         let authority = self.authority()?;
         let hosts = self.hosts.iter().map(String::as_str).chain(LOCAL_HOSTS).map(String::from).collect();
         let server = parameters(self.hosts.first().map_or(LOCAL_HOSTS[0], String::as_str), hosts, self.days)?;
-        self.issue("server", server, ExtendedKeyUsagePurpose::ServerAuth, &authority)?;
+        // A cluster's member is a client of the others too.
+        self.issue("server", server, &[ServerAuth, ClientAuth], &authority)?;
         for client in &self.clients {
-            self.issue(
-                client,
-                parameters(client, Vec::new(), self.days)?,
-                ExtendedKeyUsagePurpose::ClientAuth,
-                &authority,
-            )?;
+            self.issue(client, parameters(client, Vec::new(), self.days)?, &[ClientAuth], &authority)?;
         }
         println!(
             "Give a listener\n  tls = {{ cert = {:?}, key = {:?} }}",
@@ -103,7 +100,7 @@ impl Certs {
         &self,
         name: &str,
         mut parameters: CertificateParams,
-        purpose: ExtendedKeyUsagePurpose,
+        purposes: &[ExtendedKeyUsagePurpose],
         authority: &Issuer<KeyPair>,
     ) -> Result<()> {
         let certificate = self.path(&format!("{name}.crt"));
@@ -113,7 +110,7 @@ impl Certs {
         }
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        parameters.extended_key_usages = vec![purpose];
+        parameters.extended_key_usages = purposes.into();
         let key = KeyPair::generate()?;
         self.write_pair(name, &parameters.signed_by(&key, authority)?.pem(), &key)
     }

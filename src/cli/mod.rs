@@ -5,6 +5,7 @@ mod backup;
 mod bench;
 mod certs;
 mod client;
+mod cluster;
 mod demo;
 mod lists;
 mod log;
@@ -49,6 +50,8 @@ enum Command {
     Groups(lists::Groups),
     /// Follow messages from their arrival to their settlement
     Trace(trace::Trace),
+    /// Show a cluster, or change its members or its leader
+    Cluster(cluster::Cluster),
     /// Write a consistent copy of a running broker's data
     Backup(backup::Backup),
     /// Make a data directory from a backup
@@ -77,6 +80,7 @@ impl Arguments {
             Command::Queues(list) => on_one_thread(list.queues()),
             Command::Groups(groups) => on_one_thread(groups.run()),
             Command::Trace(trace) => on_one_thread(trace.run()),
+            Command::Cluster(cluster) => on_one_thread(cluster.run()),
             Command::Backup(backup) => on_one_thread(backup.run()),
             Command::Restore(restore) => restore.run(),
             Command::Completions { shell } => {

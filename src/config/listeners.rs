@@ -65,14 +65,14 @@ pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerCon
     Ok(listeners)
 }
 
-fn socket_address(text: &str) -> Result<SocketAddr, String> {
+pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let addresses = text
         .to_socket_addrs()
         .map_err(|error| format!("{error}; write an address and a port, such as \"127.0.0.1:1883\""))?;
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or("this name has no address".into())
 }
 
-fn collide(a: SocketAddr, b: SocketAddr) -> bool {
+pub fn collide(a: SocketAddr, b: SocketAddr) -> bool {
     let is_either_any = a.is_ipv4() == b.is_ipv4() && (a.ip().is_unspecified() || b.ip().is_unspecified());
     a.port() == b.port() && a.port() != 0 && (a.ip() == b.ip() || is_either_any)
 }

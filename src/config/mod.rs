@@ -1,5 +1,6 @@
 //! The configuration: a TOML file, overridden by the environment, checked as a whole.
 
+mod cluster;
 mod document;
 mod limits;
 mod listeners;
@@ -10,7 +11,7 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-use lanemq_core::Settings;
+use lanemq_core::{Settings, Span};
 use lanemq_runtime::{Limits, Users};
 
 pub(crate) use listeners::{ListenerConfig, Service, TlsFiles};
@@ -18,7 +19,7 @@ use section::{Problem, Section};
 
 use crate::Error;
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "data_dir",
     "threads",
     "listeners",
@@ -29,7 +30,11 @@ const KEYS: [&str; 10] = [
     "auth",
     "users",
     "limits",
+    "cluster",
 ];
+
+/// How long the MQTT clients of a lost leader have to come back before their wills are sent.
+const WILL_GRACE: Span = Span::seconds(10);
 
 /// A configuration that has passed every check. `docs/configuration.md` describes its keys.
 #[derive(Clone, Debug)]
@@ -40,6 +45,7 @@ pub struct Config {
     pub(crate) settings: Settings,
     pub(crate) limits: Limits,
     pub(crate) users: Users,
+    pub(crate) cluster: Option<cluster::ClusterConfig>,
     /// Anybody may connect, although nobody has said so.
     pub(crate) is_open_by_default: bool,
 }
@@ -87,17 +93,22 @@ impl Config {
         settings.access = access;
         let listeners = listeners::read(&top, base, &users)?;
         let is_open_by_default = users::decide_anonymous(&top, &listeners, &mut users)?;
+        let cluster = top.has("cluster").then(|| cluster::read(&top, base, &listeners)).transpose()?;
+        if cluster.is_some() {
+            settings.will_grace = WILL_GRACE;
+        }
 
         let data_dir = base.join(top.get("data_dir", values::text)?.as_deref().unwrap_or("lanemq-data"));
-        lanemq_runtime::inspect_data(&data_dir)
+        lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
             .map_err(|error| top.problem("data_dir", crate::broker::data_error(&data_dir, &error)))?;
         let threads = top.get("threads", values::number(1..=256))?;
-        Ok(Self { data_dir, threads, listeners, settings, limits, users, is_open_by_default })
+        Ok(Self { data_dir, threads, listeners, settings, limits, users, cluster, is_open_by_default })
     }
 
     /// The sections that differ from `running` and that a reload does not apply.
     pub(crate) fn needs_restart_for(&self, running: &Self) -> impl Iterator<Item = &'static str> + use<> {
         let (new, old) = (&self.settings, &running.settings);
+        let members = |config: &Self| config.cluster.as_ref().map(|it| (it.node.clone(), it.bind, it.members.clone()));
         let changes = [
             ("data_dir", self.data_dir != running.data_dir),
             ("threads", self.threads != running.threads),
@@ -106,6 +117,7 @@ impl Config {
             ("[queue_defaults]", new.queue_defaults != old.queue_defaults),
             ("[subscriptions]", (&new.subscriptions, new.session_expiry) != (&old.subscriptions, old.session_expiry)),
             ("[limits]", (new.limits, self.limits) != (old.limits, running.limits)),
+            ("[cluster]", members(self) != members(running)),
         ];
         changes.into_iter().filter(|(_, has_changed)| *has_changed).map(|(section, _)| section)
     }

@@ -63,7 +63,7 @@ impl<'a> Section<'a> {
         ))
     }
 
-    fn node(&self, key: &str) -> Option<&'a Node> {
+    pub fn node(&self, key: &str) -> Option<&'a Node> {
         self.entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
@@ -103,9 +103,11 @@ impl<'a> Section<'a> {
             Some(Value::List(items)) => items
                 .iter()
                 .enumerate()
-                .map(|(index, item)| Self::new(format!("{key}[{index}]"), Some(item), keys))
+                .map(|(index, item)| Self::new(format!("{}[{index}]", self.path_of(key)), Some(item), keys))
                 .collect(),
-            Some(_) => Err(self.problem(key, format!("must be a list: start each entry with [[{key}]]"))),
+            Some(_) => {
+                Err(self.problem(key, format!("must be a list: start each entry with [[{}]]", self.path_of(key))))
+            }
         }
     }
 }

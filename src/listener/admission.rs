@@ -34,12 +34,13 @@ struct Open {
 pub struct Pass(Arc<Admission>, IpAddr);
 
 impl Admission {
-    pub fn new(limits: &Limits) -> Self {
+    /// A relayed client takes two descriptors.
+    pub fn new(limits: &Limits, may_relay: bool) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             most: limits.connections,
             most_per_address: limits.connections_per_address,
-            descriptors: (descriptors - KEPT_FOR_FILES.min(descriptors / 2)) as usize,
+            descriptors: ((descriptors - KEPT_FOR_FILES.min(descriptors / 2)) >> u8::from(may_relay)) as usize,
             open: Mutex::default(),
             emptied: Notify::new(),
             warned_at: Mutex::default(),

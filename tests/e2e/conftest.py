@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 from harness import Broker
+from harness.cluster import Cluster
 
 
 @pytest.fixture
@@ -25,6 +26,25 @@ def start(tmp_path):
 @pytest.fixture
 def broker(start):
     return start()
+
+
+@pytest.fixture
+def plan(start, tmp_path):
+    """Makes a cluster whose nodes are not started yet."""
+    clusters = []
+
+    def plan_cluster(config="", **options):
+        clusters.append(Cluster(start, tmp_path, config, **options))
+        return clusters[-1]
+
+    yield plan_cluster
+    for cluster in clusters:
+        cluster.network.close()
+
+
+@pytest.fixture
+def cluster(plan):
+    return plan().form()
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "tls"])

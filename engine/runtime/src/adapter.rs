@@ -66,6 +66,8 @@ pub struct Peer {
 pub struct Context {
     pub limits: Limits,
     pub read_content: ReadContent,
+    /// In a cluster: a number that rises with each new leader.
+    pub epoch: Option<u64>,
 }
 
 impl Context {

@@ -2,9 +2,9 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
-use lanemq_core::{ClientId, Command, Core, Ending, Event};
+use lanemq_core::{ClientId, Command, Core, Ending, Event, Refusal};
 use parking_lot::Mutex;
 
 use crate::engine::Input;
@@ -23,7 +23,7 @@ struct Mail {
     queued: usize,
     /// Batches of events that are with the reader. Later ones must follow the same way.
     cold_reads: u32,
-    is_stopping: bool,
+    stopped: Option<Stopped>,
     waker: Option<Waker>,
 }
 
@@ -74,17 +74,27 @@ impl Mailbox {
         });
     }
 
-    pub fn stop(&self) {
-        self.change(|mail| !std::mem::replace(&mut mail.is_stopping, true));
+    /// A deposed leader hands out nothing that it had prepared.
+    pub fn stop(&self, stopped: Stopped) {
+        self.change(|mail| {
+            if mail.stopped.replace(stopped).is_none() && stopped == Stopped::NoLeader {
+                mail.events = vec![Event::Evicted(Refusal::NoLeader)];
+            }
+            true
+        });
+    }
+
+    pub fn wake(&self) {
+        self.change(|_| true);
     }
 }
 
 impl Mail {
     fn add(&mut self, mut events: Vec<Event>) {
-        if self.events.is_empty() {
-            self.events = events;
-        } else {
-            self.events.append(&mut events);
+        match self.stopped {
+            Some(Stopped::NoLeader) => {}
+            _ if self.events.is_empty() => self.events = events,
+            _ => self.events.append(&mut events),
         }
     }
 }
@@ -92,7 +102,7 @@ impl Mail {
 pub(crate) struct Post {
     pub events: Vec<Event>,
     pub may_read: bool,
-    pub is_stopping: bool,
+    pub stopped: Option<Stopped>,
 }
 
 /// Dropping it disconnects the client.
@@ -106,8 +116,10 @@ impl Client {
     /// `read_ahead` is the bytes of its publishes that may be held while they wait for room.
     pub fn connect(engine: &Engine, read_ahead: u64) -> Self {
         let mailbox = Arc::<Mailbox>::default();
-        if !engine.send(Input::Connect(mailbox.clone(), read_ahead)) {
-            mailbox.stop();
+        match engine.send(Input::Connect(mailbox.clone(), read_ahead)) {
+            Some(Stopped::ForGood) => mailbox.stop(Stopped::ForGood),
+            // Without a leader it is told at its first request, when its protocol has a way to say why.
+            Some(Stopped::NoLeader) | None => {}
         }
         Self { engine: engine.clone(), mailbox, ending: Ending::Lost }
     }
@@ -128,27 +140,35 @@ impl Client {
 
     pub(crate) fn submit_read(&self, commands: Vec<Command>, bytes: usize) {
         self.mailbox.0.lock().queued += bytes;
-        self.engine.send(Input::Commands(self.mailbox.clone(), commands, bytes));
+        let is_request = commands.iter().any(|command| !matches!(command, Command::LogIn(_)));
+        if let Some(stopped) = self.engine.send(Input::Commands(self.mailbox.clone(), commands, bytes))
+            && is_request
+        {
+            self.mailbox.stop(stopped);
+        }
     }
 
     /// Waits for at least one event.
     pub async fn events(&self) -> Result<Vec<Event>, Stopped> {
-        poll_fn(|context| match self.collect(context) {
+        poll_fn(|context| match ready!(self.collect(context)) {
             Post { events, .. } if !events.is_empty() => Poll::Ready(Ok(events)),
-            Post { is_stopping: true, .. } => Poll::Ready(Err(Stopped)),
+            Post { stopped: Some(stopped), .. } => Poll::Ready(Err(stopped)),
             _ => Poll::Pending,
         })
         .await
     }
 
-    /// Takes what has come, and wakes the task when there is more.
-    pub(crate) fn collect(&self, context: &Context) -> Post {
+    /// Takes what has come, and wakes the task when there is more. Pending while the lease is stale.
+    pub(crate) fn collect(&self, context: &Context) -> Poll<Post> {
         let mut mail = self.mailbox.0.lock();
         if !mail.waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
             mail.waker = Some(context.waker().clone());
         }
+        if mail.id.is_some() && mail.stopped.is_none() && !self.engine.may_speak() {
+            return Poll::Pending;
+        }
         let events = std::mem::take(&mut mail.events);
-        Post { events, may_read: mail.queued < MOST_QUEUED, is_stopping: mail.is_stopping }
+        Poll::Ready(Post { events, may_read: mail.queued < MOST_QUEUED, stopped: mail.stopped })
     }
 
     /// Like [`Post::may_read`], after a submission.

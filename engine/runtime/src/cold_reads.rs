@@ -7,13 +7,11 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 use lanemq_core::{BodyRequest, Event};
-use lanemq_store::{Reader, Store};
+use lanemq_store::Reader;
 
 use crate::client::Mailbox;
 use crate::engine::Input;
 use crate::{Engine, StoreError};
-
-const LARGEST_CACHE: u64 = 24 << 20;
 
 pub(crate) type Read = Box<dyn FnOnce(&mut Reader) -> Result<(), StoreError> + Send>;
 
@@ -29,12 +27,11 @@ pub(crate) struct ColdReads {
 }
 
 impl ColdReads {
-    pub fn start(engine: Engine, store: &Store, memory: u64) -> io::Result<Self> {
+    pub fn start(engine: Engine, mut reader: Reader) -> io::Result<Self> {
         let (jobs, receiver) = mpsc::channel();
-        let mut reader = store.reader(LARGEST_CACHE.min(memory / 8) as usize);
         let thread = thread::Builder::new().name("lanemq-read".into()).spawn(move || {
             if let Err(error) = receiver.iter().try_for_each(|job| work(&engine, &mut reader, job)) {
-                engine.post(|inbox| inbox.failure = Some(error));
+                engine.fail(error);
             }
         })?;
         Ok(Self { jobs, thread })

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Turn, buffers};
+use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, buffers};
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MOST_UNREAD_ANSWERS: usize = 1 << 20;
@@ -30,6 +30,8 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
 impl Transport for TcpStream {}
 
 impl Transport for tokio_rustls::server::TlsStream<TcpStream> {}
+
+impl Transport for tokio_rustls::client::TlsStream<TcpStream> {}
 
 impl<T: Transport + ?Sized> Transport for Box<T> {
     fn trust(&mut self) {
@@ -132,13 +134,19 @@ fn warm(events: &[Event]) {
 
 impl<S: Transport, A: Adapter> Connection<S, A> {
     fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
-        let post = self.client.collect(context);
+        let post = ready!(self.client.collect(context));
+        // The rest of a delivery must not leave a deposed leader, and nothing else can follow half of one.
+        if post.stopped == Some(Stopped::NoLeader) && self.writing.is_some() {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
         self.turn.now = crate::now();
         self.take_events(post.events);
-        if post.is_stopping && !self.turn.is_closing() {
+        if post.stopped.is_some() && !self.turn.is_closing() {
             self.adapter.shut_down(&mut self.turn);
             self.turn.close(Ending::Seen);
         }
+        // The log has one line for a change of leader, not one for each client.
+        self.turn.fault.take_if(|_| post.stopped == Some(Stopped::NoLeader));
         let mut may_read = post.may_read;
         loop {
             let could_read = self.can_read();

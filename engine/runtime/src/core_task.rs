@@ -7,15 +7,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use hashbrown::HashMap;
-use lanemq_core::{ClientId, Core, Ending, Notice, Span, Time, Urgency};
-use lanemq_store::Store;
+use lanemq_core::{Batch, ClientId, Core, Ending, Notice, Span, Time, Urgency};
 use tokio::time::{Instant, Sleep};
 
 use crate::client::Mailbox;
 use crate::cold_reads::ColdReads;
-use crate::commits::Commits;
 use crate::engine::Input;
-use crate::{Engine, StoreError};
+use crate::{Engine, Stopped, StoreError};
 
 /// Past this the core takes no input until the disk has caught up.
 const MOST_UNCOMMITTED: u64 = 16 << 20;
@@ -26,10 +24,12 @@ const LONGEST_SLEEP: Span = Span::seconds(5);
 /// How long clients get to leave when the broker stops.
 const GRACE: Span = Span::seconds(3);
 
+type Commit = Box<dyn Fn(&Engine, Batch) + Send>;
+
 pub(crate) struct CoreTask {
     engine: Engine,
     core: Core,
-    commits: Commits,
+    commit: Commit,
     reads: ColdReads,
     mailboxes: HashMap<ClientId, Arc<Mailbox>>,
     inputs: VecDeque<Input>,
@@ -40,52 +40,51 @@ pub(crate) struct CoreTask {
 }
 
 impl CoreTask {
-    pub fn new(engine: Engine, core: Core, mut store: Store, memory: u64) -> Result<Self, StoreError> {
-        engine.inbox().lock().is_disk_low = store.free_space()? < engine.limits().disk_free;
-        Ok(Self {
-            reads: ColdReads::start(engine.clone(), &store, memory)?,
-            commits: Commits::start(engine.clone(), store)?,
+    pub fn new(engine: Engine, core: Core, reads: ColdReads, commit: Commit) -> Self {
+        Self {
             engine,
             core,
+            commit,
+            reads,
             mailboxes: HashMap::new(),
             inputs: VecDeque::new(),
             is_committing: false,
             lazy_until: None,
             stop_by: None,
             sleeps_until: Time::NEVER,
-        })
+        }
     }
 
     pub async fn run(mut self) -> Result<(), StoreError> {
         let mut sleep = pin!(tokio::time::sleep(LONGEST_SLEEP.into()));
         let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
-        self.engine.post(|inbox| {
-            inbox.is_closed = true;
+        let stopped = self.engine.post(|inbox| {
             self.inputs.extend(inbox.inputs.drain(..));
+            *inbox.stopped.get_or_insert(Stopped::ForGood)
         });
         let connecting = self.inputs.drain(..).filter_map(|input| match input {
             Input::Connect(mailbox, _) => Some(mailbox),
             _ => None,
         });
-        connecting.for_each(|mailbox| mailbox.stop());
-        for (id, mailbox) in self.mailboxes.drain() {
-            mailbox.stop();
-            self.core.disconnect(id, Ending::Seen);
-        }
-        if result.is_ok() {
+        connecting.chain(self.mailboxes.values().cloned()).for_each(|mailbox| mailbox.stop(stopped));
+        if result.is_ok() && stopped == Stopped::ForGood {
+            self.mailboxes.keys().for_each(|&id| self.core.disconnect(id, Ending::Seen));
             self.core.stop();
-            self.commits.send(self.core.take_batch());
+            (self.commit)(&self.engine, self.core.take_batch());
         }
-        let Self { commits, reads, engine, .. } = self;
-        let closing = tokio::task::spawn_blocking(move || (reads.finish(), commits.finish()));
+        let Self { core, reads, .. } = self;
+        // Freeing a large backlog takes long enough to miss heartbeats.
+        let closing = tokio::task::spawn_blocking(move || (reads.finish(), drop(core)));
         closing.await.map_err(std::io::Error::other)?;
-        result.and(engine.inbox().lock().failure.take().map_or(Ok(()), Err))
+        result
     }
 
     fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<Result<(), StoreError>> {
         let now = crate::now();
         self.core.advance(now);
-        self.empty_inbox(context)?;
+        if !self.empty_inbox(context)? {
+            return Poll::Ready(Ok(()));
+        }
         while self.core.uncommitted_bytes() < MOST_UNCOMMITTED
             && let Some(input) = self.inputs.pop_front()
         {
@@ -111,24 +110,25 @@ impl CoreTask {
         Poll::Pending
     }
 
-    fn empty_inbox(&mut self, context: &Context) -> Result<(), StoreError> {
+    /// False if the engine was deposed.
+    fn empty_inbox(&mut self, context: &Context) -> Result<bool, StoreError> {
         let mut inbox = self.engine.inbox().lock();
         inbox.failure.take().map_or(Ok(()), Err)?;
         inbox.waker = Some(context.waker().clone());
         self.inputs.extend(inbox.inputs.drain(..));
-        let (is_committed, is_disk_low) = (std::mem::take(&mut inbox.is_committed), inbox.is_disk_low);
+        let (is_committed, goes_on) = (std::mem::take(&mut inbox.is_committed), inbox.stopped.is_none());
         drop(inbox);
-        self.core.set_disk_low(is_disk_low);
+        self.core.set_disk_low(self.engine.is_disk_low());
         if is_committed {
             self.is_committing = false;
             self.core.committed();
         }
-        Ok(())
+        Ok(goes_on)
     }
 
     fn take(&mut self, input: Input, now: Time) {
         match input {
-            Input::Connect(mailbox, _) if self.stop_by.is_some() => mailbox.stop(),
+            Input::Connect(mailbox, _) if self.stop_by.is_some() => mailbox.stop(Stopped::ForGood),
             Input::Connect(mailbox, read_ahead) => {
                 let id = self.core.connect(read_ahead);
                 mailbox.assign(id);
@@ -148,9 +148,10 @@ impl CoreTask {
             Input::Call(work) => work(&mut self.core),
             Input::Bodies(request, envelopes) => self.core.supply(request, envelopes),
             Input::Read(read) => self.reads.read(read),
+            Input::Resume => self.mailboxes.values().for_each(|mailbox| mailbox.wake()),
             Input::Stop => {
                 self.stop_by.get_or_insert(now + GRACE);
-                self.mailboxes.values().for_each(|mailbox| mailbox.stop());
+                self.mailboxes.values().for_each(|mailbox| mailbox.stop(Stopped::ForGood));
             }
         }
     }
@@ -201,7 +202,7 @@ impl CoreTask {
         };
         if is_due {
             (self.is_committing, self.lazy_until) = (true, None);
-            self.commits.send(self.core.take_batch());
+            (self.commit)(&self.engine, self.core.take_batch());
         }
     }
 }

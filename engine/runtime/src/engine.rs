@@ -1,40 +1,31 @@
 //! The handle to a running core, and the inbox behind it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
+use std::time::Instant;
 
 use lanemq_core::view::Handle;
-use lanemq_core::{
-    BodyRequest, Command, CompileSelector, Core, Ending, Envelope, LinkId, Name, ReadContent, Restore, Settings,
-};
-use lanemq_store::{Image, Images, Store};
+use lanemq_core::{BodyRequest, Command, Core, Ending, Envelope, Event, LinkId, Name, Refusal};
+use lanemq_store::{Image, Images};
 use parking_lot::Mutex;
-use prometheus::{Histogram, HistogramOpts};
+use prometheus::Histogram;
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 
 use crate::client::Mailbox;
 use crate::cold_reads::Read;
-use crate::core_task::CoreTask;
-use crate::logins::Logins;
+use crate::lease::Lease;
+use crate::node::Commons;
 use crate::{Client, Context, Credentials, Denied, Limits, Peer, StoreError, Users};
 
-const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
-
-pub struct Setup {
-    pub data_dir: PathBuf,
-    pub settings: Settings,
-    pub limits: Limits,
-    pub users: Users,
-    pub compile_selector: CompileSelector,
-    pub read_content: ReadContent,
+/// Why an engine has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stopped {
+    #[error("the broker has stopped")]
+    ForGood,
+    #[error("{}", Refusal::NoLeader)]
+    NoLeader,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the broker has stopped")]
-pub struct Stopped;
 
 pub(crate) enum Input {
     Connect(Arc<Mailbox>, u64),
@@ -44,6 +35,8 @@ pub(crate) enum Input {
     Call(Box<dyn FnOnce(&mut Core) + Send>),
     Bodies(BodyRequest, Vec<Option<Arc<Envelope>>>),
     Read(Read),
+    /// The lease is fresh again.
+    Resume,
     Stop,
 }
 
@@ -52,20 +45,17 @@ pub(crate) enum Input {
 pub(crate) struct Inbox {
     pub inputs: Vec<Input>,
     pub is_committed: bool,
-    pub is_disk_low: bool,
     pub failure: Option<StoreError>,
-    pub is_closed: bool,
+    pub stopped: Option<Stopped>,
     pub waker: Option<Waker>,
 }
 
 struct Shared {
     inbox: Mutex<Inbox>,
+    commons: Arc<Commons>,
     context: Arc<Context>,
-    logins: Logins,
-    images: Images,
-    flushes: Histogram,
-    bytes_received: AtomicU64,
-    bytes_sent: AtomicU64,
+    images: Option<Images>,
+    lease: Option<Lease>,
 }
 
 /// The bytes of all connections so far, inside TLS.
@@ -78,37 +68,43 @@ pub struct Traffic {
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
-/// Ends when the engine has stopped and closed its store.
-pub type Running = JoinHandle<Result<(), StoreError>>;
-
 impl Engine {
-    /// Restores the state, which takes seconds for a large backlog.
-    pub async fn start(setup: Setup) -> Result<(Self, Running), StoreError> {
-        let Setup { data_dir, settings, limits, users, compile_selector, read_content } = setup;
-        let memory = settings.limits.memory;
-        let restoring = tokio::task::spawn_blocking(move || {
-            let mut restore = Restore::new(settings, compile_selector, crate::now());
-            let mut store = Store::open(&data_dir, &mut restore)?;
-            let mut core = restore.finish();
-            core.set_disk_low(store.free_space()? < limits.disk_free);
-            store.commit(&core.take_batch())?;
-            core.committed();
-            Ok::<_, StoreError>((core, store))
-        });
-        let (core, store) = restoring.await.map_err(std::io::Error::other)??;
-        let logins = Logins::new(users, limits.failed_logins);
-        let flushes = HistogramOpts::new("lanemq_flush_seconds", "How long a batch of records took to become safe.");
-        let engine = Self(Arc::new(Shared {
-            inbox: Mutex::default(),
-            context: Arc::new(Context { limits, read_content }),
-            logins,
-            images: store.images(),
-            flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(std::io::Error::other)?,
-            bytes_received: AtomicU64::new(0),
-            bytes_sent: AtomicU64::new(0),
-        }));
-        let task = CoreTask::new(engine.clone(), core, store, memory)?;
-        Ok((engine, tokio::spawn(task.run())))
+    /// With an epoch it leads a cluster, and needs a lease.
+    pub(crate) fn new(commons: Arc<Commons>, images: Images, epoch: Option<u64>) -> Self {
+        let (context, lease) = (Arc::new(Context { epoch, ..commons.context }), epoch.map(|_| Lease::default()));
+        Self(Arc::new(Shared { inbox: Mutex::default(), commons, context, images: Some(images), lease }))
+    }
+
+    /// Lets clients log in, and then tells them that there is no leader.
+    pub(crate) fn absent(commons: Arc<Commons>) -> Self {
+        let inbox = Mutex::new(Inbox { stopped: Some(Stopped::NoLeader), ..Inbox::default() });
+        Self(Arc::new(Shared { inbox, context: Arc::new(commons.context), commons, images: None, lease: None }))
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.0.inbox.lock().stopped.is_none()
+    }
+
+    /// The oldest batch that was handed over is safe.
+    pub fn committed(&self) {
+        self.post(|inbox| inbox.is_committed = true);
+    }
+
+    pub fn set_disk_low(&self, is_low: bool) {
+        if self.0.commons.is_disk_low.swap(is_low, Relaxed) != is_low {
+            self.post(|_| ());
+        }
+    }
+
+    pub fn renew_lease(&self, until: Instant) {
+        if self.0.lease.as_ref().is_some_and(|lease| lease.renew(until)) {
+            self.send(Input::Resume);
+        }
+    }
+
+    /// Ends it without another commit. Clients are told to connect again.
+    pub fn depose(&self) {
+        self.post(|inbox| inbox.stopped = inbox.stopped.or(Some(Stopped::NoLeader)));
     }
 
     /// Asks all clients to leave, commits what is left and closes the store.
@@ -123,14 +119,17 @@ impl Engine {
     ) -> Result<T, Stopped> {
         let (answer, answered) = oneshot::channel();
         self.send(Input::Call(Box::new(move |core| drop(answer.send(work(core))))));
-        answered.await.map_err(|_| Stopped)
+        answered.await.map_err(|_| self.why_stopped())
     }
 
     /// Returns once all that has been done so far is committed.
     pub async fn sync(&self) -> Result<(), Stopped> {
         let client = Client::connect(self, 0);
         client.submit(vec![Command::Sync(LinkId::default())]);
-        client.events().await.map(drop)
+        match client.events().await?.first() {
+            Some(Event::Synced(_)) => Ok(()),
+            _ => Err(self.why_stopped()),
+        }
     }
 
     /// Shows each message's envelope to `view`, one at a time and off the core. `None` is a message
@@ -153,22 +152,22 @@ impl Engine {
             drop(answer.send(views));
             Ok(())
         })));
-        answered.await.map_err(|_| Stopped)
+        answered.await.map_err(|_| self.why_stopped())
     }
 
     /// The stored state, with all that has been done so far.
     pub async fn image(&self) -> Result<Image, Stopped> {
         self.sync().await?;
         let images = self.0.images.clone();
-        tokio::task::spawn_blocking(move || images.take().ok()).await.ok().flatten().ok_or(Stopped)
+        tokio::task::spawn_blocking(move || images?.take().ok()).await.ok().flatten().ok_or(Stopped::ForGood)
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        self.0.images.stored_bytes()
+        self.0.images.as_ref().map_or(0, Images::stored_bytes)
     }
 
     pub fn flushes(&self) -> &Histogram {
-        &self.0.flushes
+        &self.0.commons.flushes
     }
 
     pub fn limits(&self) -> &Limits {
@@ -180,34 +179,52 @@ impl Engine {
     }
 
     pub fn traffic(&self) -> Traffic {
-        Traffic { received: self.0.bytes_received.load(Relaxed), sent: self.0.bytes_sent.load(Relaxed) }
+        Traffic { received: self.0.commons.bytes_received.load(Relaxed), sent: self.0.commons.bytes_sent.load(Relaxed) }
     }
 
     pub(crate) fn count_received(&self, bytes: usize) {
-        self.0.bytes_received.fetch_add(bytes as u64, Relaxed);
+        self.0.commons.bytes_received.fetch_add(bytes as u64, Relaxed);
     }
 
     pub(crate) fn count_sent(&self, bytes: usize) {
-        self.0.bytes_sent.fetch_add(bytes as u64, Relaxed);
+        self.0.commons.bytes_sent.fetch_add(bytes as u64, Relaxed);
     }
 
     /// The user's name, or `None` for a nameless client that is let in.
     pub async fn log_in(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, Denied> {
-        self.0.logins.check(peer, credentials).await
+        self.0.commons.logins.check(peer, credentials).await
     }
 
     pub fn users(&self) -> Arc<Users> {
-        self.0.logins.users()
+        self.0.commons.logins.users()
     }
 
-    /// Tells whose secret is not what it was.
-    pub fn replace_users(&self, users: Users) -> Vec<Option<Name>> {
-        self.0.logins.replace(users)
+    pub(crate) fn is_disk_low(&self) -> bool {
+        self.0.commons.is_disk_low.load(Relaxed)
     }
 
-    /// False if the engine has stopped.
-    pub(crate) fn send(&self, input: Input) -> bool {
-        self.post(|inbox| (!inbox.is_closed).then(|| inbox.inputs.push(input)).is_some())
+    pub(crate) fn may_speak(&self) -> bool {
+        self.0.lease.as_ref().is_none_or(Lease::is_fresh)
+    }
+
+    pub(crate) fn fail(&self, error: StoreError) {
+        self.post(|inbox| inbox.failure = Some(error));
+    }
+
+    pub(crate) fn take_failure(&self) -> Result<(), StoreError> {
+        self.0.inbox.lock().failure.take().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn why_stopped(&self) -> Stopped {
+        self.0.inbox.lock().stopped.unwrap_or(Stopped::ForGood)
+    }
+
+    /// Drops the input if the engine has ended, and tells why it has.
+    pub(crate) fn send(&self, input: Input) -> Option<Stopped> {
+        self.post(|inbox| {
+            inbox.inputs.extend(inbox.stopped.is_none().then_some(input));
+            inbox.stopped
+        })
     }
 
     /// Changes the inbox and wakes the core task.

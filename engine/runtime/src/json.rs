@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::Limits;
+use crate::{Context, Limits};
 
 /// A message to send.
 #[derive(Default, Deserialize, ToSchema)]
@@ -170,6 +170,8 @@ pub struct Received<'a> {
     seq: Option<u64>,
     delivery_count: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
+    epoch: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     dedup_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = Object)]
@@ -189,6 +191,11 @@ pub struct Received<'a> {
 }
 
 impl<'a> Received<'a> {
+    /// As it is handed to a consumer.
+    pub fn delivered(delivery: &Delivery, envelope: &'a Envelope, context: &Context, now: Time) -> Self {
+        Self { epoch: context.epoch, ..Self::new(delivery, envelope, context.content(envelope), now) }
+    }
+
     pub fn new(delivery: &Delivery, envelope: &'a Envelope, content: &'a Content, now: Time) -> Self {
         // Devices rarely mark their text, so only a JSON sender's own choice of base64 stands.
         let body = str::from_utf8(&content.body).ok().filter(|_| content.is_text || envelope.format != Format::Json);
@@ -215,6 +222,7 @@ impl<'a> Received<'a> {
             durable: envelope.durable,
             seq: Some(delivery.shown_seq.0).filter(|&seq| seq > 0),
             delivery_count: delivery.delivery_count,
+            epoch: None,
             dedup_id: envelope.dedup_id().map(Name::as_str),
             properties: content.properties.iter().map(property).collect(),
             reply_to: content.reply_to.as_ref().map(Address::to_string),

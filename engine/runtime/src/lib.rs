@@ -8,22 +8,27 @@
 mod adapter;
 mod buffers;
 mod client;
+pub mod cluster;
 mod cold_reads;
-mod commits;
 mod connection;
 mod core_task;
 mod engine;
 pub mod json;
+mod lease;
 mod limits;
 mod logins;
+mod node;
+mod writer;
 
 pub use adapter::{Adapter, Context, Pace, Peer, Turn};
 pub use client::Client;
 pub use connection::{Transport, serve};
-pub use engine::{Engine, Running, Setup, Stopped, Traffic};
+pub use engine::{Engine, Stopped, Traffic};
 pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspect_data, restore as restore_data};
 pub use limits::Limits;
 pub use logins::{Credentials, Denied, Secret, Users, hash_password};
+pub use node::{Node, Restored, Running, Setup};
+pub use writer::{Report, Writer};
 
 /// The wall clock, as the core counts it.
 pub fn now() -> lanemq_core::Time {

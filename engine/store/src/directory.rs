@@ -12,24 +12,91 @@ pub const FORMAT: u32 = 1;
 const FORMAT_LINE: &str = "lanemq data format ";
 /// Numbered, so that queues can be spread over several stores without moving this one.
 const SHARD: &str = "shard-0";
+const DATABASE: &str = "db";
+/// A database from another node that is whole, and takes the place of the old one.
+const NEXT_DATABASE: &str = "db.next";
+const INCOMING_DATABASE: &str = "db.incoming";
+const LOG: &str = "raft";
 
 /// Holds the lock for as long as it lives.
 pub struct Directory {
     _lock: File,
-    pub database: PathBuf,
+    shard: PathBuf,
 }
 
 impl Directory {
-    /// Writes nothing to a directory that already holds data.
+    /// Writes nothing to a directory that already holds data, unless a crash has left work to finish.
     pub fn open(path: &Path) -> Result<Self> {
         let (handle, shard) = (lock(path)?, path.join(SHARD));
         if !shard.try_exists()? {
             create(&shard, |_| Ok(()))?;
-            handle.sync_all()?;
         }
         check_format(&shard)?;
-        Ok(Self { _lock: handle, database: shard.join("db") })
+        let directory = Self { _lock: handle, shard };
+        directory.finish_replacing()?;
+        remove_if_there(&directory.incoming().0)?;
+        Ok(directory)
     }
+
+    pub fn database(&self) -> PathBuf {
+        self.shard.join(DATABASE)
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.shard.join(LOG)
+    }
+
+    pub fn reserve(&self) -> PathBuf {
+        self.shard.with_file_name("reserve")
+    }
+
+    pub fn incoming(&self) -> Incoming {
+        Incoming(self.shard.join(INCOMING_DATABASE))
+    }
+
+    /// The first rename decides: a crash before it keeps the old database, and after it the new.
+    pub fn replace_database(&self) -> Result<()> {
+        rename(&self.incoming().0, &self.shard.join(NEXT_DATABASE))?;
+        self.finish_replacing()
+    }
+
+    fn finish_replacing(&self) -> Result<()> {
+        let next = self.shard.join(NEXT_DATABASE);
+        if next.try_exists()? {
+            remove_if_there(&self.database())?;
+            rename(&next, &self.database())?;
+        }
+        Ok(())
+    }
+}
+
+/// Where an image from another node is kept until it is whole.
+#[derive(Clone)]
+pub struct Incoming(PathBuf);
+
+impl Incoming {
+    pub fn fill(&self, image: impl Read) -> Result<()> {
+        self.discard()?;
+        let filled = image::pour(image, &Keyspaces::create(&self.0)?);
+        filled.inspect_err(|_| drop(self.discard()))
+    }
+
+    pub fn discard(&self) -> Result<()> {
+        remove_if_there(&self.0)
+    }
+}
+
+pub fn remove_if_there(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+/// Returns once the new name is flushed.
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to)?;
+    Ok(to.parent().iter().try_for_each(|parent| File::open(parent)?.sync_all())?)
 }
 
 fn lock(path: &Path) -> Result<File> {
@@ -44,27 +111,24 @@ fn lock(path: &Path) -> Result<File> {
 
 /// Makes a data directory from a backup. It never replaces data.
 pub fn restore(path: &Path, backup: impl Read) -> Result<()> {
-    let (handle, shard) = (lock(path)?, path.join(SHARD));
+    let (_lock, shard) = (lock(path)?, path.join(SHARD));
     if shard.try_exists()? {
         return Err(Error::Occupied);
     }
-    create(&shard, |spaces| image::pour(backup, spaces))?;
-    Ok(handle.sync_all()?)
+    create(&shard, |spaces| image::pour(backup, spaces))
 }
 
 /// Builds it under another name, so that a crash leaves either all of it or nothing.
 fn create(shard: &Path, fill: impl FnOnce(&Keyspaces) -> Result<()>) -> Result<()> {
     let staging = shard.with_extension("new");
-    if staging.try_exists()? {
-        fs::remove_dir_all(&staging)?;
-    }
-    let filled = fill(&Keyspaces::create(&staging.join("db"))?);
+    remove_if_there(&staging)?;
+    let filled = fill(&Keyspaces::create(&staging.join(DATABASE))?);
     filled.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
     let mut format = File::create(staging.join("format"))?;
     writeln!(format, "{FORMAT_LINE}{FORMAT}")?;
     format.sync_all()?;
     File::open(&staging)?.sync_all()?;
-    Ok(fs::rename(staging, shard)?)
+    rename(&staging, shard)
 }
 
 pub fn check_format(shard: &Path) -> Result<()> {
@@ -82,11 +146,13 @@ pub fn check_format(shard: &Path) -> Result<()> {
 }
 
 /// The checks of opening that change nothing and need no lock.
-pub fn inspect(path: &Path) -> Result<()> {
+pub fn inspect(path: &Path, is_member: bool) -> Result<()> {
+    let shard = path.join(SHARD);
     match fs::read_dir(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error.into()),
-        Ok(_) if path.join(SHARD).try_exists()? => check_format(&path.join(SHARD)),
+        Ok(_) if !is_member && shard.join(LOG).try_exists()? => Err(Error::Member),
+        Ok(_) if shard.try_exists()? => check_format(&shard),
         Ok(_) => Ok(()),
     }
 }

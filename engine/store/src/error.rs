@@ -14,6 +14,10 @@ pub enum Error {
     Damaged(String),
     #[error("it holds data already: move that away, or set another data_dir")]
     Occupied,
+    #[error(
+        "it belongs to a member of a cluster, and may lack what the others hold: add [cluster] again, or delete shard-0/raft in it to run it alone"
+    )]
+    Member,
     #[error("the backup {0}")]
     BadImage(&'static str),
     #[error("the store was closed")]
@@ -38,6 +42,18 @@ impl From<fjall::Error> for Error {
             fjall::Error::Poisoned => Self::Poisoned,
             other => Self::Damaged(format!("{other:?}")),
         }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<crate::codec::Malformed> for io::Error {
+    fn from(malformed: crate::codec::Malformed) -> Self {
+        Error::from(malformed).into()
     }
 }
 

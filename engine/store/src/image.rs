@@ -42,6 +42,8 @@ pub struct Image {
     /// `None` before the first chunk.
     checksum: Option<u64>,
     has_ended: bool,
+    /// For `Read`: what is left of the last chunk.
+    rest: VecDeque<u8>,
 }
 
 impl Images {
@@ -68,7 +70,7 @@ impl Images {
         let Open { spaces, unread } = open.as_mut().ok_or(Error::Closed)?;
         let snapshot = spaces.database.snapshot();
         let key = unread.insert((0..).zip(spaces.all().map(|space| snapshot.iter(space))).collect());
-        Ok(Image { images: self.clone(), key, checksum: None, has_ended: false })
+        Ok(Image { images: self.clone(), key, checksum: None, has_ended: false, rest: VecDeque::new() })
     }
 }
 
@@ -98,6 +100,15 @@ impl Image {
         Ok(Some(
             [first_line.as_bytes(), &(entries.len() as u32).to_be_bytes(), &checksum.to_be_bytes(), &entries].concat(),
         ))
+    }
+}
+
+impl Read for Image {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if self.rest.is_empty() {
+            self.rest = self.next_chunk()?.unwrap_or_default().into();
+        }
+        self.rest.read(buffer)
     }
 }
 

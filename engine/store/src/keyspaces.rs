@@ -14,6 +14,7 @@ const NAMES: [&str; 3] = ["bodies", "index", "state"];
 pub enum Section {
     Facts = b'f' as isize,
     Live = b'l' as isize,
+    Mark = b'm' as isize,
     Numbers = b'n' as isize,
     Seen = b's' as isize,
 }
@@ -47,16 +48,7 @@ impl Keyspaces {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        // fjall would start afresh without this file.
-        if !path.join("version").try_exists()? {
-            return Err(Error::Damaged("the database has lost its version file".into()));
-        }
-        crate::journal_check::check(path)?;
-        let database = database(path)?;
-        if let Some(name) = NAMES.into_iter().find(|name| !database.keyspace_exists(name)) {
-            return Err(Error::Damaged(format!("the database has lost its keyspace {name:?}")));
-        }
-        Self::within(database)
+        Self::within(existing_database(path, &NAMES)?)
     }
 
     fn within(database: Database) -> Result<Self> {
@@ -73,7 +65,20 @@ impl Keyspaces {
     }
 }
 
-fn database(path: &Path) -> Result<Database> {
+pub fn existing_database(path: &Path, keyspaces: &[&str]) -> Result<Database> {
+    // fjall would start afresh without this file.
+    if !path.join("version").try_exists()? {
+        return Err(Error::Damaged("the database has lost its version file".into()));
+    }
+    crate::journal_check::check(path)?;
+    let database = database(path)?;
+    match keyspaces.iter().find(|name| !database.keyspace_exists(name)) {
+        Some(name) => Err(Error::Damaged(format!("the database has lost its keyspace {name:?}"))),
+        None => Ok(database),
+    }
+}
+
+pub fn database(path: &Path) -> Result<Database> {
     // The reader caches whole blocks itself, so this cache only has to hold the tables' indexes.
     let builder = Database::builder(path).cache_size(4 * MIB).max_journaling_size(64 * MIB);
     Ok(builder.worker_threads(2).max_cached_files(Some(128)).open()?)

@@ -3,20 +3,22 @@
 //! `docs/storage.md` describes the format. This crate is internal to lanemq and has no stable API.
 
 mod blocks;
+mod chunks;
 pub mod codec;
 mod directory;
 mod error;
 mod image;
 mod journal_check;
 mod keyspaces;
-mod logs;
+mod log;
 mod reader;
 mod space;
 mod store;
 
-pub use directory::{inspect, restore};
+pub use directory::{Incoming, inspect, restore};
 pub use error::Error;
 pub use image::{Image, Images, check as check_image};
+pub use log::Log;
 pub use reader::Reader;
 pub use space::Compaction;
 pub use store::{Restorer, Store};

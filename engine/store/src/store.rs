@@ -8,15 +8,16 @@ use fjall::{OwnedWriteBatch, PersistMode};
 use lanemq_core::{Batch, Body, Envelope, Fact, LaneNumber, Placement, Record, Restore, SeenId, Seq, Time};
 
 use crate::blocks::Blocks;
+use crate::chunks::{Numbers, SeenIds};
 use crate::codec::fact;
 use crate::directory::Directory;
 use crate::keyspaces::{Keyspaces, Section};
-use crate::logs::{Numbers, SeenIds};
 use crate::space::Reserve;
-use crate::{Compaction, Error, Images, Reader, Result, space};
+use crate::{Compaction, Error, Images, Incoming, Log, Reader, Result, space};
 
 /// Dead letters come from anywhere, but mostly from one block at a time.
 const COPY_CACHE_BYTES: usize = 1 << 20;
+const MARK: [u8; 1] = [Section::Mark as u8];
 
 /// Takes the stored state, in the order of these methods.
 pub trait Restorer {
@@ -44,6 +45,14 @@ impl Restorer for Restore {
     }
 }
 
+/// For a node that keeps the data and does not dispatch.
+impl Restorer for () {
+    fn fact(&mut self, _: Fact) {}
+    fn message(&mut self, _: &Placement) {}
+    fn number(&mut self, _: LaneNumber) {}
+    fn seen(&mut self, _: SeenId) {}
+}
+
 /// After any error, drop it and open the directory again.
 pub struct Store {
     blocks: Blocks,
@@ -54,25 +63,74 @@ pub struct Store {
     spaces: Keyspaces,
     images: Images,
     /// Last, so that the lock outlives the database.
-    _directory: Directory,
+    directory: Arc<Directory>,
+}
+
+fn load(spaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, Numbers, SeenIds)> {
+    let (mut blocks, mut numbers, mut seen) = (Blocks::default(), Numbers::default(), SeenIds::default());
+    for item in spaces.state.prefix([Section::Facts as u8]) {
+        let (key, value) = item.into_inner()?;
+        restorer.fact(fact::take(&key, &value)?);
+    }
+    blocks.load(spaces, |placement| restorer.message(placement))?;
+    numbers.load(spaces)?.into_iter().for_each(|number| restorer.number(number));
+    seen.load(spaces, |seen| restorer.seen(seen))?;
+    Ok((blocks, numbers, seen))
 }
 
 impl Store {
     pub fn open(path: &Path, restorer: &mut impl Restorer) -> Result<Self> {
-        let directory = Directory::open(path)?;
-        let spaces = Keyspaces::open(&directory.database)?;
-        let (mut blocks, mut numbers, mut seen) = (Blocks::default(), Numbers::default(), SeenIds::default());
-        for item in spaces.state.prefix([Section::Facts as u8]) {
-            let (key, value) = item.into_inner()?;
-            restorer.fact(fact::take(&key, &value)?);
-        }
-        blocks.load(&spaces, |placement| restorer.message(placement))?;
-        numbers.load(&spaces)?.into_iter().for_each(|number| restorer.number(number));
-        seen.load(&spaces, |seen| restorer.seen(seen))?;
+        Self::within(Arc::new(Directory::open(path)?), restorer)
+    }
+
+    fn within(directory: Arc<Directory>, restorer: &mut impl Restorer) -> Result<Self> {
+        let spaces = Keyspaces::open(&directory.database())?;
+        let (blocks, numbers, seen) = load(&spaces, restorer)?;
         let copier = Reader::new(spaces.bodies.clone(), blocks.keys.clone(), COPY_CACHE_BYTES);
-        let reserve = Reserve::open(&path.join("reserve"))?;
+        let reserve = Reserve::open(&directory.reserve())?;
         let images = Images::new(spaces.clone());
-        Ok(Self { blocks, numbers, seen, copier, reserve, spaces, images, _directory: directory })
+        images.set_stored_bytes(blocks.bytes);
+        Ok(Self { blocks, numbers, seen, copier, reserve, spaces, images, directory })
+    }
+
+    /// Tells the state as it is now, as opening does.
+    pub fn replay(&self, restorer: &mut impl Restorer) -> Result<()> {
+        load(&self.spaces, restorer).map(drop)
+    }
+
+    /// Makes this the store of a cluster's member. A new log is given `id`.
+    pub fn open_log(&mut self, id: u64) -> Result<Log> {
+        let path = self.directory.log();
+        if !path.try_exists()? {
+            // A backup, or a member whose log was deleted, has a mark in a log that is gone.
+            let mut write = self.begin();
+            write.remove(&self.spaces.state, MARK);
+            write.commit()?;
+            Log::create(&path, id)?;
+        }
+        Log::open(&path)
+    }
+
+    /// What the last [`Self::commit_marked`] was given.
+    pub fn mark(&self) -> Result<Option<Vec<u8>>> {
+        Ok(self.spaces.state.get(MARK)?.map(|mark| mark.to_vec()))
+    }
+
+    /// No broker has run on it.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.spaces.state.is_empty()?)
+    }
+
+    pub fn incoming(&self) -> Incoming {
+        self.directory.incoming()
+    }
+
+    /// Takes up the image that [`Self::incoming`] was filled with. No reader or compaction may be left.
+    pub fn replace(self) -> Result<Self> {
+        let directory = self.directory.clone();
+        drop(self);
+        directory.replace_database()?;
+        Self::within(directory, &mut ())
     }
 
     pub fn reader(&self, cache_bytes: usize) -> Reader {
@@ -85,7 +143,17 @@ impl Store {
 
     /// Returns once the whole batch is flushed.
     pub fn commit(&mut self, batch: &Batch) -> Result<()> {
+        self.commit_with(batch, self.begin())
+    }
+
+    /// Commits the batch together with a note of how far the store has come in a cluster's log.
+    pub fn commit_marked(&mut self, batch: &Batch, mark: &[u8]) -> Result<()> {
         let mut write = self.begin();
+        write.insert(&self.spaces.state, MARK, mark);
+        self.commit_with(batch, write)
+    }
+
+    fn commit_with(&mut self, batch: &Batch, mut write: OwnedWriteBatch) -> Result<()> {
         let mut removed = Vec::new();
         let mut added: Vec<(Seq, &Arc<Envelope>)> = Vec::new();
         let mut copies: BTreeMap<Seq, Arc<Envelope>> = BTreeMap::new();

@@ -5,8 +5,10 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use lanemq_core::view::{Kind, Queue, Window};
 use lanemq_core::{DropCause, Stats};
+use lanemq_runtime::cluster::{Member, Role, View};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
+use crate::MaybeCluster;
 use crate::guard::Caller;
 use crate::problem::Problem;
 use crate::routes::queues;
@@ -59,6 +61,20 @@ const OF_QUEUE: [Figure<Queue>; 16] = [
     ("dropped_total", "Messages dropped or purged.", |queue| queue.counts.dropped as f64),
 ];
 
+const OF_CLUSTER: [Figure<View>; 3] = [
+    ("ready", "1 while this node has a leader for its clients.", |view| view.problem.is_none().into()),
+    ("leader", "1 while this node is the leader.", |view| (view.leader == view.node).into()),
+    ("epoch", "Rises with each new leader; 0 while there is none.", |view| view.epoch.unwrap_or(0) as f64),
+];
+
+const OF_MEMBER: [Figure<Member>; 5] = [
+    ("reachable", "1 while it answers this node.", |member| member.reachable.into()),
+    ("voter", "1 once it has caught up and has a vote.", |member| (member.role != Role::Learner).into()),
+    ("lag", "About how many batches it is behind the leader.", |member| member.lag.unwrap_or(0) as f64),
+    ("disk_low", "1 while its free space is below limits.disk_free.", |member| member.disk_low.into()),
+    ("config_differs", "1 if its users, rules or queues are not this node's.", |member| member.config_differs.into()),
+];
+
 #[derive(Default)]
 struct Scrape(Registry);
 
@@ -93,6 +109,16 @@ impl Scrape {
         self.0.register(Box::new(caller.engine.flushes().clone()))
     }
 
+    fn add_cluster(&self, view: &View) -> prometheus::Result<()> {
+        for (name, help, read) in OF_CLUSTER {
+            self.add((&format!("cluster_{name}"), help), [], [([], read(view))])?;
+        }
+        OF_MEMBER.iter().try_for_each(|(name, help, read)| {
+            let samples = view.members.iter().map(|member| ([member.name.clone()], read(member)));
+            self.add((&format!("cluster_member_{name}"), help), ["member"], samples)
+        })
+    }
+
     fn add_queues(&self, queues: &[Queue]) -> prometheus::Result<()> {
         for (name, help, read) in OF_QUEUE {
             let samples = queues.iter().map(|queue| ([label(&queue.name)], read(queue)));
@@ -115,17 +141,24 @@ fn label(name: &str) -> String {
     name[..name.floor_char_boundary(LONGEST_LABEL)].chars().map(escape).collect()
 }
 
-pub async fn scrape(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, Problem> {
-    let stats = caller.engine.call(|core| core.stats()).await?;
-    let lasting = caller.page(Window { limit: MOST_QUEUES, ..Window::default() }, |core, window| {
-        let mut page = core.queues(window);
-        page.items.retain(|queue| queue.kind != Kind::Temporary);
-        Ok(page)
-    });
-    let queues = queues::completed(&caller, lasting.await?.items).await?;
+/// Of a cluster's nodes only the leader has the broker's figures, so that a sum counts them once.
+pub async fn scrape(
+    Extension(caller): Extension<Caller>,
+    Extension(cluster): Extension<MaybeCluster>,
+) -> Result<impl IntoResponse, Problem> {
     let scrape = Scrape::default();
-    let text = (scrape.add_broker(&caller, &stats).and_then(|()| scrape.add_queues(&queues)))
-        .and_then(|()| TextEncoder.encode_to_string(&scrape.0.gather()))
+    let mut added = cluster.iter().try_for_each(|cluster| scrape.add_cluster(&cluster.view()));
+    if cluster.is_none() || caller.engine.is_serving() {
+        let stats = caller.engine.call(|core| core.stats()).await?;
+        let lasting = caller.page(Window { limit: MOST_QUEUES, ..Window::default() }, |core, window| {
+            let mut page = core.queues(window);
+            page.items.retain(|queue| queue.kind != Kind::Temporary);
+            Ok(page)
+        });
+        let queues = queues::completed(&caller, lasting.await?.items).await?;
+        added = added.and_then(|()| scrape.add_broker(&caller, &stats)).and_then(|()| scrape.add_queues(&queues));
+    }
+    let text = (added.and_then(|()| TextEncoder.encode_to_string(&scrape.0.gather())))
         .map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

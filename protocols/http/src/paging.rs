@@ -80,6 +80,6 @@ impl Caller {
             caller.engine.sync().await?;
             Ok(sweep.count)
         });
-        sweeping.await.map_err(|_| lanemq_runtime::Stopped)?
+        sweeping.await.map_err(|_| lanemq_runtime::Stopped::ForGood)?
     }
 }

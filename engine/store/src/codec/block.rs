@@ -32,7 +32,8 @@ impl Builder {
     pub fn push(&mut self, placement: &Placement, envelope: &Arc<Envelope>) {
         let offset = placement.seq.0 - self.first.0;
         self.count += 1;
-        self.push_placement(offset, placement);
+        self.index.number(offset);
+        put_placement(&mut self.index, placement, self.last_queue.replace(placement.queue) != Some(placement.queue));
 
         let is_new_body = !self.shares_body(envelope);
         let is_new_sender = self.last_envelope.as_ref().is_none_or(|last| last.sender != envelope.sender);
@@ -49,36 +50,53 @@ impl Builder {
             self.last_envelope = Some(envelope.clone());
         }
     }
+}
 
-    fn push_placement(&mut self, offset: u64, placement: &Placement) {
-        let out = &mut self.index;
-        let is_new_queue = self.last_queue.replace(placement.queue) != Some(placement.queue);
-        let (expires, is_delayed) = (placement.expires_at != Time::NEVER, placement.due_at != Time::ZERO);
-        out.number(offset);
-        out.flags([
-            is_new_queue,
-            placement.group.is_some(),
-            expires,
-            is_delayed,
-            placement.subscription_ids.is_some(),
-            placement.retain,
-            placement.closes_group,
-            placement.returns_to.is_some(),
-        ]);
-        out.number(placement.number);
-        out.number(placement.priority.get().into());
-        out.number(placement.qos as u64);
-        out.number(placement.size.into());
-        let optional =
-            [(is_new_queue, placement.queue.0), (expires, placement.expires_at.0), (is_delayed, placement.due_at.0)];
-        optional.iter().filter(|(is_there, _)| *is_there).for_each(|(_, value)| out.number(*value));
-        placement.returns_to.iter().for_each(|seq| out.number(seq.0));
-        placement.group.iter().for_each(|group| out.text(group));
-        if let Some(ids) = &placement.subscription_ids {
-            out.number(ids.len() as u64);
-            ids.iter().for_each(|&id| out.number(id.into()));
-        }
+/// `is_new_queue` is false where the placement before it has the same queue.
+pub fn put_placement(out: &mut Vec<u8>, placement: &Placement, is_new_queue: bool) {
+    let (expires, is_delayed) = (placement.expires_at != Time::NEVER, placement.due_at != Time::ZERO);
+    out.flags([
+        is_new_queue,
+        placement.group.is_some(),
+        expires,
+        is_delayed,
+        placement.subscription_ids.is_some(),
+        placement.retain,
+        placement.closes_group,
+        placement.returns_to.is_some(),
+    ]);
+    out.number(placement.number);
+    out.number(placement.priority.get().into());
+    out.number(placement.qos as u64);
+    out.number(placement.size.into());
+    let optional =
+        [(is_new_queue, placement.queue.0), (expires, placement.expires_at.0), (is_delayed, placement.due_at.0)];
+    optional.iter().filter(|(is_there, _)| *is_there).for_each(|(_, value)| out.number(*value));
+    placement.returns_to.iter().for_each(|seq| out.number(seq.0));
+    placement.group.iter().for_each(|group| out.text(group));
+    if let Some(ids) = &placement.subscription_ids {
+        out.number(ids.len() as u64);
+        ids.iter().for_each(|&id| out.number(id.into()));
     }
+}
+
+pub fn take_placement(take: &mut Take, seq: Seq, last_queue: QueueId) -> Decoded<Placement> {
+    let [is_new_queue, has_group, expires, is_delayed, has_ids, retain, closes_group, is_replayed] = take.flags()?;
+    Ok(Placement {
+        number: take.number()?,
+        priority: Priority::new(take.number()?),
+        qos: take.choice(&QOS)?,
+        size: take.small()?,
+        queue: take.when(is_new_queue, Take::number)?.map_or(last_queue, QueueId),
+        expires_at: take.when(expires, Take::number)?.map_or(Time::NEVER, Time),
+        due_at: take.when(is_delayed, Take::number)?.map_or(Time::ZERO, Time),
+        returns_to: take.when(is_replayed, Take::number)?.map(Seq),
+        group: take.when(has_group, Take::text)?,
+        subscription_ids: take.when(has_ids, |take| take.list(Take::small))?.map(Arc::new),
+        seq,
+        closes_group,
+        retain,
+    })
 }
 
 pub fn each_placement(first: Seq, index: &[u8], mut visit: impl FnMut(Placement)) -> Decoded<()> {
@@ -86,26 +104,9 @@ pub fn each_placement(first: Seq, index: &[u8], mut visit: impl FnMut(Placement)
     let mut queue = QueueId(0);
     while !take.is_empty() {
         let seq = Seq(first.0.checked_add(take.small::<u16>()?.into()).ok_or(Malformed)?);
-        let [is_new_queue, has_group, expires, is_delayed, has_ids, retain, closes_group, is_replayed] =
-            take.flags()?;
-        let (number, priority) = (take.number()?, Priority::new(take.number()?));
-        let (qos, size) = (take.choice(&QOS)?, take.small()?);
-        queue = take.when(is_new_queue, Take::number)?.map_or(queue, QueueId);
-        visit(Placement {
-            expires_at: take.when(expires, Take::number)?.map_or(Time::NEVER, Time),
-            due_at: take.when(is_delayed, Take::number)?.map_or(Time::ZERO, Time),
-            returns_to: take.when(is_replayed, Take::number)?.map(Seq),
-            group: take.when(has_group, Take::text)?,
-            subscription_ids: take.when(has_ids, |take| take.list(Take::small))?.map(Arc::new),
-            seq,
-            queue,
-            number,
-            priority,
-            size,
-            closes_group,
-            qos,
-            retain,
-        });
+        let placement = take_placement(take, seq, queue)?;
+        queue = placement.queue;
+        visit(placement);
     }
     Ok(())
 }

@@ -95,12 +95,7 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
     out.flags([extras.death.is_some(), extras.replayed_as.is_some()]);
     out.optional_text(&extras.dedup_id);
     out.number(extras.due_at.0);
-    if let Some(death) = &extras.death {
-        out.number(place_of(death.reason, &REASONS));
-        out.text(&death.source);
-        out.number(death.seq.0);
-        out.number(death.group_seq);
-    }
+    extras.death.iter().for_each(|death| put_death(out, death));
     if let Some((seq, group_seq)) = extras.replayed_as {
         out.number(seq.0);
         out.number(group_seq);
@@ -112,10 +107,19 @@ fn take_extras(take: &mut Take) -> Decoded<Extras> {
     Ok(Extras {
         dedup_id: take.optional_text()?,
         due_at: Time(take.number()?),
-        death: take.when(is_dead, |take| {
-            let (reason, source) = (take.choice(&REASONS)?, take.text()?);
-            Ok(Death { reason, source, seq: Seq(take.number()?), group_seq: take.number()? })
-        })?,
+        death: take.when(is_dead, take_death)?,
         replayed_as: take.when(is_replayed, |take| Ok((Seq(take.number()?), take.number()?)))?,
     })
+}
+
+pub fn put_death(out: &mut Vec<u8>, death: &Death) {
+    out.number(place_of(death.reason, &REASONS));
+    out.text(&death.source);
+    out.number(death.seq.0);
+    out.number(death.group_seq);
+}
+
+pub fn take_death(take: &mut Take) -> Decoded<Death> {
+    let (reason, source) = (take.choice(&REASONS)?, take.text()?);
+    Ok(Death { reason, source, seq: Seq(take.number()?), group_seq: take.number()? })
 }

@@ -1,5 +1,6 @@
 //! The bytes of format 1. Changing what any of these functions writes needs a new format.
 
+pub mod batch;
 pub mod block;
 pub mod envelope;
 pub mod fact;

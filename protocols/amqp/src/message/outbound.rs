@@ -32,21 +32,33 @@ pub fn write(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, contex
         fields.optional(ttl, Writer::uint).bool(false).uint(delivery.delivery_count);
     });
     let start = out.len();
-    if envelope.format != Format::Amqp || write_native(out, delivery, envelope).is_err() {
+    if envelope.format != Format::Amqp || write_native(out, delivery, envelope, context).is_err() {
         out.truncate(start);
         match envelope.format {
-            Format::Plain => write_foreign(out, delivery, envelope, &Content::default(), &envelope.payload),
-            _ => write_foreign(out, delivery, envelope, context.content(envelope), &context.content(envelope).body),
+            Format::Plain => write_foreign(out, delivery, envelope, context, &Content::default(), &envelope.payload),
+            _ => {
+                let content = context.content(envelope);
+                write_foreign(out, delivery, envelope, context, content, &content.body);
+            }
         }
     }
 }
 
-fn write_annotations(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, others: impl FnOnce(&mut Writer)) {
+fn write_annotations(
+    out: &mut Vec<u8>,
+    delivery: &Delivery,
+    envelope: &Envelope,
+    context: &Context,
+    others: impl FnOnce(&mut Writer),
+) {
     Writer::new(out).descriptor(descriptor::MESSAGE_ANNOTATIONS).map(|map| {
         others(map);
         map.symbol("x-opt-seq").long(delivery.shown_seq.0 as i64);
         if delivery.number > 0 {
             map.symbol("x-opt-group-seq").long(delivery.number as i64);
+        }
+        if let Some(epoch) = context.epoch {
+            map.symbol("x-opt-epoch").long(epoch as i64);
         }
         if delivery.first_for_owner {
             map.symbol("x-opt-group-first").bool(true);
@@ -81,9 +93,9 @@ fn group_sequence(delivery: &Delivery) -> u32 {
 }
 
 /// The sender's own bare message, but for the stamp and a dead letter's expiry.
-fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope) -> Checked<()> {
+fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, context: &Context) -> Checked<()> {
     let sections = Sections::scan(&envelope.payload)?;
-    write_annotations(out, delivery, envelope, |map| copy_pairs(map, sections.annotations, is_set_by_broker));
+    write_annotations(out, delivery, envelope, context, |map| copy_pairs(map, sections.annotations, is_set_by_broker));
     let group = envelope.group.as_ref().filter(|_| delivery.stamp_group && !sections.has_footer);
     let has_died =
         envelope.extras.as_ref().is_some_and(|extras| extras.death.is_some() || extras.replayed_as.is_some());
@@ -136,8 +148,15 @@ fn write_address<'a, 'b>(fields: &'a mut Writer<'b>, address: &Address) -> &'a m
     }
 }
 
-fn write_foreign(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, content: &Content, body: &[u8]) {
-    write_annotations(out, delivery, envelope, |map| {
+fn write_foreign(
+    out: &mut Vec<u8>,
+    delivery: &Delivery,
+    envelope: &Envelope,
+    context: &Context,
+    content: &Content,
+    body: &[u8],
+) {
+    write_annotations(out, delivery, envelope, context, |map| {
         map.symbol("x-opt-jms-dest").byte(jms_kind(&envelope.address));
         content.reply_to.iter().for_each(|to| _ = map.symbol("x-opt-jms-reply-to").byte(jms_kind(to)));
     });

@@ -3,6 +3,7 @@
 mod backup;
 mod browse;
 mod clients;
+mod cluster;
 mod groups;
 mod overview;
 pub mod queues;
@@ -45,6 +46,7 @@ pub fn all() -> Router {
         clients::routes,
         traces::routes,
         backup::routes,
+        cluster::routes,
     ];
     let management = management.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
     let management = unasked::refused_by(management).route_layer(from_fn(guard::admins_only));

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use axum::{Extension, Json};
+use lanemq_runtime::Stopped;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::MaybeCluster;
 use crate::guard::{Caller, Visitor};
 use crate::problem::{Answer, Problem};
 
@@ -61,6 +63,14 @@ async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
     }))
 }
 
-pub async fn ready(Extension(visitor): Extension<Visitor>) -> Result<&'static str, Problem> {
-    Ok(visitor.engine.call(|_| "ok\n").await?)
+pub async fn ready(
+    Extension(visitor): Extension<Visitor>,
+    Extension(cluster): Extension<MaybeCluster>,
+) -> Result<&'static str, Problem> {
+    match cluster.map(|cluster| cluster.view().problem) {
+        None => Ok(visitor.engine.call(|_| "ok\n").await?),
+        Some(None) => Ok("ok\n"),
+        // Anybody may ask here, so the members' names stay out of it.
+        Some(Some(_)) => Err(Stopped::NoLeader.into()),
+    }
 }

@@ -142,7 +142,7 @@ async fn receive(
     let (context, now) = (caller.engine.context(), lanemq_runtime::now());
     let messages = (first..).zip(taken).map(|(tag, (delivery, envelope))| Leased {
         tag,
-        message: serde_json::json!(Received::new(&delivery, &envelope, context.content(&envelope), now)),
+        message: serde_json::json!(Received::delivered(&delivery, &envelope, context, now)),
     });
     Ok(Json(Messages { messages: messages.collect() }))
 }

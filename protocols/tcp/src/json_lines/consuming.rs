@@ -84,7 +84,7 @@ impl Consumers {
         let Some(tag) = delivery.tag.filter(|_| self.sources.contains_key(&delivery.link)) else { return };
         self.last_tag += 1;
         self.unsettled.insert(self.last_tag, (tag, delivery.link));
-        let message = &Received::new(delivery, envelope, context.content(envelope), turn.now);
+        let message = &Received::delivered(delivery, envelope, context, turn.now);
         Frame::Message { tag: self.last_tag, message }.write(&mut turn.output);
     }
 

@@ -8,7 +8,8 @@ use hashbrown::HashMap;
 use lanemq_core::{LaneNumber, Name, QueueId, SeenId, Seq, Time};
 
 use crate::Result;
-use crate::codec::{Decoded, Put, Take};
+use crate::codec::Take;
+use crate::codec::batch::{put_number, put_seen, take_number, take_seen};
 use crate::keyspaces::{Keyspaces, Section, number_in};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -25,17 +26,9 @@ pub struct Numbers {
     folded_bytes: usize,
 }
 
-fn take_number(take: &mut Take) -> Decoded<LaneNumber> {
-    let (queue, group) = (QueueId(take.number()?), take.text()?);
-    Ok(LaneNumber { queue, group, number: take.number()?, as_of: Seq(take.number()?) })
-}
-
 impl Numbers {
     pub fn add(&mut self, number: &LaneNumber) {
-        self.open.number(number.queue.0);
-        self.open.text(&number.group);
-        self.open.number(number.number);
-        self.open.number(number.as_of.0);
+        put_number(&mut self.open, number);
     }
 
     pub fn write(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) {
@@ -102,9 +95,7 @@ pub struct SeenIds {
 
 impl SeenIds {
     pub fn add(&mut self, seen: &SeenId) {
-        self.open.number(seen.queue.0);
-        self.open.text(&seen.id);
-        self.open.number(seen.until.0);
+        put_seen(&mut self.open, seen);
         self.open_until = self.open_until.max(seen.until);
     }
 
@@ -121,7 +112,7 @@ impl SeenIds {
             let (key, chunk) = item.into_inner()?;
             let (take, mut until) = (&mut Take(&chunk), Time::ZERO);
             while !take.is_empty() {
-                let seen = SeenId { queue: QueueId(take.number()?), id: take.text()?, until: Time(take.number()?) };
+                let seen = take_seen(take)?;
                 until = until.max(seen.until);
                 visit(seen);
             }

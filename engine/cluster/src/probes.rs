@@ -1,0 +1,200 @@
+//! Every node asks every other how it is. That tells who serves, who is gone and whose disk is low,
+//! also to a node that Raft does not speak to yet. Nothing that keeps data safe depends on it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::Instant;
+
+use crate::Cluster;
+use crate::types::Member;
+use crate::wire::{self, Ask, Request, SHARD};
+
+const EVERY: Duration = Duration::from_millis(250);
+const EVERY_WITHOUT_LEADER: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub id: u64,
+    pub name: String,
+    pub version: String,
+    /// Of the part of its configuration that all members should share.
+    pub fingerprint: u64,
+    /// It has never been part of a cluster.
+    pub is_blank: bool,
+    /// It ran alone before, or was restored from a backup.
+    pub has_own_data: bool,
+    pub is_disk_low: bool,
+    pub applied: Option<u64>,
+    /// Set while it serves.
+    pub epoch: Option<u64>,
+    /// By name. For a blank node, those of its configuration.
+    pub seats: BTreeMap<String, Seat>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Seat {
+    pub address: String,
+    pub has_vote: bool,
+}
+
+/// What is known of another node.
+#[derive(Clone, Default)]
+pub struct Heard {
+    pub last: Option<Status>,
+    /// Why the latest probe has failed.
+    pub error: Option<String>,
+}
+
+impl Heard {
+    pub fn current(&self) -> Option<&Status> {
+        self.last.as_ref().filter(|_| self.error.is_none())
+    }
+}
+
+/// Who serves this node's clients.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Leader {
+    Here,
+    There { name: String, address: String, epoch: u64 },
+    Nobody { since: Instant },
+}
+
+impl Cluster {
+    pub(crate) fn status(&self) -> Status {
+        let (metrics, engine) = (self.metrics(), self.node.engine());
+        let membership = metrics.membership_config.membership();
+        let is_blank = membership.nodes().next().is_none();
+        let mut seats = BTreeMap::new();
+        for (name, address) in self.peers.configured.iter().filter(|_| is_blank) {
+            seats.insert(name.clone(), Seat { address: address.clone(), has_vote: false });
+        }
+        for (id, member) in membership.nodes() {
+            // A name has two ids while a new disk catches up.
+            let seat =
+                seats.entry(member.name.clone()).or_insert(Seat { address: member.address.clone(), has_vote: true });
+            seat.has_vote &= membership.voter_ids().any(|voter| voter == *id);
+        }
+        Status {
+            id: self.id,
+            name: self.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            fingerprint: self.fingerprint.load(Relaxed),
+            is_blank,
+            has_own_data: is_blank && self.had_data,
+            is_disk_low: self.is_disk_low.load(Relaxed),
+            applied: metrics.last_applied.map(|id| id.index),
+            epoch: engine.context().epoch.filter(|_| engine.is_serving()),
+            seats,
+        }
+    }
+
+    /// Of this node and of all that answer.
+    pub(crate) fn statuses(&self) -> Vec<Status> {
+        let own = self.status();
+        self.heard.lock().values().filter_map(Heard::current).cloned().chain([own]).collect()
+    }
+
+    /// The status of the newest leader that is in reach.
+    pub(crate) fn leader_status(&self) -> Option<Status> {
+        self.statuses().into_iter().filter(|status| status.epoch.is_some()).max_by_key(|status| status.epoch)
+    }
+
+    /// Of all nodes that this one knows of, by name.
+    pub(crate) fn addresses(&self) -> BTreeMap<String, String> {
+        let seats =
+            self.status().seats.into_iter().chain(self.leader_status().into_iter().flat_map(|status| status.seats));
+        seats.map(|(name, seat)| (name, seat.address)).chain(self.peers.configured.clone()).collect()
+    }
+
+    pub(crate) async fn probe_all(self: Arc<Self>) {
+        let (mut tasks, mut probed) = (JoinSet::new(), HashMap::<String, (String, AbortHandle)>::new());
+        loop {
+            let mut addresses = self.addresses();
+            addresses.remove(&self.name);
+            for (name, (_, task)) in probed.extract_if(|name, (address, _)| addresses.get(name) != Some(address)) {
+                task.abort();
+                self.heard.lock().remove(&name);
+            }
+            for (name, address) in addresses {
+                let probing = self.clone().probe_for_ever(name.clone(), address.clone());
+                probed.entry(name).or_insert_with(|| (address, tasks.spawn(probing)));
+            }
+            while tasks.try_join_next().is_some() {}
+            self.take_stock();
+            tokio::time::sleep(EVERY).await;
+        }
+    }
+
+    async fn probe_for_ever(self: Arc<Self>, name: String, address: String) {
+        loop {
+            let result = self.probe(&name, &address).await;
+            let has_failed = result.is_err();
+            self.note(&name, &address, result);
+            self.take_stock();
+            let is_urgent = !has_failed
+                && matches!(*self.leader.borrow(), Leader::Nobody { since } if since.elapsed() < crate::relay::WAIT);
+            tokio::time::sleep(if is_urgent { EVERY_WITHOUT_LEADER } else { EVERY }).await;
+        }
+    }
+
+    pub(crate) async fn probe(&self, name: &str, address: &str) -> Result<Status, String> {
+        let request = wire::frame_with(&Request { shard: SHARD, to: None, ask: Ask::Status }, &[]);
+        let status: Status =
+            async { self.peers.call(address, request?).await }.await.map_err(|error| error.to_string())?;
+        match status.name == name {
+            true => Ok(status),
+            false => Err(format!("the node at this address is named {:?}", status.name)),
+        }
+    }
+
+    fn note(&self, member: &str, address: &str, result: Result<Status, String>) {
+        let (mut all, own) = (self.heard.lock(), self.fingerprint.load(Relaxed));
+        let heard = all.entry(member.into()).or_default();
+        match result {
+            Ok(status) => {
+                if heard.current().is_none() {
+                    tracing::info!(member, address, "a member is in reach");
+                }
+                if status.fingerprint != own && heard.current().is_none_or(|old| old.fingerprint != status.fingerprint)
+                {
+                    tracing::warn!(member, "a member has other users, rules or queues: clients get the leader's");
+                }
+                *heard = Heard { last: Some(status), error: None };
+            }
+            Err(cause) => {
+                if heard.error.is_none() {
+                    tracing::warn!(member, address, cause, "a member is out of reach");
+                }
+                heard.error = Some(cause);
+            }
+        }
+    }
+
+    /// Acts on what has been heard, and on this node's own state.
+    pub(crate) fn take_stock(&self) {
+        let (statuses, serving) = (self.statuses(), self.leader_status());
+        let serving = serving.filter(|status| status.seats.contains_key(&self.name));
+        let seats = serving.as_ref().map(|status| &status.seats);
+        let is_short =
+            |status: &Status| status.is_disk_low && seats.is_some_and(|seats| seats.contains_key(&status.name));
+        self.node.engine().set_disk_low(statuses.iter().any(is_short));
+
+        let in_reach: BTreeSet<_> = statuses.into_iter().map(|status| status.name).collect();
+        self.in_reach.send_if_modified(|old| std::mem::replace(old, in_reach) != *old);
+
+        let leader = serving.and_then(|Status { name, epoch, mut seats, .. }| {
+            let member = Member { address: seats.remove(&name)?.address, name, replaces: None };
+            let (address, name) = (self.peers.address_of(&member), member.name);
+            Some(if name == self.name { Leader::Here } else { Leader::There { name, address, epoch: epoch? } })
+        });
+        self.leader.send_if_modified(|old| match leader {
+            None if matches!(old, Leader::Nobody { .. }) => false,
+            leader => std::mem::replace(old, leader.unwrap_or(Leader::Nobody { since: Instant::now() })) != *old,
+        });
+    }
+}

@@ -1,0 +1,91 @@
+//! A cluster as listeners and the API see it, without knowing how it works.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::Transport;
+
+pub type Later<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+pub trait Cluster: Send + Sync {
+    /// A connection to the leader, on which it has taken the preamble. `None` leaves the client to this
+    /// node's engine, which serves it or tells it that there is no leader.
+    fn relay(self: Arc<Self>, preamble: Vec<u8>) -> Later<Option<Relay>>;
+
+    fn view(&self) -> View;
+
+    /// The error says what stands in the way.
+    fn change(self: Arc<Self>, change: Change) -> Later<Result<(), String>>;
+}
+
+pub struct Relay {
+    pub link: Box<dyn Transport>,
+    /// Ends when the other end no longer leads, which a frozen or cut-off node cannot say itself.
+    pub lapse: Later<()>,
+}
+
+pub enum Change {
+    /// It gets its vote once it has caught up, and in the same step the member that it replaces goes.
+    Add {
+        name: String,
+        address: String,
+        replaces: Option<String>,
+    },
+    Remove(String),
+    HandOver(Option<String>),
+}
+
+/// The cluster as one node sees it. A broker that runs alone has no members.
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = Cluster)]
+pub struct View {
+    /// The node that has answered.
+    pub node: Option<String>,
+    /// The member that serves the clients of all.
+    pub leader: Option<String>,
+    /// Rises with each new leader.
+    pub epoch: Option<u64>,
+    /// Why this node cannot serve.
+    pub problem: Option<String>,
+    pub members: Vec<Member>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Member {
+    pub name: String,
+    pub address: String,
+    pub role: Role,
+    pub reachable: bool,
+    /// Why it cannot be reached.
+    pub error: Option<String>,
+    /// About how many batches it is behind the leader.
+    pub lag: Option<u64>,
+    pub disk_low: bool,
+    /// Its users, rules or queue settings are not those of the node that has answered.
+    pub config_differs: bool,
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Leader,
+    Follower,
+    /// It is catching up, and has no vote yet.
+    Learner,
+}
+
+/// So that a name is safe wherever it is shown.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    match name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.len() <= 64
+        && name.bytes().all(is_plain)
+    {
+        true => Ok(()),
+        false => Err("a member's name is a letter or digit, and then up to 63 more of those, or - _ ."),
+    }
+}

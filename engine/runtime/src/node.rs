@@ -1,0 +1,176 @@
+//! One process of a broker. Alone it has one engine for life. In a cluster it has one for each time
+//! that it leads, and between them one that tells clients why it cannot serve.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use lanemq_core::{Batch, CompileSelector, Core, ReadContent, Restore, Settings};
+use lanemq_store::{Images, Reader, Store};
+use parking_lot::Mutex;
+use prometheus::{Histogram, HistogramOpts};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::cold_reads::ColdReads;
+use crate::core_task::CoreTask;
+use crate::logins::Logins;
+use crate::{Context, Engine, Limits, Report, StoreError, Users, Writer};
+
+const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
+const LARGEST_CACHE: u64 = 24 << 20;
+
+pub struct Setup {
+    pub settings: Settings,
+    pub limits: Limits,
+    pub users: Users,
+    pub selectors: fn() -> CompileSelector,
+    pub read_content: ReadContent,
+}
+
+/// What outlasts an engine.
+pub(crate) struct Commons {
+    pub context: Context,
+    pub logins: Logins,
+    pub flushes: Histogram,
+    pub bytes_received: AtomicU64,
+    pub bytes_sent: AtomicU64,
+    pub is_disk_low: AtomicBool,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    commons: Arc<Commons>,
+    settings: Arc<Mutex<Settings>>,
+    selectors: fn() -> CompileSelector,
+    engine: watch::Sender<Engine>,
+}
+
+/// A core that has the state of a store.
+pub struct Restored {
+    pub core: Core,
+    reader: Reader,
+    images: Images,
+}
+
+/// Ends when what was started has stopped, and has let go of the store.
+pub type Running = JoinHandle<Result<(), StoreError>>;
+
+impl Node {
+    pub fn new(setup: Setup) -> io::Result<Self> {
+        let Setup { settings, limits, users, selectors, read_content } = setup;
+        let flushes = HistogramOpts::new("lanemq_flush_seconds", "How long a batch of records took to become safe.");
+        let commons = Arc::new(Commons {
+            context: Context { limits, read_content, epoch: None },
+            logins: Logins::new(users, limits.failed_logins),
+            flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(io::Error::other)?,
+            bytes_received: AtomicU64::new(0),
+            bytes_sent: AtomicU64::new(0),
+            is_disk_low: AtomicBool::new(false),
+        });
+        let engine = watch::Sender::new(Engine::absent(commons.clone()));
+        Ok(Self { commons, settings: Arc::new(Mutex::new(settings)), selectors, engine })
+    }
+
+    /// Serves without a cluster: a commit is a flush. Restoring takes seconds for a large backlog.
+    pub async fn run_alone(&self, data_dir: PathBuf) -> Result<Running, StoreError> {
+        let node = self.clone();
+        let restoring = tokio::task::spawn_blocking(move || {
+            let mut restore = node.begin_restore();
+            let mut store = Store::open(&data_dir, &mut restore)?;
+            store.free_space()?;
+            let mut restored = node.finish_restore(restore, &store);
+            store.commit(&restored.core.take_batch())?;
+            restored.core.committed();
+            Ok::<_, StoreError>((restored, store))
+        });
+        let (restored, store) = restoring.await.map_err(io::Error::other)??;
+        let engine = Engine::new(self.commons.clone(), restored.images.clone(), None);
+        let reported = engine.clone();
+        let writer = Writer::start(store, self.limits().disk_free, move |report| match report {
+            Report::DiskLow(is_low) => reported.set_disk_low(is_low),
+            Report::Failed(error) => reported.fail(error),
+        })?;
+        let flusher = writer.clone();
+        let running = self.run(engine.clone(), restored, move |engine, batch| {
+            let engine = engine.clone();
+            flusher.send(move |store| {
+                engine.flushes().observe_closure_duration(|| store.commit(&batch)).map(|()| engine.committed())
+            });
+        })?;
+        Ok(tokio::spawn(async move {
+            let result = running.await;
+            writer.finish().await;
+            result.map_err(io::Error::other)?.and(engine.take_failure())
+        }))
+    }
+
+    /// The core's first batch must be committed before it serves.
+    pub fn restore(&self, store: &Store) -> Result<Restored, StoreError> {
+        let mut restore = self.begin_restore();
+        store.replay(&mut restore)?;
+        Ok(self.finish_restore(restore, store))
+    }
+
+    /// Serves as a cluster's leader until [`Engine::depose`]. `commit` is answered by [`Engine::committed`].
+    pub fn lead(
+        &self,
+        restored: Restored,
+        epoch: u64,
+        commit: impl Fn(&Engine, Batch) + Send + 'static,
+    ) -> io::Result<(Engine, Running)> {
+        let engine = Engine::new(self.commons.clone(), restored.images.clone(), Some(epoch));
+        Ok((engine.clone(), self.run(engine, restored, commit)?))
+    }
+
+    fn begin_restore(&self) -> Restore {
+        Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::now())
+    }
+
+    fn finish_restore(&self, restore: Restore, store: &Store) -> Restored {
+        let cache = LARGEST_CACHE.min(self.settings.lock().limits.memory / 8);
+        Restored { core: restore.finish(), reader: store.reader(cache as usize), images: store.images() }
+    }
+
+    fn run(
+        &self,
+        engine: Engine,
+        Restored { mut core, reader, .. }: Restored,
+        commit: impl Fn(&Engine, Batch) + Send + 'static,
+    ) -> io::Result<Running> {
+        let reads = ColdReads::start(engine.clone(), reader)?;
+        // A reload may have come during the restore.
+        let settings = self.settings.lock();
+        core.reconfigure(settings.rules.clone(), settings.access.clone(), &[]);
+        self.engine.send_replace(engine.clone());
+        Ok(tokio::spawn(CoreTask::new(engine, core, reads, Box::new(commit)).run()))
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.engine.borrow().clone()
+    }
+
+    /// Waits until this node serves.
+    pub async fn serving_engine(&self) -> Engine {
+        let mut engines = self.engine.subscribe();
+        let serving = engines.wait_for(Engine::is_serving).await.map(|engine| engine.clone());
+        serving.unwrap_or_else(|_| self.engine())
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.commons.context.limits
+    }
+
+    /// Takes the users, and of `settings` the topic rules and the rights.
+    pub async fn reconfigure(&self, users: Users, Settings { rules, access, .. }: Settings) {
+        let logged_out = self.commons.logins.replace(users);
+        let engine = {
+            let mut settings = self.settings.lock();
+            (settings.rules, settings.access) = (rules.clone(), access.clone());
+            self.engine()
+        };
+        // An engine that has ended needs no news.
+        let _ = engine.call(move |core| core.reconfigure(rules, access, &logged_out)).await;
+    }
+}

@@ -1,0 +1,116 @@
+//! `lanemq cluster`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+use hyper::Method;
+use serde_json::{Value, json};
+
+use super::api::{Api, encoded};
+use super::table;
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// Catching up takes as long as it takes, but not without a leader or with the member gone.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct Cluster {
+    #[command(subcommand)]
+    change: Option<Change>,
+    /// Print the API's reply
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    api: Api,
+}
+
+#[derive(Subcommand)]
+enum Change {
+    /// Add a running node with an empty disk, and wait until it has caught up
+    Add {
+        name: String,
+        /// The host and port of its [cluster]
+        address: String,
+    },
+    /// Remove a member other than the leader
+    Remove { name: String },
+    /// Add a node as `add` does, and remove an old member in the step that gives the new one its vote
+    Replace {
+        old: String,
+        new: String,
+        /// The host and port of the new node's [cluster]
+        address: String,
+    },
+    /// Make another member the leader, and wait until it serves
+    Handover {
+        /// By default, the member that is furthest along
+        name: Option<String>,
+    },
+}
+
+fn member<'a>(view: &'a Value, name: &str) -> &'a Value {
+    view["members"].as_array().into_iter().flatten().find(|member| member["name"] == name).unwrap_or(&Value::Null)
+}
+
+impl Cluster {
+    pub async fn run(self) -> Result<()> {
+        let view = match &self.change {
+            None => self.view().await?,
+            Some(Change::Add { name, address }) => self.add(name, json!({ "address": address })).await?,
+            Some(Change::Replace { old, new, address }) => {
+                self.add(new, json!({ "address": address, "replaces": old })).await?
+            }
+            Some(Change::Remove { name }) => {
+                self.api.ask(Method::DELETE, &format!("cluster/members/{}", encoded(name)), None).await?;
+                self.view_once(|view| member(view, name).is_null(), |_| false).await?
+            }
+            Some(Change::Handover { name }) => {
+                let before = self.view().await?;
+                self.api.ask(Method::POST, "cluster/handover", Some(json!({ "to": name }))).await?;
+                let stays = name.as_deref().is_some_and(|name| before["leader"] == name);
+                self.view_once(|view| stays || view["epoch"].as_u64() > before["epoch"].as_u64(), |_| false).await?
+            }
+        };
+        table::print(&if self.json { table::json(&view) } else { describe(&view) }).map(drop)
+    }
+
+    async fn view(&self) -> Result<Value> {
+        self.api.ask(Method::GET, "cluster", None).await
+    }
+
+    async fn add(&self, name: &str, body: Value) -> Result<Value> {
+        self.api.ask(Method::PUT, &format!("cluster/members/{}", encoded(name)), Some(body)).await?;
+        eprintln!("It is catching up. That goes on if you stop this command.");
+        let has_vote = |view: &Value| matches!(member(view, name)["role"].as_str(), Some("follower" | "leader"));
+        self.view_once(has_vote, |view| !view["leader"].is_null() && member(view, name)["reachable"] == true).await
+    }
+
+    async fn view_once(
+        &self,
+        is_done: impl Fn(&Value) -> bool,
+        is_under_way: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
+        let mut hopeful_at = Instant::now();
+        loop {
+            match self.view().await? {
+                view if is_done(&view) => return Ok(view),
+                view if is_under_way(&view) => hopeful_at = Instant::now(),
+                view if hopeful_at.elapsed() > PATIENCE => bail!("the change has not come about:\n{}", describe(&view)),
+                _ => {}
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+}
+
+fn describe(view: &Value) -> String {
+    let keys = ["name", "address", "role", "reachable", "lag", "disk_low", "config_differs", "version", "error"];
+    let members = table::table(&view["members"], &keys, "This broker runs alone: its configuration has no [cluster].");
+    match &view["problem"] {
+        Value::Null => members,
+        _ => {
+            format!("{members}\nThe node {} cannot serve: {}.", table::cell(view, "node"), table::cell(view, "problem"))
+        }
+    }
+}

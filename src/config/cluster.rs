@@ -1,0 +1,111 @@
+//! `[cluster]`.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use lanemq_cluster::{MOST_MEMBERS, Trust, split_address};
+use lanemq_runtime::cluster::check_name;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::document::Value;
+use super::listeners::{ListenerConfig, collide, socket_address};
+use super::section::{Problem, Section};
+use super::values::{parsed, text};
+use crate::listener::pem;
+
+const SHORTEST_SECRET: usize = 16;
+/// What the leader applies to the clients of all nodes.
+const SHARED_KEYS: [&str; 6] = ["topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
+
+#[derive(Clone, Debug)]
+pub struct ClusterConfig {
+    pub node: String,
+    pub bind: SocketAddr,
+    /// Addresses by name.
+    pub members: BTreeMap<String, String>,
+    pub trust: Trust,
+    pub fingerprint: u64,
+}
+
+pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, Problem> {
+    let section = top.table("cluster", &["node", "members", "secret", "tls", "bind"])?;
+    let (node, members) = (section.need("node", text)?, members(&section)?);
+    let unlisted = || section.problem("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
+    let own = members.get(&node).and_then(|address| split_address(address).ok()).ok_or_else(unlisted)?;
+    let bind = section.get("bind", parsed(socket_address))?.unwrap_or_else(|| default_bind(own));
+    if listeners.iter().any(|listener| collide(listener.bind, bind)) {
+        return Err(section.problem("members", format!("a listener has {bind} already: give the cluster its own port")));
+    }
+    let trust = match (section.has("secret"), section.has("tls")) {
+        (true, false) => section.need("secret", |value| by_secret(&text(value)?))?,
+        (false, true) => by_certificates(&section, base)?,
+        _ => {
+            return Err(
+                section.problem("secret", "members prove themselves by `secret` or by `tls`: give one of the two")
+            );
+        }
+    };
+    let shared = SHARED_KEYS.map(|key| top.node(key).map(|node| canonical(&node.value)).unwrap_or_default());
+    Ok(ClusterConfig { node, bind, members, trust, fingerprint: xxh3_64(shared.join("\n").as_bytes()) })
+}
+
+fn members(cluster: &Section) -> Result<BTreeMap<String, String>, Problem> {
+    let mut members = BTreeMap::new();
+    for section in cluster.tables("members", &["name", "address"])? {
+        let name = section.need("name", parsed(|name| check_name(name).map(|()| name.to_owned())))?;
+        let address = section.need("address", parsed(|address| split_address(address).map(|_| address.to_owned())))?;
+        if members.values().any(|other| *other == address) {
+            return Err(section.problem("address", "another member has this address already"));
+        }
+        if members.insert(name, address).is_some() {
+            return Err(section.problem("name", "another member has this name already"));
+        }
+        if members.len() > MOST_MEMBERS {
+            return Err(section.problem("name", format!("{MOST_MEMBERS} members are the most")));
+        }
+    }
+    Ok(members)
+}
+
+/// A name is not looked up: DNS may be down, and a machine's own name often means loopback to itself.
+fn default_bind((host, port): (&str, u16)) -> SocketAddr {
+    let named = if host.eq_ignore_ascii_case("localhost") { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
+    (host.parse().unwrap_or(IpAddr::V4(named)), port).into()
+}
+
+fn by_secret(secret: &str) -> Result<Trust, String> {
+    if secret.len() < SHORTEST_SECRET {
+        return Err(format!("must have {SHORTEST_SECRET} characters or more: `openssl rand -hex 32` makes a good one"));
+    }
+    Trust::from_secret(secret).map_err(|error| error.to_string())
+}
+
+fn by_certificates(cluster: &Section, base: &Path) -> Result<Trust, Problem> {
+    let section = cluster.table("tls", &["cert", "key", "ca"])?;
+    let file = |value: &Value| text(value).map(|path| base.join(path)).and_then(|path| Ok((pem::read(&path)?, path)));
+    let certificates = |value: &Value| file(value).and_then(|(text, path)| pem::certificates(&path, &text));
+    let key = section.need("key", |value| file(value).and_then(|(text, path)| pem::key(&path, &text)))?;
+    Trust::from_certificates(section.need("cert", certificates)?, key, section.need("ca", certificates)?).map_err(
+        |error| {
+            cluster.problem(
+                "tls",
+                format!("these files cannot be used ({error}): `key` must belong to the first certificate in `cert`"),
+            )
+        },
+    )
+}
+
+/// The same text for the same values, whatever their layout and the order of their keys.
+fn canonical(value: &Value) -> String {
+    match value {
+        Value::Text(text) | Value::Untyped(text) => format!("{text:?}"),
+        Value::Integer(number) => format!("\"{number}\""),
+        Value::Bool(flag) => format!("\"{flag}\""),
+        Value::Other => String::new(),
+        Value::List(items) => format!("{:?}", items.iter().map(|item| canonical(&item.value)).collect::<Vec<_>>()),
+        Value::Table(entries) => {
+            format!("{:?}", entries.iter().map(|(key, node)| (key, canonical(&node.value))).collect::<BTreeMap<_, _>>())
+        }
+    }
+}

@@ -1,0 +1,94 @@
+"""Brokers that form a cluster, each on a loopback address of its own."""
+
+import secrets
+import shutil
+import signal
+
+from .network import Network
+from .waiting import until
+
+SECRET = 'secret = "only the members know this"'
+PORT = 7700
+
+
+class Cluster:
+    def __init__(self, start, directory, config="", names="abc", proof=SECRET, login=None, **options):
+        self.start_broker, self.directory, self.config, self.options = start, directory, config, options
+        self.names, self.proof, self.login = names, proof, login
+        self.subnet = f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
+        self.network, self.nodes = Network(), {}
+
+    def host(self, name):
+        return f"{self.subnet}.{ord(name)}"
+
+    def address(self, name):
+        return f"{self.host(name)}:{PORT}"
+
+    def config_of(self, name, names=None, proof=None):
+        def address(other):
+            return self.address(name) if other == name else self.network.link(name, other, self.host(other), PORT)
+
+        members = "".join(
+            f'[[cluster.members]]\nname = "{other}"\naddress = "{address(other)}"\n' for other in names or self.names
+        )
+        return f'{self.config}\n[cluster]\nnode = "{name}"\n{proof or self.proof}\n{members}'
+
+    def start(self, name, names=None, proof=None):
+        node = self.start_broker(self.config_of(name, names, proof), self.directory / name, **self.options)
+        node.name, self.nodes[name] = name, node
+        return node
+
+    def form(self):
+        for name in self.names:
+            self.start(name)
+        self.until_whole()
+        return self
+
+    def view(self, node):
+        return node.api("cluster", login=self.login)
+
+    def until_led(self, *nodes):
+        """The leader, once these nodes all serve through it and it is one of them."""
+        nodes = nodes or list(self.nodes.values())
+
+        def agreed():
+            [(leader, problem), *others] = {(view["leader"], view["problem"]) for view in map(self.view, nodes)}
+            return not others and not problem and self.nodes[leader] in nodes and self.nodes[leader]
+
+        return until(agreed, "a leader")
+
+    def until_whole(self):
+        """The leader, once every node has a vote."""
+
+        def roles():
+            members = self.view(self.until_led())["members"]
+            return {member["name"]: member["role"] != "learner" and member["reachable"] for member in members}
+
+        until(lambda: roles() == dict.fromkeys(self.nodes, True), "every member's vote")
+        return self.until_led()
+
+    def others(self, node):
+        return [other for other in self.nodes.values() if other is not node]
+
+    def roles(self):
+        """The leader, and then the followers."""
+        leader = self.until_led()
+        return leader, *self.others(leader)
+
+    def isolate(self, node):
+        for other in self.others(node):
+            self.network.cut(node.name, other.name)
+            self.network.cut(other.name, node.name)
+
+
+def wipe(node):
+    node.kill()
+    shutil.rmtree(node.directory / "lanemq-data")
+
+
+def freeze(node):
+    node.process.send_signal(signal.SIGSTOP)
+
+
+def thaw(node):
+    node.process.send_signal(signal.SIGCONT)

@@ -1,0 +1,70 @@
+"""The links between a cluster's nodes, as proxies that a test can cut."""
+
+import asyncio
+import contextlib
+import threading
+
+
+class Network:
+    """A cut holds bytes back, as a network does that loses packets. Healing lets them through late."""
+
+    def __init__(self):
+        self.loop, self.cuts, self.changed = asyncio.new_event_loop(), set(), asyncio.Event()
+        self.servers, self.seen = [], bytearray()
+        self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        self.thread.start()
+
+    def run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
+    def link(self, caller, callee, host, port):
+        """The address at which `caller` reaches `callee`."""
+
+        async def join(reader, writer):
+            with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+                far_reader, far_writer = await asyncio.open_connection(host, port)
+                with contextlib.closing(far_writer):
+                    await asyncio.gather(
+                        self.carry(reader, far_writer, {("bytes", caller, callee), ("calls", caller, callee)}),
+                        self.carry(far_reader, writer, {("bytes", callee, caller), ("calls", caller, callee)}),
+                    )
+
+        self.servers.append(self.run(asyncio.start_server(join, host, 0)))
+        return f"{host}:{self.servers[-1].sockets[0].getsockname()[1]}"
+
+    async def carry(self, reader, writer, stopped_by):
+        while True:
+            data = b""
+            with contextlib.suppress(OSError):
+                data = await reader.read(1 << 16)
+            while self.cuts & stopped_by:
+                await self.changed.wait()
+            if not data:
+                return writer.write_eof()
+            self.seen += data * (len(self.seen) < 1 << 20)
+            writer.write(data)
+            await writer.drain()
+
+    def cut(self, source, target, what="bytes"):
+        """Stops all "bytes" from one node to another, or both directions of the "calls" that it opens."""
+        self.cuts = self.cuts | {(what, source, target)}
+
+    def heal(self):
+        async def wake():
+            self.cuts = set()
+            self.changed.set()
+            self.changed.clear()
+
+        self.run(wake())
+
+    def close(self):
+        async def end():
+            for server in self.servers:
+                server.close()
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            await asyncio.sleep(0)
+
+        self.run(end())
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self.thread.join()

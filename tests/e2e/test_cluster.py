@@ -1,0 +1,192 @@
+"""Three nodes as one broker, and what clients see when one goes."""
+
+import contextlib
+import socket
+
+import pytest
+from harness import Amqp, Mqtt, Tcp, lanemq, until
+from harness.cluster import freeze, thaw
+from harness.mqtt import Bare
+from proton.utils import ConnectionClosed
+
+NO_LEADER = "not in touch with a majority"
+USERS = """
+users = [
+  { name = "root", password = "root", admin = true },
+  { name = "client", send = ["queue://own"] },
+  { name = "ann", password = "ann", send = ["queue://own"], receive = ["queue://own"] },
+]
+[[listeners]]
+protocol = "mqtt"
+bind = "127.0.0.1:0"
+tls = { cert = "certs/server.crt", key = "certs/server.key", client_ca = "certs/ca.crt" }
+[[listeners]]
+protocol = "tcp"
+bind = "127.0.0.1:0"
+to = "own"
+user = "ann"
+"""
+ROOT, ANN = ("root", "root"), ("ann", "ann")
+
+
+def test_a_group_sent_through_every_node_and_protocol_reaches_one_consumer_in_order(cluster):
+    workers = [Amqp(node).receiver("orders") for node in cluster.nodes.values()]
+    sent = []
+    for name, node in cluster.nodes.items():
+        Amqp(node).send("orders", f"amqp {name}", group_id="IBM")
+        for transport in ("tcp", "websockets"):
+            values = {"UserProperty": ("group-id", "IBM"), "PayloadFormatIndicator": 1}
+            Mqtt(node, transport=transport).publish("$queue/orders", f"{transport} {name}", **values)
+        Tcp(node).send("orders", f"json {name}", group="IBM")
+        node.post("messages", to="orders", body=f"http {name}", group="IBM")
+        sent += [f"{way} {name}" for way in ("amqp", "tcp", "websockets", "json", "http")]
+    first = workers[0].one()
+    assert [worker.drain() for worker in workers[1:]] == [[], []]
+    assert [received.body for received in [first, *workers[0].take(14)]] == sent
+    assert first.annotation("x-opt-epoch") == cluster.view(node)["epoch"]
+
+
+def test_identities_and_rights_hold_through_a_follower(plan):
+    cluster = plan(USERS, tls=True, login=ROOT).form()
+    _, follower, other = cluster.roles()
+    assert "not allowed" in Tcp(follower, ANN).refusal("send", to="other", body="")
+    assert Mqtt(follower, login=("ann", "wrong"), refused=True).code == "Bad user name or password"
+    assert follower.http("/api/v1/queues", login=ANN)[0] == 403
+    device = Mqtt(follower, port=follower.port(4), certificate=follower.directory / "certs/client")
+    device.publish("$queue/own", "by certificate")
+    with socket.create_connection(("127.0.0.1", follower.port(5))) as raw:
+        raw.sendall(b"raw\n")
+    received = Amqp(other, login=ANN).receiver("own").take(2)
+    assert [(each.body, each.annotation("x-opt-user")) for each in received] == [
+        (b"by certificate", "client"),
+        (b"raw", "ann"),
+    ]
+    addresses = [connection["address"] for connection in other.api("connections", login=ROOT)["items"]]
+    assert "{}:{}".format(*device.paho.socket().getsockname()) in addresses
+
+
+def test_a_lease_is_settled_through_any_node(cluster):
+    leader, one, other = cluster.roles()
+    leader.post("messages", to="q", body="x" * 3_000_000)
+    [message] = one.post("queues/q/receive")["messages"]
+    other.post("queues/q/ack", tags=[message["tag"]])
+    assert (len(message["body"]), one.queue("q")["in_flight"], one.queue("q")["ready"]) == (3_000_000, 0, 0)
+
+
+def test_every_kind_of_state_outlives_the_leader(plan):
+    cluster = plan('[queue_defaults]\nretry_delay = "1ms"').form()
+    leader, *others = cluster.roles()
+    client = Tcp(others[0])
+    client.send_all("q", ({"body": str(n), "group": "g", "dedup_id": str(n)} for n in range(4)))
+    client.subscribe("q", credit=1)
+    client.settle(first := client.one())
+    client.settle(client.one(), "reject")
+    client.settle(client.one(), "retry")
+    client.one()
+    leader.api("queues/declared", "PUT", {"max_messages": 7})
+    away = Mqtt(leader, "away", clean=False, SessionExpiryInterval=3600).subscribe("t/#", 2)
+    away.close()
+    Mqtt(leader).publish("kept", "retained", retain=True)
+    sender = Bare(others[1], "sender", SessionExpiryInterval=3600)
+    sender.publish("t/1", b"once", 2, 7)
+    sender.expect(Bare.PUBREC, 7)
+
+    leader.kill()
+    node = cluster.until_led(*others)
+    Tcp(node).send_all("q", ({"body": str(n), "group": "g", "dedup_id": str(n)} for n in range(5)))
+    again = Tcp(node).subscribe("q").take(3)
+    assert [(each["body"], each["group_seq"]) for each in again] == [("2", 3), ("3", 4), ("4", 5)]
+    assert again[0]["delivery_count"] >= 1 and again[0]["epoch"] > first["epoch"]
+    assert Tcp(node).subscribe("q.dlq").one()["body"] == "1"
+    assert node.api("queues/declared/settings")["max_messages"] == 7
+    assert Mqtt(node).subscribe("kept").one().payload == b"retained"
+    sender = Bare(others[1], "sender", SessionExpiryInterval=3600)
+    sender.publish("t/1", b"once", 2, 7, dup=True)
+    sender.expect(Bare.PUBREC, 7)
+    Mqtt(node).publish("t/2", "last")
+    back = Mqtt(others[0], "away", clean=False, SessionExpiryInterval=3600)
+    assert back.session_present and sorted(each.payload for each in back.take(2)) == [b"last", b"once"]
+
+
+def test_a_minority_takes_and_delivers_nothing_and_says_why(cluster):
+    leader, *others = cluster.roles()
+    Tcp(leader).send("q", "waiting")
+    sender, device, worker = Tcp(leader), Mqtt(leader), Amqp(leader).receiver("q")
+    sender.do("ping")
+    cluster.isolate(leader)
+    sender.offer("send", to="q", body="in doubt")
+    assert NO_LEADER in sender.error() and not sender.answers
+    assert device.until_disconnected() == "Server shutting down"
+    with pytest.raises(ConnectionClosed, match=NO_LEADER):
+        worker.one()
+
+    refused = Mqtt(leader, refused=True)
+    assert refused.code == "Server unavailable" and NO_LEADER in refused.told.ReasonString
+    assert Mqtt(leader, version=3, refused=True).code == "Server unavailable"
+    with pytest.raises(ConnectionClosed, match=NO_LEADER):
+        Amqp(leader).receiver("q")
+    late = Tcp(leader)
+    late.offer("subscribe", **{"from": "q"})
+    assert NO_LEADER in late.error()
+    for path, method in [("/readyz", "GET"), ("/api/v1/queues/q/receive", "POST"), ("/api/v1/queues", "GET")]:
+        status, answer = leader.http(path, method)
+        assert status == 503 and NO_LEADER in answer["error"]
+    assert leader.http("/healthz")[0] == 200 and "lanemq_cluster_ready 0" in leader.http("/metrics")[1]
+    until(lambda: "only 1 of 3 members" in lanemq("cluster", "--api", leader.api_url).stdout)
+
+    Tcp(cluster.until_led(*others)).send("q", "majority")
+    cluster.network.heal()
+    cluster.until_whole()
+    assert [each["body"] for each in Tcp(leader).subscribe("q").take(2)] == ["waiting", "majority"]
+
+
+def test_a_frozen_leader_that_wakes_hands_out_nothing(cluster):
+    leader, *others = cluster.roles()
+    Tcp(leader).send_all("q", ({"body": str(n), "group": "g"} for n in range(3)))
+    stale, relayed = Tcp(leader).subscribe("q", credit=1), Mqtt(others[0])
+    held = stale.one()
+    freeze(leader)
+    # It finds this in its socket when it wakes, and has the next message ready.
+    stale.offer("ack", tag=held["tag"])
+    relayed.until_disconnected()
+    successor = Tcp(cluster.until_led(*others)).subscribe("q")
+    assert [each["body"] for each in successor.take(3)] == ["0", "1", "2"]
+    # Nobody tells it that it was deposed.
+    cluster.isolate(leader)
+    thaw(leader)
+    with contextlib.suppress(ConnectionError):
+        while True:
+            stale.read()
+    assert (stale.messages, stale.answers) == ([], {})
+
+
+def test_the_lanes_of_a_frozen_followers_client_move_on(cluster):
+    leader, follower, _ = cluster.roles()
+    Tcp(leader).send("q", "x", group="g")
+    Tcp(follower).subscribe("q").one()
+    freeze(follower)
+    assert Tcp(leader).subscribe("q").one()["delivery_count"] == 1
+
+
+def test_a_will_is_sent_only_for_a_client_that_does_not_come_back_after_a_failover(cluster):
+    leader, *others = cluster.roles()
+    for name in ("returns", "stays-away"):
+        Mqtt(leader, name, will={"topic": "$queue/wills", "payload": name, "qos": 1})
+    leader.kill()
+    node = cluster.until_led(*others)
+    Mqtt(node, "returns")
+    watcher = Tcp(node).subscribe("wills")
+    assert watcher.one()["body"] == "stays-away"
+    watcher.send("wills", "no more")
+    assert watcher.one()["body"] == "no more"
+
+
+def test_only_the_leader_has_the_brokers_metrics_and_all_have_the_clusters(cluster):
+    leader, follower, gone = cluster.roles()
+    Tcp(follower).send("q", "x")
+    gone.kill()
+    until(lambda: f'lanemq_cluster_member_reachable{{member="{gone.name}"}} 0' in follower.http("/metrics")[1])
+    led, followed = (node.http("/metrics")[1] for node in (leader, follower))
+    assert "lanemq_cluster_leader 1" in led and 'lanemq_queue_ready{queue="q"} 1' in led
+    assert "lanemq_cluster_leader 0" in followed and "lanemq_queue_ready" not in followed
+    assert follower.http("/readyz") == (200, "ok\n")

@@ -131,9 +131,7 @@ def rumqttd(binary: str, directory: Path) -> Iterator[Running]:
         yield running
 
 
-@contextmanager
-def rabbitmq(binary: str, directory: Path) -> Iterator[Running]:
-    ports, inner = free_ports("amqp", "mqtt"), free_ports("epmd", "distribution")
+def rabbitmq_definitions() -> str:
     arguments: dict[str, dict[str, str | int]] = {
         "classic": {},
         "priorities": {"x-max-priority": 9},
@@ -149,24 +147,51 @@ def rabbitmq(binary: str, directory: Path) -> Iterator[Running]:
         "queues": [{"name": name, "arguments": given, **here} for name, given in arguments.items()],
         "bindings": [{"vhost": "/", "arguments": {}, **binding}],
     }
-    (directory / "definitions.json").write_text(json.dumps(definitions))
+    return json.dumps(definitions)
+
+
+@contextmanager
+def rabbitmq_nodes(binary: str, directory: Path, count: int) -> Iterator[list[Running]]:
+    """The first node leads the quorum queue, and all are its members."""
+    epmd_port, nodes = free_ports("epmd"), []
+    (directory / "definitions.json").write_text(rabbitmq_definitions())
     (directory / "plugins").write_text("[rabbitmq_mqtt].")
-    lines = [f"listeners.tcp.1 = 127.0.0.1:{ports['amqp']}", f"mqtt.listeners.tcp.1 = 127.0.0.1:{ports['mqtt']}"]
-    lines += ["mqtt.prefetch = 1000", "mqtt.mailbox_soft_limit = 0", "distribution.listener.interface = 127.0.0.1"]
-    lines += [f"load_definitions = {directory}/definitions.json", "log.console.level = error"]
-    (directory / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
-    env = {
+    shared = {
         "HOME": str(directory),
-        "ERL_EPMD_PORT": str(inner["epmd"]),
-        "RABBITMQ_DIST_PORT": str(inner["distribution"]),
-        "RABBITMQ_NODENAME": "bench@localhost",
-        "RABBITMQ_CONFIG_FILE": f"{directory}/rabbitmq.conf",
+        "ERL_EPMD_PORT": str(epmd_port["epmd"]),
         "RABBITMQ_ENABLED_PLUGINS_FILE": f"{directory}/plugins",
-        "RABBITMQ_MNESIA_BASE": f"{directory}/data",
-        "RABBITMQ_LOG_BASE": f"{directory}/logs",
-        "RABBITMQ_PID_FILE": f"{directory}/pid",
+        "RABBITMQ_CTL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",
     }
-    # Erlang would start a port mapper that listens everywhere and outlives the run.
-    epmd = ["epmd", "-address", "127.0.0.1", "-port", str(inner["epmd"])]
-    with launched(epmd, directory, {"epmd": inner["epmd"]}), launched([binary], directory, ports, env):
-        yield Running(int((directory / "pid").read_text()), directory, ports)
+    with ExitStack() as running:
+        # Erlang would start a port mapper that listens everywhere and outlives the run.
+        epmd = ["epmd", "-address", "127.0.0.1", "-port", str(epmd_port["epmd"])]
+        running.enter_context(launched(epmd, directory, epmd_port))
+        for number in range(count):
+            (own := directory / str(number)).mkdir()
+            name, ports = f"bench{number}@localhost", free_ports("amqp", "mqtt", "distribution")
+            lines = [f"listeners.tcp.1 = 127.0.0.1:{ports['amqp']}", "distribution.listener.interface = 127.0.0.1"]
+            lines += [f"mqtt.listeners.tcp.1 = 127.0.0.1:{ports['mqtt']}", "log.console.level = error"]
+            lines += ["mqtt.prefetch = 1000", "mqtt.mailbox_soft_limit = 0"]
+            lines += [f"load_definitions = {directory}/definitions.json"] * (number == 0)
+            (own / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
+            env = {
+                "RABBITMQ_DIST_PORT": str(ports.pop("distribution")),
+                "RABBITMQ_NODENAME": name,
+                "RABBITMQ_CONFIG_FILE": f"{own}/rabbitmq.conf",
+                "RABBITMQ_MNESIA_BASE": f"{own}/data",
+                "RABBITMQ_LOG_BASE": f"{own}/logs",
+                "RABBITMQ_PID_FILE": f"{own}/pid",
+            }
+            running.enter_context(launched([binary], own, ports, shared | env))
+            nodes.append(Running(int((own / "pid").read_text()), own, ports))
+            joining = [["rabbitmqctl", "-n", name, "join_cluster", "bench0@localhost"]]
+            joining += [["rabbitmq-queues", "-n", name, "add_member", "quorum", name, "--membership", "voter"]]
+            for command in joining * (number > 0):
+                subprocess.run(command, env={**os.environ, **shared}, check=True, capture_output=True)
+        yield nodes
+
+
+@contextmanager
+def rabbitmq(binary: str, directory: Path) -> Iterator[Running]:
+    with rabbitmq_nodes(binary, directory, 1) as [node]:
+        yield node

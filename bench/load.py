@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections.abc import Iterable
 from typing import Any
 
 from brokers import Running
@@ -9,13 +10,13 @@ from brokers import Running
 Report = dict[str, Any]
 
 
-def run(binary: str, broker: Running, arguments: str, login: str = "") -> Report:
+def run(binary: str, broker: Running, arguments: str, login: str = "", others: Iterable[Running] = ()) -> Report:
     """`AMQP`, `MQTT` and `MQTTS` in the arguments are the broker's URLs. Loss or reordering is an error."""
     urls = {name.upper(): f"{name}://{login}localhost:{port}" for name, port in broker.ports.items()}
     words = [urls.get(word, word) for word in arguments.split()]
     if "MQTTS" in arguments:
         words += ["--ca", str(broker.directory / "certs/ca.crt")]
-    command = [binary, "bench", "--json", "--pid", str(broker.pid), *words]
+    command = [binary, "bench", "--json", *(f"--pid={node.pid}" for node in (broker, *others)), *words]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     if result.returncode != 0:
         raise RuntimeError(result.stderr.strip())

@@ -38,3 +38,13 @@ groups:
         for: 10m
         annotations:
           summary: "One flush in a hundred takes {{ $value | humanizeDuration }} or longer."
+      - alert: LanemqNoLeader
+        expr: lanemq_cluster_ready == 0
+        for: 1m
+        annotations:
+          summary: "{{ $labels.instance }} cannot serve its clients. `lanemq cluster` tells why."
+      - alert: LanemqMemberAway
+        expr: lanemq_cluster_member_reachable == 0 or lanemq_cluster_member_voter == 0
+        for: 10m
+        annotations:
+          summary: "The cluster runs without {{ $labels.member }}, and may not bear another loss."

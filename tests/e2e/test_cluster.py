@@ -4,7 +4,7 @@ import contextlib
 import socket
 
 import pytest
-from harness import Amqp, Mqtt, Tcp, lanemq, until
+from harness import Amqp, Mqtt, Tcp, lanemq, preloading, until
 from harness.cluster import freeze, thaw
 from harness.mqtt import Bare
 from proton.utils import ConnectionClosed
@@ -106,6 +106,34 @@ def test_every_kind_of_state_outlives_the_leader(plan):
     Mqtt(node).publish("t/2", "last")
     back = Mqtt(others[0], "away", clean=False, SessionExpiryInterval=3600)
     assert back.session_present and sorted(each.payload for each in back.take(2)) == [b"last", b"once"]
+
+
+def test_an_ack_waits_for_the_flush_of_a_majority_and_of_no_more(plan, tmp_path):
+    cluster = plan()
+    for name in "abc":
+        cluster.options["env"] = preloading("flush", tmp_path / f"flush-{name}")
+        cluster.start(name)
+    leader = cluster.until_whole()
+    one, other = (tmp_path / f"flush-{node.name}" for node in cluster.others(leader))
+    (one / "hold").touch()
+    (sender := Tcp(leader)).send("q", "on two disks")
+    (other / "hold").touch()
+    sender.offer("send", to="q", body="on one disk")
+    until((other / "held").exists)
+    assert NO_LEADER in sender.error() and not sender.answers
+
+
+def test_a_leader_whose_disk_fails_stops_with_the_cause_and_the_others_go_on(plan, tmp_path):
+    cluster = plan()
+    for name in "abc":
+        cluster.options["env"] = preloading("flush", tmp_path / f"flush-{name}")
+        cluster.start(name)
+    leader = cluster.until_whole()
+    (sender := Tcp(leader)).send("q", "safe")
+    (tmp_path / f"flush-{leader.name}/fail").touch()
+    sender.offer("send", to="q", body="in doubt")
+    assert leader.wait() == 1 and "failed" in leader.log.splitlines()[-1]
+    assert Tcp(cluster.until_led(*cluster.others(leader))).subscribe("q").one()["body"] == "safe"
 
 
 def test_a_minority_takes_and_delivers_nothing_and_says_why(cluster):

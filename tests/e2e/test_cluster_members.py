@@ -5,7 +5,7 @@ import shutil
 import socket
 
 import pytest
-from harness import Tcp, lanemq, until
+from harness import Tcp, lanemq, preloading, until
 from harness.cluster import PORT, SECRET, wipe
 
 BODIES = [f"{n:01000}" for n in range(3000)]
@@ -105,7 +105,7 @@ def test_a_backup_through_a_follower_opens_alone(cluster, start, tmp_path):
 def test_members_are_added_replaced_and_removed(cluster):
     leader, follower, old = cluster.roles()
     fill(leader)
-    assert "start \"d\" first" in steer(follower, "add", "d", cluster.address("d"), check=False).stderr
+    assert 'start "d" first' in steer(follower, "add", "d", cluster.address("d"), check=False).stderr
     added = cluster.start("d", "abcd")
     until_problem(cluster, added, "not a member")
     view = json.loads(steer(follower, "add", "d", cluster.address("d"), "--json").stdout)
@@ -127,7 +127,6 @@ def test_members_are_added_replaced_and_removed(cluster):
 def test_a_removal_that_would_leave_no_majority_is_refused(cluster):
     leader, follower, dead = cluster.roles()
     dead.kill()
-    leader.until_logged("out of reach", 1)
     until(lambda: not all(member["reachable"] for member in cluster.view(leader)["members"]))
     assert "no majority" in steer(leader, "remove", follower.name, check=False).stderr
     assert "no member named" in steer(leader, "remove", "z", check=False).stderr
@@ -172,14 +171,13 @@ def test_with_certificates_only_one_that_names_a_members_host_gets_in(plan):
 
 
 def test_a_name_that_does_not_resolve_is_tried_again(plan, tmp_path):
-    cluster = plan()
-    (hosts := tmp_path / "hosts").write_text("")
-    cluster.options["env"] = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTS": str(hosts)}
+    cluster = plan(env=preloading("names", tmp_path))
     cluster.network.link = lambda _caller, name, _host, port: f"{name}.invalid:{port}"
     nodes = [cluster.start(name) for name in "abc"]
     until_problem(cluster, nodes[0], '"b" is out of reach')
     nodes[0].until_logged("lookup address")
-    hosts.write_text("".join(f"{cluster.host(name)} {name}.invalid\n" for name in "abc"))
+    for name in "abc":
+        (tmp_path / f"{name}.invalid").symlink_to(cluster.host(name))
     cluster.until_whole()
 
 

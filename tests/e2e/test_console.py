@@ -107,3 +107,15 @@ def test_users_text_stays_text_and_every_page_fits_a_narrow_screen(broker, page)
         assert page.locator("main img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
     expect(page.locator("pre")).to_have_text(MARKUP + r"\u{1b}\u{202e}")
+
+
+def test_an_operator_moves_the_leader_and_sees_a_lost_majority(cluster, page):
+    leader, follower, heir = cluster.roles()
+    page.goto(f"{follower.api_url}/#/cluster")
+    row = page.get_by_role("row").filter(has=page.get_by_role("cell", name=heir.name, exact=True))
+    row.get_by_role("button", name="Make leader").click()
+    expect(row.get_by_role("cell", name="leader", exact=True)).to_be_visible()
+    leader.kill()
+    heir.kill()
+    expect(row).to_contain_text("out of reach")
+    expect(page.get_by_role("main")).to_contain_text("only 1 of 3 members are in reach")

@@ -1,19 +1,16 @@
 """A disk that is slow, fails or fills up."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Amqp, Mqtt, Tcp, lanemq, until
+from harness import Amqp, Mqtt, Tcp, lanemq, preloading, until
 from proton import Delivery, Message
 
 
 @pytest.fixture
 def faulty(start, tmp_path):
     """A broker whose flushes obey the files in `tmp_path`."""
-    shim, source = tmp_path / "flush.so", Path(__file__).parent / "faults/flush.c"
-    subprocess.run(["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", shim, source], check=True)
-    return start(env={"LD_PRELOAD": str(shim), "FLUSH_FAULTS": str(tmp_path)})
+    return start(env=preloading("flush", tmp_path))
 
 
 def test_nothing_is_acknowledged_or_delivered_before_its_flush(faulty, tmp_path):

@@ -1,5 +1,6 @@
 """Each example runs as its README says, on ports that are free."""
 
+import os
 import shutil
 import ssl
 import subprocess
@@ -7,7 +8,7 @@ import sys
 import urllib.request
 
 import pytest
-from harness import PATIENCE, PROJECT, lanemq
+from harness import BINARY, PATIENCE, PROJECT, lanemq
 
 EXAMPLES = PROJECT / "examples"
 
@@ -55,6 +56,20 @@ def test_tls(start, tmp_path):
     https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=broker.ca))
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
     assert opener.open(f"https://localhost:{broker.port('http')}/healthz").status == 200
+
+
+def run_apart(script):
+    """In a network of its own, where the example's ports are free."""
+    command = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$0"', EXAMPLES / script]
+    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "LANEMQ": str(BINARY)})
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_cluster():
+    output = run_apart("cluster/run")
+    assert output.count("got: through a, through b, through c\n") == 1 and output.count("got: nothing") == 2
+    assert output.endswith("sent before the leader was killed\nsent after it\n")
 
 
 @pytest.mark.parametrize("config", sorted(EXAMPLES.glob("*/lanemq.toml")), ids=lambda path: path.parent.name)

@@ -1,6 +1,7 @@
 // Shows the page that the address names, and keeps it up to date.
 
 import { clients } from "./clients.js";
+import { cluster } from "./cluster.js";
 import { deadLetters } from "./dead-letters.js";
 import { find, h, nodes, show, tabs } from "./dom.js";
 import { message } from "./messages.js";
@@ -18,6 +19,7 @@ const PAGES = {
   clients: ["Clients", clients],
   send: ["Send", send],
   trace: ["Trace", trace],
+  cluster: ["Cluster", cluster],
   queues: ["", queue],
   messages: ["", message],
 };

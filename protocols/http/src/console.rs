@@ -14,6 +14,7 @@ const FILES: &[(&str, &str)] = &files![
     "api.js",
     "chart.js",
     "clients.js",
+    "cluster.js",
     "dead-letters.js",
     "dom.js",
     "format.js",

@@ -27,10 +27,10 @@ const CONNECTING_AT_ONCE: usize = 50;
 pub struct Bench {
     #[command(flatten)]
     endpoint: Endpoint,
-    /// Where producers send; {n} becomes each one's number
+    /// Where producers send; an n in braces becomes each one's number
     #[arg(long, value_name = "ADDRESS", default_value = "bench")]
     to: String,
-    /// Where consumers receive, if not from --to; {n} becomes each one's number
+    /// Where consumers receive, if not from --to; numbered in the same way
     #[arg(long, value_name = "ADDRESS")]
     from: Option<String>,
     /// The consumers' URL, if not --url
@@ -84,9 +84,9 @@ pub struct Bench {
     /// How long to run before measuring
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     warm_up: Duration,
-    /// The broker's process on this Linux machine, to report its CPU time and memory
+    /// The broker's process on this Linux machine, to report its CPU time and memory; once for each node
     #[arg(long)]
-    pid: Option<u32>,
+    pid: Vec<u32>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -134,7 +134,8 @@ impl Bench {
     }
 
     fn usage(&self) -> Result<Option<Usage>> {
-        self.pid.map(Usage::of).transpose()
+        let each = self.pid.iter().map(|&pid| Usage::of(pid)).collect::<Result<Vec<_>>>()?;
+        Ok(each.into_iter().reduce(Usage::plus))
     }
 
     async fn connect(&self, count: u32, endpoint: &Endpoint, address: &str, role: Role) -> Result<Vec<Connection>> {

@@ -12,6 +12,10 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn plus(self, other: Self) -> Self {
+        Self { cpu: self.cpu + other.cpu, resident_bytes: self.resident_bytes + other.resident_bytes }
+    }
+
     pub fn of(pid: u32) -> Result<Self> {
         let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))
             .with_context(|| format!("cannot measure process {pid}"))?;

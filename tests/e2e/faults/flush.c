@@ -1,5 +1,5 @@
-/* Preloaded into the broker. While the file $FLUSH_FAULTS/hold exists, a flush waits, and says so
- * by creating $FLUSH_FAULTS/held. While $FLUSH_FAULTS/fail exists, a flush fails. */
+/* Preloaded into the broker. While the file $FAULTS/hold exists, a flush waits, and says so
+ * by creating $FAULTS/held. While $FAULTS/fail exists, a flush fails. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 
 static int flush(long call, int descriptor) {
     char hold[4096], held[4096], fail[4096];
-    const char *directory = getenv("FLUSH_FAULTS");
+    const char *directory = getenv("FAULTS");
     snprintf(hold, sizeof hold, "%s/hold", directory);
     snprintf(held, sizeof held, "%s/held", directory);
     snprintf(fail, sizeof fail, "%s/fail", directory);

@@ -85,7 +85,7 @@ class Receiver(MessagingHandler):
 
 
 class Amqp:
-    def __init__(self, broker, url=None, login=None, certificate=None, **options):
+    def __init__(self, broker, url=None, login=None, certificate=None, connect=BlockingConnection, **options):
         url = url or broker.url("amqp")
         if url.startswith("amqps"):
             domain = options["ssl_domain"] = SSLDomain(SSLDomain.MODE_CLIENT)
@@ -95,14 +95,12 @@ class Amqp:
                 domain.set_credentials(f"{certificate}.crt", f"{certificate}.key", None)
         if login:
             options.update(user=login[0], password=login[1], allowed_mechs="PLAIN", allow_insecure_mechs=True)
-        self.connection = BlockingConnection(
-            url.replace("localhost", "127.0.0.1"), PATIENCE, sni="localhost", **options
-        )
+        self.connection = connect(url.replace("localhost", "127.0.0.1"), PATIENCE, sni="localhost", **options)
         self.senders, self.links = {}, 0
         broker.clients.append(self)
 
     def wait(self, condition):
-        self.connection.wait(condition, timeout=PATIENCE)
+        self.connection.wait(condition)
 
     def sync(self):
         """Returns once the broker has read all that this client has done so far."""

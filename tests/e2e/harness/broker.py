@@ -25,6 +25,14 @@ def lanemq(*arguments, check=True, **options):
     return result
 
 
+def preloading(fault, directory):
+    """The environment that puts one of the programs in `faults` into a broker. It looks in `directory`."""
+    shim, source = directory / f"{fault}.so", PROJECT / f"tests/e2e/faults/{fault}.c"
+    directory.mkdir(exist_ok=True)
+    subprocess.run(["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", shim, source], check=True)
+    return {"LD_PRELOAD": str(shim), "FAULTS": str(directory)}
+
+
 class Broker:
     """A broker in `directory`, with a listener for each protocol before any that `config` adds.
 
@@ -58,11 +66,12 @@ class Broker:
 
     def start(self):
         self.launch()
-        self.listeners = []
+        listeners = []
         while (line := self.process.stdout.readline()) != "Ready.\n":
             assert line, f"the broker did not start: {self.log}"
             if match := re.fullmatch(r"  (\w+)://.*:(\d+)\n", line):
-                self.listeners.append((match[1], int(match[2])))
+                listeners.append((match[1], int(match[2])))
+        self.listeners = listeners
         return self
 
     def port(self, protocol):

@@ -10,7 +10,7 @@ class Network:
 
     def __init__(self):
         self.loop, self.cuts, self.changed = asyncio.new_event_loop(), set(), asyncio.Event()
-        self.servers, self.seen = [], bytearray()
+        self.servers, self.tasks, self.seen = [], set(), bytearray()
         self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self.thread.start()
 
@@ -21,6 +21,9 @@ class Network:
         """The address at which `caller` reaches `callee`."""
 
         async def join(reader, writer):
+            # asyncio would let a task that waits for a paused socket be collected.
+            self.tasks.add(asyncio.current_task())
+            asyncio.current_task().add_done_callback(self.tasks.discard)
             with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
                 far_reader, far_writer = await asyncio.open_connection(host, port)
                 with contextlib.closing(far_writer):
@@ -61,9 +64,9 @@ class Network:
         async def end():
             for server in self.servers:
                 server.close()
-            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in self.tasks:
                 task.cancel()
-            await asyncio.sleep(0)
+            await asyncio.gather(*self.tasks, return_exceptions=True)
 
         self.run(end())
         self.loop.call_soon_threadsafe(self.loop.stop)

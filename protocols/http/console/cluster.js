@@ -1,0 +1,52 @@
+// The members of a cluster, as the node that serves this page sees them.
+
+import { ask, path } from "./api.js";
+import { action, badge, field, form, h, note, section, show, terms } from "./dom.js";
+import { number } from "./format.js";
+import { table } from "./list.js";
+
+/** @param {Member} member */
+const states = (member) => [
+  member.reachable ? badge("in reach", "good") : badge("out of reach", "bad"),
+  member.disk_low && badge("disk low", "bad"),
+  member.config_differs && badge("other users, rules or queues", "warn"),
+  member.error,
+];
+
+/** @param {Member} member */
+const actions = ({ name, role, reachable }) => [
+  role === "follower" && reachable && action("Make leader", () => ask("cluster/handover", "POST", { to: name }).then(() => `${name} takes over.`), `Make ${name} the leader? All clients have to connect again.`),
+  role !== "leader" && action("Remove", () => ask(path`cluster/members/${name}`, "DELETE").then(() => `Removed ${name}.`), `Remove ${name} from the cluster?`),
+];
+
+/** @type {Column<Member>[]} */
+const COLUMNS = [
+  { title: "Member", cell: ({ name }) => name },
+  { title: "Role", cell: ({ role }) => (role === "learner" ? badge("catching up", "warn") : role) },
+  { title: "State", kind: "prose", cell: states },
+  { title: "Address", cell: ({ address }) => address },
+  { title: "Batches behind", kind: "number", cell: ({ lag }) => (lag === null ? "–" : number(lag)) },
+  { title: "Version", cell: ({ version }) => version ?? "–" },
+  { title: "Actions", kind: "actions", cell: actions },
+];
+
+/** @returns {View} */
+export function cluster() {
+  const [notes, tiles] = [h("div", { className: "stack" }), h("dl", { className: "tiles" })];
+  const members = table(COLUMNS, ({ name }) => name, "This broker runs alone. A [cluster] table in its configuration makes it one of several.");
+  const add = section("New member", form("row", "Add", async ({ name, address }) => {
+    await ask(path`cluster/members/${name}`, "PUT", { address });
+    return `${name} is catching up.`;
+  }, field("Name", { name: "name", required: true }), field("Address", { name: "address", required: true, placeholder: "host:port" })));
+  add.hidden = true;
+
+  async function refresh() {
+    /** @type {Cluster} */
+    const view = await ask("cluster");
+    show(notes, view.problem !== null && note(`This node cannot serve: ${view.problem}.`));
+    show(tiles, view.node !== null && terms({ "This node": view.node, Leader: view.leader ?? "none", Epoch: String(view.epoch ?? "–") }));
+    members.update(view.members);
+    add.hidden = view.node === null;
+  }
+  return { nodes: [h("h1", {}, "Cluster"), notes, tiles, section("Members", members.node), add], refresh };
+}

@@ -1,9 +1,10 @@
 #![no_main]
 
 use lanemq_core::Seq;
-use lanemq_store::codec::{block, fact};
+use lanemq_store::codec::{batch, block, fact};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let _ = batch::take(input, &mut Default::default());
     let _ = block::each_placement(Seq(1), input, drop);
     if let Ok(bodies) = block::Bodies::parse(Seq(1), input) {
         (1..9).filter_map(|seq| bodies.place_of(Seq(seq))).for_each(|place| drop(bodies.envelope_at(place)));

@@ -5,7 +5,7 @@ import shutil
 import socket
 
 import pytest
-from harness import Tcp, lanemq, preloading, until
+from harness import PROJECT, Tcp, lanemq, preloading, until
 from harness.cluster import PORT, SECRET, wipe
 
 BODIES = [f"{n:01000}" for n in range(3000)]
@@ -100,6 +100,18 @@ def test_a_backup_through_a_follower_opens_alone(cluster, start, tmp_path):
     (tmp_path / "alone").mkdir()
     lanemq("restore", tmp_path / "backup", cwd=tmp_path / "alone")
     assert holds_all(start(directory=tmp_path / "alone"))
+
+
+def test_the_directories_of_a_cluster_of_format_1_open_whole(plan):
+    """Two members of three, killed with three messages waiting. One had only the first."""
+    cluster = plan()
+    shutil.unpack_archive(PROJECT / "engine/store/tests/fixtures/format-1-cluster.tar.gz", cluster.directory)
+    for name in "abc":
+        cluster.start(name)
+    cluster.until_whole()
+    for node in cluster.nodes.values():
+        steer(node, "handover", node.name)
+        assert [each["body"] for each in node.items("queues/q/messages")] == ["one", "two", "three"]
 
 
 def test_members_are_added_replaced_and_removed(cluster):

@@ -200,6 +200,32 @@ fn a_directory_of_format_1_opens_whole() {
     assert_holds_every_kind(scratch.path());
 }
 
+#[test]
+fn a_batch_in_a_clusters_log_has_the_bytes_of_format_1() {
+    let (contents, envelopes) = every_kind();
+    let death = Box::new(Death { reason: DeadReason::Expired, source: "q".into(), seq: Seq(3), group_seq: 4 });
+    let changes = [Change::None, Change::Replay, Change::Revive, Change::DeadLetter(death)];
+    let same_sender = Arc::new(Envelope { payload: "other".into(), ..Envelope::clone(&envelopes[3]) });
+    let bodies = envelopes.iter().chain([&envelopes[3], &same_sender]).cloned().map(Body::Envelope);
+    let bodies = bodies.chain(changes.map(|change| Body::Copy(Seq(10), change)));
+    let messages = contents.placements.into_iter().cycle().zip(bodies);
+    let mut records: Vec<_> = messages.map(|(placement, body)| Record::Enqueue(placement, body)).collect();
+    records.extend(
+        contents.facts.into_iter().map(Box::new).flat_map(|fact| [Record::Put(fact.clone()), Record::Delete(fact)]),
+    );
+    records.extend(contents.numbers.into_iter().map(Record::Number));
+    records.extend(contents.seen.into_iter().map(Record::Seen).chain([Record::Remove(Seq(14))]));
+
+    let (batch, mut written, mut read) = (Batch { records }, Vec::new(), Batch::default());
+    lanemq_store::codec::batch::put(&mut written, &batch);
+    if let Some(fixture) = std::env::var_os("LANEMQ_FIXTURE_BATCH") {
+        fs::write(fixture, &written).unwrap();
+    }
+    let stored = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.batch")).unwrap();
+    lanemq_store::codec::batch::take(&stored, &mut read).unwrap();
+    assert_eq!((read.records, written), (batch.records, stored));
+}
+
 fn backup_of_every_kind() -> Vec<u8> {
     let scratch = tempfile::tempdir().expect("a directory");
     write_every_kind(scratch.path());

@@ -43,7 +43,27 @@ struct Known {
     tail_bytes: usize,
 }
 
+enum Found {
+    InMemory(Vec<Entry>),
+    OnDisk(Range<u64>),
+}
+
 impl Known {
+    fn read(&self, range: &Range<u64>, most_bytes: usize) -> Found {
+        let start = range.start.max(self.purged.next_index());
+        let disk_end = self.tail.front().map_or(range.end, |first| range.end.min(first.log_id.index));
+        if start < disk_end {
+            return Found::OnDisk(start..disk_end);
+        }
+        let (tail, mut bytes) = (self.tail.range(self.tail.partition_point(|entry| entry.log_id.index < start)..), 0);
+        let is_wanted = |entry: &&Entry| {
+            let before = bytes;
+            bytes += size_of_entry(entry);
+            before < most_bytes && entry.log_id.index < range.end
+        };
+        Found::InMemory(tail.take_while(is_wanted).cloned().collect())
+    }
+
     fn forget_oldest_while(&mut self, goes: impl Fn(&Entry, usize) -> bool) {
         while let Some(entry) = self.tail.pop_front_if(|entry| goes(entry, self.tail_bytes)) {
             self.tail_bytes -= size_of_entry(&entry);
@@ -88,31 +108,23 @@ impl RaftLog {
     }
 
     /// The first entries of `range`, up to the one that reaches `most_bytes`.
-    async fn read(&self, range: Range<u64>, most_bytes: usize) -> io::Result<Vec<Entry>> {
-        let on_disk = {
-            let known = self.known.lock();
-            let start = range.start.max(known.purged.next_index());
-            let tail_start = known.tail.front().map_or(u64::MAX, |entry| entry.log_id.index);
-            if start >= tail_start.min(range.end) {
-                let (tail, mut bytes) = (known.tail.iter().skip(start.saturating_sub(tail_start) as usize), 0);
-                let has_room = |entry: &&Entry| {
-                    let before = bytes;
-                    bytes += size_of_entry(entry);
-                    before < most_bytes && (start..range.end).contains(&entry.log_id.index)
-                };
-                return Ok(tail.take_while(has_room).cloned().collect());
-            }
-            start..range.end.min(tail_start)
-        };
-        let disk = self.disk.clone();
-        let reading = tokio::task::spawn_blocking(move || {
+    async fn read(&self, mut range: Range<u64>, most_bytes: usize) -> io::Result<Vec<Entry>> {
+        loop {
+            let on_disk = match self.known.lock().read(&range, most_bytes) {
+                Found::InMemory(entries) => return Ok(entries),
+                Found::OnDisk(on_disk) => on_disk,
+            };
+            range.start = on_disk.end;
+            let disk = self.disk.clone();
+            let stored = tokio::task::spawn_blocking(move || disk.read(on_disk, most_bytes)).await??;
             let mut entries = Vec::new();
-            for (index, bytes) in disk.read(on_disk, most_bytes)? {
+            for (index, bytes) in stored {
                 entries.append(&mut forms::take_entries(index, &bytes.into())?);
             }
-            Ok(entries)
-        });
-        reading.await?
+            if !entries.is_empty() {
+                return Ok(entries);
+            }
+        }
     }
 
     fn portions(&self, range: impl RangeBounds<u64>) -> impl Stream<Item = io::Result<Vec<Entry>>> + Send + '_ {

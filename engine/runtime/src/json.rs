@@ -67,6 +67,9 @@ pub struct Sent {
     delivery_count: IgnoredAny,
     #[serde(default)]
     #[schema(value_type = Value)]
+    epoch: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
     dead_reason: IgnoredAny,
     #[serde(default)]
     #[schema(value_type = Value)]

@@ -205,7 +205,7 @@ fn a_batch_in_a_clusters_log_has_the_bytes_of_format_1() {
     let (contents, envelopes) = every_kind();
     let death = Box::new(Death { reason: DeadReason::Expired, source: "q".into(), seq: Seq(3), group_seq: 4 });
     let changes = [Change::None, Change::Replay, Change::Revive, Change::DeadLetter(death)];
-    let same_sender = Arc::new(Envelope { payload: "other".into(), ..Envelope::clone(&envelopes[3]) });
+    let same_sender = Arc::new(envelopes[3].changed(&Change::Revive));
     let bodies = envelopes.iter().chain([&envelopes[3], &same_sender]).cloned().map(Body::Envelope);
     let bodies = bodies.chain(changes.map(|change| Body::Copy(Seq(10), change)));
     let messages = contents.placements.into_iter().cycle().zip(bodies);

@@ -105,7 +105,8 @@ impl Cluster {
 }
 
 fn describe(view: &Value) -> String {
-    let keys = ["name", "address", "role", "reachable", "lag", "disk_low", "config_differs", "version", "error"];
+    let keys =
+        ["name", "address", "role", "reachable", "serves", "lag", "disk_low", "config_differs", "version", "error"];
     let members = table::table(&view["members"], &keys, "This broker runs alone: its configuration has no [cluster].");
     match &view["problem"] {
         Value::Null => members,

@@ -196,6 +196,14 @@ def test_the_lanes_of_a_frozen_followers_client_move_on(cluster):
     assert Tcp(leader).subscribe("q").one()["delivery_count"] == 1
 
 
+def test_the_lanes_of_a_follower_that_cannot_call_the_leader_move_on(cluster):
+    leader, follower, _ = cluster.roles()
+    Tcp(leader).send("q", "x", group="g")
+    Tcp(follower).subscribe("q").one()
+    cluster.network.cut(follower.name, leader.name, "calls")
+    assert Tcp(leader).subscribe("q").one()["delivery_count"] == 1
+
+
 def test_a_will_is_sent_only_for_a_client_that_does_not_come_back_after_a_failover(cluster):
     leader, *others = cluster.roles()
     for name in ("returns", "stays-away"):

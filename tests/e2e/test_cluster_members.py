@@ -223,3 +223,24 @@ def test_a_wrong_cluster_table_is_refused_with_its_cause(tmp_path, cluster_table
 def test_a_broker_alone_says_so(broker):
     assert broker.api("cluster")["members"] == [] and "runs alone" in steer(broker).stdout
     assert "runs alone" in steer(broker, "handover", check=False).stderr
+
+
+def test_a_sole_member_serves_and_grows(plan):
+    cluster = plan(names="a").form()
+    fill(first := cluster.nodes["a"])
+    # Longer than a lease could lapse.
+    (client := Tcp(first).subscribe("later")).send("later", "", delay_ms=3000)
+    client.one()
+    for name in "bc":
+        cluster.start(name, "abc")
+        steer(first, "add", name, cluster.address(name))
+    first.kill()
+    assert holds_all(cluster.until_led(*cluster.others(first)))
+
+
+def test_a_disk_is_refused_under_another_members_name(cluster):
+    (node := cluster.nodes["b"]).stop()
+    node.configure(cluster.config_of("c"))
+    cluster.nodes["c"].stop()
+    node.launch()
+    assert node.wait() == 1 and 'the disk of the member "b"' in node.log

@@ -75,4 +75,5 @@ def test_the_cluster():
 @pytest.mark.parametrize("config", sorted(EXAMPLES.glob("*/lanemq.toml")), ids=lambda path: path.parent.name)
 def test_every_configuration_passes_the_check(config, tmp_path):
     lanemq("certs", cwd=tmp_path)
-    assert "valid" in lanemq("check", "--config", shutil.copy(config, tmp_path)).stdout
+    secret = {"LANEMQ__CLUSTER__SECRET": "x" * 16} if config.parent.name == "cluster" else {}
+    assert "valid" in lanemq("check", "--config", shutil.copy(config, tmp_path), env=secret).stdout

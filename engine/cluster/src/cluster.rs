@@ -53,7 +53,8 @@ pub struct Cluster {
     pub(crate) is_disk_low: Arc<AtomicBool>,
 
     pub(crate) heard: Mutex<BTreeMap<String, Heard>>,
-    pub(crate) in_reach: watch::Sender<BTreeSet<String>>,
+    /// The nodes that are in reach, and pass their clients to this one.
+    pub(crate) led: watch::Sender<BTreeSet<String>>,
     pub(crate) leader: watch::Sender<Leader>,
 
     pub(crate) throne: Arc<Throne>,
@@ -102,13 +103,17 @@ impl Cluster {
         let (log, log_thread) = RaftLog::start(log, move |error| drop(failures.send(error)))?;
         let (peers, throne) = (Arc::new(Peers::new(members, trust)), Arc::<Throne>::default());
         let machine = Machine::open(writer.clone(), throne.clone()).await?;
+        if let Some(owner) = machine.name_of(id).filter(|owner| *owner != name) {
+            let cause = format!("it is the disk of the member {owner:?}: set cluster.node to that, or empty it");
+            return Err(io::Error::other(cause).into());
+        }
         let config = Arc::new(types::config().validate().map_err(io::Error::other)?);
         let raft = Raft::new(id, config, Network(peers.clone()), log.clone(), machine).await;
         let cluster = Arc::new(Self {
             raft: raft.map_err(|error| StoreError::Damaged(error.to_string()))?,
             fingerprint: AtomicU64::new(fingerprint),
             heard: Mutex::default(),
-            in_reach: watch::Sender::default(),
+            led: watch::Sender::default(),
             leader: watch::Sender::new(Leader::Nobody { since: Instant::now() }),
             changing: Default::default(),
             receiving: Default::default(),
@@ -135,7 +140,7 @@ impl Cluster {
 
     /// For connections from now on.
     pub fn reconfigure(&self, trust: Trust, fingerprint: u64) {
-        *self.peers.trust.lock() = trust;
+        self.peers.retrust(trust);
         self.fingerprint.store(fingerprint, Relaxed);
     }
 

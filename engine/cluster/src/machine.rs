@@ -36,6 +36,10 @@ impl Machine {
         Ok(Self { writer, throne, applied })
     }
 
+    pub fn name_of(&self, id: u64) -> Option<&str> {
+        self.applied.last_membership.get_node(&id).map(|member| member.name.as_str())
+    }
+
     async fn snapshot(&self) -> io::Result<Snapshot> {
         let image = self.writer.call(|store| store.images().take()).await?;
         Ok(Snapshot { meta: self.applied.clone(), snapshot: SnapshotData::Stored(image) })

@@ -101,8 +101,13 @@ impl Cluster {
             // The leader that began this change has gone.
             return self.change_members(ChangeMembers::ReplaceAllVoters(voters.clone())).await;
         }
-        if let Some(change) = self.founding_learners().or_else(|| self.new_disk(membership)) {
+        if let Some(change) = self.founding_learners() {
             return self.change_members(change).await;
+        }
+        if let Some((member, change)) = self.new_disk(membership) {
+            self.change_members(change).await?;
+            tracing::warn!(member, "a member has an empty disk: it has no vote until it has caught up");
+            return Ok(());
         }
         let matched = |id: &u64| metrics.replication.as_ref().and_then(|matched| Some((*matched.get(id)?)?.index));
         let in_reach = self.ids_in_reach();
@@ -125,15 +130,17 @@ impl Cluster {
     }
 
     /// A member that is back with an empty disk starts again as a learner.
-    fn new_disk(&self, membership: &Membership) -> Option<ChangeMembers<u64, Member>> {
+    fn new_disk(&self, membership: &Membership) -> Option<(String, ChangeMembers<u64, Member>)> {
         self.statuses().into_iter().find_map(|status| {
             let is_new = status.is_blank && !status.has_own_data && membership.get_node(&status.id).is_none();
             let old = Some(ids_named(membership, &status.name)).filter(|_| is_new)?;
             let member = membership.get_node(old.first()?)?.clone();
-            tracing::warn!(member = member.name, "a member has an empty disk: it has no vote until it has caught up");
             let learners = membership.learner_ids().filter(|id| old.contains(id)).collect();
             let added = BTreeMap::from([(status.id, member)]);
-            Some(ChangeMembers::Batch(vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::AddNodes(added)]))
+            Some((
+                status.name,
+                ChangeMembers::Batch(vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::AddNodes(added)]),
+            ))
         })
     }
 
@@ -157,6 +164,7 @@ impl Cluster {
     async fn change_members(&self, change: ChangeMembers<u64, Member>) -> Outcome {
         match timeout(CHANGE_PATIENCE, self.raft.change_membership(change, false)).await {
             Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) if error.forward_to_leader().is_some() => Err("no majority is in reach: try again".into()),
             Ok(Err(error)) => Err(format!("the members cannot be changed now: {error}")),
             Err(_) => Err("no majority has confirmed the change yet: it may still take effect".into()),
         }

@@ -38,6 +38,15 @@ impl Peers {
         self.configured.get(&member.name).unwrap_or(&member.address).clone()
     }
 
+    pub fn retrust(&self, trust: Trust) {
+        *self.trust.lock() = trust;
+        self.idle.lock().clear();
+    }
+
+    pub fn hang_up(&self, address: &str) {
+        self.idle.lock().remove(address);
+    }
+
     /// A name is looked up each time.
     pub async fn dial(&self, address: &str) -> io::Result<Link> {
         let trust = self.trust.lock().clone();
@@ -58,7 +67,7 @@ impl Peers {
         tokio::spawn(async move {
             let answer = peers.exchange(&address, &request).await;
             // The others have most likely gone the same way.
-            answer.inspect_err(|_| drop(peers.idle.lock().remove(&address)))?.map_err(io::Error::other)
+            answer.inspect_err(|_| peers.hang_up(&address))?.map_err(io::Error::other)
         })
         .await?
     }

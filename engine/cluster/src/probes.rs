@@ -32,6 +32,8 @@ pub struct Status {
     pub applied: Option<u64>,
     /// Set while it serves.
     pub epoch: Option<u64>,
+    /// The member that serves its clients.
+    pub led_by: Option<String>,
     /// By name. For a blank node, those of its configuration.
     pub seats: BTreeMap<String, Seat>,
 }
@@ -89,6 +91,11 @@ impl Cluster {
             is_disk_low: self.is_disk_low.load(Relaxed),
             applied: metrics.last_applied.map(|id| id.index),
             epoch: engine.context().epoch.filter(|_| engine.is_serving()),
+            led_by: match &*self.leader.borrow() {
+                Leader::Here => Some(self.name.clone()),
+                Leader::There { name, .. } => Some(name.clone()),
+                Leader::Nobody { .. } => None,
+            },
             seats,
         }
     }
@@ -145,7 +152,10 @@ impl Cluster {
     pub(crate) async fn probe(&self, name: &str, address: &str) -> Result<Status, String> {
         let request = wire::frame_with(&Request { shard: SHARD, to: None, ask: Ask::Status }, &[]);
         let status: Status =
-            async { self.peers.call(address, request?).await }.await.map_err(|error| error.to_string())?;
+            async { self.peers.call(address, request?).await }.await.map_err(|error| match error.kind() {
+                std::io::ErrorKind::UnexpectedEof => "it closed the connection".into(),
+                _ => error.to_string(),
+            })?;
         match status.name == name {
             true => Ok(status),
             false => Err(format!("the node at this address is named {:?}", status.name)),
@@ -184,8 +194,9 @@ impl Cluster {
             |status: &Status| status.is_disk_low && seats.is_some_and(|seats| seats.contains_key(&status.name));
         self.node.engine().set_disk_low(statuses.iter().any(is_short));
 
-        let in_reach: BTreeSet<_> = statuses.into_iter().map(|status| status.name).collect();
-        self.in_reach.send_if_modified(|old| std::mem::replace(old, in_reach) != *old);
+        let led = statuses.into_iter().filter(|status| status.led_by.as_ref() == Some(&self.name));
+        let led: BTreeSet<_> = led.map(|status| status.name).collect();
+        self.led.send_if_modified(|old| std::mem::replace(old, led) != *old);
 
         let leader = serving.and_then(|Status { name, epoch, mut seats, .. }| {
             let member = Member { address: seats.remove(&name)?.address, name, replaces: None };

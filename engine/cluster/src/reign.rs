@@ -114,6 +114,9 @@ impl Cluster {
         loop {
             let (metrics, now) = (self.metrics(), Instant::now());
             let answered_at = metrics.last_quorum_acked.and_then(|at| now.checked_sub(at.elapsed()));
+            // A sole voter is its own majority, and openraft notes no answers for it.
+            let is_alone = metrics.membership_config.voter_ids().eq([self.id]);
+            let answered_at = if is_alone { Some(now) } else { answered_at };
             let until = answered_at.map_or(started, |at| at + LEASE);
             if term_as_leader(&metrics) != Some(term) || now > until + LONGEST_LAPSE {
                 return;

@@ -47,7 +47,11 @@ impl Cluster {
         loop {
             match self.open_relay(address, preamble).await {
                 Ok(link) => return link,
-                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+                Err(_) => {
+                    // Probes must not succeed on old connections while no new one can be made.
+                    self.peers.hang_up(address);
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
             }
         }
     }
@@ -67,11 +71,11 @@ impl Cluster {
         }
     }
 
-    /// The clients of a node that has gone must not keep their lanes.
+    /// The clients of a node that has gone, or has lost sight of this one, must not keep their lanes.
     pub(crate) async fn host_relayed(&self, from: &str, serving: Later<()>) {
         tokio::select! {
             () = serving => {}
-            () = until_it_lasts(self.in_reach.subscribe(), |in_reach| !in_reach.contains(from)) => {}
+            () = until_it_lasts(self.led.subscribe(), |led| !led.contains(from)) => {}
             () = async { self.until_closed().await; tokio::time::sleep(GRACE).await } => {}
         }
     }

@@ -14,9 +14,10 @@ impl Cluster {
         if !matches!(*self.leader.borrow(), Leader::Nobody { .. }) {
             return None;
         }
-        let (own, in_reach) = (self.status(), self.in_reach.borrow().clone());
+        let (own, statuses) = (self.status(), self.statuses());
         let voters: Vec<_> = own.seats.iter().filter(|(_, seat)| seat.has_vote).map(|(name, _)| name).collect();
-        let present = voters.iter().filter(|name| in_reach.contains(**name)).count();
+        let here = || statuses.iter().filter(|status| voters.contains(&&status.name));
+        let (present, blank) = (here().count(), here().filter(|status| status.is_blank).count());
         Some(match self.founders() {
             Err(problem) if own.has_own_data => problem,
             _ if self.leader_status().is_some() => "this node is not a member: add it with `lanemq cluster add`".into(),
@@ -24,6 +25,10 @@ impl Cluster {
             _ if !own.is_blank && 2 * present <= voters.len() => {
                 format!("only {present} of {} members are in reach, which is no majority", voters.len())
             }
+            _ if !own.is_blank && 2 * (voters.len() - blank) <= voters.len() => format!(
+                "{blank} of {} members have lost their disks, which waiting will not mend: see the manual's page on clusters",
+                voters.len()
+            ),
             _ => "the members have no leader yet".into(),
         })
     }
@@ -49,6 +54,7 @@ impl cluster::Cluster for Cluster {
                     _ => Role::Learner,
                 },
                 reachable: heard.current().is_some(),
+                serves: heard.current().is_some_and(|status| status.led_by.is_some()),
                 lag: leader.as_ref().and_then(|leader| Some(leader.applied?.saturating_sub(applied?))),
                 disk_low: heard.current().is_some_and(|status| status.is_disk_low),
                 config_differs: heard.current().is_some_and(|status| status.fingerprint != own.fingerprint),

@@ -59,6 +59,8 @@ pub struct Member {
     pub address: String,
     pub role: Role,
     pub reachable: bool,
+    /// It has a leader for its clients.
+    pub serves: bool,
     /// Why it cannot be reached.
     pub error: Option<String>,
     /// About how many batches it is behind the leader.

@@ -8,6 +8,7 @@ import { table } from "./list.js";
 /** @param {Member} member */
 const states = (member) => [
   member.reachable ? badge("in reach", "good") : badge("out of reach", "bad"),
+  member.reachable && !member.serves && badge("cannot serve", "bad"),
   member.disk_low && badge("disk low", "bad"),
   member.config_differs && badge("other users, rules or queues", "warn"),
   member.error,

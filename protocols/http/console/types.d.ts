@@ -36,6 +36,6 @@ interface TraceEvent {
 }
 interface Cluster { node: string | null; leader: string | null; epoch: number | null; problem: string | null; members: Member[] }
 interface Member {
-  name: string; address: string; role: string; reachable: boolean; error: string | null; lag: number | null;
+  name: string; address: string; role: string; reachable: boolean; serves: boolean; error: string | null; lag: number | null;
   disk_low: boolean; config_differs: boolean; version: string | null;
 }

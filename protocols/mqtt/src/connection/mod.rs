@@ -131,6 +131,8 @@ impl Mqtt {
     fn say_why(&self, fault: &Fault, turn: &mut Turn) {
         match self.phase {
             Phase::Open => self.dialect.disconnect(&mut turn.output, fault),
+            // The client's version is not known yet, so no answer is sure to be understood.
+            Phase::AwaitingConnect if fault.code == code::SHUTTING_DOWN => {}
             _ => self.dialect.refuse(&mut turn.output, fault),
         }
     }

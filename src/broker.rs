@@ -4,11 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lanemq_client::discovery::Mdns;
 use lanemq_cluster::{Cluster, Host};
+use lanemq_runtime::bridges::Bridges;
 use lanemq_runtime::{Node, Running, Setup, StoreError};
 use tokio::task::JoinSet;
 
-use crate::listener::{Admission, Door, Listener, Listening, Tls, open_socket};
+use crate::bridge::Bridge;
+use crate::listener::{Admission, Door, Listener, Listening, Tls, UdpListener, open_socket};
 use crate::{Config, Error, formats, sys_topics};
 
 /// How long connections get to hand over their last words once the engine has stopped.
@@ -17,13 +20,14 @@ const FAREWELL: Duration = Duration::from_millis(500);
 /// A running broker. Dropping it stops it, without waiting.
 pub struct Broker {
     config: Config,
-    node: Node,
+    pub(crate) node: Node,
     cluster: Option<Arc<Cluster>>,
     running: Option<Running>,
     listening: Vec<Listening>,
     certificates: Vec<Arc<Tls>>,
     admission: Arc<Admission>,
     tasks: JoinSet<()>,
+    announcer: Option<Mdns>,
 }
 
 pub(crate) fn data_error(data_dir: &Path, error: &StoreError) -> Error {
@@ -43,22 +47,28 @@ impl Broker {
         });
         let node = node.map_err(|error| Error(error.to_string()))?;
         let admission = Arc::new(Admission::new(&config.limits, config.cluster.is_some()));
-        let (listening, certificates, tasks) = Default::default();
-        let mut broker = Self { config, node, cluster: None, running: None, listening, certificates, admission, tasks };
-        let door = broker.open().await?;
-        if let Err(error) = broker.listen(&door) {
+        let bridges: Vec<_> = config.bridges.iter().cloned().map(Bridge::new).collect();
+        let (cluster, running, listening, certificates, tasks, announcer) = Default::default();
+        let mut broker = Self { config, node, cluster, running, listening, certificates, admission, tasks, announcer };
+        let door = broker.open(bridges.iter().map(|bridge| bridge.status.clone()).collect()).await?;
+        for bridge in bridges {
+            broker.tasks.spawn(bridge.run(broker.node.clone()));
+        }
+        // A bridge's subscription should stand before the first message comes.
+        tokio::task::yield_now().await;
+        if let Err(error) = broker.listen(&door).and_then(|()| broker.announce()) {
             return broker.stop().await.and(Err(error));
         }
         broker.tasks.spawn(sys_topics::publish(broker.node.clone()));
         Ok(broker)
     }
 
-    async fn open(&mut self) -> Result<Arc<Door>, Error> {
+    async fn open(&mut self, bridges: Bridges) -> Result<Arc<Door>, Error> {
         let (node, data_dir) = (self.node.clone(), self.config.data_dir.clone());
         let unusable = |error| data_error(&self.config.data_dir, &error);
         let Some(config) = &self.config.cluster else {
             self.running = Some(node.run_alone(data_dir).await.map_err(unusable)?);
-            return Ok(Door::new(node, None, self.admission.clone()));
+            return Ok(Door::new(node, None, bridges, self.admission.clone()));
         };
         let socket = open_socket(config.bind).map_err(|error| {
             Error(format!("cannot listen for the cluster on {}: {error}; free it, or set cluster.bind", config.bind))
@@ -66,7 +76,7 @@ impl Broker {
         let (name, members, trust) = (config.node.clone(), config.members.clone(), config.trust.clone());
         let setup = lanemq_cluster::Setup { name, members, trust, fingerprint: config.fingerprint, data_dir, socket };
         let (cluster, member) = Cluster::open(node.clone(), setup).await.map_err(unusable)?;
-        let door = Door::new(node, Some(cluster.clone()), self.admission.clone());
+        let door = Door::new(node, Some(cluster.clone()), bridges, self.admission.clone());
         let hosting = door.clone();
         let host: Host = Arc::new(move |preamble, stream| Box::pin(hosting.clone().host(preamble, stream)));
         (self.cluster, self.running) = (Some(cluster), Some(member.run(host)));
@@ -75,6 +85,12 @@ impl Broker {
 
     fn listen(&mut self, door: &Arc<Door>) -> Result<(), Error> {
         for config in &self.config.listeners {
+            if config.service.is_udp() {
+                let listener = UdpListener::bind(config)?;
+                self.listening.push(listener.listening.clone());
+                self.tasks.spawn(listener.run(door.clone()));
+                continue;
+            }
             let listener = Listener::bind(config, self.config.is_open_by_default)?;
             self.listening.push(listener.listening.clone());
             if let Some(tls) = &listener.entrance.tls {
@@ -84,6 +100,22 @@ impl Broker {
             self.tasks.spawn(listener.run(door.clone()));
         }
         Ok(())
+    }
+
+    fn announce(&mut self) -> Result<(), Error> {
+        let Some(name) = &self.config.discovery else { return Ok(()) };
+        let failed = |error: anyhow::Error| Error(format!("cannot announce the listeners: {error:#}"));
+        // The nodes of a cluster share the name, and mDNS wants each instance to have its own.
+        let instance = format!("{}-{:04x}", name.replace(['.', '_'], "-"), rand::random::<u16>());
+        let mdns = self.announcer.insert(Mdns::start().map_err(failed)?);
+        let is_reachable =
+            |listener: &&Listening| !listener.address.ip().is_loopback() && !listener.address.ip().is_multicast();
+        let mut reachable = self.listening.iter().filter(is_reachable).peekable();
+        if reachable.peek().is_none() {
+            tracing::warn!("[discovery] has nothing to announce: no listener can be reached from other machines");
+        }
+        reachable
+            .try_for_each(|listener| mdns.announce(name, &instance, &listener.scheme, listener.address).map_err(failed))
     }
 
     /// In the order of the configuration, with the real port where it said 0.
@@ -119,6 +151,7 @@ impl Broker {
 
     /// Tells all clients, writes what is left and closes the data directory. A leader hands over first.
     pub async fn stop(mut self) -> Result<(), Error> {
+        self.announcer = None;
         self.tasks.shutdown().await;
         self.ask_to_stop();
         let result = self.wait().await;

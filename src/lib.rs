@@ -1,17 +1,27 @@
-//! lanemq as a library: start a broker within your own program, and stop it.
+//! lanemq as a library: start a broker within your own program, and send and receive with no socket.
 //!
-//! ```no_run
-//! # async fn run() -> Result<(), lanemq::Error> {
-//! let broker = lanemq::Broker::start(lanemq::Config::load("lanemq.toml")?).await?;
-//! for listener in broker.listeners() {
-//!     println!("{}://{}", listener.scheme, listener.address);
-//! }
+//! ```
+//! use lanemq::{Broker, Config, Message};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), lanemq::Error> {
+//! # let directory = tempfile::tempdir().expect("a directory");
+//! // With listeners, clients of every protocol would share these queues.
+//! let broker = Broker::start(Config::parse("listeners = []", &directory)?).await?;
+//! broker.send("orders", Message::text("buy 5").group("IBM")).await?;
+//!
+//! let mut receiver = broker.receiver("orders", 100).await?;
+//! let delivery = receiver.receive().await?;
+//! assert_eq!((delivery.body(), delivery.group()), (&b"buy 5"[..], Some("IBM")));
+//! delivery.ack();
 //! broker.stop().await
 //! # }
 //! ```
 
+mod bridge;
 mod broker;
 mod config;
+mod embedded;
 mod error;
 mod formats;
 mod listener;
@@ -19,5 +29,6 @@ mod sys_topics;
 
 pub use broker::Broker;
 pub use config::Config;
+pub use embedded::{Delivery, Message, Receiver};
 pub use error::Error;
 pub use listener::Listening;

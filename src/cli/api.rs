@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use url::Position;
 
-use super::client::{Endpoint, Trust};
+use lanemq_client::{Endpoint, Trust};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 
@@ -45,7 +45,7 @@ impl Api {
             let url = endpoint.url()?;
             ensure!(url.scheme().starts_with("http"), "--api takes http:// or https://");
             let stream =
-                tokio::time::timeout(CONNECT_WITHIN, endpoint.connect()).await.context("it does not answer")??;
+                tokio::time::timeout(CONNECT_WITHIN, endpoint.connect(None)).await.context("it does not answer")??;
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
             let path = format!("{}/api/v1/{route}", url.path().trim_end_matches('/'));

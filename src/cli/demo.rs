@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use lanemq::{Broker, Config};
 use tokio::sync::watch;
 
-use super::client::{Connection, Endpoint, Incoming, Outgoing, Plan, Role};
+use lanemq_client::{Connection, Endpoint, Incoming, Outgoing, Plan, Role};
 
 const DEVICES: usize = 30;
 const READINGS: u64 = 20;

@@ -1,4 +1,4 @@
-//! `lanemq queues` and `lanemq groups`.
+//! `lanemq queues`, `lanemq groups` and `lanemq bridges`.
 
 use anyhow::Result;
 use clap::Args;
@@ -64,5 +64,24 @@ impl Groups {
         self.list
             .show(&format!("queues/{}/groups?{filter}", encoded(&self.queue)), &keys, "The queue has no such group.")
             .await
+    }
+}
+
+#[derive(Args)]
+pub struct Bridges {
+    /// Print the API's reply
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    api: Api,
+}
+
+impl Bridges {
+    pub async fn run(self) -> Result<()> {
+        let page = self.api.ask(hyper::Method::GET, "bridges", None).await?;
+        let keys = ["name", "direction", "url", "state", "forwarded", "in_flight", "refused", "last_error"];
+        let text =
+            if self.json { table::json(&page) } else { table::table(&page["items"], &keys, "There is no bridge.") };
+        table::print(&text).map(drop)
     }
 }

@@ -4,9 +4,9 @@ mod api;
 mod backup;
 mod bench;
 mod certs;
-mod client;
 mod cluster;
 mod demo;
+mod discover;
 mod lists;
 mod log;
 mod passwd;
@@ -52,6 +52,10 @@ enum Command {
     Trace(trace::Trace),
     /// Show a cluster, or change its members or its leader
     Cluster(cluster::Cluster),
+    /// List the bridges of a running broker, with their last errors
+    Bridges(lists::Bridges),
+    /// List the brokers that announce themselves on this network
+    Discover(discover::Discover),
     /// Write a consistent copy of a running broker's data
     Backup(backup::Backup),
     /// Make a data directory from a backup
@@ -81,6 +85,8 @@ impl Arguments {
             Command::Groups(groups) => on_one_thread(groups.run()),
             Command::Trace(trace) => on_one_thread(trace.run()),
             Command::Cluster(cluster) => on_one_thread(cluster.run()),
+            Command::Bridges(bridges) => on_one_thread(bridges.run()),
+            Command::Discover(discover) => on_one_thread(discover.run()),
             Command::Backup(backup) => on_one_thread(backup.run()),
             Command::Restore(restore) => restore.run(),
             Command::Completions { shell } => {

@@ -7,7 +7,7 @@ use clap::Args;
 use lanemq_runtime::json::Received;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::client::{Connection, Endpoint, Incoming, Plan, Role};
+use lanemq_client::{Connection, Endpoint, Incoming, Plan, Role};
 
 const CREDIT: u32 = 100;
 
@@ -50,13 +50,11 @@ impl Receive {
     fn print(&self, message: &Incoming) -> Result<bool> {
         let (delivery, envelope, content) = message.decode()?;
         let mut line = match self.json {
-            true => super::table::json(&serde_json::to_value(Received::new(
-                &delivery,
-                &envelope,
-                &content,
-                envelope.arrived_at,
-            ))?)
-            .into(),
+            true => {
+                let mut received = Received::new(&delivery, &envelope, &content, envelope.arrived_at);
+                received.epoch = message.epoch();
+                super::table::json(&serde_json::to_value(received)?).into()
+            }
             false => content.body.to_vec(),
         };
         if io::stdout().is_terminal() {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
-use super::client::{Connection, Endpoint, Outgoing, Plan, Role};
+use lanemq_client::{Connection, Endpoint, Outgoing, Plan, Role};
 
 const WINDOW: u64 = 1000;
 

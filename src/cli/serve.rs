@@ -81,7 +81,7 @@ fn greeting(listeners: &[Listening]) -> String {
     }
     let plain = |scheme| listeners.iter().find(|listener| listener.scheme == scheme);
     if let Some(Listening { scheme, address, .. }) = plain("amqp").or(plain("mqtt")) {
-        let url = Some(format!("{scheme}://{address}")).filter(|url| url != super::client::DEFAULT_URL);
+        let url = Some(format!("{scheme}://{address}")).filter(|url| url != lanemq_client::DEFAULT_URL);
         let url = url.map(|url| format!(" --url {url}")).unwrap_or_default();
         let queue = if scheme == "amqp" { "orders" } else { "queue://orders" };
         let _ =

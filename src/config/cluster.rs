@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
+use lanemq_client::pem;
 use lanemq_cluster::{MOST_MEMBERS, Trust, split_address};
 use lanemq_runtime::cluster::check_name;
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,11 +13,10 @@ use super::document::Value;
 use super::listeners::{ListenerConfig, collide, socket_address};
 use super::section::{Problem, Section};
 use super::values::{parsed, text};
-use crate::listener::pem;
 
 const SHORTEST_SECRET: usize = 16;
 /// What the leader applies to the clients of all nodes.
-const SHARED_KEYS: [&str; 6] = ["topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
+const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
 
 #[derive(Clone, Debug)]
 pub struct ClusterConfig {
@@ -34,7 +34,7 @@ pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<
     let unlisted = || section.problem("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
     let own = members.get(&node).and_then(|address| split_address(address).ok()).ok_or_else(unlisted)?;
     let bind = section.get("bind", parsed(socket_address))?.unwrap_or_else(|| default_bind(own));
-    if listeners.iter().any(|listener| collide(listener.bind, bind)) {
+    if listeners.iter().any(|listener| !listener.service.is_udp() && collide(listener.bind, bind)) {
         return Err(section.problem("members", format!("a listener has {bind} already: give the cluster its own port")));
     }
     let trust = match (section.has("secret"), section.has("tls")) {

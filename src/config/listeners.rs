@@ -24,6 +24,8 @@ pub struct ListenerConfig {
     pub service: Service,
     pub bind: SocketAddr,
     pub tls: Option<TlsFiles>,
+    /// For a multicast `bind`: the address of the interface that joins the group.
+    pub interface: Option<Ipv4Addr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +37,12 @@ pub enum Service {
     Http,
 }
 
+impl Service {
+    pub fn is_udp(&self) -> bool {
+        matches!(self, Self::Raw { framing: Framing::Datagram, .. })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsFiles {
     pub cert: PathBuf,
@@ -44,19 +52,32 @@ pub struct TlsFiles {
 
 pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerConfig>, Problem> {
     if !top.has("listeners") {
-        let on_loopback =
-            |(_, service, port)| ListenerConfig { service, bind: (Ipv4Addr::LOCALHOST, port).into(), tls: None };
+        let on_loopback = |(_, service, port)| ListenerConfig {
+            service,
+            bind: (Ipv4Addr::LOCALHOST, port).into(),
+            tls: None,
+            interface: None,
+        };
         return Ok(DEFAULTS.map(on_loopback).into());
     }
     let mut listeners: Vec<ListenerConfig> = Vec::new();
-    for section in top.tables("listeners", &[&["protocol", "bind", "tls"][..], &RAW_KEYS].concat())? {
+    for section in top.tables("listeners", &[&["protocol", "bind", "tls", "interface"][..], &RAW_KEYS].concat())? {
         let (service, bind) = (service(&section, users)?, section.need("bind", parsed(socket_address))?);
-        if let Some(other) = listeners.iter().find(|other| collide(other.bind, bind)) {
+        if let Some(other) =
+            listeners.iter().find(|other| other.service.is_udp() == service.is_udp() && collide(other.bind, bind))
+        {
             return Err(
                 section.problem("bind", format!("another listener has {} already: give each its own port", other.bind))
             );
         }
+        if service.is_udp() && section.has("tls") {
+            return Err(section.problem("tls", "UDP has no TLS here: use protocol = \"tcp\""));
+        }
+        if section.has("interface") && !(service.is_udp() && bind.is_ipv4() && bind.ip().is_multicast()) {
+            return Err(section.problem("interface", "needs protocol = \"udp\", and an IPv4 multicast group in `bind`"));
+        }
         listeners.push(ListenerConfig {
+            interface: section.get("interface", parsed(str::parse))?,
             service,
             bind,
             tls: section.has("tls").then(|| tls(&section, base)).transpose()?,
@@ -79,18 +100,27 @@ pub fn collide(a: SocketAddr, b: SocketAddr) -> bool {
 
 fn service(section: &Section, users: &Users) -> Result<Service, Problem> {
     let defaults = DEFAULTS;
-    let service =
-        section.need("protocol", choice(&defaults.each_ref().map(|(name, service, _)| (*name, service))))?.clone();
-    let Some(key) = RAW_KEYS.into_iter().find(|key| section.has(key)) else { return Ok(service) };
-    if service != Service::Tcp || !section.has("to") {
-        return Err(section.problem(key, "belongs to raw mode, which needs protocol = \"tcp\" and `to`"));
+    let mut choices: Vec<_> = defaults.iter().map(|(name, service, _)| (*name, Some(service))).collect();
+    choices.push(("udp", None));
+    let service = section.need("protocol", choice(&choices))?;
+    match (service, RAW_KEYS.into_iter().find(|key| section.has(key))) {
+        (Some(service), None) => return Ok(service.clone()),
+        (None, _) if section.has("framing") => {
+            return Err(section.problem("framing", "a datagram is one message: remove this"));
+        }
+        (Some(service), Some(key)) if *service != Service::Tcp || !section.has("to") => {
+            return Err(
+                section.problem(key, "belongs to raw mode, which needs protocol = \"tcp\" or \"udp\", and `to`")
+            );
+        }
+        _ => {}
     }
     let user = section.get("user", text)?.map(Name::from);
     if let Some(user) = user.as_ref().filter(|user| !users.secrets.contains_key(*user)) {
         return Err(section.problem("user", format!("there is no user {user:?}: add it under [[users]]")));
     }
-    let framing =
-        section.get("framing", choice(&[("lines", Framing::Lines), ("length", Framing::Length)]))?.unwrap_or_default();
+    let framing = section.get("framing", choice(&[("lines", Framing::Lines), ("length", Framing::Length)]))?;
+    let framing = if service.is_none() { Framing::Datagram } else { framing.unwrap_or_default() };
     Ok(Service::Raw { to: section.need("to", parsed(Address::parse))?, framing, user })
 }
 

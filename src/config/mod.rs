@@ -1,5 +1,6 @@
 //! The configuration: a TOML file, overridden by the environment, checked as a whole.
 
+mod bridges;
 mod cluster;
 mod document;
 mod limits;
@@ -14,12 +15,13 @@ use std::path::{Path, PathBuf};
 use lanemq_core::{Settings, Span};
 use lanemq_runtime::{Limits, Users};
 
+pub(crate) use bridges::{BridgeConfig, Direction};
 pub(crate) use listeners::{ListenerConfig, Service, TlsFiles};
 use section::{Problem, Section};
 
 use crate::Error;
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 13] = [
     "data_dir",
     "threads",
     "listeners",
@@ -31,6 +33,8 @@ const KEYS: [&str; 11] = [
     "users",
     "limits",
     "cluster",
+    "bridges",
+    "discovery",
 ];
 
 /// How long the MQTT clients of a lost leader have to come back before their wills are sent.
@@ -46,6 +50,9 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) users: Users,
     pub(crate) cluster: Option<cluster::ClusterConfig>,
+    pub(crate) bridges: Vec<BridgeConfig>,
+    /// The name under which the listeners are announced.
+    pub(crate) discovery: Option<String>,
     /// Anybody may connect, although nobody has said so.
     pub(crate) is_open_by_default: bool,
 }
@@ -102,7 +109,19 @@ impl Config {
         lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
             .map_err(|error| top.problem("data_dir", crate::broker::data_error(&data_dir, &error)))?;
         let threads = top.get("threads", values::number(1..=256))?;
-        Ok(Self { data_dir, threads, listeners, settings, limits, users, cluster, is_open_by_default })
+        let (bridges, discovery) = (bridges::read(&top, base)?, bridges::discovery(&top)?);
+        Ok(Self {
+            data_dir,
+            threads,
+            listeners,
+            settings,
+            limits,
+            users,
+            cluster,
+            bridges,
+            discovery,
+            is_open_by_default,
+        })
     }
 
     /// The sections that differ from `running` and that a reload does not apply.
@@ -118,6 +137,8 @@ impl Config {
             ("[subscriptions]", (&new.subscriptions, new.session_expiry) != (&old.subscriptions, old.session_expiry)),
             ("[limits]", (new.limits, self.limits) != (old.limits, running.limits)),
             ("[cluster]", members(self) != members(running)),
+            ("[[bridges]]", self.bridges != running.bridges),
+            ("[discovery]", self.discovery != running.discovery),
         ];
         changes.into_iter().filter(|(_, has_changed)| *has_changed).map(|(section, _)| section)
     }

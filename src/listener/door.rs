@@ -7,6 +7,7 @@ use std::sync::Arc;
 use lanemq_amqp::Amqp;
 use lanemq_http::Api;
 use lanemq_mqtt::Mqtt;
+use lanemq_runtime::bridges::Bridges;
 use lanemq_runtime::cluster::{Cluster, Later};
 use lanemq_runtime::{Node, Peer, Transport, serve};
 use lanemq_tcp::{JsonLines, Raw};
@@ -27,15 +28,20 @@ pub struct Arrival {
 }
 
 pub struct Door {
-    node: Node,
+    pub(super) node: Node,
     api: Api,
     cluster: Option<Arc<dyn Cluster>>,
     pub admission: Arc<Admission>,
 }
 
 impl Door {
-    pub fn new(node: Node, cluster: Option<Arc<dyn Cluster>>, admission: Arc<Admission>) -> Arc<Self> {
-        Arc::new(Self { api: Api::new(node.clone(), cluster.clone()), node, cluster, admission })
+    pub fn new(
+        node: Node,
+        cluster: Option<Arc<dyn Cluster>>,
+        bridges: Bridges,
+        admission: Arc<Admission>,
+    ) -> Arc<Self> {
+        Arc::new(Self { api: Api::new(node.clone(), cluster.clone(), bridges), node, cluster, admission })
     }
 
     pub(super) async fn in_time(
@@ -60,11 +66,11 @@ impl Door {
     pub(super) async fn take(&self, stream: impl Transport, arrival: Arrival) -> io::Result<Serving> {
         // The API decides for each request who answers it.
         if arrival.service == Service::Http {
-            let preamble = relay::preamble(&arrival)?;
+            let preamble = relay::preamble(&arrival, self.has_users())?;
             return Ok(Box::pin(self.api.clone().serve(stream, arrival.peer, Some(preamble))));
         }
         if let Some(cluster) = &self.cluster
-            && let Some(leader) = cluster.clone().relay(relay::preamble(&arrival)?).await
+            && let Some(leader) = cluster.clone().relay(relay::preamble(&arrival, self.has_users())?).await
         {
             return Ok(Box::pin(relay::pass_on(stream, leader)));
         }
@@ -73,15 +79,24 @@ impl Door {
 
     /// Serves a client of another node.
     pub async fn host(self: Arc<Self>, preamble: bytes::Bytes, stream: Box<dyn Transport>) {
-        let Some(arrival) = relay::arrival(&preamble) else {
+        let Some((arrival, expects_users)) = relay::arrival(&preamble) else {
             return self
                 .admission
                 .warn(format_args!("another node has relayed a kind of client that this one does not know"));
         };
+        if expects_users && !self.has_users() {
+            return self
+                .admission
+                .warn(format_args!("refusing the client of a node that has users, because this one has none"));
+        }
         let Some(_pass) = self.admission.admit(arrival.peer.address.ip()) else { return };
         if let Some(serving) = Box::pin(self.in_time(arrival.peer.address, self.take_here(stream, arrival))).await {
             serving.await;
         }
+    }
+
+    fn has_users(&self) -> bool {
+        !self.node.engine().users().secrets.is_empty()
     }
 
     async fn take_here(&self, stream: impl Transport, arrival: Arrival) -> io::Result<Serving> {

@@ -2,9 +2,9 @@
 
 mod admission;
 mod door;
-pub(crate) mod pem;
 mod relay;
 mod tls;
+mod udp;
 mod websocket;
 
 use std::io;
@@ -22,6 +22,7 @@ pub(crate) use admission::Admission;
 pub(crate) use door::Door;
 use door::{Arrival, Serving};
 pub(crate) use tls::Tls;
+pub(crate) use udp::UdpListener;
 
 use crate::Error;
 use crate::config::{ListenerConfig, Service};
@@ -37,7 +38,7 @@ const KEEPALIVE: TcpKeepalive =
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Listening {
-    /// `amqp`, `mqtt`, `tcp` or `http`, with an `s` after it under TLS.
+    /// `amqp`, `mqtt`, `tcp`, `udp` or `http`, with an `s` after it under TLS.
     pub scheme: String,
     pub address: SocketAddr,
 }
@@ -63,6 +64,10 @@ pub(crate) fn open_socket(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
+fn cannot_listen(protocol: &str, bind: SocketAddr, error: &io::Error) -> Error {
+    Error(format!("cannot listen for {protocol} on {bind}: {error}; free it, or set `bind` under [[listeners]]"))
+}
+
 impl Listener {
     pub fn bind(config: &ListenerConfig, is_open_by_default: bool) -> Result<Self, Error> {
         let protocol = match config.service {
@@ -71,12 +76,7 @@ impl Listener {
             Service::Tcp | Service::Raw { .. } => "tcp",
             Service::Http => "http",
         };
-        let cannot = |error| {
-            Error(format!(
-                "cannot listen for {protocol} on {}: {error}; free it, or set `bind` under [[listeners]]",
-                config.bind
-            ))
-        };
+        let cannot = |error| cannot_listen(protocol, config.bind, &error);
         let socket = open_socket(config.bind).map_err(cannot)?;
         let tls = config.tls.clone().map(Tls::load).transpose().map_err(|fault| Error(fault.message))?;
         let scheme = format!("{protocol}{}", if tls.is_some() { "s" } else { "" });

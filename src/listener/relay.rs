@@ -28,6 +28,7 @@ struct Preamble {
     user: Option<Name>,
     is_websocket: bool,
     is_open_by_default: bool,
+    has_users: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,14 +37,16 @@ enum Protocol {
     Mqtt,
     Tcp,
     Raw { to: String, has_lengths: bool },
+    Udp { to: String },
     Http,
 }
 
-pub fn preamble(arrival: &Arrival) -> io::Result<Vec<u8>> {
+pub fn preamble(arrival: &Arrival, has_users: bool) -> io::Result<Vec<u8>> {
     let protocol = match &arrival.service {
         Service::Amqp => Protocol::Amqp,
         Service::Mqtt => Protocol::Mqtt,
         Service::Tcp => Protocol::Tcp,
+        Service::Raw { to, framing: Framing::Datagram, .. } => Protocol::Udp { to: to.to_string() },
         Service::Raw { to, framing, .. } => {
             Protocol::Raw { to: to.to_string(), has_lengths: *framing == Framing::Length }
         }
@@ -56,11 +59,13 @@ pub fn preamble(arrival: &Arrival) -> io::Result<Vec<u8>> {
         user: vouched_user.clone(),
         is_websocket,
         is_open_by_default,
+        has_users,
     })?)
 }
 
-pub fn arrival(preamble: &[u8]) -> Option<Arrival> {
-    let Preamble { protocol, address, user, is_websocket, is_open_by_default } =
+/// With whether the follower has users.
+pub fn arrival(preamble: &[u8]) -> Option<(Arrival, bool)> {
+    let Preamble { protocol, address, user, is_websocket, is_open_by_default, has_users } =
         serde_json::from_slice(preamble).ok()?;
     let service = match protocol {
         Protocol::Amqp => Service::Amqp,
@@ -70,10 +75,11 @@ pub fn arrival(preamble: &[u8]) -> Option<Arrival> {
             let framing = if has_lengths { Framing::Length } else { Framing::Lines };
             Service::Raw { to: Address::parse(&to).ok()?, framing, user: None }
         }
+        Protocol::Udp { to } => Service::Raw { to: Address::parse(&to).ok()?, framing: Framing::Datagram, user: None },
         Protocol::Http => Service::Http,
     };
     let peer = Peer { address, vouched_user: user };
-    Some(Arrival { service, peer, is_websocket, is_open_by_default, accepted_at: Instant::now() })
+    Some((Arrival { service, peer, is_websocket, is_open_by_default, accepted_at: Instant::now() }, has_users))
 }
 
 pub async fn pass_on(client: impl Transport, Relay { link, lapse }: Relay) {

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lanemq_client::pem;
 use lanemq_core::Name;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -14,7 +15,6 @@ use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
 use tokio_rustls::server::TlsStream;
 use x509_parser::parse_x509_certificate;
 
-use super::pem;
 use crate::config::TlsFiles;
 
 /// Reading the files works through symbolic links and on any file system, as notifications do not.

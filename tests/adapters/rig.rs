@@ -32,7 +32,7 @@ impl Default for Rig {
         let now = Time(1_700_000_000_000);
         let limits = Limits { message_size: 1 << 20, ..Limits::default() };
         let core = Restore::new(Settings::default(), formats::selectors(), now).finish();
-        Self { core, context: Arc::new(Context { limits, read_content: formats::read_content, epoch: None }), now }
+        Self { core, context: Arc::new(Context::new(limits, formats::read_content)), now }
     }
 }
 

@@ -2,7 +2,9 @@ import contextlib
 
 import pytest
 from harness import Broker
+from harness.bridges import Other
 from harness.cluster import Cluster
+from harness.network import Network
 
 
 @pytest.fixture
@@ -45,6 +47,19 @@ def plan(start, tmp_path):
 @pytest.fixture
 def cluster(plan):
     return plan().form()
+
+
+@pytest.fixture
+def network():
+    with contextlib.closing(Network()) as made:
+        yield made
+
+
+@pytest.fixture
+def other(tmp_path):
+    """Starts Mosquitto or rumqttd."""
+    with contextlib.ExitStack() as running:
+        yield lambda kind, settings="": running.enter_context(contextlib.closing(Other(kind, tmp_path, settings)))
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "tls"])

@@ -108,12 +108,18 @@ def test_every_kind_of_state_outlives_the_leader(plan):
     assert back.session_present and sorted(each.payload for each in back.take(2)) == [b"last", b"once"]
 
 
-def test_an_ack_waits_for_the_flush_of_a_majority_and_of_no_more(plan, tmp_path):
+@pytest.fixture
+def faulty(plan, tmp_path):
+    """A cluster whose flushes obey the files in `tmp_path / flush-NAME`."""
     cluster = plan()
     for name in "abc":
         cluster.options["env"] = preloading("flush", tmp_path / f"flush-{name}")
         cluster.start(name)
-    leader = cluster.until_whole()
+    return cluster
+
+
+def test_an_ack_waits_for_the_flush_of_a_majority_and_of_no_more(faulty, tmp_path):
+    cluster, leader = faulty, faulty.until_whole()
     one, other = (tmp_path / f"flush-{node.name}" for node in cluster.others(leader))
     (one / "hold").touch()
     (sender := Tcp(leader)).send("q", "on two disks")
@@ -123,17 +129,28 @@ def test_an_ack_waits_for_the_flush_of_a_majority_and_of_no_more(plan, tmp_path)
     assert NO_LEADER in sender.error() and not sender.answers
 
 
-def test_a_leader_whose_disk_fails_stops_with_the_cause_and_the_others_go_on(plan, tmp_path):
-    cluster = plan()
-    for name in "abc":
-        cluster.options["env"] = preloading("flush", tmp_path / f"flush-{name}")
-        cluster.start(name)
-    leader = cluster.until_whole()
+def test_a_leader_whose_disk_fails_stops_with_the_cause_and_the_others_go_on(faulty, tmp_path):
+    cluster, leader = faulty, faulty.until_whole()
     (sender := Tcp(leader)).send("q", "safe")
     (tmp_path / f"flush-{leader.name}/fail").touch()
     sender.offer("send", to="q", body="in doubt")
     assert leader.wait() == 1 and "failed" in leader.log.splitlines()[-1]
     assert Tcp(cluster.until_led(*cluster.others(leader))).subscribe("q").one()["body"] == "safe"
+
+
+def test_a_leader_whose_disk_hangs_gives_way(faulty, tmp_path):
+    cluster, leader = faulty, faulty.until_whole()
+    (tmp_path / f"flush-{leader.name}/hold").touch()
+    Tcp(leader).offer("send", to="q", body="in doubt")
+    Tcp(cluster.until_led(*cluster.others(leader))).send("q", "taken")
+
+
+def test_a_leader_without_users_is_not_open_to_the_clients_of_a_node_with_some(cluster):
+    leader, follower, _ = cluster.roles()
+    follower.config_file.write_text(follower.config_file.read_text() + '[[users]]\nname = "ann"\npassword = "ann"')
+    follower.reload()
+    assert follower.http("/api/v1/queues")[0] == 503
+    leader.until_logged("because this one has none")
 
 
 def test_a_minority_takes_and_delivers_nothing_and_says_why(cluster):

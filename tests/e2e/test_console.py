@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 from harness import PATIENCE, Amqp, Mqtt, Tcp
+from harness.bridges import bridge
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -119,3 +120,10 @@ def test_an_operator_moves_the_leader_and_sees_a_lost_majority(cluster, page):
     heir.kill()
     expect(row).to_contain_text("out of reach")
     expect(page.get_by_role("main")).to_contain_text("only 1 of 3 members are in reach")
+
+
+def test_a_bridge_shows_its_last_error(start, page):
+    remote = start()
+    site = start(bridge(f"amqp://127.0.0.1:{remote.port('http')}", "out", MARKUP, "plant"))
+    page.goto(f"{site.api_url}/#/bridges")
+    expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("does not speak AMQP")

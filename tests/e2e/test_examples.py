@@ -1,5 +1,6 @@
 """Each example runs as its README says, on ports that are free."""
 
+import json
 import os
 import shutil
 import ssl
@@ -70,6 +71,17 @@ def test_the_cluster():
     output = run_apart("cluster/run")
     assert output.count("got: through a, through b, through c\n") == 1 and output.count("got: nothing") == 2
     assert output.endswith("sent before the leader was killed\nsent after it\n")
+
+
+def test_the_edge():
+    received = [json.loads(line) for line in run_apart("edge/run").splitlines()[-6:]]
+    pump = [(each["address"], each["body"]) for each in received if each["group"] == "pump"]
+    assert pump == [("topic://devices/pump/temp", body) for body in "123"]
+
+
+def test_the_embedded_broker():
+    output = subprocess.run([PROJECT / "target/debug/examples/embedded"], check=True, capture_output=True, text=True)
+    assert output.stdout == "ARM: buy 7\nARM: cancel\nIBM: buy 5\n"
 
 
 @pytest.mark.parametrize("config", sorted(EXAMPLES.glob("*/lanemq.toml")), ids=lambda path: path.parent.name)

@@ -181,7 +181,7 @@ impl Cluster {
     }
 
     async fn tend(self: Arc<Self>) {
-        let (mut goal, mut trimmed_at, mut told) = (None, Instant::now(), None);
+        let (mut goal, mut trimmed_at, mut trim_goal, mut told) = (None, Instant::now(), 0, None);
         loop {
             let metrics = self.metrics();
             if metrics.membership_config.log_id().is_none() {
@@ -192,7 +192,7 @@ impl Cluster {
             goal = metrics.last_applied.map(|id| id.index);
             if metrics.purged.is_none() || trimmed_at.elapsed() >= TRIM_EVERY {
                 trimmed_at = Instant::now();
-                self.trim_log().await;
+                self.trim_log(&mut trim_goal).await;
             }
             let has_lasted =
                 matches!(*self.leader.borrow(), Leader::Nobody { since } if since.elapsed() > crate::relay::WAIT);

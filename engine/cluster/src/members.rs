@@ -13,6 +13,8 @@ use crate::{Cluster, split_address};
 /// Each needs a majority, which may be lost at any time.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(5);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
+/// In entries, for an heir.
+const MOST_BEHIND: u64 = 200;
 pub const MOST_MEMBERS: usize = 9;
 
 type Outcome = Result<(), String>;
@@ -75,14 +77,8 @@ impl Cluster {
             (_, Some(ids)) if ids.contains(&self.id) => return Ok(()),
             _ => {}
         }
-        let able = self
-            .ids_in_reach()
-            .into_iter()
-            .filter(|id| *id != self.id && membership.voter_ids().any(|voter| voter == *id));
-        let heir = able
-            .filter(|id| named.as_ref().is_none_or(|named| named.contains(id)))
-            .max_by_key(|id| metrics.replication.as_ref().and_then(|matched| *matched.get(id)?))
-            .ok_or("the heir must be in reach, and have caught up")?;
+        let heir = self.heirs().into_iter().rfind(|id| named.as_ref().is_none_or(|named| named.contains(id)));
+        let heir = heir.ok_or("the heir must be in reach, and have caught up")?;
         // Acks that are not committed yet would be repeated deliveries.
         let _ = timeout(HANDOVER_PATIENCE, self.node.engine().sync()).await;
         let _vacant = self.throne.vacate().await;
@@ -90,6 +86,15 @@ impl Cluster {
         let has_passed = |metrics: &Metrics| metrics.current_leader.is_some_and(|leader| leader != self.id);
         let waited = self.raft.wait(Some(HANDOVER_PATIENCE)).metrics(has_passed, "handover").await;
         waited.map(drop).map_err(|_| "the heir has not taken over in time: the members will elect a leader".into())
+    }
+
+    /// The voters that could take over at once, with the one that is furthest along last.
+    pub(crate) fn heirs(&self) -> Vec<u64> {
+        let (metrics, in_reach) = (self.metrics(), self.ids_in_reach());
+        let matched = |id| Some((metrics.replication.as_ref()?.get(&id)?.as_ref()?.index, id));
+        let others = metrics.membership_config.voter_ids().filter(|id| *id != self.id && in_reach.contains(id));
+        let is_near = |(index, _): &(u64, u64)| index + MOST_BEHIND >= metrics.last_log_index.unwrap_or(0);
+        others.filter_map(matched).filter(is_near).collect::<BTreeSet<_>>().into_iter().map(|(_, id)| id).collect()
     }
 
     /// One step, if one is due. `goal` is the index that a learner must have reached.

@@ -9,7 +9,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
-use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use openraft::{LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 
 use crate::machine::SnapshotData;
@@ -71,6 +71,10 @@ impl RaftNetworkV2<Types> for Target {
         // The data that seeded the cluster is in no entry. Once the log is trimmed, a snapshot goes instead.
         if request.prev_log_id.is_none() && !request.entries.is_empty() {
             return Err(Unreachable::from_string("a member must start from a snapshot").into());
+        }
+        // Entries carry no index on the wire, and a trim may have overtaken this request.
+        if request.entries.first().is_some_and(|first| first.log_id.index != request.prev_log_id.next_index()) {
+            return Err(Unreachable::from_string("the entries have been trimmed").into());
         }
         let (previous, committed) = (request.prev_log_id.map(Into::into), request.leader_commit.map(Into::into));
         let ask = Ask::Append { ballot: request.vote.into(), previous, committed };

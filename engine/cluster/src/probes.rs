@@ -42,6 +42,7 @@ pub struct Status {
 pub struct Seat {
     pub address: String,
     pub has_vote: bool,
+    pub ids: Vec<u64>,
 }
 
 /// What is known of another node.
@@ -73,12 +74,16 @@ impl Cluster {
         let is_blank = membership.nodes().next().is_none();
         let mut seats = BTreeMap::new();
         for (name, address) in self.peers.configured.iter().filter(|_| is_blank) {
-            seats.insert(name.clone(), Seat { address: address.clone(), has_vote: false });
+            seats.insert(name.clone(), Seat { address: address.clone(), has_vote: false, ids: Vec::new() });
         }
         for (id, member) in membership.nodes() {
             // A name has two ids while a new disk catches up.
-            let seat =
-                seats.entry(member.name.clone()).or_insert(Seat { address: member.address.clone(), has_vote: true });
+            let seat = seats.entry(member.name.clone()).or_insert(Seat {
+                address: member.address.clone(),
+                has_vote: true,
+                ids: Vec::new(),
+            });
+            seat.ids.push(*id);
             seat.has_vote &= membership.voter_ids().any(|voter| voter == *id);
         }
         Status {
@@ -188,7 +193,7 @@ impl Cluster {
     /// Acts on what has been heard, and on this node's own state.
     pub(crate) fn take_stock(&self) {
         let (statuses, serving) = (self.statuses(), self.leader_status());
-        let serving = serving.filter(|status| status.seats.contains_key(&self.name));
+        let serving = serving.filter(|status| status.seats.contains_key(&self.name) && !self.guards_own_data());
         let seats = serving.as_ref().map(|status| &status.seats);
         let is_short =
             |status: &Status| status.is_disk_low && seats.is_some_and(|seats| seats.contains_key(&status.name));

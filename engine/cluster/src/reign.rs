@@ -20,6 +20,7 @@ use crate::types::{LEASE, Metrics, Proposal};
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Clients are kept waiting through a lapse of the lease, and sent away once it is this long.
 const LONGEST_LAPSE: Duration = Duration::from_millis(1500);
+const LONGEST_COMMIT: Duration = Duration::from_secs(10);
 
 /// Held for as long as a core may use the store.
 #[derive(Default)]
@@ -137,6 +138,17 @@ impl Cluster {
         }
     }
 
+    /// A leader whose disk hangs still sends heartbeats, so nobody else would depose it.
+    async fn give_way_if_stuck(&self) {
+        loop {
+            sleep(LONGEST_COMMIT).await;
+            if let Some(heir) = self.heirs().pop() {
+                tracing::warn!("a commit has not ended within {LONGEST_COMMIT:?}: handing over to another member");
+                return drop(self.raft.trigger().transfer_leader(heir).await);
+            }
+        }
+    }
+
     /// `Some` once a majority has flushed the batch and this node's store has it.
     async fn propose(&self, term: u64, batch: Batch) -> Option<()> {
         let mut records = Vec::new();
@@ -144,7 +156,11 @@ impl Cluster {
         drop(batch);
         let proposal = Proposal { term, records: Bytes::from(records) };
         loop {
-            match self.raft.client_write(proposal.clone()).await {
+            let written = tokio::select! {
+                written = self.raft.client_write(proposal.clone()) => written,
+                () = self.give_way_if_stuck() => return None,
+            };
+            match written {
                 Ok(written) => return written.data.then_some(()),
                 // This refusal alone says for sure that the batch is not in the log.
                 Err(error) if error.forward_to_leader()?.reason == ForwardReason::LeaseExpired => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lanemq_runtime::cluster::{self, Change, Later, Relay, Role, View};
 
 use crate::Cluster;
-use crate::probes::{Heard, Leader};
+use crate::probes::{Heard, Leader, Status};
 use crate::types::Member;
 
 impl Cluster {
@@ -45,12 +45,17 @@ impl cluster::Cluster for Cluster {
         let members = leader.as_ref().unwrap_or(&own).seats.iter().map(|(name, seat)| {
             let heard = heard.remove(name).unwrap_or_default();
             let applied = heard.last.as_ref().map(|status| status.applied.unwrap_or(0));
+            let is_other_disk = |status: &Status| !seat.ids.contains(&status.id);
+            let is_stranded = leader.is_some()
+                && heard
+                    .current()
+                    .is_some_and(|status| is_other_disk(status) && (!status.is_blank || status.has_own_data));
             cluster::Member {
                 name: name.clone(),
                 address: self.peers.configured.get(name).unwrap_or(&seat.address).clone(),
                 role: match &leader {
                     Some(leader) if leader.name == *name => Role::Leader,
-                    _ if seat.has_vote && heard.current().is_none_or(|status| !status.is_blank) => Role::Follower,
+                    _ if seat.has_vote && heard.current().is_none_or(|status| !is_other_disk(status)) => Role::Follower,
                     _ => Role::Learner,
                 },
                 reachable: heard.current().is_some(),
@@ -59,7 +64,10 @@ impl cluster::Cluster for Cluster {
                 disk_low: heard.current().is_some_and(|status| status.is_disk_low),
                 config_differs: heard.current().is_some_and(|status| status.fingerprint != own.fingerprint),
                 version: heard.last.map(|status| status.version),
-                error: heard.error,
+                error: heard
+                    .error
+                    .or(is_stranded
+                        .then(|| "its disk is not the one that the cluster knows: empty its data_dir".into())),
             }
         });
         View {

@@ -129,7 +129,35 @@ pub struct Extras {
     pub death: Option<Death>,
     /// A replayed dead letter shows its first numbers, so that they still rise within its lane.
     pub replayed_as: Option<(Seq, u64)>,
+    pub trip: Option<Box<Trip>>,
 }
+
+/// What a message carries over a bridge.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trip {
+    /// The brokers that it has left, with spaces between. This alone is stored.
+    pub via: Name,
+    /// The topic that it was first sent to, while it is on its way into a queue.
+    pub topic: Option<Name>,
+    /// Only a copy that goes to another broker shows all this.
+    pub is_leaving: bool,
+    /// Its address there, where that is not the link's.
+    pub to: Option<Name>,
+}
+
+impl Trip {
+    pub fn has_passed(&self, broker: Identity) -> bool {
+        self.via.split(' ').any(|passed| u64::from_str_radix(passed, 16) == Ok(broker.0))
+    }
+
+    pub fn pass(&mut self, broker: Identity) {
+        self.via = smol_str::format_smolstr!("{} {:x}", self.via, broker.0).trim_start().into();
+    }
+}
+
+/// Tells one broker from all others. It is made at the first start, and a cluster has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Identity(pub u64);
 
 /// What happens to an envelope when its message moves to another place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -213,6 +241,19 @@ impl Envelope {
 
     pub fn dedup_id(&self) -> Option<&Name> {
         self.extras.as_ref()?.dedup_id.as_ref()
+    }
+
+    pub fn trip(&self) -> Option<&Trip> {
+        self.extras.as_ref()?.trip.as_deref()
+    }
+
+    pub fn trip_mut(&mut self) -> &mut Trip {
+        self.extras_mut().trip.get_or_insert_default()
+    }
+
+    /// The trip, if this copy goes to another broker.
+    pub fn leaving(&self) -> Option<&Trip> {
+        self.trip().filter(|trip| trip.is_leaving)
     }
 
     pub fn due_at(&self) -> Time {

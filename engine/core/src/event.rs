@@ -138,9 +138,16 @@ pub enum Refusal {
     Disconnected,
     #[error("this node is not in touch with a majority of its cluster, or the leader has changed: connect again")]
     NoLeader,
+    #[error("the message has been at this broker before: the bridges form a loop")]
+    Loop,
 }
 
 impl Refusal {
+    /// The same message may well be taken later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Full(_) | Self::Memory | Self::Disk)
+    }
+
     pub fn limit(key: &'static str, limit: usize) -> Self {
         Self::Limit { key, limit: limit as u64 }
     }

@@ -26,7 +26,9 @@ pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX};
 pub use broker::{BodyRequest, Core, DropCause, Notice, OperatorError, Restore, Stats, Sweep, SweepKind, Urgency};
 pub use command::{Attach, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
 pub use content::{Content, Property, ReadContent};
-pub use envelope::{Change, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender};
+pub use envelope::{
+    Change, DeadReason, Death, Envelope, Extras, Format, Identity, Priority, Protocol, QoS, Sender, Trip,
+};
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
 pub use record::{
     Attempts, Batch, Body, Direction, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record, SeenId, Seq,

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::{Change, Envelope, Name, Priority, QoS, Span, Time};
+use crate::{Change, Envelope, Identity, Name, Priority, QoS, Span, Time};
 
 /// The number of a message in one queue. It is never used again, in any queue or after a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +83,7 @@ pub struct SeenId {
 pub enum Fact {
     /// No `Seq` or `QueueId` above this one has been used.
     Reserved(Seq),
+    Identity(Identity),
     Queue(QueueId, QueueKind),
     /// A queue's topics and settings, as the API was given them.
     Declared(QueueId, Name),

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use lanemq_core::{Command, Content, Ending, Envelope, Event, Name, ReadContent, Time};
+use lanemq_core::{Command, Content, Ending, Envelope, Event, Identity, Name, ReadContent, Time};
 
 use crate::{Credentials, Denied, Limits};
 
@@ -32,6 +32,11 @@ pub trait Adapter {
     /// The peer will send no more; `rest` is what made no whole frame.
     fn input_ended(&mut self, _rest: &[u8], turn: &mut Turn) {
         turn.close(Ending::Lost);
+    }
+
+    /// The client is a bridge of another lanemq, so its messages leave this broker.
+    fn serves_bridge(&self) -> bool {
+        false
     }
 
     fn pace(&self) -> Pace;
@@ -68,9 +73,14 @@ pub struct Context {
     pub read_content: ReadContent,
     /// In a cluster: a number that rises with each new leader.
     pub epoch: Option<u64>,
+    pub identity: Identity,
 }
 
 impl Context {
+    pub fn new(limits: Limits, read_content: ReadContent) -> Self {
+        Self { limits, read_content, epoch: None, identity: Identity::default() }
+    }
+
     pub fn content<'a>(&self, envelope: &'a Envelope) -> &'a Content {
         envelope.content(self.read_content)
     }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use lanemq_core::{ClientId, Command, Core, Ending, Event, Refusal};
+use lanemq_core::{ClientId, Command, Core, Ending, Event, Name, Refusal};
 use parking_lot::Mutex;
 
 use crate::engine::Input;
@@ -122,6 +122,14 @@ impl Client {
             Some(Stopped::NoLeader) | None => {}
         }
         Self { engine: engine.clone(), mailbox, ending: Ending::Lost }
+    }
+
+    /// A client within the broker's own process. It has every right, and is never charged as lost.
+    pub fn own(engine: &Engine, label: Name) -> Self {
+        let mut client = Self::connect(engine, u64::MAX);
+        client.ending = Ending::Unseen;
+        client.tell(move |core, id| core.trust(id, label));
+        client
     }
 
     /// Runs `work` on the core with this client's id, in the order of its commands.

@@ -61,7 +61,7 @@ pub struct Member {
     pub reachable: bool,
     /// It has a leader for its clients.
     pub serves: bool,
-    /// Why it cannot be reached.
+    /// Why it cannot be reached, or cannot take part.
     pub error: Option<String>,
     /// About how many batches it is behind the leader.
     pub lag: Option<u64>,
@@ -88,6 +88,6 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
         && name.bytes().all(is_plain)
     {
         true => Ok(()),
-        false => Err("a member's name is a letter or digit, and then up to 63 more of those, or - _ ."),
+        false => Err("a name is a letter or digit, and then up to 63 more of those, or - _ ."),
     }
 }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, buffers};
+use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, bridges, buffers};
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MOST_UNREAD_ANSWERS: usize = 1 << 20;
@@ -28,6 +28,8 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
 }
 
 impl Transport for TcpStream {}
+
+impl Transport for tokio::io::DuplexStream {}
 
 impl Transport for tokio_rustls::server::TlsStream<TcpStream> {}
 
@@ -178,8 +180,11 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
     }
 
-    fn take_events(&mut self, events: Vec<Event>) {
+    fn take_events(&mut self, mut events: Vec<Event>) {
         if !events.is_empty() {
+            if self.adapter.serves_bridge() {
+                bridges::send_away(&mut events, self.client.engine.context().identity);
+            }
             buffers::enlarge(&mut self.turn.output);
         }
         warm(&events);

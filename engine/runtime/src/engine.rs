@@ -16,7 +16,7 @@ use crate::client::Mailbox;
 use crate::cold_reads::Read;
 use crate::lease::Lease;
 use crate::node::Commons;
-use crate::{Client, Context, Credentials, Denied, Limits, Peer, StoreError, Users};
+use crate::{Client, Context, Credentials, Denied, Limits, Peer, Restored, StoreError, Users};
 
 /// Why an engine has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,9 +70,10 @@ pub struct Engine(Arc<Shared>);
 
 impl Engine {
     /// With an epoch it leads a cluster, and needs a lease.
-    pub(crate) fn new(commons: Arc<Commons>, images: Images, epoch: Option<u64>) -> Self {
-        let (context, lease) = (Arc::new(Context { epoch, ..commons.context }), epoch.map(|_| Lease::default()));
-        Self(Arc::new(Shared { inbox: Mutex::default(), commons, context, images: Some(images), lease }))
+    pub(crate) fn new(commons: Arc<Commons>, restored: &Restored, epoch: Option<u64>) -> Self {
+        let context = Arc::new(Context { epoch, identity: restored.identity, ..commons.context });
+        let (images, lease) = (Some(restored.images.clone()), epoch.map(|_| Lease::default()));
+        Self(Arc::new(Shared { inbox: Mutex::default(), commons, context, images, lease }))
     }
 
     /// Lets clients log in, and then tells them that there is no leader.

@@ -173,7 +173,7 @@ pub struct Received<'a> {
     seq: Option<u64>,
     delivery_count: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    epoch: Option<u64>,
+    pub epoch: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dedup_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Map::is_empty")]

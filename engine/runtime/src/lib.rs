@@ -6,6 +6,7 @@
 //! This crate is internal to lanemq and has no stable API.
 
 mod adapter;
+pub mod bridges;
 mod buffers;
 mod client;
 pub mod cluster;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use lanemq_core::{Batch, CompileSelector, Core, ReadContent, Restore, Settings};
+use lanemq_core::{Batch, CompileSelector, Core, Identity, ReadContent, Restore, Settings};
 use lanemq_store::{Images, Reader, Store};
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
@@ -51,7 +51,8 @@ pub struct Node {
 pub struct Restored {
     pub core: Core,
     reader: Reader,
-    images: Images,
+    pub(crate) images: Images,
+    pub(crate) identity: Identity,
 }
 
 /// Ends when what was started has stopped, and has let go of the store.
@@ -62,7 +63,7 @@ impl Node {
         let Setup { settings, limits, users, selectors, read_content } = setup;
         let flushes = HistogramOpts::new("lanemq_flush_seconds", "How long a batch of records took to become safe.");
         let commons = Arc::new(Commons {
-            context: Context { limits, read_content, epoch: None },
+            context: Context::new(limits, read_content),
             logins: Logins::new(users, limits.failed_logins),
             flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(io::Error::other)?,
             bytes_received: AtomicU64::new(0),
@@ -86,7 +87,7 @@ impl Node {
             Ok::<_, StoreError>((restored, store))
         });
         let (restored, store) = restoring.await.map_err(io::Error::other)??;
-        let engine = Engine::new(self.commons.clone(), restored.images.clone(), None);
+        let engine = Engine::new(self.commons.clone(), &restored, None);
         let reported = engine.clone();
         let writer = Writer::start(store, self.limits().disk_free, move |report| match report {
             Report::DiskLow(is_low) => reported.set_disk_low(is_low),
@@ -120,7 +121,7 @@ impl Node {
         epoch: u64,
         commit: impl Fn(&Engine, Batch) + Send + 'static,
     ) -> io::Result<(Engine, Running)> {
-        let engine = Engine::new(self.commons.clone(), restored.images.clone(), Some(epoch));
+        let engine = Engine::new(self.commons.clone(), &restored, Some(epoch));
         Ok((engine.clone(), self.run(engine, restored, commit)?))
     }
 
@@ -130,7 +131,13 @@ impl Node {
 
     fn finish_restore(&self, restore: Restore, store: &Store) -> Restored {
         let cache = LARGEST_CACHE.min(self.settings.lock().limits.memory / 8);
-        Restored { core: restore.finish(), reader: store.reader(cache as usize), images: store.images() }
+        let mut core = restore.finish();
+        Restored {
+            identity: core.identify(Identity(rand::random())),
+            core,
+            reader: store.reader(cache as usize),
+            images: store.images(),
+        }
     }
 
     fn run(

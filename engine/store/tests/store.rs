@@ -86,6 +86,7 @@ fn varied_envelopes() -> Vec<Arc<Envelope>> {
                 due_at: Time(n as u64),
                 death: reasons[n].map(|reason| Death { reason, source: "orders".into(), seq: Seq(5), group_seq: 6 }),
                 replayed_as: (n == 2).then_some((Seq(8), 9)),
+                trip: (n == 3).then(|| Box::new(Trip { via: "a1 b2".into(), ..Trip::default() })),
             };
         }
         Arc::new(envelope)
@@ -126,7 +127,7 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
         offline_since: Some(Time(3)),
         will,
     };
-    let mut facts = vec![Fact::Reserved(Seq(1 << 33))];
+    let mut facts = vec![Fact::Reserved(Seq(1 << 33)), Fact::Identity(Identity(u64::MAX))];
     facts.extend((1..).zip(kinds).map(|(id, kind)| Fact::Queue(QueueId(id), kind)));
     facts.extend([
         Fact::Declared(QueueId(1), r#"{"affinity":"balanced"}"#.into()),

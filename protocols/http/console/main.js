@@ -1,5 +1,6 @@
 // Shows the page that the address names, and keeps it up to date.
 
+import { bridges } from "./bridges.js";
 import { clients } from "./clients.js";
 import { cluster } from "./cluster.js";
 import { deadLetters } from "./dead-letters.js";
@@ -19,6 +20,7 @@ const PAGES = {
   clients: ["Clients", clients],
   send: ["Send", send],
   trace: ["Trace", trace],
+  bridges: ["Bridges", bridges],
   cluster: ["Cluster", cluster],
   queues: ["", queue],
   messages: ["", message],

@@ -39,3 +39,7 @@ interface Member {
   name: string; address: string; role: string; reachable: boolean; serves: boolean; error: string | null; lag: number | null;
   disk_low: boolean; config_differs: boolean; version: string | null;
 }
+interface Bridge {
+  name: string; direction: string; url: string; local: string; remote: string; state: string; forwarded: number;
+  refused: number; in_flight: number; last_error: string | null; last_error_at_ms: number | null;
+}

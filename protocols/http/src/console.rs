@@ -12,6 +12,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = &files![
     "api.js",
+    "bridges.js",
     "chart.js",
     "clients.js",
     "cluster.js",

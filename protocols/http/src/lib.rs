@@ -20,6 +20,7 @@ use axum::{Extension, Router};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use lanemq_runtime::bridges::Bridges;
 use lanemq_runtime::cluster::Cluster;
 use lanemq_runtime::{Node, Peer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -39,10 +40,10 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(node: Node, cluster: MaybeCluster) -> Self {
+    pub fn new(node: Node, cluster: MaybeCluster, bridges: Bridges) -> Self {
         let routes =
             routes::all().layer(Extension(Arc::new(leases::Leases::default()))).layer(Extension(cluster.clone()));
-        Self { routes: TowerToHyperService::new(routes), node, cluster }
+        Self { routes: TowerToHyperService::new(routes.layer(Extension(bridges))), node, cluster }
     }
 
     /// Runs one connection to its end. Without a `preamble`, another node has forwarded it.

@@ -5,6 +5,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use lanemq_core::view::{Kind, Queue, Window};
 use lanemq_core::{DropCause, Stats};
+use lanemq_runtime::bridges::{Bridge, Bridges, State};
 use lanemq_runtime::cluster::{Member, Role, View};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
@@ -75,6 +76,18 @@ const OF_MEMBER: [Figure<Member>; 5] = [
     ("config_differs", "1 if its users, rules or queues are not this node's.", |member| member.config_differs.into()),
 ];
 
+const OF_BRIDGE: [Figure<Bridge>; 7] = [
+    ("connected", "1 while it is connected.", |bridge| (bridge.state == State::Connected).into()),
+    ("forwarded_total", "Messages that the other side has accepted.", |bridge| bridge.forwarded as f64),
+    ("refused_total", "Times that a message was not accepted.", |bridge| bridge.refused as f64),
+    ("echoes_total", "Messages not sent back to where they came from.", |bridge| bridge.echoes as f64),
+    ("failures_total", "Connections that have failed or were lost.", |bridge| bridge.failures as f64),
+    ("in_flight", "Messages that are sent and not yet accepted.", |bridge| bridge.in_flight as f64),
+    ("last_error_timestamp_seconds", "When its last error was; the API has the text.", |bridge| {
+        bridge.last_error_at_ms.unwrap_or(0) as f64 / 1000.0
+    }),
+];
+
 #[derive(Default)]
 struct Scrape(Registry);
 
@@ -119,6 +132,14 @@ impl Scrape {
         })
     }
 
+    fn add_bridges(&self, bridges: &Bridges) -> prometheus::Result<()> {
+        OF_BRIDGE.iter().try_for_each(|(name, help, read)| {
+            let samples =
+                bridges.iter().map(|bridge| bridge.lock()).map(|bridge| ([bridge.name.clone()], read(&bridge)));
+            self.add((&format!("bridge_{name}"), help), ["bridge"], samples)
+        })
+    }
+
     fn add_queues(&self, queues: &[Queue]) -> prometheus::Result<()> {
         for (name, help, read) in OF_QUEUE {
             let samples = queues.iter().map(|queue| ([label(&queue.name)], read(queue)));
@@ -145,6 +166,7 @@ fn label(name: &str) -> String {
 pub async fn scrape(
     Extension(caller): Extension<Caller>,
     Extension(cluster): Extension<MaybeCluster>,
+    Extension(bridges): Extension<Bridges>,
 ) -> Result<impl IntoResponse, Problem> {
     let scrape = Scrape::default();
     let mut added = cluster.iter().try_for_each(|cluster| scrape.add_cluster(&cluster.view()));
@@ -157,6 +179,7 @@ pub async fn scrape(
         });
         let queues = queues::completed(&caller, lasting.await?.items).await?;
         added = added.and_then(|()| scrape.add_broker(&caller, &stats)).and_then(|()| scrape.add_queues(&queues));
+        added = added.and_then(|()| scrape.add_bridges(&bridges));
     }
     let text = (added.and_then(|()| TextEncoder.encode_to_string(&scrape.0.gather())))
         .map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;

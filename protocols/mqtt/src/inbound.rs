@@ -10,6 +10,10 @@ use crate::codec::packet::Message;
 use crate::codec::properties::{self, Properties, Value};
 use crate::codec::{Checked, Fault, code, require};
 
+/// User properties that pass between brokers, and reach no other receiver.
+pub const VIA: &str = "lanemq-via";
+pub const FIRST_TOPIC: &str = "lanemq-topic";
+
 /// A user property that means something to the broker.
 pub enum Field<'a> {
     Group(&'a str),
@@ -54,6 +58,8 @@ pub fn envelope(
                 envelope.expires_at = now + Span::seconds(seconds.into());
             }
             (properties::MESSAGE_EXPIRY | properties::TOPIC_ALIAS | properties::WILL_DELAY, _) => {}
+            (_, Value::Pair(VIA, via)) => envelope.trip_mut().via = via.into(),
+            (_, Value::Pair(FIRST_TOPIC, topic)) => envelope.trip_mut().topic = Some(topic.into()),
             (_, value) => {
                 payload.extend_from_slice(property.encoded);
                 if let Value::Pair(name, value) = value {

@@ -9,3 +9,4 @@ mod outbound;
 
 pub use connection::Mqtt;
 pub use inbound::{envelope, read_content};
+pub use outbound::{Encoder, Publishing, Way};

@@ -8,7 +8,7 @@ use crate::codec::control::Dialect;
 use crate::codec::packet::{DUP, PUBLISH};
 use crate::codec::properties::{self, Properties, Value, put_binary, put_number, put_text, put_user};
 use crate::codec::wire::{Put, allowed, varint_length};
-use crate::inbound::Field;
+use crate::inbound::{FIRST_TOPIC, Field, VIA};
 
 /// A sender cannot set these for a consumer of a queue or a share.
 const SET_BY_BROKER: [&str; 3] = ["group-seq", "dead-reason", "source"];
@@ -68,7 +68,11 @@ impl Encoder {
             _ => (Some(context.content(envelope)), (&[][..], &context.content(envelope).body[..])),
         };
         let name = if let Way::Queue(topic) = way { topic } else { envelope.address.name() };
-        let mut topic = if envelope.sender.protocol == Protocol::Mqtt { name.as_str().into() } else { allowed(name) };
+        let mut topic = if envelope.sender.protocol == Protocol::Mqtt && envelope.extras.is_none() {
+            name.as_str().into()
+        } else {
+            allowed(name)
+        };
         let mut new_alias = None;
         let mut remaining = body.len() + if delivery.qos > QoS::AtMostOnce { 4 } else { 2 };
         let mut scratch = dialect.is_v5().then(|| &mut **self.scratch.get_or_insert_default());
@@ -124,7 +128,8 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
         out.varint(id as usize);
     }
     let is_laned = !matches!(way, Way::Session);
-    if !is_laned && envelope.sender.protocol == Protocol::Mqtt {
+    let leaving = envelope.leaving();
+    if !is_laned && envelope.sender.protocol == Protocol::Mqtt && leaving.is_none() {
         return out.extend_from_slice(own.0);
     }
 
@@ -136,7 +141,8 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
             has_group |= matches!(field, Some(Field::Group(_)));
             has_priority |= matches!(field, Some(Field::Priority(_)));
             has_dedup_id |= matches!(field, Some(Field::DedupId(_)));
-            if is_forged(name) {
+            // A delay has passed here, and must not begin again there.
+            if is_forged(name) || (leaving.is_some() && matches!(field, Some(Field::Delay(_)))) {
                 continue;
             }
         }
@@ -153,6 +159,10 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
     }
     if let Some(id) = envelope.dedup_id().filter(|_| !has_dedup_id) {
         put_user(out, "dedup-id", id);
+    }
+    if let Some(trip) = leaving {
+        put_user(out, VIA, &trip.via);
+        return trip.topic.iter().for_each(|topic| put_user(out, FIRST_TOPIC, topic));
     }
     if is_laned && delivery.number > 0 {
         put_user(out, "group-seq", &delivery.number.to_string());

@@ -110,7 +110,7 @@ fn exchange(core: &mut Core, client: ClientId, adapter: &mut Mqtt, turn: &mut Tu
 fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
     let mut core = Restore::new(Settings::default(), Box::new(|_| Err(String::new())), Time::ZERO).finish();
     let (client, mut turn, mut input) = (core.connect(Mqtt::READ_AHEAD), Turn::default(), Vec::new());
-    let mut adapter = Mqtt::new(Arc::new(Context { limits: Limits::default(), read_content, epoch: None }));
+    let mut adapter = Mqtt::new(Arc::new(Context::new(Limits::default(), read_content)));
     let longest = random.random_range(1..100);
     while !bytes.is_empty() && !turn.is_closing() {
         let (piece, rest) = bytes.split_at(random.random_range(1..=longest).min(bytes.len()));

@@ -1,5 +1,7 @@
 //! Cutting a stream into lines or frames.
 
+use std::net::{IpAddr, Ipv6Addr};
+
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -8,6 +10,22 @@ pub enum Framing {
     Lines,
     /// Four bytes of length, big-endian, before each frame.
     Length,
+    /// As `Length`, for datagrams: a frame has its sender's IPv6 or mapped address, and then the body.
+    Datagram,
+}
+
+pub fn put_datagram(out: &mut Vec<u8>, from: IpAddr, body: &[u8]) {
+    let from = match from {
+        IpAddr::V4(from) => from.to_ipv6_mapped(),
+        IpAddr::V6(from) => from,
+    };
+    out.extend_from_slice(&((size_of::<Ipv6Addr>() + body.len()) as u32).to_be_bytes());
+    out.extend_from_slice(&from.octets());
+    out.extend_from_slice(body);
+}
+
+pub fn take_datagram(frame: &[u8]) -> Option<(IpAddr, &[u8])> {
+    frame.split_first_chunk::<16>().map(|(from, body)| (Ipv6Addr::from(*from).to_canonical(), body))
 }
 
 pub struct TooLong;
@@ -26,7 +44,7 @@ impl Cutter {
 
     /// The piece that `input` starts with, once it is whole, and the bytes that it took.
     pub fn next<'a>(&mut self, input: &'a [u8], longest: usize) -> Result<Option<(&'a [u8], usize)>, TooLong> {
-        if self.framing == Framing::Length {
+        if self.framing != Framing::Lines {
             let Some((length, rest)) = input.split_first_chunk() else { return Ok(None) };
             let length = u32::from_be_bytes(*length) as usize;
             return if length > longest {

@@ -6,6 +6,6 @@ mod framing;
 mod json_lines;
 mod raw;
 
-pub use framing::Framing;
+pub use framing::{Framing, put_datagram};
 pub use json_lines::JsonLines;
 pub use raw::Raw;

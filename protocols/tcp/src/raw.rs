@@ -1,4 +1,4 @@
-//! A listener with `to`: each line or frame is one durable message, and nothing is ever sent back.
+//! A listener with `to`: each line, frame or datagram is one durable message, and nothing is ever sent back.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use lanemq_core::{
 };
 use lanemq_runtime::{Adapter, Context, Credentials, Denied, Pace, Peer, Turn};
 
-use crate::framing::{Cutter, Framing, TooLong};
+use crate::framing::{Cutter, Framing, TooLong, take_datagram};
 
 /// The sender cannot be refused, so past this it is held back by not reading.
 const MOST_UNCONFIRMED: usize = 1 << 20;
@@ -41,7 +41,7 @@ impl Raw {
             to,
             // Without the port, so that a tracker that reconnects is the same producer.
             sender: Arc::new(Sender {
-                protocol: Protocol::Tcp,
+                protocol: if framing == Framing::Datagram { Protocol::Udp } else { Protocol::Tcp },
                 client: peer.address.ip().to_string().into(),
                 user: None,
             }),
@@ -53,7 +53,15 @@ impl Raw {
         }
     }
 
-    fn publish(&mut self, body: &[u8], turn: &mut Turn) {
+    fn publish(&mut self, mut body: &[u8], turn: &mut Turn) {
+        if self.cutter.framing() == Framing::Datagram {
+            let Some((from, rest)) = take_datagram(body) else { return };
+            let client = from.to_string();
+            if self.sender.client != client {
+                Arc::make_mut(&mut self.sender).client = client.into();
+            }
+            body = rest;
+        }
         if body.is_empty() && self.cutter.framing() == Framing::Lines {
             return;
         }
@@ -70,7 +78,9 @@ impl Adapter for Raw {
     const PROTOCOL: &str = "tcp";
 
     fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
-        let (mut used, longest) = (0, self.context.limits.message_size);
+        let (mut used, limit) = (0, self.context.limits.message_size);
+        // The listener has measured a datagram already.
+        let longest = if self.cutter.framing() == Framing::Datagram { 1 << 17 } else { limit };
         while self.wants_input() && !turn.is_closing() {
             match self.cutter.next(&input[used..], longest) {
                 Ok(Some((body, length))) => {
@@ -93,6 +103,10 @@ impl Adapter for Raw {
             Event::Confirmed { count, .. } => {
                 let confirmed = self.unconfirmed.len().min(count as usize);
                 self.unconfirmed_bytes -= self.unconfirmed.drain(..confirmed).sum::<usize>();
+            }
+            // It is counted, and must not take other senders' datagrams with it.
+            Event::Refused(..) if self.cutter.framing() == Framing::Datagram => {
+                self.unconfirmed_bytes -= self.unconfirmed.pop_front().unwrap_or(0);
             }
             Event::Refused(_, refusal) | Event::Evicted(refusal) => turn.fail(refusal),
             _ => {}
@@ -123,8 +137,8 @@ impl Adapter for Raw {
                 let last_line = self.cutter.trimmed(rest);
                 self.publish(last_line, turn);
             }
-            Framing::Length if rest.is_empty() => {}
-            Framing::Length => turn.fault = Some("the connection ended in the middle of a frame".into()),
+            _ if rest.is_empty() => {}
+            _ => turn.fault = Some("the connection ended in the middle of a frame".into()),
         }
     }
 

@@ -13,7 +13,7 @@ use clap::{Args, value_parser};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinSet;
 
-use super::client::{Connection, Endpoint, Plan, Role};
+use lanemq_client::{Connection, Endpoint, Plan, Role};
 use process::Usage;
 use report::{Mark, Report};
 use workers::Run;
@@ -143,7 +143,7 @@ impl Bench {
             let address = address.replace("{n}", &index.to_string());
             Connection::open(
                 endpoint,
-                &Plan { address, role, qos: self.qos, is_durable: self.durable, is_mqtt_5: self.mqtt5 },
+                &Plan { address, role, qos: self.qos, is_durable: self.durable, is_mqtt_5: self.mqtt5, bridging: None },
             )
             .await
         };

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::Bench;
 use super::report::Mark;
 use super::tally::{ALARM, Stamp, Tally};
-use crate::cli::client::{Connection, Incoming, Outgoing};
+use lanemq_client::{Connection, Incoming, Outgoing};
 
 const ALARM_EVERY: Duration = Duration::from_millis(100);
 const FILLED_YET_EVERY: Duration = Duration::from_millis(10);

@@ -1,10 +1,9 @@
 """Brokers that form a cluster, each on a loopback address of its own."""
 
-import secrets
 import shutil
 import signal
 
-from .network import Network
+from .network import Network, own_subnet
 from .waiting import until
 
 SECRET = 'secret = "only the members know this"'
@@ -15,7 +14,7 @@ class Cluster:
     def __init__(self, start, directory, config="", names="abc", proof=SECRET, login=None, **options):
         self.start_broker, self.directory, self.config, self.options = start, directory, config, options
         self.names, self.proof, self.login = names, proof, login
-        self.subnet = f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
+        self.subnet = own_subnet()
         self.network, self.nodes = Network(), {}
 
     def host(self, name):

@@ -1,8 +1,14 @@
-"""The links between a cluster's nodes, as proxies that a test can cut."""
+"""The links between brokers, as proxies that a test can cut."""
 
 import asyncio
 import contextlib
+import secrets
 import threading
+
+
+def own_subnet():
+    """Loopback addresses that no other test has, so that ports on them can be fixed."""
+    return f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
 
 
 class Network:
@@ -60,14 +66,19 @@ class Network:
 
         self.run(wake())
 
-    def close(self):
+    def sever(self):
+        """Ends every connection, and loses what it was carrying."""
+
         async def end():
-            for server in self.servers:
-                server.close()
             for task in self.tasks:
                 task.cancel()
             await asyncio.gather(*self.tasks, return_exceptions=True)
 
         self.run(end())
+
+    def close(self):
+        for server in self.servers:
+            self.loop.call_soon_threadsafe(server.close)
+        self.sever()
         self.loop.call_soon_threadsafe(self.loop.stop)
         self.thread.join()

@@ -2,6 +2,7 @@
 
 mod admission;
 mod bodies;
+mod bridged;
 mod browse;
 mod clients;
 mod consumers;
@@ -53,8 +54,8 @@ use crate::state::{
 };
 use crate::topic_tree::TopicTree;
 use crate::{
-    Attempts, Batch, Command, CompileSelector, Envelope, Event, LinkId, Name, ParkedBy, QueueKind, Seq, Settings,
-    SubscriptionIds, Time,
+    Attempts, Batch, Command, CompileSelector, Envelope, Event, Identity, LinkId, Name, ParkedBy, QueueKind, Seq,
+    Settings, SubscriptionIds, Time,
 };
 
 /// A turn is: [`Self::advance`] to the present, any number of [`Self::handle`] and
@@ -68,6 +69,7 @@ pub struct Core {
     compile: CompileSelector,
     now: Time,
     journal: Journal,
+    identity: Option<Identity>,
 
     clients: Arena<ClientId, Client>,
     consumers: Arena<ConsumerRef, Consumer>,
@@ -127,6 +129,7 @@ impl Core {
             compile,
             now,
             journal: Journal::default(),
+            identity: None,
             clients: Arena::default(),
             consumers: Arena::default(),
             queues: Arena::default(),

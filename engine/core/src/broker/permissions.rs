@@ -62,7 +62,7 @@ impl Core {
     }
 
     pub(super) fn log_in(&mut self, client: ClientId, login: Login) {
-        self.clients[client].rights = self.rights_of(login.user());
+        self.clients[client].rights = self.rights_of(login.user()).filter(|_| login != Login::Own);
         self.clients[client].login = login;
     }
 

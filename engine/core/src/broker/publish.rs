@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::admission::{Obstacle, is_stored_in, qos_in};
 use super::routing::Target;
 use super::{Core, DropCause};
-use crate::state::{ClientId, Queue};
+use crate::state::{ClientId, Login, Queue};
 use crate::view::Step;
 use crate::{
-    AutoGroup, Body, Direction, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span, TopicRule,
-    Transaction, WhenFull,
+    Address, AutoGroup, Body, Direction, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span,
+    TopicRule, Transaction, WhenFull,
 };
 
 /// What to do about a queue that has no room.
@@ -22,6 +22,7 @@ pub(super) enum Patience {
 impl Core {
     pub(super) fn publish(&mut self, client: ClientId, link: LinkId, mut publish: Publish) {
         TopicRule::apply_first(&self.settings.rules, &mut publish.envelope);
+        self.check_claimed_topic(client, &mut publish.envelope);
         if self.clients[client].held.contains_key(&link) {
             return self.hold(client, link, publish, None);
         }
@@ -76,7 +77,10 @@ impl Core {
 
     fn refuse(&mut self, client: ClientId, answer: Event) {
         self.stats.refused += 1;
-        self.clients[client].was_refused = self.clients[client].ends_on_refusal;
+        let refused = &mut self.clients[client];
+        // It will send all again, so nothing may overtake this one.
+        let will_retry = refused.login == Login::Own && matches!(&answer, Event::Refused(_, why) if why.is_passing());
+        refused.was_refused = refused.ends_on_refusal || will_retry;
         self.reply(client, answer);
     }
 
@@ -90,6 +94,9 @@ impl Core {
     /// Publishes on the broker's own behalf, where nobody can wait or be refused.
     pub(super) fn publish_regardless(&mut self, mut envelope: Arc<Envelope>) {
         TopicRule::apply_first(&self.settings.rules, &mut envelope);
+        if envelope.trip().is_some() {
+            Arc::make_mut(&mut envelope).extras_mut().trip = None;
+        }
         if let Err(obstacle) = self.take(&envelope, false, Patience::GiveUp) {
             self.count_unrouted_drop(DropCause::Untaken, &obstacle.into_refusal());
         }
@@ -97,6 +104,12 @@ impl Core {
 
     /// Unless it is `all_or_nothing`, a queue that cannot take the message is left out.
     fn take(&mut self, envelope: &Arc<Envelope>, all_or_nothing: bool, patience: Patience) -> Result<(), Obstacle> {
+        if self.has_come_back(envelope) {
+            // A topic's subscribers have had it. A queue has passed it on, so this is the only copy.
+            let is_echo = matches!(envelope.address, Address::Topic(_));
+            self.stats.duplicates += u64::from(is_echo);
+            return if is_echo { Ok(()) } else { Err(Obstacle::Final(Refusal::Loop)) };
+        }
         let mut targets = std::mem::take(&mut self.targets);
         let result = self.plan(envelope, all_or_nothing, patience, &mut targets);
         if result.is_ok() {
@@ -203,6 +216,7 @@ impl Core {
         let mut plans = Vec::with_capacity(transaction.sends.len());
         for envelope in &mut transaction.sends {
             TopicRule::apply_first(&self.settings.rules, envelope);
+            self.check_claimed_topic(client, envelope);
             self.may_send(client, envelope)?;
             let mut targets = Vec::new();
             self.plan(envelope, true, Patience::GiveUp, &mut targets).map_err(Obstacle::into_refusal)?;
@@ -223,6 +237,7 @@ impl Core {
 fn tailored_for(queue: &Queue, envelope: &Arc<Envelope>) -> Arc<Envelope> {
     let settings = &queue.settings;
     let mut envelope = envelope.clone();
+    super::bridged::restore_topic(&mut envelope);
     if envelope.group.is_none() {
         match settings.auto_group {
             AutoGroup::None => {}

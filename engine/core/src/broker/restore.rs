@@ -31,6 +31,7 @@ impl Restore {
         let core = &mut self.core;
         match fact {
             Fact::Reserved(seq) => core.journal.resume_at(*seq),
+            Fact::Identity(identity) => core.identity = Some(*identity),
             Fact::Queue(id, kind) => {
                 let queue = core.add_queue(*id, kind.clone());
                 core.queues[queue].durable = true;

@@ -50,6 +50,8 @@ pub(crate) struct Visit {
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Login {
     NotYet,
+    /// It is part of the broker's process.
+    Own,
     User(Option<Name>),
 }
 

@@ -18,6 +18,7 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Reserved(_) => (0, String::new()),
         Fact::Queue(id, _) => (1, format!("{id:?}")),
         Fact::Declared(id, _) => (2, format!("declared {id:?}")),
+        Fact::Identity(_) => (0, "identity".into()),
         Fact::Paused(id) => (2, format!("paused {id:?}")),
         Fact::Session(id, _) => (2, format!("{id:?}")),
         Fact::Subscription(id, filter, _) => (3, format!("{id:?} {filter}")),

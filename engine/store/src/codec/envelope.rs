@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanemq_core::{Address, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender, Seq, Time};
+use lanemq_core::{
+    Address, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender, Seq, Time, Trip,
+};
 
 use super::{Decoded, Malformed, Put, Take, place_of};
 
@@ -92,7 +94,7 @@ pub fn take_whole(from: &mut Take) -> Decoded<Arc<Envelope>> {
 }
 
 fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
-    out.flags([extras.death.is_some(), extras.replayed_as.is_some()]);
+    out.flags([extras.death.is_some(), extras.replayed_as.is_some(), extras.trip.is_some()]);
     out.optional_text(&extras.dedup_id);
     out.number(extras.due_at.0);
     extras.death.iter().for_each(|death| put_death(out, death));
@@ -100,15 +102,17 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
         out.number(seq.0);
         out.number(group_seq);
     }
+    extras.trip.iter().for_each(|trip| out.text(&trip.via));
 }
 
 fn take_extras(take: &mut Take) -> Decoded<Extras> {
-    let [is_dead, is_replayed] = take.flags()?;
+    let [is_dead, is_replayed, is_bridged] = take.flags()?;
     Ok(Extras {
         dedup_id: take.optional_text()?,
         due_at: Time(take.number()?),
         death: take.when(is_dead, take_death)?,
         replayed_as: take.when(is_replayed, |take| Ok((Seq(take.number()?), take.number()?)))?,
+        trip: take.when(is_bridged, Take::text)?.map(|via| Box::new(Trip { via, ..Trip::default() })),
     })
 }
 

@@ -1,7 +1,7 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    Attempts, Direction, Fact, ParkedBy, QueueId, QueueKind, Seq, SessionFacts, Span, SubscriptionName,
+    Attempts, Direction, Fact, Identity, ParkedBy, QueueId, QueueKind, Seq, SessionFacts, Span, SubscriptionName,
     SubscriptionOptions, Time, Will,
 };
 
@@ -20,6 +20,7 @@ pub fn key(fact: &Fact) -> Vec<u8> {
     let named = |kind, id, name: &str| [&start(kind, id), name.as_bytes()].concat();
     match fact {
         Fact::Reserved(_) => start(0, 0),
+        Fact::Identity(_) => start(5, 0),
         Fact::Queue(id, _) => start(10, id.0),
         Fact::Declared(id, _) => start(15, id.0),
         Fact::Paused(id) => start(16, id.0),
@@ -41,6 +42,7 @@ pub fn value(fact: &Fact) -> Vec<u8> {
     let mut out = Vec::new();
     match fact {
         Fact::Reserved(seq) | Fact::Exchange(.., seq) => out.number(seq.0),
+        Fact::Identity(identity) => out.number(identity.0),
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
         Fact::Declared(_, text) => out.text(text),
         Fact::Paused(_) => {}
@@ -70,6 +72,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
     let name = |key: &Take| str::from_utf8(key.0).map(Into::into).map_err(|_| Malformed);
     Ok(match kind {
         0 => Fact::Reserved(Seq(take.number()?)),
+        5 => Fact::Identity(Identity(take.number()?)),
         10 => Fact::Queue(QueueId(id), take_kind(take)?),
         15 => Fact::Declared(QueueId(id), take.text()?),
         16 => Fact::Paused(QueueId(id)),

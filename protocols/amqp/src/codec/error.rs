@@ -84,6 +84,7 @@ impl From<Refusal> for Error {
             Refusal::AckTimeout | Refusal::TakenOver => condition::DETACH_FORCED,
             Refusal::Disconnected | Refusal::NoLeader => condition::FORCED,
             Refusal::Stale => condition::ROLLBACK,
+            Refusal::Loop => condition::PRECONDITION,
             Refusal::Deleted => condition::DELETED,
         };
         Self::new(condition, refusal.to_string())

@@ -193,6 +193,10 @@ impl Adapter for Amqp {
         self.finish_login(result, turn);
     }
 
+    fn serves_bridge(&self) -> bool {
+        self.sender.client.starts_with(lanemq_runtime::bridges::CLIENT_PREFIX)
+    }
+
     fn pace(&self) -> Pace {
         let silence = self.context.limits.amqp_idle_timeout;
         Pace { is_established: self.phase == Phase::Open, silence, heartbeat: self.heartbeat }

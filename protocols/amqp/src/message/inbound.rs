@@ -68,7 +68,16 @@ pub fn envelope(
         })?;
     }
     if !sections.annotations.is_null() {
-        sections.annotations.pairs()?.try_for_each(|pair| pair.map(drop))?;
+        for pair in sections.annotations.pairs()? {
+            let (key, value) = pair?;
+            let text = || super::identifier(value).filter(|text| !text.is_empty());
+            match key.name() {
+                Some(b"x-opt-via") => envelope.trip_mut().via = text().unwrap_or_default(),
+                Some(b"x-opt-topic") => envelope.trip_mut().topic = text(),
+                Some(b"x-opt-dedup-id") => envelope.extras_mut().dedup_id = text(),
+                _ => {}
+            }
+        }
         if let Some(due_at) = due_at(sections.annotations, now).filter(|&due_at| due_at > now) {
             envelope.extras_mut().due_at = due_at;
         }

@@ -21,6 +21,9 @@ fn is_set_by_broker(key: &[u8]) -> bool {
                 | b"mqtt-client-id"
                 | b"user"
                 | b"epoch"
+                | b"via"
+                | b"topic"
+                | b"dedup-id"
         )
     )
 }
@@ -53,6 +56,11 @@ fn write_annotations(
 ) {
     Writer::new(out).descriptor(descriptor::MESSAGE_ANNOTATIONS).map(|map| {
         others(map);
+        if let Some(trip) = envelope.leaving() {
+            map.symbol("x-opt-via").string(&trip.via);
+            trip.topic.iter().for_each(|topic| _ = map.symbol("x-opt-topic").string(topic));
+            envelope.dedup_id().iter().for_each(|id| _ = map.symbol("x-opt-dedup-id").string(id));
+        }
         map.symbol("x-opt-seq").long(delivery.shown_seq.0 as i64);
         if delivery.number > 0 {
             map.symbol("x-opt-group-seq").long(delivery.number as i64);
@@ -95,25 +103,36 @@ fn group_sequence(delivery: &Delivery) -> u32 {
 /// The sender's own bare message, but for the stamp and a dead letter's expiry.
 fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, context: &Context) -> Checked<()> {
     let sections = Sections::scan(&envelope.payload)?;
-    write_annotations(out, delivery, envelope, context, |map| copy_pairs(map, sections.annotations, is_set_by_broker));
-    let group = envelope.group.as_ref().filter(|_| delivery.stamp_group && !sections.has_footer);
+    let leaving = envelope.leaving();
+    // A delay has passed here, and must not begin again there.
+    let is_left_out = |key: &[u8]| is_set_by_broker(key) || (leaving.is_some() && key == b"x-opt-delivery-delay");
+    write_annotations(out, delivery, envelope, context, |map| copy_pairs(map, sections.annotations, is_left_out));
+    let group = envelope.group.as_ref().filter(|_| leaving.is_some() || (delivery.stamp_group && !sections.has_footer));
+    let to = leaving.and_then(|trip| trip.to.as_deref());
     let has_died =
         envelope.extras.as_ref().is_some_and(|extras| extras.death.is_some() || extras.replayed_as.is_some());
-    if group.is_none() && (!has_died || sections.properties.is_null()) {
+    if group.is_none() && to.is_none() && (!has_died || sections.properties.is_null()) {
         out.extend_from_slice(sections.from_properties);
         return Ok(());
     }
 
     let own = sections.envelope_fields()?;
+    let readdressed = to.map(|to| sections.property_fields().map(|all| (to, all))).transpose()?;
     Writer::new(out).composite(descriptor::PROPERTIES, |fields| {
-        fields.run(own.before, property::EXPIRY_TIME);
+        match readdressed {
+            None => _ = fields.run(own.before, property::EXPIRY_TIME),
+            Some((to, all)) => {
+                all[..property::TO].iter().fold(&mut *fields, |fields, item| fields.item(*item)).string(to);
+                all[property::SUBJECT..property::EXPIRY_TIME].iter().for_each(|item| _ = fields.item(*item));
+            }
+        }
         fields.item(if has_died { Item::NULL } else { own.expiry_time }).item(own.creation_time);
         match group {
             Some(group) if own.group_id.name().is_none_or(<[u8]>::is_empty) => fields.string(group),
             _ => fields.item(own.group_id),
         };
         // Proton writes 0 for a sequence that was never set.
-        match group.is_some() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
+        match group.is_some() && leaving.is_none() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
             true => fields.uint(group_sequence(delivery)),
             false => fields.item(own.group_sequence),
         };
@@ -122,7 +141,10 @@ fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, con
 
     // A forwarded message may still have the flag from its last queue.
     let own = sections.application_properties;
-    if group.is_none() || !(delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some())) {
+    if group.is_none()
+        || leaving.is_some()
+        || !(delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some()))
+    {
         out.extend_from_slice(sections.from_application_properties);
         return Ok(());
     }
@@ -160,18 +182,23 @@ fn write_foreign(
         map.symbol("x-opt-jms-dest").byte(jms_kind(&envelope.address));
         content.reply_to.iter().for_each(|to| _ = map.symbol("x-opt-jms-reply-to").byte(jms_kind(to)));
     });
-    let is_stamped = delivery.stamp_group && envelope.group.is_some();
+    let leaving = envelope.leaving();
+    let is_stamped = delivery.stamp_group && envelope.group.is_some() && leaving.is_none();
     let mut writer = Writer::new(out);
     writer.composite(descriptor::PROPERTIES, |fields| {
-        write_address(fields.null().null(), &envelope.address)
-            .null()
-            .optional(content.reply_to.as_ref(), write_address);
+        match leaving.and_then(|trip| trip.to.as_deref()) {
+            Some(to) => fields.null().null().string(to),
+            None => write_address(fields.null().null(), &envelope.address),
+        };
+        fields.null().optional(content.reply_to.as_ref(), write_address);
         fields.optional(content.correlation_id.as_deref(), |fields, id| match str::from_utf8(id) {
             Ok(text) => fields.string(text),
             Err(_) => fields.binary(id),
         });
         fields.optional(content.content_type.as_deref().filter(|kind| kind.is_ascii()), Writer::symbol).null();
-        fields.optional(Some(envelope.expires_at.0).filter(|_| envelope.expires_at != Time::NEVER), Writer::timestamp);
+        // Another broker goes by the time that is left, because its clock may differ.
+        let has_deadline = envelope.expires_at != Time::NEVER && leaving.is_none();
+        fields.optional(has_deadline.then_some(envelope.expires_at.0), Writer::timestamp);
         fields.timestamp(envelope.arrived_at.0).optional(envelope.group.as_deref(), Writer::string);
         fields.optional(is_stamped.then(|| group_sequence(delivery)), Writer::uint);
     });

@@ -1,6 +1,7 @@
 //! Every route, behind the guard that it needs.
 
 mod backup;
+mod bridges;
 mod browse;
 mod clients;
 mod cluster;
@@ -47,6 +48,7 @@ pub fn all() -> Router {
         traces::routes,
         backup::routes,
         cluster::routes,
+        bridges::routes,
     ];
     let management = management.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
     let management = unasked::refused_by(management).route_layer(from_fn(guard::admins_only));

@@ -191,6 +191,10 @@ impl Adapter for Mqtt {
         self.deliveries.grant_window(turn);
     }
 
+    fn serves_bridge(&self) -> bool {
+        self.sender.client.starts_with(lanemq_runtime::bridges::CLIENT_PREFIX)
+    }
+
     fn pace(&self) -> Pace {
         let silence = (self.keep_alive > 0).then(|| Duration::from_millis(1500 * u64::from(self.keep_alive)));
         Pace { is_established: matches!(self.phase, Phase::Open), silence, heartbeat: None }

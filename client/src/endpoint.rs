@@ -1,5 +1,6 @@
 //! Where a broker is, and how to reach it.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,10 +10,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::Url;
+
+use crate::pem;
 
 pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
 const PORTS: [(&str, u16); 6] =
@@ -24,7 +25,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 /// A user and a password.
 pub type Login = Option<(String, String)>;
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, PartialEq, Eq)]
 pub struct Endpoint {
     /// amqp://, amqps://, mqtt:// or mqtts://, with user:password@ if the broker has users
     #[arg(long, default_value = DEFAULT_URL, env = "LANEMQ_URL", hide_env_values = true)]
@@ -33,17 +34,23 @@ pub struct Endpoint {
     pub trust: Trust,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, PartialEq, Eq)]
 pub struct Trust {
     /// The CA to trust, in place of the system's
     #[arg(long, value_name = "FILE")]
-    ca: Option<PathBuf>,
+    pub ca: Option<PathBuf>,
     /// A client certificate
     #[arg(long, value_name = "FILE", requires = "key")]
-    cert: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
     /// The client certificate's key
     #[arg(long, value_name = "FILE", requires = "cert")]
-    key: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.shown())
+    }
 }
 
 impl Endpoint {
@@ -82,7 +89,8 @@ impl Endpoint {
         Ok(Some(login).filter(|(user, _)| !user.is_empty()))
     }
 
-    pub async fn connect(&self) -> Result<Box<dyn Stream>> {
+    /// `found` is where to look for the host, in place of DNS. TLS checks the host's name all the same.
+    pub async fn connect(&self, found: Option<SocketAddr>) -> Result<Box<dyn Stream>> {
         let url = self.url()?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let usual_port = PORTS.iter().find(|(scheme, _)| *scheme == url.scheme()).map(|(_, port)| *port);
@@ -91,21 +99,23 @@ impl Endpoint {
             has_tls || (self.trust.ca.is_none() && self.trust.cert.is_none()),
             "--ca and --cert need amqps://, mqtts:// or https://"
         );
-        let stream = TcpStream::connect((host.as_str(), url.port().or(usual_port).unwrap_or_default())).await?;
+        let stream = match found {
+            None => TcpStream::connect((host.as_str(), url.port().or(usual_port).unwrap_or_default())).await?,
+            Some(found) => TcpStream::connect(found).await?,
+        };
         stream.set_nodelay(true)?;
         if !has_tls {
             return Ok(Box::new(stream));
         }
         let stream = TlsConnector::from(Arc::new(self.trust.tls()?)).connect(host.try_into()?, stream).await;
-        Ok(Box::new(stream.context("TLS failed (--ca names the CA to trust)")?))
+        Ok(Box::new(stream.context("TLS failed (--ca, or a bridge's tls.ca, names the CA to trust)")?))
     }
 }
 
 impl Trust {
-    fn tls(&self) -> Result<ClientConfig> {
+    pub fn tls(&self) -> Result<ClientConfig> {
         let certificates = |path: &PathBuf| {
-            let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            certificates.with_context(|| format!("cannot read {path:?}"))
+            pem::read(path).and_then(|text| pem::certificates(path, &text)).map_err(anyhow::Error::msg)
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(
@@ -116,7 +126,7 @@ impl Trust {
         let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) else {
             return Ok(builder.with_no_client_auth());
         };
-        let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read {key:?}"))?;
+        let key = pem::read(key).and_then(|text| pem::key(key, &text)).map_err(anyhow::Error::msg)?;
         Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
     }
 }

@@ -1,11 +1,17 @@
-//! A small client for `send`, `receive`, `demo` and `bench`: one connection that either sends to
-//! one address or receives from one. It is built on the broker's codecs, because a load generator
-//! must cost less per message than the broker that it measures.
+//! A small client for bridges and commands: one connection that either sends to one address or
+//! receives from one. It is built on the broker's codecs, because they bound all input, and because
+//! a load generator must cost less per message than the broker that it measures.
+//!
+//! This crate is internal to lanemq and has no stable API.
 
 mod amqp;
+mod bridging;
+pub mod discovery;
 mod endpoint;
 mod mqtt;
+pub mod pem;
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
@@ -16,11 +22,16 @@ use lanemq_core::{Content, Delivery, Envelope};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep};
 
+pub use bridging::{Answer, Bridging, Verdict};
 pub use endpoint::{DEFAULT_URL, Endpoint, Trust};
+pub use mqtt::topic_of as mqtt_topic;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 const MOST_UNWRITTEN: usize = 64 << 10;
+/// A broker that leaves this much of our acknowledgements unread is not read from.
+const MOST_UNREAD: usize = 1 << 20;
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Plan {
@@ -31,6 +42,7 @@ pub struct Plan {
     /// For AMQP; in MQTT the QoS decides.
     pub is_durable: bool,
     pub is_mqtt_5: bool,
+    pub bridging: Option<Bridging>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +53,15 @@ pub enum Role {
 
 impl Plan {
     pub fn new(address: &str, role: Role) -> Self {
-        Self { address: address.into(), role, qos: 1, is_durable: true, is_mqtt_5: true }
+        Self { address: address.into(), role, qos: 1, is_durable: true, is_mqtt_5: true, bridging: None }
+    }
+
+    fn client_name(&self) -> String {
+        self.bridging.as_ref().map_or_else(unique_name, |bridging| bridging.client.clone())
+    }
+
+    fn largest_message(&self) -> usize {
+        self.bridging.as_ref().map_or(usize::MAX, |bridging| bridging.largest_message)
     }
 }
 
@@ -58,6 +78,8 @@ pub enum Incoming<'a> {
     /// With the address that it is received from.
     Amqp(&'a [u8], &'a str),
     Mqtt(&'a lanemq_mqtt::codec::packet::Message<'a>),
+    /// It is too large or malformed, and can only be settled.
+    Unreadable(String),
 }
 
 impl Incoming<'_> {
@@ -66,6 +88,7 @@ impl Incoming<'_> {
         match self {
             Self::Amqp(payload, _) => payload,
             Self::Mqtt(message) => message.body,
+            Self::Unreadable(_) => &[],
         }
     }
 
@@ -73,7 +96,14 @@ impl Incoming<'_> {
         match self {
             Self::Amqp(payload, source) => amqp::decode(payload, source),
             Self::Mqtt(message) => mqtt::decode(message),
+            Self::Unreadable(cause) => bail!("a message cannot be read: {cause}"),
         }
+    }
+
+    /// Only from a cluster, over AMQP.
+    pub fn epoch(&self) -> Option<u64> {
+        let Self::Amqp(payload, _) = self else { return None };
+        lanemq_amqp::message::Sections::scan(payload).ok()?.annotations.get("x-opt-epoch")?.milliseconds()
     }
 }
 
@@ -92,14 +122,23 @@ struct State {
     sent: u64,
     confirmed: u64,
     heartbeat: Option<Duration>,
+    /// For a bridge: what the broker has said about its messages.
+    answers: Vec<Answer>,
+    /// For a bridge: the ids of the messages that it has yet to settle. A presettled one has none.
+    unsettled: VecDeque<Option<u32>>,
 }
 
-trait Protocol {
+trait Protocol: Send {
     /// Handles the whole frames at the start of `input`, and tells how many bytes they took. Until
     /// the connection is ready it stops after each, so that no message comes before it is wanted.
     fn receive(&mut self, input: &[u8], state: &mut State, take: Take) -> Result<usize>;
     fn can_send(&self) -> bool;
     fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()>;
+    /// Gives the id that its answer will have.
+    fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context, state: &mut State) -> Result<u32>;
+    fn settle(&mut self, id: Option<u32>, refusal: Option<&str>, state: &mut State);
+    /// Writes what has been gathered.
+    fn end_turn(&mut self, _state: &mut State) {}
     fn heartbeat(&self, state: &mut State);
     fn close(&self, state: &mut State);
 }
@@ -112,14 +151,23 @@ pub struct Connection {
     has_unseen_input: bool,
     needs_flush: bool,
     next_heartbeat: Pin<Box<Sleep>>,
+    is_receiver: bool,
+    is_paused: bool,
+    /// When the broker last showed that it is there.
+    alive_at: Instant,
 }
 
 impl Connection {
     /// Returns once messages can be sent, or the subscription stands.
     pub async fn open(endpoint: &Endpoint, plan: &Plan) -> Result<Self> {
+        Self::open_at(endpoint, None, plan).await
+    }
+
+    /// `found` is where to look for the endpoint's host, in place of DNS.
+    pub async fn open_at(endpoint: &Endpoint, found: Option<std::net::SocketAddr>, plan: &Plan) -> Result<Self> {
         let opening = async {
             anyhow::ensure!(!endpoint.url()?.scheme().starts_with("http"), "--url takes amqp:// or mqtt://");
-            let (stream, login) = (endpoint.connect().await?, endpoint.login()?);
+            let (stream, login) = (endpoint.connect(found).await?, endpoint.login()?);
             let mut state = State::default();
             let protocol: Box<dyn Protocol> = match endpoint.is_mqtt() {
                 true => Box::new(mqtt::Mqtt::start(plan, login, &mut state)?),
@@ -134,6 +182,9 @@ impl Connection {
                 has_unseen_input: false,
                 needs_flush: false,
                 next_heartbeat,
+                is_receiver: plan.role != Role::Send,
+                is_paused: false,
+                alive_at: Instant::now(),
             };
             while !connection.state.is_ready {
                 connection.turn(|_| Ok(false)).await?;
@@ -176,17 +227,21 @@ impl Connection {
         if let Some(every) = self.state.heartbeat
             && self.next_heartbeat.as_mut().poll(context).is_ready()
         {
-            self.next_heartbeat.as_mut().reset(Instant::now() + every);
+            self.next_heartbeat.as_mut().reset(Instant::now() + every.max(SHORTEST_HEARTBEAT));
             self.protocol.heartbeat(&mut self.state);
         }
+        self.protocol.end_turn(&mut self.state);
         // What the broker said before it hung up explains more than a failed write.
         let written = self.poll_write(context);
+        if self.is_paused || (self.is_receiver && self.state.output.len() > MOST_UNREAD) {
+            return Ok(written?);
+        }
         if !std::mem::take(&mut self.has_unseen_input) {
             self.input.reserve(if self.input.is_empty() { 512 } else { 64 << 10 });
             match pin!(self.stream.read_buf(&mut self.input)).poll(context)? {
                 Poll::Pending => return Ok(written?),
                 Poll::Ready(0) => bail!("the broker closed the connection"),
-                Poll::Ready(_) => {}
+                Poll::Ready(_) => self.alive_at = Instant::now(),
             }
         }
         let was_ready = self.state.is_ready;
@@ -205,6 +260,10 @@ impl Connection {
             written += count;
         }
         output.drain(..written);
+        // A full socket has made room, so a large message is getting through a slow link.
+        if written > 0 && !output.is_empty() {
+            self.alive_at = Instant::now();
+        }
         if self.needs_flush || written > 0 {
             self.needs_flush = stream.poll_flush(context)?.is_pending();
         }
@@ -213,6 +272,7 @@ impl Connection {
 
     /// Leaves in good order, and waits until the broker has seen all acknowledgements.
     pub async fn close(mut self) -> Result<()> {
+        self.protocol.end_turn(&mut self.state);
         self.protocol.close(&mut self.state);
         let closing = async {
             self.stream.write_all(&self.state.output).await?;

@@ -1,14 +1,16 @@
 //! The client's AMQP: one session with one link.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use lanemq_amqp::codec::frames::{self, AMQP_HEADER, Disposition, Flow, RECEIVER, SASL_HEADER, Transfer};
-use lanemq_amqp::codec::{Item, Items, Writer, descriptor};
+use lanemq_amqp::codec::{Item, Items, Writer, condition, descriptor};
 use lanemq_amqp::message::{self, Sections, property};
 use lanemq_core::{Address, Content, DeadReason, Death, Delivery, Envelope, Seq};
 
+use super::bridging::{Answer, KEEP_ALIVE, Verdict};
 use super::endpoint::Login;
 use super::{Incoming, Outgoing, Plan, Protocol, Role, State, Take};
 
@@ -36,6 +38,10 @@ pub struct Amqp {
     /// A run of deliveries that the next disposition accepts.
     accepted: Option<(u32, u32)>,
     message: Vec<u8>,
+    is_too_large: bool,
+    peer_largest_message: u64,
+    /// Frames that wait for the session's window.
+    unsent: VecDeque<Vec<u8>>,
 }
 
 /// What an `error` field says.
@@ -46,6 +52,21 @@ fn cause(error: Item) -> String {
         Some([Some(condition), description]) => format!("{} ({condition})", description.unwrap_or_default()),
         _ => "it gave no reason".into(),
     }
+}
+
+/// `None` for a state that is no outcome yet.
+fn verdict(state: Item) -> Result<Option<Verdict>> {
+    Ok(Some(match state.described()? {
+        Some((descriptor::ACCEPTED, _)) => Verdict::Accepted,
+        Some((descriptor::REJECTED, fields)) => match cause(fields.items()?.field()?) {
+            cause if cause.ends_with(&format!("({})", condition::LIMIT)) => Verdict::over_limit(cause),
+            cause => Verdict::Refused(cause),
+        },
+        Some((descriptor::MODIFIED, _)) => Verdict::Refused("it has modified the message, and not taken it".into()),
+        Some((descriptor::RELEASED, _)) => Verdict::Refused("it has released the message: no queue may want it".into()),
+        Some(_) => return Ok(None),
+        None => Verdict::Refused("it has settled the message without an outcome".into()),
+    }))
 }
 
 impl Amqp {
@@ -72,6 +93,9 @@ impl Amqp {
             partial: Vec::new(),
             accepted: None,
             message: Vec::new(),
+            is_too_large: false,
+            peer_largest_message: u64::MAX,
+            unsent: VecDeque::new(),
         }
     }
 
@@ -79,15 +103,17 @@ impl Amqp {
         self.awaits_header = true;
         out.extend_from_slice(AMQP_HEADER);
         frames::write(out, 0, descriptor::OPEN, |fields| {
-            _ = fields.string(&super::unique_name()).null().uint(LARGEST_FRAME)
+            fields.string(&self.plan.client_name()).null().uint(LARGEST_FRAME).null();
+            fields.optional(self.plan.bridging.as_ref().map(|_| KEEP_ALIVE.as_millis() as u32), Writer::uint);
         });
         frames::write(out, 0, descriptor::BEGIN, |fields| _ = fields.null().uint(0).uint(WINDOW).uint(WINDOW));
         let is_receiver = self.plan.role != Role::Send;
+        let is_anonymous = self.plan.bridging.as_ref().is_some_and(|bridging| bridging.is_anonymous);
         frames::write(out, 0, descriptor::ATTACH, |fields| {
             fields.string("lanemq").uint(0).bool(is_receiver).ubyte(u8::from(self.plan.qos == 0)).ubyte(0);
             for (terminus, is_theirs) in [(descriptor::SOURCE, is_receiver), (descriptor::TARGET, !is_receiver)] {
                 fields.composite(terminus, |fields| {
-                    _ = fields.optional(is_theirs.then_some(&*self.plan.address), Writer::string)
+                    _ = fields.optional((is_theirs && !is_anonymous).then_some(&*self.plan.address), Writer::string)
                 });
             }
             fields.null().null().optional((!is_receiver).then_some(0), Writer::uint);
@@ -98,15 +124,21 @@ impl Amqp {
         let (performative, fields) = Item::take_described(&mut payload)?;
         let mut fields = fields.items()?;
         match performative {
+            descriptor::TRANSFER if self.plan.role == Role::Send || !state.is_ready => {
+                bail!("it sent a message unasked")
+            }
             descriptor::TRANSFER => self.transfer(&Transfer::parse(fields)?, payload, state, take)?,
             descriptor::DISPOSITION => {
                 let Disposition { first, last, state: outcome, .. } = Disposition::parse(fields)?;
-                match outcome.described()? {
-                    Some((descriptor::ACCEPTED, _)) => state.confirmed += u64::from(last.wrapping_sub(first)) + 1,
-                    Some((descriptor::REJECTED, fields)) => {
-                        bail!("the broker refused a message: {}", cause(fields.items()?.field()?))
+                match (verdict(outcome)?, self.plan.bridging.is_some()) {
+                    (None, _) => {}
+                    (Some(verdict), true) => state
+                        .answers
+                        .extend((self.plan.role == Role::Send).then_some(Answer { ids: first..=last, verdict })),
+                    (Some(Verdict::Accepted), false) => state.confirmed += u64::from(last.wrapping_sub(first)) + 1,
+                    (Some(Verdict::NotNow(cause) | Verdict::Refused(cause)), false) => {
+                        bail!("the broker refused a message: {cause}")
                     }
-                    _ => bail!("the broker did not accept a message"),
                 }
             }
             descriptor::FLOW => {
@@ -133,7 +165,7 @@ impl Amqp {
             }
             descriptor::ATTACH => {
                 let attach = frames::Attach::parse(fields)?;
-                self.first_count = attach.delivery_count;
+                (self.first_count, self.peer_largest_message) = (attach.delivery_count, attach.largest_message);
                 state.is_ready = !if attach.is_receiver { attach.target } else { attach.source }.is_null();
             }
             descriptor::DETACH => bail!("the broker ended the link: {}", cause(fields.fields::<3>()?[2])),
@@ -146,7 +178,8 @@ impl Amqp {
     fn transfer(&mut self, transfer: &Transfer, payload: &[u8], state: &mut State, take: Take) -> Result<()> {
         self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
         self.delivery_id = transfer.delivery_id.or(self.delivery_id).filter(|_| !transfer.is_settled);
-        if transfer.has_more || !self.partial.is_empty() {
+        self.is_too_large |= self.partial.len() + payload.len() > self.plan.largest_message();
+        if !self.is_too_large && (transfer.has_more || !self.partial.is_empty()) {
             self.partial.extend_from_slice(payload);
         }
         if transfer.has_more && !transfer.is_aborted {
@@ -154,17 +187,46 @@ impl Amqp {
         }
         self.count += 1;
         let whole = if self.partial.is_empty() { payload } else { &self.partial };
-        let is_accepted = !transfer.is_aborted && take(Incoming::Amqp(whole, &self.plan.address))?;
+        let message = match std::mem::take(&mut self.is_too_large) {
+            true => Incoming::Unreadable("it is larger than limits.message_size".into()),
+            false => Incoming::Amqp(whole, &self.plan.address),
+        };
+        let (is_accepted, id) = (!transfer.is_aborted && take(message)?, self.delivery_id.take());
         self.partial.clear();
-        match (self.delivery_id.take().filter(|_| is_accepted), &mut self.accepted) {
-            (None, _) => {}
-            (Some(id), Some((_, last))) if last.checked_add(1) == Some(id) => *last = id,
-            (Some(id), _) => {
-                self.write_accepted(&mut state.output);
-                self.accepted = Some((id, id));
-            }
+        if is_accepted {
+            self.settle(id, None, state);
+        } else if self.plan.bridging.is_some() && !transfer.is_aborted {
+            state.unsettled.push_back(id);
         }
         Ok(())
+    }
+
+    /// Sends `self.message`, and gives its delivery id.
+    fn transmit(&mut self, out: &mut Vec<u8>) -> u32 {
+        let (id, is_settled) = (self.count as u32, self.plan.qos == 0);
+        let mut pieces = self.message.chunks(self.peer_largest_frame - TRANSFER_BYTES).peekable();
+        while let Some(piece) = pieces.next() {
+            let has_window = self.has_window();
+            let out = if has_window { &mut *out } else { self.unsent.push_back_mut(Vec::new()) };
+            let start = frames::write(out, 0, descriptor::TRANSFER, |fields| {
+                fields
+                    .uint(0)
+                    .uint(id)
+                    .binary(&id.to_be_bytes())
+                    .uint(0)
+                    .bool(is_settled)
+                    .bool(pieces.peek().is_some());
+            });
+            out.extend_from_slice(piece);
+            frames::set_length(out, start);
+            self.next_outgoing_id = self.next_outgoing_id.wrapping_add(has_window.into());
+        }
+        self.count += 1;
+        id
+    }
+
+    fn has_window(&self) -> bool {
+        self.window_end.wrapping_sub(self.next_outgoing_id) as i32 > 0
     }
 
     fn write_accepted(&mut self, out: &mut Vec<u8>) {
@@ -175,10 +237,10 @@ impl Amqp {
         }
     }
 
-    fn give_credit(&mut self, out: &mut Vec<u8>) {
+    fn give_credit(&mut self, State { output: out, unsettled, .. }: &mut State) {
         let Role::Receive { credit, most } = self.plan.role else { return };
-        let limit = most.min(self.count + u64::from(credit));
-        if limit > self.granted && self.granted.saturating_sub(self.count) <= u64::from(credit / 2) {
+        let limit = most.min(self.count + u64::from(credit).saturating_sub(unsettled.len() as u64));
+        if limit > self.granted.max(self.count) && self.granted.saturating_sub(self.count) <= u64::from(credit / 2) {
             self.granted = limit;
             frames::write(out, 0, descriptor::FLOW, |fields| {
                 fields.uint(self.next_incoming_id).uint(WINDOW).uint(0).uint(WINDOW).uint(0);
@@ -231,39 +293,65 @@ impl Protocol for Amqp {
                 self.take_frame(frame.body, state, take)?;
             }
         }
-        self.write_accepted(&mut state.output);
-        if state.is_ready {
-            self.give_credit(&mut state.output);
-        }
+        self.end_turn(state);
         Ok(used)
     }
 
+    fn end_turn(&mut self, state: &mut State) {
+        self.write_accepted(&mut state.output);
+        if state.is_ready {
+            self.give_credit(state);
+        }
+        while self.has_window()
+            && let Some(frame) = self.unsent.pop_front()
+        {
+            state.output.extend(frame);
+            self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
+        }
+    }
+
     fn can_send(&self) -> bool {
-        self.credit_end.wrapping_sub(self.count as u32) as i32 > 0
-            && self.window_end.wrapping_sub(self.next_outgoing_id) as i32 > 0
+        self.credit_end.wrapping_sub(self.count as u32) as i32 > 0 && self.has_window()
     }
 
     fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()> {
         self.encode(message)?;
-        let (id, is_settled) = (self.count as u32, self.plan.qos == 0);
-        let mut pieces = self.message.chunks(self.peer_largest_frame - TRANSFER_BYTES).peekable();
-        while let Some(piece) = pieces.next() {
-            let start = frames::write(&mut state.output, 0, descriptor::TRANSFER, |fields| {
-                fields
-                    .uint(0)
-                    .uint(id)
-                    .binary(&id.to_be_bytes())
-                    .uint(0)
-                    .bool(is_settled)
-                    .bool(pieces.peek().is_some());
-            });
-            state.output.extend_from_slice(piece);
-            frames::set_length(&mut state.output, start);
-            self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
-        }
-        self.count += 1;
-        state.confirmed += u64::from(is_settled);
+        self.transmit(&mut state.output);
+        state.confirmed += u64::from(self.plan.qos == 0);
         Ok(())
+    }
+
+    fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context, state: &mut State) -> Result<u32> {
+        self.message.clear();
+        message::write(&mut self.message, &Delivery::default(), envelope, context, lanemq_runtime::now());
+        let largest = self.peer_largest_message;
+        ensure!(self.message.len() as u64 <= largest, "it takes messages of at most {largest} bytes");
+        Ok(self.transmit(&mut state.output))
+    }
+
+    fn settle(&mut self, id: Option<u32>, refusal: Option<&str>, state: &mut State) {
+        match (id, refusal, &mut self.accepted) {
+            (None, ..) => {}
+            (Some(id), None, Some((_, last))) if last.checked_add(1) == Some(id) => *last = id,
+            (Some(id), None, _) => {
+                self.write_accepted(&mut state.output);
+                self.accepted = Some((id, id));
+            }
+            (Some(id), Some(cause), _) => {
+                let error = lanemq_amqp::codec::Error::new(
+                    condition::PRECONDITION,
+                    cause[..cause.floor_char_boundary(200)].to_owned(),
+                );
+                frames::write(&mut state.output, 0, descriptor::DISPOSITION, |fields| {
+                    fields
+                        .bool(RECEIVER)
+                        .uint(id)
+                        .null()
+                        .bool(true)
+                        .composite(descriptor::REJECTED, |fields| error.write(fields));
+                });
+            }
+        }
     }
 
     fn heartbeat(&self, state: &mut State) {

@@ -1,0 +1,335 @@
+//! The client's MQTT: QoS 0 or 1. Only a bridge that receives has a session that lasts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use lanemq_core::{Address, Content, Delivery, Envelope, Format, QoS};
+use lanemq_mqtt::codec::control::Dialect;
+use lanemq_mqtt::codec::packet::{self, Message, Packet};
+use lanemq_mqtt::codec::properties::{self, Properties, Value, put_number, put_user};
+use lanemq_mqtt::codec::wire::{LONGEST_PACKET, Put, Take as Bytes, varint_length};
+use lanemq_mqtt::codec::{Version, code};
+use lanemq_mqtt::{Encoder, Publishing, Way};
+
+use super::bridging::{self, Answer, Verdict};
+use super::endpoint::Login;
+use super::{Incoming, Outgoing, Plan, Protocol, Role, State, Take};
+
+const KEEP_ALIVE: u16 = 600;
+/// Thirty days.
+const SESSION_EXPIRY: u32 = 2_592_000;
+/// Of a SUBSCRIBE: keep the retain flag, and send retained messages only to a new subscription.
+const BRIDGE_OPTIONS: u8 = 0x18;
+/// The most that comes before the end of a publish's packet id.
+const LONGEST_HEAD: usize = 2 + 65_535 + 2;
+
+pub struct Mqtt {
+    topic: String,
+    version: Version,
+    qos: u8,
+    is_receiver: bool,
+    /// How many more publishes the broker takes before it has acknowledged some.
+    quota: u32,
+    last_id: u16,
+    properties: Vec<u8>,
+    keep_alive: u16,
+    is_bridge: bool,
+    largest_message: usize,
+    peer_largest_packet: u32,
+    peer_retains: bool,
+    /// What is left of a publish that is too large to read.
+    to_skip: usize,
+}
+
+/// An address as MQTT spells it.
+pub fn topic_of(address: &str) -> String {
+    match address.strip_prefix("queue://") {
+        Some(queue) => format!("$queue/{queue}"),
+        None => address.strip_prefix("topic://").unwrap_or(address).into(),
+    }
+}
+
+fn write(out: &mut Vec<u8>, first: u8, body: &[u8]) {
+    out.push(first);
+    out.varint(body.len());
+    out.extend_from_slice(body);
+}
+
+impl Mqtt {
+    pub fn start(plan: &Plan, login: Login, state: &mut State) -> Result<Self> {
+        let (topic, is_bridge) = (topic_of(&plan.address), plan.bridging.is_some());
+        let lasts = is_bridge && plan.role != Role::Send;
+        let keep_alive = if is_bridge { bridging::KEEP_ALIVE.as_secs() as u16 } else { KEEP_ALIVE };
+        ensure!(topic.len() <= u16::MAX.into(), "the address is too long for MQTT");
+        let version = if plan.is_mqtt_5 { Version::V5 } else { Version::V311 };
+        let mut body = Vec::new();
+        body.binary(b"MQTT");
+        body.extend([
+            4 + u8::from(plan.is_mqtt_5),
+            if login.is_some() { 0xC0 } else { 0 } | if lasts { 0 } else { 0x02 },
+        ]);
+        body.extend(keep_alive.to_be_bytes());
+        match plan.role {
+            _ if !plan.is_mqtt_5 => {}
+            Role::Send => body.push(0),
+            Role::Receive { credit, most } => {
+                body.push(if lasts { 8 } else { 3 });
+                if lasts {
+                    put_number(&mut body, properties::SESSION_EXPIRY, SESSION_EXPIRY.to_be_bytes());
+                }
+                put_number(
+                    &mut body,
+                    properties::RECEIVE_MAXIMUM,
+                    (most.min(credit.into()).min(65_535) as u16).to_be_bytes(),
+                );
+            }
+        }
+        body.binary(plan.client_name().as_bytes());
+        login.into_iter().flat_map(<[String; 2]>::from).for_each(|text| body.binary(text.as_bytes()));
+        write(&mut state.output, packet::CONNECT, &body);
+        Ok(Self {
+            topic,
+            version,
+            qos: plan.qos,
+            is_receiver: plan.role != Role::Send,
+            quota: 65_535,
+            last_id: 0,
+            properties: Vec::new(),
+            keep_alive,
+            is_bridge,
+            largest_message: plan.largest_message(),
+            peer_largest_packet: u32::MAX,
+            peer_retains: true,
+            to_skip: 0,
+        })
+    }
+
+    fn take_properties<'a>(&self, body: &mut Bytes<'a>) -> Result<Properties<'a>> {
+        if self.version < Version::V5 || body.is_empty() {
+            return Ok(Properties::default());
+        }
+        let length = body.varint()?;
+        Ok(Properties(body.slice(length as usize)?))
+    }
+
+    fn take_packet(&mut self, first: u8, body: &[u8], state: &mut State, take: Take) -> Result<()> {
+        let rest = &mut Bytes(body);
+        match first & 0xF0 {
+            packet::PUBLISH => match packet::parse(first, body, self.version) {
+                Ok(Packet::Publish(message, _)) => {
+                    self.take_publish(first, body, Incoming::Mqtt(&message), state, take)?
+                }
+                other => {
+                    let cause = other.err().map(|fault| fault.to_string()).unwrap_or_default();
+                    self.take_publish(first, body, Incoming::Unreadable(cause), state, take)?;
+                }
+            },
+            packet::PUBACK => {
+                let (id, code) = (u32::from(rest.u16()?), rest.u8().unwrap_or(0));
+                let verdict = match code {
+                    ..0x80 => Verdict::Accepted,
+                    code::QUOTA_EXCEEDED => Verdict::over_limit(cause(code, self.take_properties(rest)?)),
+                    _ => Verdict::Refused(cause(code, self.take_properties(rest)?)),
+                };
+                match verdict {
+                    _ if self.is_bridge => {
+                        state.answers.extend((!self.is_receiver).then_some(Answer { ids: id..=id, verdict }))
+                    }
+                    Verdict::NotNow(cause) | Verdict::Refused(cause) => bail!("the broker refused a message: {cause}"),
+                    Verdict::Accepted => state.confirmed += 1,
+                }
+                self.quota = self.quota.saturating_add(1);
+            }
+            packet::CONNACK => self.connected(rest, state)?,
+            packet::SUBACK => {
+                let properties = rest.u16().map(|_| self.take_properties(rest))??;
+                let code = rest.u8()?;
+                ensure!(code < 0x80, "it refused the subscription: {}", cause(code, properties));
+                ensure!(code > 0 || !self.is_bridge, "it grants only QoS 0, at which messages could be lost");
+                state.is_ready = true;
+            }
+            packet::DISCONNECT => {
+                bail!("the broker ended the connection: {}", cause(rest.u8().unwrap_or(0), self.take_properties(rest)?))
+            }
+            packet::PINGRESP => {}
+            _ => bail!("it does not speak MQTT on this port, or it expects TLS"),
+        }
+        Ok(())
+    }
+
+    /// `head` reaches at least to the packet id.
+    fn take_publish(&mut self, first: u8, head: &[u8], message: Incoming, state: &mut State, take: Take) -> Result<()> {
+        let (head, qos) = (&mut Bytes(head), first >> 1 & 3);
+        ensure!(self.is_receiver && qos < 2, "it sent a message unasked, or at QoS 2");
+        let id = (qos > 0).then(|| head.binary().and_then(|_topic| head.packet_id())).transpose()?.map(u32::from);
+        match take(message)? {
+            true => self.settle(id, None, state),
+            false => state.unsettled.extend(self.is_bridge.then_some(id)),
+        }
+        Ok(())
+    }
+
+    fn next_id(&mut self) -> u16 {
+        (self.last_id, self.quota) = (self.last_id.checked_add(1).unwrap_or(1), self.quota.saturating_sub(1));
+        self.last_id
+    }
+
+    fn connected(&mut self, body: &mut Bytes, state: &mut State) -> Result<()> {
+        let (code, told) = (body.u16()? as u8, self.take_properties(body)?);
+        ensure!(code == 0, "it refused the connection: {}", cause(code, told));
+        self.quota = told.number(properties::RECEIVE_MAXIMUM).unwrap_or(self.quota);
+        ensure!(
+            told.number(properties::MAXIMUM_QOS) != Some(0) || !self.is_bridge,
+            "it takes only QoS 0, at which messages could be lost"
+        );
+        self.peer_largest_packet = told.number(properties::MAXIMUM_PACKET).unwrap_or(u32::MAX);
+        self.peer_retains = told.number(properties::RETAIN_AVAILABLE) != Some(0);
+        let keep_alive = told.number(properties::SERVER_KEEP_ALIVE).filter(|&seconds| seconds > 0).unwrap_or(u32::MAX);
+        state.heartbeat = Some(Duration::from_secs(keep_alive.min(self.keep_alive.into()).into()) / 2);
+        // A session's messages may come before the SUBACK.
+        state.is_ready = !self.is_receiver || self.is_bridge;
+        if self.is_receiver {
+            let mut body = vec![0, 1];
+            body.extend((self.version == Version::V5).then_some(0));
+            body.binary(self.topic.as_bytes());
+            body.push(self.qos | if self.is_bridge && self.version == Version::V5 { BRIDGE_OPTIONS } else { 0 });
+            write(&mut state.output, packet::SUBSCRIBE, &body);
+        }
+        Ok(())
+    }
+
+    fn encode_properties(&mut self, message: &Outgoing) {
+        let out = &mut self.properties;
+        out.clear();
+        if message.is_text {
+            put_number(out, properties::PAYLOAD_FORMAT, [1]);
+        }
+        if let Some(ttl) = message.ttl {
+            let seconds = u32::try_from(ttl.as_millis().div_ceil(1000)).unwrap_or(u32::MAX);
+            put_number(out, properties::MESSAGE_EXPIRY, seconds.to_be_bytes());
+        }
+        message.group.into_iter().for_each(|group| put_user(out, "group-id", group));
+        message.priority.into_iter().for_each(|priority| put_user(out, "priority", &priority.to_string()));
+    }
+}
+
+fn cause(code: u8, properties: Properties) -> String {
+    let reason = properties.iter().find_map(|property| match property.value {
+        Value::Text(reason) if property.id == properties::REASON_STRING => Some(reason),
+        _ => None,
+    });
+    format!("{} (code {code:#04x})", reason.unwrap_or("it gave no reason"))
+}
+
+impl Protocol for Mqtt {
+    fn receive(&mut self, input: &[u8], state: &mut State, take: Take) -> Result<usize> {
+        let (mut used, was_ready) = (self.to_skip.min(input.len()), state.is_ready);
+        self.to_skip -= used;
+        while (was_ready || used == 0)
+            && let Some((first, start, length)) = packet::header(&input[used..])?
+        {
+            ensure!(first != b'A' || was_ready, "this port speaks AMQP");
+            ensure!(
+                was_ready || self.is_receiver || first == packet::CONNACK,
+                "it does not speak MQTT on this port, or it expects TLS"
+            );
+            let is_too_large = length > self.largest_message;
+            ensure!(!is_too_large || first & 0xF0 == packet::PUBLISH, "it sent a packet of {length} bytes");
+            let wanted = if is_too_large { length.min(LONGEST_HEAD) } else { length };
+            let Some(body) = input.get(used + start..used + start + wanted) else { break };
+            match is_too_large {
+                true => self.take_publish(
+                    first,
+                    body,
+                    Incoming::Unreadable("it is larger than limits.message_size".into()),
+                    state,
+                    take,
+                )?,
+                false => self.take_packet(first, body, state, take)?,
+            }
+            self.to_skip = (used + start + length).saturating_sub(input.len());
+            used += start + length - self.to_skip;
+        }
+        Ok(used)
+    }
+
+    fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context, state: &mut State) -> Result<u32> {
+        let topic = envelope.leaving().and_then(|trip| trip.to.clone()).unwrap_or_else(|| self.topic.as_str().into());
+        ensure!(topic.len() <= u16::MAX.into(), "its topic is too long for MQTT");
+        let publishing = Publishing {
+            delivery: &Delivery { qos: QoS::AtLeastOnce, ..Delivery::default() },
+            envelope,
+            way: Way::Queue(&topic),
+            retain: envelope.retain && self.peer_retains,
+            packet_id: self.next_id(),
+            subscription_ids: &[],
+        };
+        let dialect = Dialect { largest_packet: self.peer_largest_packet, ..Dialect::new(self.version) };
+        if !Encoder::default().publish(&mut state.output, &publishing, dialect, context, lanemq_runtime::now()) {
+            self.quota += 1;
+            bail!("it takes packets of at most {} bytes", self.peer_largest_packet.min(LONGEST_PACKET as u32));
+        }
+        Ok(publishing.packet_id.into())
+    }
+
+    fn settle(&mut self, id: Option<u32>, refusal: Option<&str>, state: &mut State) {
+        let Some([.., high, low]) = id.map(u32::to_be_bytes) else { return };
+        match refusal.filter(|_| self.version == Version::V5) {
+            Some(_) => write(&mut state.output, packet::PUBACK, &[high, low, code::NOT_ACCEPTED]),
+            None => write(&mut state.output, packet::PUBACK, &[high, low]),
+        }
+    }
+
+    fn can_send(&self) -> bool {
+        self.quota > 0
+    }
+
+    fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()> {
+        let mut length = 2 + self.topic.len() + 2 * usize::from(self.qos) + message.body.len();
+        if self.version == Version::V5 {
+            self.encode_properties(message);
+            length += varint_length(self.properties.len()) + self.properties.len();
+        }
+        ensure!(length <= LONGEST_PACKET, "the message is too large for MQTT");
+        let out = &mut state.output;
+        out.push(packet::PUBLISH | self.qos << 1);
+        out.varint(length);
+        out.binary(self.topic.as_bytes());
+        if self.qos > 0 {
+            out.extend_from_slice(&self.next_id().to_be_bytes());
+        }
+        if self.version == Version::V5 {
+            out.varint(self.properties.len());
+            out.extend_from_slice(&self.properties);
+        }
+        out.extend_from_slice(message.body);
+        state.confirmed += u64::from(self.qos == 0);
+        Ok(())
+    }
+
+    fn heartbeat(&self, state: &mut State) {
+        write(&mut state.output, packet::PINGREQ, &[]);
+    }
+
+    fn close(&self, state: &mut State) {
+        write(&mut state.output, packet::DISCONNECT, &[]);
+    }
+}
+
+pub fn decode(message: &Message) -> Result<(Delivery, Envelope, Content)> {
+    let address = Address::parse_mqtt(message.topic)?;
+    let mut envelope =
+        lanemq_mqtt::envelope(message, address, &Arc::default(), &super::no_limits(), lanemq_runtime::now())?;
+    let body_at = if let Format::Mqtt { body_at } = envelope.format { body_at } else { 0 };
+    let mut content = lanemq_mqtt::read_content(&envelope.payload, body_at);
+    let mut take =
+        |name| content.properties.extract_if(.., |(key, _)| key == name).next().map(|(_, value)| value.to_string());
+    let number = take("group-seq").and_then(|number| number.parse().ok()).unwrap_or(0);
+    if let Address::Queue(_) = envelope.address
+        && let Some(source) = take("source")
+    {
+        envelope.address = Address::parse(&source)?;
+    }
+    Ok((Delivery { number, ..Delivery::default() }, envelope, content))
+}

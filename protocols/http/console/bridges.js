@@ -1,0 +1,24 @@
+// The links to other brokers.
+
+import { ask } from "./api.js";
+import { badge, h, section } from "./dom.js";
+import { number } from "./format.js";
+import { table } from "./list.js";
+
+/** @type {Column<Bridge>[]} */
+const COLUMNS = [
+  { title: "Bridge", cell: ({ name }) => name },
+  { title: "State", cell: ({ state }) => badge(state, state === "connected" ? "good" : "bad") },
+  { title: "Carries", kind: "prose", cell: ({ direction, local, remote, url }) => (direction === "out" ? `${local} to ${remote} at ${url}` : `${remote} at ${url} to ${local}`) },
+  { title: "Forwarded", kind: "number", cell: ({ forwarded }) => number(forwarded) },
+  { title: "In flight", kind: "number", cell: ({ in_flight }) => number(in_flight) },
+  { title: "Refused", kind: "number", cell: ({ refused }) => number(refused) },
+  { title: "Last error", kind: "prose", cell: ({ last_error, last_error_at_ms }) => (last_error_at_ms ? `${new Date(last_error_at_ms).toLocaleString()}: ${last_error}` : "–") },
+];
+
+/** @returns {View} */
+export function bridges() {
+  const rows = table(COLUMNS, ({ name }) => name, "There is no bridge. A [[bridges]] entry in the configuration links this broker to another.");
+  const refresh = async () => rows.update((await ask("bridges")).items);
+  return { nodes: [h("h1", {}, "Bridges"), section("Bridges", rows.node)], refresh };
+}

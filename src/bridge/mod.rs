@@ -1,0 +1,138 @@
+//! Bridges: each is a client of this broker and of another, and settles a message on one side only
+//! once the other has accepted it.
+
+mod inbound;
+mod outbound;
+mod target;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use lanemq_client::discovery::{Found, Mdns};
+use lanemq_client::{Bridging, Connection, Plan, Role};
+use lanemq_core::Identity;
+use lanemq_runtime::bridges::{self, CLIENT_PREFIX, State};
+use lanemq_runtime::{Client, Engine, Node};
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+pub(crate) use target::Target;
+
+use crate::config::{BridgeConfig, Direction};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const DISCOVER_WITHIN: Duration = Duration::from_secs(2);
+const MOST_TRIED: usize = 8;
+/// How often a connection is checked for silence.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const MOST_IN_FLIGHT: usize = 1000;
+/// Below what another lanemq reads ahead, so that a full queue there makes us wait and refuses nothing.
+const MOST_BYTES_IN_FLIGHT: usize = 2 << 20;
+/// What a message may have beside a body of `limits.message_size`.
+const HEADER_ROOM: usize = 64 << 10;
+const LONGEST_ERROR: usize = 500;
+const LOG_EVERY: Duration = Duration::from_secs(10);
+
+pub(crate) struct Bridge {
+    config: BridgeConfig,
+    pub status: Arc<Mutex<bridges::Bridge>>,
+    logged_at: Option<Instant>,
+    /// The last connection ended with messages in flight, and accepted none.
+    is_wary: bool,
+}
+
+impl Bridge {
+    pub fn new(config: BridgeConfig) -> Self {
+        let status = bridges::Bridge {
+            name: config.name.clone(),
+            direction: if matches!(config.direction, Direction::In) { "in" } else { "out" },
+            url: config.endpoint.shown(),
+            local: config.local.clone(),
+            remote: config.remote.clone(),
+            ..Default::default()
+        };
+        Self { config, status: Arc::new(Mutex::new(status)), logged_at: None, is_wary: false }
+    }
+
+    /// In a cluster it runs while this node leads.
+    pub async fn run(mut self, node: Node) {
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            self.status.lock().state = State::Standby;
+            let engine = node.serving_engine().await;
+            let (started, before) = (Instant::now(), self.status.lock().forwarded);
+            let client = Client::own(&engine, format!("bridge {}", self.config.name).into());
+            let Err(error) = match self.config.direction.clone() {
+                Direction::Out(source) => self.send_out(&engine, client, source).await,
+                Direction::In => self.take_in(&engine, client).await,
+            };
+            self.report(&format!("{error:#}"));
+            let has_worked = {
+                let mut status = self.status.lock();
+                let has_lasted = status.state == State::Connected && started.elapsed() > LONGEST_PAUSE;
+                (status.state, status.in_flight, status.failures) = (State::Waiting, 0, status.failures + 1);
+                has_lasted || status.forwarded > before
+            };
+            pause = if has_worked { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(2 * pause) };
+            // So that the sites of a centre that has restarted do not all call at once.
+            tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        }
+    }
+
+    async fn connect(&self, engine: &Engine, role: Role) -> Result<Connection> {
+        self.status.lock().state = State::Connecting;
+        let BridgeConfig { name, remote, endpoint, target, .. } = &self.config;
+        // With the filter, because a session would keep the subscription to an earlier one.
+        let own = xxh3_64_with_seed(format!("{name} {remote}").as_bytes(), engine.context().identity.0);
+        let bridging = Bridging {
+            client: format!("{CLIENT_PREFIX}{:014x}", own >> 8),
+            largest_message: engine.limits().message_size + HEADER_ROOM,
+            is_anonymous: role == Role::Send && matches!(target, Target::Topics { .. }),
+        };
+        let plan = Plan { is_mqtt_5: self.config.is_mqtt_5, bridging: Some(bridging), ..Plan::new(remote, role) };
+        let mut found = Vec::new();
+        if let Some(wanted) = &self.config.discover {
+            let url = endpoint.url()?;
+            let is_wanted = |found: &Found| found.name == *wanted && found.scheme == url.scheme();
+            let all = Mdns::start()?.browse(DISCOVER_WITHIN).await?;
+            found.extend(all.into_iter().filter(is_wanted).map(|found| found.address));
+            // So that one that answers and is no good cannot keep the bridge from the others.
+            rand::seq::SliceRandom::shuffle(&mut found[..], &mut rand::rng());
+            found.truncate(MOST_TRIED);
+            ensure!(!found.is_empty(), "no broker named {wanted:?} announces {} on this network", url.scheme());
+        }
+        let mut opened = Connection::open_at(endpoint, found.pop(), &plan).await;
+        while opened.is_err() && !found.is_empty() {
+            opened = Connection::open_at(endpoint, found.pop(), &plan).await;
+        }
+        let connection = opened?;
+        self.status.lock().state = State::Connected;
+        if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) || self.status.lock().failures <= 1 {
+            tracing::info!(bridge = name, url = endpoint.shown(), "a bridge is connected");
+        }
+        Ok(connection)
+    }
+
+    /// Stands for the other broker, which may have no identity, in the way that a message has come.
+    fn remote_identity(&self, engine: &Engine) -> Identity {
+        let url = self.config.endpoint.shown();
+        let place = url.split_once("://").map_or(url.as_str(), |(_, place)| place);
+        Identity(xxh3_64_with_seed(place.as_bytes(), engine.context().identity.0))
+    }
+
+    fn report_refusal(&mut self, cause: &str) {
+        self.status.lock().refused += 1;
+        self.report(&format!("a message was refused: {cause}"));
+    }
+
+    fn report(&mut self, cause: &str) {
+        let (cause, mut status) = (&cause[..cause.floor_char_boundary(LONGEST_ERROR)], self.status.lock());
+        if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+            self.logged_at = Some(Instant::now());
+            tracing::warn!(bridge = self.config.name, cause, "a bridge has trouble");
+        }
+        (status.last_error, status.last_error_at_ms) = (Some(cause.into()), Some(lanemq_runtime::now().0));
+    }
+}

@@ -1,0 +1,91 @@
+"""A link that is cut again and again, and brokers that are killed. LANEMQ_BRIDGED says how many messages pass."""
+
+import collections
+import itertools
+import json
+import os
+import time
+
+import pytest
+from harness import Tcp, lanemq, until
+from harness.bridges import bridge, listeners_at
+from harness.network import own_subnet
+
+GROUPS = 50
+FAULTS = 12
+
+
+def fill(broker, count):
+    Tcp(broker).send_all("uplink", ({"body": str(n // GROUPS), "group": str(n % GROUPS)} for n in range(count)))
+
+
+def lanes(broker):
+    lines = lanemq("receive", "plant", "--json", "--count", broker.queue("plant")["ready"], "--url", broker.url("amqp"))
+    arrived = collections.defaultdict(list)
+    for message in map(json.loads, lines.stdout.splitlines()):
+        arrived[message["group"]].append(int(message["body"]))
+    return list(arrived.values())
+
+
+def disturb(receiver, count, faults):
+    """Each fault comes once another share of the messages has arrived."""
+    for number, fault in zip(range(1, FAULTS + 2), itertools.cycle(faults), strict=False):
+        wanted = count * number // (FAULTS + 1)
+        until(lambda wanted=wanted: (receiver.queue("plant") or {"ready": 0})["ready"] >= wanted, f"{wanted} messages")
+        if number <= FAULTS:
+            fault()
+
+
+def losing_answers(network, sender, receiver):
+    """Messages arrive and their acknowledgements do not, so that they have to be sent again."""
+
+    def fault():
+        network.cut(receiver, sender)
+        time.sleep(0.1)
+        network.sever()
+        network.heal()
+
+    return fault
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(
+    ("protocol", "direction", "count"),
+    [("amqp", "out", 100_000), ("amqp", "in", 20_000), ("mqtt", "out", 20_000), ("mqtt", "in", 20_000)],
+)
+def test_between_two_lanemq_brokers_all_arrive_once_and_in_order(start, network, protocol, direction, count):
+    count, host = int(os.environ.get("LANEMQ_BRIDGED", count)), f"{own_subnet()}.1"
+    caller, callee = ("sender", "receiver") if direction == "out" else ("receiver", "sender")
+    url = f"{protocol}://{network.link(caller, callee, host, 5672 if protocol == 'amqp' else 1883)}"
+    addresses = ["queue://uplink", "queue://plant"][:: 1 if direction == "out" else -1]
+    called, calling = start(listeners_at(host)), start()
+    sender, receiver = (calling, called) if direction == "out" else (called, calling)
+    fill(sender, count)
+    calling.configure(bridge(url, direction, *addresses))
+    calling.crash_and_restart()
+    faults = [
+        losing_answers(network, "sender", "receiver"),
+        sender.crash_and_restart,
+        network.sever,
+        receiver.crash_and_restart,
+    ]
+    disturb(receiver, count, faults)
+    sender.until_queue("uplink", ready=0, in_flight=0)
+    assert lanes(receiver) == [list(range(count // GROUPS))] * GROUPS
+
+
+@pytest.mark.timeout(400)
+def test_by_way_of_mosquitto_all_arrive_in_order(start, network, other):
+    count, middle = int(os.environ.get("LANEMQ_BRIDGED", 20_000)), other("mosquitto", "log_type subscribe")
+    up, down = (
+        f"mqtt://{network.link(name, 'middle', '127.0.0.1', middle.port('mqtt'))}" for name in ("site", "centre")
+    )
+    centre, site = start(bridge(down, "in", "plant", "t")), start()
+    until(lambda: "t" in (line.split()[-1] for line in middle.log.splitlines()), "the subscription")
+    fill(site, count)
+    site.configure(bridge(up, "out", "uplink", "t"))
+    site.crash_and_restart()
+    faults = [losing_answers(network, "site", "middle"), site.crash_and_restart, centre.crash_and_restart]
+    disturb(centre, count, faults)
+    site.until_queue("uplink", ready=0, in_flight=0)
+    assert lanes(centre) == [list(range(count // GROUPS))] * GROUPS

@@ -1,0 +1,140 @@
+"""Bridges to Mosquitto, to rumqttd, and to brokers that misbehave."""
+
+import contextlib
+import random
+import socket
+import threading
+
+import pytest
+from harness import Mqtt, Tcp, preloading, until
+from harness.bridges import bridge, listeners_at, status, until_error, until_status
+from harness.mqtt import user_properties
+from harness.network import own_subnet
+
+PEERS = pytest.mark.parametrize("kind", ["mosquitto", "rumqttd"])
+VERSIONS = pytest.mark.parametrize("version", ["3.1.1", "5"])
+BODIES = [str(n) for n in range(500)]
+
+
+@PEERS
+@VERSIONS
+def test_out(start, other, kind, version):
+    remote = other(kind)
+    listener = Mqtt(remote).subscribe("site/#")
+    site = start(remote.bridge(version, "out", "topic://d/#", "site/d/#"))
+    Tcp(site).send_all("topic://d/1", ({"body": body, "group": "g", "priority": 8} for body in BODIES))
+    received = listener.take(len(BODIES))
+    assert [(each.topic, each.payload.decode()) for each in received] == [("site/d/1", body) for body in BODIES]
+    assert version != "5" or {("group-id", "g"), ("priority", "8")} <= set(user_properties(received[0]))
+    until_status(site, forwarded=len(BODIES), in_flight=0)
+
+
+@PEERS
+@VERSIONS
+def test_in_with_what_is_retained(start, other, kind, version):
+    device = Mqtt(remote := other(kind))
+    device.publish("d/state", "on", retain=True)
+    site = start(
+        'queues = [{ name = "all", topics = ["far/#"] }]\n' + remote.bridge(version, "in", "topic://far/#", "d/#")
+    )
+    consumer = Tcp(site).subscribe("all")
+    assert consumer.take(1, ack=True)[0]["address"] == "topic://far/state"
+    device.publish_all("d/1", BODIES)
+    assert [each["body"] for each in consumer.take(len(BODIES), ack=True)] == BODIES
+    assert Mqtt(site).subscribe("far/state").one().retain
+
+
+@VERSIONS
+def test_mosquitto_keeps_messages_while_the_site_is_down(start, other, version):
+    device = Mqtt(remote := other("mosquitto"))
+    device.publish("d/0", "subscribed", retain=True)
+    site = start(remote.bridge(version, "in", "all", "d/#"))
+    site.until_queue("all", ready=1)
+    site.kill()
+    device.publish("d/1", "meanwhile")
+    consumer = Tcp(site.start()).subscribe("all")
+    until(lambda: consumer.one()["body"] == "meanwhile")
+
+
+@VERSIONS
+def test_both_ways_on_one_topic_is_no_loop(start, other, version):
+    device = Mqtt(remote := other("mosquitto"))
+    device.publish("t/0", "from afar", retain=True)
+    site = start("".join(remote.bridge(version, way, "topic://t/#", "t/#", name=way) for way in ("in", "out")))
+    until_status(site, "out", echoes=1)
+    Tcp(site).send("topic://t/1", "from here")
+    until_status(site, "in", forwarded=2)
+    # MQTT 5 says where it has been. Without that it is stopped on its way out again.
+    until_status(site, "out", forwarded=1, echoes=1 if version == "5" else 2)
+
+
+def test_a_broker_that_hangs_up_on_one_message_gets_the_rest(start, other):
+    remote = other("mosquitto", "max_packet_size 1000")
+    listener = Mqtt(remote).subscribe("t")
+    site = start(
+        '[queue_defaults]\nmax_deliveries = 2\nretry_delay = "1ms"\n' + remote.bridge("3.1.1", "out", "q", "t")
+    )
+    Tcp(site).send_all("q", ({"body": body, "group": "g"} for body in ("x" * 2000, "next")))
+    assert listener.one().payload == b"next" and len(Tcp(site).subscribe("q.dlq").one()["body"]) == 2000
+
+
+def test_a_name_that_does_not_resolve_is_tried_again(start, tmp_path):
+    centre = start(listeners_at(host := f"{own_subnet()}.1"))
+    site = start(bridge("amqp://centre.invalid", "out", "q", "q"), env=preloading("names", tmp_path))
+    Tcp(site).send("q", "x")
+    until_error(site, "lookup address")
+    (tmp_path / "centre.invalid").symlink_to(host)
+    centre.until_queue("q", ready=1)
+
+
+def garble(source, sink, choices, honest_bytes):
+    """Passes on the first bytes as they are, and then with damage."""
+    with contextlib.suppress(OSError):
+        while data := bytearray(source.recv(1 << 16)):
+            for _ in range(3 * (honest_bytes < len(data))):
+                data[choices.randrange(max(0, honest_bytes), len(data))] = choices.randrange(256)
+            honest_bytes -= len(data)
+            sink.sendall(data)
+            if honest_bytes < 0:
+                break
+    for side in (source, sink):
+        with contextlib.suppress(OSError):
+            side.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("protocol", ["amqp", "mqtt"])
+def test_nonsense_harms_nothing_and_is_shown_and_the_bridge_recovers(start, protocol):
+    centre, choices, is_honest = start(), random.Random(protocol), threading.Event()
+    Tcp(centre).send_all("far", ({"body": "x" * 20} for _ in range(2000)))
+    deep = b"\0" * 60_000
+    canned = [
+        b"HTTP/1.1 400 No\r\n\r\n",
+        b"\xff" * 64,
+        b"AMQP\3\1\0\0" + (8 + len(deep)).to_bytes(4) + b"\2\1\0\0" + deep,
+    ]
+
+    def answer(server):
+        with contextlib.suppress(OSError):
+            while near := server.accept()[0]:
+                if canned:
+                    with near:
+                        near.sendall(canned.pop())
+                    continue
+                far = socket.create_connection(("127.0.0.1", centre.port(protocol)))
+                limit = 1 << 60 if is_honest.is_set() else choices.randrange(choices.choice([20, 400, 2000]))
+                for ends in [(near, far, choices, 1 << 60), (far, near, choices, limit)]:
+                    threading.Thread(target=garble, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=answer, args=[server], daemon=True).start()
+        url = f"{protocol}://127.0.0.1:{server.getsockname()[1]}"
+        ways = [(f"{way}-{n}", way) for way in ("in", "out") for n in range(20)]
+        site = start("".join(bridge(url, way, f"queue://{name}", "queue://far", name) for name, way in ways))
+        for name, _ in ways[20:]:
+            Tcp(site).send_all(name, ({"body": "y"} for _ in range(500)))
+        until(lambda: sum(each["failures"] for each in site.api("bridges")["items"]) >= 120)
+        is_honest.set()
+        Tcp(site).send("out-0", "last")
+        until(lambda: site.queue("out-0")["ready"] + site.queue("out-0")["in_flight"] == 0)
+        assert status(site, "out-0")["last_error"]
+        server.shutdown(socket.SHUT_RDWR)

@@ -48,3 +48,8 @@ groups:
         for: 10m
         annotations:
           summary: "The cluster runs without {{ $labels.member }}, and may not bear another loss."
+      - alert: LanemqBridgeDown
+        expr: lanemq_bridge_connected == 0
+        for: 10m
+        annotations:
+          summary: "The bridge {{ $labels.bridge }} is not connected. `lanemq bridges` tells why."

@@ -95,6 +95,10 @@ impl Door {
         }
     }
 
+    pub(super) fn has_leader(&self) -> bool {
+        self.cluster.as_ref().is_none_or(|cluster| cluster.view().problem.is_none())
+    }
+
     fn has_users(&self) -> bool {
         !self.node.engine().users().secrets.is_empty()
     }

@@ -64,7 +64,9 @@ impl UdpListener {
             let (near, far) = duplex(2 * LARGEST_DATAGRAM);
             let (service, peer, accepted_at) = (self.service.clone(), peer.clone(), Instant::now());
             let arrival = Arrival { service, peer, is_websocket: false, is_open_by_default: false, accepted_at };
-            if let Ok(serving) = door.take(far, arrival).await {
+            if door.has_leader()
+                && let Ok(serving) = door.take(far, arrival).await
+            {
                 // It goes on after this task is aborted, to hand over what it has.
                 tokio::spawn(serving);
                 self.feed(near, &door).await;

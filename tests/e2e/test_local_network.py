@@ -68,7 +68,6 @@ def test_a_bridge_finds_its_peer_by_name_and_trusts_only_its_certificate(machine
     here, there = machines
 
     def announced(name, port):
-        lanemq("certs", "--dir", tmp_path / f"{port}/certs", "--host", "centre.invalid")
         tls = 'tls = { cert = "certs/server.crt", key = "certs/server.key" }'
         public = f'[[listeners]]\nprotocol = "amqp"\nbind = "0.0.0.0:{port}"\n{tls}\n'
         discovery = f'[discovery]\nname = "{name}"\n' if name else ""
@@ -78,10 +77,11 @@ def test_a_bridge_finds_its_peer_by_name_and_trusts_only_its_certificate(machine
     def found():
         return [(each["name"], each["url"]) for each in json.loads(here.run(BINARY, "discover", "--json"))["items"]]
 
+    for port in (6000, 6001, 6002):
+        lanemq("certs", "--dir", tmp_path / f"{port}/certs", "--host", "centre.invalid")
     announced(None, 6000)
     impostor = announced("centre", 6001)
     assert until(found) == [("centre", "amqps://10.7.0.2:6001")]
-    lanemq("certs", "--dir", tmp_path / "6002/certs", "--host", "centre.invalid")
     link = bridge(
         "amqps://centre.invalid", "out", "q", "q", more='discover = "centre"\ntls = { ca = "../6002/certs/ca.crt" }'
     )

@@ -29,11 +29,17 @@ def lanes(broker):
 
 def disturb(receiver, count, faults):
     """Each fault comes once another share of the messages has arrived."""
-    for number, fault in zip(range(1, FAULTS + 2), itertools.cycle(faults), strict=False):
-        wanted = count * number // (FAULTS + 1)
-        until(lambda wanted=wanted: (receiver.queue("plant") or {"ready": 0})["ready"] >= wanted, f"{wanted} messages")
-        if number <= FAULTS:
-            fault()
+
+    def until_arrived(wanted):
+        return until(lambda: (ready := (receiver.queue("plant") or {"ready": 0})["ready"]) >= wanted and ready, "more")
+
+    in_mid_flow = 0
+    for number, fault in zip(range(1, FAULTS + 1), itertools.cycle(faults), strict=False):
+        in_mid_flow += until_arrived(count * number // (FAULTS + 1)) < count
+        fault()
+    until_arrived(count)
+    print(in_mid_flow, "faults came in mid-flow")
+    assert in_mid_flow >= len(faults)
 
 
 def losing_answers(network, sender, receiver):

@@ -16,12 +16,15 @@ use super::{Incoming, Outgoing, Plan, Protocol, Role, State, Take};
 
 const LARGEST_FRAME: u32 = 128 << 10;
 const WINDOW: u32 = 1 << 30;
+/// How durable a terminus is.
+const UNSETTLED_STATE: u32 = 2;
 /// The most that a frame's header and a transfer take.
 const TRANSFER_BYTES: usize = 40;
 
 pub struct Amqp {
     plan: Plan,
     awaits_header: bool,
+    has_opened: bool,
     peer_largest_frame: usize,
     next_outgoing_id: u32,
     next_incoming_id: u32,
@@ -64,8 +67,7 @@ fn verdict(state: Item) -> Result<Option<Verdict>> {
         },
         Some((descriptor::MODIFIED, _)) => Verdict::Refused("it has modified the message, and not taken it".into()),
         Some((descriptor::RELEASED, _)) => Verdict::Refused("it has released the message: no queue may want it".into()),
-        Some(_) => return Ok(None),
-        None => Verdict::Refused("it has settled the message without an outcome".into()),
+        _ => return Ok(None),
     }))
 }
 
@@ -81,6 +83,7 @@ impl Amqp {
         Self {
             plan: plan.clone(),
             awaits_header: true,
+            has_opened: false,
             peer_largest_frame: 512,
             next_outgoing_id: 0,
             next_incoming_id: 0,
@@ -109,11 +112,16 @@ impl Amqp {
         frames::write(out, 0, descriptor::BEGIN, |fields| _ = fields.null().uint(0).uint(WINDOW).uint(WINDOW));
         let is_receiver = self.plan.role != Role::Send;
         let is_anonymous = self.plan.bridging.as_ref().is_some_and(|bridging| bridging.is_anonymous);
+        // Otherwise a topic's messages would be lost while the link is down.
+        let lasts = is_receiver && self.plan.bridging.is_some() && self.plan.address.starts_with("topic://");
         frames::write(out, 0, descriptor::ATTACH, |fields| {
             fields.string("lanemq").uint(0).bool(is_receiver).ubyte(u8::from(self.plan.qos == 0)).ubyte(0);
             for (terminus, is_theirs) in [(descriptor::SOURCE, is_receiver), (descriptor::TARGET, !is_receiver)] {
                 fields.composite(terminus, |fields| {
-                    _ = fields.optional((is_theirs && !is_anonymous).then_some(&*self.plan.address), Writer::string)
+                    fields.optional((is_theirs && !is_anonymous).then_some(&*self.plan.address), Writer::string);
+                    if is_theirs && lasts {
+                        fields.uint(UNSETTLED_STATE).symbol("never");
+                    }
                 });
             }
             fields.null().null().optional((!is_receiver).then_some(0), Writer::uint);
@@ -129,8 +137,10 @@ impl Amqp {
             }
             descriptor::TRANSFER => self.transfer(&Transfer::parse(fields)?, payload, state, take)?,
             descriptor::DISPOSITION => {
-                let Disposition { first, last, state: outcome, .. } = Disposition::parse(fields)?;
-                match (verdict(outcome)?, self.plan.bridging.is_some()) {
+                let Disposition { first, last, state: outcome, is_settled, .. } = Disposition::parse(fields)?;
+                let no_outcome =
+                    || is_settled.then(|| Verdict::Refused("it has settled the message without an outcome".into()));
+                match (verdict(outcome)?.or_else(no_outcome), self.plan.bridging.is_some()) {
                     (None, _) => {}
                     (Some(verdict), true) => state
                         .answers
@@ -150,6 +160,7 @@ impl Amqp {
             }
             descriptor::SASL_OUTCOME => {
                 ensure!(fields.field()?.uint()? == Some(0), "it refused the login: check user:password@ in the URL");
+                ensure!(!std::mem::replace(&mut self.has_opened, true), "it answered the login twice");
                 self.open(&mut state.output);
             }
             descriptor::OPEN => {

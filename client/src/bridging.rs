@@ -72,6 +72,8 @@ impl Connection {
 
     pub fn check_alive(&self) -> Result<()> {
         ensure!(self.alive_at.elapsed() < LONGEST_SILENCE, "nothing came from the broker for {LONGEST_SILENCE:?}");
+        let is_overdue = self.state.subscribing_since.is_some_and(|since| since.elapsed() > LONGEST_SILENCE);
+        ensure!(!is_overdue, "the broker has not answered the subscription");
         Ok(())
     }
 }

@@ -122,6 +122,8 @@ struct State {
     sent: u64,
     confirmed: u64,
     heartbeat: Option<Duration>,
+    /// A bridge takes its session's messages before its SUBSCRIBE is answered.
+    subscribing_since: Option<Instant>,
     /// For a bridge: what the broker has said about its messages.
     answers: Vec<Answer>,
     /// For a bridge: the ids of the messages that it has yet to settle. A presettled one has none.

@@ -147,7 +147,7 @@ impl Mqtt {
                 let code = rest.u8()?;
                 ensure!(code < 0x80, "it refused the subscription: {}", cause(code, properties));
                 ensure!(code > 0 || !self.is_bridge, "it grants only QoS 0, at which messages could be lost");
-                state.is_ready = true;
+                (state.is_ready, state.subscribing_since) = (true, None);
             }
             packet::DISCONNECT => {
                 bail!("the broker ended the connection: {}", cause(rest.u8().unwrap_or(0), self.take_properties(rest)?))
@@ -179,6 +179,7 @@ impl Mqtt {
         let (code, told) = (body.u16()? as u8, self.take_properties(body)?);
         ensure!(code == 0, "it refused the connection: {}", cause(code, told));
         self.quota = told.number(properties::RECEIVE_MAXIMUM).unwrap_or(self.quota);
+        ensure!(self.quota > 0, "its receive maximum is 0");
         ensure!(
             told.number(properties::MAXIMUM_QOS) != Some(0) || !self.is_bridge,
             "it takes only QoS 0, at which messages could be lost"
@@ -190,6 +191,7 @@ impl Mqtt {
         // A session's messages may come before the SUBACK.
         state.is_ready = !self.is_receiver || self.is_bridge;
         if self.is_receiver {
+            state.subscribing_since = Some(tokio::time::Instant::now());
             let mut body = vec![0, 1];
             body.extend((self.version == Version::V5).then_some(0));
             body.binary(self.topic.as_bytes());
@@ -219,7 +221,17 @@ fn cause(code: u8, properties: Properties) -> String {
         Value::Text(reason) if property.id == properties::REASON_STRING => Some(reason),
         _ => None,
     });
-    format!("{} (code {code:#04x})", reason.unwrap_or("it gave no reason"))
+    let meaning = match code {
+        1 | code::BAD_VERSION => "it does not speak this version of MQTT",
+        3 | 0x88 => "it is unavailable",
+        4 | code::BAD_PASSWORD => "wrong user or password",
+        5 | code::NOT_AUTHORIZED => "not authorized",
+        code::TOO_LARGE => "the packet is too large",
+        code::QUOTA_EXCEEDED => "quota exceeded",
+        code::TAKEN_OVER => "another connection took over the session",
+        _ => "it gave no reason",
+    };
+    format!("{} (code {code:#04x})", reason.unwrap_or(meaning))
 }
 
 impl Protocol for Mqtt {

@@ -36,8 +36,9 @@ impl Bridge {
         let mut connection =
             self.connect(engine, Role::Receive { credit: MOST_IN_FLIGHT as u32, most: u64::MAX }).await?;
         let name = Name::from(&self.config.name);
+        let protocol = if self.config.is_mqtt { Protocol::Mqtt } else { Protocol::Amqp };
         let origin = Origin {
-            sender: Arc::new(Sender { protocol: Protocol::Internal, client: name.clone(), user: None }),
+            sender: Arc::new(Sender { protocol, client: name.clone(), user: None }),
             remote: self.remote_identity(engine),
             fixed: Address::parse(&self.config.local).unwrap_or(Address::Queue(name)),
         };
@@ -106,7 +107,10 @@ impl Bridge {
         let (mut envelope, topic) = match message {
             Incoming::Amqp(payload, _) => {
                 let envelope = lanemq_amqp::message::envelope(payload.to_vec(), Some(fixed), sender, limits, now);
-                (envelope.map_err(|error| error.to_string())?, amqp_topic(payload))
+                let envelope = envelope.map_err(|error| error.to_string())?;
+                // Another lanemq names the true topic or none, whatever the sender wrote in `to`.
+                let topic = amqp_topic(payload).filter(|_| envelope.trip().is_none());
+                (envelope, topic)
             }
             Incoming::Mqtt(message) => {
                 let envelope = lanemq_mqtt::envelope(message, fixed.clone(), sender, limits, now);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use lanemq_client::{Answer, Connection, Role, Verdict};
@@ -11,11 +12,14 @@ use lanemq_core::{
 };
 use lanemq_runtime::{Client, Engine, bridges};
 
-use super::{Bridge, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT};
+use super::{Bridge, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT, Target};
+use crate::config::Direction;
 
 const LINK: LinkId = LinkId(0);
 /// After the other broker has had no room.
 const RETRY_AFTER: Span = Span::seconds(1);
+/// A connection that ends later than this after a send has not ended because of it.
+const HANGS_UP_WITHIN: Duration = Duration::from_secs(2);
 /// MQTT's packet ids come round again after this many, so an unanswered message holds up the rest.
 const WIDEST_SPAN: u64 = 60_000;
 
@@ -33,6 +37,8 @@ struct Flow {
     flights: VecDeque<Flight>,
     bytes_in_flight: usize,
     sent: u64,
+    /// Of the first message.
+    sent_at: Option<Instant>,
     has_heard: bool,
     commands: Vec<Command>,
 }
@@ -53,7 +59,9 @@ impl Bridge {
 
         // Some brokers refuse a message by hanging up. Sent alone, it can be told from the others.
         connection.answers().into_iter().for_each(|answer| self.take_answer(answer, &mut flow));
-        if let Some(flight) = flow.flights.front().filter(|_| self.is_wary && !flow.has_heard) {
+        if let Some(flight) = flow.flights.front().filter(|_| {
+            self.is_wary && !flow.has_heard && flow.sent_at.is_some_and(|at| at.elapsed() < HANGS_UP_WITHIN)
+        }) {
             flow.commands.push(Command::Settle(flight.tag, Outcome::FAILED));
         }
         self.is_wary = !flow.flights.is_empty() && !flow.has_heard;
@@ -102,7 +110,10 @@ impl Bridge {
     ) {
         let Some(tag) = delivery.tag else { return };
         let has_come_from_there = envelope.trip().is_some_and(|trip| trip.has_passed(self.remote_identity(engine)));
-        if has_come_from_there && matches!(envelope.address, Address::Topic(_)) {
+        // From a queue to one address is a move, and this is the only copy.
+        let is_mirror =
+            matches!(self.config.direction, Direction::Out(Source::Topic(_))) || self.config.target != Target::Fixed;
+        if has_come_from_there && is_mirror && matches!(envelope.address, Address::Topic(_)) {
             self.status.lock().echoes += 1;
             return flow.commands.push(Command::Settle(tag, Outcome::Accepted));
         }
@@ -116,6 +127,7 @@ impl Bridge {
         match sent {
             Ok(id) => {
                 let bytes = envelope.size() as usize;
+                flow.sent_at.get_or_insert_with(Instant::now);
                 flow.flights.push_back(Flight { id, number: flow.sent, tag, bytes });
                 (flow.sent, flow.bytes_in_flight) = (flow.sent + 1, flow.bytes_in_flight + bytes);
             }

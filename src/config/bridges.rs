@@ -75,6 +75,15 @@ fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, Problem> {
         true => Some(section.need("remote", parsed(|remote| Source::parse_mqtt(&mqtt_topic(remote))))?),
         false => None,
     };
+    for (key, address) in [("local", &local), ("remote", &remote)] {
+        let is_queue =
+            !address.starts_with("topic://") && !address.starts_with("$share/") && (key == "local" || !is_mqtt);
+        if is_queue && address.split('/').any(|level| level == "#" || level == "+") {
+            return Err(
+                section.problem(key, format!("this names a queue; did you mean {:?}?", format!("topic://{address}")))
+            );
+        }
+    }
     let is_out = section.need("direction", choice(&[("out", true), ("in", false)]))?;
     let (source, target, target_key) =
         if is_out { (Some(&here), there.as_ref(), "remote") } else { (there.as_ref(), Some(&here), "local") };
@@ -87,6 +96,12 @@ fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, Problem> {
                 Some(Source::Topic(filter) | Source::Share { filter, .. }) => filter.clone(),
                 _ => Name::default(),
             };
+            if filter.contains('+') && !source.is_empty() && source != *filter {
+                return Err(section.problem(
+                    target_key,
+                    "only a # at the end moves topics: write PREFIX/#, or the same filter on both sides",
+                ));
+            }
             Target::Topics { filter: filter.clone(), source }
         }
         _ => Target::Fixed,

@@ -41,7 +41,8 @@ def test_in_with_what_is_retained(start, other, kind, version):
     assert consumer.take(1, ack=True)[0]["address"] == "topic://far/state"
     device.publish_all("d/1", BODIES)
     assert [each["body"] for each in consumer.take(len(BODIES), ack=True)] == BODIES
-    assert Mqtt(site).subscribe("far/state").one().retain
+    site.configure("")
+    assert Mqtt(site.crash_and_restart()).subscribe("far/state").one().retain
 
 
 @VERSIONS

@@ -101,6 +101,28 @@ def test_a_message_goes_round_a_ring_once(start, ways):
     assert [broker.queue("seen")["ready"] for broker in ring] == [1] * len(ring)
 
 
+@PROTOCOLS
+def test_a_topics_messages_wait_for_an_inbound_bridge_that_is_down(start, protocol):
+    centre, site, _ = joined(start, protocol, "in", "topic://d/#", "queue://down")
+    until(lambda: centre.items("subscriptions"))
+    site.kill()
+    Tcp(centre).send("topic://d/1", "meanwhile")
+    assert Tcp(site.start()).subscribe("down").one()["body"] == "meanwhile"
+
+
+def test_a_sender_cannot_choose_the_topic_that_an_inbound_bridge_shows(start):
+    centre, site, _ = joined(start, "amqp", "in", "q", "q")
+    Amqp(centre).send("q", "x", address="topic://admin/commands")
+    assert Tcp(site).subscribe("q").one()["address"] == "q"
+
+
+def test_a_message_may_go_back_to_another_queue_of_a_broker_without_an_identity(start, other):
+    device = Mqtt(remote := other("mosquitto")).subscribe("done")
+    device.publish("jobs", "x", retain=True)
+    start(remote.bridge("3.1.1", "in", "q", "jobs", name="in") + remote.bridge("3.1.1", "out", "q", "done", name="out"))
+    assert device.one().payload == b"x"
+
+
 def test_a_ring_of_queues_ends_in_a_dead_letter_that_names_the_loop(start):
     hosts, config = [f"{own_subnet()}.1" for _ in range(2)], "[queue_defaults]\nmax_deliveries = 1\n"
     one, two = (
@@ -168,6 +190,8 @@ def test_in_a_cluster_a_bridge_runs_once_and_moves_with_the_leader(plan, start):
     ("entry", "cause"),
     [
         (bridge("http://u:hush@x", "out", "a", "b"), "write it as amqp://"),
+        (bridge("mqtt://x", "out", "a/#", "a/#"), 'did you mean "topic://a/#"'),
+        (bridge("mqtt://x", "out", "topic://a/+", "b/+"), "only a # at the end"),
         (bridge("amqp://x", "both", "a", "b"), "direction"),
         (bridge("amqp://x", "out", "$share/g/a", "b"), "a share would end"),
         (bridge("mqtt://x", "in", "a", "b/#/c"), "the whole last level"),

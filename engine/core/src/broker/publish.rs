@@ -218,6 +218,9 @@ impl Core {
             TopicRule::apply_first(&self.settings.rules, envelope);
             self.check_claimed_topic(client, envelope);
             self.may_send(client, envelope)?;
+            if self.has_come_back(envelope) {
+                return Err(Refusal::Loop);
+            }
             let mut targets = Vec::new();
             self.plan(envelope, true, Patience::GiveUp, &mut targets).map_err(Obstacle::into_refusal)?;
             plans.push(targets);

@@ -59,11 +59,13 @@ impl Cluster {
             None => self.view().await?,
             Some(Change::Add { name, address }) => self.add(name, json!({ "address": address })).await?,
             Some(Change::Replace { old, new, address }) => {
-                self.add(new, json!({ "address": address, "replaces": old })).await?
+                self.add(new, json!({ "address": address, "replaces": old })).await?;
+                // Both have a vote for the moment that the change takes.
+                self.view_without(old).await?
             }
             Some(Change::Remove { name }) => {
                 self.api.ask(Method::DELETE, &format!("cluster/members/{}", encoded(name)), None).await?;
-                self.view_once(|view| member(view, name).is_null(), |_| false).await?
+                self.view_without(name).await?
             }
             Some(Change::Handover { name }) => {
                 let before = self.view().await?;
@@ -84,6 +86,10 @@ impl Cluster {
         eprintln!("It is catching up. That goes on if you stop this command.");
         let has_vote = |view: &Value| matches!(member(view, name)["role"].as_str(), Some("follower" | "leader"));
         self.view_once(has_vote, |view| !view["leader"].is_null() && member(view, name)["reachable"] == true).await
+    }
+
+    async fn view_without(&self, name: &str) -> Result<Value> {
+        self.view_once(|view| member(view, name).is_null(), |_| false).await
     }
 
     async fn view_once(

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from harness import Amqp, Mqtt
+from harness import Amqp, Mqtt, Tcp
 from harness.amqp_jms import Node, bodies
 from proton import Message, byte, symbol, timestamp
 from proton.utils import LinkDetached
@@ -89,14 +89,19 @@ def test_an_mqtt_device_asks_and_an_amqp_service_answers(start):
     rights = 'password = "p"\nsend = ["topic://#"]\nreceive = ["topic://#"]\n'
     broker = start(f'[[users]]\nname = "u7"\n{rights}[[users]]\nname = "service"\n{rights}')
     service, device = Amqp(broker, login=("service", "p")), Mqtt(broker, "d7", login=("u7", "p"))
+    tcp = Tcp(broker, ("service", "p")).subscribe("topic://ask/+")
     requests, correlation = service.receiver("topic://ask/+"), b"\xff\x00\xfe"
     device.subscribe("answers/d7").publish("ask/time", "?", ResponseTopic="answers/d7", CorrelationData=correlation)
     request = requests.one()
     assert (request.annotation("x-opt-mqtt-client-id"), request.annotation("x-opt-user")) == ("d7", "u7")
     assert request.message.address == "topic://ask/time"
     service.send(None, "noon", address=request.message.reply_to, correlation_id=bytes(request.message.correlation_id))
-    answer = device.one()
-    assert (answer.payload, answer.properties.CorrelationData) == (b"noon", correlation)
+    asked = tcp.one()
+    reply = {"to": asked["reply_to"], "body": "noon", "correlation_id_base64": asked["correlation_id_base64"]}
+    tcp.do("send", **reply)
+    broker.api("messages", "POST", reply, login=("service", "p"))
+    for answer in device.take(3):
+        assert (answer.payload, answer.properties.CorrelationData) == (b"noon", correlation)
 
 
 @pytest.mark.parametrize("kind", ["temporary-queue", "temporary-topic"])

@@ -73,6 +73,17 @@ def test_a_lease_is_settled_through_any_node(cluster):
     assert (len(message["body"]), one.queue("q")["in_flight"], one.queue("q")["ready"]) == (3_000_000, 0, 0)
 
 
+def retained(node):
+    """The retained topics that `s/+` gets, and those that `s/#` gets."""
+
+    def topics(pattern):
+        client = Mqtt(node).subscribe(pattern)
+        client.publish("s/end")
+        return list(iter(lambda: client.one().topic, "s/end"))
+
+    return [topics("s/+"), topics("s/#")]
+
+
 def test_every_kind_of_state_outlives_the_leader(plan):
     cluster = plan('[queue_defaults]\nretry_delay = "1ms"').form()
     leader, *others = cluster.roles()
@@ -86,7 +97,9 @@ def test_every_kind_of_state_outlives_the_leader(plan):
     leader.api("queues/declared", "PUT", {"max_messages": 7})
     away = Mqtt(leader, "away", clean=False, SessionExpiryInterval=3600).subscribe("t/#", 2)
     away.close()
-    Mqtt(leader).publish("kept", "retained", retain=True)
+    publisher = Mqtt(leader)
+    for topic, body in [("s/a", "a"), ("s/b", "b"), ("s/b/c", "c"), ("s/a", "")]:
+        publisher.publish(topic, body, retain=True)
     sender = Bare(others[1], "sender", SessionExpiryInterval=3600)
     sender.publish("t/1", b"once", 2, 7)
     sender.expect(Bare.PUBREC, 7)
@@ -99,13 +112,15 @@ def test_every_kind_of_state_outlives_the_leader(plan):
     assert again[0]["delivery_count"] >= 1 and again[0]["epoch"] > first["epoch"]
     assert Tcp(node).subscribe("q.dlq").one()["body"] == "1"
     assert node.api("queues/declared/settings")["max_messages"] == 7
-    assert Mqtt(node).subscribe("kept").one().payload == b"retained"
+    assert [retained(other) for other in others] == [[["s/b"], ["s/b", "s/b/c"]]] * 2
     sender = Bare(others[1], "sender", SessionExpiryInterval=3600)
     sender.publish("t/1", b"once", 2, 7, dup=True)
     sender.expect(Bare.PUBREC, 7)
     Mqtt(node).publish("t/2", "last")
     back = Mqtt(others[0], "away", clean=False, SessionExpiryInterval=3600)
     assert back.session_present and sorted(each.payload for each in back.take(2)) == [b"last", b"once"]
+    cluster.until_led(leader.start(), *others)
+    assert retained(leader) == [["s/b"], ["s/b", "s/b/c"]]
 
 
 @pytest.fixture

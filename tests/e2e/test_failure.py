@@ -4,7 +4,7 @@ import time
 
 import pytest
 from harness import Amqp, Mqtt, Tcp
-from proton import Message, symbol, timestamp
+from proton import Delivery, Message, symbol, timestamp
 
 
 def fill(client, *names, **fields):
@@ -19,34 +19,41 @@ def bodies(received):
 def test_a_retry_holds_its_own_lane_and_no_other(start):
     broker = start('[queue_defaults]\nretry_delay = "2s"\ngroup_in_flight = 1')
     client = Amqp(broker)
-    fill(client, "a0", "a1", "b0", "b1", "b2")
+    fill(client, *(f"{group}{number}" for group in "ab" for number in range(5)))
     consumer = client.receiver("q")
     a0, b0 = consumer.take(2)
     failed_at = time.time()
     a0.fail()
     b0.accept()
-    assert [consumer.one().accept().body for _ in range(2)] == ["b1", "b2"]
+    assert [consumer.one().accept().body for _ in range(4)] == ["b1", "b2", "b3", "b4"]
 
     again = consumer.one()
     assert (again.body, again.message.delivery_count) == ("a0", 1) and time.time() - failed_at > 1.99
     assert consumer.drain() == []
     again.accept()
-    assert consumer.one().body == "a1"
+    assert [consumer.one().accept().body for _ in range(4)] == ["a1", "a2", "a3", "a4"]
 
 
 def test_the_time_that_an_outcome_names_survives_a_crash(broker):
     client = Amqp(broker)
-    fill(client, "a0", "a1")
+    fill(client, "a0", "a1", "c0", "c1")
     due = time.time() + 3
-    client.receiver("q").one().fail({symbol("x-opt-delivery-time"): timestamp(int(due * 1000))})
+    annotations = {symbol("x-opt-delivery-time"): timestamp(int(due * 1000))}
+    a0, c0 = client.receiver("q").take(2)
+    a0.fail(annotations)
+    c0.settle(Delivery.MODIFIED, annotations=annotations)
     client.sync()
-    fill(client, "b0")
+    fill(client, "b0", priority=9)
 
     consumer = Amqp(broker.crash_and_restart()).receiver("q")
     assert consumer.one().body == "b0"
-    first = consumer.one()
-    assert (first.body, first.message.delivery_count) == ("a0", 1) and time.time() > due - 0.01
-    assert bodies(consumer.drain()) == ["a1"]
+    arrived = []
+    for _ in range(4):
+        one = consumer.one()
+        assert time.time() > due - 0.01
+        arrived.append((one.body, one.message.delivery_count))
+    assert sorted(arrived, key=lambda pair: pair[0][0]) == [("a0", 1), ("a1", 0), ("c0", 0), ("c1", 0)]
+    assert consumer.drain() == []
 
 
 def test_a_message_that_keeps_failing_is_dead_lettered_without_its_expiry(start):

@@ -1,13 +1,25 @@
 """Order, priority, ownership, time and duplicates, as clients see them."""
 
 import time
+from pathlib import Path
 
 import pytest
-from harness import Amqp, Mqtt, Tcp
+from harness import Amqp, Mqtt, Tcp, until
 
 
 def bodies(received):
     return [one.body for one in received]
+
+
+def is_idle(broker):
+    """Whether it takes no processor time for a while."""
+
+    def ticks():
+        return Path(f"/proc/{broker.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+
+    before = ticks()
+    time.sleep(0.2)
+    return ticks() == before
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -21,13 +33,18 @@ def test_an_alarm_pulls_its_lane_forward(broker, restart):
 
 @pytest.mark.parametrize("restart", [False, True], ids=["in-memory", "on-disk"])
 def test_a_long_stuck_lane_holds_up_nobody(broker, restart):
-    Tcp(broker).send_all("q", ({"body": "hot", "group": "hot"} for _ in range(20_000)))
+    Tcp(broker).send_all("q", ({"body": "hot", "group": "hot", "durable": restart} for _ in range(50_001)))
     if restart:
         broker.crash_and_restart()
     stuck = Amqp(broker).receiver("q")
     stuck.one()
     Tcp(broker).send_all("q", [{"body": "cold", "group": "cold"}, {"body": "loose"}])
-    assert bodies(Amqp(broker).receiver("q").drain()) == ["cold", "loose"]
+    other = Amqp(broker).receiver("q")
+    assert bodies(other.take(2)) == ["cold", "loose"] and other.drain() == []
+    other.link.flow(10)
+    other.client.sync()
+    until(lambda: is_idle(broker), "the broker to idle")
+    assert (broker.queue("q")["ready"], broker.queue("q")["in_flight"]) == (50_000, 3)
 
 
 def test_a_balanced_queue_hands_over_only_settled_lanes(start):
@@ -48,7 +65,8 @@ def test_a_balanced_queue_hands_over_only_settled_lanes(start):
     assert held.message.group_id not in [received.message.group_id for received in gained]
     held.accept()
     first.client.sync()
-    assert second.one().message.group_id == held.message.group_id
+    last = second.one()
+    assert last.message.group_id == held.message.group_id and last.annotation("x-opt-group-first")
 
 
 def test_a_starved_priority_gets_one_delivery_in_ten(start):

@@ -77,7 +77,8 @@ def test_lanes_show_their_depth_owner_and_age_and_listing_changes_nothing(broker
     fill(broker, "a1", "a2", "a3", "a4", "a5", "b1", "b2", "b3", "c1")
     consumer = Amqp(broker.crash_and_restart()).receiver("q")
     consumer.one()
-    lanes = broker.api("queues/q/groups?order=depth")["items"]
+    lanes, again = (broker.api("queues/q/groups?order=depth")["items"] for _ in range(2))
+    assert [{**lane, "oldest_age_ms": 0} for lane in lanes] == [{**lane, "oldest_age_ms": 0} for lane in again]
     assert [(lane["group"], lane["ready"], lane["in_flight"]) for lane in lanes] == [
         ("a", 4, 1),
         ("b", 3, 0),
@@ -86,7 +87,11 @@ def test_lanes_show_their_depth_owner_and_age_and_listing_changes_nothing(broker
     assert [lane["owner"] for lane in lanes] == [broker.items("queues/q/consumers")[0]["name"], None, None]
     assert all(lane["oldest_age_ms"] > 0 for lane in lanes)
     assert 'lanemq_queue_ready_groups{queue="q"} 3\n' in broker.http("/metrics")[1]
-    assert {(received.message.delivery_count) for received in consumer.take(8)} == {0}
+    rest = consumer.take(7)
+    assert 'lanemq_queue_ready_groups{queue="q"} 1\n' in broker.http("/metrics")[1]
+    rest.append(consumer.one())
+    assert {received.message.delivery_count for received in rest} == {0}
+    assert sorted(bodies(rest), key=lambda body: body[0]) == ["a2", "a3", "a4", "a5", "b1", "b2", "b3", "c1"]
 
 
 def test_a_lane_says_what_it_waits_for(start):

@@ -1,7 +1,7 @@
 """QoS 1 and 2 in both directions, through lost connections and kill -9."""
 
 import pytest
-from harness import Amqp, Mqtt, until
+from harness import Amqp, Mqtt, Tcp, until
 from harness.mqtt import Bare
 
 KEPT = {"SessionExpiryInterval": 3600}
@@ -160,6 +160,9 @@ def test_a_full_session_refuses_what_it_cannot_keep(start, version):
     else:
         publisher.until_disconnected()
         assert set(publisher.answers) <= set(sent[:100])
+    assert Amqp(broker).refusal("topic://t", "").name == "amqp:resource-limit-exceeded"
+    assert "full" in Tcp(broker).refusal("send", to="topic://t", body="")
+    assert broker.http("/api/v1/messages", "POST", body={"to": "topic://t"})[0] == 429
 
     client = Mqtt(broker, "c", version=3, clean=False)
     assert [int(message.payload) for message in client.take(100)] == list(range(100))

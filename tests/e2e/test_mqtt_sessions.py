@@ -89,6 +89,7 @@ def test_messages_expire_in_an_offline_session(broker):
     publisher.publish("t", "lasting", MessageExpiryInterval=60)
     publisher.publish_all("t", 1000 * ["fleeting"], MessageExpiryInterval=1)
     let_pass(broker, 2)
+    assert [session["ready"] for session in broker.items("sessions") if session["client"] == "c"] == [1]
     broker.stop()
     broker.start()
     retained = int(figure(broker, "retained messages/count"))

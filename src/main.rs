@@ -14,7 +14,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // A broker's reasons can quote what its other clients wrote.
-            eprintln!("lanemq: {}", cli::printable(&format!("{error:#}")));
+            eprintln!("lanemq: {}", cli::terminal::printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -12,8 +12,8 @@ use anyhow::{Result, ensure};
 use lanemq_client::discovery::{Found, Mdns};
 use lanemq_client::{Bridging, Connection, Plan, Role};
 use lanemq_core::Identity;
-use lanemq_runtime::bridges::{self, CLIENT_PREFIX, State};
-use lanemq_runtime::{Client, Engine, Node};
+use lanemq_runtime::bridges::{self, State};
+use lanemq_runtime::{BRIDGE_PREFIX, Client, Engine, Node};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -87,7 +87,7 @@ impl Bridge {
         // With the filter, because a session would keep the subscription to an earlier one.
         let own = xxh3_64_with_seed(format!("{name} {remote}").as_bytes(), engine.context().identity.0);
         let bridging = Bridging {
-            client: format!("{CLIENT_PREFIX}{:014x}", own >> 8),
+            client: format!("{BRIDGE_PREFIX}{:014x}", own >> 8),
             largest_message: engine.limits().message_size + HEADER_ROOM,
             is_anonymous: role == Role::Send && matches!(target, Target::Topics { .. }),
         };

@@ -10,7 +10,7 @@ use lanemq_client::{Answer, Connection, Role, Verdict};
 use lanemq_core::{
     Address, Attach, Command, Delivery, Envelope, Event, LinkId, Origin, Outcome, Source, Span, SubscriptionName, Tag,
 };
-use lanemq_runtime::{Client, Engine, bridges};
+use lanemq_runtime::{Client, Engine};
 
 use super::{Bridge, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT, Target};
 use crate::config::Direction;
@@ -117,7 +117,7 @@ impl Bridge {
             self.status.lock().echoes += 1;
             return flow.commands.push(Command::Settle(tag, Outcome::Accepted));
         }
-        let mut leaving = bridges::leaving(envelope, delivery.seq, engine.context().identity);
+        let mut leaving = lanemq_runtime::leaving(envelope, delivery.seq, engine.context().identity);
         let sent = self.config.target.topic_for(envelope.address.name()).and_then(|topic| {
             let spell =
                 |topic: Address| if self.config.is_mqtt { topic.name().clone() } else { topic.to_string().into() };

@@ -28,8 +28,12 @@ impl Target {
     pub fn topic_for(&self, own: &str) -> Result<Option<Address>, String> {
         let Self::Topics { filter, source } = self else { return Ok(None) };
         let rest = source.strip_suffix('#').and_then(|levels| own.strip_prefix(levels)).unwrap_or(own);
+        let is_parent = source.strip_suffix("/#") == Some(own);
         let topic = match filter.strip_suffix('#') {
             _ if matches(filter, own) => Address::topic(own),
+            Some(levels) if !levels.contains('+') && is_parent => {
+                Address::topic(levels.strip_suffix('/').unwrap_or(own))
+            }
             Some(levels) if !levels.contains('+') => Address::topic(&format!("{levels}{rest}")),
             _ => return Err(format!("its topic {own:?} does not fit {filter:?}")),
         };
@@ -47,6 +51,7 @@ mod tests {
             ("d/#", "d/#", "d/1/t", Some("d/1/t")),
             ("d/#", "#", "d/1", Some("d/1")),
             ("d/#", "site/7/d/#", "d/1", Some("site/7/d/1")),
+            ("d/#", "site/7/#", "d", Some("site/7")),
             ("", "site/7/#", "d/1", Some("site/7/d/1")),
             ("d/+/t", "d/+/t", "d/1/t", Some("d/1/t")),
             ("#", "d/+/t", "e/1", None),

@@ -8,7 +8,7 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::api::{Api, encoded};
-use super::table;
+use super::{table, terminal};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// Catching up takes as long as it takes, but not without a leader or with the member gone.
@@ -74,7 +74,7 @@ impl Cluster {
                 self.view_once(|view| stays || view["epoch"].as_u64() > before["epoch"].as_u64(), |_| false).await?
             }
         };
-        table::print(&if self.json { table::json(&view) } else { describe(&view) }).map(drop)
+        terminal::print(if self.json { terminal::json(&view) } else { describe(&view) }).map(drop)
     }
 
     async fn view(&self) -> Result<Value> {

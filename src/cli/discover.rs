@@ -7,7 +7,7 @@ use clap::Args;
 use lanemq_client::discovery::{Found, Mdns};
 use serde_json::{Value, json};
 
-use super::table;
+use super::{table, terminal};
 
 #[derive(Args)]
 pub struct Discover {
@@ -25,10 +25,10 @@ impl Discover {
         let items: Value = Mdns::start()?.browse(self.wait).await?.into_iter().map(item).collect();
         let if_empty = "No broker has answered. One announces itself if its configuration has [discovery].";
         let text = if self.json {
-            table::json(&json!({ "items": items }))
+            terminal::json(&json!({ "items": items }))
         } else {
             table::table(&items, &["name", "url"], if_empty)
         };
-        table::print(&text).map(drop)
+        terminal::print(&text).map(drop)
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::api::{Api, encoded};
-use super::table;
+use super::{table, terminal};
 
 #[derive(Args)]
 pub struct List {
@@ -49,7 +49,7 @@ impl List {
 
     async fn show(self, route: &str, keys: &[&str], if_empty: &str) -> Result<()> {
         let page = self.api.list(&format!("{route}search={}", encoded(&self.search)), self.limit as usize).await?;
-        table::print(&if self.json { table::json(&page) } else { table::table(&page["items"], keys, if_empty) })?;
+        terminal::print(if self.json { terminal::json(&page) } else { table::table(&page["items"], keys, if_empty) })?;
         if !self.json && !page["next"].is_null() {
             eprintln!("There may be more: raise --limit, or narrow the list with --search.");
         }
@@ -81,7 +81,7 @@ impl Bridges {
         let page = self.api.ask(hyper::Method::GET, "bridges", None).await?;
         let keys = ["name", "direction", "url", "state", "forwarded", "in_flight", "refused", "last_error"];
         let text =
-            if self.json { table::json(&page) } else { table::table(&page["items"], &keys, "There is no bridge.") };
-        table::print(&text).map(drop)
+            if self.json { terminal::json(&page) } else { table::table(&page["items"], &keys, "There is no bridge.") };
+        terminal::print(&text).map(drop)
     }
 }

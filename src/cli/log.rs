@@ -8,7 +8,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use super::table::escape_bare_controls;
+use super::terminal::escape_bare_controls;
 
 #[derive(Args)]
 pub struct Log {

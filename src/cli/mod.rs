@@ -14,6 +14,7 @@ mod receive;
 mod send;
 mod serve;
 mod table;
+pub mod terminal;
 mod trace;
 
 use anyhow::Result;
@@ -92,7 +93,7 @@ impl Arguments {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "lanemq", &mut script);
-                table::print(str::from_utf8(&script)?).map(drop)
+                terminal::print(script).map(drop)
             }
             Command::Certs(certs) => certs.run(),
             Command::Passwd => passwd::run(),
@@ -107,13 +108,4 @@ fn on_one_thread(command: impl Future<Output = Result<()>>) -> Result<()> {
     // A read of standard input cannot be interrupted, so it is not waited for.
     runtime.shutdown_background();
     result
-}
-
-/// Text that cannot steer a terminal.
-pub fn printable(text: &str) -> String {
-    let escape = |character: char| match character.is_control() && !matches!(character, '\n' | '\t') {
-        true => character.escape_default().to_string(),
-        false => character.into(),
-    };
-    text.chars().map(escape).collect()
 }

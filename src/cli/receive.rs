@@ -1,6 +1,6 @@
 //! `lanemq receive`. A message is acknowledged only once it has been printed.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use clap::Args;
@@ -8,6 +8,8 @@ use lanemq_runtime::json::Received;
 use tokio::signal::unix::{SignalKind, signal};
 
 use lanemq_client::{Connection, Endpoint, Incoming, Plan, Role};
+
+use super::terminal;
 
 const CREDIT: u32 = 100;
 
@@ -53,17 +55,13 @@ impl Receive {
             true => {
                 let mut received = Received::new(&delivery, &envelope, &content, envelope.arrived_at);
                 received.epoch = message.epoch();
-                super::table::json(&serde_json::to_value(received)?).into()
+                terminal::json(&serde_json::to_value(received)?).into()
             }
             false => content.body.to_vec(),
         };
         if io::stdout().is_terminal() {
-            line = super::printable(&String::from_utf8_lossy(&line)).into();
+            line = terminal::printable(&String::from_utf8_lossy(&line)).into();
         }
-        line.push(b'\n');
-        match io::stdout().write_all(&line) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-            result => Ok(result.map(|()| true)?),
-        }
+        terminal::print(line)
     }
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use lanemq::{Broker, Config, Listening};
+use sd_notify::NotifyState;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,8 +56,9 @@ impl Serve {
             [SignalKind::hangup(), SignalKind::terminate(), SignalKind::interrupt()].map(signal);
         let (mut hangup, mut terminate, mut interrupt) = (hangup?, terminate?, interrupt?);
         let mut broker = Broker::start(config).await?;
-        // A closed standard output is no reason to stop.
+        // A closed standard output is no reason to stop, and nor is a service manager out of reach.
         let _ = std::io::stdout().write_all(greeting(broker.listeners()).as_bytes());
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
         loop {
             tokio::select! {
                 error = broker.failure() => return Err(error.into()),

@@ -1,38 +1,17 @@
-//! The API's answers, for people and for programs.
+//! The API's answers as tables.
 
-use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
-use anyhow::Result;
 use serde_json::Value;
 
-/// False if nobody reads the output any more.
-pub fn print(line: &str) -> Result<bool> {
-    match writeln!(std::io::stdout(), "{line}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-        result => Ok(result.map(|()| true)?),
-    }
-}
-
-pub fn json(value: &Value) -> String {
-    escape_bare_controls(&value.to_string())
-}
-
-/// JSON allows DEL and the C1 control characters bare, and a terminal would obey them.
-pub fn escape_bare_controls(json: &str) -> String {
-    let escape = |character| match character {
-        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(character)),
-        _ => character.into(),
-    };
-    json.chars().map(escape).collect()
-}
+use super::terminal::{json, printable};
 
 /// A field on one line. One whose key ends in `_ms` is a time.
 pub fn cell(item: &Value, key: &str) -> String {
     match &item[key] {
         Value::Null | Value::Bool(false) => "-".into(),
         Value::Bool(true) => "yes".into(),
-        Value::String(text) => super::printable(text).replace('\n', "\\n").replace('\t', "\\t"),
+        Value::String(text) => printable(text).replace('\n', "\\n").replace('\t', "\\t"),
         Value::Number(number) if key.ends_with("_ms") => {
             let ms = number.as_u64().unwrap_or(0);
             humantime::format_duration(Duration::from_millis(if ms < 1000 { ms } else { ms / 1000 * 1000 })).to_string()

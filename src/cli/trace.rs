@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::api::Api;
-use super::table;
+use super::{table, terminal};
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
 
@@ -72,7 +72,7 @@ impl Trace {
                     eprintln!("{} events were missed: narrow the trace.", number - next);
                 }
                 (next, left) = (number + 1, left.saturating_sub(1));
-                if !table::print(&if self.json { table::json(event) } else { line(event) })? {
+                if !terminal::print(if self.json { terminal::json(event) } else { line(event) })? {
                     return Ok(());
                 }
             }

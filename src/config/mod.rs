@@ -76,13 +76,16 @@ impl Config {
         Self::read(text, base.as_ref(), false).map_err(|problem| problem.within("the configuration"))
     }
 
-    /// Where the broker keeps its data.
+    /// For the `lanemq` command, and no part of the API.
+    #[doc(hidden)]
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
     }
 
-    /// How many threads the runtime should have. Below four cores a second one costs more than it gives.
+    /// For the `lanemq` command, and no part of the API.
+    #[doc(hidden)]
     pub fn threads(&self) -> usize {
+        // Below four cores a second one costs more than it gives.
         self.threads
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)))
     }

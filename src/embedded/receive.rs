@@ -82,14 +82,17 @@ impl Delivery {
         self.envelope.address.to_string()
     }
 
+    /// Converted as for an MQTT receiver, if it was sent over AMQP.
     pub fn body(&self) -> &[u8] {
         &self.content().body
     }
 
+    /// The sender's, or the one that a rule has given it.
     pub fn group(&self) -> Option<&str> {
         self.envelope.group.as_deref()
     }
 
+    /// From 0 to 9.
     pub fn priority(&self) -> u8 {
         self.envelope.priority.unwrap_or_default().get()
     }

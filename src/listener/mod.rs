@@ -40,6 +40,7 @@ const KEEPALIVE: TcpKeepalive =
 pub struct Listening {
     /// `amqp`, `mqtt`, `tcp`, `udp` or `http`, with an `s` after it under TLS.
     pub scheme: String,
+    /// With the real port, where the configuration said 0.
     pub address: SocketAddr,
 }
 

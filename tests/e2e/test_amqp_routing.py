@@ -97,6 +97,7 @@ def test_an_mqtt_device_asks_and_an_amqp_service_answers(start):
     assert request.message.address == "topic://ask/time"
     service.send(None, "noon", address=request.message.reply_to, correlation_id=bytes(request.message.correlation_id))
     asked = tcp.one()
+    assert (asked["mqtt_client_id"], asked["user"], asked["address"]) == ("d7", "u7", "topic://ask/time")
     reply = {"to": asked["reply_to"], "body": "noon", "correlation_id_base64": asked["correlation_id_base64"]}
     tcp.do("send", **reply)
     broker.api("messages", "POST", reply, login=("service", "p"))

@@ -135,3 +135,8 @@ def test_traceparent_crosses_protocols(broker):
     assert [dict(message.properties.UserProperty)["traceparent"] for message in device.take(4)] == [TRACEPARENT] * 4
     Mqtt(broker).publish("$queue/q", UserProperty=("traceparent", TRACEPARENT))
     assert until(lambda: receive(broker))[0]["properties"] == {"traceparent": TRACEPARENT}
+
+
+def test_a_queue_may_have_a_wildcard_in_its_name(broker):
+    broker.post("messages", to="c++", body="x")
+    assert [message["body"] for message in broker.post("queues/c%2B%2B/receive")["messages"]] == ["x"]

@@ -67,6 +67,10 @@ pub enum Leader {
     Nobody { since: Instant },
 }
 
+fn newest_leader(statuses: &[Status]) -> Option<Status> {
+    statuses.iter().filter(|status| status.epoch.is_some()).max_by_key(|status| status.epoch).cloned()
+}
+
 impl Cluster {
     pub(crate) fn status(&self) -> Status {
         let (metrics, engine) = (self.metrics(), self.node.engine());
@@ -113,7 +117,7 @@ impl Cluster {
 
     /// The status of the newest leader that is in reach.
     pub(crate) fn leader_status(&self) -> Option<Status> {
-        self.statuses().into_iter().filter(|status| status.epoch.is_some()).max_by_key(|status| status.epoch)
+        newest_leader(&self.statuses())
     }
 
     /// Of all nodes that this one knows of, by name.
@@ -192,8 +196,9 @@ impl Cluster {
 
     /// Acts on what has been heard, and on this node's own state.
     pub(crate) fn take_stock(&self) {
-        let (statuses, serving) = (self.statuses(), self.leader_status());
-        let serving = serving.filter(|status| status.seats.contains_key(&self.name) && !self.guards_own_data());
+        let statuses = self.statuses();
+        let serving =
+            newest_leader(&statuses).filter(|status| status.seats.contains_key(&self.name) && !self.guards_own_data());
         let seats = serving.as_ref().map(|status| &status.seats);
         let is_short =
             |status: &Status| status.is_disk_low && seats.is_some_and(|seats| seats.contains_key(&status.name));

@@ -1,12 +1,11 @@
 //! The whole state, streamed to a member that is new or far behind. Each side holds a few chunks.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use lanemq_runtime::Transport;
-use tokio::sync::mpsc;
+use tokio::io::{AsyncWriteExt, duplex};
+use tokio_util::io::SyncIoBridge;
 
 use crate::Cluster;
 use crate::forms::{self, Ballot};
@@ -20,6 +19,7 @@ use crate::wire::{self, Ask};
 const CHUNK_PATIENCE: Duration = Duration::from_secs(20);
 /// The receiver reads the index of the whole backlog before it answers.
 const INSTALL_PATIENCE: Duration = Duration::from_secs(300);
+const BUFFERED: usize = 2 << 20;
 
 /// Gives the receiver's vote.
 pub async fn send(target: &Target, vote: Vote, Snapshot { meta, snapshot }: Snapshot) -> io::Result<Vote> {
@@ -51,13 +51,13 @@ impl Cluster {
         let meta = forms::take_mark(mark)?;
         let _only_one = self.receiving.try_lock().map_err(|_| io::Error::other("it is taking a snapshot already"))?;
         wire::send(link, &wire::frame_with(&Ok::<_, ()>(()), &[])?, PATIENCE).await?;
-        let (chunks, received) = mpsc::channel(2);
-        let incoming = self.incoming.clone();
-        let filling = tokio::task::spawn_blocking(move || incoming.fill(Chunks { received, rest: VecDeque::new() }));
+        let (mut chunks, received) = duplex(BUFFERED);
+        let (incoming, received) = (self.incoming.clone(), SyncIoBridge::new(received));
+        let filling = tokio::task::spawn_blocking(move || incoming.fill(received));
         // An error here shows there, as an image that is cut short.
         while let Ok(((), chunk)) = wire::receive(link, CHUNK_PATIENCE).await
             && !chunk.is_empty()
-            && chunks.send(chunk).await.is_ok()
+            && chunks.write_all(&chunk).await.is_ok()
         {}
         drop(chunks);
         filling.await?.inspect_err(|error| tracing::warn!("cannot take the leader's snapshot: {error}"))?;
@@ -71,19 +71,5 @@ impl Cluster {
         .await??;
         tracing::info!("received the whole state from the leader");
         Ok(installed.map_err(io::Error::other)?.vote.into())
-    }
-}
-
-struct Chunks {
-    received: mpsc::Receiver<Bytes>,
-    rest: VecDeque<u8>,
-}
-
-impl Read for Chunks {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.rest.is_empty() {
-            self.rest = Vec::from(self.received.blocking_recv().unwrap_or_default()).into();
-        }
-        self.rest.read(buffer)
     }
 }

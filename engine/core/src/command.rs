@@ -100,7 +100,7 @@ pub struct Attach {
     pub not_from: Option<Name>,
     pub browse: bool,
     /// It keeps a lane only while it has some of it in flight, whatever the affinity.
-    pub is_passing: bool,
+    pub borrows_lanes: bool,
     /// The most unsettled deliveries at once.
     pub prefetch: u32,
     /// Deliveries above QoS 0 take a place in the client's window.
@@ -120,7 +120,7 @@ impl Attach {
             selector: None,
             not_from: None,
             browse: false,
-            is_passing: false,
+            borrows_lanes: false,
             prefetch: u32::MAX,
             qos: QoS::AtMostOnce,
         }

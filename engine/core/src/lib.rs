@@ -12,6 +12,7 @@ mod command;
 mod content;
 mod envelope;
 mod event;
+mod filter;
 mod list;
 mod record;
 mod rights;
@@ -23,7 +24,7 @@ mod topic_tree;
 pub mod view;
 
 pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX};
-pub use broker::{BodyRequest, Core, DropCause, Notice, OperatorError, Restore, Stats, Sweep, SweepKind, Urgency};
+pub use broker::{Core, DropCause, EnvelopeRequest, Notice, OperatorError, Restore, Stats, Sweep, SweepKind, Urgency};
 pub use command::{Attach, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
 pub use content::{Content, Property, ReadContent};
 pub use envelope::{
@@ -31,10 +32,10 @@ pub use envelope::{
 };
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
 pub use record::{
-    Attempts, Batch, Body, Direction, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record, SeenId, Seq,
-    SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
+    Attempts, Batch, Direction, Enqueued, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record, SeenId,
+    Seq, SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
 };
-pub use rights::{Access, Glob, Level, Pattern, PatternError, Rights};
+pub use rights::{Access, Glob, Pattern, PatternError, Rights};
 pub use rule::{RuleError, TopicRule};
 pub use settings::{
     Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, Limits, OnDeadLetter, QueueSettings,

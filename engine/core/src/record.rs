@@ -24,7 +24,7 @@ pub struct Batch {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     /// Within and across batches these come in rising order of `seq`.
-    Enqueue(Placement, Body),
+    Enqueue(Placement, Enqueued),
     Remove(Seq),
     Number(LaneNumber),
     Seen(SeenId),
@@ -55,7 +55,7 @@ pub struct Placement {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Body {
+pub enum Enqueued {
     Envelope(Arc<Envelope>),
     /// The envelope of an earlier message, so that a move need not wait for a read.
     Copy(Seq, Change),

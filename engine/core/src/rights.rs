@@ -4,7 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::address::checked_filter;
+use crate::filter::{self, Level};
 use crate::{Address, AddressError, Envelope, Name, Source};
+
+/// The user whose rights nameless clients have.
+pub(crate) const ANONYMOUS: &str = "anonymous";
 
 /// The rights of every user. With no users, everyone may do everything.
 pub type Access = HashMap<Name, Arc<Rights>>;
@@ -23,13 +27,6 @@ pub struct Rights {
 pub enum Pattern {
     Queue(Glob),
     Topic(Vec<Level>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Level {
-    Exactly(Name),
-    Any,
-    Rest,
 }
 
 /// The pieces of text between stars.
@@ -74,8 +71,7 @@ impl Glob {
 impl Pattern {
     pub fn new(text: &str, user: &str) -> Result<Self, PatternError> {
         let level = |level| match level {
-            "+" => Ok(Level::Any),
-            "#" => Ok(Level::Rest),
+            "+" | "#" => Ok(Level::of(level)),
             "*" => Err(PatternError::StarInTopic),
             text => fill(text, user).map(Level::Exactly),
         };
@@ -93,23 +89,8 @@ impl Pattern {
         matches!(self, Self::Queue(glob) if glob.matches(name))
     }
 
-    /// Whether every topic that `filter` matches is one of this pattern's. A topic is a filter too.
     fn covers_filter(&self, filter: &str) -> bool {
-        let Self::Topic(levels) = self else { return false };
-        if filter.starts_with('$') && !matches!(levels.first(), Some(Level::Exactly(_))) {
-            return false;
-        }
-        let mut given = filter.split('/');
-        for level in levels {
-            match (level, given.next()) {
-                (Level::Rest, _) => return true,
-                (_, None | Some("#")) => return false,
-                (Level::Any, _) => {}
-                (Level::Exactly(name), Some(given)) if given != "+" && name == given => {}
-                _ => return false,
-            }
-        }
-        given.next().is_none()
+        matches!(self, Self::Topic(levels) if filter::covers(levels, filter))
     }
 
     fn covers(&self, address: &Address) -> bool {

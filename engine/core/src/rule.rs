@@ -5,7 +5,9 @@ use std::sync::Arc;
 use smol_str::SmolStrBuilder;
 
 use crate::address::checked_filter;
-use crate::{Address, AddressError, Envelope, Level, Name, Priority, Span, Time};
+use crate::filter::{self, Level};
+use crate::rights::ANONYMOUS;
+use crate::{Address, AddressError, Envelope, Name, Priority, Span, Time};
 
 #[derive(Clone, Debug)]
 pub struct TopicRule {
@@ -52,10 +54,9 @@ impl TopicRule {
                 (_, Some(name)) if names[..index].contains(&Some(name)) => {
                     return Err(RuleError::Repeated(name.into()));
                 }
-                ("+", _) | (_, Some(_)) => Level::Any,
-                ("#", _) => Level::Rest,
+                (_, Some(_)) => Level::Any,
                 _ if level.contains(['{', '}']) => return Err(RuleError::PartialLevel),
-                _ => Level::Exactly(level.into()),
+                _ => Level::of(level),
             });
         }
         let group = group.map(|template| pieces(template, &names)).transpose()?;
@@ -65,7 +66,7 @@ impl TopicRule {
     /// Applies the first rule that matches.
     pub(crate) fn apply_first(rules: &[Self], envelope: &mut Arc<Envelope>) {
         let Address::Topic(topic) = &envelope.address else { return };
-        let Some(rule) = rules.iter().find(|rule| rule.matches(topic)) else { return };
+        let Some(rule) = rules.iter().find(|rule| filter::covers(&rule.levels, topic)) else { return };
         let envelope = Arc::make_mut(envelope);
         if envelope.group.is_none() {
             envelope.group = rule.group_of(envelope);
@@ -76,22 +77,6 @@ impl TopicRule {
         }
     }
 
-    fn matches(&self, topic: &str) -> bool {
-        if topic.starts_with('$') && !matches!(self.levels.first(), Some(Level::Exactly(_))) {
-            return false;
-        }
-        let mut given = topic.split('/');
-        for level in &self.levels {
-            match (level, given.next()) {
-                (Level::Rest, _) => return true,
-                (Level::Any, Some(_)) => {}
-                (Level::Exactly(name), Some(given)) if name == given => {}
-                _ => return false,
-            }
-        }
-        given.next().is_none()
-    }
-
     fn group_of(&self, envelope: &Envelope) -> Option<Name> {
         let topic = envelope.address.name();
         let mut group = SmolStrBuilder::new();
@@ -100,7 +85,7 @@ impl TopicRule {
                 Piece::Text(text) => text,
                 Piece::Level(index) => topic.split('/').nth(*index)?,
                 Piece::Client => &envelope.sender.client,
-                Piece::User => envelope.sender.user.as_deref().unwrap_or("anonymous"),
+                Piece::User => envelope.sender.user.as_deref().unwrap_or(ANONYMOUS),
                 Piece::Topic => topic,
             });
         }

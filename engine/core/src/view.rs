@@ -77,7 +77,7 @@ pub struct Queue {
     pub consumers: usize,
     /// Lanes, the empty ones that are still remembered too.
     pub groups: usize,
-    /// Lanes that have a waiting message and are not parked: the most consumers that could be busy.
+    /// Lanes with a message that no consumer holds yet, unless they are parked or wait for a retry.
     pub ready_groups: usize,
     pub parked_groups: usize,
     pub oldest_age_ms: Option<u64>,

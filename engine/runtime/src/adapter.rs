@@ -15,9 +15,21 @@ pub trait Adapter {
     /// The bytes of publishes that the core may hold for one connection while they wait for room.
     const READ_AHEAD: u64 = 4 << 20;
 
-    /// Handles the whole frames at the start of `input`, and tells how many bytes they took. It
-    /// stops early when it closes the connection or ceases to want input.
-    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize;
+    /// Handles the frame that `input` starts with, and tells its length. `None` if it is not whole yet,
+    /// or has ended the connection.
+    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize>;
+
+    /// Handles whole frames for as long as they are wanted, and tells how many bytes they took.
+    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
+        let mut used = 0;
+        while self.wants_input()
+            && !turn.is_closing()
+            && let Some(length) = self.receive_one(&input[used..], turn)
+        {
+            used += length;
+        }
+        used
+    }
 
     fn wants_input(&self) -> bool;
 

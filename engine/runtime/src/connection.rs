@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, bridges, buffers};
+use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, buffers, leaving};
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MOST_UNREAD_ANSWERS: usize = 1 << 20;
@@ -183,7 +183,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     fn take_events(&mut self, mut events: Vec<Event>) {
         if !events.is_empty() {
             if self.adapter.serves_bridge() {
-                bridges::send_away(&mut events, self.client.engine.context().identity);
+                leaving::send_away(&mut events, self.client.engine.context().identity);
             }
             buffers::enlarge(&mut self.turn.output);
         }
@@ -345,11 +345,10 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if self.room_to_grant >= GRANT_AT {
             self.turn.commands.push(Command::Grant { room: std::mem::take(&mut self.room_to_grant), window: 0 });
         }
-        let bytes = std::mem::take(&mut self.bytes_read);
         let commands = std::mem::take(&mut self.turn.commands);
         let has_commands = !commands.is_empty();
         if has_commands {
-            self.client.submit_read(commands, bytes);
+            self.client.submit_read(commands, std::mem::take(&mut self.bytes_read));
         }
         has_commands
     }

@@ -88,7 +88,7 @@ impl CoreTask {
         while self.core.uncommitted_bytes() < MOST_UNCOMMITTED
             && let Some(input) = self.inputs.pop_front()
         {
-            self.take(input, now);
+            self.handle(input, now);
         }
         self.core.dispatch();
         self.hand_out();
@@ -126,7 +126,7 @@ impl CoreTask {
         Ok(goes_on)
     }
 
-    fn take(&mut self, input: Input, now: Time) {
+    fn handle(&mut self, input: Input, now: Time) {
         match input {
             Input::Connect(mailbox, _) if self.stop_by.is_some() => mailbox.stop(Stopped::ForGood),
             Input::Connect(mailbox, read_ahead) => {
@@ -146,7 +146,7 @@ impl CoreTask {
                 }
             }
             Input::Call(work) => work(&mut self.core),
-            Input::Bodies(request, envelopes) => self.core.supply(request, envelopes),
+            Input::Envelopes(request, envelopes) => self.core.supply(request, envelopes),
             Input::Read(read) => self.reads.read(read),
             Input::Resume => self.mailboxes.values().for_each(|mailbox| mailbox.wake()),
             Input::Stop => {
@@ -164,7 +164,7 @@ impl CoreTask {
                 self.reads.complete(mailbox.clone(), events);
             }
         }
-        while let Some(request) = self.core.poll_body_request() {
+        while let Some(request) = self.core.poll_envelope_request() {
             self.reads.supply(request);
         }
         for notice in self.core.poll_notices() {

@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use lanemq_core::view::Handle;
-use lanemq_core::{BodyRequest, Command, Core, Ending, Envelope, Event, LinkId, Name, Refusal};
+use lanemq_core::{Command, Core, Ending, Envelope, EnvelopeRequest, Event, LinkId, Name, Refusal};
 use lanemq_store::{Image, Images};
 use parking_lot::Mutex;
 use prometheus::Histogram;
@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::client::Mailbox;
 use crate::cold_reads::Read;
-use crate::lease::Lease;
+use crate::leader_lease::LeaderLease;
 use crate::node::Commons;
 use crate::{Client, Context, Credentials, Denied, Limits, Peer, Restored, StoreError, Users};
 
@@ -33,7 +33,7 @@ pub(crate) enum Input {
     Commands(Arc<Mailbox>, Vec<Command>, usize),
     Disconnect(Arc<Mailbox>, Ending),
     Call(Box<dyn FnOnce(&mut Core) + Send>),
-    Bodies(BodyRequest, Vec<Option<Arc<Envelope>>>),
+    Envelopes(EnvelopeRequest, Vec<Option<Arc<Envelope>>>),
     Read(Read),
     /// The lease is fresh again.
     Resume,
@@ -55,7 +55,7 @@ struct Shared {
     commons: Arc<Commons>,
     context: Arc<Context>,
     images: Option<Images>,
-    lease: Option<Lease>,
+    lease: Option<LeaderLease>,
 }
 
 /// The bytes of all connections so far, inside TLS.
@@ -72,7 +72,7 @@ impl Engine {
     /// With an epoch it leads a cluster, and needs a lease.
     pub(crate) fn new(commons: Arc<Commons>, restored: &Restored, epoch: Option<u64>) -> Self {
         let context = Arc::new(Context { epoch, identity: restored.identity, ..commons.context });
-        let (images, lease) = (Some(restored.images.clone()), epoch.map(|_| Lease::default()));
+        let (images, lease) = (Some(restored.images.clone()), epoch.map(|_| LeaderLease::default()));
         Self(Arc::new(Shared { inbox: Mutex::default(), commons, context, images, lease }))
     }
 
@@ -205,7 +205,7 @@ impl Engine {
     }
 
     pub(crate) fn may_speak(&self) -> bool {
-        self.0.lease.as_ref().is_none_or(Lease::is_fresh)
+        self.0.lease.as_ref().is_none_or(LeaderLease::is_fresh)
     }
 
     pub(crate) fn fail(&self, error: StoreError) {

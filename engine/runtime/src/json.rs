@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use lanemq_core::{
-    Address, Content, Delivery, Envelope, Format, Name, Priority, Property, Refusal, Sender, Span, Time,
+    Address, Content, Delivery, Envelope, Format, Name, Priority, Property, Protocol, Refusal, Sender, Span, Time,
 };
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -191,6 +191,11 @@ pub struct Received<'a> {
     dead_reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dead_source: Option<&'a str>,
+    /// The user that sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mqtt_client_id: Option<&'a str>,
 }
 
 impl<'a> Received<'a> {
@@ -234,6 +239,8 @@ impl<'a> Received<'a> {
             content_type: content.content_type.as_deref(),
             dead_reason: envelope.death().map(|death| death.reason.as_str()),
             dead_source: envelope.death().map(|death| death.source.as_str()),
+            user: envelope.sender.user.as_deref(),
+            mqtt_client_id: (envelope.sender.protocol == Protocol::Mqtt).then_some(&*envelope.sender.client),
         }
     }
 }

@@ -94,12 +94,7 @@ impl Node {
             Report::Failed(error) => reported.fail(error),
         })?;
         let flusher = writer.clone();
-        let running = self.run(engine.clone(), restored, move |engine, batch| {
-            let engine = engine.clone();
-            flusher.send(move |store| {
-                engine.flushes().observe_closure_duration(|| store.commit(&batch)).map(|()| engine.committed())
-            });
-        })?;
+        let running = self.run(engine.clone(), restored, move |engine, batch| flusher.commit(engine.clone(), batch))?;
         Ok(tokio::spawn(async move {
             let result = running.await;
             writer.finish().await;
@@ -110,7 +105,7 @@ impl Node {
     /// The core's first batch must be committed before it serves.
     pub fn restore(&self, store: &Store) -> Result<Restored, StoreError> {
         let mut restore = self.begin_restore();
-        store.replay(&mut restore)?;
+        store.restore_into(&mut restore)?;
         Ok(self.finish_restore(restore, store))
     }
 

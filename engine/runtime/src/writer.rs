@@ -1,14 +1,16 @@
 //! The thread that owns the store: it does the jobs it is sent, and between them the housekeeping.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use lanemq_core::Batch;
 use lanemq_store::Store;
 use tokio::sync::oneshot;
 
-use crate::StoreError;
+use crate::{Engine, StoreError};
 
 const TIDY_EVERY: Duration = Duration::from_secs(2);
 /// Between the steps of a long tidying, so that commits keep most of the disk.
@@ -31,6 +33,11 @@ pub enum Report {
     Failed(StoreError),
 }
 
+/// A thread of the store that died in silence would leave the broker waiting for ever.
+pub(crate) fn or_panic(work: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(StoreError::Panicked))
+}
+
 #[derive(Clone)]
 pub struct Writer(Sender<Job>);
 
@@ -46,7 +53,7 @@ impl Writer {
         keeper.watch_disk(&mut store)?;
         thread::Builder::new().name("lanemq-commit".into()).spawn(move || {
             let mut finished = None;
-            if let Err(error) = keeper.run(store, &receiver, &mut finished) {
+            if let Err(error) = or_panic(|| keeper.run(store, &receiver, &mut finished)) {
                 (keeper.report)(Report::Failed(error));
             }
         })?;
@@ -56,6 +63,13 @@ impl Writer {
     /// An error ends the thread.
     pub fn send(&self, work: impl FnOnce(&mut Store) -> Result<(), StoreError> + Send + 'static) {
         let _ = self.0.send(Job::Work(Box::new(work)));
+    }
+
+    /// Flushes the batch, and then tells the engine.
+    pub(crate) fn commit(&self, engine: Engine, batch: Batch) {
+        self.send(move |store| {
+            engine.flushes().observe_closure_duration(|| store.commit(&batch)).map(|()| engine.committed())
+        });
     }
 
     pub async fn call<T: Send + 'static>(
@@ -147,6 +161,19 @@ impl Keeper {
     fn finish_compaction(&mut self) -> Result<(), StoreError> {
         let Some(thread) = self.compaction.take() else { return Ok(()) };
         self.compacted_at = Some(Instant::now());
-        thread.join().unwrap_or(Err(StoreError::Poisoned))
+        thread.join().unwrap_or(Err(StoreError::Panicked))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_reported_as_a_failure() {
+        let (directory, (reports, reported)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+        let store = Store::open(directory.path(), &mut ()).unwrap();
+        Writer::start(store, 0, move |report| drop(reports.send(report))).unwrap().send(|_| panic!("a bug"));
+        assert!(matches!(reported.recv(), Ok(Report::Failed(StoreError::Panicked))));
     }
 }

@@ -7,7 +7,7 @@ use fjall::OwnedWriteBatch;
 use lanemq_core::{Envelope, Placement, Seq};
 
 use crate::codec::Malformed;
-use crate::codec::block::{Bodies, Builder, each_placement};
+use crate::codec::block::{Builder, Envelopes, each_placement};
 use crate::keyspaces::{Keyspaces, Section, number_in};
 use crate::reader::BlockKeys;
 use crate::{Error, Result};
@@ -108,7 +108,7 @@ impl Blocks {
             let widest = (1024 + 64 * block.count as u64).min(u16::MAX.into());
             placement.seq.0 - block.first.0 <= widest
                 && block.index.len() < LARGEST_BLOCK
-                && (block.shares_body(envelope) || block.bodies.len() + envelope.payload.len() < LARGEST_BLOCK)
+                && (block.shares_envelope(envelope) || block.envelopes.len() + envelope.payload.len() < LARGEST_BLOCK)
         };
         if !self.building.last().is_some_and(fits) {
             self.building.push(Builder::new(placement.seq));
@@ -147,19 +147,19 @@ impl Blocks {
         for first in std::mem::take(&mut self.changed) {
             self.write_bits(spaces, write, first);
         }
-        let is_small = |last: &Builder| last.bodies.len() + last.index.len() < CONTINUE_BELOW;
+        let is_small = |last: &Builder| last.envelopes.len() + last.index.len() < CONTINUE_BELOW;
         self.building.extend(building.pop().filter(|last| is_small(last) && self.blocks.contains_key(&last.first)));
     }
 
     fn write_block(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch, builder: &Builder) {
         self.changed.insert(builder.first);
         let Some(block) = self.blocks.get_mut(&builder.first).filter(|block| block.live_count > 0) else { return };
-        let bytes = (builder.index.len() + builder.bodies.len()) as u32;
+        let bytes = (builder.index.len() + builder.envelopes.len()) as u32;
         self.bytes = self.bytes + u64::from(bytes) - u64::from(block.bytes);
         (block.bytes, block.count, block.stored_count) = (bytes, builder.count as u32, builder.count as u32);
         let key = builder.first.0.to_be_bytes();
         write.insert(&spaces.index, key, [&bytes.to_be_bytes(), &builder.index[..]].concat());
-        write.insert(&spaces.bodies, key, &builder.bodies[..]);
+        write.insert(&spaces.envelopes, key, &builder.envelopes[..]);
         self.keys.write().insert(builder.first);
     }
 
@@ -175,7 +175,7 @@ impl Blocks {
         self.sparse.remove(&first);
         if block.live_count == 0 {
             write.remove(&spaces.index, first.0.to_be_bytes());
-            write.remove(&spaces.bodies, first.0.to_be_bytes());
+            write.remove(&spaces.envelopes, first.0.to_be_bytes());
             self.bytes -= u64::from(block.bytes);
             self.blocks.remove(&first);
             self.newly_sparse.remove(&first);
@@ -210,16 +210,16 @@ fn survivors(spaces: &Keyspaces, first: Seq, live: &[u8]) -> Result<Builder> {
     let get = |space: &fjall::Keyspace| {
         space.get(first.0.to_be_bytes())?.ok_or_else(|| Error::Damaged(format!("block {} is missing", first.0)))
     };
-    let (index, bodies) = (get(&spaces.index)?, Bodies::parse(first, get(&spaces.bodies)?)?);
+    let (index, envelopes) = (get(&spaces.index)?, Envelopes::parse(first, get(&spaces.envelopes)?)?);
     let mut placements = Vec::new();
     each_placement(first, index.get(size_of::<u32>()..).ok_or(Malformed)?, |placement| placements.push(placement))?;
     let mut builder = Builder::new(first);
     let mut last = None;
     for placement in placements.iter().filter(|placement| has_bit(live, placement.seq.0 - first.0)) {
-        let place = bodies.place_of(placement.seq).ok_or(Malformed)?;
+        let place = envelopes.place_of(placement.seq).ok_or(Malformed)?;
         let envelope = match last.take() {
             Some((last_place, envelope)) if last_place == place => envelope,
-            _ => bodies.envelope_at(place)?,
+            _ => envelopes.envelope_at(place)?,
         };
         builder.push(placement, &envelope);
         last = Some((place, envelope));

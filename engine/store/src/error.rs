@@ -26,6 +26,8 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("an earlier write to the disk failed")]
     Poisoned,
+    #[error("it met a bug in lanemq, which the log shows")]
+    Panicked,
 }
 
 impl Error {

@@ -36,7 +36,7 @@ pub fn number_in(key: &[u8]) -> Result<u64> {
 pub struct Keyspaces {
     pub database: Database,
     /// The envelopes of each block, by the block's first `Seq`.
-    pub bodies: Keyspace,
+    pub envelopes: Keyspace,
     /// The placements of each block: all that a restart has to read.
     pub index: Keyspace,
     pub state: Keyspace,
@@ -56,12 +56,12 @@ impl Keyspaces {
             let options = KeyspaceCreateOptions::default().max_memtable_size(memtable).expect_point_read_hits(true);
             database.keyspace(name, || options)
         };
-        let (bodies, index, state) = (open(NAMES[0], 16 * MIB)?, open(NAMES[1], 4 * MIB)?, open(NAMES[2], 4 * MIB)?);
-        Ok(Self { database, bodies, index, state })
+        let (envelopes, index, state) = (open(NAMES[0], 16 * MIB)?, open(NAMES[1], 4 * MIB)?, open(NAMES[2], 4 * MIB)?);
+        Ok(Self { database, envelopes, index, state })
     }
 
     pub fn all(&self) -> [&Keyspace; 3] {
-        [&self.bodies, &self.index, &self.state]
+        [&self.envelopes, &self.index, &self.state]
     }
 }
 

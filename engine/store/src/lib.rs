@@ -1,4 +1,4 @@
-//! Durable state on fjall. The database is the state: there is no log of our own to replay.
+//! Durable state on fjall. The database is the state; only a cluster's member has a [`Log`] beside it.
 //!
 //! `docs/storage.md` describes the format. This crate is internal to lanemq and has no stable API.
 

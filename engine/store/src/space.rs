@@ -76,7 +76,7 @@ impl Compaction {
 
 /// The disk space of the message tables.
 pub(crate) fn used(spaces: &Keyspaces) -> u64 {
-    spaces.bodies.disk_space() + spaces.index.disk_space()
+    spaces.envelopes.disk_space() + spaces.index.disk_space()
 }
 
 /// Compacting copies all that is `live`, so it waits for enough garbage to be worth that, and for

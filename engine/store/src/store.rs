@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fjall::{OwnedWriteBatch, PersistMode};
-use lanemq_core::{Batch, Body, Envelope, Fact, LaneNumber, Placement, Record, Restore, SeenId, Seq, Time};
+use lanemq_core::{Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, Restore, SeenId, Seq, Time};
 
 use crate::blocks::Blocks;
 use crate::chunks::{Numbers, SeenIds};
@@ -86,7 +86,7 @@ impl Store {
     fn within(directory: Arc<Directory>, restorer: &mut impl Restorer) -> Result<Self> {
         let spaces = Keyspaces::open(&directory.database())?;
         let (blocks, numbers, seen) = load(&spaces, restorer)?;
-        let copier = Reader::new(spaces.bodies.clone(), blocks.keys.clone(), COPY_CACHE_BYTES);
+        let copier = Reader::new(spaces.envelopes.clone(), blocks.keys.clone(), COPY_CACHE_BYTES);
         let reserve = Reserve::open(&directory.reserve())?;
         let images = Images::new(spaces.clone());
         images.set_stored_bytes(blocks.bytes);
@@ -94,7 +94,7 @@ impl Store {
     }
 
     /// Tells the state as it is now, as opening does.
-    pub fn replay(&self, restorer: &mut impl Restorer) -> Result<()> {
+    pub fn restore_into(&self, restorer: &mut impl Restorer) -> Result<()> {
         load(&self.spaces, restorer).map(drop)
     }
 
@@ -134,7 +134,7 @@ impl Store {
     }
 
     pub fn reader(&self, cache_bytes: usize) -> Reader {
-        Reader::new(self.spaces.bodies.clone(), self.blocks.keys.clone(), cache_bytes)
+        Reader::new(self.spaces.envelopes.clone(), self.blocks.keys.clone(), cache_bytes)
     }
 
     pub fn images(&self) -> Images {
@@ -160,11 +160,11 @@ impl Store {
         let mut facts = BTreeMap::new();
         for record in &batch.records {
             match record {
-                Record::Enqueue(placement, Body::Envelope(envelope)) => {
+                Record::Enqueue(placement, Enqueued::Envelope(envelope)) => {
                     self.blocks.add(placement, envelope);
                     added.push((placement.seq, envelope));
                 }
-                Record::Enqueue(placement, Body::Copy(source, change)) => {
+                Record::Enqueue(placement, Enqueued::Copy(source, change)) => {
                     let in_batch = added.binary_search_by_key(source, |(seq, _)| *seq).ok().map(|at| added[at].1);
                     let source = match in_batch.or(copies.get(source)) {
                         Some(envelope) => envelope.clone(),

@@ -55,7 +55,7 @@ fn envelope(payload: Vec<u8>) -> Envelope {
 
 fn enqueue(seq: u64, size: usize) -> Record {
     let placement = Placement { seq: Seq(seq), expires_at: Time::NEVER, ..Placement::default() };
-    Record::Enqueue(placement, Body::Envelope(Arc::new(envelope(vec![seq as u8 | 1; size]))))
+    Record::Enqueue(placement, Enqueued::Envelope(Arc::new(envelope(vec![seq as u8 | 1; size]))))
 }
 
 fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -168,7 +168,7 @@ fn write_every_kind(path: &Path) {
     let (contents, envelopes) = every_kind();
     let (mut store, _) = open(path);
     let messages = contents.placements.into_iter().zip(envelopes);
-    let messages = messages.map(|(placement, envelope)| Record::Enqueue(placement, Body::Envelope(envelope)));
+    let messages = messages.map(|(placement, envelope)| Record::Enqueue(placement, Enqueued::Envelope(envelope)));
     commit(&mut store, messages.chain([enqueue(14, 1)]));
     commit(&mut store, contents.facts.into_iter().map(|fact| Record::Put(Box::new(fact))));
     commit(&mut store, contents.numbers.into_iter().map(Record::Number));
@@ -207,8 +207,8 @@ fn a_batch_in_a_clusters_log_has_the_bytes_of_format_1() {
     let death = Box::new(Death { reason: DeadReason::Expired, source: "q".into(), seq: Seq(3), group_seq: 4 });
     let changes = [Change::None, Change::Replay, Change::Revive, Change::DeadLetter(death)];
     let same_sender = Arc::new(envelopes[3].changed(&Change::Revive));
-    let bodies = envelopes.iter().chain([&envelopes[3], &same_sender]).cloned().map(Body::Envelope);
-    let bodies = bodies.chain(changes.map(|change| Body::Copy(Seq(10), change)));
+    let bodies = envelopes.iter().chain([&envelopes[3], &same_sender]).cloned().map(Enqueued::Envelope);
+    let bodies = bodies.chain(changes.map(|change| Enqueued::Copy(Seq(10), change)));
     let messages = contents.placements.into_iter().cycle().zip(bodies);
     let mut records: Vec<_> = messages.map(|(placement, body)| Record::Enqueue(placement, body)).collect();
     records.extend(
@@ -300,7 +300,7 @@ fn random_commits_match_a_map() {
                             let moved = model.remove(&old).unwrap();
                             if random.random_bool(0.2) {
                                 model.insert(seq, Arc::new(moved.changed(&Change::Replay)));
-                                records.push(Record::Enqueue(placement, Body::Copy(old, Change::Replay)));
+                                records.push(Record::Enqueue(placement, Enqueued::Copy(old, Change::Replay)));
                             }
                             records.push(Record::Remove(old));
                         }
@@ -310,7 +310,7 @@ fn random_commits_match_a_map() {
                                 body = Arc::new(envelope(vec![random.random(); size]));
                             }
                             model.insert(seq, body.clone());
-                            records.push(Record::Enqueue(placement, Body::Envelope(body.clone())));
+                            records.push(Record::Enqueue(placement, Enqueued::Envelope(body.clone())));
                         }
                     }
                 }

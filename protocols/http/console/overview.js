@@ -29,7 +29,7 @@ const COLUMNS = [
   { title: "Ready", kind: "number", cell: (queue) => number(queue.ready) },
   { title: "In flight", kind: "number", cell: (queue) => number(queue.in_flight) },
   { title: "Consumers", kind: "number", cell: (queue) => number(queue.consumers) },
-  { title: "Groups", kind: "number", cell: (queue) => number(queue.groups) },
+  { title: "Lanes", kind: "number", cell: (queue) => number(queue.groups) },
   { title: "Oldest", kind: "number", cell: (queue) => time(queue.oldest_age_ms) },
 ];
 

@@ -48,7 +48,7 @@ const OF_QUEUE: [Figure<Queue>; 16] = [
     ("bytes", "The size of all its messages.", |queue| queue.bytes as f64),
     ("consumers", "Consumers.", |queue| queue.consumers as f64),
     ("groups", "Lanes, the empty ones that are remembered too.", |queue| queue.groups as f64),
-    ("ready_groups", "Lanes with a waiting message: the most consumers that could be busy.", |queue| {
+    ("ready_groups", "Lanes with a waiting message, unless they are parked or wait for a retry.", |queue| {
         queue.ready_groups as f64
     }),
     ("parked_groups", "Lanes that wait for an operator.", |queue| queue.parked_groups as f64),

@@ -77,21 +77,14 @@ impl Raw {
 impl Adapter for Raw {
     const PROTOCOL: &str = "tcp";
 
-    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
-        let (mut used, limit) = (0, self.context.limits.message_size);
+    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         // The listener has measured a datagram already.
-        let longest = if self.cutter.framing() == Framing::Datagram { 1 << 17 } else { limit };
-        while self.wants_input() && !turn.is_closing() {
-            match self.cutter.next(&input[used..], longest) {
-                Ok(Some((body, length))) => {
-                    self.publish(body, turn);
-                    used += length;
-                }
-                Ok(None) => break,
-                Err(TooLong) => turn.fail(Refusal::limit("message_size", longest)),
-            }
-        }
-        used
+        let longest =
+            if self.cutter.framing() == Framing::Datagram { 1 << 17 } else { self.context.limits.message_size };
+        let next = self.cutter.next(input, longest);
+        let (body, length) = next.map_err(|TooLong| turn.fail(Refusal::limit("message_size", longest))).ok()??;
+        self.publish(body, turn);
+        Some(length)
     }
 
     fn wants_input(&self) -> bool {

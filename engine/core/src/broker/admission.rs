@@ -58,7 +58,7 @@ impl Core {
         self.disk_is_low = is_low;
     }
 
-    /// What counts against `limits.memory`. Idle lanes and cached bodies have bounds of their own.
+    /// What counts against `limits.memory`. Idle lanes and cached envelopes have bounds of their own.
     pub(super) fn memory_used(&self) -> u64 {
         self.entries.len() as u64 * ENTRY_BYTES
             + (self.lanes.len() - self.idle.count) as u64 * LANE_BYTES
@@ -71,14 +71,16 @@ impl Core {
     }
 
     pub(super) fn check_limits(&self, envelope: &Envelope) -> Result<(), Refusal> {
-        let limit = self.settings.limits.group_length;
-        if envelope.group.as_ref().is_some_and(|group| group.len() > limit) {
-            return Err(Refusal::limit("group_length", limit));
-        }
+        envelope.group.as_deref().map_or(Ok(()), |group| self.check_group(group))?;
         match &envelope.address {
             Address::Topic(topic) => self.check_depth(topic),
             Address::Queue(_) => Ok(()),
         }
+    }
+
+    fn check_group(&self, group: &str) -> Result<(), Refusal> {
+        let limit = self.settings.limits.group_length;
+        if group.len() > limit { Err(Refusal::limit("group_length", limit)) } else { Ok(()) }
     }
 
     pub(super) fn check_depth(&self, topic: &str) -> Result<(), Refusal> {
@@ -96,8 +98,11 @@ impl Core {
         if queue.is_session() && qos == QoS::AtMostOnce && (queue.messages == 0 || queue.consumers.is_empty()) {
             return Ok(());
         }
-        if settings.require_group && settings.auto_group == AutoGroup::None && envelope.group.is_none() {
-            return Err(Refusal::GroupRequired(queue.name()).into());
+        match settings.auto_group {
+            _ if envelope.group.is_some() => {}
+            AutoGroup::None if settings.require_group => return Err(Refusal::GroupRequired(queue.name()).into()),
+            AutoGroup::Producer => self.check_group(&envelope.sender.client)?,
+            AutoGroup::None | AutoGroup::Queue => {}
         }
         if self.is_duplicate(queue, envelope) {
             return Ok(());

@@ -1,10 +1,10 @@
-//! Messages that come over a bridge, and the clients that live within the broker's own process.
+//! Messages that come over a bridge.
 
 use std::sync::Arc;
 
 use super::Core;
-use crate::state::{ClientId, Login};
-use crate::{Address, Envelope, Fact, Identity, Name};
+use crate::state::ClientId;
+use crate::{Address, Envelope, Fact, Identity, Refusal};
 
 /// About sixty brokers. A longer way can only be a loop whose brokers have been replaced.
 const LONGEST_VIA: usize = 1024;
@@ -18,15 +18,16 @@ impl Core {
         *self.identity.get_or_insert(fresh)
     }
 
-    /// Gives every right to a bridge, or to the program that embeds the broker.
-    pub fn trust(&mut self, client: ClientId, label: Name) {
-        self.log_in(client, Login::Own);
-        self.label(client, label);
-    }
-
-    pub(super) fn has_come_back(&self, envelope: &Envelope) -> bool {
+    /// Whether a message has come back for a topic, whose subscribers have had it. One that comes back for
+    /// a queue is refused, because that queue has passed it on and this is the only copy.
+    pub(super) fn is_echo(&mut self, envelope: &Envelope) -> Result<bool, Refusal> {
         let trip = envelope.trip().zip(self.identity);
-        trip.is_some_and(|(trip, own)| trip.via.len() > LONGEST_VIA || trip.has_passed(own))
+        if !trip.is_some_and(|(trip, own)| trip.via.len() > LONGEST_VIA || trip.has_passed(own)) {
+            return Ok(false);
+        }
+        let Address::Topic(_) = envelope.address else { return Err(Refusal::Loop) };
+        self.stats.duplicates += 1;
+        Ok(true)
     }
 
     /// Receivers may trust a message's address, so a sender can claim only a topic that it may send to.

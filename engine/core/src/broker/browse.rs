@@ -31,25 +31,28 @@ impl Core {
     }
 
     fn next_to_browse(&mut self, at: ConsumerRef) -> Option<Mark> {
-        let consumer = &mut self.consumers[at];
-        let (queue, browser) = (&self.queues[consumer.queue], consumer.browser.as_mut()?);
-        if browser.page.is_empty() && browser.seen_up_to < queue.newest {
+        let consumer = &self.consumers[at];
+        let (queue, browser) = (&self.queues[consumer.queue], consumer.browser.as_ref()?);
+        let seen_up_to = browser.seen_up_to;
+        if browser.page.is_empty() && seen_up_to < queue.newest {
             let length = SHORTEST_PAGE.max(queue.messages / MOST_PAGES) as usize;
             let mut page = BinaryHeap::new();
             for &lane in queue.lanes.values().chain(queue.ungrouped.iter().flatten()) {
-                let newest_first =
-                    std::iter::successors(self.lanes[lane].entries.tail, |&entry| self.entries[entry].links.previous);
+                let newest_first = self.entries_back_from(self.lanes[lane].entries.tail);
                 let marks = newest_first.map(|entry| Mark { seq: self.entries[entry].seq, entry });
-                for mark in marks.take_while(|mark| mark.seq > browser.seen_up_to) {
+                // A replayed dead letter has a new seq, and stands before older ones.
+                let unseen = marks.take_while(|mark| mark.seq > seen_up_to || !self.replayed.is_empty());
+                for mark in unseen.filter(|mark| mark.seq > seen_up_to) {
                     page.push(mark);
                     if page.len() > length {
                         page.pop();
                     }
                 }
             }
+            let browser = self.consumers[at].browser.as_mut()?;
             browser.seen_up_to = page.peek().map_or(queue.newest, |last| last.seq);
             browser.page = page.into_sorted_vec().into();
         }
-        browser.page.front().copied()
+        self.consumers[at].browser.as_ref()?.page.front().copied()
     }
 }

@@ -46,7 +46,7 @@ impl Core {
         let consumer = &mut self.consumers[at];
         consumer.prefetch = attach.prefetch;
         consumer.qos = attach.qos;
-        consumer.is_passing = attach.is_passing;
+        consumer.borrows_lanes = attach.borrows_lanes;
         if attach.browse {
             consumer.browser = Some(Box::default());
             self.queues[queue].browsers.push(at);

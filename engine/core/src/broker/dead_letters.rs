@@ -1,6 +1,5 @@
 //! Moving a message to its dead-letter queue, parking its lane, and the ways back.
 
-use std::iter::successors;
 use std::sync::Arc;
 
 use smol_str::format_smolstr;
@@ -9,7 +8,8 @@ use super::{Core, DropCause, Notice, OperatorError};
 use crate::state::{EntryRef, EntryState, Flag, LaneRef, QueueRef};
 use crate::view::Step;
 use crate::{
-    Body, Change, DeadLetter, DeadReason, Death, Fact, Name, OnDeadLetter, ParkedBy, Placement, QueueKind, Seq, Time,
+    Change, DeadLetter, DeadReason, Death, Enqueued, Fact, Name, OnDeadLetter, ParkedBy, Placement, QueueKind, Seq,
+    Time,
 };
 
 impl Core {
@@ -85,13 +85,15 @@ impl Core {
             qos: entry.qos(),
             ..Placement::default()
         };
-        let (body, is_stored) = match &entry.envelope {
-            Some(envelope) => (Body::Envelope(Arc::new(envelope.changed(&change))), envelope.durable && queue.durable),
-            None => (Body::Copy(entry.seq, change), true),
+        let (message, is_stored) = match &entry.envelope {
+            Some(envelope) => {
+                (Enqueued::Envelope(Arc::new(envelope.changed(&change))), envelope.durable && queue.durable)
+            }
+            None => (Enqueued::Copy(entry.seq, change), true),
         };
         self.queues[target].counts.enqueued += 1;
         self.trace_copy(self.entries[at].seq);
-        self.enqueue(target, placement, body, is_stored)
+        self.enqueue(target, placement, message, is_stored)
     }
 
     pub(super) fn unpark(&mut self, at: LaneRef) {
@@ -126,8 +128,8 @@ impl Core {
         let mut found = Vec::new();
         for wanted in wanted.chunk_by(|a, b| a.queue == b.queue) {
             let newest = self.find_lane(&wanted[0].queue, group).ok().and_then(|dead| self.lanes[dead].entries.tail);
-            let waiting = successors(newest, |&entry| self.entries[entry].links.previous)
-                .filter(|&entry| self.entries[entry].state != EntryState::InFlight);
+            let waiting =
+                self.entries_back_from(newest).filter(|&entry| self.entries[entry].state != EntryState::InFlight);
             let place = |entry| wanted.binary_search_by_key(&self.entries[entry].seq, |by| by.seq).ok();
             found
                 .extend(waiting.filter_map(|entry| Some((wanted[place(entry)?].returns_to, entry))).take(wanted.len()));

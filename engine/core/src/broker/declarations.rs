@@ -1,6 +1,5 @@
 //! Queues that are declared while the broker runs. Those of the configuration file are not touched.
 
-use std::iter::successors;
 use std::sync::Arc;
 
 use super::{Core, Notice, OperatorError};
@@ -56,16 +55,16 @@ impl Core {
     }
 
     fn list_arrivals(&mut self, at: QueueRef) -> Result<(), OperatorError> {
-        let queue = &mut self.queues[at];
+        let queue = &self.queues[at];
         if queue.messages > MOST_TO_SORT {
             return Err(OperatorError::Conflict("drop-oldest can be turned on only with at most 200,000 messages"));
         }
-        let in_lane = |lane| successors(self.lanes[lane].entries.head, |&entry| self.entries[entry].links.next);
+        let in_lane = |lane| self.entries_from(self.lanes[lane].entries.head);
         let waiting = queue.slice(0, usize::MAX).0.flat_map(in_lane);
         let waiting = waiting.filter(|&entry| self.entries[entry].state != EntryState::InFlight);
         let mut marks: Vec<_> = waiting.map(|entry| Mark { seq: self.entries[entry].seq, entry }).collect();
         marks.sort_unstable();
-        queue.arrivals = marks.into();
+        self.queues[at].arrivals = marks.into();
         Ok(())
     }
 

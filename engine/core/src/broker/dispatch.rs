@@ -37,7 +37,7 @@ impl Core {
 
     pub(super) fn can_take_more(&self, consumer: ConsumerRef) -> bool {
         let consumer = &self.consumers[consumer];
-        consumer.has_credit() && !consumer.awaits_bodies && self.clients[consumer.client].has_room()
+        consumer.has_credit() && !consumer.awaits_envelopes && self.clients[consumer.client].has_room()
     }
 
     /// Like [`Self::can_take_more`], and a consumer that only lacks room is woken when it has some.
@@ -46,7 +46,7 @@ impl Core {
             return true;
         }
         let consumer = &mut self.consumers[at];
-        if consumer.has_credit() && !consumer.awaits_bodies && !std::mem::replace(&mut consumer.awaits_room, true) {
+        if consumer.has_credit() && !consumer.awaits_envelopes && !std::mem::replace(&mut consumer.awaits_room, true) {
             self.clients[consumer.client].awaiting_room.push_back(at);
         }
         false
@@ -162,7 +162,7 @@ impl Core {
                 return returned.flatten().into_iter().chain(lane.cursor).min_by_key(|&entry| self.entries[entry].seq);
             }
             match self.choose_selectively(at, level) {
-                None if !self.consumers[at].awaits_bodies => empty_levels |= level.bit(),
+                None if !self.consumers[at].awaits_envelopes => empty_levels |= level.bit(),
                 chosen => return chosen,
             }
         }

@@ -1,6 +1,7 @@
 //! A message enters a queue and leaves it. All counts and indexes are kept here.
 
 use std::cmp::Reverse;
+use std::iter::successors;
 use std::sync::Arc;
 
 use super::Core;
@@ -8,11 +9,17 @@ use super::admission::footprint;
 use super::timers::Timer;
 use crate::state::{Entry, EntryRef, EntryState, Flag, Gate, LaneRef, Mark, QueueRef};
 use crate::view::Step;
-use crate::{Attempts, Body, Envelope, Fact, LaneNumber, Placement, QoS, Record, Seq, Time};
+use crate::{Attempts, Enqueued, Envelope, Fact, LaneNumber, Placement, QoS, Record, Seq, Time};
 
 impl Core {
     /// Gives the message its numbers, records it if it `is_stored`, and puts it in its place.
-    pub(super) fn enqueue(&mut self, queue: QueueRef, mut placement: Placement, body: Body, is_stored: bool) -> Seq {
+    pub(super) fn enqueue(
+        &mut self,
+        queue: QueueRef,
+        mut placement: Placement,
+        message: Enqueued,
+        is_stored: bool,
+    ) -> Seq {
         let seq = self.journal.next_seq();
         placement.seq = seq;
         let lane = (placement.due_at == Time::ZERO).then(|| self.lane_for(queue, &placement));
@@ -21,10 +28,10 @@ impl Core {
         if let Some(lane) = lane.filter(|_| is_numbered && placement.returns_to.is_none()) {
             placement.number = self.lanes[lane].last_number + 1;
         }
-        let record = is_stored.then(|| body.clone());
-        let envelope = match body {
-            Body::Envelope(envelope) => Some(envelope),
-            Body::Copy(..) => None,
+        let record = is_stored.then(|| message.clone());
+        let envelope = match message {
+            Enqueued::Envelope(envelope) => Some(envelope),
+            Enqueued::Copy(..) => None,
         };
         match lane {
             Some(lane) => {
@@ -40,8 +47,8 @@ impl Core {
                 self.delay(queue, placement.clone(), envelope.filter(|_| !is_stored));
             }
         }
-        if let Some(body) = record {
-            self.journal.write(Record::Enqueue(placement, body));
+        if let Some(message) = record {
+            self.journal.write(Record::Enqueue(placement, message));
         }
         seq
     }
@@ -168,6 +175,9 @@ impl Core {
             && let Some(attempts) = self.attempts.remove(&seq)
         {
             self.cancel(Some(attempts.retry_at), Timer::Rest(Mark { seq, entry: entry_ref }));
+            if attempts.retry_at == self.lanes[lane_ref].retry_at {
+                self.end_retry_wait(lane_ref);
+            }
             if is_stored {
                 self.journal.write_lazily(Record::Delete(Box::new(Fact::Attempts(seq, Attempts::default()))));
             }
@@ -177,6 +187,15 @@ impl Core {
             self.subscription_ids.remove(&seq);
         }
         self.count_out(queue_ref, entry.size, entry.envelope.as_deref().filter(|_| !is_stored));
+    }
+
+    /// `first`, and those behind it in its lane.
+    pub(super) fn entries_from(&self, first: Option<EntryRef>) -> impl Iterator<Item = EntryRef> {
+        successors(first, |&entry| self.entries[entry].links.next)
+    }
+
+    pub(super) fn entries_back_from(&self, last: Option<EntryRef>) -> impl Iterator<Item = EntryRef> {
+        successors(last, |&entry| self.entries[entry].links.previous)
     }
 
     pub(super) fn record_number(&mut self, lane: LaneRef) {

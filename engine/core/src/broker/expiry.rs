@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Core;
 use crate::state::{EntryRef, EntryState, Flag, QueueRef};
 use crate::view::Step;
-use crate::{Body, Change, DeadReason, Envelope, Placement, Record, Time};
+use crate::{Change, DeadReason, Enqueued, Envelope, Placement, Record, Time};
 
 /// A message that waits outside its lane.
 pub(super) struct Delayed {
@@ -38,11 +38,16 @@ impl Core {
 
     /// A message that expires before it is due joins its lane too, only to expire there at once.
     pub(super) fn admit_due_messages(&mut self) {
-        while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= self.now) {
+        while self.journal.has_room_for_copies()
+            && let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= self.now)
+        {
             let delayed = first.remove();
-            let body = delayed.envelope.clone().map_or(Body::Copy(delayed.placement.seq, Change::None), Body::Envelope);
+            let message = delayed
+                .envelope
+                .clone()
+                .map_or(Enqueued::Copy(delayed.placement.seq, Change::None), Enqueued::Envelope);
             let placement = Placement { due_at: Time::ZERO, ..delayed.placement.clone() };
-            self.enqueue(delayed.queue, placement, body, delayed.envelope.is_none());
+            self.enqueue(delayed.queue, placement, message, delayed.envelope.is_none());
             self.end_delay(&delayed);
         }
     }
@@ -54,20 +59,29 @@ impl Core {
         }
     }
 
-    pub(super) fn expire_due_messages(&mut self) {
+    /// False if some have to wait for the next batch. Until then nothing may be delivered.
+    pub(super) fn expire_due_messages(&mut self) -> bool {
         while let Some(&std::cmp::Reverse((deadline, mark))) = self.expiries.peek()
             && deadline <= self.now
         {
+            let Some(entry) = mark.find(&self.entries) else {
+                self.expiries.pop();
+                continue;
+            };
+            let queue = &self.queues[self.lanes[entry.lane].queue];
+            if queue.settings.dead_letter_expired && !self.journal.has_room_for_copies() {
+                return false;
+            }
             self.expiries.pop();
-            let Some(entry) = mark.find(&self.entries) else { continue };
             // An MQTT client that may have seen a packet id must see its exchange through.
-            let is_promised = entry.is(Flag::Attempted) && self.queues[self.lanes[entry.lane].queue].is_session();
+            let is_promised = entry.is(Flag::Attempted) && queue.is_session();
             if entry.state == EntryState::InFlight {
                 self.entries[mark.entry].set(Flag::Overdue);
             } else if !is_promised {
                 self.expire(mark.entry);
             }
         }
+        true
     }
 
     pub(super) fn expire(&mut self, entry: EntryRef) {

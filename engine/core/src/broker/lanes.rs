@@ -80,6 +80,13 @@ impl Core {
     }
 
     fn spot_for(&mut self, at: LaneRef) -> Spot {
+        // The lane's wait ends when the message that caused it goes, and the next may have its own.
+        if let Some(next) = self.lanes[at].cursor.filter(|&next| self.entries[next].is(Flag::Attempted))
+            && self.lanes[at].group.is_some()
+            && !self.lanes[at].rewind
+        {
+            self.begin_retry_wait(at, self.attempts_of(next).retry_at);
+        }
         let lane = &self.lanes[at];
         let queue = &self.queues[lane.queue];
         let Some(level) = lane.priority() else {

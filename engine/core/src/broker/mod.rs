@@ -1,7 +1,6 @@
 //! The core itself. Each file of this module adds one job to [`Core`].
 
 mod admission;
-mod bodies;
 mod bridged;
 mod browse;
 mod clients;
@@ -11,6 +10,7 @@ mod declarations;
 mod dedup;
 mod dispatch;
 mod entries;
+mod envelopes;
 mod expiry;
 mod holding;
 mod inspect;
@@ -33,6 +33,7 @@ mod subscriptions;
 mod sweeps;
 mod timers;
 mod trace;
+mod transactions;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
@@ -40,7 +41,7 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-pub use bodies::BodyRequest;
+pub use envelopes::EnvelopeRequest;
 pub use operator::OperatorError;
 use replayed::Replayed;
 pub use report::{DropCause, Notice, Stats};
@@ -97,7 +98,7 @@ pub struct Core {
     expiries: BinaryHeap<Reverse<(Time, Mark)>>,
     delayed: BTreeMap<(Time, Seq), expiry::Delayed>,
     idle: lanes::IdleLanes,
-    cache: bodies::Cache,
+    cache: envelopes::Cache,
 
     waiters: BTreeMap<Ticket, (ClientId, LinkId)>,
     may_have_room: bool,
@@ -111,7 +112,7 @@ pub struct Core {
     lanes_awaiting_commit: Vec<LaneRef>,
     clients_awaiting_commit: Vec<ClientId>,
     notified: VecDeque<ClientId>,
-    body_requests: Vec<BodyRequest>,
+    envelope_requests: Vec<EnvelopeRequest>,
     notices: Vec<Notice>,
     targets: Vec<routing::Target>,
     /// Orders turns, tickets and deliveries.
@@ -151,7 +152,7 @@ impl Core {
             expiries: BinaryHeap::new(),
             delayed: BTreeMap::new(),
             idle: lanes::IdleLanes::default(),
-            cache: bodies::Cache::default(),
+            cache: envelopes::Cache::default(),
             waiters: BTreeMap::new(),
             may_have_room: false,
             disk_is_low: false,
@@ -162,7 +163,7 @@ impl Core {
             lanes_awaiting_commit: Vec::new(),
             clients_awaiting_commit: Vec::new(),
             notified: VecDeque::new(),
-            body_requests: Vec::new(),
+            envelope_requests: Vec::new(),
             notices: Vec::new(),
             targets: Vec::new(),
             counter: 0,
@@ -225,7 +226,9 @@ impl Core {
     pub fn dispatch(&mut self) {
         loop {
             self.retry_held();
-            self.expire_due_messages();
+            if !self.expire_due_messages() {
+                break;
+            }
             while let Some(queue) = self.dirty.pop_front() {
                 self.dispatch_queue(queue);
             }

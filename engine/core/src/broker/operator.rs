@@ -82,7 +82,7 @@ impl Core {
             return Err(OperatorError::Conflict("a balanced queue moves its groups by itself"));
         }
         let stays = |&consumer: &ConsumerRef| {
-            self.consumers[consumer].browser.is_none() && !self.consumers[consumer].is_passing
+            self.consumers[consumer].browser.is_none() && !self.consumers[consumer].borrows_lanes
         };
         Ok(self.queues[queue].consumers.iter().copied().filter(stays))
     }

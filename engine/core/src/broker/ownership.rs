@@ -8,7 +8,7 @@ impl Core {
         self.leave_spot(lane);
         self.lanes[lane].owner = Some(consumer);
         let consumer = &mut self.consumers[consumer];
-        self.lanes[lane].is_lent = consumer.is_passing;
+        self.lanes[lane].is_lent = consumer.borrows_lanes;
         consumer.owned.push_back(&mut self.lanes, lane, Lane::owner_links);
         consumer.owned_count += 1;
     }

@@ -1,10 +1,11 @@
-//! The one place where rights are decided. Every command passes through here, whatever its protocol.
+//! The one place where the rights to send and to receive are decided, whatever the protocol.
 
 use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
 use super::Core;
+use crate::rights::ANONYMOUS;
 use crate::state::{ClientId, Login, QueueRef};
 use crate::{
     Access, Address, Envelope, Name, Origin, QueueKind, Refusal, Rights, Selector, Source, SubscriptionOptions,
@@ -13,8 +14,6 @@ use crate::{
 
 /// `None` is the right to everything.
 pub(super) type Granted = Option<Arc<Rights>>;
-
-const ANONYMOUS: &str = "anonymous";
 
 /// Keeps from a consumer what its user may not see, before its own selector is asked.
 struct Screen {
@@ -64,6 +63,12 @@ impl Core {
     pub(super) fn log_in(&mut self, client: ClientId, login: Login) {
         self.clients[client].rights = self.rights_of(login.user()).filter(|_| login != Login::Own);
         self.clients[client].login = login;
+    }
+
+    /// Gives every right to a bridge, or to the program that embeds the broker.
+    pub fn trust(&mut self, client: ClientId, label: Name) {
+        self.log_in(client, Login::Own);
+        self.label(client, label);
     }
 
     pub(super) fn may_send(&self, client: ClientId, envelope: &Envelope) -> Result<(), Refusal> {
@@ -117,12 +122,12 @@ impl Core {
     /// A session or subscription is its user's own, for as long as that user exists.
     pub(super) fn may_take_over(&self, client: ClientId, queue: QueueRef) -> Result<(), Refusal> {
         let (queue, login) = (&self.queues[queue], &self.clients[client].login);
-        let owner = match &queue.session {
+        let user = match &queue.session {
             Some(session) => session.facts.user.as_ref(),
             None => queue.subscriptions.values().next().and_then(|options| options.user.as_ref()),
         };
         let name_of = |user: Option<&Name>| user.cloned().unwrap_or(Name::new_static(ANONYMOUS));
-        if name_of(owner) != name_of(login.user()) && self.settings.access.contains_key(&name_of(owner)) {
+        if name_of(user) != name_of(login.user()) && self.settings.access.contains_key(&name_of(user)) {
             return forbidden(format_args!("{:?} belongs to another user", queue.name()));
         }
         Ok(())

@@ -8,8 +8,8 @@ use super::{Core, DropCause};
 use crate::state::{ClientId, Login, Queue};
 use crate::view::Step;
 use crate::{
-    Address, AutoGroup, Body, Direction, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span,
-    TopicRule, Transaction, WhenFull,
+    AutoGroup, Direction, Enqueued, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span,
+    TopicRule, WhenFull,
 };
 
 /// What to do about a queue that has no room.
@@ -50,7 +50,7 @@ impl Core {
                 Ok(())
             }
             _ => (self.may_send(client, &publish.envelope).map_err(Obstacle::Final))
-                .and_then(|()| self.take(&publish.envelope, publish.confirm, patience)),
+                .and_then(|()| self.take_in(&publish.envelope, publish.confirm, patience)),
         };
         match &result {
             Err(Obstacle::Passing(..)) if patience == Patience::Wait => {}
@@ -97,18 +97,15 @@ impl Core {
         if envelope.trip().is_some() {
             Arc::make_mut(&mut envelope).extras_mut().trip = None;
         }
-        if let Err(obstacle) = self.take(&envelope, false, Patience::GiveUp) {
+        if let Err(obstacle) = self.take_in(&envelope, false, Patience::GiveUp) {
             self.count_unrouted_drop(DropCause::Untaken, &obstacle.into_refusal());
         }
     }
 
     /// Unless it is `all_or_nothing`, a queue that cannot take the message is left out.
-    fn take(&mut self, envelope: &Arc<Envelope>, all_or_nothing: bool, patience: Patience) -> Result<(), Obstacle> {
-        if self.has_come_back(envelope) {
-            // A topic's subscribers have had it. A queue has passed it on, so this is the only copy.
-            let is_echo = matches!(envelope.address, Address::Topic(_));
-            self.stats.duplicates += u64::from(is_echo);
-            return if is_echo { Ok(()) } else { Err(Obstacle::Final(Refusal::Loop)) };
+    fn take_in(&mut self, envelope: &Arc<Envelope>, all_or_nothing: bool, patience: Patience) -> Result<(), Obstacle> {
+        if self.is_echo(envelope)? {
+            return Ok(());
         }
         let mut targets = std::mem::take(&mut self.targets);
         let result = self.plan(envelope, all_or_nothing, patience, &mut targets);
@@ -120,7 +117,7 @@ impl Core {
         result
     }
 
-    fn plan(
+    pub(super) fn plan(
         &mut self,
         envelope: &Envelope,
         all_or_nothing: bool,
@@ -149,7 +146,7 @@ impl Core {
         Ok(())
     }
 
-    fn carry_out(&mut self, envelope: &Arc<Envelope>, targets: &mut Vec<Target>) {
+    pub(super) fn carry_out(&mut self, envelope: &Arc<Envelope>, targets: &mut Vec<Target>) {
         self.stats.published += 1;
         if envelope.retain {
             self.retain(envelope);
@@ -205,34 +202,7 @@ impl Core {
         }
         self.remember_dedup_id(at, &envelope, is_stored);
         self.queues[at].counts.enqueued += 1;
-        self.enqueue(at, placement, Body::Envelope(envelope), is_stored);
-    }
-
-    /// All of it lands in one batch of records, or none of it happens.
-    pub(super) fn commit_transaction(&mut self, client: ClientId, mut transaction: Transaction) -> Result<(), Refusal> {
-        if !transaction.settles.iter().all(|(tag, _)| self.is_unsettled(*tag)) {
-            return Err(Refusal::Stale);
-        }
-        let mut plans = Vec::with_capacity(transaction.sends.len());
-        for envelope in &mut transaction.sends {
-            TopicRule::apply_first(&self.settings.rules, envelope);
-            self.check_claimed_topic(client, envelope);
-            self.may_send(client, envelope)?;
-            if self.has_come_back(envelope) {
-                return Err(Refusal::Loop);
-            }
-            let mut targets = Vec::new();
-            self.plan(envelope, true, Patience::GiveUp, &mut targets).map_err(Obstacle::into_refusal)?;
-            plans.push(targets);
-        }
-        for (tag, outcome) in transaction.settles {
-            self.settle(tag, outcome);
-        }
-        for (envelope, mut targets) in transaction.sends.iter().zip(plans) {
-            self.carry_out(envelope, &mut targets);
-        }
-        self.journal.await_all();
-        Ok(())
+        self.enqueue(at, placement, Enqueued::Envelope(envelope), is_stored);
     }
 }
 

@@ -18,8 +18,12 @@ impl Replayed {
         self.first_seqs.get(&seq).copied().unwrap_or(seq)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.first_seqs.is_empty()
+    }
+
     pub fn forget(&mut self, seq: Seq) {
-        if !self.first_seqs.is_empty() {
+        if !self.is_empty() {
             self.first_seqs.remove(&seq);
         }
     }

@@ -1,7 +1,5 @@
 //! Building a core from what a store holds: facts first, then messages, then the rest.
 
-use std::iter::successors;
-
 use hashbrown::HashMap;
 
 use super::Core;
@@ -152,7 +150,7 @@ impl Core {
         // Deliveries leave no record, so the client may have seen as many as its window allows.
         let in_doubt = if facts.expiry > Span::ZERO { facts.window as usize } else { 0 };
         let head = self.queues[at].ungrouped[0].and_then(|lane| self.lanes[lane].entries.head);
-        let entries: Vec<_> = successors(head, |&entry| self.entries[entry].links.next).take(in_doubt).collect();
+        let entries: Vec<_> = self.entries_from(head).take(in_doubt).collect();
         self.session(at).spared_until = now + self.settings.will_grace;
         for entry in entries {
             let mut attempts = self.attempts_of(entry);

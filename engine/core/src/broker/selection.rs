@@ -11,7 +11,7 @@ impl Core {
         let Some(selection) = &self.consumers[consumer].selection else { return Some(true) };
         let verdict = self.entries[entry].envelope.as_ref().map(|envelope| selection.selector.selects(envelope));
         if verdict.is_none() && self.is_safe(entry) {
-            self.request_bodies(consumer, entry);
+            self.request_envelopes(consumer, entry);
         }
         verdict
     }
@@ -20,7 +20,7 @@ impl Core {
         let choices =
             [self.own_head(consumer, level), self.unowned_head(consumer, level), self.ungrouped(consumer, level)];
         let first = choices.into_iter().flatten().min_by_key(|&entry| self.lanes[self.entries[entry].lane].since);
-        first.filter(|_| !self.consumers[consumer].awaits_bodies)
+        first.filter(|_| !self.consumers[consumer].awaits_envelopes)
     }
 
     fn selection(&mut self, consumer: ConsumerRef) -> Option<&mut Selection> {

@@ -1,7 +1,5 @@
 //! An operator's work on a whole queue or lane. It is done a slice at a time, between the traffic.
 
-use std::iter::successors;
-
 use super::inspect::SLICE;
 use super::{Core, DropCause, OperatorError};
 use crate::state::{EntryRef, EntryState, Gate, LaneRef, QueueRef, Spot};
@@ -66,7 +64,7 @@ impl Core {
     }
 
     fn oldest_waiting_in(&self, lane: LaneRef, sweep: &Sweep, most: usize) -> Vec<EntryRef> {
-        let entries = successors(self.lanes[lane].entries.head, |&entry| self.entries[entry].links.next);
+        let entries = self.entries_from(self.lanes[lane].entries.head);
         let waiting = entries.filter(|&entry| self.entries[entry].state != EntryState::InFlight);
         waiting.take_while(|&entry| Some(self.entries[entry].seq) <= sweep.up_to).take(most).collect()
     }

@@ -22,7 +22,9 @@ impl Core {
         let timer = self.timers.first().map(|(time, _)| *time);
         let expiry = self.expiries.peek().map(|first| first.0.0);
         let delayed = self.delayed.first_key_value().map(|((time, _), _)| *time);
-        [timer, expiry, delayed].into_iter().flatten().min()
+        // What is overdue then waits for the next batch, not for the clock.
+        let is_for_clock = |time: &Time| *time > self.now || self.journal.has_room_for_copies();
+        [timer, expiry.filter(is_for_clock), delayed.filter(is_for_clock)].into_iter().flatten().min()
     }
 
     pub fn advance(&mut self, now: Time) {

@@ -10,8 +10,8 @@ use super::inspect::{number_in, page};
 use super::timers::Timer;
 use super::{Core, OperatorError};
 use crate::address::checked_filter;
+use crate::filter::{self, Level};
 use crate::state::{ConsumerRef, EntryRef, QueueRef};
-use crate::topic_tree::TopicTree;
 use crate::view::{Page, Step, TraceEvent, TraceFilter, Window};
 use crate::{Address, Envelope, ReadContent, Refusal, Seq, Span, Time};
 
@@ -25,7 +25,7 @@ const LONGEST_TEXT: usize = 256;
 pub(super) struct Trace {
     id: u64,
     filter: TraceFilter,
-    topic: Option<TopicTree<()>>,
+    topic: Option<Vec<Level>>,
     read_content: ReadContent,
     /// Messages that have matched. Later steps may not show what they matched by.
     followed: HashSet<Seq>,
@@ -42,20 +42,15 @@ fn shortened(mut text: String) -> String {
 impl Trace {
     fn matches(&self, event: &TraceEvent, envelope: Option<&Envelope>) -> bool {
         let is = |wanted: &Option<String>, given: Option<&str>| wanted.is_none() || wanted.as_deref() == given;
-        let is_on_topic = |filter: &TopicTree<()>| {
-            let mut matches = false;
-            if let Some(Address::Topic(topic)) = envelope.map(|envelope| &envelope.address) {
-                filter.filters_matching(topic, &mut |()| matches = true);
-            }
-            matches
-        };
+        let address = envelope.map(|envelope| &envelope.address);
+        let is_on_topic = |levels: &_| matches!(address, Some(Address::Topic(topic)) if filter::covers(levels, topic));
         let TraceFilter { queue, group, client, .. } = &self.filter;
         // The broker's own figures would drown the rest.
         let is_own = envelope.is_some_and(|envelope| envelope.address.name().starts_with("$SYS/"));
         is(queue, event.queue.as_deref())
             && is(group, event.group.as_deref())
             && (is(client, event.client.as_deref()) || is(client, envelope.map(|envelope| &*envelope.sender.client)))
-            && self.topic.as_ref().map_or(!is_own, is_on_topic)
+            && self.topic.as_deref().map_or(!is_own, is_on_topic)
     }
 
     fn offer(&mut self, event: &TraceEvent, envelope: Option<&Envelope>) {
@@ -91,11 +86,7 @@ impl Core {
         }
         let topic =
             filter.topic.as_deref().map(|topic| checked_filter(topic.strip_prefix("topic://").unwrap_or(topic)));
-        let topic = topic.transpose().map_err(Refusal::from)?.map(|topic| {
-            let mut tree = TopicTree::default();
-            tree.edit(&topic, |value| *value = Some(()));
-            tree
-        });
+        let topic = topic.transpose().map_err(Refusal::from)?.map(|topic| topic.split('/').map(Level::of).collect());
         // Not used again after a restart, so that an old reader cannot end up in a new trace.
         let (id, (followed, events)) = (self.journal.next_seq().0, Default::default());
         self.traces.push(Trace {

@@ -39,9 +39,9 @@ pub(crate) struct Consumer {
     pub is_woken: bool,
     pub awaits_room: bool,
     /// Its selector needs envelopes that are being read from disk.
-    pub awaits_bodies: bool,
+    pub awaits_envelopes: bool,
     pub is_draining: bool,
-    pub is_passing: bool,
+    pub borrows_lanes: bool,
 }
 
 pub(crate) struct Flight {
@@ -94,9 +94,9 @@ impl Consumer {
             is_able: false,
             is_woken: false,
             awaits_room: false,
-            awaits_bodies: false,
+            awaits_envelopes: false,
             is_draining: false,
-            is_passing: false,
+            borrows_lanes: false,
         }
     }
 

@@ -2,18 +2,21 @@
 
 use std::collections::VecDeque;
 
-use crate::{Batch, Body, Fact, Record, Seq};
+use crate::{Batch, Enqueued, Fact, Record, Seq};
 
 /// Numbers are reserved this far ahead, so that a message that is never stored can still have one
 /// that no later run repeats.
 const RESERVATION: u64 = 1 << 32;
 /// About what a record costs apart from its envelope.
 const RECORD_BYTES: u64 = 128;
+/// The store holds a batch's copies in memory, so those that the clock causes come in portions of this.
+const MOST_COPIED: u64 = 8 << 20;
 
 #[derive(Default)]
 pub(crate) struct Journal {
     open: Vec<Record>,
     open_bytes: u64,
+    copied_bytes: u64,
     is_urgent: bool,
     /// For each batch being committed: the first `Seq` after it, and its bytes.
     taken: VecDeque<(Seq, u64)>,
@@ -61,9 +64,19 @@ impl Journal {
 
     /// Adds a record whose loss would at worst repeat a delivery. It may wait for company.
     pub fn write_lazily(&mut self, record: Record) {
-        self.open_bytes += RECORD_BYTES;
-        if let Record::Enqueue(placement, Body::Envelope(_)) = &record {
-            self.open_bytes += u64::from(placement.size);
+        let envelope_bytes = match &record {
+            Record::Enqueue(placement, _) => placement.size,
+            Record::Put(fact) => match &**fact {
+                Fact::Retained(envelope) => envelope.size(),
+                Fact::Session(_, facts) => facts.will.as_ref().map_or(0, |will| will.envelope.size()),
+                _ => 0,
+            },
+            _ => 0,
+        };
+        let bytes = RECORD_BYTES + u64::from(envelope_bytes);
+        self.open_bytes += bytes;
+        if let Record::Enqueue(_, Enqueued::Copy(..)) = record {
+            self.copied_bytes += bytes;
         }
         self.open.push(record);
     }
@@ -86,6 +99,10 @@ impl Journal {
         !self.open.is_empty()
     }
 
+    pub fn has_room_for_copies(&self) -> bool {
+        self.copied_bytes < MOST_COPIED
+    }
+
     pub fn is_urgent(&self) -> bool {
         self.is_urgent
     }
@@ -95,7 +112,7 @@ impl Journal {
     }
 
     pub fn take(&mut self) -> Batch {
-        self.is_urgent = false;
+        (self.is_urgent, self.copied_bytes) = (false, 0);
         self.taken.push_back((Seq(self.last.0 + 1), std::mem::take(&mut self.open_bytes)));
         let next = Vec::with_capacity(self.open.len().min(4096));
         Batch { records: std::mem::replace(&mut self.open, next) }

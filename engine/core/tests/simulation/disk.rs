@@ -36,8 +36,8 @@ impl Disk {
                 Record::Enqueue(placement, body) => {
                     assert!(self.messages.last_key_value().is_none_or(|(last, _)| *last < placement.seq));
                     let envelope = match body {
-                        Body::Envelope(envelope) => Envelope::clone(&envelope),
-                        Body::Copy(source, change) => self.messages[&source].1.changed(&change),
+                        Enqueued::Envelope(envelope) => Envelope::clone(&envelope),
+                        Enqueued::Copy(source, change) => self.messages[&source].1.changed(&change),
                     };
                     self.messages.insert(placement.seq, (placement, Arc::new(envelope)));
                 }

@@ -143,6 +143,9 @@ impl Model {
         let was_head = !self.messages[..index].iter().any(|earlier| earlier.group == message.group);
         if let Some(lane) = message.group.as_ref().and_then(|group| self.lanes.get_mut(group)) {
             lane.is_closing |= message.closes && (message.holder.is_some() || was_head);
+            if lane.retry_at == message.attempts.retry_at {
+                lane.retry_at = Time::ZERO;
+            }
         }
         self.tidy();
         message
@@ -155,6 +158,7 @@ impl Model {
             let head = self.lane_of(&group).find(|message| message.holder.is_none());
             let is_unwanted =
                 head.zip(self.lanes[&group].owner).is_some_and(|(head, owner)| !self.selects(owner, head));
+            let own_wait = head.map_or(Time::ZERO, |head| head.attempts.retry_at);
             let lane = self.lanes.entry(group).or_default();
             lane.may_be_released |= is_unwanted;
             if is_quiet {
@@ -162,6 +166,9 @@ impl Model {
                 if std::mem::take(&mut lane.is_closing) || self.settings.affinity == Affinity::Balanced {
                     lane.owner = None;
                 }
+            }
+            if !lane.awaits_quiet {
+                lane.retry_at = lane.retry_at.max(own_wait);
             }
             if is_empty && lane.parked_by.is_empty() {
                 lane.retry_at = Time::ZERO;

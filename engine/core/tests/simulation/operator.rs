@@ -114,3 +114,14 @@ fn replayed_dead_letters_return_to_their_own_places() {
     }
     assert_eq!(bodies(&rig.deliveries()), "a1 a2 a3 a4 a5");
 }
+
+#[test]
+fn a_browser_sees_a_replayed_dead_letter_in_a_long_lane() {
+    let mut rig = parking_rig(&[&["a0"][..], &["a"; 2000]].concat());
+    rig.consume(1, "q", 1);
+    let (first, _) = rig.deliveries().remove(0);
+    rig.settle(&first, Outcome::Rejected);
+    rig.core.replay("q", "a").unwrap();
+    rig.attach(2, Attach { browse: true, selector: Some("a0".into()), ..Attach::to(Source::Queue("q".into())) }, 10);
+    assert_eq!(bodies(&rig.deliveries()), "a0");
+}

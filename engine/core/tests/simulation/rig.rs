@@ -69,7 +69,7 @@ impl Rig {
     /// Dispatches, reading from the disk as the runtime would. Nothing is committed.
     pub fn dispatch(&mut self) {
         self.core.dispatch();
-        while let Some(request) = self.core.poll_body_request() {
+        while let Some(request) = self.core.poll_envelope_request() {
             let envelopes = request.seqs().map(|seq| self.disk.read(seq)).collect();
             self.core.supply(request, envelopes);
             self.core.dispatch();

@@ -205,3 +205,23 @@ fn a_topic_rule_fills_in_only_what_is_missing() {
     let [_, Event::Deliver(_, envelope)] = &events[..] else { panic!("one copy, not {events:?}") };
     assert_eq!((envelope.group.as_deref(), envelope.priority), (Some("unit-7"), Some(Priority::new(2))));
 }
+
+#[test]
+fn a_lane_does_not_wait_for_the_retry_of_a_message_that_has_expired() {
+    let mut rig = rig(|settings| settings.retry_delay = Span(60_000));
+    let mut old = rig.envelope("q", "a1", Some("a"), 4);
+    old.expires_at = rig.now + Span(300);
+    rig.publish(old);
+    rig.send("a2", 4);
+    rig.send("a3", 4);
+    rig.consume(1, "q", 100);
+    let first = rig.deliveries();
+    let soon = Outcome::Failed { until: Some(rig.now + Span(1000)) };
+    for (index, outcome) in [Outcome::FAILED, Outcome::RELEASED, soon].into_iter().enumerate() {
+        rig.settle(&first[index].0, outcome);
+    }
+    rig.pass(300);
+    assert_eq!(bodies(&rig.deliveries()), "a2");
+    rig.pass(700);
+    assert_eq!(bodies(&rig.deliveries()), "a3");
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lanemq_core::{Batch, Body, Change, Envelope, LaneNumber, QueueId, Record, SeenId, Seq, Time};
+use lanemq_core::{Batch, Change, Enqueued, Envelope, LaneNumber, QueueId, Record, SeenId, Seq, Time};
 
 use super::block::{put_placement, take_placement};
 use super::{Decoded, Malformed, Put, Take, envelope, fact};
@@ -14,7 +14,7 @@ const SEEN: u64 = 3;
 const PUT: u64 = 4;
 const DELETE: u64 = 5;
 
-/// The kinds of body. A message sent to many queues is written once, and so is a run's sender.
+/// The kinds of `Enqueued`. A message sent to many queues is written once, and so is a run's sender.
 const SAME_ENVELOPE: u64 = 0;
 const SAME_SENDER: u64 = 1;
 const WHOLE: u64 = 2;
@@ -24,13 +24,13 @@ pub fn put(out: &mut Vec<u8>, batch: &Batch) {
     let (mut last, mut head): (Option<&Arc<Envelope>>, _) = (None, Vec::new());
     for record in &batch.records {
         match record {
-            Record::Enqueue(placement, body) => {
+            Record::Enqueue(placement, enqueued) => {
                 out.number(ENQUEUE);
                 out.number(placement.seq.0);
                 put_placement(out, placement, true);
-                match body {
-                    Body::Envelope(envelope) => put_envelope(out, envelope, last.replace(envelope), &mut head),
-                    Body::Copy(source, change) => put_copy(out, *source, change),
+                match enqueued {
+                    Enqueued::Envelope(envelope) => put_envelope(out, envelope, last.replace(envelope), &mut head),
+                    Enqueued::Copy(source, change) => put_copy(out, *source, change),
                 }
             }
             Record::Remove(seq) => [REMOVE, seq.0].into_iter().for_each(|number| out.number(number)),
@@ -58,7 +58,7 @@ pub fn take(bytes: &[u8], batch: &mut Batch) -> Decoded<()> {
         batch.records.push(match take.number()? {
             ENQUEUE => {
                 let seq = Seq(take.number()?);
-                Record::Enqueue(take_placement(take, seq, QueueId(0))?, take_body(take, &mut last)?)
+                Record::Enqueue(take_placement(take, seq, QueueId(0))?, take_enqueued(take, &mut last)?)
             }
             REMOVE => Record::Remove(Seq(take.number()?)),
             NUMBER => Record::Number(take_number(take)?),
@@ -100,16 +100,16 @@ fn put_copy(out: &mut Vec<u8>, source: Seq, change: &Change) {
     }
 }
 
-fn take_body(take: &mut Take, last: &mut Option<Arc<Envelope>>) -> Decoded<Body> {
+fn take_enqueued(take: &mut Take, last: &mut Option<Arc<Envelope>>) -> Decoded<Enqueued> {
     let sender = match take.number()? {
-        SAME_ENVELOPE => return last.clone().map(Body::Envelope).ok_or(Malformed),
+        SAME_ENVELOPE => return last.clone().map(Enqueued::Envelope).ok_or(Malformed),
         SAME_SENDER => last.as_ref().ok_or(Malformed)?.sender.clone(),
         WHOLE => envelope::take_sender(take)?,
-        COPY => return Ok(Body::Copy(Seq(take.number()?), take_change(take)?)),
+        COPY => return Ok(Enqueued::Copy(Seq(take.number()?), take_change(take)?)),
         _ => return Err(Malformed),
     };
     let envelope = envelope::take(take.bytes()?, sender, take.bytes()?)?;
-    Ok(Body::Envelope(last.insert(Arc::new(envelope)).clone()))
+    Ok(Enqueued::Envelope(last.insert(Arc::new(envelope)).clone()))
 }
 
 fn take_change(take: &mut Take) -> Decoded<Change> {

@@ -12,7 +12,7 @@ pub struct Builder {
     pub first: Seq,
     pub count: usize,
     pub index: Vec<u8>,
-    pub bodies: Vec<u8>,
+    pub envelopes: Vec<u8>,
     last_queue: Option<QueueId>,
     last_envelope: Option<Arc<Envelope>>,
     head: Vec<u8>,
@@ -20,12 +20,12 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(first: Seq) -> Self {
-        let (index, bodies, head) = Default::default();
-        Self { first, count: 0, index, bodies, last_queue: None, last_envelope: None, head }
+        let (index, envelopes, head) = Default::default();
+        Self { first, count: 0, index, envelopes, last_queue: None, last_envelope: None, head }
     }
 
     /// A message sent to many queues is stored once.
-    pub fn shares_body(&self, envelope: &Arc<Envelope>) -> bool {
+    pub fn shares_envelope(&self, envelope: &Arc<Envelope>) -> bool {
         self.last_envelope.as_ref().is_some_and(|last| Arc::ptr_eq(last, envelope))
     }
 
@@ -35,18 +35,18 @@ impl Builder {
         self.index.number(offset);
         put_placement(&mut self.index, placement, self.last_queue.replace(placement.queue) != Some(placement.queue));
 
-        let is_new_body = !self.shares_body(envelope);
+        let is_new_envelope = !self.shares_envelope(envelope);
         let is_new_sender = self.last_envelope.as_ref().is_none_or(|last| last.sender != envelope.sender);
-        self.bodies.number(offset);
-        self.bodies.flags([is_new_body, is_new_sender]);
+        self.envelopes.number(offset);
+        self.envelopes.flags([is_new_envelope, is_new_sender]);
         if is_new_sender {
-            envelope::put_sender(&mut self.bodies, &envelope.sender);
+            envelope::put_sender(&mut self.envelopes, &envelope.sender);
         }
-        if is_new_body {
+        if is_new_envelope {
             self.head.clear();
             envelope::put_head(&mut self.head, envelope);
-            self.bodies.bytes(&self.head);
-            self.bodies.bytes(&envelope.payload);
+            self.envelopes.bytes(&self.head);
+            self.envelopes.bytes(&envelope.payload);
             self.last_envelope = Some(envelope.clone());
         }
     }
@@ -112,7 +112,7 @@ pub fn each_placement(first: Seq, index: &[u8], mut visit: impl FnMut(Placement)
 }
 
 /// The envelopes of a block, each decoded only when it is asked for.
-pub struct Bodies<B> {
+pub struct Envelopes<B> {
     first: Seq,
     bytes: B,
     senders: Vec<Arc<Sender>>,
@@ -123,23 +123,23 @@ pub struct Bodies<B> {
 struct Member {
     offset: u16,
     sender: u16,
-    body_at: u32,
+    envelope_start: u32,
 }
 
-impl<B: AsRef<[u8]>> Bodies<B> {
+impl<B: AsRef<[u8]>> Envelopes<B> {
     pub fn parse(first: Seq, bytes: B) -> Decoded<Self> {
         let (mut senders, mut members) = (Vec::new(), Vec::new());
         let take = &mut Take(bytes.as_ref());
-        let mut body_at = None;
+        let mut envelope_start = None;
         while !take.is_empty() {
-            let (offset, [is_new_body, is_new_sender]) = (take.small()?, take.flags()?);
+            let (offset, [is_new_envelope, is_new_sender]) = (take.small()?, take.flags()?);
             senders.extend(take.when(is_new_sender, envelope::take_sender)?);
-            if is_new_body {
-                body_at = u32::try_from(bytes.as_ref().len() - take.0.len()).ok();
+            if is_new_envelope {
+                envelope_start = u32::try_from(bytes.as_ref().len() - take.0.len()).ok();
                 take.bytes().and_then(|_head| take.bytes())?;
             }
             let sender = senders.len().checked_sub(1).and_then(|last| last.try_into().ok()).ok_or(Malformed)?;
-            members.push(Member { offset, sender, body_at: body_at.ok_or(Malformed)? });
+            members.push(Member { offset, sender, envelope_start: envelope_start.ok_or(Malformed)? });
         }
         Ok(Self { first, bytes, senders, members })
     }
@@ -148,15 +148,15 @@ impl<B: AsRef<[u8]>> Bodies<B> {
         self.bytes.as_ref().len() + size_of_val(&self.members[..]) + self.senders.len() * size_of::<Sender>() + 256
     }
 
-    /// Members that share a body have the same place.
+    /// Members that share an envelope have the same place.
     pub fn place_of(&self, seq: Seq) -> Option<(u32, u16)> {
         let offset = u16::try_from(seq.0.checked_sub(self.first.0)?).ok()?;
         let member = self.members[self.members.binary_search_by_key(&offset, |member| member.offset).ok()?];
-        Some((member.body_at, member.sender))
+        Some((member.envelope_start, member.sender))
     }
 
-    pub fn envelope_at(&self, (body_at, sender): (u32, u16)) -> Decoded<Arc<Envelope>> {
-        let take = &mut Take(&self.bytes.as_ref()[body_at as usize..]);
+    pub fn envelope_at(&self, (envelope_start, sender): (u32, u16)) -> Decoded<Arc<Envelope>> {
+        let take = &mut Take(&self.bytes.as_ref()[envelope_start as usize..]);
         envelope::take(take.bytes()?, self.senders[usize::from(sender)].clone(), take.bytes()?).map(Arc::new)
     }
 }

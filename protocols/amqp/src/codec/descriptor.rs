@@ -26,7 +26,6 @@ descriptors! {
     END = 0x17, b"amqp:end:list";
     CLOSE = 0x18, b"amqp:close:list";
     ERROR = 0x1d, b"amqp:error:list";
-    RECEIVED = 0x23, b"amqp:received:list";
     ACCEPTED = 0x24, b"amqp:accepted:list";
     REJECTED = 0x25, b"amqp:rejected:list";
     RELEASED = 0x26, b"amqp:released:list";

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use lanemq_core::{Ending, Event, LinkId, Name, Refusal, Sender};
+use lanemq_core::{Event, LinkId, Name, Refusal, Sender};
 use lanemq_runtime::{Adapter, Context, Denied, Pace, Peer, Turn};
 
 use crate::codec::frames::{self, Disposition, Flow, Frame, Transfer};
@@ -87,7 +87,7 @@ impl Amqp {
         }
     }
 
-    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
+    fn read_frame(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
         if matches!(self.phase, Phase::Header | Phase::HeaderAfterSasl) {
             return Ok(self.protocol_header(input, turn));
         }
@@ -97,7 +97,7 @@ impl Amqp {
         if frame.body.is_empty() {
             return Ok(Some(frame.length));
         }
-        let result = if is_open { self.take(&frame, turn) } else { Ok(self.handshake(&frame, turn)?) };
+        let result = if is_open { self.handle_frame(&frame, turn) } else { Ok(self.handshake(&frame, turn)?) };
         match result {
             Ok(()) => {}
             Err(Failure::Connection(error)) => return Err(error),
@@ -107,7 +107,7 @@ impl Amqp {
         Ok(Some(frame.length))
     }
 
-    fn take(&mut self, frame: &Frame, turn: &mut Turn) -> Handled {
+    fn handle_frame(&mut self, frame: &Frame, turn: &mut Turn) -> Handled {
         require(!frame.is_sasl, || Error::new(condition::FRAMING, "a SASL frame came after the login"))?;
         let (channel, mut payload) = (frame.channel, frame.body);
         let (performative, fields) = Item::take_described(&mut payload)?;
@@ -150,16 +150,8 @@ impl Adapter for Amqp {
     /// More than a session can send before its window shuts, so that it waits and is not refused.
     const READ_AHEAD: u64 = 128 << 20;
 
-    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
-        let mut used = 0;
-        while self.wants_input() && !turn.is_closing() {
-            match self.receive_one(&input[used..], turn) {
-                Ok(Some(length)) => used += length,
-                Ok(None) => break,
-                Err(error) => self.fail(&error, turn),
-            }
-        }
-        used
+    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
+        self.read_frame(input, turn).map_err(|error| self.fail(&error, turn)).ok()?
     }
 
     fn wants_input(&self) -> bool {
@@ -194,7 +186,7 @@ impl Adapter for Amqp {
     }
 
     fn serves_bridge(&self) -> bool {
-        self.sender.client.starts_with(lanemq_runtime::bridges::CLIENT_PREFIX)
+        self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX)
     }
 
     fn pace(&self) -> Pace {
@@ -213,7 +205,6 @@ impl Adapter for Amqp {
 
     fn shut_down(&mut self, turn: &mut Turn) {
         self.say_why(&Error::new(condition::FORCED, "the broker is stopping"), turn);
-        turn.close(Ending::Seen);
     }
 }
 

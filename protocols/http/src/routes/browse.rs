@@ -38,7 +38,6 @@ struct Browsed {
     age_ms: u64,
     /// The sender's client id, container id or address.
     client: String,
-    user: Option<String>,
     body_bytes: usize,
     /// In a list, the body and the properties are cut to about a kibibyte each.
     truncated: bool,
@@ -81,7 +80,6 @@ fn browsed(message: &view::Message, envelope: &Envelope, read: ReadContent, cut:
         in_flight: message.is_in_flight,
         age_ms: (now - envelope.arrived_at).0,
         client: envelope.sender.client.to_string(),
-        user: envelope.sender.user.as_ref().map(Name::to_string),
         body_bytes: whole.body.len(),
         truncated: shown.body.len() < whole.body.len() || shown.properties.len() < whole.properties.len(),
         message: serde_json::json!(Received::new(&message.delivery.clone().of(envelope), envelope, &shown, now)),

@@ -112,9 +112,9 @@ async fn receive(
     let max = within("max", request.max.unwrap_or(1), 1..=10_000)?;
     let wait = Duration::from_millis(within("wait_ms", request.wait_ms.unwrap_or(0), 0..=300_000)?);
     let lease = Duration::from_millis(within("lease_ms", request.lease_ms.unwrap_or(30_000), 1..=86_400_000)?);
-    let source = Source::parse_mqtt(&if name.starts_with("$share/") { name.clone() } else { format!("$queue/{name}") });
+    let source = Source::parse(&if name.starts_with("$share/") { name.clone() } else { format!("queue://{name}") });
     let attach = Attach {
-        is_passing: true,
+        borrows_lanes: true,
         selector: request.selector.map(Into::into),
         ..Attach::to(source.map_err(Refusal::from)?)
     };

@@ -1,6 +1,5 @@
 //! From CONNECT to CONNACK.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use lanemq_core::{Address, Command, Name, OpenSession, Protocol, Sender, SessionState, Span, Will};
@@ -84,9 +83,8 @@ impl Mqtt {
         }
         let may_be_empty = self.dialect.is_v5() || (self.dialect.version == Version::V311 && connect.is_clean);
         require(may_be_empty, || Fault::new(code::BAD_CLIENT_ID, "a persistent session needs a client id"))?;
-        // It is the key to a session, so it must be hard to guess: each `RandomState` is a new secret.
-        let [high, low] = [RandomState::new().hash_one(0), RandomState::new().hash_one(1)];
-        let assigned = format!("auto-{high:016x}{low:016x}");
+        // It is the key to a session, so it must be hard to guess.
+        let assigned = format!("auto-{:032x}", rand::random::<u128>());
         put_text(answer, properties::ASSIGNED_CLIENT_ID, &assigned);
         Ok(assigned.into())
     }

@@ -63,7 +63,7 @@ impl Mqtt {
     }
 
     /// The length of the packet that `input` starts with, once it is whole and handled.
-    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
+    fn read_packet(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
         let is_open = matches!(self.phase, Phase::Open);
         let starts_well =
             is_open || input.first().is_none_or(|&first| first & 0xF0 == packet::CONNECT && first != TLS_HELLO);
@@ -79,13 +79,13 @@ impl Mqtt {
         require(start + length <= largest, || Fault::new(code::TOO_LARGE, Refusal::limit(key, limit).to_string()))?;
         let Some(body) = input.get(start..start + length) else { return Ok(None) };
         match is_open {
-            true => self.take(packet::parse(first, body, self.dialect.version)?, turn)?,
+            true => self.handle_packet(packet::parse(first, body, self.dialect.version)?, turn)?,
             false => self.connect(first, body, turn)?,
         }
         Ok(Some(start + length))
     }
 
-    fn take(&mut self, packet: Packet, turn: &mut Turn) -> Checked<()> {
+    fn handle_packet(&mut self, packet: Packet, turn: &mut Turn) -> Checked<()> {
         match packet {
             Packet::Publish(message, id) => self.publish(&message, id, turn)?,
             Packet::Ack { kind: packet::PUBREL, id, .. } => turn.commands.push(Command::FinishInbound(id)),
@@ -153,16 +153,8 @@ fn expiry_span(seconds: u32) -> Span {
 impl Adapter for Mqtt {
     const PROTOCOL: &str = "mqtt";
 
-    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
-        let mut used = 0;
-        while self.wants_input() && !turn.is_closing() {
-            match self.receive_one(&input[used..], turn) {
-                Ok(Some(length)) => used += length,
-                Ok(None) => break,
-                Err(fault) => self.fail(&fault, turn),
-            }
-        }
-        used
+    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
+        self.read_packet(input, turn).map_err(|fault| self.fail(&fault, turn)).ok()?
     }
 
     fn wants_input(&self) -> bool {
@@ -192,7 +184,7 @@ impl Adapter for Mqtt {
     }
 
     fn serves_bridge(&self) -> bool {
-        self.sender.client.starts_with(lanemq_runtime::bridges::CLIENT_PREFIX)
+        self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX)
     }
 
     fn pace(&self) -> Pace {

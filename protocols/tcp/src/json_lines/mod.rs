@@ -157,24 +157,17 @@ fn fail(id: Option<&Value>, reason: String, turn: &mut Turn) {
 impl Adapter for JsonLines {
     const PROTOCOL: &str = "tcp";
 
-    fn receive(&mut self, input: &[u8], turn: &mut Turn) -> usize {
-        let mut used = 0;
-        while self.wants_input() && !turn.is_closing() {
-            let limits = &self.context.limits;
-            let (key, limit, longest) = match self.login {
-                Login::Done => ("message_size", limits.message_size, json::longest_text(limits)),
-                _ => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
-            };
-            match self.cutter.next(&input[used..], longest) {
-                Ok(Some((line, length))) => {
-                    self.take_line(line, turn);
-                    used += length;
-                }
-                Ok(None) => break,
-                Err(TooLong) => self.give_up(Refusal::limit(key, limit).to_string(), turn),
-            }
-        }
-        used
+    fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
+        let limits = &self.context.limits;
+        let (key, limit, longest) = match self.login {
+            Login::Done => ("message_size", limits.message_size, json::longest_text(limits)),
+            _ => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
+        };
+        let next = self.cutter.next(input, longest);
+        let (line, length) =
+            next.map_err(|TooLong| self.give_up(Refusal::limit(key, limit).to_string(), turn)).ok()??;
+        self.take_line(line, turn);
+        Some(length)
     }
 
     fn wants_input(&self) -> bool {

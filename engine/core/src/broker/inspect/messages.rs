@@ -1,6 +1,5 @@
 //! The messages in a queue, and the retained ones.
 
-use std::iter::successors;
 use std::sync::Arc;
 
 use super::{SLICE, bad_cursor, numbers_in, page};
@@ -33,7 +32,7 @@ impl Core {
         let (mut items, mut bytes) = (Vec::new(), 0);
         for lane in lanes {
             let own_place = self.lanes[lane].place as usize;
-            for entry in self.entries_from(lane, mark.filter(|_| own_place == place)) {
+            for entry in self.entries_since(lane, mark.filter(|_| own_place == place)) {
                 let message = self.view_message(entry);
                 if items.len() >= window.limit || bytes >= PAGE_BYTES {
                     return Ok(page(items, Some(format!("{own_place}.{}", message.id))));
@@ -45,11 +44,9 @@ impl Core {
         Ok(page(items, next))
     }
 
-    fn entries_from(&self, lane: LaneRef, mark: Option<Mark>) -> impl Iterator<Item = EntryRef> {
+    fn entries_since(&self, lane: LaneRef, mark: Option<Mark>) -> impl Iterator<Item = EntryRef> {
         let kept = mark.filter(|mark| mark.find(&self.entries).is_some_and(|entry| entry.lane == lane));
-        let entries = successors(kept.map(|mark| mark.entry).or(self.lanes[lane].entries.head), |&entry| {
-            self.entries[entry].links.next
-        });
+        let entries = self.entries_from(kept.map(|mark| mark.entry).or(self.lanes[lane].entries.head));
         entries.skip_while(move |&entry| mark.is_some_and(|mark| self.entries[entry].seq < mark.seq))
     }
 

@@ -68,7 +68,8 @@ impl Core {
         (lanes, view.uncounted_from) = self.queues[at].slice(from, SLICE);
         for lane in lanes.map(|lane| &self.lanes[lane]) {
             view.parked_groups += usize::from(lane.parked);
-            view.ready_groups += usize::from(lane.group.is_some() && !lane.parked && lane.priority().is_some());
+            let is_stopped = lane.parked || lane.retry_at != crate::Time::ZERO;
+            view.ready_groups += usize::from(lane.group.is_some() && !is_stopped && lane.priority().is_some());
             let is_older = |&head: &_| view.oldest.as_ref().is_none_or(|oldest| self.entries[head].seq < oldest.seq);
             if let Some(head) = lane.entries.head.filter(is_older) {
                 view.oldest = Some(self.handle_of(head));

@@ -1,26 +1,19 @@
 //! The client's MQTT: QoS 0 or 1. Only a bridge that receives has a session that lasts.
 
-use std::sync::Arc;
-use std::time::Duration;
+mod handshake;
 
 use anyhow::{Result, bail, ensure};
-use lanemq_core::{Address, Content, Delivery, Envelope, Format, QoS};
+use lanemq_core::{Delivery, Envelope, QoS};
 use lanemq_mqtt::codec::control::Dialect;
-use lanemq_mqtt::codec::packet::{self, Message, Packet};
+use lanemq_mqtt::codec::packet::{self, Packet};
 use lanemq_mqtt::codec::properties::{self, Properties, Value, put_number, put_user};
 use lanemq_mqtt::codec::wire::{LONGEST_PACKET, Put, Take as Bytes, varint_length};
 use lanemq_mqtt::codec::{Version, code};
 use lanemq_mqtt::{Encoder, Publishing, Way};
 
-use super::bridging::{self, Answer, Verdict};
-use super::endpoint::Login;
-use super::{Incoming, Outgoing, Plan, Protocol, Role, State, Take};
+use crate::protocol::{Protocol, State, Take};
+use crate::{Answer, Incoming, Outgoing, Verdict};
 
-const KEEP_ALIVE: u16 = 600;
-/// Thirty days.
-const SESSION_EXPIRY: u32 = 2_592_000;
-/// Of a SUBSCRIBE: keep the retain flag, and send retained messages only to a new subscription.
-const BRIDGE_OPTIONS: u8 = 0x18;
 /// The most that comes before the end of a publish's packet id.
 const LONGEST_HEAD: usize = 2 + 65_535 + 2;
 
@@ -57,54 +50,6 @@ fn write(out: &mut Vec<u8>, first: u8, body: &[u8]) {
 }
 
 impl Mqtt {
-    pub fn start(plan: &Plan, login: Login, state: &mut State) -> Result<Self> {
-        let (topic, is_bridge) = (topic_of(&plan.address), plan.bridging.is_some());
-        let lasts = is_bridge && plan.role != Role::Send;
-        let keep_alive = if is_bridge { bridging::KEEP_ALIVE.as_secs() as u16 } else { KEEP_ALIVE };
-        ensure!(topic.len() <= u16::MAX.into(), "the address is too long for MQTT");
-        let version = if plan.is_mqtt_5 { Version::V5 } else { Version::V311 };
-        let mut body = Vec::new();
-        body.binary(b"MQTT");
-        body.extend([
-            4 + u8::from(plan.is_mqtt_5),
-            if login.is_some() { 0xC0 } else { 0 } | if lasts { 0 } else { 0x02 },
-        ]);
-        body.extend(keep_alive.to_be_bytes());
-        match plan.role {
-            _ if !plan.is_mqtt_5 => {}
-            Role::Send => body.push(0),
-            Role::Receive { credit, most } => {
-                body.push(if lasts { 8 } else { 3 });
-                if lasts {
-                    put_number(&mut body, properties::SESSION_EXPIRY, SESSION_EXPIRY.to_be_bytes());
-                }
-                put_number(
-                    &mut body,
-                    properties::RECEIVE_MAXIMUM,
-                    (most.min(credit.into()).min(65_535) as u16).to_be_bytes(),
-                );
-            }
-        }
-        body.binary(plan.client_name().as_bytes());
-        login.into_iter().flat_map(<[String; 2]>::from).for_each(|text| body.binary(text.as_bytes()));
-        write(&mut state.output, packet::CONNECT, &body);
-        Ok(Self {
-            topic,
-            version,
-            qos: plan.qos,
-            is_receiver: plan.role != Role::Send,
-            quota: 65_535,
-            last_id: 0,
-            properties: Vec::new(),
-            keep_alive,
-            is_bridge,
-            largest_message: plan.largest_message(),
-            peer_largest_packet: u32::MAX,
-            peer_retains: true,
-            to_skip: 0,
-        })
-    }
-
     fn take_properties<'a>(&self, body: &mut Bytes<'a>) -> Result<Properties<'a>> {
         if self.version < Version::V5 || body.is_empty() {
             return Ok(Properties::default());
@@ -173,32 +118,6 @@ impl Mqtt {
     fn next_id(&mut self) -> u16 {
         (self.last_id, self.quota) = (self.last_id.checked_add(1).unwrap_or(1), self.quota.saturating_sub(1));
         self.last_id
-    }
-
-    fn connected(&mut self, body: &mut Bytes, state: &mut State) -> Result<()> {
-        let (code, told) = (body.u16()? as u8, self.take_properties(body)?);
-        ensure!(code == 0, "it refused the connection: {}", cause(code, told));
-        self.quota = told.number(properties::RECEIVE_MAXIMUM).unwrap_or(self.quota);
-        ensure!(self.quota > 0, "its receive maximum is 0");
-        ensure!(
-            told.number(properties::MAXIMUM_QOS) != Some(0) || !self.is_bridge,
-            "it takes only QoS 0, at which messages could be lost"
-        );
-        self.peer_largest_packet = told.number(properties::MAXIMUM_PACKET).unwrap_or(u32::MAX);
-        self.peer_retains = told.number(properties::RETAIN_AVAILABLE) != Some(0);
-        let keep_alive = told.number(properties::SERVER_KEEP_ALIVE).filter(|&seconds| seconds > 0).unwrap_or(u32::MAX);
-        state.heartbeat = Some(Duration::from_secs(keep_alive.min(self.keep_alive.into()).into()) / 2);
-        // A session's messages may come before the SUBACK.
-        state.is_ready = !self.is_receiver || self.is_bridge;
-        if self.is_receiver {
-            state.subscribing_since = Some(tokio::time::Instant::now());
-            let mut body = vec![0, 1];
-            body.extend((self.version == Version::V5).then_some(0));
-            body.binary(self.topic.as_bytes());
-            body.push(self.qos | if self.is_bridge && self.version == Version::V5 { BRIDGE_OPTIONS } else { 0 });
-            write(&mut state.output, packet::SUBSCRIBE, &body);
-        }
-        Ok(())
     }
 
     fn encode_properties(&mut self, message: &Outgoing) {
@@ -327,21 +246,4 @@ impl Protocol for Mqtt {
     fn close(&self, state: &mut State) {
         write(&mut state.output, packet::DISCONNECT, &[]);
     }
-}
-
-pub fn decode(message: &Message) -> Result<(Delivery, Envelope, Content)> {
-    let address = Address::parse_mqtt(message.topic)?;
-    let mut envelope =
-        lanemq_mqtt::envelope(message, address, &Arc::default(), &super::no_limits(), lanemq_runtime::now())?;
-    let body_at = if let Format::Mqtt { body_at } = envelope.format { body_at } else { 0 };
-    let mut content = lanemq_mqtt::read_content(&envelope.payload, body_at);
-    let mut take =
-        |name| content.properties.extract_if(.., |(key, _)| key == name).next().map(|(_, value)| value.to_string());
-    let number = take("group-seq").and_then(|number| number.parse().ok()).unwrap_or(0);
-    if let Address::Queue(_) = envelope.address
-        && let Some(source) = take("source")
-    {
-        envelope.address = Address::parse(&source)?;
-    }
-    Ok((Delivery { number, ..Delivery::default() }, envelope, content))
 }

@@ -1,25 +1,26 @@
 //! The client's AMQP: one session with one link.
 
+mod receiving;
+mod sending;
+
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use lanemq_amqp::codec::frames::{self, AMQP_HEADER, Disposition, Flow, RECEIVER, SASL_HEADER, Transfer};
 use lanemq_amqp::codec::{Item, Items, Writer, condition, descriptor};
-use lanemq_amqp::message::{self, Sections, property};
-use lanemq_core::{Address, Content, DeadReason, Death, Delivery, Envelope, Seq};
+use lanemq_amqp::message;
+use lanemq_core::{Delivery, Envelope};
 
-use super::bridging::{Answer, KEEP_ALIVE, Verdict};
-use super::endpoint::Login;
-use super::{Incoming, Outgoing, Plan, Protocol, Role, State, Take};
+use crate::bridging::{Answer, KEEP_ALIVE, Verdict};
+use crate::endpoint::Login;
+use crate::protocol::{Protocol, State, Take};
+use crate::{Outgoing, Plan, Role};
 
 const LARGEST_FRAME: u32 = 128 << 10;
 const WINDOW: u32 = 1 << 30;
 /// How durable a terminus is.
 const UNSETTLED_STATE: u32 = 2;
-/// The most that a frame's header and a transfer take.
-const TRANSFER_BYTES: usize = 40;
 
 pub struct Amqp {
     plan: Plan,
@@ -185,103 +186,6 @@ impl Amqp {
         }
         Ok(())
     }
-
-    fn transfer(&mut self, transfer: &Transfer, payload: &[u8], state: &mut State, take: Take) -> Result<()> {
-        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
-        self.delivery_id = transfer.delivery_id.or(self.delivery_id).filter(|_| !transfer.is_settled);
-        self.is_too_large |= self.partial.len() + payload.len() > self.plan.largest_message();
-        if !self.is_too_large && (transfer.has_more || !self.partial.is_empty()) {
-            self.partial.extend_from_slice(payload);
-        }
-        if transfer.has_more && !transfer.is_aborted {
-            return Ok(());
-        }
-        self.count += 1;
-        let whole = if self.partial.is_empty() { payload } else { &self.partial };
-        let message = match std::mem::take(&mut self.is_too_large) {
-            true => Incoming::Unreadable("it is larger than limits.message_size".into()),
-            false => Incoming::Amqp(whole, &self.plan.address),
-        };
-        let (is_accepted, id) = (!transfer.is_aborted && take(message)?, self.delivery_id.take());
-        self.partial.clear();
-        if is_accepted {
-            self.settle(id, None, state);
-        } else if self.plan.bridging.is_some() && !transfer.is_aborted {
-            state.unsettled.push_back(id);
-        }
-        Ok(())
-    }
-
-    /// Sends `self.message`, and gives its delivery id.
-    fn transmit(&mut self, out: &mut Vec<u8>) -> u32 {
-        let (id, is_settled) = (self.count as u32, self.plan.qos == 0);
-        let mut pieces = self.message.chunks(self.peer_largest_frame - TRANSFER_BYTES).peekable();
-        while let Some(piece) = pieces.next() {
-            let has_window = self.has_window();
-            let out = if has_window { &mut *out } else { self.unsent.push_back_mut(Vec::new()) };
-            let start = frames::write(out, 0, descriptor::TRANSFER, |fields| {
-                fields
-                    .uint(0)
-                    .uint(id)
-                    .binary(&id.to_be_bytes())
-                    .uint(0)
-                    .bool(is_settled)
-                    .bool(pieces.peek().is_some());
-            });
-            out.extend_from_slice(piece);
-            frames::set_length(out, start);
-            self.next_outgoing_id = self.next_outgoing_id.wrapping_add(has_window.into());
-        }
-        self.count += 1;
-        id
-    }
-
-    fn has_window(&self) -> bool {
-        self.window_end.wrapping_sub(self.next_outgoing_id) as i32 > 0
-    }
-
-    fn write_accepted(&mut self, out: &mut Vec<u8>) {
-        if let Some((first, last)) = self.accepted.take() {
-            frames::write(out, 0, descriptor::DISPOSITION, |fields| {
-                fields.bool(RECEIVER).uint(first).uint(last).bool(true).composite(descriptor::ACCEPTED, |_| {});
-            });
-        }
-    }
-
-    fn give_credit(&mut self, State { output: out, unsettled, .. }: &mut State) {
-        let Role::Receive { credit, most } = self.plan.role else { return };
-        let limit = most.min(self.count + u64::from(credit).saturating_sub(unsettled.len() as u64));
-        if limit > self.granted.max(self.count) && self.granted.saturating_sub(self.count) <= u64::from(credit / 2) {
-            self.granted = limit;
-            frames::write(out, 0, descriptor::FLOW, |fields| {
-                fields.uint(self.next_incoming_id).uint(WINDOW).uint(0).uint(WINDOW).uint(0);
-                fields.uint(self.first_count.wrapping_add(self.count as u32)).uint((limit - self.count) as u32);
-            });
-        }
-    }
-
-    fn encode(&mut self, message: &Outgoing) -> Result<()> {
-        let ttl = message
-            .ttl
-            .map(|ttl| u32::try_from(ttl.as_millis()))
-            .transpose()
-            .map_err(|_| anyhow!("AMQP's time to live is at most 49 days"))?;
-        self.message.clear();
-        let mut writer = Writer::new(&mut self.message);
-        writer.composite(descriptor::HEADER, |fields| {
-            fields.bool(self.plan.is_durable).optional(message.priority, Writer::ubyte).optional(ttl, Writer::uint);
-        });
-        if let Some(group) = message.group {
-            writer.composite(descriptor::PROPERTIES, |fields| {
-                (0..property::GROUP_ID).fold(fields, |fields, _| fields.null()).string(group);
-            });
-        }
-        match message.is_text {
-            true => writer.descriptor(descriptor::VALUE).string(str::from_utf8(message.body)?),
-            false => writer.descriptor(descriptor::DATA).binary(message.body),
-        };
-        Ok(())
-    }
 }
 
 impl Protocol for Amqp {
@@ -372,31 +276,4 @@ impl Protocol for Amqp {
     fn close(&self, state: &mut State) {
         frames::write(&mut state.output, 0, descriptor::CLOSE, |_| {});
     }
-}
-
-pub fn decode(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Content)> {
-    let sections = Sections::scan(payload)?;
-    let to = sections.property_fields()?[property::TO].text()?;
-    let address = to
-        .and_then(|to| Address::parse(to).ok())
-        .or(Address::parse(source).ok())
-        .unwrap_or(Address::Queue(source.into()));
-    let mut envelope =
-        message::envelope(payload.into(), Some(&address), &Arc::default(), &super::no_limits(), lanemq_runtime::now())?;
-    let number = |key| sections.annotations.get(key).and_then(Item::milliseconds).unwrap_or(0);
-    let text = |key| sections.annotations.get(key).and_then(|value| value.text().ok()?);
-    if let Some(reason) = text("x-opt-dead-reason").and_then(DeadReason::parse) {
-        let source = text("x-opt-dead-source").unwrap_or_default().into();
-        envelope.extras_mut().death = Some(Death { reason, source, seq: Seq(0), group_seq: 0 });
-    }
-    let delivery = Delivery {
-        shown_seq: Seq(number("x-opt-seq")),
-        number: number("x-opt-group-seq"),
-        first_for_owner: sections.annotations.get("x-opt-group-first").is_some(),
-        delivery_count: sections.header.items()?.fields::<5>()?[4].uint()?.unwrap_or(0),
-        ..Delivery::default()
-    };
-    let mut content = message::read_content(&envelope.payload);
-    content.properties.retain(|(name, _)| name != "JMSXGroupFirstForConsumer");
-    Ok((delivery, envelope, content))
 }

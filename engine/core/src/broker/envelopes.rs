@@ -36,24 +36,24 @@ impl Cache {
 
 /// Envelopes that a selector has to see. Read them and hand them to [`Core::supply`].
 #[derive(Debug)]
-pub struct BodyRequest {
+pub struct EnvelopeRequest {
     consumer: ConsumerRef,
     marks: Vec<Mark>,
 }
 
-impl BodyRequest {
+impl EnvelopeRequest {
     pub fn seqs(&self) -> impl Iterator<Item = Seq> {
         self.marks.iter().map(|mark| mark.seq)
     }
 }
 
 impl Core {
-    pub fn poll_body_request(&mut self) -> Option<BodyRequest> {
-        self.body_requests.pop()
+    pub fn poll_envelope_request(&mut self) -> Option<EnvelopeRequest> {
+        self.envelope_requests.pop()
     }
 
     /// `envelopes` goes with the request's `seqs`; `None` is a message that has gone.
-    pub fn supply(&mut self, request: BodyRequest, envelopes: Vec<Option<Arc<Envelope>>>) {
+    pub fn supply(&mut self, request: EnvelopeRequest, envelopes: Vec<Option<Arc<Envelope>>>) {
         for (mark, envelope) in request.marks.into_iter().zip(envelopes) {
             if envelope.is_some() && mark.find(&self.entries).is_some_and(|entry| entry.envelope.is_none()) {
                 self.entries[mark.entry].envelope = envelope;
@@ -62,18 +62,18 @@ impl Core {
         }
         // If the slot has a new consumer by now, the worst is that it asks again.
         if self.consumers.get(request.consumer).is_some() {
-            self.consumers[request.consumer].awaits_bodies = false;
+            self.consumers[request.consumer].awaits_envelopes = false;
             self.wake(request.consumer);
         }
     }
 
     /// Asks for `first`, and for what the consumer is likely to look at next.
-    pub(super) fn request_bodies(&mut self, at: ConsumerRef, first: EntryRef) {
-        if std::mem::replace(&mut self.consumers[at].awaits_bodies, true) {
+    pub(super) fn request_envelopes(&mut self, at: ConsumerRef, first: EntryRef) {
+        if std::mem::replace(&mut self.consumers[at].awaits_envelopes, true) {
             return;
         }
         let lane = self.entries[first].lane;
-        let in_lane = successors(Some(first), |&entry| self.entries[entry].links.next);
+        let in_lane = self.entries_from(Some(first));
         let other_lanes = successors(self.lanes[lane].spot_links.next, |&lane| self.lanes[lane].spot_links.next);
         let heads = other_lanes.take(READ_AHEAD_MESSAGES).filter_map(|lane| self.lanes[lane].cursor);
         let page = self.consumers[at].browser.iter().flat_map(|browser| browser.page.iter().take(READ_AHEAD_MESSAGES));
@@ -92,7 +92,7 @@ impl Core {
             })
             .map(|(at, entry)| Mark { seq: entry.seq, entry: at })
             .collect();
-        self.body_requests.push(BodyRequest { consumer: at, marks });
+        self.envelope_requests.push(EnvelopeRequest { consumer: at, marks });
     }
 
     pub(super) fn trim_cache(&mut self) {

@@ -3,20 +3,20 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-pub(crate) struct Lease {
+pub(crate) struct LeaderLease {
     start: Instant,
     /// Microseconds from `start`.
     until: AtomicU64,
     was_missed: AtomicBool,
 }
 
-impl Default for Lease {
+impl Default for LeaderLease {
     fn default() -> Self {
         Self { start: Instant::now(), until: AtomicU64::new(0), was_missed: AtomicBool::new(false) }
     }
 }
 
-impl Lease {
+impl LeaderLease {
     pub fn is_fresh(&self) -> bool {
         let is_fresh = self.count(Instant::now()) < self.until.load(Relaxed);
         if !is_fresh {

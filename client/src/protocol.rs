@@ -1,0 +1,52 @@
+//! What a connection asks of AMQP and of MQTT. Neither touches the socket.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::Result;
+use lanemq_core::Envelope;
+use tokio::time::Instant;
+
+use crate::{Answer, Incoming};
+
+#[derive(Default)]
+pub struct Outgoing<'a> {
+    pub body: &'a [u8],
+    pub is_text: bool,
+    pub group: Option<&'a str>,
+    pub priority: Option<u8>,
+    pub ttl: Option<Duration>,
+}
+
+/// Gets each message, and says whether to acknowledge it.
+pub type Take<'a> = &'a mut dyn FnMut(Incoming) -> Result<bool>;
+
+#[derive(Default)]
+pub struct State {
+    pub output: Vec<u8>,
+    pub is_ready: bool,
+    pub sent: u64,
+    pub confirmed: u64,
+    pub heartbeat: Option<Duration>,
+    /// A bridge takes its session's messages before its SUBSCRIBE is answered.
+    pub subscribing_since: Option<Instant>,
+    /// For a bridge: what the broker has said about its messages.
+    pub answers: Vec<Answer>,
+    /// For a bridge: the ids of the messages that it has yet to settle. A presettled one has none.
+    pub unsettled: VecDeque<Option<u32>>,
+}
+
+pub trait Protocol: Send {
+    /// Handles the whole frames at the start of `input`, and tells how many bytes they took. Until
+    /// the connection is ready it stops after each, so that no message comes before it is wanted.
+    fn receive(&mut self, input: &[u8], state: &mut State, take: Take) -> Result<usize>;
+    fn can_send(&self) -> bool;
+    fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()>;
+    /// Gives the id that its answer will have.
+    fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context, state: &mut State) -> Result<u32>;
+    fn settle(&mut self, id: Option<u32>, refusal: Option<&str>, state: &mut State);
+    /// Writes what has been gathered.
+    fn end_turn(&mut self, _state: &mut State) {}
+    fn heartbeat(&self, state: &mut State);
+    fn close(&self, state: &mut State);
+}

@@ -1,0 +1,35 @@
+//! What a message takes along when it leaves for another broker.
+
+use std::sync::Arc;
+
+use lanemq_core::{Address, Envelope, Event, Identity, Seq};
+use xxhash_rust::xxh3::Xxh3;
+
+/// A bridge's client id or container id starts with this.
+pub const BRIDGE_PREFIX: &str = "lanemq-br";
+
+/// The copy of a message that goes to another broker. Each time it is made it has the same dedup id.
+pub fn leaving(envelope: &Envelope, seq: Seq, own: Identity) -> Envelope {
+    let mut copy = envelope.clone();
+    // A QoS 0 message that never waited has no number, and is never sent again.
+    if copy.dedup_id().is_none() && seq > Seq(0) {
+        // With the time, because a restored backup uses numbers again.
+        let mut hash = Xxh3::new();
+        [own.0, seq.0, envelope.arrived_at.0].iter().for_each(|part| hash.update(&part.to_be_bytes()));
+        // Short enough to need no allocation where it is remembered.
+        copy.extras_mut().dedup_id = Some(format!("{:022x}", hash.digest128() >> 40).into());
+    }
+    let trip = copy.trip_mut();
+    trip.pass(own);
+    trip.is_leaving = true;
+    trip.topic = if let Address::Topic(topic) = &envelope.address { Some(topic.clone()) } else { None };
+    copy
+}
+
+pub(crate) fn send_away(events: &mut [Event], own: Identity) {
+    for event in events {
+        if let Event::Deliver(delivery, envelope) = event {
+            *envelope = Arc::new(leaving(envelope, delivery.seq, own));
+        }
+    }
+}

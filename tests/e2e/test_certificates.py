@@ -6,7 +6,7 @@ import ssl
 import subprocess
 
 import pytest
-from harness import BINARY, PATIENCE, PROJECT, Amqp, Mqtt, Tcp, lanemq, until
+from harness import PATIENCE, Amqp, Mqtt, Tcp, lanemq
 
 MUTUAL = 'tls = { cert = "certs/server.crt", key = "certs/server.key", client_ca = "certs/ca.crt" }'
 LISTENER = '[[listeners]]\nprotocol = "mqtt"\nbind = "127.0.0.1:0"\ntls = { cert = "a.crt", key = "a.key" }'
@@ -112,27 +112,3 @@ def test_a_client_without_tls_is_logged_and_harms_nobody(start):
         plain.sendall(b'{"op":"ping"}\n')
         broker.until_logged("the TLS handshake failed")
     Tcp(broker).do("ping")
-
-
-def test_the_manuals_steps_lead_to_client_certificates(tmp_path):
-    page = (PROJECT / "docs/security.md").read_text().split("\n## ")[1]
-    steps = "".join(re.findall(r"(?s)```sh\n(.*?)```", page))
-    with socket.socket() as first, socket.socket() as second:
-        for documented, free in [("8883", first), ("5671", second)]:
-            free.bind(("127.0.0.1", 0))
-            steps = steps.replace(documented, str(free.getsockname()[1]))
-    setup, serve, use = re.match(
-        r"(?s)(.*)^(lanemq serve.*?)\n(.*)", steps.replace("0.0.0.0", "127.0.0.1"), re.M
-    ).groups()
-    prelude = f'lanemq() {{ "{BINARY}" "$@"; }}\n'
-    shell(prelude + setup, tmp_path)
-    with (
-        open(tmp_path / "out", "w") as out,
-        subprocess.Popen([BINARY, *serve.split()[1:]], cwd=tmp_path, stdout=out) as broker,
-    ):
-        try:
-            until(lambda: "Ready." in (tmp_path / "out").read_text())
-            shell(f"{prelude}{{\n{use}}} >received", tmp_path)
-        finally:
-            broker.terminate()
-    assert '"body":"21.5","group":"dev-1"' in (tmp_path / "received").read_text()

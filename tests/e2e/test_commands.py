@@ -4,21 +4,15 @@ import json
 import subprocess
 
 import pytest
-from harness import BINARY, PATIENCE, Amqp, Tcp, lanemq
+from harness import Amqp, Tcp, lanemq
+from harness.manual import play
 
 
 def test_with_no_configuration_it_serves_on_the_usual_ports(tmp_path):
-    script = f"""
-        python3 -c 'import fcntl, socket; fcntl.ioctl(socket.socket(), 0x8914, b"lo".ljust(16, bytes(1)) + bytes([65]).ljust(24, bytes(1)))'
-        mkfifo out; {BINARY} >out & trap "kill $!" EXIT; sed /Ready/q out
-        {BINARY} send orders 'buy 5' --group IBM
-        {BINARY} receive queue://orders --count 1 --url mqtt://localhost
-        echo '{{"op":"ping","id":1}}' | nc -N localhost 5690
-        printf 'GET /healthz HTTP/1.0\\r\\n\\r\\n' | nc localhost 8161
-    """  # noqa: E501
-    # A network of its own, where those ports are free. The ioctl brings its loopback up.
-    command = ["unshare", "-rn", "bash", "-ec", script]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE, check=True).stdout
+    steps = ["lanemq", "cat $LOG", "lanemq send orders 'buy 5' --group IBM"]
+    steps += ["lanemq receive queue://orders --count 1 --url mqtt://localhost"]
+    steps += ["""echo '{"op":"ping","id":1}' | nc -N localhost 5690""", "curl -i localhost:8161/healthz"]
+    output = play(steps, tmp_path)
     for expected in ["amqp://127.0.0.1:5672", "lanemq send orders", "\nbuy 5\n", '{"op":"ok","id":1}', "200 OK"]:
         assert expected in output
     assert (tmp_path / "lanemq-data").is_dir()

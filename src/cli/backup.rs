@@ -53,12 +53,13 @@ impl Backup {
             unfinished.write_all(&bytes).with_context(|| format!("cannot write {file:?}"))?;
             bar.inc(bytes.len() as u64);
         }
+        let written = ByteSize(bar.position());
         bar.finish_and_clear();
         lanemq_runtime::check_image(unfinished.reopen()?)?;
         unfinished.as_file().sync_all()?;
         unfinished.persist_noclobber(&file).with_context(|| format!("cannot write {file:?}"))?;
         File::open(directory)?.sync_all()?;
-        println!("Wrote {} to {file:?}.", ByteSize(bar.position()));
+        println!("Wrote {written} to {file:?}.");
         Ok(())
     }
 }

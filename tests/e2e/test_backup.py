@@ -24,7 +24,8 @@ def test_a_backup_under_load_has_all_that_was_acknowledged_before_it(start, tmp_
     producer.start()
     until(lambda: acknowledged[0] >= 5000)
     before = acknowledged[0]
-    lanemq("backup", "copy", "--api", broker.api_url, cwd=tmp_path)
+    told = lanemq("backup", "copy", "--api", broker.api_url, cwd=tmp_path).stdout
+    assert f"Wrote {(tmp_path / 'copy').stat().st_size / 2**20:.1f} MiB" in told
     broker.kill()
     producer.join()
 

@@ -54,7 +54,7 @@ export function queue([name, tab], given) {
       Ready: number(queue.ready),
       "In flight": number(queue.in_flight),
       Delayed: number(queue.delayed),
-      Groups: number(queue.groups),
+      Lanes: number(queue.groups),
       Oldest: time(queue.oldest_age_ms),
       Size: bytes(queue.bytes),
     }));

@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use futures_util::{Stream, TryStreamExt, stream};
+use lanemq_runtime::or_panic;
 use lanemq_store::{Error, Log};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
@@ -78,9 +79,8 @@ impl RaftLog {
         let known = Known { vote: vote.map(Into::into), purged: purged.map(Into::into), ..Known::default() };
         let ((jobs, receiver), written) = (mpsc::channel::<Job>(), disk.clone());
         let thread = thread::Builder::new().name("lanemq-log".into()).spawn(move || {
-            if let Err(error) = receiver.iter().map_while(|job| job).try_for_each(|job| job(&written)) {
-                on_failure(error.into());
-            }
+            let work = || Ok(receiver.iter().map_while(|job| job).try_for_each(|job| job(&written))?);
+            or_panic(work).unwrap_or_else(on_failure);
         })?;
         Ok((Self { disk, known: Arc::new(Mutex::new(known)), jobs }, thread))
     }

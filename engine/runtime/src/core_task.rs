@@ -135,8 +135,16 @@ impl CoreTask {
                 self.mailboxes.insert(id, mailbox);
             }
             Input::Commands(mailbox, commands, bytes) => {
-                if let Some(id) = mailbox.dequeue(bytes) {
-                    commands.into_iter().for_each(|command| self.core.handle(id, command));
+                let Some(id) = mailbox.dequeue(bytes) else { return };
+                let mut commands = commands.into_iter();
+                // Small commands can cost much: one that rejects a message copies it.
+                while self.core.uncommitted_bytes() < MOST_UNCOMMITTED
+                    && let Some(command) = commands.next()
+                {
+                    self.core.handle(id, command);
+                }
+                if commands.len() > 0 {
+                    self.inputs.push_front(Input::Commands(mailbox, commands.collect(), 0));
                 }
             }
             Input::Disconnect(mailbox, ending) => {

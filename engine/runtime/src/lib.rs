@@ -31,7 +31,7 @@ pub use leaving::{BRIDGE_PREFIX, leaving};
 pub use limits::Limits;
 pub use logins::{Credentials, Denied, Secret, Users, hash_password};
 pub use node::{Node, Restored, Running, Setup};
-pub use writer::{Report, Writer};
+pub use writer::{Report, Writer, or_panic};
 
 /// The wall clock, as the core counts it.
 pub fn now() -> lanemq_core::Time {

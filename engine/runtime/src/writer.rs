@@ -34,7 +34,7 @@ pub enum Report {
 }
 
 /// A thread of the store that died in silence would leave the broker waiting for ever.
-pub(crate) fn or_panic(work: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
+pub fn or_panic(work: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(StoreError::Panicked))
 }
 

@@ -36,17 +36,18 @@ impl Core {
         let seen_up_to = browser.seen_up_to;
         if browser.page.is_empty() && seen_up_to < queue.newest {
             let length = SHORTEST_PAGE.max(queue.messages / MOST_PAGES) as usize;
-            let mut page = BinaryHeap::new();
-            for &lane in queue.lanes.values().chain(queue.ungrouped.iter().flatten()) {
+            // A replayed dead letter has a new seq but stands before older ones, so it is looked up apart.
+            let in_order = queue.lanes.values().chain(queue.ungrouped.iter().flatten()).flat_map(|&lane| {
                 let newest_first = self.entries_back_from(self.lanes[lane].entries.tail);
                 let marks = newest_first.map(|entry| Mark { seq: self.entries[entry].seq, entry });
-                // A replayed dead letter has a new seq, and stands before older ones.
-                let unseen = marks.take_while(|mark| mark.seq > seen_up_to || !self.replayed.is_empty());
-                for mark in unseen.filter(|mark| mark.seq > seen_up_to) {
-                    page.push(mark);
-                    if page.len() > length {
-                        page.pop();
-                    }
+                marks.filter(|mark| !self.replayed.contains(mark.seq)).take_while(|mark| mark.seq > seen_up_to)
+            });
+            let is_here = |mark: &Mark| self.lanes[self.entries[mark.entry].lane].queue == consumer.queue;
+            let mut page = BinaryHeap::new();
+            for mark in in_order.chain(self.replayed.newer_than(seen_up_to).filter(is_here)) {
+                page.push(mark);
+                if page.len() > length {
+                    page.pop();
                 }
             }
             let browser = self.consumers[at].browser.as_mut()?;

@@ -56,6 +56,10 @@ impl Core {
         if !self.queues.get(at).is_some_and(|queue| queue.is_dirty) {
             return;
         }
+        if !self.queues[at].overdue.is_empty() {
+            self.queues[at].is_dirty = false;
+            return;
+        }
         // Serving one consumer can free work for another, so this repeats until all is still.
         loop {
             self.has_freed_work = false;

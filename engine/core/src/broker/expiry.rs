@@ -59,29 +59,48 @@ impl Core {
         }
     }
 
-    /// False if some have to wait for the next batch. Until then nothing may be delivered.
-    pub(super) fn expire_due_messages(&mut self) -> bool {
+    pub(super) fn expire_due_messages(&mut self) {
         while let Some(&std::cmp::Reverse((deadline, mark))) = self.expiries.peek()
             && deadline <= self.now
         {
-            let Some(entry) = mark.find(&self.entries) else {
-                self.expiries.pop();
-                continue;
-            };
-            let queue = &self.queues[self.lanes[entry.lane].queue];
-            if queue.settings.dead_letter_expired && !self.journal.has_room_for_copies() {
-                return false;
-            }
             self.expiries.pop();
+            let Some(entry) = mark.find(&self.entries) else { continue };
+            let at = self.lanes[entry.lane].queue;
+            let queue = &mut self.queues[at];
             // An MQTT client that may have seen a packet id must see its exchange through.
             let is_promised = entry.is(Flag::Attempted) && queue.is_session();
+            let needs_copy = queue.settings.dead_letter_expired && entry.envelope.is_none();
             if entry.state == EntryState::InFlight {
                 self.entries[mark.entry].set(Flag::Overdue);
-            } else if !is_promised {
+            } else if is_promised {
+                continue;
+            } else if !queue.overdue.is_empty() {
+                queue.overdue.push_back(mark);
+            } else if needs_copy && !self.journal.has_room_for_copies() {
+                queue.overdue.push_back(mark);
+                self.overdue.push_back(at);
+            } else {
                 self.expire(mark.entry);
             }
         }
-        true
+    }
+
+    /// Queues take turns, so that a long backlog in one does not keep the others waiting.
+    pub(super) fn expire_overdue_messages(&mut self) {
+        while self.journal.has_room_for_copies()
+            && let Some(at) = self.overdue.pop_front()
+        {
+            let Some(mark) = self.queues.get_mut(at).and_then(|queue| queue.overdue.pop_front()) else { continue };
+            if self.queues[at].overdue.is_empty() {
+                self.queues[at].overdue.shrink_to_fit();
+                self.mark_dirty(at);
+            } else {
+                self.overdue.push_back(at);
+            }
+            if mark.find(&self.entries).is_some() {
+                self.expire(mark.entry);
+            }
+        }
     }
 
     pub(super) fn expire(&mut self, entry: EntryRef) {

@@ -96,6 +96,8 @@ pub struct Core {
 
     timers: BTreeSet<(Time, timers::Timer)>,
     expiries: BinaryHeap<Reverse<(Time, Mark)>>,
+    /// The queues with overdue messages, in the order of their turns.
+    overdue: VecDeque<QueueRef>,
     delayed: BTreeMap<(Time, Seq), expiry::Delayed>,
     idle: lanes::IdleLanes,
     cache: envelopes::Cache,
@@ -150,6 +152,7 @@ impl Core {
             handovers: BTreeMap::new(),
             timers: BTreeSet::new(),
             expiries: BinaryHeap::new(),
+            overdue: VecDeque::new(),
             delayed: BTreeMap::new(),
             idle: lanes::IdleLanes::default(),
             cache: envelopes::Cache::default(),
@@ -226,9 +229,7 @@ impl Core {
     pub fn dispatch(&mut self) {
         loop {
             self.retry_held();
-            if !self.expire_due_messages() {
-                break;
-            }
+            self.expire_due_messages();
             while let Some(queue) = self.dirty.pop_front() {
                 self.dispatch_queue(queue);
             }

@@ -1,6 +1,7 @@
 //! A replayed dead letter has a new `seq`, but stands in its lane where it first stood.
 
-use hashbrown::HashMap;
+use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use super::Core;
 use crate::Seq;
@@ -8,22 +9,26 @@ use crate::state::{Entry, EntryRef, LaneRef, Mark};
 
 #[derive(Default)]
 pub(super) struct Replayed {
-    first_seqs: HashMap<Seq, Seq>,
+    first_seqs: BTreeMap<Seq, (Seq, EntryRef)>,
     /// The next one's place is looked for from here, so that replaying many is one walk.
     latest: Option<Mark>,
 }
 
 impl Replayed {
     pub fn first_seq(&self, seq: Seq) -> Seq {
-        self.first_seqs.get(&seq).copied().unwrap_or(seq)
+        self.first_seqs.get(&seq).map_or(seq, |(first, _)| *first)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.first_seqs.is_empty()
+    pub fn contains(&self, seq: Seq) -> bool {
+        self.first_seqs.contains_key(&seq)
+    }
+
+    pub fn newer_than(&self, seq: Seq) -> impl Iterator<Item = Mark> {
+        self.first_seqs.range((Bound::Excluded(seq), Bound::Unbounded)).map(|(&seq, &(_, entry))| Mark { seq, entry })
     }
 
     pub fn forget(&mut self, seq: Seq) {
-        if !self.is_empty() {
+        if !self.first_seqs.is_empty() {
             self.first_seqs.remove(&seq);
         }
     }
@@ -46,7 +51,7 @@ impl Core {
             None => lane.entries.push_back(&mut self.entries, mark.entry, Entry::links),
         }
         lane.rewind = true;
-        self.replayed.first_seqs.insert(mark.seq, first_seq);
+        self.replayed.first_seqs.insert(mark.seq, (first_seq, mark.entry));
         self.replayed.latest = Some(mark);
     }
 }

@@ -54,7 +54,9 @@ impl Core {
 
     pub(super) fn clear_retained(&mut self, topic: &Name) {
         if let Some(old) = self.replace_retained(topic, None) {
-            self.journal.write_lazily(Record::Delete(Box::new(Fact::Retained(old))));
+            // A cluster sends the record to every member, and the topic is all that it needs.
+            let key = Envelope::new(old.address.clone(), old.sender.clone(), old.format, Default::default(), self.now);
+            self.journal.write_lazily(Record::Delete(Box::new(Fact::Retained(key.into()))));
         }
     }
 

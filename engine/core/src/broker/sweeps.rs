@@ -104,8 +104,11 @@ impl Core {
         for &entry in &entries {
             self.copy_to_dead_letters(entry, DeadReason::Rejected);
             self.remove(entry);
+            sweep.count += 1;
+            if !self.journal.has_room_for_copies() && Some(&entry) != entries.last() {
+                return Ok(false);
+            }
         }
-        sweep.count += entries.len() as u64;
         if entries.len() < SLICE {
             self.unpark(lane);
             self.end_retry_wait(lane);

@@ -22,14 +22,16 @@ impl Core {
         let timer = self.timers.first().map(|(time, _)| *time);
         let expiry = self.expiries.peek().map(|first| first.0.0);
         let delayed = self.delayed.first_key_value().map(|((time, _), _)| *time);
-        // What is overdue then waits for the next batch, not for the clock.
+        let overdue = self.overdue.front().map(|_| self.now);
+        // Without room these wait for the next batch, not for the clock.
         let is_for_clock = |time: &Time| *time > self.now || self.journal.has_room_for_copies();
-        [timer, expiry.filter(is_for_clock), delayed.filter(is_for_clock)].into_iter().flatten().min()
+        [timer, expiry, overdue.filter(is_for_clock), delayed.filter(is_for_clock)].into_iter().flatten().min()
     }
 
     pub fn advance(&mut self, now: Time) {
         self.now = now;
         self.journal.awaited = 0;
+        self.expire_overdue_messages();
         self.admit_due_messages();
         self.expire_due_messages();
         while self.timers.first().is_some_and(|(time, _)| *time <= now)

@@ -9,7 +9,7 @@ use crate::{Batch, Enqueued, Fact, Record, Seq};
 const RESERVATION: u64 = 1 << 32;
 /// About what a record costs apart from its envelope.
 const RECORD_BYTES: u64 = 128;
-/// The store holds a batch's copies in memory, so those that the clock causes come in portions of this.
+/// The store holds a batch's copies in memory, so those that the clock or a sweep causes come in portions of this.
 const MOST_COPIED: u64 = 8 << 20;
 
 #[derive(Default)]

@@ -37,6 +37,8 @@ pub(crate) struct Queue {
     pub aside: VecDeque<Mark>,
     /// Waiting messages by age, kept only for `drop-oldest` across lanes.
     pub arrivals: VecDeque<Mark>,
+    /// Expired messages that wait to be copied to the dead-letter queue. Until then nothing is delivered.
+    pub overdue: VecDeque<Mark>,
     pub dedup: Option<Box<Dedup>>,
     pub newest: Seq,
 
@@ -93,6 +95,7 @@ impl Queue {
             returned: BTreeMap::new(),
             aside: VecDeque::new(),
             arrivals: VecDeque::new(),
+            overdue: VecDeque::new(),
             dedup: None,
             newest: Seq(0),
             messages: 0,

@@ -48,6 +48,27 @@ fn an_expired_backlog_is_dead_lettered_in_portions_and_none_of_it_is_delivered()
 }
 
 #[test]
+fn an_expired_backlog_holds_up_no_other_queue() {
+    let mut rig = overdue(|envelope, time| envelope.expires_at = time);
+    rig.consume(1, "other", 100);
+    rig.publish(rig.envelope("other", "elsewhere", None, 4));
+    assert_eq!(bodies(&rig.deliveries()), "elsewhere");
+    assert!(rig.core.queue("q.dlq").unwrap().ready < 40);
+}
+
+#[test]
+fn an_operator_dead_letters_a_group_in_portions() {
+    let mut rig = overdue(|_, _| {});
+    let mut sweep = Sweep::new("q", SweepKind::DeadLetter("g".into()));
+    for is_last in [false, false, false, false, true] {
+        assert_eq!(rig.core.sweep(&mut sweep).unwrap(), is_last);
+        assert!(rig.core.uncommitted_bytes() < 10 * MIB);
+        rig.commit();
+    }
+    assert_eq!((sweep.count, rig.core.queue("q.dlq").unwrap().ready), (40, 40));
+}
+
+#[test]
 fn a_retained_message_counts_with_its_size() {
     let mut rig = Rig::new(Settings::default());
     let mut envelope = rig.envelope("topic://t", &"x".repeat(MIB as usize), None, 4);

@@ -90,7 +90,8 @@ impl Core {
         while self.journal.has_room_for_copies()
             && let Some(at) = self.overdue.pop_front()
         {
-            let Some(mark) = self.queues.get_mut(at).and_then(|queue| queue.overdue.pop_front()) else { continue };
+            let Some(&mark) = self.queues.get(at).and_then(|queue| queue.overdue.front()) else { continue };
+            self.queues[at].overdue.pop_front();
             if self.queues[at].overdue.is_empty() {
                 self.queues[at].overdue.shrink_to_fit();
                 self.mark_dirty(at);

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep};
 
 use crate::protocol::{Protocol, State, Take};
-use crate::{Endpoint, Incoming, Outgoing, Plan, Role, amqp, endpoint, mqtt};
+use crate::{Endpoint, Incoming, Outgoing, Plan, Role, amqp, endpoint, mqtt, with_remedy};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
@@ -69,6 +69,7 @@ impl Connection {
         };
         let result =
             tokio::time::timeout(CONNECT_WITHIN, opening).await.context("it does not answer").and_then(|opened| opened);
+        let result = result.map_err(with_remedy);
         result.with_context(|| format!("cannot use the broker at {}", endpoint.shown()))
     }
 
@@ -116,6 +117,9 @@ impl Connection {
             self.input.reserve(if self.input.is_empty() { 512 } else { 64 << 10 });
             match pin!(self.stream.read_buf(&mut self.input)).poll(context)? {
                 Poll::Pending => return Ok(written?),
+                Poll::Ready(0) if !self.state.is_ready => {
+                    bail!("the broker closed the connection at once; a TLS listener needs amqps:// or mqtts://")
+                }
                 Poll::Ready(0) => bail!("the broker closed the connection"),
                 Poll::Ready(_) => self.alive_at = Instant::now(),
             }

@@ -1,5 +1,6 @@
 //! Where a broker is, and how to reach it.
 
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, AlertDescription, ClientConfig, RootCertStore};
 use url::Url;
 
 use crate::pem;
@@ -112,6 +113,19 @@ impl Endpoint {
     }
 }
 
+/// Adds the remedy to those failures of a new connection that have a usual one.
+pub fn with_remedy(error: anyhow::Error) -> anyhow::Error {
+    let Some(cause) = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()) else { return error };
+    let alert = cause.get_ref().and_then(|inner| inner.downcast_ref());
+    if alert == Some(&rustls::Error::AlertReceived(AlertDescription::CertificateRequired)) {
+        error.context("it wants a client certificate (--cert and --key, or a bridge's tls.cert and tls.key)")
+    } else if cause.kind() == ErrorKind::ConnectionRefused {
+        error.context("no broker is running there, or it has no such listener")
+    } else {
+        error
+    }
+}
+
 impl Trust {
     pub fn tls(&self) -> Result<ClientConfig> {
         let certificates = |path: &PathBuf| {
@@ -126,7 +140,9 @@ impl Trust {
         let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) else {
             return Ok(builder.with_no_client_auth());
         };
-        let key = pem::read(key).and_then(|text| pem::key(key, &text)).map_err(anyhow::Error::msg)?;
-        Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
+        let secret = pem::read(key).and_then(|text| pem::key(key, &text)).map_err(anyhow::Error::msg)?;
+        builder
+            .with_client_auth_cert(certificates(cert)?, secret)
+            .with_context(|| format!("{key:?} is not the key of {cert:?}"))
     }
 }

@@ -17,7 +17,7 @@ mod protocol;
 
 pub use bridging::{Answer, Bridging, Verdict};
 pub use connection::Connection;
-pub use endpoint::{DEFAULT_URL, Endpoint, Trust};
+pub use endpoint::{DEFAULT_URL, Endpoint, Trust, with_remedy};
 pub use incoming::Incoming;
 pub use mqtt::topic_of as mqtt_topic;
 pub use plan::{Plan, Role};

@@ -7,7 +7,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 pub fn read(path: &Path) -> Result<String, String> {
     let bytes = std::fs::read(path)
-        .map_err(|error| format!("cannot read {path:?}: {error}; `lanemq certs` makes files for development"))?;
+        .map_err(|error| format!("cannot read {path:?}: {error}; check the path, or make files with `lanemq certs`"))?;
     let not_text = |_| {
         format!(
             "{path:?} is not PEM text: convert DER with `openssl x509 -inform der` or `openssl pkey -inform der`, and PKCS #12 with `openssl pkcs12 -nodes`"

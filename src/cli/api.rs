@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use url::Position;
 
-use lanemq_client::{Endpoint, Trust};
+use lanemq_client::{Endpoint, Trust, with_remedy};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 
@@ -59,7 +59,8 @@ impl Api {
             }
             Ok(sender.send_request(request.body(body.map(|body| body.to_string()).unwrap_or_default())?).await?)
         };
-        let response = asking.await.with_context(|| format!("cannot use the API at {}", endpoint.shown()))?;
+        let response =
+            asking.await.map_err(with_remedy).with_context(|| format!("cannot use the API at {}", endpoint.shown()))?;
         let (status, body) = (response.status(), response.into_body());
         if !status.is_success() {
             let problem = read(body).await.unwrap_or_default();

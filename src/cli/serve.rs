@@ -2,11 +2,12 @@
 
 use std::fmt::Write as _;
 use std::io::Write as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use lanemq::{Broker, Config, Listening};
+use lanemq_client::DEFAULT_URL;
 use sd_notify::NotifyState;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,7 +58,7 @@ impl Serve {
         let (mut hangup, mut terminate, mut interrupt) = (hangup?, terminate?, interrupt?);
         let mut broker = Broker::start(config).await?;
         // A closed standard output is no reason to stop, and nor is a service manager out of reach.
-        let _ = std::io::stdout().write_all(greeting(broker.listeners()).as_bytes());
+        let _ = std::io::stdout().write_all(greeting(self.config.config.as_deref(), broker.listeners()).as_bytes());
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         loop {
             tokio::select! {
@@ -76,21 +77,19 @@ impl Serve {
     }
 }
 
-fn greeting(listeners: &[Listening]) -> String {
-    let mut text = format!("lanemq {} listens on\n", env!("CARGO_PKG_VERSION"));
+fn greeting(file: Option<&Path>, listeners: &[Listening]) -> String {
+    let source = file.map_or("no --config".into(), |file| format!("{file:?}"));
+    let mut text = format!("lanemq {}, with {source}, listens on\n", env!("CARGO_PKG_VERSION"));
     for Listening { scheme, address, .. } in listeners {
         let _ = writeln!(text, "  {scheme}://{address}");
     }
-    let plain = |scheme| listeners.iter().find(|listener| listener.scheme == scheme);
-    if let Some(Listening { scheme, address, .. }) = plain("amqp").or(plain("mqtt")) {
-        let url = Some(format!("{scheme}://{address}")).filter(|url| url != lanemq_client::DEFAULT_URL);
-        let url = url.map(|url| format!(" --url {url}")).unwrap_or_default();
-        let queue = if scheme == "amqp" { "orders" } else { "queue://orders" };
-        let _ =
-            writeln!(text, "Try\n  lanemq send {queue} 'buy 5' --group IBM{url}\n  lanemq receive {queue} --json{url}");
+    // Under a file's users and rules, these commands might be refused.
+    if file.is_none() && listeners.iter().any(|it| format!("{}://{}", it.scheme, it.address) == DEFAULT_URL) {
+        text += "Try\n  lanemq send orders 'buy 5' --group IBM\n  lanemq receive orders --json\n";
     }
-    if let Some(Listening { scheme, address, .. }) = plain("http").or(plain("https")) {
-        let _ = writeln!(text, "The console is at {scheme}://{address}/");
-    }
+    let _ = match listeners.iter().find(|listener| listener.scheme.starts_with("http")) {
+        Some(Listening { scheme, address, .. }) => writeln!(text, "The console is at {scheme}://{address}/"),
+        None => writeln!(text, "The console and commands such as `lanemq queues` need an http listener."),
+    };
     text + "Ready.\n"
 }

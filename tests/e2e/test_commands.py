@@ -1,6 +1,7 @@
 """The commands of the binary."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -13,9 +14,34 @@ def test_with_no_configuration_it_serves_on_the_usual_ports(tmp_path):
     steps += ["lanemq receive queue://orders --count 1 --url mqtt://localhost"]
     steps += ["""echo '{"op":"ping","id":1}' | nc -N localhost 5690""", "curl -i localhost:8161/healthz"]
     output = play(steps, tmp_path)
-    for expected in ["amqp://127.0.0.1:5672", "lanemq send orders", "\nbuy 5\n", '{"op":"ok","id":1}', "200 OK"]:
+    for expected in ["no --config", ":5672", "lanemq send orders", "\nbuy 5\n", '{"op":"ok","id":1}', "200 OK"]:
         assert expected in output
     assert (tmp_path / "lanemq-data").is_dir()
+
+
+def test_the_usual_mistakes_in_connecting_are_answered_with_their_remedy(tmp_path):
+    (tmp_path / "mutual.toml").write_text(
+        "".join(
+            f'[[listeners]]\nprotocol = "{protocol}"\nbind = "127.0.0.1:{port}"\n'
+            'tls = { cert = "certs/server.crt", key = "certs/server.key", client_ca = "certs/ca.crt" }\n'
+            for protocol, port in [("amqp", 5671), ("mqtt", 8883)]
+        )
+    )
+    send, trusting = "lanemq send q x --url", "--ca certs/ca.crt"
+    mistakes = {
+        "cat $LOG": 'with "mutual.toml".*need an http listener',
+        "lanemq queues": "no broker is running there, or it has no such listener",
+        f"{send} amqp://localhost": "no broker is running there",
+        f"{send} amqp://localhost:5671": "needs amqps://",
+        f"{send} mqtt://localhost:8883": "it expects TLS",
+        f"{send} amqps://localhost {trusting}": "wants a client certificate",
+        f"{send} mqtts://localhost {trusting}": "wants a client certificate",
+        f"{send} amqps://localhost {trusting} --cert certs/client.crt --key certs/server.key": "is not the key of",
+    }
+    steps = [f"{command} >{index}.out 2>&1 || true" for index, command in enumerate(mistakes)]
+    play(["lanemq certs", "lanemq serve --config mutual.toml", *steps], tmp_path)
+    for index, remedy in enumerate(mistakes.values()):
+        assert re.search(remedy, (tmp_path / f"{index}.out").read_text(), re.DOTALL)
 
 
 def test_the_demo_verifies_itself():

@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from harness import Broker
+from harness import Broker, preloading
 from harness.bridges import Other
 from harness.cluster import Cluster
 from harness.network import Network
@@ -32,10 +32,14 @@ def broker(start):
 
 @pytest.fixture
 def plan(start, tmp_path):
-    """Makes a cluster whose nodes are not started yet."""
+    """Makes a cluster whose nodes are not started yet.
+
+    They flush for real only with an `env` of their own: all tests share one disk, and its stalls would depose leaders.
+    """
     clusters = []
 
     def plan_cluster(config="", **options):
+        options.setdefault("env", preloading("flush", tmp_path / "flush"))
         clusters.append(Cluster(start, tmp_path, config, **options))
         return clusters[-1]
 

@@ -1,14 +1,14 @@
 /* Preloaded into the broker. While the file $FAULTS/hold exists, a flush waits, and says so
- * by creating $FAULTS/held. While $FAULTS/fail exists, a flush fails. */
+ * by creating $FAULTS/held. While $FAULTS/fail exists, a flush fails.
+ * Otherwise it succeeds at once, which is enough where processes die and the machine does not. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-static int flush(long call, int descriptor) {
+static int flush(void) {
     char hold[4096], held[4096], fail[4096];
     const char *directory = getenv("FAULTS");
     snprintf(hold, sizeof hold, "%s/hold", directory);
@@ -22,9 +22,9 @@ static int flush(long call, int descriptor) {
         errno = EIO;
         return -1;
     }
-    return (int)syscall(call, descriptor);
+    return 0;
 }
 
-int fsync(int descriptor) { return flush(SYS_fsync, descriptor); }
+int fsync(int descriptor __attribute__((unused))) { return flush(); }
 
-int fdatasync(int descriptor) { return flush(SYS_fdatasync, descriptor); }
+int fdatasync(int descriptor __attribute__((unused))) { return flush(); }

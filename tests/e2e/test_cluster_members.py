@@ -225,6 +225,25 @@ def test_a_broker_alone_says_so(broker):
     assert "runs alone" in steer(broker, "handover", check=False).stderr
 
 
+def test_a_vote_is_shown_only_once_the_change_is_committed(plan, tmp_path):
+    cluster = plan(names="a").form()
+    first, old, new = cluster.nodes["a"], tmp_path / "flush-b", tmp_path / "flush-c"
+    for name, faults in (("b", old), ("c", new)):
+        cluster.options["env"] = preloading("flush", faults)
+        cluster.start(name, "abc")
+    steer(first, "add", "b", cluster.address("b"))
+    (new / "hold").touch()
+    first.api("cluster/members/c", "PUT", {"address": cluster.address("c")})
+    until((new / "held").exists)
+    (old / "hold").touch()
+    (new / "hold").unlink()
+    cluster.nodes["c"].until_logged("received the whole state")
+    first.until_logged("no longer leads")
+    assert {member["name"]: member["role"] for member in cluster.view(first)["members"]}["c"] == "learner"
+    (old / "hold").unlink()
+    cluster.until_whole()
+
+
 def test_a_sole_member_serves_and_grows(plan):
     cluster = plan(names="a").form()
     fill(first := cluster.nodes["a"])

@@ -76,6 +76,8 @@ impl Cluster {
         let (metrics, engine) = (self.metrics(), self.node.engine());
         let membership = metrics.membership_config.membership();
         let is_blank = membership.nodes().next().is_none();
+        // Until the last step of a change is committed, the old majority cannot be spared.
+        let committed_voters = metrics.committed_membership_config.membership().get_joint_config();
         let mut seats = BTreeMap::new();
         for (name, address) in self.peers.configured.iter().filter(|_| is_blank) {
             seats.insert(name.clone(), Seat { address: address.clone(), has_vote: false, ids: Vec::new() });
@@ -89,6 +91,7 @@ impl Cluster {
             });
             seat.ids.push(*id);
             seat.has_vote &= membership.voter_ids().any(|voter| voter == *id);
+            seat.has_vote &= committed_voters.iter().all(|voters| voters.contains(id));
         }
         Status {
             id: self.id,

@@ -134,8 +134,10 @@ def test_nonsense_harms_nothing_and_is_shown_and_the_bridge_recovers(start, prot
         for name, _ in ways[20:]:
             Tcp(site).send_all(name, ({"body": "y"} for _ in range(500)))
         until(lambda: sum(each["failures"] for each in site.api("bridges")["items"]) >= 120)
+        # A bridge may be done before the nonsense begins.
+        hit = next(name for name, _ in ways[20:] if status(site, name)["failures"])
         is_honest.set()
-        Tcp(site).send("out-0", "last")
-        until(lambda: site.queue("out-0")["ready"] + site.queue("out-0")["in_flight"] == 0)
-        assert status(site, "out-0")["last_error"]
+        Tcp(site).send(hit, "last")
+        until(lambda: site.queue(hit)["ready"] + site.queue(hit)["in_flight"] == 0)
+        assert status(site, hit)["last_error"]
         server.shutdown(socket.SHUT_RDWR)

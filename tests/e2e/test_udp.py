@@ -28,6 +28,8 @@ def test_each_datagram_is_a_message_and_its_sender_is_the_client(start):
     send(broker, "127.0.0.2", b"two\nlines\n", b"", b"x" * 60_001, b"y" * 60_000)
     send(broker, "127.0.0.3", b"\xff")
     broker.until_queue("all", ready=4)
+    # Datagrams get no ack. This one's says that all before it is flushed.
+    Tcp(broker).send("later", "")
     received = [
         (each["group"], each.get("body", each.get("body_base64")))
         for each in Tcp(broker.crash_and_restart()).subscribe("all").take(4)

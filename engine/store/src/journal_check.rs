@@ -45,9 +45,9 @@ pub fn check(database: &Path) -> Result<()> {
 /// Where the whole batches end, and what follows but for the zeros of a journal's unused space.
 fn after_whole_batches(path: &Path) -> Result<(usize, Vec<u8>)> {
     let (file, mut piece, mut rest) = (File::open(path)?, Vec::new(), Vec::new());
-    let (mut whole, mut zeros) = (0, 0);
+    let (mut whole, mut zeros, unused) = (0, 0, vec![0; READ_BYTES as usize]);
     while (&file).take(READ_BYTES).read_to_end(&mut piece)? > 0 {
-        if piece.iter().fold(0, |any, byte| any | byte) == 0 {
+        if unused.starts_with(&piece) {
             zeros += piece.len();
         } else {
             rest.resize(rest.len() + std::mem::take(&mut zeros), 0);

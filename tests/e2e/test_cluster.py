@@ -200,6 +200,17 @@ def test_a_minority_takes_and_delivers_nothing_and_says_why(cluster):
     assert [each["body"] for each in Tcp(leader).subscribe("q").take(2)] == ["waiting", "majority"]
 
 
+def test_a_leader_that_reaches_one_member_of_five_lets_it_help_to_elect_another(plan):
+    cluster = plan(names="abcde").form()
+    leader, between, gone, *beyond = cluster.roles()
+    Tcp(leader).send("q", "x")
+    for node in beyond:
+        cluster.network.cut(leader.name, node.name)
+        cluster.network.cut(node.name, leader.name)
+    gone.kill()
+    assert Tcp(cluster.until_led(between, *beyond)).subscribe("q").one()["body"] == "x"
+
+
 def test_a_frozen_leader_that_wakes_hands_out_nothing(cluster):
     leader, *others = cluster.roles()
     Tcp(leader).send_all("q", ({"body": str(n), "group": "g"} for n in range(3)))

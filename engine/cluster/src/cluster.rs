@@ -154,6 +154,7 @@ impl Cluster {
         tasks.spawn(self.clone().listen(socket, host));
         tasks.spawn(self.clone().probe_all());
         tasks.spawn(self.clone().tend());
+        tasks.spawn(self.clone().fall_silent_without_majority());
         let mut reigning = tokio::spawn(self.clone().reign_when_elected());
         let has_crashed = |metrics: &Metrics| metrics.running_state.is_err();
         let raft = self.raft.wait(None);

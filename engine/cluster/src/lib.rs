@@ -15,6 +15,7 @@ mod peers;
 mod probes;
 mod reign;
 mod relay;
+mod silence;
 mod snapshots;
 #[cfg(test)]
 mod storage_tests;

@@ -17,9 +17,9 @@ use tokio::time::sleep;
 use crate::Cluster;
 use crate::types::{LEASE, Metrics, Proposal};
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+pub const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Clients are kept waiting through a lapse of the lease, and sent away once it is this long.
-const LONGEST_LAPSE: Duration = Duration::from_millis(1500);
+pub const LONGEST_LAPSE: Duration = Duration::from_millis(1500);
 const LONGEST_COMMIT: Duration = Duration::from_secs(10);
 
 /// Held for as long as a core may use the store.
@@ -114,16 +114,21 @@ impl Cluster {
         let started = Instant::now();
         loop {
             let (metrics, now) = (self.metrics(), Instant::now());
-            let answered_at = metrics.last_quorum_acked.and_then(|at| now.checked_sub(at.elapsed()));
-            // A sole voter is its own majority, and openraft notes no answers for it.
-            let is_alone = metrics.membership_config.voter_ids().eq([self.id]);
-            let answered_at = if is_alone { Some(now) } else { answered_at };
-            let until = answered_at.map_or(started, |at| at + LEASE);
+            let until = self.majority_answered_at(&metrics).map_or(started, |at| at + LEASE);
             if term_as_leader(&metrics) != Some(term) || now > until + LONGEST_LAPSE {
                 return;
             }
             engine.iter().for_each(|engine| engine.renew_lease(until));
             sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// When this node sent the last request that a majority has answered.
+    pub(crate) fn majority_answered_at(&self, metrics: &Metrics) -> Option<Instant> {
+        // A sole voter is its own majority, and openraft notes no answers for it.
+        match metrics.membership_config.voter_ids().eq([self.id]) {
+            true => Some(Instant::now()),
+            false => metrics.last_quorum_acked.and_then(|at| Instant::now().checked_sub(at.elapsed())),
         }
     }
 

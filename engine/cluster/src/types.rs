@@ -62,8 +62,6 @@ pub fn config() -> Config {
         election_timeout_min: 500,
         election_timeout_max: 750,
         enable_pre_vote: Some(true),
-        // A leader that hears no answers falls silent, so that those who hear it can elect another.
-        quorum_loss_probe_interval: Some(2000),
         enable_leader_restore: Some(false),
         removed_leader_step_down: StepDownPolicy::After(150),
         // Otherwise a member that was put back to an older copy of its disk makes the leader panic.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use lanemq_client::discovery::Mdns;
 use lanemq_cluster::{Cluster, Host};
 use lanemq_runtime::bridges::Bridges;
-use lanemq_runtime::{Node, Running, Setup, StoreError};
+use lanemq_runtime::{Node, Running, Setup, Stopped, StoreError};
 use tokio::task::JoinSet;
 
 use crate::bridge::Bridge;
@@ -15,7 +15,7 @@ use crate::listener::{Admission, Door, Listener, Listening, Tls, UdpListener, op
 use crate::{Config, Error, formats, sys_topics};
 
 /// How long connections get to hand over their last words once the engine has stopped.
-const FAREWELL: Duration = Duration::from_millis(500);
+const FAREWELL: Duration = Duration::from_secs(1);
 
 /// A running broker. Dropping it stops it, without waiting.
 pub struct Broker {
@@ -162,7 +162,7 @@ impl Broker {
     fn ask_to_stop(&self) {
         match &self.cluster {
             Some(cluster) => cluster.stop(),
-            None => self.node.engine().stop(),
+            None => self.node.engine().stop(Stopped::ForGood),
         }
     }
 

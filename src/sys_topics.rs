@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lanemq_core::{Address, Envelope, Format, Stats};
+use lanemq_core::{Address, Envelope, Format, QoS, Stats, Time};
 use lanemq_runtime::{Node, Traffic};
 
 const EVERY: Duration = Duration::from_secs(10);
@@ -73,16 +73,18 @@ pub async fn publish(node: Node) {
             let changed = figures(&stats, traffic, uptime).into_iter().chain(history.add(&stats, traffic, uptime));
             let changed =
                 changed.filter(|(name, value)| last.insert(name.clone(), value.clone()).as_ref() != Some(value));
-            let envelopes: Vec<_> = changed.map(|(name, value)| Arc::new(retained(&name, value))).collect();
+            let envelopes: Vec<_> =
+                changed.map(|(name, value)| Arc::new(retained(&name, value, engine.now()))).collect();
             let _ = engine.call(|core| envelopes.into_iter().for_each(|envelope| core.announce(envelope))).await;
             tokio::time::sleep(EVERY).await;
         }
     }
 }
 
-fn retained(name: &str, value: String) -> Envelope {
+fn retained(name: &str, value: String, now: Time) -> Envelope {
     let address = Address::Topic(format!("$SYS/broker/{name}").into());
-    let mut envelope = Envelope::new(address, Arc::default(), Format::Plain, value.into(), lanemq_runtime::now());
+    let mut envelope = Envelope::new(address, Arc::default(), Format::Plain, value.into(), now);
+    envelope.qos = Some(QoS::AtMostOnce);
     envelope.retain = true;
     envelope
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use lanemq_amqp::codec::Item;
+use lanemq_amqp::codec::{Item, outcome};
 use lanemq_amqp::message::{self, Sections, property};
-use lanemq_core::{Address, Content, DeadReason, Death, Delivery, Envelope, Format, Protocol, Sender, Seq};
+use lanemq_core::{
+    Address, Content, DeadReason, Death, Delivery, Envelope, Format, Protocol, Remark, Sender, Seq, WallOffset,
+};
 use lanemq_mqtt::codec::packet::Message;
+use lanemq_runtime::wall_clock;
 
 pub enum Incoming<'a> {
     /// With the address that it is received from.
@@ -53,13 +56,27 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
         .and_then(|to| Address::parse(to).ok())
         .or(Address::parse(source).ok())
         .unwrap_or(Address::Queue(source.into()));
-    let mut envelope =
-        message::envelope(payload.into(), Some(&address), &Arc::default(), &no_limits(), lanemq_runtime::now())?;
+    let mut envelope = message::envelope(
+        payload.into(),
+        Some(&address),
+        &Arc::default(),
+        &no_limits(),
+        wall_clock(),
+        WallOffset::default(),
+    )?;
     let number = |key| sections.annotations.get(key).and_then(Item::milliseconds).unwrap_or(0);
     let text = |key| sections.annotations.get(key).and_then(|value| value.text().ok()?);
     if let Some(reason) = text("x-opt-dead-reason").and_then(DeadReason::parse) {
         let source = text("x-opt-dead-source").unwrap_or_default().into();
-        envelope.extras_mut().death = Some(Death { reason, source, seq: Seq(0), group_seq: 0 });
+        let details = sections.annotations.get("x-opt-dead-details").map(outcome::details).transpose()?;
+        let remark = Remark {
+            condition: text("x-opt-dead-condition").map(Into::into),
+            description: text("x-opt-dead-description").map(Into::into),
+            details: details.unwrap_or_default(),
+            annotations: Vec::new(),
+        };
+        envelope.extras_mut().death =
+            Some(Death { reason, source, seq: Seq(0), group_seq: 0, remark: Some(Arc::new(remark)) });
     }
     let (client, user) = (text("x-opt-mqtt-client-id"), text("x-opt-user").map(Into::into));
     let protocol = if client.is_some() { Protocol::Mqtt } else { Protocol::Amqp };
@@ -78,7 +95,7 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
 
 fn decode_mqtt(message: &Message) -> Result<(Delivery, Envelope, Content)> {
     let address = Address::parse_mqtt(message.topic)?;
-    let mut envelope = lanemq_mqtt::envelope(message, address, &Arc::default(), &no_limits(), lanemq_runtime::now())?;
+    let mut envelope = lanemq_mqtt::envelope(message, address, &Arc::default(), &no_limits(), wall_clock())?;
     let body_at = if let Format::Mqtt { body_at } = envelope.format { body_at } else { 0 };
     let mut content = lanemq_mqtt::read_content(&envelope.payload, body_at);
     let mut take =

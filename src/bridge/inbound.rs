@@ -103,10 +103,17 @@ impl Bridge {
     }
 
     fn envelope(&self, message: &Incoming, origin: &Origin, engine: &Engine) -> Result<Envelope, String> {
-        let (limits, now, Origin { sender, fixed, .. }) = (engine.limits(), lanemq_runtime::now(), origin);
+        let (limits, now, Origin { sender, fixed, .. }) = (engine.limits(), engine.now(), origin);
         let (mut envelope, topic) = match message {
             Incoming::Amqp(payload, _) => {
-                let envelope = lanemq_amqp::message::envelope(payload.to_vec(), Some(fixed), sender, limits, now);
+                let envelope = lanemq_amqp::message::envelope(
+                    payload.to_vec(),
+                    Some(fixed),
+                    sender,
+                    limits,
+                    now,
+                    engine.context().clock.wall_offset(),
+                );
                 let envelope = envelope.map_err(|error| error.to_string())?;
                 // Another lanemq names the true topic or none, whatever the sender wrote in `to`.
                 let topic = amqp_topic(payload).filter(|_| envelope.trip().is_none());

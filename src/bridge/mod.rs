@@ -133,6 +133,6 @@ impl Bridge {
             self.logged_at = Some(Instant::now());
             tracing::warn!(bridge = self.config.name, cause, "a bridge has trouble");
         }
-        (status.last_error, status.last_error_at_ms) = (Some(cause.into()), Some(lanemq_runtime::now().0));
+        (status.last_error, status.last_error_at_ms) = (Some(cause.into()), Some(lanemq_runtime::wall_clock().0));
     }
 }

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use lanemq_client::{Answer, Connection, Role, Verdict};
 use lanemq_core::{
-    Address, Attach, Command, Delivery, Envelope, Event, LinkId, Origin, Outcome, Source, Span, SubscriptionName, Tag,
+    Address, Attach, Command, Delivery, Envelope, Event, LinkId, Origin, Outcome, Remark, Source, Span,
+    SubscriptionName, Tag, Time,
 };
 use lanemq_runtime::{Client, Engine};
 
-use super::{Bridge, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT, Target};
+use super::{Bridge, LONGEST_ERROR, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT, Target};
 use crate::config::Direction;
 
 const LINK: LinkId = LinkId(0);
@@ -43,6 +44,11 @@ struct Flow {
     commands: Vec<Command>,
 }
 
+/// So that a dead letter says why the other broker did not take it.
+fn remark(cause: &str) -> Arc<Remark> {
+    Arc::new(Remark::described(&cause[..cause.floor_char_boundary(LONGEST_ERROR)]))
+}
+
 impl Bridge {
     pub(super) async fn send_out(&mut self, engine: &Engine, client: Client, source: Source) -> Result<Infallible> {
         // A subscription that lasts, and has lanes, keeps a topic's messages while the link is down.
@@ -58,7 +64,7 @@ impl Bridge {
         let ended = self.pump(engine, &client, &mut connection, &mut flow).await;
 
         // Some brokers refuse a message by hanging up. Sent alone, it can be told from the others.
-        connection.answers().into_iter().for_each(|answer| self.take_answer(answer, &mut flow));
+        connection.answers().into_iter().for_each(|answer| self.take_answer(answer, &mut flow, engine.now()));
         if let Some(flight) = flow.flights.front().filter(|_| {
             self.is_wary && !flow.has_heard && flow.sent_at.is_some_and(|at| at.elapsed() < HANGS_UP_WITHIN)
         }) {
@@ -83,7 +89,7 @@ impl Bridge {
                 turned = connection.turn(|_| Ok(false)) => turned?,
                 _ = ticks.tick() => connection.check_alive()?,
             }
-            connection.answers().into_iter().for_each(|answer| self.take_answer(answer, flow));
+            connection.answers().into_iter().for_each(|answer| self.take_answer(answer, flow, engine.now()));
             let mut room = 0;
             while connection.can_send()
                 && flow.has_room(self.is_wary)
@@ -133,17 +139,18 @@ impl Bridge {
             }
             Err(cause) => {
                 self.report_refusal(&cause);
+                flow.commands.push(Command::Remark(tag, remark(&cause)));
                 flow.commands.push(Command::Settle(tag, Outcome::Rejected));
             }
         }
     }
 
-    fn take_answer(&mut self, Answer { ids, verdict }: Answer, flow: &mut Flow) {
+    fn take_answer(&mut self, Answer { ids, verdict }: Answer, flow: &mut Flow, now: Time) {
         let answered = flow.land(*ids.start(), *ids.end());
         flow.has_heard |= !answered.is_empty();
         let outcome = match &verdict {
             Verdict::Accepted => Outcome::Accepted,
-            Verdict::NotNow(_) => Outcome::Released { until: Some(lanemq_runtime::now() + RETRY_AFTER) },
+            Verdict::NotNow(_) => Outcome::Deferred(now + RETRY_AFTER),
             Verdict::Refused(_) => Outcome::FAILED,
         };
         match &verdict {
@@ -151,6 +158,10 @@ impl Bridge {
             Verdict::NotNow(cause) | Verdict::Refused(cause) => {
                 answered.iter().for_each(|_| self.report_refusal(cause))
             }
+        }
+        if let Verdict::Refused(cause) = &verdict {
+            let remark = remark(cause);
+            flow.commands.extend(answered.iter().map(|flight| Command::Remark(flight.tag, remark.clone())));
         }
         flow.commands.extend(answered.into_iter().map(|flight| Command::Settle(flight.tag, outcome)));
     }

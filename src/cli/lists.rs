@@ -25,7 +25,7 @@ pub struct List {
 pub struct Groups {
     queue: String,
     /// Only lanes that wait for this
-    #[arg(long, value_name = "WHAT", ignore_case = true, value_parser = ["consumer", "credit", "ack", "retry", "selector", "handover", "operator"])]
+    #[arg(long, value_name = "WHAT", ignore_case = true, value_parser = ["consumer", "credit", "ack", "batch", "retry", "selector", "handout", "handover", "operator"])]
     waiting_for: Option<String>,
     #[command(flatten)]
     list: List,
@@ -52,6 +52,10 @@ impl List {
         terminal::print(if self.json { terminal::json(&page) } else { table::table(&page["items"], keys, if_empty) })?;
         if !self.json && !page["next"].is_null() {
             eprintln!("There may be more: raise --limit, or narrow the list with --search.");
+        }
+        let advice = page["items"].as_array().into_iter().flatten().find_map(|item| item["advice"].as_str());
+        if let Some(advice) = advice.filter(|_| !self.json) {
+            eprintln!("A consumer seems to wait for a batch, but {}.", terminal::printable(advice));
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ const MOST: usize = 1_000_000_000;
 /// Far enough off to be never, and near enough to add to a clock.
 const LONGEST: Span = Span::seconds(365 * 24 * 3600);
 
-const KEYS: [&str; 20] = [
+const KEYS: [&str; 21] = [
     "message_size",
     "memory",
     "disk_free",
@@ -25,6 +25,7 @@ const KEYS: [&str; 20] = [
     "topic_depth",
     "pre_login_size",
     "transaction_size",
+    "transaction_timeout",
     "connections",
     "connections_per_address",
     "handshake_timeout",
@@ -60,6 +61,7 @@ pub fn read(top: &Section, core: &mut lanemq_core::Limits, edge: &mut lanemq_run
     section.set("failed_logins", &mut edge.failed_logins, number(1..=u32::MAX))?;
     let optional = |value: &_| timeout(value).map(|span| (span < LONGEST).then(|| Duration::from(span)));
     section.set("handshake_timeout", &mut edge.handshake_timeout, |value| Ok(timeout(value)?.min(LONGEST).into()))?;
+    section.set("transaction_timeout", &mut edge.transaction_timeout, optional)?;
     section.set("keep_alive", &mut edge.keep_alive, optional)?;
     section.set("amqp_idle_timeout", &mut edge.amqp_idle_timeout, optional)
 }

@@ -135,7 +135,7 @@ impl Config {
             ("data_dir", self.data_dir != running.data_dir),
             ("threads", self.threads != running.threads),
             ("[[listeners]]", self.listeners != running.listeners),
-            ("[[queues]]", new.queues != old.queues),
+            ("[[queues]]", (&new.queues, &new.queue_patterns) != (&old.queues, &old.queue_patterns)),
             ("[queue_defaults]", new.queue_defaults != old.queue_defaults),
             ("[subscriptions]", (&new.subscriptions, new.session_expiry) != (&old.subscriptions, old.session_expiry)),
             ("[limits]", (new.limits, self.limits) != (old.limits, running.limits)),

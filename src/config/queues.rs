@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 
 use lanemq_core::{
-    Address, Affinity, AutoGroup, DeadLetter, DeclaredQueue, Name, OnDeadLetter, Priority, QueueSettings, RuleError,
-    Settings, Source, TEMPORARY_PREFIX, TopicRule, WhenFull,
+    Address, Affinity, AutoGroup, DeadLetter, DeclaredQueue, Glob, GroupInFlight, Name, OnDeadLetter, Priority,
+    QueueOverrides, QueuePattern, QueueSettings, RuleError, Settings, Source, TEMPORARY_PREFIX, TopicRule, WhenFull,
+    names_subscription,
 };
 
+use super::document::Value;
 use super::section::{Problem, Section};
 use super::values::{choice, flag, list, number, parsed, size, text, timeout, wait, wait_or_never};
 
@@ -40,40 +42,13 @@ const MOST_MESSAGES: u64 = u32::MAX as u64;
 
 pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
     settings.read_declaration = read_declaration;
-    settings.rules =
-        top.tables("topics", &["match", "group", "priority", "ttl"])?.iter().map(rule).collect::<Result<_, _>>()?;
-    read_settings(&top.table("queue_defaults", &SETTINGS)?, &mut settings.queue_defaults)?;
-
-    let sections = top.tables("queues", &[&["name", "topics"][..], &SETTINGS].concat())?;
-    let mut names = HashSet::new();
-    for section in &sections {
-        let name = section.need("name", parsed(queue_name))?;
-        if !names.insert(name.clone()) {
-            return Err(section.problem("name", format!("{name:?} is declared twice: merge the two entries")));
-        }
-        let topics = section.get("topics", list(parsed(topic_filter)))?.unwrap_or_default();
-        let mut queue = DeclaredQueue { name, topics, settings: settings.queue_defaults.clone() };
-        read_settings(section, &mut queue.settings)?;
-        settings.queues.push(queue);
-    }
-    // Only now is it known which queues take dead letters, and so inherit less.
-    let takes_dead_letters: Vec<_> =
-        settings.queues.iter().map(|queue| settings.is_dead_letter_queue(&queue.name)).collect();
-    for ((section, queue), _) in
-        sections.iter().zip(&mut settings.queues).zip(takes_dead_letters).filter(|(_, takes)| *takes)
-    {
-        if let Some(key) = NOT_FOR_DEAD_LETTERS.into_iter().find(|key| section.has(key)) {
-            return Err(section.problem(
-                key,
-                format!(
-                    "{:?} is a dead-letter queue, and nothing is dead-lettered out of one: remove this key",
-                    queue.name
-                ),
-            ));
-        }
-        queue.settings = settings.queue_defaults.for_dead_letters();
-        read_settings(section, &mut queue.settings)?;
-    }
+    settings.rules = top
+        .tables("topics", &["match", "group", "priority", "ttl", "durable"])?
+        .iter()
+        .map(rule)
+        .collect::<Result<_, _>>()?;
+    settings.queue_defaults = overrides(&top.table("queue_defaults", &SETTINGS)?)?.on(QueueSettings::default());
+    read_entries(&top.tables("queues", &[&["name", "topics"][..], &SETTINGS].concat())?, settings)?;
 
     let section = top.table("subscriptions", &["max_messages", "max_bytes", "when_full", "session_expiry"])?;
     section.set("max_messages", &mut settings.subscriptions.max_messages, number(1..=MOST_MESSAGES))?;
@@ -82,22 +57,82 @@ pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
     section.set("session_expiry", &mut settings.session_expiry, wait_or_never)
 }
 
-/// What the API is told about a queue: a `[[queues]]` entry without its name, as JSON.
-fn read_declaration(json: &str, mut settings: QueueSettings) -> Result<(Vec<Name>, QueueSettings), String> {
-    let document = super::document::from_json(serde_json::from_str(json).map_err(|error| error.to_string())?);
-    let topics =
-        Section::new(String::new(), Some(&document), &[&["topics"][..], &SETTINGS].concat()).and_then(|section| {
-            read_settings(&section, &mut settings)?;
-            section.get("topics", list(parsed(topic_filter)))
-        });
-    Ok((topics.map_err(|problem| format!("{}: {}", problem.key, problem.message))?.unwrap_or_default(), settings))
+fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), Problem> {
+    let (mut names, mut seen, mut patterns) = (Vec::new(), HashSet::new(), Vec::new());
+    for section in sections {
+        let name = section.need("name", parsed(entry_name))?;
+        if !seen.insert(name.clone()) {
+            return Err(section.problem("name", format!("{name:?} is declared twice: merge the two entries")));
+        }
+        names.push(name.clone());
+        let topics = section.get("topics", list(parsed(topic_filter)))?.unwrap_or_default();
+        let overrides = overrides(section)?;
+        if !topics.is_empty() && names_subscription(&name) {
+            return Err(
+                section.problem("topics", "a subscription's filter is its subscriber's choice: remove this key")
+            );
+        }
+        if !name.contains('*') {
+            settings.queues.push(DeclaredQueue { name, topics, overrides });
+        } else if topics.is_empty() {
+            patterns.push((name.replace('*', "").len(), QueuePattern { names: Glob::plain(&name), overrides }));
+        } else {
+            return Err(
+                section.problem("topics", "a name with * only gives settings: declare each queue that has topics")
+            );
+        }
+    }
+    // The pattern that spells out more wins.
+    patterns.sort_by_key(|(spelled_out, _)| *spelled_out);
+    settings.queue_patterns = patterns.into_iter().map(|(_, pattern)| pattern).collect();
+
+    // Only now is it known which queues take dead letters.
+    for (section, name) in sections.iter().zip(names) {
+        let key = NOT_FOR_DEAD_LETTERS.into_iter().find(|key| section.has(key));
+        if let Some(key) = key.filter(|_| !names_subscription(&name) && settings.is_dead_letter_queue(&name)) {
+            let cause = "is a dead-letter queue, and nothing is dead-lettered out of one: remove this key";
+            return Err(section.problem(key, format!("{name:?} {cause}")));
+        }
+    }
+    Ok(())
 }
 
-fn queue_name(text: &str) -> Result<Name, String> {
+/// What the API is told about a queue: a `[[queues]]` entry without its name, as JSON.
+fn read_declaration(json: &str) -> Result<(Vec<Name>, QueueOverrides), String> {
+    let document = super::document::from_json(serde_json::from_str(json).map_err(|error| error.to_string())?);
+    let read = || {
+        let section = Section::new(String::new(), Some(&document), &[&["topics"][..], &SETTINGS].concat())?;
+        let overrides = overrides(&section)?;
+        Ok((section.get("topics", list(parsed(topic_filter)))?.unwrap_or_default(), overrides))
+    };
+    read().map_err(|problem: Problem| format!("{}: {}", problem.key, problem.message))
+}
+
+fn entry_name(text: &str) -> Result<Name, String> {
+    if text.starts_with("$share/") {
+        // A pattern need not be a whole share, as in `$share/*`.
+        let checked = if text.contains('*') { Address::queue(text).map(drop) } else { Source::parse(text).map(drop) };
+        return checked.map(|()| text.into()).map_err(|error| error.to_string());
+    }
     match Address::parse(text).map_err(|error| error.to_string())? {
-        Address::Queue(name) if !name.starts_with(TEMPORARY_PREFIX) => Ok(name),
+        Address::Queue(name) if !name.starts_with(TEMPORARY_PREFIX) || name.contains('*') => Ok(name),
         _ => Err("this is a topic or a temporary queue: name an ordinary queue".into()),
     }
+}
+
+fn dead_letter(text: &str) -> Result<DeadLetter, String> {
+    match Address::parse(text).map_err(|error| error.to_string())? {
+        Address::Queue(name) if !name.starts_with(TEMPORARY_PREFIX) && !names_subscription(&name) => {
+            Ok(DeadLetter::Queue(name))
+        }
+        _ => Err("this is a topic, a subscription or a temporary queue: name an ordinary queue".into()),
+    }
+}
+
+fn group_in_flight(value: &Value) -> Result<GroupInFlight, String> {
+    let by_name = choice(&[("auto", GroupInFlight::Auto), ("credit", GroupInFlight::Credit)]);
+    let read = by_name(value).or_else(|_| number(1..=u32::MAX)(value).map(GroupInFlight::AtMost));
+    read.map_err(|message| format!("{message}; or \"auto\" or \"credit\""))
 }
 
 fn topic_filter(text: &str) -> Result<Name, String> {
@@ -117,37 +152,34 @@ fn rule(section: &Section) -> Result<TopicRule, Problem> {
     })?;
     rule.priority = section.get("priority", number(0..=9))?.map(Priority::new);
     rule.ttl = section.get("ttl", timeout)?;
+    rule.durable = section.get("durable", flag)?.unwrap_or(false);
     Ok(rule)
 }
 
-fn read_settings(section: &Section, queue: &mut QueueSettings) -> Result<(), Problem> {
+fn overrides(section: &Section) -> Result<QueueOverrides, Problem> {
+    let affinities = [("sticky", Affinity::Sticky), ("balanced", Affinity::Balanced)];
     let auto_groups = [("none", AutoGroup::None), ("producer", AutoGroup::Producer), ("queue", AutoGroup::Queue)];
-    section.set(
-        "affinity",
-        &mut queue.affinity,
-        choice(&[("sticky", Affinity::Sticky), ("balanced", Affinity::Balanced)]),
-    )?;
-    section.set("auto_group", &mut queue.auto_group, choice(&auto_groups))?;
-    section.set("require_group", &mut queue.require_group, flag)?;
-    section.set("group_in_flight", &mut queue.group_in_flight, number(1..=u32::MAX))?;
-    section.set("group_idle", &mut queue.group_idle, wait_or_never)?;
-    section.set("stamp_groups", &mut queue.stamp_groups, flag)?;
-    section.set("max_wait", &mut queue.max_wait, timeout)?;
-    section.set("ack_timeout", &mut queue.ack_timeout, timeout)?;
-    section.set("max_deliveries", &mut queue.max_deliveries, number(1..=u32::MAX))?;
-    section.set("retry_delay", &mut queue.retry_delay, wait)?;
-    section.set("retry_max_delay", &mut queue.retry_max_delay, wait)?;
-    section.set("dead_letter", &mut queue.dead_letter, parsed(|name| queue_name(name).map(DeadLetter::Queue)))?;
-    section.set(
-        "on_dead_letter",
-        &mut queue.on_dead_letter,
-        choice(&[("continue", OnDeadLetter::Continue), ("park", OnDeadLetter::Park)]),
-    )?;
-    section.set("dead_letter_expired", &mut queue.dead_letter_expired, flag)?;
-    section.set("ttl", &mut queue.ttl, timeout)?;
-    section.set("dedup_window", &mut queue.dedup_window, wait)?;
-    section.set("last_value", &mut queue.last_value, flag)?;
-    section.set("max_messages", &mut queue.max_messages, number(1..=MOST_MESSAGES))?;
-    section.set("max_bytes", &mut queue.max_bytes, size(1..=1 << 60))?;
-    section.set("when_full", &mut queue.when_full, choice(&WHEN_FULL))
+    let on_dead_letter = [("continue", OnDeadLetter::Continue), ("park", OnDeadLetter::Park)];
+    Ok(QueueOverrides {
+        affinity: section.get("affinity", choice(&affinities))?,
+        auto_group: section.get("auto_group", choice(&auto_groups))?,
+        require_group: section.get("require_group", flag)?,
+        group_in_flight: section.get("group_in_flight", group_in_flight)?,
+        group_idle: section.get("group_idle", wait_or_never)?,
+        stamp_groups: section.get("stamp_groups", flag)?,
+        max_wait: section.get("max_wait", timeout)?,
+        ack_timeout: section.get("ack_timeout", timeout)?,
+        max_deliveries: section.get("max_deliveries", number(1..=u32::MAX))?,
+        retry_delay: section.get("retry_delay", wait)?,
+        retry_max_delay: section.get("retry_max_delay", wait)?,
+        dead_letter: section.get("dead_letter", parsed(dead_letter))?,
+        on_dead_letter: section.get("on_dead_letter", choice(&on_dead_letter))?,
+        dead_letter_expired: section.get("dead_letter_expired", flag)?,
+        ttl: section.get("ttl", timeout)?,
+        dedup_window: section.get("dedup_window", wait)?,
+        last_value: section.get("last_value", flag)?,
+        max_messages: section.get("max_messages", number(1..=MOST_MESSAGES))?,
+        max_bytes: section.get("max_bytes", size(1..=1 << 60))?,
+        when_full: section.get("when_full", choice(&WHEN_FULL))?,
+    })
 }

@@ -30,7 +30,7 @@ pub struct Delivery {
 
 impl Broker {
     /// Consumes from a queue, `topic://FILTER` or `$share/NAME/FILTER`, with at most `credit` messages
-    /// unsettled. In a cluster only the leader can receive, until another is elected.
+    /// unsettled, and one of each group. In a cluster only the leader can receive, until another is elected.
     pub async fn receiver(&self, address: &str, credit: u32) -> Result<Receiver, Error> {
         let attach = Attach { prefetch: credit.max(1), ..Attach::to(Source::parse(address).map_err(failed)?) };
         let mut client = self.client();
@@ -117,12 +117,12 @@ impl Delivery {
         self.settle(Outcome::Accepted);
     }
 
-    /// Gives it back untried.
+    /// Gives it back untried. A second release by the same receiver counts as [`Self::retry`].
     pub fn release(self) {
         self.settle(Outcome::RELEASED);
     }
 
-    /// A failed attempt: its lane waits for `retry_delay`, and then it comes again.
+    /// A failed attempt. It comes again at once the first time, and later its lane waits for `retry_delay`.
     pub fn retry(self) {
         self.settle(Outcome::FAILED);
     }

@@ -89,7 +89,7 @@ impl Broker {
                     text.as_bytes(),
                     sender.clone(),
                     self.node.limits(),
-                    lanemq_runtime::now(),
+                    self.node.engine().now(),
                 );
                 publishes.push(Command::Publish(LinkId(0), Publish::confirmed(envelope.map_err(failed)?)));
                 bytes += text.len();

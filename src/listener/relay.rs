@@ -82,11 +82,15 @@ pub fn arrival(preamble: &[u8]) -> Option<(Arrival, bool)> {
     Some((Arrival { service, peer, is_websocket, is_open_by_default, accepted_at: Instant::now() }, has_users))
 }
 
-pub async fn pass_on(client: impl Transport, Relay { link, lapse }: Relay) {
+pub async fn pass_on(client: impl Transport, Relay { link, closing, lapse }: Relay) {
     let ((mut from_client, mut to_client), (mut from_leader, mut to_leader)) = (split(client), split(link));
     let up = async {
-        let _ = copy(&mut from_client, &mut to_leader).await;
+        let is_closing = matches!(select(closing, pin!(copy(&mut from_client, &mut to_leader))).await, Either::Left(_));
         let _ = to_leader.shutdown().await;
+        if is_closing {
+            // Closing with input unread would reset the connection, and could destroy the last answers.
+            let _ = copy(&mut from_client, &mut sink()).await;
+        }
     };
     let down = async {
         let _ = copy(&mut from_leader, &mut to_client).await;

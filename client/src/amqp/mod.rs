@@ -238,7 +238,14 @@ impl Protocol for Amqp {
 
     fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context, state: &mut State) -> Result<u32> {
         self.message.clear();
-        message::write(&mut self.message, &Delivery::default(), envelope, context, lanemq_runtime::now());
+        message::write(
+            &mut self.message,
+            &Delivery::default(),
+            envelope,
+            context,
+            message::Receiver::Other,
+            context.clock.now(),
+        );
         let largest = self.peer_largest_message;
         ensure!(self.message.len() as u64 <= largest, "it takes messages of at most {largest} bytes");
         Ok(self.transmit(&mut state.output))

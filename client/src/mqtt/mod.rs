@@ -197,7 +197,7 @@ impl Protocol for Mqtt {
             subscription_ids: &[],
         };
         let dialect = Dialect { largest_packet: self.peer_largest_packet, ..Dialect::new(self.version) };
-        if !Encoder::default().publish(&mut state.output, &publishing, dialect, context, lanemq_runtime::now()) {
+        if !Encoder::default().publish(&mut state.output, &publishing, dialect, context, context.clock.now()) {
             self.quota += 1;
             bail!("it takes packets of at most {} bytes", self.peer_largest_packet.min(LONGEST_PACKET as u32));
         }

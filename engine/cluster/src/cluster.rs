@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use crate::log::RaftLog;
 use crate::machine::Machine;
 use crate::network::Network;
-use crate::peers::{PATIENCE, Peers};
+use crate::peers::Peers;
 use crate::probes::{Heard, Leader};
 use crate::reign::Throne;
 use crate::types::{self, Metrics, Raft};
@@ -168,8 +168,8 @@ impl Cluster {
             }
             () = self.stop.notified() => Ok(()),
         };
-        if result.is_ok() && self.hand_over(None).await.is_err() {
-            let _ = tokio::time::timeout(PATIENCE, self.node.engine().sync()).await;
+        if result.is_ok() {
+            let _ = self.hand_over(None).await;
         }
         let _vacant = self.throne.vacate().await;
         reigning.abort();

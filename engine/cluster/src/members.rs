@@ -79,13 +79,27 @@ impl Cluster {
         }
         let heir = self.heirs().into_iter().rfind(|id| named.as_ref().is_none_or(|named| named.contains(id)));
         let heir = heir.ok_or("the heir must be in reach, and have caught up")?;
-        // Acks that are not committed yet would be repeated deliveries.
-        let _ = timeout(HANDOVER_PATIENCE, self.node.engine().sync()).await;
         let _vacant = self.throne.vacate().await;
         self.raft.trigger().transfer_leader(heir).await.map_err(|error| error.to_string())?;
         let has_passed = |metrics: &Metrics| metrics.current_leader.is_some_and(|leader| leader != self.id);
         let waited = self.raft.wait(Some(HANDOVER_PATIENCE)).metrics(has_passed, "handover").await;
         waited.map(drop).map_err(|_| "the heir has not taken over in time: the members will elect a leader".into())
+    }
+
+    /// During an upgrade a member of the older data format leads, because it could not read what this one writes.
+    /// True if there is such a member.
+    pub(crate) async fn defer_to_older_member(&self) -> bool {
+        let older = self.older_voters();
+        if let Some(heir) = self.heirs().into_iter().rfind(|id| older.contains(id)) {
+            let _ = self.raft.trigger().transfer_leader(heir).await;
+        }
+        !older.is_empty()
+    }
+
+    pub(crate) fn older_voters(&self) -> BTreeSet<u64> {
+        let membership = self.metrics().membership_config;
+        let older = self.statuses().into_iter().filter(|status| status.format < lanemq_store::FORMAT);
+        older.map(|status| status.id).filter(|&id| membership.voter_ids().any(|voter| voter == id)).collect()
     }
 
     /// The voters that could take over at once, with the one that is furthest along last.

@@ -22,6 +22,9 @@ pub struct Status {
     pub id: u64,
     pub name: String,
     pub version: String,
+    /// The data format that it writes. The first release does not say.
+    #[serde(default)]
+    pub format: u32,
     /// Of the part of its configuration that all members should share.
     pub fingerprint: u64,
     /// It has never been part of a cluster.
@@ -97,6 +100,7 @@ impl Cluster {
             id: self.id,
             name: self.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
+            format: lanemq_store::FORMAT,
             fingerprint: self.fingerprint.load(Relaxed),
             is_blank,
             has_own_data: is_blank && self.had_data,

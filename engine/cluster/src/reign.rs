@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lanemq_core::Batch;
-use lanemq_runtime::{Engine, Restored, StoreError};
+use lanemq_runtime::{Engine, Restored, Stopped, StoreError};
 use lanemq_store::codec;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::ForwardReason;
@@ -21,6 +21,8 @@ pub const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Clients are kept waiting through a lapse of the lease, and sent away once it is this long.
 pub const LONGEST_LAPSE: Duration = Duration::from_millis(1500);
 const LONGEST_COMMIT: Duration = Duration::from_secs(10);
+/// How long a leader that steps down waits for its last commits, and for its clients to hear of them.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(5);
 
 /// Held for as long as a core may use the store.
 #[derive(Default)]
@@ -58,7 +60,9 @@ impl Cluster {
         loop {
             let seat = self.throne.seat.lock().await;
             let term = term_as_leader(&self.metrics()).filter(|_| self.has_founded());
-            if let Some(term) = term {
+            if let Some(term) = term
+                && !self.defer_to_older_member().await
+            {
                 self.reign(term).await?;
             }
             drop(seat);
@@ -77,23 +81,24 @@ impl Cluster {
         let Some(restored) = restored else { return Ok(()) };
         // One at a time: the core waits for each to be committed.
         let (batches, to_commit) = mpsc::unbounded_channel();
-        let (engine, mut running) = self.node.lead(restored, term, move |_, batch| drop(batches.send(batch)))?;
+        let (engine, running) = self.node.lead(restored, term, move |_, batch| drop(batches.send(batch)))?;
         tracing::info!(epoch = term, "this node leads the cluster");
         self.take_stock();
-        let ended = tokio::select! {
-            () = self.keep_lease(term, Some(&engine)) => None,
-            () = self.commit_all(term, &engine, to_commit) => None,
-            () = abdicate => None,
-            ended = &mut running => Some(ended),
+        let stepping_down = async {
+            abdicate.await;
+            engine.stop(Stopped::NoLeader);
+            sleep(LONGEST_FAREWELL).await;
         };
+        // An engine that stops as planned ends the commits with its last one, and one that fails ends them at once.
+        tokio::select! {
+            () = self.keep_lease(term, Some(&engine)) => {}
+            () = self.commit_all(term, &engine, to_commit) => {}
+            () = stepping_down => {}
+        }
         engine.depose();
         tracing::info!(epoch = term, "this node no longer leads: its clients are told to connect again");
         self.take_stock();
-        match ended {
-            Some(ended) => ended,
-            None => running.await,
-        }
-        .map_err(io::Error::other)?
+        running.await.map_err(io::Error::other)?
     }
 
     async fn prepare(&self, term: u64) -> Option<Restored> {

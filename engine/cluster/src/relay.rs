@@ -35,7 +35,9 @@ impl Cluster {
             };
             tokio::select! {
                 link = timeout_at(deadline, Box::pin(self.reach(&leader, &preamble))) => {
-                    return Some(Relay { link: Box::new(link.ok()?), lapse: Box::pin(self.until_not_led_by(leader)) });
+                    let cluster = self.clone();
+                    let closing = Box::pin(async move { cluster.until_closed().await });
+                    return Some(Relay { link: Box::new(link.ok()?), closing, lapse: Box::pin(self.until_not_led_by(leader)) });
                 }
                 _ = leaders.changed() => {}
             }
@@ -67,7 +69,7 @@ impl Cluster {
     async fn until_not_led_by(self: Arc<Self>, leader: Leader) {
         tokio::select! {
             () = until_it_lasts(self.leader.subscribe(), |now| *now != leader) => {}
-            () = self.until_closed() => {}
+            () = async { self.until_closed().await; tokio::time::sleep(GRACE).await } => {}
         }
     }
 

@@ -29,6 +29,9 @@ impl Cluster {
                 "{blank} of {} members have lost their disks, which waiting will not mend: see the manual's page on clusters",
                 voters.len()
             ),
+            _ if !self.older_voters().is_empty() => {
+                "a member runs an older lanemq, and has to lead: if it does not catch up, upgrade it".into()
+            }
             _ => "the members have no leader yet".into(),
         })
     }

@@ -7,6 +7,11 @@ use crate::Name;
 /// Temporary queues and topics live under this prefix, where nothing is created on first use.
 pub const TEMPORARY_PREFIX: &str = "$temp/";
 
+/// Whether this is the name under which operators see a share or a subscription.
+pub fn names_subscription(name: &str) -> bool {
+    name.starts_with("$share/") || name.starts_with("$subscription/")
+}
+
 /// Names become store keys, which cannot pass 64 KiB.
 const MAX_NAME_BYTES: usize = 32 * 1024;
 /// Matching recurses once per level.
@@ -47,6 +52,8 @@ pub enum AddressError {
     Share,
     #[error("a shared subscription only receives: send to its topic instead")]
     SendToShare,
+    #[error("names under $share/ and $subscription/ belong to subscriptions: use the topic, or another name")]
+    Reserved,
     #[error("the name after /queues/ is not percent-encoded UTF-8")]
     Encoding,
 }

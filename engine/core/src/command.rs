@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Envelope, Name, QoS, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will};
+use crate::{Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will};
 
 /// A client's own number for one of its consumers or streams of publishes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,14 +28,22 @@ pub enum Command {
         window: u32,
     },
     Settle(Tag, Outcome),
+    /// What the consumer says with the outcome that follows.
+    Remark(Tag, Arc<Remark>),
+    /// The delivery is accepted in an open transaction, so the next of its lane may follow.
+    Enlist(Tag),
     /// A delivery that has no tag was too large for the client.
     CountDrop,
     /// Ends a consumer, drops held publishes and deletes a temporary node made for this link.
     Detach(LinkId, Ending),
     /// Answered by `Synced` once all earlier commands are committed.
     Sync(LinkId),
-    /// Answered by `Committed`.
+    /// Answered by `Committed`. A transaction that is refused is rolled back.
     Commit(LinkId, Box<Transaction>),
+    /// Gives back the deliveries of a transaction, which are in the order of their outcomes.
+    Rollback(Vec<Tag>),
+    /// The broker stops: it takes no more messages from this client, and delivers none. Answered by `Finished`.
+    Finish,
 
     /// Takes an AMQP container id. Answered by `Claimed`.
     Claim {
@@ -101,8 +109,12 @@ pub struct Attach {
     pub browse: bool,
     /// It keeps a lane only while it has some of it in flight, whatever the affinity.
     pub borrows_lanes: bool,
+    /// It can give one message back while it goes on with the next.
+    pub can_overtake: bool,
     /// The most unsettled deliveries at once.
     pub prefetch: u32,
+    /// The prefetch is a guess, and is raised if the consumer seems to wait for more.
+    pub prefetch_grows: bool,
     /// Deliveries above QoS 0 take a place in the client's window.
     pub qos: QoS,
 }
@@ -121,7 +133,9 @@ impl Attach {
             not_from: None,
             browse: false,
             borrows_lanes: false,
+            can_overtake: true,
             prefetch: u32::MAX,
+            prefetch_grows: false,
             qos: QoS::AtMostOnce,
         }
     }
@@ -130,21 +144,27 @@ impl Attach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Accepted,
-    /// Given back untried, not to come again before `until`.
+    /// The application never saw it, so it may come back any number of times.
+    Returned,
+    /// Given back without blame. Each consumer may do so once, and then it is a failed attempt.
     Released {
-        until: Option<Time>,
+        was_seen: bool,
     },
+    /// Put off until a time. It is no attempt.
+    Deferred(Time),
     /// A failed attempt. `until` replaces the queue's retry delay.
     Failed {
         until: Option<Time>,
     },
     Rejected,
-    /// The consumer can never process it: expired if that is due, else rejected.
-    Undeliverable,
+    /// This consumer can never process it. Another may.
+    Undeliverable {
+        was_seen: bool,
+    },
 }
 
 impl Outcome {
-    pub const RELEASED: Self = Self::Released { until: None };
+    pub const RELEASED: Self = Self::Released { was_seen: false };
     pub const FAILED: Self = Self::Failed { until: None };
 }
 
@@ -162,6 +182,8 @@ pub enum Ending {
 pub struct Transaction {
     pub sends: Vec<Arc<Envelope>>,
     pub settles: Vec<(Tag, Outcome)>,
+    /// Accepted deliveries whose dedup ids some of the sends have too.
+    pub sent_on: Vec<(Tag, Name)>,
 }
 
 #[derive(Debug)]

@@ -5,7 +5,19 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use crate::{Address, Content, Name, Seq, Time};
+use crate::{Address, Content, Name, Remark, Seq, Span, Time};
+
+/// Ten years. A longer delay is a mistake, such as a time in the wrong unit.
+pub const MAX_DELAY: Span = Span::seconds(3653 * 24 * 3600);
+
+/// A field whose value means nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidField {
+    #[error("the priority must be a whole number from 0 to 9")]
+    Priority,
+    #[error("the delay must be a whole number of milliseconds, and at most ten years")]
+    Delay,
+}
 
 /// 0 to 9, higher first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +26,8 @@ pub struct Priority(u8);
 impl Priority {
     pub const LOWEST: Self = Self(0);
     pub(crate) const LEVELS: usize = 10;
+    /// The levels from 5 up, which JMS calls expedited, as a set of [`Self::bit`]s.
+    pub(crate) const URGENT: u16 = 0b11_1110_0000;
 
     /// Anything above 9 is 9.
     pub fn new(value: u64) -> Self {
@@ -113,16 +127,17 @@ impl DeadReason {
 }
 
 /// Why a message is a dead letter, and the place it had.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Death {
     pub reason: DeadReason,
     pub source: Name,
     pub seq: Seq,
     pub group_seq: u64,
+    pub remark: Option<Arc<Remark>>,
 }
 
 /// Fields that few messages have, kept apart so that the rest stay small.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Extras {
     pub dedup_id: Option<Name>,
     pub due_at: Time,
@@ -130,6 +145,8 @@ pub struct Extras {
     /// A replayed dead letter shows its first numbers, so that they still rise within its lane.
     pub replayed_as: Option<(Seq, u64)>,
     pub trip: Option<Box<Trip>>,
+    /// An adapter leaves the refusal to the core, which gives it in the order of the other answers.
+    pub invalid: Option<InvalidField>,
 }
 
 /// What a message carries over a bridge.
@@ -160,7 +177,7 @@ impl Trip {
 pub struct Identity(pub u64);
 
 /// What happens to an envelope when its message moves to another place.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     None,
     DeadLetter(Box<Death>),
@@ -258,6 +275,17 @@ impl Envelope {
 
     pub fn due_at(&self) -> Time {
         self.extras.as_ref().map_or(Time::ZERO, |extras| extras.due_at)
+    }
+
+    /// Another broker has taken what comes over a bridge, and a refusal here could lose it.
+    pub(crate) fn check_fields(&self) -> Result<(), InvalidField> {
+        match self.extras.as_deref() {
+            Some(Extras { invalid: Some(field), trip: None, .. }) => Err(*field),
+            Some(Extras { due_at, trip: None, .. }) if *due_at - self.arrived_at > MAX_DELAY => {
+                Err(InvalidField::Delay)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn death(&self) -> Option<&Death> {

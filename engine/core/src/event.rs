@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use crate::state::ConsumerRef;
-use crate::{Address, AddressError, Envelope, LinkId, Name, QoS, Seq, Span, SubscriptionIds, SubscriptionOptions};
+use crate::{
+    Address, AddressError, Envelope, InvalidField, LinkId, Name, QoS, Remark, Seq, Span, SubscriptionIds,
+    SubscriptionOptions,
+};
 
 #[derive(Debug)]
 pub enum Event {
@@ -29,6 +32,8 @@ pub enum Event {
     Evicted(Refusal),
     Synced(LinkId),
     Committed(LinkId, Result<(), Refusal>),
+    /// Every answer has been given, and no other event follows.
+    Finished,
 
     Claimed(Result<(), Refusal>),
     Created(LinkId, Result<Address, Refusal>),
@@ -79,6 +84,8 @@ pub struct Delivery {
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: SubscriptionIds,
+    /// What earlier consumers have said about it.
+    pub remark: Option<Arc<Remark>>,
 }
 
 /// Names one delivery. Settling it after its consumer has ended does nothing.
@@ -124,12 +131,16 @@ pub enum Refusal {
     Forbidden(Name),
     #[error("bad address: {0}")]
     Address(#[from] AddressError),
+    #[error(transparent)]
+    Field(#[from] InvalidField),
     #[error("bad selector: {0}")]
     Selector(String),
     #[error("the consumer held deliveries and settled none within ack_timeout")]
     AckTimeout,
     #[error("a message in the transaction has gone to another consumer")]
     Stale,
+    #[error("a message in the transaction would overtake an earlier one of its group, which comes again first")]
+    OutOfOrder,
     #[error("another connection took over the session")]
     TakenOver,
     #[error("the queue was deleted")]

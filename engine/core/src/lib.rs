@@ -14,7 +14,9 @@ mod envelope;
 mod event;
 mod filter;
 mod list;
+mod overrides;
 mod record;
+mod remark;
 mod rights;
 mod rule;
 mod settings;
@@ -23,26 +25,31 @@ mod time;
 mod topic_tree;
 pub mod view;
 
-pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX};
-pub use broker::{Core, DropCause, EnvelopeRequest, Notice, OperatorError, Restore, Stats, Sweep, SweepKind, Urgency};
+pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX, names_subscription};
+pub use broker::{
+    BATCH_ADVICE, Core, DropCause, EnvelopeRequest, Notice, OperatorError, Restore, Stats, Sweep, SweepKind, Urgency,
+};
 pub use command::{Attach, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
 pub use content::{Content, Property, ReadContent};
 pub use envelope::{
-    Change, DeadReason, Death, Envelope, Extras, Format, Identity, Priority, Protocol, QoS, Sender, Trip,
+    Change, DeadReason, Death, Envelope, Extras, Format, Identity, InvalidField, MAX_DELAY, Priority, Protocol, QoS,
+    Sender, Trip,
 };
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
+pub use overrides::QueueOverrides;
 pub use record::{
     Attempts, Batch, Direction, Enqueued, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record, SeenId,
     Seq, SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
 };
+pub use remark::{MAX_REMARK_BYTES, Remark};
 pub use rights::{Access, Glob, Pattern, PatternError, Rights};
 pub use rule::{RuleError, TopicRule};
 pub use settings::{
-    Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, Limits, OnDeadLetter, QueueSettings,
-    ReadDeclaration, Selector, Settings, WhenFull,
+    Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, GroupInFlight, Limits, OnDeadLetter, QueuePattern,
+    QueueSettings, ReadDeclaration, Selector, Settings, WhenFull,
 };
 pub use state::{ClientId, ROOM};
-pub use time::{Span, Time};
+pub use time::{Span, Time, WallOffset};
 
 /// A queue name, topic, group or client id: short ones are inline, and cloning never allocates.
 pub type Name = smol_str::SmolStr;

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use crate::{Change, Envelope, Identity, Name, Priority, QoS, Span, Time};
+use smol_str::format_smolstr;
+
+use crate::{Change, Envelope, Identity, Name, Priority, QoS, Remark, Span, Time, WallOffset};
 
 /// The number of a message in one queue. It is never used again, in any queue or after a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +28,8 @@ pub enum Record {
     /// Within and across batches these come in rising order of `seq`.
     Enqueue(Placement, Enqueued),
     Remove(Seq),
+    /// Sets [`Placement::is_dispatchable`].
+    Dispatchable(Seq),
     Number(LaneNumber),
     Seen(SeenId),
     Put(Box<Fact>),
@@ -52,6 +56,8 @@ pub struct Placement {
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: SubscriptionIds,
+    /// It may be delivered with no further record, so after a crash it counts as a repeat.
+    pub is_dispatchable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,7 +89,12 @@ pub struct SeenId {
 pub enum Fact {
     /// No `Seq` or `QueueId` above this one has been used.
     Reserved(Seq),
+    /// The last run ended in good order, with every delivery settled or recorded.
+    Stopped,
+    WallOffset(WallOffset),
     Identity(Identity),
+    /// What the API was given for the subscription or share of this name, which need not exist.
+    SubscriptionSettings(Name, Name),
     Queue(QueueId, QueueKind),
     /// A queue's topics and settings, as the API was given them.
     Declared(QueueId, Name),
@@ -121,6 +132,22 @@ pub enum QueueKind {
     Session(Name),
     /// A topic subscription that ends with its one consumer.
     Private,
+}
+
+impl QueueKind {
+    /// What users call it.
+    pub(crate) fn name(&self) -> Name {
+        match self {
+            Self::Named(name) | Self::Temporary(name) => name.clone(),
+            Self::Share { name, filter } => format_smolstr!("$share/{name}/{filter}"),
+            Self::Subscription(SubscriptionName { scope: None, name, .. }) => format_smolstr!("$subscription/{name}"),
+            Self::Subscription(SubscriptionName { scope: Some(scope), name, .. }) => {
+                format_smolstr!("$subscription/{scope}/{name}")
+            }
+            Self::Session(client) => format_smolstr!("session {client}"),
+            Self::Private => Name::new_static("topic subscription"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -170,7 +197,7 @@ pub enum Direction {
     Outbound,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attempts {
     /// What receivers are shown.
     pub delivery_count: u32,
@@ -179,4 +206,7 @@ pub struct Attempts {
     /// The failures that were a lost consumer.
     pub losses: u32,
     pub retry_at: Time,
+    /// It was rolled back together with others, and so is tried alone from now on.
+    pub goes_alone: bool,
+    pub remark: Option<Arc<Remark>>,
 }

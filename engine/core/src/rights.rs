@@ -60,7 +60,16 @@ impl Glob {
         text.split('*').map(|piece| fill(piece, user)).collect::<Result<_, _>>().map(Self)
     }
 
-    fn matches(&self, text: &str) -> bool {
+    /// With no placeholders.
+    pub fn plain(text: &str) -> Self {
+        Self(text.split('*').map(Name::new).collect())
+    }
+
+    pub(crate) fn ends_with(&self, suffix: &str) -> bool {
+        self.0.last().is_some_and(|last| last.ends_with(suffix))
+    }
+
+    pub(crate) fn matches(&self, text: &str) -> bool {
         let [first, middle @ .., last] = &self.0[..] else { return self.0.iter().any(|only| only == text) };
         let between = text.strip_prefix(first.as_str()).and_then(|rest| rest.strip_suffix(last.as_str()));
         let after = |rest: Option<_>, piece: &Name| Some(str::split_once(rest?, piece.as_str())?.1);

@@ -15,6 +15,7 @@ pub struct TopicRule {
     group: Option<Vec<Piece>>,
     pub priority: Option<Priority>,
     pub ttl: Option<Span>,
+    pub durable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,7 +61,7 @@ impl TopicRule {
             });
         }
         let group = group.map(|template| pieces(template, &names)).transpose()?;
-        Ok(Self { levels, group, priority: None, ttl: None })
+        Ok(Self { levels, group, priority: None, ttl: None, durable: false })
     }
 
     /// Applies the first rule that matches.
@@ -72,6 +73,7 @@ impl TopicRule {
             envelope.group = rule.group_of(envelope);
         }
         envelope.priority = envelope.priority.or(rule.priority);
+        envelope.durable |= rule.durable;
         if let (Time::NEVER, Some(ttl)) = (envelope.expires_at, rule.ttl) {
             envelope.expires_at = envelope.arrived_at + ttl;
         }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::{Access, Envelope, Name, Span, TopicRule};
+use crate::{Access, Envelope, Glob, Name, QueueOverrides, Span, TopicRule};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub rules: Vec<TopicRule>,
     pub queues: Vec<DeclaredQueue>,
-    /// For all other queues, and for shared subscriptions.
+    /// Of those that match a name, a later one wins.
+    pub queue_patterns: Vec<QueuePattern>,
+    /// For queues and shared subscriptions.
     pub queue_defaults: QueueSettings,
     /// For ordinary topic subscriptions.
     pub subscriptions: QueueSettings,
@@ -19,17 +21,26 @@ pub struct Settings {
     pub read_declaration: ReadDeclaration,
     /// How long after a start the will of a client that was connected waits for it to return.
     pub will_grace: Span,
+    /// How long it takes until a busy consumer may have any number of new lanes.
+    pub lane_ramp: Span,
 }
 
-/// Reads what the API was told about a queue, on top of these defaults: its topics and settings.
-/// The text is what is stored, so that a change to the defaults reaches such queues too.
-pub type ReadDeclaration = fn(&str, QueueSettings) -> Result<(Vec<Name>, QueueSettings), String>;
+/// Reads what the API was told about a queue: its topics and settings. The text is what is stored.
+pub type ReadDeclaration = fn(&str) -> Result<(Vec<Name>, QueueOverrides), String>;
 
+/// A queue, or the settings of a subscription.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredQueue {
     pub name: Name,
     pub topics: Vec<Name>,
-    pub settings: QueueSettings,
+    pub overrides: QueueOverrides,
+}
+
+/// Settings for all queues and subscriptions whose names match.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueuePattern {
+    pub names: Glob,
+    pub overrides: QueueOverrides,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +48,7 @@ pub struct QueueSettings {
     pub affinity: Affinity,
     pub auto_group: AutoGroup,
     pub require_group: bool,
-    pub group_in_flight: u32,
+    pub group_in_flight: GroupInFlight,
     pub group_idle: Span,
     pub stamp_groups: bool,
     pub max_wait: Span,
@@ -60,6 +71,15 @@ pub struct QueueSettings {
 pub enum Affinity {
     Sticky,
     Balanced,
+}
+
+/// How many messages of a lane its owner may hold at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupInFlight {
+    /// One, beside those that it has accepted in a transaction. A consumer that cannot overtake has its credit.
+    Auto,
+    Credit,
+    AtMost(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,11 +137,11 @@ impl Default for Settings {
         Self {
             rules: Vec::new(),
             queues: Vec::new(),
+            queue_patterns: Vec::new(),
             queue_defaults: QueueSettings::default(),
             subscriptions: QueueSettings {
                 stamp_groups: false,
                 ack_timeout: Span::FOREVER,
-                retry_delay: Span::ZERO,
                 dedup_window: Span::ZERO,
                 max_messages: 1_000_000,
                 max_bytes: 1 << 30,
@@ -139,8 +159,9 @@ impl Default for Settings {
                 topic_depth: 128,
             },
             access: Access::new(),
-            read_declaration: |_, defaults| Ok((Vec::new(), defaults)),
+            read_declaration: |_| Ok(Default::default()),
             will_grace: Span::ZERO,
+            lane_ramp: Span(2800),
         }
     }
 }
@@ -151,7 +172,7 @@ impl Default for QueueSettings {
             affinity: Affinity::Sticky,
             auto_group: AutoGroup::None,
             require_group: false,
-            group_in_flight: u32::MAX,
+            group_in_flight: GroupInFlight::Auto,
             group_idle: Span::seconds(3600),
             stamp_groups: true,
             max_wait: Span::seconds(30),
@@ -188,9 +209,10 @@ impl QueueSettings {
         }
     }
 
-    /// The wait after a message's `attempts`-th failure.
-    pub(crate) fn retry_wait(&self, attempts: u32) -> Span {
-        let doubled = self.retry_delay.0.saturating_mul(1 << attempts.saturating_sub(1).min(62));
+    /// The wait after a message's `failures`-th failure. The first retry comes at once, so nothing overtakes it.
+    pub(crate) fn retry_wait(&self, failures: u32) -> Span {
+        let Some(doublings) = failures.checked_sub(2) else { return Span::ZERO };
+        let doubled = self.retry_delay.0.saturating_mul(1 << doublings.min(62));
         Span(doubled).min(self.retry_max_delay.max(self.retry_delay))
     }
 
@@ -203,8 +225,9 @@ impl QueueSettings {
 
 impl Settings {
     pub fn is_dead_letter_queue(&self, name: &str) -> bool {
-        let mut all = self.queues.iter().map(|queue| &queue.settings).chain([&self.queue_defaults]);
-        name.ends_with(".dlq")
-            || all.any(|settings| matches!(&settings.dead_letter, DeadLetter::Queue(to) if to == name))
+        let entries = self.queues.iter().map(|queue| &queue.overrides);
+        let entries = entries.chain(self.queue_patterns.iter().map(|pattern| &pattern.overrides));
+        let mut all = entries.flat_map(|overrides| &overrides.dead_letter).chain([&self.queue_defaults.dead_letter]);
+        name.ends_with(".dlq") || all.any(|dead_letter| matches!(dead_letter, DeadLetter::Queue(to) if to == name))
     }
 }

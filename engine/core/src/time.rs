@@ -1,15 +1,30 @@
-//! Wall-clock milliseconds. Deadlines are stored, so they must mean the same after a restart.
+//! The broker's time. It runs steadily, and equals the wall clock until that is stepped.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-/// Milliseconds since the Unix epoch.
+/// Milliseconds since the Unix epoch, less the [`WallOffset`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
 
 /// A length of time in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span(pub u64);
+
+/// The milliseconds by which the wall clock is ahead of the broker's time: the sum of its steps. It is stored,
+/// so that deadlines mean the same after a restart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WallOffset(pub i64);
+
+impl WallOffset {
+    pub fn time_at(self, unix_milliseconds: u64) -> Time {
+        Time(unix_milliseconds.saturating_add_signed(self.0.saturating_neg()))
+    }
+
+    pub fn unix_milliseconds(self, time: Time) -> u64 {
+        time.0.saturating_add_signed(self.0)
+    }
+}
 
 impl Time {
     pub const ZERO: Self = Self(0);

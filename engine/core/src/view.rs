@@ -95,6 +95,8 @@ pub enum WaitingFor {
     Consumer,
     Credit,
     Ack,
+    Batch,
+    Handout,
     Retry,
     Selector,
     Handover,
@@ -120,6 +122,8 @@ pub struct Group {
     pub priority: Option<u8>,
     pub oldest_age_ms: Option<u64>,
     pub waiting_for: Option<WaitingFor>,
+    /// What may help, where that is a setting.
+    pub advice: Option<&'static str>,
     pub parked: bool,
     /// How many dead letters parked it, and would be replayed to their own places.
     pub dead_letters: usize,

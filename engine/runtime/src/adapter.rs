@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use lanemq_core::{Command, Content, Ending, Envelope, Event, Identity, Name, ReadContent, Time};
+use lanemq_core::{Command, Content, Ending, Envelope, Event, Identity, Name, ReadContent, Time, WallOffset};
 
-use crate::{Credentials, Denied, Limits};
+use crate::{Clock, Credentials, Denied, Limits};
 
 pub trait Adapter {
     /// For the log.
@@ -59,6 +59,9 @@ pub trait Adapter {
     /// Nothing was written within [`Pace::heartbeat`].
     fn heartbeat(&mut self, _turn: &mut Turn) {}
 
+    /// The time of [`Pace::alarm`] has come.
+    fn alarm(&mut self, _turn: &mut Turn) {}
+
     /// The broker stops, and the connection ends.
     fn shut_down(&mut self, turn: &mut Turn);
 }
@@ -69,6 +72,8 @@ pub struct Pace {
     pub is_established: bool,
     pub silence: Option<Duration>,
     pub heartbeat: Option<Duration>,
+    /// Each change sets a timer, so it should not change with each message.
+    pub alarm: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -79,18 +84,25 @@ pub struct Peer {
 }
 
 /// What is the same for all adapters of a broker.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Context {
     pub limits: Limits,
     pub read_content: ReadContent,
     /// In a cluster: a number that rises with each new leader.
     pub epoch: Option<u64>,
     pub identity: Identity,
+    pub clock: Clock,
 }
 
 impl Context {
     pub fn new(limits: Limits, read_content: ReadContent) -> Self {
-        Self { limits, read_content, epoch: None, identity: Identity::default() }
+        Self {
+            limits,
+            read_content,
+            epoch: None,
+            identity: Identity::default(),
+            clock: Clock::start(WallOffset::default()),
+        }
     }
 
     pub fn content<'a>(&self, envelope: &'a Envelope) -> &'a Content {

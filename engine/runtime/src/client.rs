@@ -23,8 +23,18 @@ struct Mail {
     queued: usize,
     /// Batches of events that are with the reader. Later ones must follow the same way.
     cold_reads: u32,
+    stopping: Stopping,
     stopped: Option<Stopped>,
     waker: Option<Waker>,
+}
+
+/// At a planned stop a client reads no more, and hears the answers to all that it has asked before it is told.
+#[derive(Clone, Copy, Default)]
+enum Stopping {
+    #[default]
+    No,
+    Asked(Stopped),
+    AwaitingAnswers(Stopped),
 }
 
 impl Mailbox {
@@ -74,10 +84,19 @@ impl Mailbox {
         });
     }
 
+    pub fn stop_once_answered(&self, stopped: Stopped) {
+        self.change(|mail| {
+            if let Stopping::No = mail.stopping {
+                mail.stopping = Stopping::Asked(stopped);
+            }
+            true
+        });
+    }
+
     /// A deposed leader hands out nothing that it had prepared.
     pub fn stop(&self, stopped: Stopped) {
         self.change(|mail| {
-            if mail.stopped.replace(stopped).is_none() && stopped == Stopped::NoLeader {
+            if mail.stopped.is_none() && *mail.stopped.insert(stopped) == Stopped::NoLeader {
                 mail.events = vec![Event::Evicted(Refusal::NoLeader)];
             }
             true
@@ -91,11 +110,23 @@ impl Mailbox {
 
 impl Mail {
     fn add(&mut self, mut events: Vec<Event>) {
-        match self.stopped {
-            Some(Stopped::NoLeader) => {}
-            _ if self.events.is_empty() => self.events = events,
-            _ => self.events.append(&mut events),
+        if self.stopped == Some(Stopped::NoLeader) {
+            return;
         }
+        if let Stopping::AwaitingAnswers(stopped) = self.stopping
+            && let Some(last) = events.iter().position(|event| matches!(event, Event::Finished))
+        {
+            events.truncate(last);
+            if stopped == Stopped::NoLeader {
+                events.push(Event::Evicted(Refusal::NoLeader));
+            }
+            self.stopped = Some(stopped);
+        }
+        if self.events.is_empty() { self.events = events } else { self.events.append(&mut events) }
+    }
+
+    fn may_read(&self) -> bool {
+        self.queued < MOST_QUEUED && matches!(self.stopping, Stopping::No)
     }
 }
 
@@ -175,13 +206,19 @@ impl Client {
         if mail.id.is_some() && mail.stopped.is_none() && !self.engine.may_speak() {
             return Poll::Pending;
         }
-        let events = std::mem::take(&mut mail.events);
-        Poll::Ready(Post { events, may_read: mail.queued < MOST_QUEUED, stopped: mail.stopped })
+        let post = Post { events: std::mem::take(&mut mail.events), may_read: mail.may_read(), stopped: mail.stopped };
+        // It is sent from the client's own task, so that it follows all the client's other commands.
+        if let Stopping::Asked(stopped) = mail.stopping {
+            mail.stopping = Stopping::AwaitingAnswers(stopped);
+            drop(mail);
+            self.submit(vec![Command::Finish]);
+        }
+        Poll::Ready(post)
     }
 
     /// Like [`Post::may_read`], after a submission.
     pub(crate) fn may_read(&self) -> bool {
-        self.mailbox.0.lock().queued < MOST_QUEUED
+        self.mailbox.0.lock().may_read()
     }
 }
 

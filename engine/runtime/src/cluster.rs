@@ -23,6 +23,8 @@ pub trait Cluster: Send + Sync {
 
 pub struct Relay {
     pub link: Box<dyn Transport>,
+    /// Ends when this node begins to stop. The client is then read no more, but still gets its answers.
+    pub closing: Later<()>,
     /// Ends when the other end no longer leads, which a frozen or cut-off node cannot say itself.
     pub lapse: Later<()>,
 }

@@ -35,11 +35,17 @@ impl ColdReads {
 
     /// Turns each `Fetch` into a `Deliver`, and passes all the events on in their order.
     pub fn complete(&self, mailbox: Arc<Mailbox>, mut events: Vec<Event>) {
+        let engine = self.engine.clone();
         self.read(Box::new(move |reader| {
             for event in &mut events {
                 if let Event::Fetch(delivery) = event
                     && let Some(envelope) = reader.read(delivery.seq)?
                 {
+                    // The core hears of it before the receiver could send it back.
+                    if delivery.tag.is_some() && envelope.death().is_some() && envelope.dedup_id().is_some() {
+                        let dead_letter = envelope.clone();
+                        engine.send(Input::Call(Box::new(move |core| core.allow_resend(&dead_letter))));
+                    }
                     *event = Event::deliver(std::mem::take(delivery), envelope);
                 }
             }

@@ -141,7 +141,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if post.stopped == Some(Stopped::NoLeader) && self.writing.is_some() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        self.turn.now = crate::now();
+        self.turn.now = self.client.engine.now();
         self.take_events(post.events);
         if post.stopped.is_some() && !self.turn.is_closing() {
             self.adapter.shut_down(&mut self.turn);
@@ -266,7 +266,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
         let now = Instant::now();
         // Silence is not the peer's fault while it is we who do not read.
-        if pace.is_established && (pace != self.pace || !may_read) {
+        let has_new_terms = (pace.is_established, pace.silence) != (self.pace.is_established, self.pace.silence);
+        if pace.is_established && (has_new_terms || !may_read) {
             self.read_at = now;
         }
         (self.pace, self.is_timer_set) = (pace, true);
@@ -283,8 +284,15 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             self.written_at = now;
             self.adapter.heartbeat(&mut self.turn);
         }
-        let deadlines =
-            [silence.map(|silence| self.read_at + silence), pace.heartbeat.map(|every| self.written_at + every)];
+        if pace.alarm.is_some_and(|alarm| alarm <= self.turn.now) {
+            self.adapter.alarm(&mut self.turn);
+            self.pace.alarm = self.adapter.pace().alarm;
+        }
+        let deadlines = [
+            silence.map(|silence| self.read_at + silence),
+            pace.heartbeat.map(|every| self.written_at + every),
+            self.pace.alarm.map(|alarm| now + (alarm - self.turn.now).into()),
+        ];
         sleep.as_mut().reset(deadlines.into_iter().flatten().fold(now + FAR_OFF, Instant::min));
         if sleep.poll(context).is_ready() {
             context.waker().wake_by_ref();

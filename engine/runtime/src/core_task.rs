@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use hashbrown::HashMap;
-use lanemq_core::{Batch, ClientId, Core, Ending, Notice, Span, Time, Urgency};
+use lanemq_core::{BATCH_ADVICE, Batch, ClientId, Core, Ending, Notice, Span, Time, Urgency};
 use tokio::time::{Instant, Sleep};
 
 use crate::client::Mailbox;
@@ -19,9 +19,9 @@ use crate::{Engine, Stopped, StoreError};
 const MOST_UNCOMMITTED: u64 = 16 << 20;
 /// How long records that nobody waits for may wait for company.
 const LAZY_DELAY: Span = Span(20);
-/// Deadlines are on the wall clock, which can be set forward.
+/// A step of the wall clock is noticed and stored within this.
 const LONGEST_SLEEP: Span = Span::seconds(5);
-/// How long clients get to leave when the broker stops.
+/// How long clients get to leave when the broker stops, counted from their last answers.
 const GRACE: Span = Span::seconds(3);
 
 type Commit = Box<dyn Fn(&Engine, Batch) + Send>;
@@ -35,6 +35,7 @@ pub(crate) struct CoreTask {
     inputs: VecDeque<Input>,
     is_committing: bool,
     lazy_until: Option<Time>,
+    stopping: Option<Stopped>,
     stop_by: Option<Time>,
     sleeps_until: Time,
 }
@@ -50,6 +51,7 @@ impl CoreTask {
             inputs: VecDeque::new(),
             is_committing: false,
             lazy_until: None,
+            stopping: None,
             stop_by: None,
             sleeps_until: Time::NEVER,
         }
@@ -58,18 +60,20 @@ impl CoreTask {
     pub async fn run(mut self) -> Result<(), StoreError> {
         let mut sleep = pin!(tokio::time::sleep(LONGEST_SLEEP.into()));
         let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
-        let stopped = self.engine.post(|inbox| {
+        let (was_deposed, stopped) = self.engine.post(|inbox| {
             self.inputs.extend(inbox.inputs.drain(..));
-            *inbox.stopped.get_or_insert(Stopped::ForGood)
+            (inbox.stopped.is_some(), *inbox.stopped.get_or_insert(self.stopping.unwrap_or(Stopped::ForGood)))
         });
         let connecting = self.inputs.drain(..).filter_map(|input| match input {
             Input::Connect(mailbox, _) => Some(mailbox),
             _ => None,
         });
         connecting.chain(self.mailboxes.values().cloned()).for_each(|mailbox| mailbox.stop(stopped));
-        if result.is_ok() && stopped == Stopped::ForGood {
-            self.mailboxes.keys().for_each(|&id| self.core.disconnect(id, Ending::Seen));
-            self.core.stop();
+        if result.is_ok() && !was_deposed {
+            if stopped == Stopped::ForGood {
+                self.mailboxes.keys().for_each(|&id| self.core.disconnect(id, Ending::Seen));
+                self.core.stop();
+            }
             (self.commit)(&self.engine, self.core.take_batch());
         }
         let Self { core, reads, .. } = self;
@@ -80,7 +84,8 @@ impl CoreTask {
     }
 
     fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<Result<(), StoreError>> {
-        let now = crate::now();
+        let now = self.engine.now();
+        self.core.set_wall_offset(self.engine.context().clock.wall_offset());
         self.core.advance(now);
         if !self.empty_inbox(context)? {
             return Poll::Ready(Ok(()));
@@ -88,11 +93,14 @@ impl CoreTask {
         while self.core.uncommitted_bytes() < MOST_UNCOMMITTED
             && let Some(input) = self.inputs.pop_front()
         {
-            self.handle(input, now);
+            self.handle(input);
         }
         self.core.dispatch();
         self.hand_out();
         self.commit_if_due(now);
+        if self.stopping.is_some() && (self.is_committing || self.stop_by.is_none()) {
+            self.stop_by = Some(now + GRACE);
+        }
         if self.stop_by.is_some_and(|deadline| self.mailboxes.is_empty() || now >= deadline) {
             return Poll::Ready(Ok(()));
         }
@@ -126,9 +134,9 @@ impl CoreTask {
         Ok(goes_on)
     }
 
-    fn handle(&mut self, input: Input, now: Time) {
+    fn handle(&mut self, input: Input) {
         match input {
-            Input::Connect(mailbox, _) if self.stop_by.is_some() => mailbox.stop(Stopped::ForGood),
+            Input::Connect(mailbox, _) if let Some(stopped) = self.stopping => mailbox.stop(stopped),
             Input::Connect(mailbox, read_ahead) => {
                 let id = self.core.connect(read_ahead);
                 mailbox.assign(id);
@@ -150,16 +158,19 @@ impl CoreTask {
             Input::Disconnect(mailbox, ending) => {
                 if let Some(id) = mailbox.dequeue(0) {
                     self.mailboxes.remove(&id);
-                    self.core.disconnect(id, ending);
+                    // Clients go on with the next leader, so a handover sends no will and charges no attempt.
+                    if self.stopping != Some(Stopped::NoLeader) {
+                        self.core.disconnect(id, ending);
+                    }
                 }
             }
             Input::Call(work) => work(&mut self.core),
             Input::Envelopes(request, envelopes) => self.core.supply(request, envelopes),
             Input::Read(read) => self.reads.read(read),
             Input::Resume => self.mailboxes.values().for_each(|mailbox| mailbox.wake()),
-            Input::Stop => {
-                self.stop_by.get_or_insert(now + GRACE);
-                self.mailboxes.values().for_each(|mailbox| mailbox.stop(Stopped::ForGood));
+            Input::Stop(why) => {
+                let why = *self.stopping.get_or_insert(why);
+                self.mailboxes.values().for_each(|mailbox| mailbox.stop_once_answered(why));
             }
         }
     }
@@ -179,6 +190,13 @@ impl CoreTask {
             match notice {
                 Notice::Dropped { queue, total, reason } => {
                     tracing::warn!(queue = queue.as_deref(), total, reason, "dropping messages");
+                }
+                Notice::AwaitsBatch { queue, consumer } => {
+                    tracing::warn!(
+                        queue = &*queue,
+                        consumer,
+                        "a consumer seems to wait for a batch, but {BATCH_ADVICE}"
+                    );
                 }
                 Notice::Undeclared { queue, reason } => {
                     tracing::warn!(

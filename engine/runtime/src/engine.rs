@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use lanemq_core::view::Handle;
-use lanemq_core::{Command, Core, Ending, Envelope, EnvelopeRequest, Event, LinkId, Name, Refusal};
+use lanemq_core::{Command, Core, Ending, Envelope, EnvelopeRequest, Event, LinkId, Name, Refusal, Time};
 use lanemq_store::{Image, Images};
 use parking_lot::Mutex;
 use prometheus::Histogram;
@@ -16,7 +16,7 @@ use crate::client::Mailbox;
 use crate::cold_reads::Read;
 use crate::leader_lease::LeaderLease;
 use crate::node::Commons;
-use crate::{Client, Context, Credentials, Denied, Limits, Peer, Restored, StoreError, Users};
+use crate::{Client, Clock, Context, Credentials, Denied, Limits, Peer, Restored, StoreError, Users};
 
 /// Why an engine has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,7 +37,7 @@ pub(crate) enum Input {
     Read(Read),
     /// The lease is fresh again.
     Resume,
-    Stop,
+    Stop(Stopped),
 }
 
 /// Bounded, because each client waits for its turn once it has a read's worth in here.
@@ -46,6 +46,7 @@ pub(crate) struct Inbox {
     pub inputs: Vec<Input>,
     pub is_committed: bool,
     pub failure: Option<StoreError>,
+    pub is_stopping: bool,
     pub stopped: Option<Stopped>,
     pub waker: Option<Waker>,
 }
@@ -71,7 +72,8 @@ pub struct Engine(Arc<Shared>);
 impl Engine {
     /// With an epoch it leads a cluster, and needs a lease.
     pub(crate) fn new(commons: Arc<Commons>, restored: &Restored, epoch: Option<u64>) -> Self {
-        let context = Arc::new(Context { epoch, identity: restored.identity, ..commons.context });
+        let clock = Clock::start(restored.core.wall_offset());
+        let context = Arc::new(Context { epoch, identity: restored.identity, clock, ..commons.context });
         let (images, lease) = (Some(restored.images.clone()), epoch.map(|_| LeaderLease::default()));
         Self(Arc::new(Shared { inbox: Mutex::default(), commons, context, images, lease }))
     }
@@ -79,11 +81,16 @@ impl Engine {
     /// Lets clients log in, and then tells them that there is no leader.
     pub(crate) fn absent(commons: Arc<Commons>) -> Self {
         let inbox = Mutex::new(Inbox { stopped: Some(Stopped::NoLeader), ..Inbox::default() });
-        Self(Arc::new(Shared { inbox, context: Arc::new(commons.context), commons, images: None, lease: None }))
+        Self(Arc::new(Shared { inbox, context: Arc::new(commons.context.clone()), commons, images: None, lease: None }))
     }
 
     pub fn is_serving(&self) -> bool {
-        self.0.inbox.lock().stopped.is_none()
+        let inbox = self.0.inbox.lock();
+        inbox.stopped.is_none() && !inbox.is_stopping
+    }
+
+    pub fn now(&self) -> Time {
+        self.0.context.clock.now()
     }
 
     /// The oldest batch that was handed over is safe.
@@ -108,9 +115,10 @@ impl Engine {
         self.post(|inbox| inbox.stopped = inbox.stopped.or(Some(Stopped::NoLeader)));
     }
 
-    /// Asks all clients to leave, commits what is left and closes the store.
-    pub fn stop(&self) {
-        self.send(Input::Stop);
+    /// Answers all that clients have asked so far, tells them why they have to leave, and commits what is left.
+    pub fn stop(&self, why: Stopped) {
+        self.post(|inbox| inbox.is_stopping = true);
+        self.send(Input::Stop(why));
     }
 
     /// Runs `work` on the core, between two batches. It must be short.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use lanemq_core::{
-    Address, Content, Delivery, Envelope, Format, Name, Priority, Property, Protocol, Refusal, Sender, Span, Time,
+    Address, Content, Delivery, Envelope, Format, InvalidField, MAX_DELAY, MAX_REMARK_BYTES, Name, Priority, Property,
+    Protocol, Refusal, Remark, Sender, Span, Time,
 };
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -26,13 +27,16 @@ pub struct Sent {
     body_base64: Option<String>,
     /// Messages of one group go to one consumer at a time, in order.
     group: Option<String>,
-    /// From 0 to 9, higher first. Absent is 4, and above 9 is 9.
-    priority: Option<u64>,
+    /// From 0 to 9, higher first. Absent is 4.
+    #[schema(value_type = Option<u8>, maximum = 9)]
+    priority: Option<Value>,
     ttl_ms: Option<u64>,
     /// True unless given.
     durable: Option<bool>,
     dedup_id: Option<String>,
-    delay_ms: Option<u64>,
+    /// At most ten years.
+    #[schema(value_type = Option<u64>, maximum = 315_619_200_000_u64)]
+    delay_ms: Option<Value>,
     /// Text, numbers, true, false or null.
     #[schema(value_type = Option<Object>)]
     properties: Option<Map<String, Value>>,
@@ -74,6 +78,21 @@ pub struct Sent {
     #[serde(default)]
     #[schema(value_type = Value)]
     dead_source: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    dead_condition: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    dead_description: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    dead_details: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    user: IgnoredAny,
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    mqtt_client_id: IgnoredAny,
 }
 
 /// The most that a JSON message takes: a body of `limits.message_size` in base64, and its fields.
@@ -95,7 +114,7 @@ pub fn envelope(text: &[u8], sender: Arc<Sender>, limits: &Limits, now: Time) ->
     }
     let mut envelope = Envelope::new(address, sender, Format::Json, Bytes::copy_from_slice(text), now);
     envelope.group = sent.group.filter(|group| !group.is_empty()).map(Name::from);
-    envelope.priority = sent.priority.map(Priority::new);
+    envelope.priority = number_up_to(9, sent.priority, InvalidField::Priority)?.map(Priority::new);
     envelope.durable = sent.durable.unwrap_or(true);
     if let Some(ttl) = sent.ttl_ms.filter(|&ttl| ttl > 0) {
         envelope.expires_at = now + Span(ttl);
@@ -103,10 +122,33 @@ pub fn envelope(text: &[u8], sender: Arc<Sender>, limits: &Limits, now: Time) ->
     if let Some(id) = sent.dedup_id.filter(|id| !id.is_empty()) {
         envelope.extras_mut().dedup_id = Some(id.into());
     }
-    if let Some(delay) = sent.delay_ms.filter(|&delay| delay > 0) {
+    if let Some(delay) = number_up_to(MAX_DELAY.0, sent.delay_ms, InvalidField::Delay)?.filter(|&delay| delay > 0) {
         envelope.extras_mut().due_at = now + Span(delay);
     }
     Ok(envelope)
+}
+
+fn number_up_to(most: u64, value: Option<Value>, field: InvalidField) -> Result<Option<u64>, String> {
+    value.map(|value| value.as_u64().filter(|&number| number <= most).ok_or_else(|| field.to_string())).transpose()
+}
+
+/// What a consumer gives as the `description` of an outcome.
+pub fn remark(description: &str) -> Result<Arc<Remark>, String> {
+    match description.len() <= MAX_REMARK_BYTES {
+        true => Ok(Arc::new(Remark::described(description))),
+        false => Err(format!("`description` may have at most {MAX_REMARK_BYTES} bytes")),
+    }
+}
+
+fn json_property((name, value): &(Name, Property)) -> (String, Value) {
+    let value = match value {
+        Property::Null => Value::Null,
+        Property::Bool(value) => (*value).into(),
+        Property::Integer(value) => (*value).into(),
+        Property::Float(value) => (*value).into(),
+        Property::Text(value) => value.as_str().into(),
+    };
+    (name.to_string(), value)
 }
 
 /// Reads a payload that [`envelope`] has accepted.
@@ -191,6 +233,14 @@ pub struct Received<'a> {
     dead_reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dead_source: Option<&'a str>,
+    /// This and the next two are what its last consumer said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_condition: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_description: Option<&'a str>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    #[schema(value_type = Object)]
+    dead_details: Map<String, Value>,
     /// The user that sent it.
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<&'a str>,
@@ -208,16 +258,7 @@ impl<'a> Received<'a> {
         // Devices rarely mark their text, so only a JSON sender's own choice of base64 stands.
         let body = str::from_utf8(&content.body).ok().filter(|_| content.is_text || envelope.format != Format::Json);
         let correlation_id = content.correlation_id.as_deref().map(|id| str::from_utf8(id).map_err(|_| id));
-        let property = |(name, value): &(Name, Property)| {
-            let value = match value {
-                Property::Null => Value::Null,
-                Property::Bool(value) => (*value).into(),
-                Property::Integer(value) => (*value).into(),
-                Property::Float(value) => (*value).into(),
-                Property::Text(value) => value.as_str().into(),
-            };
-            (name.to_string(), value)
-        };
+        let remark = envelope.death().and_then(|death| death.remark.as_deref());
         Self {
             address: envelope.address.to_string(),
             body,
@@ -232,13 +273,16 @@ impl<'a> Received<'a> {
             delivery_count: delivery.delivery_count,
             epoch: None,
             dedup_id: envelope.dedup_id().map(Name::as_str),
-            properties: content.properties.iter().map(property).collect(),
+            properties: content.properties.iter().map(json_property).collect(),
             reply_to: content.reply_to.as_ref().map(Address::to_string),
             correlation_id: correlation_id.and_then(Result::ok),
             correlation_id_base64: correlation_id.and_then(Result::err).map(|id| BASE64_STANDARD.encode(id)),
             content_type: content.content_type.as_deref(),
             dead_reason: envelope.death().map(|death| death.reason.as_str()),
             dead_source: envelope.death().map(|death| death.source.as_str()),
+            dead_condition: remark.and_then(|remark| remark.condition.as_deref()),
+            dead_description: remark.and_then(|remark| remark.description.as_deref()),
+            dead_details: remark.iter().flat_map(|remark| &remark.details).map(json_property).collect(),
             user: envelope.sender.user.as_deref(),
             mqtt_client_id: (envelope.sender.protocol == Protocol::Mqtt).then_some(&*envelope.sender.client),
         }

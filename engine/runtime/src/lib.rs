@@ -9,6 +9,7 @@ mod adapter;
 pub mod bridges;
 mod buffers;
 mod client;
+mod clock;
 pub mod cluster;
 mod cold_reads;
 mod connection;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use adapter::{Adapter, Context, Pace, Peer, Turn};
 pub use client::Client;
+pub use clock::{Clock, wall_clock};
 pub use connection::{Transport, serve};
 pub use engine::{Engine, Stopped, Traffic};
 pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspect_data, restore as restore_data};
@@ -32,8 +34,3 @@ pub use limits::Limits;
 pub use logins::{Credentials, Denied, Secret, Users, hash_password};
 pub use node::{Node, Restored, Running, Setup};
 pub use writer::{Report, Writer, or_panic};
-
-/// The wall clock, as the core counts it.
-pub fn now() -> lanemq_core::Time {
-    lanemq_core::Time::ZERO + std::time::UNIX_EPOCH.elapsed().unwrap_or_default().into()
-}

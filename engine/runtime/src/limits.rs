@@ -7,6 +7,8 @@ pub struct Limits {
     pub message_size: usize,
     pub pre_login_size: usize,
     pub transaction_size: usize,
+    /// Counted from a transaction's first send or outcome.
+    pub transaction_timeout: Option<Duration>,
     pub disk_free: u64,
     pub connections: usize,
     pub connections_per_address: usize,
@@ -31,6 +33,7 @@ impl Default for Limits {
             message_size: 16 << 20,
             pre_login_size: 256 << 10,
             transaction_size: 64 << 20,
+            transaction_timeout: Some(Duration::from_secs(30 * 60)),
             disk_free: 256 << 20,
             connections: 1_000_000,
             connections_per_address: 100_000,

@@ -121,7 +121,7 @@ impl Node {
     }
 
     fn begin_restore(&self) -> Restore {
-        Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::now())
+        Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::wall_clock())
     }
 
     fn finish_restore(&self, restore: Restore, store: &Store) -> Restored {

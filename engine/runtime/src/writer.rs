@@ -10,7 +10,7 @@ use lanemq_core::Batch;
 use lanemq_store::Store;
 use tokio::sync::oneshot;
 
-use crate::{Engine, StoreError};
+use crate::{Clock, Engine, StoreError};
 
 const TIDY_EVERY: Duration = Duration::from_secs(2);
 /// Between the steps of a long tidying, so that commits keep most of the disk.
@@ -110,6 +110,8 @@ impl Keeper {
         finished: &mut Option<oneshot::Sender<()>>,
     ) -> Result<(), StoreError> {
         let mut tidy_at = Instant::now();
+        let mut stored_offset = store.wall_offset()?;
+        let mut clock = Clock::start(stored_offset);
         loop {
             match jobs.recv_timeout(tidy_at.saturating_duration_since(Instant::now())) {
                 Ok(Job::Work(work)) => self.watch_disk(&mut store).and_then(|()| work(&mut store))?,
@@ -123,7 +125,11 @@ impl Keeper {
             }
             if Instant::now() >= tidy_at {
                 self.watch_disk(&mut store)?;
-                let has_more = store.tidy(crate::now())?;
+                // The leader's time moves when another node's wall clock is the one that it starts from.
+                if std::mem::replace(&mut stored_offset, store.wall_offset()?) != stored_offset {
+                    clock = Clock::start(stored_offset);
+                }
+                let has_more = store.tidy(clock.now())?;
                 if !has_more {
                     self.compact_if_worth_it(&store)?;
                 }

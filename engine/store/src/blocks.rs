@@ -24,6 +24,8 @@ struct Block {
     /// A bit for each `Seq` from the block's first.
     live: Vec<u8>,
     live_count: u32,
+    /// The same for the members that have become dispatchable since they were stored.
+    dispatchable: Vec<u8>,
     count: u32,
     /// What is on disk: the members, their bytes, and whether there are bits for them.
     stored_count: u32,
@@ -33,9 +35,7 @@ struct Block {
 
 impl Block {
     fn set(&mut self, offset: u64) {
-        let byte = offset as usize / 8;
-        self.live.resize(self.live.len().max(byte + 1), 0);
-        self.live[byte] |= 1 << (offset % 8);
+        set_bit(&mut self.live, offset);
         self.live_count += 1;
     }
 
@@ -53,6 +53,21 @@ impl Block {
     }
 }
 
+fn set_bit(bits: &mut Vec<u8>, offset: u64) {
+    let byte = offset as usize / 8;
+    bits.resize(bits.len().max(byte + 1), 0);
+    bits[byte] |= 1 << (offset % 8);
+}
+
+fn load_bits(spaces: &Keyspaces, section: Section) -> Result<BTreeMap<Seq, Vec<u8>>> {
+    let mut all = BTreeMap::new();
+    for item in spaces.state.prefix([section as u8]) {
+        let (key, bits) = item.into_inner()?;
+        all.insert(Seq(number_in(&key)?), bits.to_vec());
+    }
+    Ok(all)
+}
+
 fn has_bit(bits: &[u8], offset: u64) -> bool {
     bits.get(offset as usize / 8).is_some_and(|byte| byte >> (offset % 8) & 1 == 1)
 }
@@ -66,6 +81,7 @@ pub struct Blocks {
     /// The blocks that this commit adds to. Between commits: at most one, to be continued.
     building: Vec<Builder>,
     changed: BTreeSet<Seq>,
+    with_new_dispatchable: BTreeSet<Seq>,
     /// Blocks that have become sparse since the last tidying, and those that have stayed so.
     newly_sparse: BTreeSet<Seq>,
     sparse: BTreeSet<Seq>,
@@ -73,11 +89,8 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn load(&mut self, spaces: &Keyspaces, mut visit: impl FnMut(&Placement)) -> Result<()> {
-        let mut stored_bits = BTreeMap::new();
-        for item in spaces.state.prefix([Section::Live as u8]) {
-            let (key, bits) = item.into_inner()?;
-            stored_bits.insert(Seq(number_in(&key)?), bits.to_vec());
-        }
+        let (mut stored_bits, mut dispatchable) =
+            (load_bits(spaces, Section::Live)?, load_bits(spaces, Section::Dispatchable)?);
         for item in spaces.index.iter() {
             let (key, index) = item.into_inner()?;
             let first = Seq(number_in(&key)?);
@@ -85,8 +98,10 @@ impl Blocks {
             let bits = stored_bits.remove(&first);
             let mut block = Block { bytes: u32::from_be_bytes(*bytes), ..Block::default() };
             block.has_bits_stored = bits.is_some();
-            each_placement(first, index, |placement| {
+            block.dispatchable = dispatchable.remove(&first).unwrap_or_default();
+            each_placement(first, index, |mut placement| {
                 let offset = placement.seq.0 - first.0;
+                placement.is_dispatchable |= has_bit(&block.dispatchable, offset);
                 block.count += 1;
                 if bits.as_ref().is_none_or(|bits| has_bit(bits, offset)) {
                     block.set(offset);
@@ -121,6 +136,15 @@ impl Blocks {
         }
     }
 
+    pub fn make_dispatchable(&mut self, seq: Seq) {
+        if let Some((&first, block)) = self.blocks.range_mut(..=seq).next_back()
+            && has_bit(&block.live, seq.0 - first.0)
+        {
+            set_bit(&mut block.dispatchable, seq.0 - first.0);
+            self.with_new_dispatchable.insert(first);
+        }
+    }
+
     /// Call it after the commit's last `add`.
     pub fn remove(&mut self, seqs: &mut [Seq]) {
         seqs.sort_unstable();
@@ -146,6 +170,11 @@ impl Blocks {
         }
         for first in std::mem::take(&mut self.changed) {
             self.write_bits(spaces, write, first);
+        }
+        for first in std::mem::take(&mut self.with_new_dispatchable) {
+            if let Some(block) = self.blocks.get(&first) {
+                write.insert(&spaces.state, Section::Dispatchable.key(first.0), &block.dispatchable[..]);
+            }
         }
         let is_small = |last: &Builder| last.envelopes.len() + last.index.len() < CONTINUE_BELOW;
         self.building.extend(building.pop().filter(|last| is_small(last) && self.blocks.contains_key(&last.first)));
@@ -176,6 +205,9 @@ impl Blocks {
         if block.live_count == 0 {
             write.remove(&spaces.index, first.0.to_be_bytes());
             write.remove(&spaces.envelopes, first.0.to_be_bytes());
+            if !block.dispatchable.is_empty() {
+                write.remove(&spaces.state, Section::Dispatchable.key(first.0));
+            }
             self.bytes -= u64::from(block.bytes);
             self.blocks.remove(&first);
             self.newly_sparse.remove(&first);

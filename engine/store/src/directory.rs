@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use crate::keyspaces::Keyspaces;
 use crate::{Error, Result, image};
 
-pub const FORMAT: u32 = 1;
+/// The format that is written. All earlier ones are read.
+pub const FORMAT: u32 = 2;
 const FORMAT_LINE: &str = "lanemq data format ";
 /// Numbered, so that queues can be spread over several stores without moving this one.
 const SHARD: &str = "shard-0";
@@ -36,6 +37,16 @@ impl Directory {
         directory.finish_replacing()?;
         remove_if_there(&directory.incoming().0)?;
         Ok(directory)
+    }
+
+    /// Data of an earlier format is valid in this one as it is. The new number keeps an older lanemq from it.
+    pub fn raise_format(&self) -> Result<()> {
+        if check_format(&self.shard)? < FORMAT {
+            let staging = self.shard.join("format.new");
+            write_format(&staging)?;
+            rename(&staging, &self.shard.join("format"))?;
+        }
+        Ok(())
     }
 
     pub fn database(&self) -> PathBuf {
@@ -124,14 +135,18 @@ fn create(shard: &Path, fill: impl FnOnce(&Keyspaces) -> Result<()>) -> Result<(
     remove_if_there(&staging)?;
     let filled = fill(&Keyspaces::create(&staging.join(DATABASE))?);
     filled.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
-    let mut format = File::create(staging.join("format"))?;
-    writeln!(format, "{FORMAT_LINE}{FORMAT}")?;
-    format.sync_all()?;
+    write_format(&staging.join("format"))?;
     File::open(&staging)?.sync_all()?;
     rename(&staging, shard)
 }
 
-pub fn check_format(shard: &Path) -> Result<()> {
+fn write_format(path: &Path) -> Result<()> {
+    let mut format = File::create(path)?;
+    writeln!(format, "{FORMAT_LINE}{FORMAT}")?;
+    Ok(format.sync_all()?)
+}
+
+fn check_format(shard: &Path) -> Result<u32> {
     let text = match fs::read(shard.join("format")) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Err(Error::Damaged(format!("{SHARD}/format is missing")));
@@ -139,7 +154,7 @@ pub fn check_format(shard: &Path) -> Result<()> {
         text => text?,
     };
     match String::from_utf8_lossy(&text).strip_prefix(FORMAT_LINE).and_then(|version| version.trim().parse().ok()) {
-        Some(FORMAT) => Ok(()),
+        Some(version @ 1..=FORMAT) => Ok(version),
         Some(version) if version > FORMAT => Err(Error::Newer(version)),
         _ => Err(Error::Damaged(format!("{SHARD}/format names no format"))),
     }
@@ -152,7 +167,7 @@ pub fn inspect(path: &Path, is_member: bool) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error.into()),
         Ok(_) if !is_member && shard.join(LOG).try_exists()? => Err(Error::Member),
-        Ok(_) if shard.try_exists()? => check_format(&shard),
+        Ok(_) if shard.try_exists()? => check_format(&shard).map(drop),
         Ok(_) => Ok(()),
     }
 }

@@ -152,7 +152,7 @@ fn check_first_line(image: &mut impl BufRead) -> Result<()> {
     let mut line = Vec::new();
     image.take(64).read_until(b'\n', &mut line)?;
     match String::from_utf8_lossy(&line).strip_prefix(FIRST_LINE).and_then(|version| version.trim().parse().ok()) {
-        Some(FORMAT) => Ok(()),
+        Some(1..=FORMAT) => Ok(()),
         Some(version) if version > FORMAT => Err(Error::Newer(version)),
         _ => Err(Error::BadImage("is not one that lanemq has written; if it is compressed, unpack it first")),
     }

@@ -12,6 +12,7 @@ const NAMES: [&str; 3] = ["bodies", "index", "state"];
 /// The first byte of a key in `state`.
 #[derive(Clone, Copy)]
 pub enum Section {
+    Dispatchable = b'd' as isize,
     Facts = b'f' as isize,
     Live = b'l' as isize,
     Mark = b'm' as isize,

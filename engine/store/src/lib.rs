@@ -15,7 +15,7 @@ mod reader;
 mod space;
 mod store;
 
-pub use directory::{Incoming, inspect, restore};
+pub use directory::{FORMAT, Incoming, inspect, restore};
 pub use error::Error;
 pub use image::{Image, Images, check as check_image};
 pub use log::Log;

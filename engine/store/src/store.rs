@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fjall::{OwnedWriteBatch, PersistMode};
-use lanemq_core::{Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, Restore, SeenId, Seq, Time};
+use lanemq_core::{
+    Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, Restore, SeenId, Seq, Time, WallOffset,
+};
 
 use crate::blocks::Blocks;
 use crate::chunks::{Numbers, SeenIds};
@@ -86,6 +88,7 @@ impl Store {
     fn within(directory: Arc<Directory>, restorer: &mut impl Restorer) -> Result<Self> {
         let spaces = Keyspaces::open(&directory.database())?;
         let (blocks, numbers, seen) = load(&spaces, restorer)?;
+        directory.raise_format()?;
         let copier = Reader::new(spaces.envelopes.clone(), blocks.keys.clone(), COPY_CACHE_BYTES);
         let reserve = Reserve::open(&directory.reserve())?;
         let images = Images::new(spaces.clone());
@@ -114,6 +117,14 @@ impl Store {
     /// What the last [`Self::commit_marked`] was given.
     pub fn mark(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.spaces.state.get(MARK)?.map(|mark| mark.to_vec()))
+    }
+
+    pub fn wall_offset(&self) -> Result<WallOffset> {
+        let key = fact::key(&Fact::WallOffset(WallOffset::default()));
+        match self.spaces.state.get(&key)?.map(|value| fact::take(&key, &value)).transpose()? {
+            Some(Fact::WallOffset(offset)) => Ok(offset),
+            _ => Ok(WallOffset::default()),
+        }
     }
 
     /// No broker has run on it.
@@ -175,6 +186,7 @@ impl Store {
                     copies.insert(placement.seq, copy);
                 }
                 Record::Remove(seq) => removed.push(*seq),
+                Record::Dispatchable(seq) => self.blocks.make_dispatchable(*seq),
                 Record::Number(number) => self.numbers.add(number),
                 Record::Seen(seen) => self.seen.add(seen),
                 Record::Put(fact) => drop(facts.insert(fact::key(fact), Some(fact))),

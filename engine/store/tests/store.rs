@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lanemq_core::*;
-use lanemq_store::{Error, Restorer, Store};
+use lanemq_store::{Error, FORMAT, Restorer, Store};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -67,8 +67,18 @@ fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     entries.flat_map(read).collect()
 }
 
+fn remark(format: u32) -> Option<Arc<Remark>> {
+    let remark = Remark {
+        condition: Some("app:no-account".into()),
+        description: Some("no such account".into()),
+        details: vec![("account".into(), Property::Integer(7))],
+        annotations: vec![("x-opt-tried".into(), vec![0x41].into())],
+    };
+    (format >= 2).then(|| Arc::new(remark))
+}
+
 /// Envelopes that use every field and every choice between them.
-fn varied_envelopes() -> Vec<Arc<Envelope>> {
+fn varied_envelopes(format: u32) -> Vec<Arc<Envelope>> {
     let protocols = [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp];
     let formats = [Format::Plain, Format::Amqp, Format::Mqtt { body_at: 2 }, Format::Json];
     let reasons = [None, Some(DeadReason::Rejected), Some(DeadReason::MaxDeliveries), Some(DeadReason::Expired)];
@@ -84,7 +94,14 @@ fn varied_envelopes() -> Vec<Arc<Envelope>> {
             *envelope.extras_mut() = Extras {
                 dedup_id: (n == 1).then(|| "once".into()),
                 due_at: Time(n as u64),
-                death: reasons[n].map(|reason| Death { reason, source: "orders".into(), seq: Seq(5), group_seq: 6 }),
+                death: reasons[n].map(|reason| Death {
+                    reason,
+                    source: "orders".into(),
+                    seq: Seq(5),
+                    group_seq: 6,
+                    remark: remark(format).filter(|_| n == 1),
+                }),
+                invalid: None,
                 replayed_as: (n == 2).then_some((Seq(8), 9)),
                 trip: (n == 3).then(|| Box::new(Trip { via: "a1 b2".into(), ..Trip::default() })),
             };
@@ -94,9 +111,9 @@ fn varied_envelopes() -> Vec<Arc<Envelope>> {
     (0..4).map(vary).collect()
 }
 
-/// What the stored directory of format 1 holds: every kind of record.
-fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
-    let envelopes = varied_envelopes();
+/// What the stored directory of a format holds: every kind of record that the format has.
+fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
+    let envelopes = varied_envelopes(format);
     let kinds = [
         QueueKind::Named("orders".into()),
         QueueKind::Temporary("$temp/1".into()),
@@ -128,6 +145,10 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
         will,
     };
     let mut facts = vec![Fact::Reserved(Seq(1 << 33)), Fact::Identity(Identity(u64::MAX))];
+    if format >= 2 {
+        facts.extend([Fact::Stopped, Fact::WallOffset(WallOffset(-3_600_000))]);
+        facts.push(Fact::SubscriptionSettings("$subscription/audit".into(), r#"{"max_deliveries":3}"#.into()));
+    }
     facts.extend((1..).zip(kinds).map(|(id, kind)| Fact::Queue(QueueId(id), kind)));
     facts.extend([
         Fact::Declared(QueueId(1), r#"{"affinity":"balanced"}"#.into()),
@@ -137,7 +158,17 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
         Fact::Exchange(QueueId(5), Direction::Inbound, 65535, Seq(20)),
         Fact::Exchange(QueueId(5), Direction::Outbound, 1, Seq(21)),
         Fact::Retained(sent_over(Protocol::Udp, &envelopes[3])),
-        Fact::Attempts(Seq(11), Attempts { delivery_count: 3, failures: 2, losses: 1, retry_at: Time(99) }),
+        Fact::Attempts(
+            Seq(11),
+            Attempts {
+                delivery_count: 3,
+                failures: 2,
+                losses: 1,
+                retry_at: Time(99),
+                goes_alone: format >= 2,
+                remark: remark(format),
+            },
+        ),
         Fact::Parked(
             QueueId(1),
             "IBM".into(),
@@ -157,6 +188,7 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
         returns_to: (n == 2).then_some(Seq(5)),
         qos: QoS::from_bits(n as u8).unwrap_or_default(),
         retain: n == 3,
+        is_dispatchable: format >= 2 && n == 1,
         subscription_ids: (n == 2).then(|| Arc::new(vec![1, 268_435_455])),
     };
     let numbers = vec![LaneNumber { queue: QueueId(1), group: "SAP".into(), number: 41, as_of: Seq(9) }];
@@ -165,7 +197,7 @@ fn every_kind() -> (Contents, Vec<Arc<Envelope>>) {
 }
 
 fn write_every_kind(path: &Path) {
-    let (contents, envelopes) = every_kind();
+    let (contents, envelopes) = every_kind(FORMAT);
     let (mut store, _) = open(path);
     let messages = contents.placements.into_iter().zip(envelopes);
     let messages = messages.map(|(placement, envelope)| Record::Enqueue(placement, Enqueued::Envelope(envelope)));
@@ -175,8 +207,14 @@ fn write_every_kind(path: &Path) {
     commit(&mut store, contents.seen.into_iter().map(Record::Seen).chain([Record::Remove(Seq(14))]));
 }
 
-fn assert_holds_every_kind(path: &Path) {
-    let ((store, contents), (expected, envelopes)) = (open(path), every_kind());
+fn fixture(format: u32, ending: &str) -> String {
+    format!("{}/tests/fixtures/format-{format}.{ending}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn assert_holds_every_kind(path: &Path, format: u32) {
+    let ((store, mut contents), (mut expected, envelopes)) = (open(path), every_kind(format));
+    contents.facts.sort_by_key(|fact| format!("{fact:?}"));
+    expected.facts.sort_by_key(|fact| format!("{fact:?}"));
     assert_eq!(contents, expected);
     let mut reader = store.reader(0);
     for (placement, envelope) in contents.placements.iter().zip(envelopes) {
@@ -190,22 +228,38 @@ fn every_kind_of_record_reads_back() {
     let scratch = tempfile::tempdir().unwrap();
     let path = std::env::var_os("LANEMQ_FIXTURE_DIR").map_or(scratch.path().into(), PathBuf::from);
     write_every_kind(&path);
-    assert_holds_every_kind(&path);
+    assert_holds_every_kind(&path, FORMAT);
 }
 
 #[test]
-fn a_directory_of_format_1_opens_whole() {
+fn a_directory_of_each_format_opens_whole() {
+    for format in 1..=FORMAT {
+        let (scratch, mut tar) = (tempfile::tempdir().unwrap(), std::process::Command::new("tar"));
+        assert!(tar.args(["xzf", &fixture(format, "tar.gz")]).current_dir(&scratch).status().unwrap().success());
+        assert_holds_every_kind(scratch.path(), format);
+        assert_holds_every_kind(scratch.path(), format);
+    }
+}
+
+#[test]
+fn a_message_that_becomes_dispatchable_later_reads_back_so() {
     let scratch = tempfile::tempdir().unwrap();
-    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
-    assert!(std::process::Command::new("tar").args(["xzf", archive]).current_dir(&scratch).status().unwrap().success());
-    assert_holds_every_kind(scratch.path());
+    let (mut store, _) = open(scratch.path());
+    commit(&mut store, (1..=5000).map(|seq| enqueue(seq, 1)));
+    commit(&mut store, [2, 3, 4999].map(Seq).map(Record::Dispatchable));
+    commit(&mut store, [Record::Remove(Seq(3)), enqueue(5001, 1), Record::Dispatchable(Seq(5001))]);
+    drop(store);
+    let placements = open(scratch.path()).1.placements;
+    let dispatchable = placements.iter().filter(|placement| placement.is_dispatchable);
+    assert_eq!(dispatchable.map(|placement| placement.seq.0).collect::<Vec<_>>(), [2, 4999, 5001]);
 }
 
-#[test]
-fn a_batch_in_a_clusters_log_has_the_bytes_of_format_1() {
-    let (contents, envelopes) = every_kind();
-    let death = Box::new(Death { reason: DeadReason::Expired, source: "q".into(), seq: Seq(3), group_seq: 4 });
-    let changes = [Change::None, Change::Replay, Change::Revive, Change::DeadLetter(death)];
+fn batch_of_every_kind(format: u32) -> Batch {
+    let (contents, envelopes) = every_kind(format);
+    let death = Death { reason: DeadReason::Expired, source: "q".into(), seq: Seq(3), group_seq: 4, remark: None };
+    let remarked = remark(format).map(|remark| Death { remark: Some(remark), ..death.clone() });
+    let deaths = [death].into_iter().chain(remarked).map(|death| Change::DeadLetter(Box::new(death)));
+    let changes = [Change::None, Change::Replay, Change::Revive].into_iter().chain(deaths);
     let same_sender = Arc::new(envelopes[3].changed(&Change::Revive));
     let bodies = envelopes.iter().chain([&envelopes[3], &same_sender]).cloned().map(Enqueued::Envelope);
     let bodies = bodies.chain(changes.map(|change| Enqueued::Copy(Seq(10), change)));
@@ -216,15 +270,22 @@ fn a_batch_in_a_clusters_log_has_the_bytes_of_format_1() {
     );
     records.extend(contents.numbers.into_iter().map(Record::Number));
     records.extend(contents.seen.into_iter().map(Record::Seen).chain([Record::Remove(Seq(14))]));
+    records.extend((format >= 2).then_some(Record::Dispatchable(Seq(12))));
+    Batch { records }
+}
 
-    let (batch, mut written, mut read) = (Batch { records }, Vec::new(), Batch::default());
-    lanemq_store::codec::batch::put(&mut written, &batch);
-    if let Some(fixture) = std::env::var_os("LANEMQ_FIXTURE_BATCH") {
-        fs::write(fixture, &written).unwrap();
+#[test]
+fn a_batch_in_a_clusters_log_has_the_bytes_of_its_format() {
+    for format in 1..=FORMAT {
+        let (batch, mut written, mut read) = (batch_of_every_kind(format), Vec::new(), Batch::default());
+        lanemq_store::codec::batch::put(&mut written, &batch);
+        if let Some(path) = std::env::var_os("LANEMQ_FIXTURE_BATCH").filter(|_| format == FORMAT) {
+            fs::write(path, &written).unwrap();
+        }
+        let stored = fs::read(fixture(format, "batch")).unwrap();
+        lanemq_store::codec::batch::take(&stored, &mut read).unwrap();
+        assert_eq!((read.records, written), (batch.records, stored));
     }
-    let stored = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.batch")).unwrap();
-    lanemq_store::codec::batch::take(&stored, &mut read).unwrap();
-    assert_eq!((read.records, written), (batch.records, stored));
 }
 
 fn backup_of_every_kind() -> Vec<u8> {
@@ -240,19 +301,20 @@ fn backup_of_every_kind() -> Vec<u8> {
 fn a_backup_holds_the_state_of_its_first_moment() {
     let (scratch, backup) = (tempfile::tempdir().unwrap(), backup_of_every_kind());
     lanemq_store::restore(scratch.path(), &backup[..]).unwrap();
-    assert_holds_every_kind(scratch.path());
+    assert_holds_every_kind(scratch.path(), FORMAT);
     assert!(matches!(lanemq_store::restore(scratch.path(), &backup[..]), Err(Error::Occupied)));
 }
 
 #[test]
-fn a_backup_of_format_1_restores_whole() {
-    let scratch = tempfile::tempdir().unwrap();
-    if let Some(fixture) = std::env::var_os("LANEMQ_FIXTURE_BACKUP") {
-        fs::write(fixture, backup_of_every_kind()).unwrap();
+fn a_backup_of_each_format_restores_whole() {
+    if let Some(path) = std::env::var_os("LANEMQ_FIXTURE_BACKUP") {
+        fs::write(path, backup_of_every_kind()).unwrap();
     }
-    let backup = fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.backup")).unwrap();
-    lanemq_store::restore(scratch.path(), backup).unwrap();
-    assert_holds_every_kind(scratch.path());
+    for format in 1..=FORMAT {
+        let scratch = tempfile::tempdir().unwrap();
+        lanemq_store::restore(scratch.path(), fs::File::open(fixture(format, "backup")).unwrap()).unwrap();
+        assert_holds_every_kind(scratch.path(), format);
+    }
 }
 
 #[test]
@@ -414,7 +476,7 @@ fn a_torn_last_write_loses_only_itself() {
 fn a_damaged_or_newer_directory_is_refused_and_left_untouched() {
     type Harm = fn(&Path, PathBuf, Vec<u8>) -> std::io::Result<()>;
     let harms: [(&str, Harm); 6] = [
-        ("format 2", |shard, _, _| fs::write(shard.join("format"), "lanemq data format 2\n")),
+        ("format 3", |shard, _, _| fs::write(shard.join("format"), "lanemq data format 3\n")),
         ("names no format", |shard, _, _| fs::write(shard.join("format"), "")),
         ("format is missing", |shard, _, _| fs::remove_file(shard.join("format"))),
         ("lost its journal", |_, journal, _| fs::remove_file(journal)),

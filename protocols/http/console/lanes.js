@@ -10,9 +10,11 @@ import { paged, table } from "./list.js";
 const REASONS = {
   consumer: () => "No consumer is attached.",
   credit: ({ owner }) => (owner ? "Its owner asks for no more now." : "No consumer asks for more now."),
-  ack: ({ in_flight }) => (in_flight ? `Its owner has yet to settle ${some(in_flight, "message")}.` : "Consumers were lost over its first message, which waits to be tried alone."),
+  ack: ({ in_flight }) => (in_flight ? `Its owner has yet to settle ${some(in_flight, "message")}.` : "Its first message may have ended a consumer or a transaction, and waits to be tried alone."),
+  batch: ({ advice }) => `Its owner seems to wait for a batch, but ${advice}.`,
   retry: ({ failures, retry_in_ms }) => `${some(failures, "attempt")} failed. The next is in ${time(retry_in_ms)}.`,
   selector: () => "No consumer's selector or rights let its first message through.",
+  handout: () => "Lanes are handed out gradually, so that workers which are starting get some too.",
   handover: () => "It moves to another consumer once its owner has settled.",
   operator: ({ parked, dead_letters }) =>
     !parked ? "The queue is paused." : dead_letters ? `Parked by ${some(dead_letters, "dead letter")}. Replay, or resume without.` : "Parked by an operator.",

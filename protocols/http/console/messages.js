@@ -19,7 +19,7 @@ export const replay = (queue, { id, dead_source, in_flight }) =>
 export const columnsOf = (queue) => [
   { title: "Body", cell: (message) => link(path`#/messages/${queue}/${message.id}`, excerpt(message)) },
   { title: "Group", cell: ({ group }) => group ?? "–" },
-  { title: "State", cell: ({ in_flight, dead_reason, dead_source }) => [in_flight && badge("in flight"), dead_reason ? [badge(dead_reason, "bad"), `from ${dead_source}`] : !in_flight && "waiting"] },
+  { title: "State", cell: ({ in_flight, dead_reason, dead_source, dead_description }) => [in_flight && badge("in flight"), dead_reason ? [badge(dead_reason, "bad"), `from ${dead_source}`, dead_description ? `: ${dead_description.slice(0, 200)}` : ""] : !in_flight && "waiting"] },
   { title: "Priority", kind: "number", cell: ({ priority }) => String(priority) },
   { title: "Age", kind: "number", cell: ({ age_ms }) => time(age_ms) },
   { title: "", kind: "actions", cell: (message) => replay(queue, message) },

@@ -19,13 +19,13 @@ interface Queue {
 interface Group {
   group: string; owner: string | null; ready: number; in_flight: number; priority: number | null;
   oldest_age_ms: number | null; waiting_for: string | null; parked: boolean; dead_letters: number;
-  retry_in_ms: number | null; failures: number;
+  retry_in_ms: number | null; failures: number; advice: string | null;
 }
 interface Consumer { name: string; connection: number | null; credit: number; in_flight: number; groups: number; selective: boolean; browsing: boolean }
 interface Message {
   id: string; in_flight: boolean; age_ms: number; address: string; body?: string; body_base64?: string;
   body_bytes: number; group?: string; priority: number; delivery_count: number; dead_reason?: string;
-  dead_source?: string; properties?: Record<string, unknown>;
+  dead_source?: string; dead_description?: string; properties?: Record<string, unknown>;
 }
 interface Connection { id: number; protocol: string; address: string; client: string; user: string | null; connected_ms: number; consumers: number; in_flight: number; held: number }
 interface Session { client: string; user: string | null; connected: boolean; expires_in_ms: number | null; subscriptions: number; ready: number; dropped: number }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use lanemq_core::{Ending, Event, Name, Outcome, Tag};
+use lanemq_core::{Ending, Event, Name, Outcome, Remark, Tag};
 use lanemq_runtime::{Client, Engine};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -51,7 +51,7 @@ impl Leases {
             return Err(Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MOST_LEASES} leases are open: settle some")));
         }
         // By the clock, so that a number from before a restart names nothing. JavaScript can hold it.
-        let first = table.next_number.max(lanemq_runtime::now().0 * 1000);
+        let first = table.next_number.max(lanemq_runtime::wall_clock().0 * 1000);
         table.next_number = first + tags.len() as u64;
         let (_held, settled) = oneshot::channel();
         let (engine, user, unsettled) = (caller.engine.clone(), caller.user.clone(), tags.len());
@@ -78,15 +78,24 @@ impl Leases {
         queue: &str,
         numbers: Vec<u64>,
         outcome: Outcome,
+        remark: Option<Arc<Remark>>,
     ) -> Result<Vec<u64>, Problem> {
         // A lease that is used up must outlive the outcomes, or its end would give the messages back.
         let mut used_up = Vec::new();
         let tags: Vec<_> =
             numbers.into_iter().map(|number| (number, self.take(caller, queue, number, &mut used_up))).collect();
         let stale = caller.change(move |core| {
-            let mut settle =
-                |tag: Option<Tag>| tag.filter(|&tag| core.is_unsettled(tag)).map(|tag| core.settle(tag, outcome));
-            let stale = tags.into_iter().filter(|(_, tag)| settle(*tag).is_none()).map(|(number, _)| number).collect();
+            let mut stale = Vec::new();
+            for (number, tag) in tags {
+                let Some(tag) = tag.filter(|&tag| core.is_unsettled(tag)) else {
+                    stale.push(number);
+                    continue;
+                };
+                if let Some(remark) = &remark {
+                    core.remark(tag, remark.clone());
+                }
+                core.settle(tag, outcome);
+            }
             drop(used_up);
             Ok(stale)
         });

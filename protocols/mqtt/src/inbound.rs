@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanemq_core::{Address, Content, Envelope, Format, Name, Priority, Property, QoS, Refusal, Sender, Span, Time};
+use lanemq_core::{
+    Address, Content, Envelope, Format, InvalidField, MAX_REMARK_BYTES, Name, Priority, Property, QoS, Refusal, Remark,
+    Sender, Span, Time,
+};
 use lanemq_runtime::Limits;
 
 use crate::codec::packet::Message;
@@ -23,7 +26,7 @@ pub enum Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// A device may already use one of these names for something else. It is then a plain property.
+    /// With a value that means nothing it is a plain property, as a message over a bridge may have.
     pub fn of(name: &str, value: &'a str) -> Option<Self> {
         match name {
             _ if value.is_empty() => None,
@@ -79,7 +82,15 @@ pub fn envelope(
 }
 
 fn fill_in(envelope: &mut Envelope, name: &str, value: &str) {
-    match Field::of(name, value) {
+    let field = Field::of(name, value);
+    match name {
+        "priority" if !value.parse::<u8>().is_ok_and(|priority| priority <= 9) => {
+            envelope.extras_mut().invalid = Some(InvalidField::Priority);
+        }
+        "delay-ms" if field.is_none() => envelope.extras_mut().invalid = Some(InvalidField::Delay),
+        _ => {}
+    }
+    match field {
         Some(Field::Group(group)) if envelope.group.is_none() || name == "group-id" => {
             envelope.group = Some(group.into())
         }
@@ -88,6 +99,23 @@ fn fill_in(envelope: &mut Envelope, name: &str, value: &str) {
         Some(Field::Delay(delay)) => envelope.extras_mut().due_at = envelope.arrived_at + delay,
         Some(Field::Group(_)) | None => {}
     }
+}
+
+/// What a PUBACK with an error code says. User properties are kept as far as they fit beside the reason string.
+pub fn remark(code: u8, properties: Properties) -> Remark {
+    let mut remark = Remark { condition: Some(format!("mqtt:{code:#04x}").into()), ..Remark::default() };
+    let mut detail_bytes = 0;
+    for property in properties.iter() {
+        match property.value {
+            Value::Text(reason) => remark.description = Some(reason.into()),
+            Value::Pair(name, value) if detail_bytes + property.encoded.len() <= MAX_REMARK_BYTES => {
+                detail_bytes += property.encoded.len();
+                remark.details.push((name.into(), Property::Text(value.into())));
+            }
+            _ => {}
+        }
+    }
+    remark
 }
 
 /// Reads a payload of `Format::Mqtt`.

@@ -11,7 +11,7 @@ use crate::codec::wire::{Put, allowed, varint_length};
 use crate::inbound::{FIRST_TOPIC, Field, VIA};
 
 /// A sender cannot set these for a consumer of a queue or a share.
-const SET_BY_BROKER: [&str; 3] = ["group-seq", "dead-reason", "source"];
+const SET_BY_BROKER: [&str; 5] = ["group-seq", "dead-reason", "dead-condition", "dead-description", "source"];
 /// Each alias costs us a copy of its topic.
 const MOST_ALIASES: u16 = 64;
 const ALIAS_BYTES: usize = 3;
@@ -169,6 +169,13 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
     }
     if let Some(death) = envelope.death() {
         put_user(out, "dead-reason", death.reason.as_str());
+        if let Some(remark) = &death.remark {
+            for (name, text) in [("dead-condition", &remark.condition), ("dead-description", &remark.description)] {
+                if let Some(text) = text {
+                    put_user(out, name, text);
+                }
+            }
+        }
     }
     if let Way::Queue(_) = way {
         put_user(out, "source", &envelope.address.to_string());

@@ -39,16 +39,12 @@ pub(super) fn footprint(size: u32) -> u64 {
 
 /// The QoS at which a message waits. Only a session delivers anything that is not settled.
 pub(super) fn qos_in(queue: &Queue, target: &Target, envelope: &Envelope) -> QoS {
-    if queue.is_session() {
-        let by_durability = if envelope.durable { QoS::AtLeastOnce } else { QoS::AtMostOnce };
-        target.qos.min(envelope.qos.unwrap_or(by_durability))
-    } else {
-        QoS::AtLeastOnce.min(envelope.qos.unwrap_or(QoS::AtLeastOnce))
-    }
+    let most = if queue.is_session() { target.qos } else { QoS::AtLeastOnce };
+    most.min(envelope.qos.unwrap_or(QoS::AtLeastOnce))
 }
 
 pub(super) fn is_stored_in(queue: &Queue, qos: QoS, envelope: &Envelope) -> bool {
-    queue.durable && envelope.durable && qos > QoS::AtMostOnce
+    queue.durable && envelope.durable && (qos > QoS::AtMostOnce || !queue.is_session())
 }
 
 impl Core {
@@ -71,6 +67,7 @@ impl Core {
     }
 
     pub(super) fn check_limits(&self, envelope: &Envelope) -> Result<(), Refusal> {
+        envelope.check_fields()?;
         envelope.group.as_deref().map_or(Ok(()), |group| self.check_group(group))?;
         match &envelope.address {
             Address::Topic(topic) => self.check_depth(topic),
@@ -104,10 +101,10 @@ impl Core {
             AutoGroup::Producer => self.check_group(&envelope.sender.client)?,
             AutoGroup::None | AutoGroup::Queue => {}
         }
-        if self.is_duplicate(queue, envelope) {
+        let is_stored = is_stored_in(queue, qos, envelope);
+        if self.is_duplicate(queue, envelope, is_stored) {
             return Ok(());
         }
-        let is_stored = is_stored_in(queue, qos, envelope);
         let wait = |refusal| Err(Obstacle::Passing(Some(target.queue), refusal));
         if is_stored && self.disk_is_low {
             return wait(Refusal::Disk);
@@ -128,7 +125,7 @@ impl Core {
 
     /// A queue may take as much memory as it leaves free: alone, that is half of the limit.
     pub(super) fn is_full(&self, queue: &Queue, size: u32, is_stored: bool) -> bool {
-        let index = if queue.is_ordinary { queue.messages * ENTRY_BYTES } else { 0 };
+        let index = if queue.is_unshared() { queue.messages * ENTRY_BYTES } else { 0 };
         let memory = index + if is_stored { 0 } else { queue.volatile_bytes };
         queue.messages >= queue.settings.max_messages
             || (queue.messages > 0 && queue.bytes + u64::from(size) > queue.settings.max_bytes)

@@ -42,6 +42,15 @@ impl Core {
         }
     }
 
+    /// Publishes that wait for room are dropped unanswered, so that none is taken after the last answer.
+    pub(super) fn finish(&mut self, id: ClientId) {
+        self.clients[id].has_finished = true;
+        for link in self.clients[id].held.keys().copied().collect::<Vec<_>>() {
+            self.abandon_held(id, link);
+        }
+        self.journal.await_all();
+    }
+
     pub(super) fn evict(&mut self, id: ClientId, refusal: Refusal) {
         self.dismiss(id, Ending::Lost);
         let client = &mut self.clients[id];

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use super::Core;
 use super::timers::Timer;
 use crate::state::{ClientId, Consumer, ConsumerRef, QueueRef, Selection};
-use crate::{
-    Attach, Ending, Event, LinkId, Name, Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions, Time,
-};
+use crate::{Attach, Ending, LinkId, Name, Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions};
 
 impl Core {
     pub(super) fn compile(&self, selector: Option<&Name>) -> Result<Option<Arc<dyn Selector>>, Refusal> {
@@ -45,11 +43,15 @@ impl Core {
         let at = self.add_consumer(client, link, queue);
         let consumer = &mut self.consumers[at];
         consumer.prefetch = attach.prefetch;
+        consumer.prefetch_grows = attach.prefetch_grows;
+        consumer.can_overtake = attach.can_overtake;
         consumer.qos = attach.qos;
         consumer.borrows_lanes = attach.borrows_lanes;
         if attach.browse {
             consumer.browser = Some(Box::default());
             self.queues[queue].browsers.push(at);
+        } else if let Some(ramp) = self.queues[queue].ramp.as_mut().filter(|_| !attach.borrows_lanes) {
+            ramp.count_new_consumer(self.now);
         }
         self.select_with(at, selector);
         Ok(())
@@ -59,10 +61,15 @@ impl Core {
     pub(super) fn select_with(&mut self, at: ConsumerRef, selector: Option<Arc<dyn Selector>>) {
         let Consumer { client, queue, .. } = self.consumers[at];
         if let Some(selector) = self.screen(client, queue, selector) {
-            self.consumers[at].selection = Some(Box::new(Selection::new(selector)));
-            if self.consumers[at].browser.is_none() {
-                self.queues[queue].selective.push(at);
-            }
+            self.make_selective(at, Some(selector));
+        }
+    }
+
+    pub(super) fn make_selective(&mut self, at: ConsumerRef, selector: Option<Arc<dyn Selector>>) {
+        let consumer = &mut self.consumers[at];
+        consumer.selection = Some(Box::new(Selection::new(selector)));
+        if consumer.browser.is_none() {
+            self.queues[consumer.queue].selective.push(at);
         }
     }
 
@@ -80,13 +87,14 @@ impl Core {
         let Some(&at) = self.clients[client].consumers.get(&link) else { return };
         let consumer = &mut self.consumers[at];
         consumer.limit = limit;
-        consumer.is_draining = drain;
+        (consumer.is_draining, consumer.is_drain_empty) = (drain, drain);
         self.wake(at);
     }
 
     pub(super) fn end_consumer(&mut self, at: ConsumerRef, ending: Ending) {
         let queue = self.consumers[at].queue;
         self.remove_consumer(at, ending);
+        self.dead_letter_declined(queue);
         self.delete_if_unused(queue);
     }
 
@@ -109,22 +117,9 @@ impl Core {
             list.retain(|&other| other != at);
         }
         client.consumers.remove(&consumer.link);
+        if queue.consumers.len() == queue.browsers.len() {
+            self.end_ramp(consumer.queue);
+        }
         self.mark_dirty(consumer.queue);
-    }
-
-    pub(super) fn check_ack_timeout(&mut self, at: ConsumerRef) {
-        let consumer = &mut self.consumers[at];
-        let deadline = consumer.progress_at + self.queues[consumer.queue].settings.ack_timeout;
-        consumer.ack_timer = None;
-        if consumer.flights.is_empty() || deadline == Time::NEVER {
-            return;
-        }
-        if deadline > self.now {
-            consumer.ack_timer = Some(deadline);
-            return self.set_timer(deadline, Timer::Ack(at));
-        }
-        let (client, link) = (consumer.client, consumer.link);
-        self.end_consumer(at, Ending::Lost);
-        self.reply(client, Event::Detached(link, Refusal::AckTimeout));
     }
 }

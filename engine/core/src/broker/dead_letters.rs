@@ -8,8 +8,8 @@ use super::{Core, DropCause, Notice, OperatorError};
 use crate::state::{EntryRef, EntryState, Flag, LaneRef, QueueRef};
 use crate::view::Step;
 use crate::{
-    Change, DeadLetter, DeadReason, Death, Enqueued, Fact, Name, OnDeadLetter, ParkedBy, Placement, QueueKind, Seq,
-    Time,
+    Change, DeadLetter, DeadReason, Death, Enqueued, Fact, Name, OnDeadLetter, ParkedBy, Placement, Priority,
+    QueueKind, Seq, Time,
 };
 
 impl Core {
@@ -43,13 +43,14 @@ impl Core {
     pub(super) fn copy_to_dead_letters(&mut self, at: EntryRef, reason: DeadReason) -> Option<ParkedBy> {
         let source = self.lanes[self.entries[at].lane].queue;
         let Some(target) = self.dead_letter_queue_of(source) else {
-            let cause = "a consumer rejected a message that has no dead-letter queue to go to";
+            let cause = "a message was rejected or failed too often, and has no dead-letter queue to go to";
             self.count_drop(source, DropCause::Rejected, cause);
             self.trace(at, Step::Dropped, None, Some(&cause));
             return None;
         };
         let entry = &self.entries[at];
-        let death = Death { reason, source: self.queues[source].name(), seq: entry.seq, group_seq: entry.number() };
+        let (seq, group_seq, remark) = (entry.seq, entry.number(), self.attempts_of(at).remark);
+        let death = Death { reason, source: self.queues[source].name(), seq, group_seq, remark };
         self.stats.dead_lettered += 1;
         self.queues[source].counts.dead_lettered += 1;
         self.trace(at, Step::DeadLettered, None, Some(&reason.as_str()));
@@ -77,7 +78,7 @@ impl Core {
         let placement = Placement {
             queue: queue.id,
             group: self.lanes[entry.lane].group.clone(),
-            priority: entry.priority,
+            priority: if queue.is_unshared() { Priority::LOWEST } else { entry.priority() },
             size: entry.size,
             expires_at: Time::NEVER,
             closes_group: entry.is(Flag::ClosesGroup),
@@ -93,7 +94,7 @@ impl Core {
         };
         self.queues[target].counts.enqueued += 1;
         self.trace_copy(self.entries[at].seq);
-        self.enqueue(target, placement, message, is_stored)
+        self.enqueue(target, placement, message, is_stored).0
     }
 
     pub(super) fn unpark(&mut self, at: LaneRef) {

@@ -2,36 +2,68 @@
 
 use super::Core;
 use super::timers::Timer;
-use crate::state::{Queue, QueueRef};
+use crate::state::{EntryRef, EntryState, Original, Queue, QueueRef};
 use crate::{Envelope, Name, Record, SeenId, Span, Time};
 
 /// Ids are forgotten in bursts, so that each does not need a timer. Lookups are exact.
 const SWEEP_EVERY: Span = Span::seconds(1);
 
 fn footprint(id: &Name) -> u64 {
-    96 + id.len() as u64
+    112 + id.len() as u64
 }
 
 impl Core {
-    pub(super) fn is_duplicate(&self, queue: &Queue, envelope: &Envelope) -> bool {
-        let until = envelope.dedup_id().and_then(|id| queue.dedup.as_ref()?.ids.get(id));
-        until.is_some_and(|&until| until > self.now)
+    fn original_of(&self, queue: &Queue, envelope: &Envelope) -> Option<Original> {
+        let (until, original) = queue.dedup.as_ref()?.ids.get(envelope.dedup_id()?)?;
+        Some(*original).filter(|_| *until > self.now)
     }
 
-    pub(super) fn remember_dedup_id(&mut self, at: QueueRef, envelope: &Envelope, is_stored: bool) {
+    /// A message that would be stored is no duplicate of one that a crash could still lose.
+    pub(super) fn is_duplicate(&self, queue: &Queue, envelope: &Envelope, is_stored: bool) -> bool {
+        self.original_of(queue, envelope).is_some_and(|original| match original {
+            Original::Stored => true,
+            Original::InMemory(mark) => !is_stored || mark.find(&self.entries).is_none(),
+            Original::Delayed => !is_stored,
+        })
+    }
+
+    /// For a message that is no duplicate: the waiting one in memory whose place it takes.
+    pub(super) fn replaced_original(&self, queue: &Queue, envelope: &Envelope) -> Option<EntryRef> {
+        let Original::InMemory(mark) = self.original_of(queue, envelope)? else { return None };
+        mark.find(&self.entries).filter(|entry| entry.state != EntryState::InFlight).map(|_| mark.entry)
+    }
+
+    pub(super) fn remember_dedup_id(&mut self, at: QueueRef, id: Name, original: Original) {
         let queue = &self.queues[at];
-        let Some(id) = envelope.dedup_id().filter(|_| queue.settings.dedup_window != Span::ZERO) else { return };
-        let seen = SeenId { queue: queue.id, id: id.clone(), until: self.now + queue.settings.dedup_window };
-        self.add_dedup_id(at, seen.id.clone(), seen.until);
-        if is_stored {
+        if queue.settings.dedup_window == Span::ZERO {
+            return;
+        }
+        let seen = SeenId { queue: queue.id, id, until: self.now + queue.settings.dedup_window };
+        self.add_dedup_id(at, seen.id.clone(), seen.until, original);
+        if let Original::Stored = original {
             self.journal.write(Record::Seen(seen));
         }
     }
 
-    pub(super) fn add_dedup_id(&mut self, at: QueueRef, id: Name, until: Time) {
+    /// A dead letter is being delivered. Its receiver may send it back, and then it is no duplicate.
+    pub fn allow_resend(&mut self, envelope: &Envelope) {
+        if let Some((death, id)) = envelope.death().zip(envelope.dedup_id())
+            && let Ok(source) = self.find_queue(&death.source)
+        {
+            self.forget_dedup_id(source, id);
+        }
+    }
+
+    pub(super) fn forget_dedup_id(&mut self, at: QueueRef, id: &Name) {
+        if let Some(dedup) = &mut self.queues[at].dedup {
+            dedup.ids.remove(id);
+        }
+    }
+
+    pub(super) fn add_dedup_id(&mut self, at: QueueRef, id: Name, until: Time, original: Original) {
         let dedup = self.queues[at].dedup.get_or_insert_default();
         self.loose_bytes += footprint(&id);
-        dedup.ids.insert(id.clone(), until);
+        dedup.ids.insert(id.clone(), (until, original));
         dedup.by_age.push_back((until, id));
         if dedup.timer.is_none() {
             dedup.timer = Some(until + SWEEP_EVERY);
@@ -44,7 +76,7 @@ impl Core {
         self.cancel(dedup.timer, Timer::Dedup(at));
         while let Some((until, id)) = dedup.by_age.pop_front_if(|(until, _)| *until <= up_to) {
             self.loose_bytes -= footprint(&id);
-            if dedup.ids.get(&id) == Some(&until) {
+            if dedup.ids.get(&id).is_some_and(|(latest, _)| *latest == until) {
                 dedup.ids.remove(&id);
             }
         }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::Core;
 use super::routing::Target;
-use super::timers::Timer;
-use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Gate, Mark, QueueRef};
+use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Gate, QueueRef};
 use crate::view::Step;
 use crate::{Affinity, Delivery, Envelope, Event, Priority, QoS, Seq, Span, Tag};
 
@@ -56,7 +55,7 @@ impl Core {
         if !self.queues.get(at).is_some_and(|queue| queue.is_dirty) {
             return;
         }
-        if !self.queues[at].overdue.is_empty() {
+        if !self.queues[at].overdue.is_empty() || self.queue_awaits_commit(at) {
             self.queues[at].is_dirty = false;
             return;
         }
@@ -67,10 +66,12 @@ impl Core {
                 self.serve_suspects(at);
                 self.serve_in_turn(at);
             }
-            while let Some(&consumer) = self.queues[at].woken.front() {
+            while let Some(&consumer) = self.queues[at].woken.front()
+                && !self.queue_awaits_commit(at)
+            {
                 self.serve_woken(at, consumer);
             }
-            if !self.has_freed_work {
+            if !self.has_freed_work || self.queue_awaits_commit(at) {
                 break;
             }
         }
@@ -86,7 +87,7 @@ impl Core {
     /// While there is work that anyone may take, consumers get one message each in turn.
     fn serve_in_turn(&mut self, at: QueueRef) {
         let mut misses = 0;
-        loop {
+        while !self.queue_awaits_commit(at) {
             let queue = &mut self.queues[at];
             if queue.ready.occupied | queue.ungrouped_ready == 0 || misses >= queue.able.len() {
                 return;
@@ -102,7 +103,11 @@ impl Core {
     }
 
     fn serve_woken(&mut self, at: QueueRef, consumer: ConsumerRef) {
-        while !self.queues[at].is_paused && self.is_able(consumer) && self.serve(consumer) {}
+        while !self.queues[at].is_paused && self.is_able(consumer) && self.serve(consumer) {
+            if self.queue_awaits_commit(at) {
+                return;
+            }
+        }
         self.give_up_unwanted_lanes(consumer);
         self.queues[at].woken.pop_front();
         self.consumers[consumer].is_woken = false;
@@ -130,26 +135,32 @@ impl Core {
             let better = self.least_loaded(consumer, entry);
             if better != consumer {
                 if let Some(entry) = self.choose(better) {
-                    self.deliver_unless_second_suspect(better, entry);
+                    self.deliver_choice(better, entry);
                     return true;
                 }
                 // Looking may have moved lanes, so the first choice is made again.
-                return self
-                    .choose(consumer)
-                    .map(|entry| self.deliver_unless_second_suspect(consumer, entry))
-                    .is_some();
+                return self.choose(consumer).map(|entry| self.deliver_choice(consumer, entry)).is_some();
             }
         }
-        self.deliver_unless_second_suspect(consumer, entry);
+        self.deliver_choice(consumer, entry);
         true
+    }
+
+    fn deliver_choice(&mut self, consumer: ConsumerRef, entry: EntryRef) {
+        if self.is_suspect(entry) {
+            self.deliver_suspect(consumer, entry)
+        } else {
+            self.deliver(consumer, entry, false)
+        }
     }
 
     fn choose(&mut self, at: ConsumerRef) -> Option<EntryRef> {
         let mut empty_levels = 0;
         loop {
+            let unowned = self.unowned_levels_for(at, empty_levels);
             let consumer = &mut self.consumers[at];
             let queue = &self.queues[consumer.queue];
-            let available = (consumer.ready.occupied | queue.ready.occupied | queue.ungrouped_ready) & !empty_levels;
+            let available = (consumer.ready.occupied | unowned | queue.ungrouped_ready) & !empty_levels;
             let max_wait = queue.settings.max_wait;
             let level = if max_wait == Span::FOREVER || (available.count_ones() <= 1 && consumer.starvation.is_none()) {
                 Priority::highest(available)?
@@ -157,76 +168,18 @@ impl Core {
                 let waiting = |level: usize| queue.by_priority[level] > 0;
                 consumer.starvation.get_or_insert_default().choose(available, waiting, max_wait, self.now)?
             };
+            let may_adopt = unowned & level.bit() != 0;
             if consumer.selection.is_none() {
-                let lanes = [consumer.ready.first(level), queue.ready.first(level)];
+                let lanes = [consumer.ready.first(level), queue.ready.first(level).filter(|_| may_adopt)];
                 let ungrouped = queue.ungrouped[level.index()].filter(|_| queue.ungrouped_ready & level.bit() != 0);
                 let lane = lanes.into_iter().chain([ungrouped]).flatten().map(|lane| &self.lanes[lane]);
                 let lane = lane.min_by_key(|lane| lane.since)?;
                 let returned = lane.group.is_none().then(|| queue.first_returned(level, Seq(0)));
                 return returned.flatten().into_iter().chain(lane.cursor).min_by_key(|&entry| self.entries[entry].seq);
             }
-            match self.choose_selectively(at, level) {
+            match self.choose_selectively(at, level, may_adopt) {
                 None if !self.consumers[at].awaits_envelopes => empty_levels |= level.bit(),
                 chosen => return chosen,
-            }
-        }
-    }
-
-    fn is_suspect(&self, entry: EntryRef) -> bool {
-        let entry = &self.entries[entry];
-        let threshold = || self.queues[self.lanes[entry.lane].queue].settings.suspect_after();
-        entry.is(Flag::Attempted)
-            && self.attempts.get(&entry.seq).is_some_and(|attempts| attempts.losses >= threshold())
-    }
-
-    fn deliver_unless_second_suspect(&mut self, consumer: ConsumerRef, entry: EntryRef) {
-        if !self.is_suspect(entry) {
-            return self.deliver(consumer, entry, false);
-        }
-        let lane = self.entries[entry].lane;
-        if self.lanes[lane].group.is_some() && self.lanes[lane].in_flight > 0 {
-            self.lanes[lane].gate = Gate::Barrier;
-        } else if self.consumers[consumer].holds_suspect {
-            if self.lanes[lane].group.is_none() {
-                self.take_from_line(entry);
-            }
-            self.entries[entry].state = EntryState::Aside;
-            let mark = Mark { seq: self.entries[entry].seq, entry };
-            self.queues[self.lanes[lane].queue].aside.push_back(mark);
-            self.has_freed_work = true;
-        } else {
-            return self.deliver(consumer, entry, true);
-        }
-        self.refresh(lane);
-    }
-
-    /// Gives suspects that were set aside to consumers that hold none.
-    fn serve_suspects(&mut self, at: QueueRef) {
-        if self.queues[at].aside.is_empty() {
-            return;
-        }
-        for consumer in self.queues[at].consumers.clone() {
-            let mut index = 0;
-            while !self.consumers[consumer].holds_suspect
-                && self.consumers[consumer].browser.is_none()
-                && self.is_able(consumer)
-                && let Some(&mark) = self.queues[at].aside.get(index)
-            {
-                let Some(entry) = mark.find(&self.entries).filter(|entry| entry.state == EntryState::Aside) else {
-                    self.queues[at].aside.remove(index);
-                    continue;
-                };
-                let lane = &self.lanes[entry.lane];
-                if lane.group.is_some() && (lane.cursor != Some(mark.entry) || lane.parked) {
-                    // A replayed message has gone ahead of it; it is looked at again in its turn.
-                    self.entries[mark.entry].state = EntryState::Waiting;
-                } else if lane.owner.is_none_or(|owner| owner == consumer)
-                    && self.may_take(consumer, mark.entry) == Some(true)
-                {
-                    self.deliver(consumer, mark.entry, true);
-                } else {
-                    index += 1;
-                }
             }
         }
     }
@@ -235,13 +188,17 @@ impl Core {
     pub(super) fn take_from_line(&mut self, at: EntryRef) {
         let entry = &self.entries[at];
         if entry.state == EntryState::Returned {
-            self.queues[self.lanes[entry.lane].queue].returned.remove(&(entry.priority, entry.seq));
+            self.queues[self.lanes[entry.lane].queue].returned.remove(&(entry.priority(), entry.seq));
         } else if self.lanes[entry.lane].cursor == Some(at) {
             self.advance_cursor(entry.lane);
         }
     }
 
-    fn deliver(&mut self, to: ConsumerRef, at: EntryRef, is_suspect: bool) {
+    /// Does nothing if the queue has to wait for a commit first.
+    pub(super) fn deliver(&mut self, to: ConsumerRef, at: EntryRef, is_suspect: bool) {
+        if !self.ensure_dispatchable(to, at) {
+            return;
+        }
         let lane_ref = self.entries[at].lane;
         self.leave_spot(lane_ref);
         if self.lanes[lane_ref].owner.is_none() && self.lanes[lane_ref].group.is_some() {
@@ -255,7 +212,7 @@ impl Core {
         let (entry, lane, consumer) = (&mut self.entries[at], &mut self.lanes[lane_ref], &mut self.consumers[to]);
         let queue = &mut self.queues[lane.queue];
         entry.state = EntryState::InFlight;
-        lane.remove_waiting(entry.priority);
+        lane.remove_waiting(entry.priority());
         lane.in_flight += 1;
         queue.in_flight += 1;
         queue.counts.delivered += 1;
@@ -266,6 +223,7 @@ impl Core {
             }
         }
         let envelope = entry.envelope.clone();
+        let is_from_dead_letters = queue.takes_dead_letters();
         if queue.is_session() && delivery.qos == QoS::AtMostOnce {
             self.unlink(at);
         } else {
@@ -273,12 +231,14 @@ impl Core {
                 consumer.progress_at = self.now;
             }
             consumer.holds_suspect |= is_suspect;
-            let flight = consumer.flights.insert(Flight { entry: at, serial, is_suspect }) as u32;
+            let flight = consumer.flights.insert(Flight { entry: at, serial, is_suspect, is_enlisted: false }) as u32;
             delivery.tag = Some(Tag { consumer: to, flight, serial });
-            if consumer.ack_timer.is_none() && queue.settings.ack_timeout != Span::FOREVER {
-                let deadline = *consumer.ack_timer.insert(self.now + queue.settings.ack_timeout);
-                self.set_timer(deadline, Timer::Ack(to));
+            if consumer.ack_timer.is_none() {
+                self.watch_progress(to);
             }
+        }
+        if is_from_dead_letters && let Some(envelope) = &envelope {
+            self.allow_resend(envelope);
         }
         self.send(to, delivery, envelope);
         self.refresh(lane_ref);
@@ -304,6 +264,7 @@ impl Core {
             qos: entry.qos(),
             retain: entry.is(Flag::Retain),
             subscription_ids: ids.cloned().flatten(),
+            remark: attempts.and_then(|attempts| attempts.remark.clone()),
             ..Delivery::default()
         }
     }
@@ -327,6 +288,7 @@ impl Core {
     pub(super) fn send(&mut self, to: ConsumerRef, delivery: Delivery, envelope: Option<Arc<Envelope>>) {
         let consumer = &mut self.consumers[to];
         consumer.delivered += 1;
+        consumer.is_drain_empty = false;
         let id = consumer.client;
         let client = &mut self.clients[id];
         client.room -= i64::from(delivery.room);

@@ -9,17 +9,18 @@ use super::admission::footprint;
 use super::timers::Timer;
 use crate::state::{Entry, EntryRef, EntryState, Flag, Gate, LaneRef, Mark, QueueRef};
 use crate::view::Step;
-use crate::{Attempts, Enqueued, Envelope, Fact, LaneNumber, Placement, QoS, Record, Seq, Time};
+use crate::{Enqueued, Envelope, LaneNumber, Placement, QoS, Record, Seq, Time};
 
 impl Core {
-    /// Gives the message its numbers, records it if it `is_stored`, and puts it in its place.
+    /// Gives the message its numbers, records it if it `is_stored`, and puts it in its place. One that is
+    /// delayed has no entry yet.
     pub(super) fn enqueue(
         &mut self,
         queue: QueueRef,
         mut placement: Placement,
         message: Enqueued,
         is_stored: bool,
-    ) -> Seq {
+    ) -> (Seq, Option<EntryRef>) {
         let seq = self.journal.next_seq();
         placement.seq = seq;
         let lane = (placement.due_at == Time::ZERO).then(|| self.lane_for(queue, &placement));
@@ -28,12 +29,13 @@ impl Core {
         if let Some(lane) = lane.filter(|_| is_numbered && placement.returns_to.is_none()) {
             placement.number = self.lanes[lane].last_number + 1;
         }
+        placement.is_dispatchable = is_stored && lane.is_some() && self.goes_out_soon(queue, placement.priority);
         let record = is_stored.then(|| message.clone());
         let envelope = match message {
             Enqueued::Envelope(envelope) => Some(envelope),
             Enqueued::Copy(..) => None,
         };
-        match lane {
+        let entry = match lane {
             Some(lane) => {
                 let entry = self.insert(lane, &placement, envelope, is_stored);
                 self.trace(entry, Step::Enqueued, None, None);
@@ -41,16 +43,18 @@ impl Core {
                 {
                     self.drop_older_values(entry);
                 }
+                Some(entry)
             }
             None => {
                 envelope.iter().for_each(|envelope| self.trace_arrival(envelope, Some(queue), Step::Delayed, None));
                 self.delay(queue, placement.clone(), envelope.filter(|_| !is_stored));
+                None
             }
-        }
+        };
         if let Some(message) = record {
             self.journal.write(Record::Enqueue(placement, message));
         }
-        seq
+        (seq, entry)
     }
 
     /// The one way into a lane, for new messages and restored ones.
@@ -135,7 +139,8 @@ impl Core {
 
     /// [`Self::remove`] without bringing the lane up to date.
     pub(super) fn unlink(&mut self, entry_ref: EntryRef) {
-        let Entry { lane: lane_ref, links, state, priority, seq, .. } = self.entries[entry_ref];
+        let Entry { lane: lane_ref, links, state, seq, .. } = self.entries[entry_ref];
+        let priority = self.entries[entry_ref].priority();
         let queue_ref = self.lanes[lane_ref].queue;
         if !self.queues[queue_ref].selective.is_empty() {
             self.move_selections_off_entry(entry_ref);
@@ -171,15 +176,13 @@ impl Core {
                 self.record_number(lane_ref);
             }
         }
-        if entry.is(Flag::Attempted)
-            && let Some(attempts) = self.attempts.remove(&seq)
-        {
-            self.cancel(Some(attempts.retry_at), Timer::Rest(Mark { seq, entry: entry_ref }));
-            if attempts.retry_at == self.lanes[lane_ref].retry_at {
-                self.end_retry_wait(lane_ref);
-            }
-            if is_stored {
-                self.journal.write_lazily(Record::Delete(Box::new(Fact::Attempts(seq, Attempts::default()))));
+        if entry.is(Flag::Attempted) {
+            self.returns.forget(queue_ref, seq);
+            if let Some(attempts) = self.forget_attempts(seq, is_stored) {
+                self.cancel(Some(attempts.retry_at), Timer::Rest(Mark { seq, entry: entry_ref }));
+                if attempts.retry_at == self.lanes[lane_ref].retry_at {
+                    self.end_retry_wait(lane_ref);
+                }
             }
         }
         self.replayed.forget(seq);

@@ -4,7 +4,7 @@ use super::Core;
 use super::timers::Timer;
 use crate::list::List;
 use crate::state::{EntryRef, EntryState, Flag, Gate, Lane, LaneRef, QueueRef, Spot};
-use crate::{Affinity, Placement, Span, Time};
+use crate::{Affinity, Placement, Seq, Span, Time};
 
 /// Empty lanes, oldest first, in one list for each `group_idle` in use.
 #[derive(Default)]
@@ -72,14 +72,15 @@ impl Core {
                 receiver.into_iter().for_each(|receiver| self.adopt(at, receiver));
             }
         }
-        let spot = self.spot_for(at);
-        if spot != self.lanes[at].spot {
+        let (spot, turn) = self.spot_for(at);
+        if spot != self.lanes[at].spot || turn.is_some_and(|turn| turn != self.lanes[at].since) {
             self.leave_spot(at);
-            self.take_spot(at, spot);
+            self.take_spot(at, spot, turn);
         }
     }
 
-    fn spot_for(&mut self, at: LaneRef) -> Spot {
+    /// With its turn, if its queue goes by arrival.
+    fn spot_for(&mut self, at: LaneRef) -> (Spot, Option<u64>) {
         // The lane's wait ends when the message that caused it goes, and the next may have its own.
         if let Some(next) = self.lanes[at].cursor.filter(|&next| self.entries[next].is(Flag::Attempted))
             && self.lanes[at].group.is_some()
@@ -91,19 +92,23 @@ impl Core {
         let queue = &self.queues[lane.queue];
         let Some(level) = lane.priority() else {
             let is_idle = lane.in_flight == 0 && lane.group.is_some() && !lane.parked;
-            return if is_idle { Spot::Idle } else { Spot::None };
+            return (if is_idle { Spot::Idle } else { Spot::None }, None);
         };
         let next = if lane.group.is_none() {
-            queue.first_returned(level, crate::Seq(0)).or(lane.cursor)
+            queue.first_returned(level, Seq(0)).or(lane.cursor)
         } else {
             let is_stopped = lane.rewind || lane.parked || lane.gate != Gate::Open || lane.retry_at != Time::ZERO;
             lane.cursor.filter(|&cursor| {
                 !is_stopped
-                    && lane.in_flight < queue.settings.group_in_flight
+                    && !lane.is_at_limit(queue.settings.group_in_flight)
                     && self.entries[cursor].state == EntryState::Waiting
             })
         };
-        if next.is_some_and(|entry| self.is_safe(entry)) { Spot::Ready(level) } else { Spot::None }
+        let goes_by_arrival = queue.by_arrival.is_some();
+        match next.filter(|&entry| self.is_safe(entry)) {
+            Some(next) => (Spot::Ready(level), goes_by_arrival.then(|| self.entries[next].seq.0)),
+            None => (Spot::None, None),
+        }
     }
 
     /// Whether a message may be shown. If it is not yet committed, its lane hears when it is.
@@ -126,8 +131,8 @@ impl Core {
         }
     }
 
-    fn take_spot(&mut self, at: LaneRef, spot: Spot) {
-        let turn = self.count();
+    fn take_spot(&mut self, at: LaneRef, spot: Spot, turn: Option<u64>) {
+        let turn = turn.unwrap_or_else(|| self.count());
         let lane = &mut self.lanes[at];
         let (queue_ref, owner) = (lane.queue, lane.owner);
         let queue = &mut self.queues[queue_ref];
@@ -136,15 +141,25 @@ impl Core {
             Spot::None => {}
             Spot::Ready(level) => {
                 lane.since = turn;
+                if lane.group.is_none() {
+                    queue.ungrouped_ready |= level.bit();
+                    return self.mark_dirty(queue_ref);
+                }
+                let next = queue.by_arrival.as_mut().and_then(|ready| {
+                    let later = ready.range((owner.is_some(), turn)..=(owner.is_some(), u64::MAX)).next();
+                    let later = later.map(|(_, lane)| *lane);
+                    ready.insert((owner.is_some(), turn), at);
+                    later
+                });
                 if let Some(owner) = owner {
                     let consumer = &mut self.consumers[owner];
-                    consumer.ready.push(&mut self.lanes, level, at);
+                    consumer.ready.insert(&mut self.lanes, level, at, next);
                     consumer.selection.iter_mut().for_each(|selection| selection.untested.push(at));
                     return self.wake(owner);
                 }
-                match lane.group {
-                    Some(_) => queue.ready.push(&mut self.lanes, level, at),
-                    None => queue.ungrouped_ready |= level.bit(),
+                queue.ready.insert(&mut self.lanes, level, at, next);
+                if next.is_some() {
+                    self.move_selections_before(at, level);
                 }
                 self.mark_dirty(queue_ref);
             }
@@ -167,6 +182,9 @@ impl Core {
     pub(super) fn leave_spot(&mut self, at: LaneRef) {
         let lane = &mut self.lanes[at];
         let queue = &mut self.queues[lane.queue];
+        if let (Some(ready), Spot::Ready(_)) = (&mut queue.by_arrival, lane.spot) {
+            ready.remove(&(lane.owner.is_some(), lane.since));
+        }
         match (std::mem::replace(&mut lane.spot, Spot::None), lane.owner) {
             (Spot::None, _) => {}
             (Spot::Ready(level), Some(owner)) => self.consumers[owner].ready.remove(&mut self.lanes, level, at),

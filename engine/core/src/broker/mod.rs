@@ -9,6 +9,7 @@ mod dead_letters;
 mod declarations;
 mod dedup;
 mod dispatch;
+mod dispatchable;
 mod entries;
 mod envelopes;
 mod expiry;
@@ -18,18 +19,23 @@ mod lanes;
 mod operator;
 mod ownership;
 mod permissions;
+mod profiles;
 mod publish;
 mod queues;
+mod ramp;
 mod replayed;
 mod replies;
 mod report;
 mod restore;
 mod retained;
+mod returns;
 mod routing;
 mod selection;
 mod sessions;
 mod settle;
+mod stalls;
 mod subscriptions;
+mod suspects;
 mod sweeps;
 mod timers;
 mod trace;
@@ -46,6 +52,7 @@ pub use operator::OperatorError;
 use replayed::Replayed;
 pub use report::{DropCause, Notice, Stats};
 pub use restore::Restore;
+pub use stalls::BATCH_ADVICE;
 pub use sweeps::{Sweep, SweepKind};
 
 use crate::arena::Arena;
@@ -55,8 +62,8 @@ use crate::state::{
 };
 use crate::topic_tree::TopicTree;
 use crate::{
-    Attempts, Batch, Command, CompileSelector, Envelope, Event, Identity, LinkId, Name, ParkedBy, QueueKind, Seq,
-    Settings, SubscriptionIds, Time,
+    Attempts, Batch, Command, CompileSelector, Envelope, Event, Fact, Identity, LinkId, Name, ParkedBy, QueueKind,
+    QueueOverrides, Seq, Settings, SubscriptionIds, Time, WallOffset,
 };
 
 /// A turn is: [`Self::advance`] to the present, any number of [`Self::handle`] and
@@ -66,9 +73,12 @@ use crate::{
 /// before that record is committed. If a commit fails, throw the core away and restore another.
 pub struct Core {
     settings: Settings,
-    profiles: queues::Profiles,
+    profiles: profiles::Profiles,
+    /// What the API has set for subscriptions and shares, by their names.
+    subscription_settings: HashMap<Name, QueueOverrides>,
     compile: CompileSelector,
     now: Time,
+    wall_offset: WallOffset,
     journal: Journal,
     identity: Option<Identity>,
 
@@ -89,6 +99,7 @@ pub struct Core {
 
     // What few messages or lanes have, kept apart so that the rest stay small.
     attempts: HashMap<Seq, Attempts>,
+    returns: returns::Returns,
     subscription_ids: HashMap<Seq, SubscriptionIds>,
     parked: HashMap<LaneRef, Vec<ParkedBy>>,
     replayed: Replayed,
@@ -112,6 +123,7 @@ pub struct Core {
     dirty: VecDeque<QueueRef>,
     has_freed_work: bool,
     lanes_awaiting_commit: Vec<LaneRef>,
+    queues_awaiting_commit: Vec<QueueRef>,
     clients_awaiting_commit: Vec<ClientId>,
     notified: VecDeque<ClientId>,
     envelope_requests: Vec<EnvelopeRequest>,
@@ -127,7 +139,9 @@ pub struct Core {
 impl Core {
     fn new(settings: Settings, compile: CompileSelector, now: Time) -> Self {
         Self {
-            profiles: queues::Profiles::new(&settings),
+            profiles: profiles::Profiles::new(&settings),
+            subscription_settings: HashMap::default(),
+            wall_offset: WallOffset::default(),
             settings,
             compile,
             now,
@@ -146,6 +160,7 @@ impl Core {
             temporary_topics: HashSet::default(),
             containers: HashMap::default(),
             attempts: HashMap::default(),
+            returns: returns::Returns::default(),
             subscription_ids: HashMap::default(),
             parked: HashMap::default(),
             replayed: Replayed::default(),
@@ -164,6 +179,7 @@ impl Core {
             dirty: VecDeque::new(),
             has_freed_work: false,
             lanes_awaiting_commit: Vec::new(),
+            queues_awaiting_commit: Vec::new(),
             clients_awaiting_commit: Vec::new(),
             notified: VecDeque::new(),
             envelope_requests: Vec::new(),
@@ -177,13 +193,21 @@ impl Core {
     }
 
     pub fn handle(&mut self, client: ClientId, command: Command) {
-        if self.clients[client].is_evicted {
+        let Client { is_evicted, has_finished, .. } = self.clients[client];
+        if is_evicted || (has_finished && matches!(command, Command::Publish(..) | Command::Commit(..))) {
             return;
         }
         self.journal.awaited = 0;
         let answer = match command {
             Command::Publish(link, publish) => return self.publish(client, link, publish),
             Command::Settle(tag, outcome) => return self.settle(tag, outcome),
+            Command::Remark(tag, remark) => return self.remark(tag, remark),
+            Command::Enlist(tag) => return self.enlist(tag),
+            Command::Rollback(tags) => return self.roll_back(tags),
+            Command::Finish => {
+                self.finish(client);
+                Event::Finished
+            }
             Command::CountDrop => {
                 return self.count_unrouted_drop(DropCause::TooLarge, &"it is larger than its subscriber takes");
             }
@@ -262,10 +286,12 @@ impl Core {
         self.journal.commit_oldest();
         self.release_replies();
         self.release_lanes();
+        self.release_queues();
     }
 
-    /// Gives back the unused numbers, so that they stay short. Call it last.
+    /// Gives back the unused numbers, so that they stay short. Call it last, once all clients are disconnected.
     pub fn stop(&mut self) {
+        self.journal.put(Fact::Stopped);
         self.journal.reserve(0);
     }
 

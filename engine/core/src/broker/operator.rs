@@ -36,9 +36,13 @@ impl Mark {
 
 impl Core {
     pub(super) fn find_queue(&self, name: &str) -> Result<QueueRef, OperatorError> {
-        let first = self.listed.range((Name::new(name), QueueRef::from_index(0))..).next();
-        let found = first.filter(|(listed, _)| listed == name).map(|(_, queue)| *queue);
-        found.ok_or_else(|| OperatorError::Missing("queue", name.into()))
+        self.queues_listed_as(name).next().ok_or_else(|| OperatorError::Missing("queue", name.into()))
+    }
+
+    /// A durable and a non-durable subscription may have the same name.
+    pub(super) fn queues_listed_as(&self, name: &str) -> impl Iterator<Item = QueueRef> {
+        let from = self.listed.range((Name::new(name), QueueRef::from_index(0))..);
+        from.take_while(move |(listed, _)| listed == name).map(|(_, queue)| *queue)
     }
 
     pub(super) fn find_lane(&self, queue: &str, group: &str) -> Result<LaneRef, OperatorError> {

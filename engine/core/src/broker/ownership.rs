@@ -9,8 +9,13 @@ impl Core {
         self.lanes[lane].owner = Some(consumer);
         let consumer = &mut self.consumers[consumer];
         self.lanes[lane].is_lent = consumer.borrows_lanes;
+        self.lanes[lane].owner_can_overtake = consumer.can_overtake;
         consumer.owned.push_back(&mut self.lanes, lane, Lane::owner_links);
         consumer.owned_count += 1;
+        consumer.ramp_lanes += 1;
+        if let Some(ramp) = &mut self.queues[consumer.queue].ramp {
+            ramp.count_handout(self.now);
+        }
     }
 
     /// The lane needs a [`Self::refresh`] after this.
@@ -24,6 +29,7 @@ impl Core {
         let owner = &mut self.consumers[owner];
         owner.owned.remove(&mut self.lanes, lane, Lane::owner_links);
         owner.owned_count -= 1;
+        owner.ramp_lanes = owner.ramp_lanes.saturating_sub(1);
     }
 
     /// Of the consumers that could take this head of an unowned lane, the one with the fewest

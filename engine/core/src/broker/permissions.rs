@@ -82,6 +82,7 @@ impl Core {
     /// By its sender's rights as they are now, for the sender may be long gone.
     pub(super) fn may_send_will(&self, will: &Arc<Envelope>) -> Result<(), Refusal> {
         let mut will = will.clone();
+        will.check_fields()?;
         TopicRule::apply_first(&self.settings.rules, &mut will);
         check_send(&self.rights_of(will.sender.user.as_ref()), &will)
     }
@@ -154,9 +155,10 @@ impl Core {
     ) -> Option<Arc<dyn Selector>> {
         let queue = &self.queues[queue];
         // What waits in a subscription may have come in under wider rights.
-        let is_needed = |rights: &Arc<Rights>| if queue.is_ordinary { queue.messages > 0 } else { rights.hides_some() };
+        let is_needed =
+            |rights: &Arc<Rights>| if queue.is_unshared() { queue.messages > 0 } else { rights.hides_some() };
         match self.clients[client].rights.clone().filter(is_needed) {
-            Some(rights) => Some(Arc::new(Screen { rights, is_on_topic: queue.is_ordinary, selector })),
+            Some(rights) => Some(Arc::new(Screen { rights, is_on_topic: queue.is_unshared(), selector })),
             None => selector,
         }
     }

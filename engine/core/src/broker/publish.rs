@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::admission::{Obstacle, is_stored_in, qos_in};
 use super::routing::Target;
 use super::{Core, DropCause};
-use crate::state::{ClientId, Login, Queue};
+use crate::state::{ClientId, Login, Mark, Original, Queue};
 use crate::view::Step;
 use crate::{
     AutoGroup, Direction, Enqueued, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span,
@@ -176,18 +176,17 @@ impl Core {
             }
         }
         let queue = &self.queues[at];
-        if self.is_duplicate(queue, envelope) {
+        let is_stored = is_stored_in(queue, qos, envelope);
+        if self.is_duplicate(queue, envelope, is_stored) {
             self.stats.duplicates += 1;
             self.trace_arrival(envelope, Some(at), Step::Duplicate, None);
             return self.journal.await_all();
         }
-        let is_stored = is_stored_in(queue, qos, envelope);
         let envelope = tailored_for(queue, envelope);
-        let is_ordinary = queue.is_ordinary;
-        let placement = Placement {
+        let mut placement = Placement {
             queue: queue.id,
-            group: envelope.group.clone().filter(|_| !is_ordinary),
-            priority: if is_ordinary { Priority::LOWEST } else { envelope.priority.unwrap_or_default() },
+            group: envelope.group.clone().filter(|_| !queue.is_ordinary),
+            priority: if queue.is_unshared() { Priority::LOWEST } else { envelope.priority.unwrap_or_default() },
             size: envelope.size(),
             expires_at: envelope.expires_at,
             due_at: if is_delayed { envelope.due_at() } else { crate::Time::ZERO },
@@ -200,9 +199,30 @@ impl Core {
         if queue.settings.when_full == WhenFull::DropOldest && !self.make_room(at, placement.size, is_stored) {
             return;
         }
-        self.remember_dedup_id(at, &envelope, is_stored);
-        self.queues[at].counts.enqueued += 1;
-        self.enqueue(at, placement, Enqueued::Envelope(envelope), is_stored);
+        let Some(dedup_id) = envelope.dedup_id().cloned() else {
+            self.queues[at].counts.enqueued += 1;
+            self.enqueue(at, placement, Enqueued::Envelope(envelope), is_stored);
+            return;
+        };
+        let replaced = self.replaced_original(&self.queues[at], &envelope);
+        match replaced.map(|original| &self.entries[original]) {
+            None => self.queues[at].counts.enqueued += 1,
+            Some(original) => {
+                self.stats.duplicates += 1;
+                if placement.group.is_some() && placement.group == self.lanes[original.lane].group && !is_delayed {
+                    (placement.returns_to, placement.number) = (Some(original.seq), original.number());
+                }
+            }
+        }
+        if let Some(original) = replaced {
+            self.remove(original);
+        }
+        let original = match self.enqueue(at, placement, Enqueued::Envelope(envelope), is_stored) {
+            _ if is_stored => Original::Stored,
+            (seq, Some(entry)) => Original::InMemory(Mark { seq, entry }),
+            (_, None) => Original::Delayed,
+        };
+        self.remember_dedup_id(at, dedup_id, original);
     }
 }
 

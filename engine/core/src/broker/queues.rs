@@ -1,36 +1,14 @@
 //! Finding, creating and deleting queues of every kind.
 
-use std::sync::Arc;
-
 use smol_str::format_smolstr;
 
 use super::Core;
 use crate::state::{ClientId, Queue, QueueRef};
 use crate::view::DeclaredBy;
 use crate::{
-    Address, Ending, Event, Fact, LinkId, Name, QueueId, QueueKind, QueueSettings, Refusal, Settings,
-    SubscriptionOptions, TEMPORARY_PREFIX, WhenFull,
+    Address, AddressError, Ending, Event, Fact, LinkId, Name, QueueId, QueueKind, Refusal, SubscriptionOptions,
+    TEMPORARY_PREFIX, names_subscription,
 };
-
-/// The settings that many queues share.
-pub(super) struct Profiles {
-    pub laned: Arc<QueueSettings>,
-    dead_letters: Arc<QueueSettings>,
-    ordinary: Arc<QueueSettings>,
-    durable_subscription: Arc<QueueSettings>,
-}
-
-impl Profiles {
-    pub fn new(settings: &Settings) -> Self {
-        let rejecting = QueueSettings { when_full: WhenFull::Reject, ..settings.subscriptions.clone() };
-        Self {
-            laned: Arc::new(settings.queue_defaults.clone()),
-            dead_letters: Arc::new(settings.queue_defaults.for_dead_letters()),
-            ordinary: Arc::new(settings.subscriptions.clone()),
-            durable_subscription: Arc::new(rejecting),
-        }
-    }
-}
 
 impl Core {
     /// The queue that an address names, created on first use; `None` for a topic.
@@ -53,7 +31,11 @@ impl Core {
             let found = self.named.get(&QueueKind::Temporary(name.clone()));
             return found.copied().ok_or_else(|| Refusal::NotFound(name.clone()));
         }
-        self.find_or_create(QueueKind::Named(name.clone()))
+        let kind = QueueKind::Named(name.clone());
+        if names_subscription(name) && !self.named.contains_key(&kind) {
+            return Err(AddressError::Reserved.into());
+        }
+        self.find_or_create(kind)
     }
 
     pub(super) fn find_or_create(&mut self, kind: QueueKind) -> Result<QueueRef, Refusal> {
@@ -97,40 +79,29 @@ impl Core {
     }
 
     pub(super) fn add_queue(&mut self, id: QueueId, kind: QueueKind) -> QueueRef {
-        let profiles = &self.profiles;
-        let (mut filters, mut declared_by) = (Vec::new(), DeclaredBy::Use);
-        let (settings, is_ordinary) = match &kind {
-            QueueKind::Named(name) => match self.settings.queues.iter().find(|queue| queue.name == *name) {
-                Some(declared) => {
-                    (filters, declared_by) = (declared.topics.clone(), DeclaredBy::File);
-                    (Arc::new(declared.settings.clone()), false)
-                }
-                None => (self.defaults_for(name).clone(), false),
-            },
-            QueueKind::Share { filter, .. } => {
-                filters.push(filter.clone());
-                (profiles.laned.clone(), false)
-            }
-            QueueKind::Temporary(_) => (profiles.laned.clone(), false),
-            QueueKind::Subscription(_) => (profiles.durable_subscription.clone(), true),
-            QueueKind::Session(_) | QueueKind::Private => (profiles.ordinary.clone(), true),
-        };
-        let queue = self.queues.insert(Queue { declared_by, ..Queue::new(id, kind.clone(), settings, is_ordinary) });
-        match kind {
-            QueueKind::Private => return queue,
+        let is_ordinary = matches!(kind, QueueKind::Session(_) | QueueKind::Private);
+        let at = self.queues.insert(Queue::new(id, kind.clone(), self.profiles.ordinary.clone(), is_ordinary));
+        let mut filters = Vec::new();
+        match &kind {
+            QueueKind::Private => return at,
             QueueKind::Session(_) => {
-                self.queues[queue].session = Some(Box::default());
+                self.queues[at].session = Some(Box::default());
                 self.stats.sessions += 1;
             }
-            _ => drop(self.listed.insert((self.queues[queue].name(), queue))),
+            QueueKind::Named(name) => {
+                filters.extend(self.entry_in_file(name).iter().flat_map(|entry| entry.topics.clone()))
+            }
+            QueueKind::Share { filter, .. } => filters.push(filter.clone()),
+            QueueKind::Subscription(_) => self.queues[at].by_arrival = Some(Box::default()),
+            QueueKind::Temporary(_) => {}
         }
-        self.named.insert(kind, queue);
-        self.feed(queue, filters);
-        queue
-    }
-
-    pub(super) fn defaults_for(&self, name: &str) -> &Arc<QueueSettings> {
-        if self.settings.is_dead_letter_queue(name) { &self.profiles.dead_letters } else { &self.profiles.laned }
+        if !is_ordinary {
+            self.listed.insert((kind.name(), at));
+            self.configure(at);
+        }
+        self.named.insert(kind, at);
+        self.feed(at, filters);
+        at
     }
 
     /// Sets the topics that feed a queue or a share.
@@ -180,7 +151,7 @@ impl Core {
         if !queue.is_session() {
             self.listed.remove(&(queue.name(), at));
         }
-        if queue.declared_by == DeclaredBy::Api {
+        if queue.declared_by == DeclaredBy::Api && matches!(queue.kind, QueueKind::Named(_)) {
             self.journal.delete(Fact::Declared(queue.id, Name::default()));
         }
         if queue.is_paused && queue.durable {

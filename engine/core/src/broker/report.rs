@@ -70,6 +70,10 @@ pub enum Notice {
         queue: Name,
         group: Name,
     },
+    AwaitsBatch {
+        queue: Name,
+        consumer: String,
+    },
     /// What the API declared cannot be read, so the queue has the defaults.
     Undeclared {
         queue: Name,

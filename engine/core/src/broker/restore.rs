@@ -3,19 +3,23 @@
 use hashbrown::HashMap;
 
 use super::Core;
-use crate::state::{Flag, QueueRef};
+use super::profiles::declared_name;
+use crate::state::{EntryRef, Flag, Original, QueueRef};
 use crate::{
     CompileSelector, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq, Settings, Span, Time,
+    names_subscription,
 };
 
 pub struct Restore {
     core: Core,
     queues: HashMap<QueueId, QueueRef>,
+    has_crashed: bool,
 }
 
 impl Restore {
+    /// `now` is by the wall clock.
     pub fn new(settings: Settings, compile: CompileSelector, now: Time) -> Self {
-        Self { core: Core::new(settings, compile, now), queues: HashMap::default() }
+        Self { core: Core::new(settings, compile, now), queues: HashMap::default(), has_crashed: true }
     }
 
     pub fn fact(&mut self, fact: Fact) {
@@ -24,11 +28,17 @@ impl Restore {
         }
     }
 
-    /// `None` if what the fact belongs to is gone.
+    /// `None` if the fact holds no more, as when what it belongs to is gone.
     fn apply(&mut self, fact: &Fact) -> Option<()> {
         let core = &mut self.core;
         match fact {
             Fact::Reserved(seq) => core.journal.resume_at(*seq),
+            Fact::Stopped => {
+                self.has_crashed = false;
+                return None;
+            }
+            Fact::WallOffset(offset) => (core.now, core.wall_offset) = (offset.time_at(core.now.0), *offset),
+            Fact::SubscriptionSettings(name, text) => core.redeclare_subscription(name, text)?,
             Fact::Identity(identity) => core.identity = Some(*identity),
             Fact::Queue(id, kind) => {
                 let queue = core.add_queue(*id, kind.clone());
@@ -51,7 +61,7 @@ impl Restore {
                 core.session(*self.queues.get(id)?).exchanges.insert((*direction, *packet), *order);
             }
             Fact::Retained(envelope) => drop(core.replace_retained(envelope.address.name(), Some(envelope.clone()))),
-            Fact::Attempts(seq, attempts) => drop(core.attempts.insert(*seq, *attempts)),
+            Fact::Attempts(seq, attempts) => core.keep_attempts(*seq, attempts.clone()),
             Fact::Parked(id, group, dead_letters) => {
                 let placement = Placement { group: Some(group.clone()), ..Placement::default() };
                 let lane = core.lane_for(*self.queues.get(id)?, &placement);
@@ -66,9 +76,7 @@ impl Restore {
     pub fn message(&mut self, placement: &Placement) {
         let core = &mut self.core;
         let Some(&queue) = self.queues.get(&placement.queue) else {
-            if let Some(attempts) = core.attempts.remove(&placement.seq) {
-                core.journal.delete(Fact::Attempts(placement.seq, attempts));
-            }
+            core.forget_attempts(placement.seq, true);
             return core.journal.write(Record::Remove(placement.seq));
         };
         if placement.due_at != Time::ZERO {
@@ -80,6 +88,9 @@ impl Restore {
             core.entries[entry].set(Flag::Attempted);
             core.honour_retry_wait(entry);
             core.refresh(lane);
+        }
+        if self.has_crashed && placement.is_dispatchable {
+            core.flag_as_repeat(entry);
         }
     }
 
@@ -102,7 +113,7 @@ impl Restore {
     /// Oldest first.
     pub fn seen(&mut self, seen: SeenId) {
         if let Some(&queue) = self.queues.get(&seen.queue).filter(|_| seen.until > self.core.now) {
-            self.core.add_dedup_id(queue, seen.id, seen.until);
+            self.core.add_dedup_id(queue, seen.id, seen.until, Original::Stored);
         }
     }
 
@@ -111,8 +122,8 @@ impl Restore {
         let mut core = self.core;
         core.journal.next_seq();
         for name in core.settings.queues.iter().map(|queue| queue.name.clone()).collect::<Vec<_>>() {
-            let kind = QueueKind::Named(name);
-            if !core.named.contains_key(&kind) {
+            let kind = QueueKind::Named(name.clone());
+            if !core.named.contains_key(&kind) && !names_subscription(&name) {
                 core.create_queue(kind);
             }
         }
@@ -120,6 +131,8 @@ impl Restore {
             if core.queues[queue].is_session() {
                 core.resume_session_clock(queue);
                 core.return_begun_deliveries(queue);
+            } else if core.queues[queue].messages == 0 && declared_name(&core.queues[queue].kind).is_none() {
+                core.delete_queue(queue);
             } else {
                 core.delete_if_unused(queue);
             }
@@ -130,6 +143,14 @@ impl Restore {
 }
 
 impl Core {
+    fn flag_as_repeat(&mut self, entry: EntryRef) {
+        let mut attempts = self.attempts_of(entry);
+        if attempts.delivery_count == 0 {
+            attempts.delivery_count = 1;
+            self.record_attempts(entry, attempts);
+        }
+    }
+
     /// A full session drops only what the client cannot have seen.
     fn return_begun_deliveries(&mut self, at: QueueRef) {
         let Some(lane) = self.queues[at].ungrouped[0] else { return };
@@ -153,9 +174,7 @@ impl Core {
         let entries: Vec<_> = self.entries_from(head).take(in_doubt).collect();
         self.session(at).spared_until = now + self.settings.will_grace;
         for entry in entries {
-            let mut attempts = self.attempts_of(entry);
-            attempts.delivery_count = attempts.delivery_count.max(1);
-            self.record_attempts(entry, attempts);
+            self.flag_as_repeat(entry);
         }
         self.session_changed(at);
     }

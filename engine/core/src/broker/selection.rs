@@ -9,16 +9,26 @@ impl Core {
     /// `None` if the answer needs an envelope that is on disk. The consumer then waits for it.
     pub(super) fn may_take(&mut self, consumer: ConsumerRef, entry: EntryRef) -> Option<bool> {
         let Some(selection) = &self.consumers[consumer].selection else { return Some(true) };
-        let verdict = self.entries[entry].envelope.as_ref().map(|envelope| selection.selector.selects(envelope));
+        if self.has_declined(consumer, entry) {
+            return Some(false);
+        }
+        let Some(selector) = &selection.selector else { return Some(true) };
+        let verdict = self.entries[entry].envelope.as_ref().map(|envelope| selector.selects(envelope));
         if verdict.is_none() && self.is_safe(entry) {
             self.request_envelopes(consumer, entry);
         }
         verdict
     }
 
-    pub(super) fn choose_selectively(&mut self, consumer: ConsumerRef, level: Priority) -> Option<EntryRef> {
-        let choices =
-            [self.own_head(consumer, level), self.unowned_head(consumer, level), self.ungrouped(consumer, level)];
+    pub(super) fn choose_selectively(
+        &mut self,
+        consumer: ConsumerRef,
+        level: Priority,
+        may_adopt: bool,
+    ) -> Option<EntryRef> {
+        let own = self.own_head(consumer, level);
+        let unowned = if may_adopt { self.unowned_head(consumer, level) } else { None };
+        let choices = [own, unowned, self.ungrouped(consumer, level)];
         let first = choices.into_iter().flatten().min_by_key(|&entry| self.lanes[self.entries[entry].lane].since);
         first.filter(|_| !self.consumers[consumer].awaits_envelopes)
     }
@@ -121,9 +131,21 @@ impl Core {
         }
         for &consumer in &self.queues[lane.queue].selective {
             if let Some(selection) = &mut self.consumers[consumer].selection
-                && selection.last_entry[entry.priority.index()] == Some(at)
+                && selection.last_entry[entry.priority().index()] == Some(at)
             {
-                selection.last_entry[entry.priority.index()] = entry.links.previous;
+                selection.last_entry[entry.priority().index()] = entry.links.previous;
+            }
+        }
+    }
+
+    /// An unowned lane has gone in ahead of others, perhaps of some that a selector has passed.
+    pub(super) fn move_selections_before(&mut self, at: LaneRef, level: Priority) {
+        let lane = &self.lanes[at];
+        for &consumer in &self.queues[lane.queue].selective {
+            if let Some(selection) = &mut self.consumers[consumer].selection
+                && selection.last_lane[level.index()].is_some_and(|last| self.lanes[last].since > lane.since)
+            {
+                selection.last_lane[level.index()] = lane.spot_links.previous;
             }
         }
     }
@@ -134,10 +156,10 @@ impl Core {
         entry.state = EntryState::Returned;
         let queue_ref = self.lanes[entry.lane].queue;
         let queue = &mut self.queues[queue_ref];
-        queue.returned.insert((entry.priority, entry.seq), at);
+        queue.returned.insert((entry.priority(), entry.seq), at);
         for &consumer in &queue.selective {
             if let Some(selection) = &mut self.consumers[consumer].selection {
-                let from = &mut selection.returned_from[entry.priority.index()];
+                let from = &mut selection.returned_from[entry.priority().index()];
                 *from = entry.seq.min(*from);
             }
         }

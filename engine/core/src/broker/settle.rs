@@ -1,12 +1,18 @@
 //! What an outcome, or the end of its consumer, does to a message in flight.
 
+use std::sync::Arc;
+
 use hashbrown::HashSet;
 
 use super::Core;
 use super::timers::Timer;
-use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Mark};
+use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Isolation, Mark};
 use crate::view::Step;
-use crate::{Attempts, DeadReason, Ending, Fact, Outcome, QueueSettings, Tag, Time};
+use crate::{Attempts, DeadReason, Ending, Fact, Outcome, QueueSettings, Record, Remark, Seq, Tag, Time};
+
+fn remark_bytes(attempts: &Attempts) -> u64 {
+    attempts.remark.as_ref().map_or(0, |remark| remark.size() as u64)
+}
 
 impl Core {
     pub fn is_unsettled(&self, tag: Tag) -> bool {
@@ -15,23 +21,12 @@ impl Core {
     }
 
     pub fn settle(&mut self, tag: Tag, outcome: Outcome) {
-        if !self.is_unsettled(tag) {
-            return;
-        }
-        let consumer = &mut self.consumers[tag.consumer];
-        let was_limited = consumer.flights.len() >= consumer.prefetch as usize;
-        let flight = consumer.flights.remove(tag.flight as usize);
-        consumer.progress_at = self.now;
-        consumer.holds_suspect &= !flight.is_suspect;
-        if was_limited || flight.is_suspect {
-            self.wake(tag.consumer);
-        }
-        let entry = flight.entry;
+        let Some(Flight { entry, .. }) = self.end_flight(tag) else { return };
         let step = match outcome {
             Outcome::Accepted => Step::Accepted,
-            Outcome::Released { .. } => Step::Released,
+            Outcome::Returned | Outcome::Released { .. } | Outcome::Deferred(_) => Step::Released,
             Outcome::Failed { .. } => Step::Failed,
-            Outcome::Rejected | Outcome::Undeliverable => Step::Rejected,
+            Outcome::Rejected | Outcome::Undeliverable { .. } => Step::Rejected,
         };
         self.trace(entry, step, Some(tag.consumer), None);
         match outcome {
@@ -40,36 +35,101 @@ impl Core {
                 self.queues[self.consumers[tag.consumer].queue].counts.accepted += 1;
                 self.remove(entry);
             }
-            Outcome::Undeliverable if self.entries[entry].is(Flag::Overdue) => self.expire(entry),
-            Outcome::Rejected | Outcome::Undeliverable => self.dead_letter(entry, DeadReason::Rejected),
-            Outcome::Released { until } => {
-                if let Some(retry_at) = until {
-                    self.record_attempts(entry, Attempts { retry_at, ..self.attempts_of(entry) });
-                }
-                self.give_back(entry);
-            }
+            Outcome::Returned => self.give_back(entry),
+            Outcome::Released { .. } if self.releases_again(tag.consumer, entry) => self.fail(entry, None),
+            Outcome::Released { was_seen } => self.give_back_uncharged(entry, was_seen, None),
+            Outcome::Deferred(until) => self.give_back_uncharged(entry, false, Some(until)),
             Outcome::Failed { until } => self.fail(entry, until),
+            Outcome::Rejected => self.dead_letter(entry, DeadReason::Rejected),
+            Outcome::Undeliverable { .. } if self.entries[entry].is(Flag::Overdue) => self.expire(entry),
+            Outcome::Undeliverable { was_seen } => self.decline(tag.consumer, entry, was_seen),
         }
     }
 
-    fn settings_of(&self, entry: EntryRef) -> &QueueSettings {
+    /// Takes a delivery from its consumer. The message is then to be removed or given back.
+    #[inline]
+    pub(super) fn end_flight(&mut self, tag: Tag) -> Option<Flight> {
+        if !self.is_unsettled(tag) {
+            return None;
+        }
+        let consumer = &mut self.consumers[tag.consumer];
+        let was_limited = consumer.flights.len() >= consumer.prefetch as usize;
+        let flight = consumer.flights.remove(tag.flight as usize);
+        consumer.progress_at = self.now;
+        consumer.holds_suspect &= !flight.is_suspect;
+        if flight.is_enlisted {
+            consumer.enlisted -= 1;
+            self.lanes[self.entries[flight.entry].lane].enlisted -= 1;
+        }
+        let ends_isolation = consumer.isolation != Isolation::Off && (consumer.flights.is_empty() || flight.is_suspect);
+        if ends_isolation {
+            consumer.isolation = Isolation::Off;
+        }
+        if was_limited || flight.is_suspect || ends_isolation {
+            self.wake(tag.consumer);
+        } else {
+            self.wake_if_out_of_work(tag.consumer);
+        }
+        Some(flight)
+    }
+
+    /// Keeps what a consumer says about a delivery, for later deliveries and for its dead letter.
+    pub fn remark(&mut self, tag: Tag, remark: Arc<Remark>) {
+        if !self.is_unsettled(tag) {
+            return;
+        }
+        let entry = self.consumers[tag.consumer].flights[tag.flight as usize].entry;
+        let attempts = self.attempts_of(entry);
+        let remark = attempts.remark.as_ref().map(|earlier| Arc::new(remark.after(earlier))).unwrap_or(remark);
+        self.record_attempts(entry, Attempts { remark: Some(remark), ..attempts });
+    }
+
+    pub(super) fn settings_of(&self, entry: EntryRef) -> &QueueSettings {
         &self.queues[self.lanes[self.entries[entry].lane].queue].settings
     }
 
     pub(super) fn attempts_of(&self, entry: EntryRef) -> Attempts {
-        self.attempts.get(&self.entries[entry].seq).copied().unwrap_or_default()
+        self.attempts.get(&self.entries[entry].seq).cloned().unwrap_or_default()
     }
 
     pub(super) fn record_attempts(&mut self, at: EntryRef, attempts: Attempts) {
         let entry = &mut self.entries[at];
         entry.set(Flag::Attempted);
-        self.attempts.insert(entry.seq, attempts);
+        let seq = entry.seq;
         if entry.is(Flag::Stored) {
-            self.journal.put(Fact::Attempts(entry.seq, attempts));
+            self.journal.put(Fact::Attempts(seq, attempts.clone()));
+        }
+        self.keep_attempts(seq, attempts);
+    }
+
+    pub(super) fn keep_attempts(&mut self, seq: Seq, attempts: Attempts) {
+        self.loose_bytes += remark_bytes(&attempts);
+        if let Some(earlier) = self.attempts.insert(seq, attempts) {
+            self.loose_bytes -= remark_bytes(&earlier);
         }
     }
 
-    fn fail(&mut self, entry: EntryRef, until: Option<Time>) {
+    pub(super) fn forget_attempts(&mut self, seq: Seq, is_stored: bool) -> Option<Attempts> {
+        let attempts = self.attempts.remove(&seq)?;
+        self.loose_bytes -= remark_bytes(&attempts);
+        if is_stored {
+            self.journal.write_lazily(Record::Delete(Box::new(Fact::Attempts(seq, Attempts::default()))));
+        }
+        Some(attempts)
+    }
+
+    /// It is no attempt, but if it `was_seen` it comes again as a repeat.
+    pub(super) fn give_back_uncharged(&mut self, entry: EntryRef, was_seen: bool, until: Option<Time>) {
+        if was_seen || until.is_some() {
+            let mut attempts = self.attempts_of(entry);
+            attempts.delivery_count = attempts.delivery_count.saturating_add(was_seen.into());
+            attempts.retry_at = until.unwrap_or(attempts.retry_at);
+            self.record_attempts(entry, attempts);
+        }
+        self.give_back(entry);
+    }
+
+    pub(super) fn fail(&mut self, entry: EntryRef, until: Option<Time>) {
         let mut attempts = self.attempts_of(entry);
         attempts.delivery_count = attempts.delivery_count.saturating_add(1);
         attempts.failures = attempts.failures.saturating_add(1);
@@ -88,6 +148,9 @@ impl Core {
         let charges = ending == Ending::Lost && !self.queues[consumer.queue].is_ordinary;
         let mut flights: Vec<_> = consumer.flights.drain().collect();
         flights.sort_unstable_by_key(|flight| flight.serial);
+        for flight in flights.iter().filter(|flight| flight.is_enlisted) {
+            self.lanes[self.entries[flight.entry].lane].enlisted -= 1;
+        }
         // Only the oldest of a lane can have been the consumer's undoing; ungrouped, any can.
         let mut lanes = HashSet::new();
         let is_charged = flights.iter().map(|flight| {
@@ -99,7 +162,7 @@ impl Core {
 
         for (flight, is_charged) in flights.into_iter().zip(is_charged) {
             self.trace(flight.entry, Step::Returned, Some(at), None);
-            if ending != Ending::Unseen {
+            if ending != Ending::Unseen || flight.is_enlisted {
                 let mut attempts = self.attempts_of(flight.entry);
                 attempts.delivery_count = attempts.delivery_count.saturating_add(1);
                 attempts.failures = attempts.failures.saturating_add(is_charged.into());
@@ -129,7 +192,7 @@ impl Core {
             return self.supersede(at);
         }
         entry.state = EntryState::Waiting;
-        lane.add_waiting(entry.priority);
+        lane.add_waiting(entry.priority());
         lane.in_flight -= 1;
         queue.in_flight -= 1;
         lane.rewind = lane.group.is_some();

@@ -71,9 +71,9 @@ impl Core {
         options: SubscriptionOptions,
         selector: Option<Arc<dyn Selector>>,
     ) {
-        if options.shared {
-            self.queues[at].is_ordinary = false;
-            self.queues[at].settings = self.profiles.laned.clone();
+        // A subscription learns that it is shared from its one filter, before it has any message.
+        if options.shared && self.queues[at].by_arrival.take().is_some() {
+            self.configure(at);
         }
         match self.source_of(at, &filter) {
             Source::Topic(_) => self.add_route(at, &filter, &options, selector),

@@ -39,13 +39,26 @@ impl Sweep {
 impl Core {
     /// Does the next slice. True once all is done.
     pub fn sweep(&mut self, sweep: &mut Sweep) -> Result<bool, OperatorError> {
-        let at = self.find_queue(&sweep.queue)?;
+        let at = match self.find_queue(&sweep.queue) {
+            Ok(at) => at,
+            // A subscription may have settings while it does not exist.
+            Err(_) if sweep.kind == SweepKind::Refresh => return Ok(true),
+            Err(_) if sweep.kind == SweepKind::Delete && self.forget_subscription_settings(&sweep.queue) => {
+                return Ok(true);
+            }
+            Err(error) => return Err(error),
+        };
         sweep.up_to.get_or_insert(self.journal.last_seq());
         match sweep.kind.clone() {
             SweepKind::Purge => Ok(self.purge(at, sweep)),
             SweepKind::Delete => {
                 self.check_deletable(at)?;
-                Ok(self.purge(at, sweep).then(|| self.delete_queue(at)).is_some())
+                let is_empty = self.purge(at, sweep);
+                if is_empty {
+                    self.delete_queue(at);
+                    self.forget_subscription_settings(&sweep.queue);
+                }
+                Ok(is_empty)
             }
             SweepKind::DeadLetter(group) => self.dead_letter_lane(self.find_lane(&sweep.queue, &group)?, sweep),
             SweepKind::Rebalance => self.rebalance(at, sweep),

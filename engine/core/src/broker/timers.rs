@@ -1,12 +1,13 @@
-//! Everything that happens by the clock. Nothing ticks: an idle core has no deadline at all.
+//! Everything that happens by the clock. Nothing ticks: a core with nothing in flight has no deadline of its own.
 
 use super::Core;
 use crate::state::{ConsumerRef, LaneRef, Mark, QueueRef};
-use crate::{Name, Span, Time};
+use crate::{Fact, Name, Span, Time, WallOffset};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Ack(ConsumerRef),
+    Ramp(QueueRef),
     Retry(LaneRef),
     Rest(Mark),
     Idle(Span),
@@ -38,7 +39,8 @@ impl Core {
             && let Some((_, timer)) = self.timers.pop_first()
         {
             match timer {
-                Timer::Ack(consumer) => self.check_ack_timeout(consumer),
+                Timer::Ack(consumer) => self.check_progress(consumer),
+                Timer::Ramp(queue) => self.climb_ramp(queue),
                 Timer::Retry(lane) => {
                     self.end_retry_wait(lane);
                     self.refresh(lane);
@@ -53,6 +55,17 @@ impl Core {
                 Timer::Trace(id) => self.end_trace_if_unread(id),
                 Timer::Retained(topic) => self.clear_retained(&topic),
             }
+        }
+    }
+
+    pub fn wall_offset(&self) -> WallOffset {
+        self.wall_offset
+    }
+
+    /// The wall clock has been stepped.
+    pub fn set_wall_offset(&mut self, offset: WallOffset) {
+        if std::mem::replace(&mut self.wall_offset, offset) != offset {
+            self.journal.put(Fact::WallOffset(offset));
         }
     }
 

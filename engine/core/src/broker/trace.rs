@@ -186,7 +186,7 @@ impl Core {
         };
         TraceEvent {
             number: 0,
-            at_ms: self.now.0,
+            at_ms: self.wall_offset.unix_milliseconds(self.now),
             step,
             queue: queue.map(|queue| self.queues[queue].name()).or_else(addressed),
             seq: None,

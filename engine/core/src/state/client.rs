@@ -34,6 +34,8 @@ pub(crate) struct Client {
     pub ends_on_refusal: bool,
     pub was_refused: bool,
     pub is_evicted: bool,
+    /// The broker is stopping, and takes no more messages from it.
+    pub has_finished: bool,
     pub visit: Option<Visit>,
     /// What an operator sees of a client that is no connection.
     pub label: Option<Name>,
@@ -92,12 +94,13 @@ impl Client {
             ends_on_refusal: false,
             was_refused: false,
             is_evicted: false,
+            has_finished: false,
             visit: None,
             label: None,
         }
     }
 
     pub fn has_room(&self) -> bool {
-        self.room > 0 && self.window > 0 && self.gates == 0
+        self.room > 0 && self.window > 0 && self.gates == 0 && !self.has_finished
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::{ClientId, EntryRef, LaneRef, Levels, Mark, QueueRef, Starvation};
+use super::{ClientId, ConsumerRef, EntryRef, LaneRef, Levels, Mark, QueueRef, Starvation};
 use crate::list::List;
 use crate::{LinkId, Priority, QoS, Selector, Seq, Time};
 
@@ -19,13 +19,20 @@ pub(crate) struct Consumer {
     pub delivered: u64,
     pub limit: u64,
     pub prefetch: u32,
+    pub prefetch_grows: bool,
+    pub can_overtake: bool,
     pub flights: Slab<Flight>,
+    /// The flights that it has accepted in open transactions.
+    pub enlisted: u32,
     pub holds_suspect: bool,
+    pub isolation: Isolation,
 
     pub owned: List<LaneRef>,
     pub owned_count: u32,
     /// Lanes on their way here by handover, less those on their way out.
     pub promised: i32,
+    /// The lanes that it has been given since its queue's ramp began, and still has.
+    pub ramp_lanes: u32,
     /// Its own ready lanes.
     pub ready: Levels,
     pub starvation: Option<Box<Starvation>>,
@@ -41,6 +48,8 @@ pub(crate) struct Consumer {
     /// Its selector needs envelopes that are being read from disk.
     pub awaits_envelopes: bool,
     pub is_draining: bool,
+    /// It has been sent nothing since its drain began.
+    pub is_drain_empty: bool,
     pub borrows_lanes: bool,
 }
 
@@ -48,11 +57,30 @@ pub(crate) struct Flight {
     pub entry: EntryRef,
     pub serial: u64,
     pub is_suspect: bool,
+    pub is_enlisted: bool,
+}
+
+/// Where a consumer stands with a message that has to be tried alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Off,
+    /// It gets nothing until it has settled all that it holds.
+    On,
+    /// It does not settle without more messages, so it gets them until it has settled all or its suspect.
+    Waived,
+}
+
+/// A reference that may outlive its consumer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ConsumerHandle {
+    pub consumer: ConsumerRef,
+    pub serial: u32,
 }
 
 /// A selector and how far it has looked, so that no message is tested twice.
 pub(crate) struct Selection {
-    pub selector: Arc<dyn Selector>,
+    /// `None` for a consumer that has only declined some messages.
+    pub selector: Option<Arc<dyn Selector>>,
     /// By level: the last unowned lane that it passed.
     pub last_lane: [Option<LaneRef>; Priority::LEVELS],
     /// By level: the last new ungrouped message that it passed.
@@ -80,11 +108,16 @@ impl Consumer {
             delivered: 0,
             limit: 0,
             prefetch: u32::MAX,
+            prefetch_grows: false,
+            can_overtake: false,
             flights: Slab::new(),
+            enlisted: 0,
             holds_suspect: false,
+            isolation: Isolation::Off,
             owned: List::default(),
             owned_count: 0,
             promised: 0,
+            ramp_lanes: 0,
             ready: Levels::default(),
             starvation: None,
             selection: None,
@@ -96,12 +129,18 @@ impl Consumer {
             awaits_room: false,
             awaits_envelopes: false,
             is_draining: false,
+            is_drain_empty: false,
             borrows_lanes: false,
         }
     }
 
     pub fn has_credit(&self) -> bool {
-        self.delivered < self.limit && self.flights.len() < self.prefetch as usize
+        self.delivered < self.limit && self.flights.len() < self.prefetch as usize && self.isolation != Isolation::On
+    }
+
+    /// It holds no message that it has yet to answer for.
+    pub fn has_answered_all(&self) -> bool {
+        self.flights.len() == self.enlisted as usize
     }
 
     /// The lanes that it will own once handovers are done.
@@ -111,7 +150,7 @@ impl Consumer {
 }
 
 impl Selection {
-    pub fn new(selector: Arc<dyn Selector>) -> Self {
+    pub fn new(selector: Option<Arc<dyn Selector>>) -> Self {
         Self {
             selector,
             last_lane: Default::default(),

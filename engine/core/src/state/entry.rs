@@ -14,7 +14,8 @@ pub(crate) struct Entry {
     pub links: Links<EntryRef>,
     pub lane: LaneRef,
     pub size: u32,
-    pub priority: Priority,
+    /// The priority in the lower half, and the QoS in the upper.
+    priority_and_qos: u8,
     pub state: EntryState,
     /// Forty bits: a trillion messages in one lane.
     number: [u8; 5],
@@ -37,11 +38,12 @@ pub(crate) enum EntryState {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Flag {
-    // The two lowest bits hold the QoS.
+    /// See [`Placement::is_dispatchable`].
+    Dispatchable = 1 << 1,
     Stored = 1 << 2,
     ClosesGroup = 1 << 3,
     Retain = 1 << 4,
-    /// The core's `attempts` has it.
+    /// It has been given back, so the core may have notes on it, such as its `attempts`.
     Attempted = 1 << 5,
     /// The core's `subscription_ids` has it.
     Identified = 1 << 6,
@@ -72,10 +74,10 @@ impl Entry {
             links: Links::default(),
             lane,
             size: placement.size,
-            priority: placement.priority,
+            priority_and_qos: placement.priority.get() | (placement.qos as u8) << 4,
             state: EntryState::Waiting,
             number: [a, b, c, d, e],
-            flags: placement.qos as u8
+            flags: flag(placement.is_dispatchable, Flag::Dispatchable)
                 | flag(stored, Flag::Stored)
                 | flag(placement.closes_group, Flag::ClosesGroup)
                 | flag(placement.retain, Flag::Retain)
@@ -92,8 +94,12 @@ impl Entry {
         u64::from_le_bytes([a, b, c, d, e, 0, 0, 0])
     }
 
+    pub fn priority(&self) -> Priority {
+        Priority::new((self.priority_and_qos & 0xF).into())
+    }
+
     pub fn qos(&self) -> QoS {
-        QoS::from_bits(self.flags & 0b11).unwrap_or_default()
+        QoS::from_bits(self.priority_and_qos >> 4).unwrap_or_default()
     }
 
     pub fn is(&self, flag: Flag) -> bool {

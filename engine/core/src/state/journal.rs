@@ -69,6 +69,7 @@ impl Journal {
             Record::Put(fact) => match &**fact {
                 Fact::Retained(envelope) => envelope.size(),
                 Fact::Session(_, facts) => facts.will.as_ref().map_or(0, |will| will.envelope.size()),
+                Fact::Attempts(_, attempts) => attempts.remark.as_ref().map_or(0, |remark| remark.size() as u32),
                 _ => 0,
             },
             _ => 0,
@@ -93,6 +94,11 @@ impl Journal {
     pub fn await_all(&mut self) {
         self.is_urgent = !self.open.is_empty();
         self.awaited = self.committed + self.taken.len() as u64 + u64::from(self.is_urgent);
+    }
+
+    /// The number that the records so far will have as a batch.
+    pub fn open_batch(&self) -> u64 {
+        self.committed + self.taken.len() as u64 + 1
     }
 
     pub fn has_records(&self) -> bool {

@@ -6,7 +6,7 @@
 use super::{ConsumerRef, EntryRef, LaneRef, QueueRef};
 use crate::arena::Arena;
 use crate::list::{Links, List};
-use crate::{Name, Priority, Time};
+use crate::{GroupInFlight, Name, Priority, Time};
 
 pub(crate) struct Lane {
     pub group: Option<Name>,
@@ -19,6 +19,8 @@ pub(crate) struct Lane {
     waiting: [u32; Priority::LEVELS],
     levels: u16,
     pub in_flight: u32,
+    /// Those in flight that are accepted in open transactions.
+    pub enlisted: u32,
     pub last_number: u64,
     pub owner: Option<ConsumerRef>,
     /// The serial of the consumer that had the last delivery.
@@ -29,6 +31,7 @@ pub(crate) struct Lane {
     pub parked: bool,
     /// Its owner lets go of it whenever nothing is in flight.
     pub is_lent: bool,
+    pub owner_can_overtake: bool,
     /// Which of the idle lists it is in, when it is idle.
     pub idle_list: u32,
     /// Its key in its queue's `roster`.
@@ -38,7 +41,8 @@ pub(crate) struct Lane {
     pub is_recorded: bool,
     pub retry_at: Time,
     pub spot: Spot,
-    /// When it took its spot: a turn if ready, a time if idle.
+    /// When it took its spot: a turn if ready, a time if idle. In a queue that goes by arrival, the
+    /// turn is the `seq` of its next message.
     pub since: u64,
     pub spot_links: Links<LaneRef>,
     pub owner_links: Links<LaneRef>,
@@ -76,6 +80,7 @@ impl Lane {
             waiting: [0; Priority::LEVELS],
             levels: 0,
             in_flight: 0,
+            enlisted: 0,
             last_number: 0,
             owner: None,
             last_served: 0,
@@ -83,6 +88,7 @@ impl Lane {
             rewind: false,
             parked: false,
             is_lent: false,
+            owner_can_overtake: false,
             idle_list: 0,
             place: 0,
             awaits_commit: false,
@@ -108,6 +114,15 @@ impl Lane {
         Priority::highest(self.levels)
     }
 
+    /// Whether its owner holds as many of its messages as it may.
+    pub fn is_at_limit(&self, limit: GroupInFlight) -> bool {
+        match limit {
+            GroupInFlight::Auto => self.owner_can_overtake && self.in_flight > self.enlisted,
+            GroupInFlight::Credit => false,
+            GroupInFlight::AtMost(most) => self.in_flight >= most,
+        }
+    }
+
     pub fn waiting(&self) -> u64 {
         self.waiting.iter().copied().map(u64::from).sum()
     }
@@ -130,6 +145,7 @@ impl Lane {
 pub(crate) struct Levels {
     lists: [List<LaneRef>; Priority::LEVELS],
     pub occupied: u16,
+    pub len: u32,
 }
 
 impl Levels {
@@ -137,13 +153,26 @@ impl Levels {
         self.lists[level.index()].head
     }
 
-    pub fn push(&mut self, lanes: &mut Arena<LaneRef, Lane>, level: Priority, lane: LaneRef) {
-        self.lists[level.index()].push_back(lanes, lane, Lane::spot_links);
+    /// The highest level first.
+    pub fn iter<'a>(&'a self, lanes: &'a Arena<LaneRef, Lane>) -> impl Iterator<Item = LaneRef> {
+        let lists = self.lists.iter().rev();
+        lists.flat_map(|list| std::iter::successors(list.head, |&lane| lanes[lane].spot_links.next))
+    }
+
+    /// Puts the lane before `next`, or else last.
+    pub fn insert(&mut self, lanes: &mut Arena<LaneRef, Lane>, level: Priority, lane: LaneRef, next: Option<LaneRef>) {
+        let list = &mut self.lists[level.index()];
+        match next {
+            Some(next) => list.insert_before(lanes, next, lane, Lane::spot_links),
+            None => list.push_back(lanes, lane, Lane::spot_links),
+        }
+        self.len += 1;
         self.occupied |= level.bit();
     }
 
     pub fn remove(&mut self, lanes: &mut Arena<LaneRef, Lane>, level: Priority, lane: LaneRef) {
         self.lists[level.index()].remove(lanes, lane, Lane::spot_links);
+        self.len -= 1;
         if self.first(level).is_none() {
             self.occupied &= !level.bit();
         }

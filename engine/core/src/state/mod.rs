@@ -5,17 +5,21 @@ mod consumer;
 mod entry;
 mod journal;
 mod lane;
+mod lookahead;
 mod queue;
+mod ramp;
 mod session;
 mod starvation;
 
 pub use client::ROOM;
 pub(crate) use client::{Client, Held, Login, Ticket, Visit};
-pub(crate) use consumer::{Consumer, Flight, Selection};
+pub(crate) use consumer::{Consumer, ConsumerHandle, Flight, Isolation, Selection};
 pub(crate) use entry::{Entry, EntryState, Flag, Mark};
 pub(crate) use journal::Journal;
 pub(crate) use lane::{Gate, Lane, Levels, Spot};
-pub(crate) use queue::Queue;
+pub(crate) use lookahead::Lookahead;
+pub(crate) use queue::{Original, Queue};
+pub(crate) use ramp::Ramp;
 pub(crate) use session::Session;
 pub(crate) use starvation::Starvation;
 

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use slab::Slab;
-use smol_str::format_smolstr;
 
-use super::{ConsumerRef, EntryRef, LaneRef, Levels, Mark, Session, Starvation};
+use super::{ConsumerRef, EntryRef, LaneRef, Levels, Lookahead, Mark, Ramp, Session, Starvation};
 use crate::view::{Counts, DeclaredBy};
-use crate::{Name, Priority, QueueId, QueueKind, QueueSettings, Seq, SubscriptionName, SubscriptionOptions, Time};
+use crate::{DeadLetter, Name, Priority, QueueId, QueueKind, QueueSettings, Seq, SubscriptionOptions, Time};
 
 pub(crate) struct Queue {
     pub id: QueueId,
@@ -20,6 +19,9 @@ pub(crate) struct Queue {
     pub is_paused: bool,
     /// An ordinary subscription has neither lanes nor priorities.
     pub is_ordinary: bool,
+    /// A durable subscription that is not shared has lanes but no priorities, and the lane with the
+    /// oldest message goes first. This finds a ready lane's place, by whether it has an owner and its turn.
+    pub by_arrival: Option<Box<BTreeMap<(bool, u64), LaneRef>>>,
     pub subscriptions: HashMap<Name, Box<SubscriptionOptions>>,
     /// The MQTT sessions that subscribe to this share.
     pub members: u32,
@@ -62,6 +64,11 @@ pub(crate) struct Queue {
     pub browsers: Vec<ConsumerRef>,
     /// What the last consumer to leave knew, so that short-lived consumers also end starvation.
     pub starvation: Option<Box<Starvation>>,
+    pub ramp: Option<Box<Ramp>>,
+    pub lookahead: Option<Box<Lookahead>>,
+    /// Nothing is delivered until this batch, which makes more messages dispatchable, is committed.
+    pub awaited_batch: u64,
+    pub batch_noticed_at: Time,
     pub is_dirty: bool,
     /// The last publish that was routed here and its place among the targets, to merge overlaps.
     pub routed: (u64, usize),
@@ -69,9 +76,18 @@ pub(crate) struct Queue {
 
 #[derive(Default)]
 pub(crate) struct Dedup {
-    pub ids: HashMap<Name, Time>,
+    pub ids: HashMap<Name, (Time, Original)>,
     pub by_age: VecDeque<(Time, Name)>,
     pub timer: Option<Time>,
+}
+
+/// The first message with a dedup id.
+#[derive(Clone, Copy)]
+pub(crate) enum Original {
+    Stored,
+    InMemory(Mark),
+    /// In memory, and delayed when it came.
+    Delayed,
 }
 
 impl Queue {
@@ -84,6 +100,7 @@ impl Queue {
             durable: false,
             is_paused: false,
             is_ordinary,
+            by_arrival: None,
             subscriptions: HashMap::default(),
             members: 0,
             session: None,
@@ -112,6 +129,10 @@ impl Queue {
             selective: Vec::new(),
             browsers: Vec::new(),
             starvation: None,
+            ramp: None,
+            lookahead: None,
+            awaited_batch: 0,
+            batch_noticed_at: Time::ZERO,
             is_dirty: false,
             routed: (0, 0),
         }
@@ -121,20 +142,17 @@ impl Queue {
         self.session.is_some()
     }
 
-    /// What users call it.
+    /// A subscription with one subscriber, which gets its messages in the order of their arrival.
+    pub fn is_unshared(&self) -> bool {
+        self.is_ordinary || self.by_arrival.is_some()
+    }
+
+    pub fn takes_dead_letters(&self) -> bool {
+        self.settings.dead_letter == DeadLetter::Never && !self.is_ordinary
+    }
+
     pub fn name(&self) -> Name {
-        match &self.kind {
-            QueueKind::Named(name) | QueueKind::Temporary(name) => name.clone(),
-            QueueKind::Share { name, filter } => format_smolstr!("$share/{name}/{filter}"),
-            QueueKind::Subscription(SubscriptionName { scope: None, name, .. }) => {
-                format_smolstr!("$subscription/{name}")
-            }
-            QueueKind::Subscription(SubscriptionName { scope: Some(scope), name, .. }) => {
-                format_smolstr!("$subscription/{scope}/{name}")
-            }
-            QueueKind::Session(client) => format_smolstr!("session {client}"),
-            QueueKind::Private => Name::new_static("topic subscription"),
-        }
+        self.kind.name()
     }
 
     /// The lanes among `count` places from `from`, and the next place if there is one.

@@ -19,6 +19,9 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Queue(id, _) => (1, format!("{id:?}")),
         Fact::Declared(id, _) => (2, format!("declared {id:?}")),
         Fact::Identity(_) => (0, "identity".into()),
+        Fact::Stopped => (0, "stopped".into()),
+        Fact::WallOffset(_) => (0, "wall offset".into()),
+        Fact::SubscriptionSettings(name, _) => (0, format!("settings {name}")),
         Fact::Paused(id) => (2, format!("paused {id:?}")),
         Fact::Session(id, _) => (2, format!("{id:?}")),
         Fact::Subscription(id, filter, _) => (3, format!("{id:?} {filter}")),
@@ -42,6 +45,9 @@ impl Disk {
                     self.messages.insert(placement.seq, (placement, Arc::new(envelope)));
                 }
                 Record::Remove(seq) => assert!(self.messages.remove(&seq).is_some(), "{seq:?} is not stored"),
+                Record::Dispatchable(seq) => {
+                    self.messages.get_mut(&seq).expect("it is stored").0.is_dispatchable = true;
+                }
                 Record::Number(number) => drop(self.numbers.insert((number.queue, number.group.clone()), number)),
                 Record::Seen(seen) => self.seen.push(seen),
                 Record::Put(fact) => drop(self.facts.insert(key(&fact), *fact)),

@@ -4,6 +4,7 @@ mod bounds;
 mod disk;
 mod model;
 mod operator;
+mod pools;
 mod random;
 mod rig;
 mod rules;

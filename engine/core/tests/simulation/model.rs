@@ -37,6 +37,12 @@ pub struct Message {
     pub holder: Option<u32>,
     pub taken: u64,
     pub attempts: Attempts,
+    /// Accepted in a transaction that is still open.
+    pub is_enlisted: bool,
+    pub released_by: Vec<u32>,
+    pub declined_by: Vec<u32>,
+    /// It has lived through a crash, and was not delivered since.
+    pub is_in_doubt: bool,
 }
 
 #[derive(Clone, Default)]
@@ -52,8 +58,20 @@ struct Lane {
     parked_by: Vec<Message>,
 }
 
+/// The first message with a dedup id.
 #[derive(Clone)]
+struct Original {
+    until: Time,
+    body: String,
+    is_durable: bool,
+    was_delayed: bool,
+}
+
+#[derive(Clone, Default)]
 pub struct Consumer {
+    pub is_transacted: bool,
+    pub has_declined: bool,
+    pub was_maybe_isolated: bool,
     pub limit: u64,
     pub delivered: u64,
     pub selector: Option<char>,
@@ -72,8 +90,11 @@ pub struct Model {
     pub consumers: BTreeMap<u32, Consumer>,
     /// Lost messages took numbers that may be given again.
     pub numbers_are_unsure: bool,
+    /// Unowned lanes are handed out gradually.
+    pub has_ramp: bool,
+    pub promises_finish_order: bool,
     lanes: BTreeMap<Name, Lane>,
-    seen: BTreeMap<Name, (Time, bool)>,
+    seen: BTreeMap<Name, Original>,
     /// In this turn: the lanes that were ready when a consumer last served a lane.
     passed: BTreeMap<(u32, Name), (u8, BTreeSet<Name>)>,
     counter: u64,
@@ -81,7 +102,8 @@ pub struct Model {
 
 impl Model {
     pub fn new(settings: QueueSettings, now: Time) -> Self {
-        Self { settings, now, open_batch: 1, ..Self::default() }
+        let promises_finish_order = settings.group_in_flight == GroupInFlight::Auto;
+        Self { settings, now, promises_finish_order, open_batch: 1, ..Self::default() }
     }
 
     fn lane_of(&self, group: &Name) -> impl Iterator<Item = &Message> {
@@ -96,8 +118,19 @@ impl Model {
         (self.messages.len() + self.delayed.len()) as u64 >= self.settings.max_messages
     }
 
+    fn original_of(&self, message: &Message) -> Option<&Original> {
+        self.seen.get(message.dedup_id.as_ref()?).filter(|original| original.until > self.now)
+    }
+
+    fn index_of(&self, body: &str) -> Option<usize> {
+        self.messages.iter().position(|message| message.body == body)
+    }
+
     pub fn is_duplicate(&self, message: &Message) -> bool {
-        message.dedup_id.as_ref().and_then(|id| self.seen.get(id)).is_some_and(|(until, _)| *until > self.now)
+        self.original_of(message).is_some_and(|original| {
+            let can_be_lost = !original.is_durable && (original.was_delayed || self.index_of(&original.body).is_some());
+            !(message.durable && can_be_lost)
+        })
     }
 
     pub fn publish(&mut self, mut message: Message) {
@@ -112,10 +145,30 @@ impl Model {
             let Some((oldest, _)) = waiting.min_by_key(|(_, message)| message.arrival) else { return };
             self.remove(oldest);
         }
+        let original = self.original_of(&message).filter(|original| !original.was_delayed);
+        let replaced = original.and_then(|original| self.index_of(&original.body));
+        let replaced = replaced.filter(|&index| self.messages[index].holder.is_none()).map(|index| self.remove(index));
         if let Some(id) = message.dedup_id.clone() {
-            self.seen.insert(id, (self.now + self.settings.dedup_window, message.durable));
+            let (until, body) = (self.now + self.settings.dedup_window, message.body.clone());
+            let was_delayed = message.due_at > self.now;
+            self.seen.insert(id, Original { until, body, is_durable: message.durable, was_delayed });
         }
-        if message.due_at > self.now { self.delayed.push(message) } else { self.append(message) }
+        match replaced.filter(|replaced| replaced.group.is_some() && replaced.group == message.group) {
+            _ if message.due_at > self.now => self.delayed.push(message),
+            Some(Message { number, accepted, .. }) => self.put_back(Message { number, accepted, ..message }),
+            None => self.append(message),
+        }
+    }
+
+    /// Into the place in its lane that it was first given.
+    fn put_back(&mut self, message: Message) {
+        self.counter += 1;
+        let is_later = |other: &Message| other.group == message.group && other.accepted > message.accepted;
+        let place = self.messages.iter().position(is_later).unwrap_or(self.messages.len());
+        let lane = self.lanes.entry(message.group.clone().unwrap_or_default()).or_default();
+        lane.awaits_quiet = true;
+        self.messages.insert(place, Message { batch: self.open_batch, arrival: self.counter, ..message });
+        self.tidy();
     }
 
     fn append(&mut self, mut message: Message) {
@@ -225,16 +278,13 @@ impl Model {
 
     pub fn unpark(&mut self, group: &Name, replay: bool) {
         let lane = self.lanes.entry(group.clone()).or_default();
-        lane.awaits_quiet |= replay;
-        for message in std::mem::take(&mut lane.parked_by).into_iter().rev().filter(|_| replay) {
+        for message in lane.parked_by.clone().into_iter().rev().filter(|_| replay) {
             self.dead.retain(|(dead, _)| dead.body != message.body);
-            self.counter += 1;
-            let (batch, arrival, attempts) = (self.open_batch, self.counter, Attempts::default());
-            let is_later = |other: &Message| other.group == message.group && other.accepted > message.accepted;
-            let place = self.messages.iter().position(is_later).unwrap_or(self.messages.len());
-            self.messages
-                .insert(place, Message { holder: None, expires_at: Time::NEVER, batch, arrival, attempts, ..message });
+            let Message { body, group, priority, durable, closes, accepted, number, .. } = message;
+            let fresh = Message { expires_at: Time::NEVER, ..Message::default() };
+            self.put_back(Message { body, group, priority, durable, closes, accepted, number, ..fresh });
         }
+        self.lanes.entry(group.clone()).or_default().parked_by.clear();
         self.tidy();
     }
 
@@ -250,7 +300,7 @@ impl Model {
             return drop(self.remove(index));
         }
         let message = &mut self.messages[index];
-        message.holder = None;
+        (message.holder, message.is_enlisted) = (None, false);
         if let Some(lane) = message.group.as_ref().and_then(|group| self.lanes.get_mut(group)) {
             lane.awaits_quiet = true;
             lane.retry_at = lane.retry_at.max(message.attempts.retry_at);
@@ -258,31 +308,117 @@ impl Model {
         self.tidy();
     }
 
-    pub fn settle(&mut self, body: &str, outcome: Outcome) {
-        let Some(index) = self.messages.iter().position(|message| message.body == body) else { return };
+    /// Where a held message is. Its holder has made progress.
+    fn answered(&mut self, body: &str) -> Option<(usize, u32)> {
+        let index = self.index_of(body)?;
+        let link = self.messages[index].holder?;
+        self.consumers.get_mut(&link)?.progress_at = self.now;
+        Some((index, link))
+    }
+
+    fn is_first_of_lane(&self, index: usize) -> bool {
+        let group = &self.messages[index].group;
+        group.is_none() || !self.messages[..index].iter().any(|earlier| earlier.group == *group)
+    }
+
+    pub fn settle(&mut self, body: &str, outcome: Outcome) -> Verdict {
+        let Some((index, link)) = self.answered(body) else { return Ok(()) };
+        let is_first = self.is_first_of_lane(index);
         let message = &mut self.messages[index];
-        if let Some(consumer) = message.holder.and_then(|link| self.consumers.get_mut(&link)) {
-            consumer.progress_at = self.now;
-        }
         match outcome {
-            Outcome::Accepted => drop(self.remove(index)),
-            Outcome::Undeliverable if message.expires_at <= self.now => self.expire(index),
-            Outcome::Rejected | Outcome::Undeliverable => self.dead_letter(index, DeadReason::Rejected),
-            Outcome::Released { until } => {
-                message.attempts.retry_at = until.unwrap_or(message.attempts.retry_at);
+            Outcome::Accepted => {
+                require!(is_first || !self.promises_finish_order, "finish order: {body} is done before an earlier one");
+                self.remove(index);
+            }
+            Outcome::Rejected => self.dead_letter(index, DeadReason::Rejected),
+            Outcome::Undeliverable { .. } if message.expires_at <= self.now => self.expire(index),
+            Outcome::Undeliverable { was_seen } => self.decline(index, link, was_seen),
+            Outcome::Returned => self.give_back(index),
+            Outcome::Released { .. } if is_first && message.released_by.contains(&link) => self.fail(index, None),
+            Outcome::Released { was_seen } => {
+                message.released_by.extend(is_first.then_some(link));
+                message.attempts.delivery_count += u32::from(was_seen);
                 self.give_back(index);
             }
-            Outcome::Failed { until } => {
-                message.attempts.delivery_count += 1;
-                message.attempts.failures += 1;
-                let wait = (self.settings.retry_delay.0 << (message.attempts.failures - 1))
-                    .min(self.settings.retry_max_delay.0);
-                message.attempts.retry_at = until.unwrap_or(self.now + Span(wait));
-                if message.attempts.failures >= self.settings.max_deliveries {
-                    return self.dead_letter(index, DeadReason::MaxDeliveries);
-                }
+            Outcome::Deferred(until) => {
+                message.attempts.retry_at = until;
                 self.give_back(index);
             }
+            Outcome::Failed { until } => self.fail(index, until),
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, index: usize, until: Option<Time>) {
+        let attempts = &mut self.messages[index].attempts;
+        attempts.delivery_count += 1;
+        attempts.failures += 1;
+        let wait = attempts.failures.checked_sub(2).map_or(0, |doublings| self.settings.retry_delay.0 << doublings);
+        attempts.retry_at = until.unwrap_or(self.now + Span(wait.min(self.settings.retry_max_delay.0)));
+        if attempts.failures >= self.settings.max_deliveries {
+            return self.dead_letter(index, DeadReason::MaxDeliveries);
+        }
+        self.give_back(index);
+    }
+
+    fn is_declined_by_all(&self, message: &Message) -> bool {
+        !self.consumers.is_empty() && self.consumers.keys().all(|link| message.declined_by.contains(link))
+    }
+
+    fn decline(&mut self, index: usize, link: u32, was_seen: bool) {
+        let declined_by = &mut self.messages[index].declined_by;
+        let has_turnover = declined_by.iter().any(|earlier| !self.consumers.contains_key(earlier));
+        declined_by.retain(|earlier| self.consumers.contains_key(earlier));
+        declined_by.push(link);
+        self.consumers.entry(link).and_modify(|consumer| consumer.has_declined = true);
+        if self.is_declined_by_all(&self.messages[index]) {
+            return self.dead_letter(index, DeadReason::Rejected);
+        }
+        if let Some(lane) = self.messages[index].group.as_ref().and_then(|group| self.lanes.get_mut(group)) {
+            lane.is_closing = true;
+        }
+        if has_turnover {
+            self.fail(index, None);
+        } else {
+            self.messages[index].attempts.delivery_count += u32::from(was_seen);
+            self.give_back(index);
+        }
+    }
+
+    pub fn enlist(&mut self, body: &str) {
+        if let Some((index, _)) = self.answered(body) {
+            self.messages[index].is_enlisted = true;
+        }
+    }
+
+    /// Whether committing these would leave an earlier message of one of their lanes undone.
+    pub fn would_overtake(&self, bodies: &[String]) -> bool {
+        let is_left = |message: &Message| message.group.is_some() && !bodies.contains(&message.body);
+        let overtakes = |index: usize| {
+            self.messages[..index].iter().any(|earlier| earlier.group == self.messages[index].group && is_left(earlier))
+        };
+        self.promises_finish_order && bodies.iter().filter_map(|body| self.index_of(body)).any(overtakes)
+    }
+
+    pub fn roll_back(&mut self, bodies: &[String]) {
+        let is_suspect =
+            |body: &String| self.index_of(body).is_some_and(|index| self.is_suspect(&self.messages[index]));
+        let culprit = if bodies.len() == 1 { Some(0) } else { bodies.iter().rposition(is_suspect) };
+        for (order, body) in bodies.iter().enumerate() {
+            let Some((index, _)) = self.answered(body) else { continue };
+            if Some(order) == culprit {
+                self.fail(index, None);
+            } else {
+                self.messages[index].attempts.goes_alone = true;
+                self.take_back_seen(body);
+            }
+        }
+    }
+
+    pub fn take_back_seen(&mut self, body: &str) {
+        if let Some((index, _)) = self.answered(body) {
+            self.messages[index].attempts.delivery_count += 1;
+            self.give_back(index);
         }
     }
 
@@ -298,7 +434,7 @@ impl Model {
             let Some(index) = self.messages.iter().position(|message| message.body == was.body) else { continue };
             let is_singled_out = is_charged(order) && (self.is_suspect(was) || charged == 1);
             let attempts = &mut self.messages[index].attempts;
-            attempts.delivery_count += u32::from(ending != Ending::Unseen);
+            attempts.delivery_count += u32::from(ending != Ending::Unseen || was.is_enlisted);
             attempts.failures += u32::from(is_charged(order));
             attempts.losses += u32::from(is_charged(order));
             if is_singled_out && attempts.failures >= self.settings.max_deliveries {
@@ -309,6 +445,12 @@ impl Model {
         }
         self.consumers.remove(&link);
         self.lanes.values_mut().for_each(|lane| _ = lane.owner.take_if(|owner| *owner == link));
+        while let Some((index, _)) = (self.messages.iter().enumerate())
+            .filter(|(_, message)| message.holder.is_none() && self.is_declined_by_all(message))
+            .min_by_key(|(_, message)| message.arrival)
+        {
+            self.dead_letter(index, DeadReason::Rejected);
+        }
     }
 
     /// What is left of this state, taken at a commit, after a crash.
@@ -319,8 +461,11 @@ impl Model {
         self.messages.retain(|message| message.durable);
         self.delayed.retain(|message| message.durable);
         self.dead.retain(|(message, _)| message.durable);
-        self.seen.retain(|_, (_, is_durable)| *is_durable);
-        self.messages.iter_mut().for_each(|message| (message.holder, message.taken) = (None, 0));
+        self.seen.retain(|_, original| original.is_durable);
+        for message in &mut self.messages {
+            (message.holder, message.taken, message.is_enlisted, message.is_in_doubt) = (None, 0, false, true);
+            message.declined_by.clear();
+        }
         for (group, lane) in &mut self.lanes {
             let waits = self.messages.iter().filter(|message| message.group.as_ref() == Some(group));
             // A close that was lost, or expired unseen, is not remembered.
@@ -338,10 +483,11 @@ impl Model {
 
     fn selects(&self, link: u32, message: &Message) -> bool {
         self.consumers[&link].selector.is_none_or(|letter| message.body.starts_with(letter))
+            && !message.declined_by.contains(&link)
     }
 
     fn is_suspect(&self, message: &Message) -> bool {
-        message.attempts.losses >= 3
+        message.attempts.losses >= 3 || message.attempts.goes_alone
     }
 
     fn is_safe(&self, message: &Message) -> bool {
@@ -357,6 +503,8 @@ impl Model {
         require!(self.selects(link, message), "rule 21: the selector refuses it");
         let holds_suspect = self.messages.iter().any(|held| held.holder == Some(link) && self.is_suspect(held));
         require!(!(holds_suspect && self.is_suspect(message)), "rule 15: a second suspect");
+        let mut held = self.messages.iter().filter(|held| held.holder == Some(link));
+        require!(!held.any(|held| held.attempts.goes_alone || message.attempts.goes_alone), "it is not tried alone");
         let mut earlier =
             self.messages[..index].iter().filter(|earlier| earlier.group == message.group && earlier.holder.is_none());
         let Some(group) = &message.group else {
@@ -379,24 +527,41 @@ impl Model {
         require!(!lane.awaits_quiet && !lane.is_closing, "rule 14: later deliveries have not settled");
         require!(lane.retry_at <= self.now, "rule 16: its lane waits for a retry");
         require!(lane.parked_by.is_empty(), "rule 17: its lane is parked");
-        require!((in_flight as u32) < self.settings.group_in_flight, "group_in_flight is reached");
+        let has_room = match self.settings.group_in_flight {
+            GroupInFlight::Auto => self.lane_of(group).all(|other| other.holder.is_none() || other.is_enlisted),
+            GroupInFlight::Credit => true,
+            GroupInFlight::AtMost(most) => (in_flight as u32) < most,
+        };
+        require!(has_room, "group_in_flight is reached");
         require!(in_flight == 0 || !self.is_suspect(message), "rule 15: a suspect goes alone");
         Ok(self.lane_of(group).filter(|other| other.holder.is_none()).map(|other| other.priority).max().unwrap_or(0))
+    }
+
+    /// It may have to finish what it holds, so that the next can go alone.
+    fn may_be_isolated(&self, link: u32) -> bool {
+        self.messages.iter().any(|held| held.holder == Some(link))
+            && (self.consumers[&link].was_maybe_isolated || self.messages.iter().any(|any| any.attempts.goes_alone))
     }
 
     /// What the consumer is owed: what it may be given, less what the rules leave to the core.
     fn owed(&self, link: u32) -> Vec<(u8, &Message)> {
         let allowed = (0..self.messages.len())
             .filter_map(|index| Some((self.level_for(link, index).ok()?, &self.messages[index])));
-        let is_certain = |message: &Message| {
+        let held = || self.messages.iter().filter(|held| held.holder == Some(link));
+        if self.may_be_isolated(link) {
+            return Vec::new();
+        }
+        let may_be_held_back = self.has_ramp && held().any(|held| !held.is_enlisted);
+        let is_certain = |level: u8, message: &Message| {
             let Some((group, lane)) = message.group.as_ref().map(|group| (group, &self.lanes[group])) else {
                 return true;
             };
             let may_be_handed_over = self.settings.affinity == Affinity::Balanced || lane.may_be_released;
             let may_be_kept = lane.owner.is_some_and(|owner| owner != link && self.selects(owner, message));
-            !(may_be_kept || may_be_handed_over && self.in_flight(group) > 0)
+            let is_new = lane.owner != Some(link) || may_be_handed_over;
+            !(may_be_kept || may_be_held_back && is_new && level < 5 || may_be_handed_over && self.in_flight(group) > 0)
         };
-        allowed.filter(|(_, message)| is_certain(message)).collect()
+        allowed.filter(|(level, message)| is_certain(*level, message)).collect()
     }
 
     /// Judges one delivery and applies it.
@@ -405,7 +570,11 @@ impl Model {
         require!(self.consumers.contains_key(&link), "rule 13: consumer {link} has ended");
         let index = self.messages.iter().position(|message| message.body == body).ok_or("it is not in the queue")?;
         let level = self.level_for(link, index)?;
-        let message = self.messages[index].clone();
+        let message = &mut self.messages[index];
+        if std::mem::take(&mut message.is_in_doubt) && message.attempts.delivery_count == 0 {
+            message.attempts.delivery_count = delivery.delivery_count.min(1);
+        }
+        let message = message.clone();
         require!(delivery.delivery_count == message.attempts.delivery_count, "rule 13: count of {message:?}");
         require!(self.numbers_are_unsure || delivery.number == message.number, "rule 12: number of {message:?}");
         if !self.is_suspect(&message) {
@@ -440,7 +609,8 @@ impl Model {
     }
 
     fn judge_choice(&mut self, link: u32, level: u8, message: &Message) -> Verdict {
-        let has_selectors = self.consumers.values().any(|consumer| consumer.selector.is_some());
+        let has_selectors =
+            self.consumers.values().any(|consumer| consumer.selector.is_some() || consumer.has_declined);
         let is_plain = |other: &Message| {
             !self.is_suspect(other)
                 && !other.group.as_ref().is_some_and(|group| has_selectors && self.lanes[group].owner != Some(link))
@@ -454,8 +624,11 @@ impl Model {
         let ready: BTreeSet<_> = ready.filter(|other| other != group).collect();
 
         let owned = |link: u32| self.lanes.values().filter(|lane| lane.owner == Some(link)).count();
-        if self.lanes[group].owner.is_none() && !self.lanes.values().any(|lane| lane.may_be_released) && !has_selectors
-        {
+        let is_plain_choice = !has_selectors
+            && !self.has_ramp
+            && !self.lanes.values().any(|lane| lane.may_be_released)
+            && !self.consumers.keys().any(|&other| self.may_be_isolated(other));
+        if self.lanes[group].owner.is_none() && is_plain_choice {
             let mut others = self.consumers.iter().filter(|(_, other)| other.delivered < other.limit);
             require!(
                 others.all(|(other, _)| owned(*other) >= owned(link)),
@@ -469,10 +642,14 @@ impl Model {
         Ok(())
     }
 
-    /// Judges the end of a dispatch: nothing that could go may be left.
-    pub fn rest(&mut self) -> Verdict {
+    /// Judges the end of a dispatch: nothing that could go may be left, unless all waits for a commit.
+    pub fn rest(&mut self, awaits_commit: bool) -> Verdict {
         self.passed.clear();
-        for &link in self.consumers.keys() {
+        for link in self.consumers.keys().copied().collect::<Vec<_>>() {
+            let may_be_isolated = self.may_be_isolated(link);
+            self.consumers.entry(link).and_modify(|consumer| consumer.was_maybe_isolated = may_be_isolated);
+        }
+        for &link in self.consumers.keys().filter(|_| !awaits_commit) {
             let owed = self.owed(link);
             require!(owed.is_empty(), "rule 6: consumer {link} could have {owed:?}");
         }

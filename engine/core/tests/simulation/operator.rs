@@ -2,10 +2,10 @@
 
 use lanemq_core::*;
 
-use crate::rig::{Rig, bodies, with_queue};
+use crate::rig::{Rig, bodies, with_queue, with_window};
 
 fn rig_with(texts: &[&str]) -> Rig {
-    let mut rig = Rig::new(Settings::default());
+    let mut rig = Rig::new(Settings { queues: Vec::new(), ..with_queue(with_window()) });
     texts.iter().for_each(|text| rig.send(text, 4));
     rig.commit();
     rig
@@ -90,8 +90,7 @@ fn a_dead_lettered_lane_keeps_its_order_and_a_deleted_queue_leaves_nothing() {
 }
 
 fn parking_rig(texts: &[&str]) -> Rig {
-    let mut rig =
-        Rig::new(with_queue(QueueSettings { on_dead_letter: OnDeadLetter::Park, ..QueueSettings::default() }));
+    let mut rig = Rig::new(with_queue(QueueSettings { on_dead_letter: OnDeadLetter::Park, ..with_window() }));
     texts.iter().for_each(|text| rig.send(text, 4));
     rig.consume(1, "q", texts.len() as u64);
     rig

@@ -1,6 +1,6 @@
 //! Random sends, credit, outcomes, losses, time, slow commits and crashes, judged by the model.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use lanemq_core::*;
@@ -26,6 +26,9 @@ struct World {
     answers: VecDeque<Option<u64>>,
     flights: BTreeMap<String, Tag>,
     seqs: BTreeMap<Seq, String>,
+    /// What consumers were given, and what they were given before a crash.
+    delivered: BTreeSet<String>,
+    repeats: BTreeSet<String>,
     all_durable: bool,
     has_selectors: bool,
     counter: u32,
@@ -38,7 +41,11 @@ fn random_settings(random: &mut SmallRng) -> QueueSettings {
     QueueSettings {
         affinity: if one_in(3) { Affinity::Balanced } else { Affinity::Sticky },
         auto_group: if one_in(10) { AutoGroup::Queue } else { AutoGroup::None },
-        group_in_flight: if one_in(3) { 1 } else { u32::MAX },
+        group_in_flight: match (one_in(2), one_in(3)) {
+            (true, _) => GroupInFlight::Auto,
+            (false, true) => GroupInFlight::AtMost(2),
+            (false, false) => GroupInFlight::Credit,
+        },
         group_idle: if one_in(3) { Span(150) } else { Span::FOREVER },
         max_wait: if one_in(5) { Span(50) } else { Span::FOREVER },
         ack_timeout: if one_in(4) { Span(300) } else { Span::FOREVER },
@@ -62,11 +69,15 @@ impl World {
         if settings.last_value {
             settings.max_messages = u64::MAX;
         }
-        let model = Model::new(settings.clone(), START);
+        let mut model = Model::new(settings.clone(), START);
+        model.has_ramp = random.random_ratio(1, 4);
+        let lane_ramp = if model.has_ramp { Span(300) } else { Span::ZERO };
         Self {
             all_durable: settings.on_dead_letter == OnDeadLetter::Park || random.random(),
             has_selectors: random.random_ratio(1, 3),
-            rig: Rig::new(with_queue(settings)),
+            rig: Rig::new(Settings { lane_ramp, ..with_queue(settings) }),
+            delivered: BTreeSet::new(),
+            repeats: BTreeSet::new(),
             on_disk: model.clone(),
             model,
             random,
@@ -125,36 +136,55 @@ impl World {
         self.answers.push_back(Some(if is_stored { self.model.open_batch } else { 0 }));
     }
 
-    fn some_flight(&mut self) -> Option<(String, Tag)> {
-        let held: Vec<_> = self.model.messages.iter().filter(|message| message.holder.is_some()).collect();
-        let body = held.get(self.random.random_range(0..held.len().max(1)))?.body.clone();
-        self.flights.remove_entry(&body)
+    fn some_flight(&mut self) -> Option<(Message, Tag)> {
+        let held = self.model.messages.iter().filter(|message| message.holder.is_some() && !message.is_enlisted);
+        let held: Vec<_> = held.collect();
+        let message = Message::clone(held.get(self.random.random_range(0..held.len().max(1)))?);
+        let tag = *self.flights.get(&message.body)?;
+        Some((message, tag))
     }
 
-    fn settle(&mut self) {
-        let Some((body, tag)) = self.some_flight() else { return };
-        let outcome = match self.random.random_range(0..20) {
-            0..3 => Outcome::Released { until: self.soon(4) },
-            3..6 => Outcome::Failed { until: self.soon(4) },
-            6 => Outcome::Rejected,
-            7 => Outcome::Undeliverable,
+    fn settle(&mut self) -> Verdict {
+        let Some((Message { body, holder, .. }, tag)) = self.some_flight() else { return Ok(()) };
+        let outcome = match self.random.random_range(0..24) {
+            0..3 => Outcome::Released { was_seen: self.one_in(2) },
+            3 => self.soon(2).map_or(Outcome::Returned, Outcome::Deferred),
+            4..7 => Outcome::Failed { until: self.soon(4) },
+            7 => Outcome::Rejected,
+            8 if !self.has_selectors => Outcome::Undeliverable { was_seen: self.one_in(2) },
+            _ if holder.is_some_and(|link| self.model.consumers[&link].is_transacted) => {
+                self.rig.core.handle(self.rig.consumer, Command::Enlist(tag));
+                self.model.enlist(&body);
+                return Ok(());
+            }
             _ => Outcome::Accepted,
         };
         self.rig.core.handle(self.rig.consumer, Command::Settle(tag, outcome));
-        self.model.settle(&body, outcome);
+        self.model.settle(&body, outcome)
     }
 
-    fn transact(&mut self) {
+    /// Ends one consumer's transaction. A commit also sends a message.
+    fn transact(&mut self) -> Verdict {
         let (message, envelope) = self.message();
-        if self.is_refused(&message) {
-            return;
+        let link = self.some_consumer();
+        let enlisted = self.model.messages.iter().filter(|held| held.is_enlisted && held.holder == link);
+        let bodies: Vec<_> = enlisted.map(|held| held.body.clone()).collect();
+        let tags = bodies.iter().map(|body| self.flights[body]);
+        let (tags, settles) = (tags.clone().collect(), tags.map(|tag| (tag, Outcome::Accepted)).collect());
+        if self.is_refused(&message) || self.one_in(3) {
+            self.rig.core.handle(self.rig.consumer, Command::Rollback(tags));
+            self.model.roll_back(&bodies);
+            return Ok(());
         }
-        let flight = self.some_flight();
-        let settles = flight.iter().map(|(_, tag)| (*tag, Outcome::Accepted)).collect();
-        let transaction = Box::new(Transaction { sends: vec![Arc::new(envelope)], settles });
+        let transaction = Box::new(Transaction { sends: vec![Arc::new(envelope)], settles, ..Transaction::default() });
         self.rig.core.handle(self.rig.consumer, Command::Commit(LinkId(0), transaction));
-        flight.iter().for_each(|(body, _)| self.model.settle(body, Outcome::Accepted));
+        if self.model.would_overtake(&bodies) {
+            bodies.iter().for_each(|body| self.model.take_back_seen(body));
+            return Ok(());
+        }
+        bodies.iter().try_for_each(|body| self.model.settle(body, Outcome::Accepted))?;
         self.model.publish(message);
+        Ok(())
     }
 
     fn attach(&mut self, selector: Option<char>, limit: u64) {
@@ -164,9 +194,9 @@ impl World {
             ..Attach::to(Source::Queue("q".into()))
         };
         self.rig.attach(self.counter, attach, limit);
-        self.model
-            .consumers
-            .insert(self.counter, Consumer { limit, delivered: 0, selector, progress_at: self.rig.now });
+        let (is_transacted, progress_at) = (self.one_in(3), self.rig.now);
+        let consumer = Consumer { limit, selector, is_transacted, progress_at, ..Consumer::default() };
+        self.model.consumers.insert(self.counter, consumer);
     }
 
     fn some_consumer(&mut self) -> Option<u32> {
@@ -198,6 +228,7 @@ impl World {
         self.committing = None;
         self.answers.clear();
         self.rig.crash();
+        self.repeats.extend(self.delivered.iter().cloned());
         self.model = self.on_disk.clone().after_crash(self.rig.now);
         self.model.committed_batch = self.model.open_batch;
         self.model.open_batch += 1;
@@ -216,6 +247,11 @@ impl World {
         let Some(group) = self.model.parked_group() else { return Ok(()) };
         let result =
             if replay { self.rig.core.replay("q", &group).map(drop) } else { self.rig.core.resume("q", &group) };
+        // A replayed message starts afresh.
+        for (dead, _) in &self.model.dead {
+            self.delivered.remove(&dead.body);
+            self.repeats.remove(&dead.body);
+        }
         self.model.unpark(&group, replay);
         result.map_err(|error| error.to_string())
     }
@@ -223,8 +259,8 @@ impl World {
     fn step(&mut self) -> Verdict {
         match self.random.random_range(0..100) {
             0..25 => self.publish(),
-            25..45 => self.settle(),
-            45..47 => self.transact(),
+            25..43 => return self.settle(),
+            43..47 => return self.transact(),
             47..62 => self.advance_commit(),
             62..72 => return self.dispatch(),
             72..80 => {
@@ -281,10 +317,12 @@ impl World {
                 *self.seqs.entry(delivery.shown_seq).or_insert(body.clone()) == body,
                 "rule 12: {body} repeats a seq"
             );
+            require!(delivery.delivery_count > 0 || !self.repeats.contains(&body), "{body} repeats without a flag");
+            self.delivered.insert(body.clone());
             self.flights.extend(delivery.tag.map(|tag| (body, tag)));
             self.rig.core.handle(self.rig.consumer, Command::Grant { room: delivery.room, window: 0 });
         }
-        self.model.rest()?;
+        self.model.rest(self.rig.core.awaits_commit("q"))?;
         let report = self.rig.core.queue("q").map_err(|error| error.to_string())?;
         let depth = (report.ready + report.in_flight, report.delayed);
         let expected = (self.model.messages.len() as u64, self.model.delayed.len() as u64);
@@ -302,9 +340,9 @@ impl World {
             self.unpark(false)?;
             self.advance_commit();
             self.pass(20)?;
-            while let Some((body, tag)) = self.some_flight() {
+            while let Some((Message { body, .. }, tag)) = self.some_flight() {
                 self.rig.core.handle(self.rig.consumer, Command::Settle(tag, Outcome::Accepted));
-                self.model.settle(&body, Outcome::Accepted);
+                self.model.settle(&body, Outcome::Accepted)?;
             }
         }
         require!(self.model.messages.is_empty(), "never delivered: {:?}", self.model.messages);
@@ -333,7 +371,10 @@ impl World {
 }
 
 fn run(seed: u64, sabotage: Sabotage) -> Verdict {
-    let mut world = World::new(seed, sabotage);
+    run_world(seed, World::new(seed, sabotage))
+}
+
+fn run_world(seed: u64, mut world: World) -> Verdict {
     let result = (0..STEPS).try_for_each(|step| world.step().map_err(|complaint| format!("step {step}: {complaint}")));
     result
         .and_then(|()| world.finish())
@@ -359,7 +400,15 @@ fn the_model_notices_broken_rules() {
             std::mem::swap(&mut first.link, &mut last.link);
         }
     };
-    let cases: [(&str, Sabotage); 3] = [
+    let unflag: Sabotage = |events| {
+        for event in events {
+            if let Event::Deliver(delivery, _) = event {
+                delivery.delivery_count *= u32::from(delivery.delivery_count > 1);
+            }
+        }
+    };
+    let cases: [(&str, Sabotage); 4] = [
+        ("repeats without a flag", unflag),
         ("rule 1:", |events| events.reverse()),
         ("rule 2: two holders", misdeliver),
         ("rule 6:", |events| drop(events.pop())),
@@ -367,4 +416,13 @@ fn the_model_notices_broken_rules() {
     for (rule, sabotage) in cases {
         assert!((0..200).any(|seed| run(seed, sabotage).is_err_and(|complaint| complaint.contains(rule))), "{rule}");
     }
+}
+
+#[test]
+fn the_model_notices_that_consumers_with_a_window_finish_out_of_order() {
+    assert!((0..20).any(|seed| {
+        let mut world = World::new(seed, |_| {});
+        world.model.promises_finish_order = true;
+        run_world(seed, world).is_err_and(|complaint| complaint.contains("finish order"))
+    }));
 }

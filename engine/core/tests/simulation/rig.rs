@@ -29,8 +29,15 @@ impl Selector for Prefix {
     }
 }
 
-pub fn with_queue(settings: QueueSettings) -> Settings {
-    Settings { queues: vec![DeclaredQueue { name: "q".into(), topics: Vec::new(), settings }], ..Settings::default() }
+/// Lanes are handed out at once.
+pub fn with_queue(queue_defaults: QueueSettings) -> Settings {
+    let queues = vec![DeclaredQueue { name: "q".into(), topics: Vec::new(), overrides: QueueOverrides::default() }];
+    Settings { queues, queue_defaults, lane_ramp: Span::ZERO, ..Settings::default() }
+}
+
+/// For stories in which a consumer holds several messages of a lane.
+pub fn with_window() -> QueueSettings {
+    QueueSettings { group_in_flight: GroupInFlight::Credit, ..QueueSettings::default() }
 }
 
 pub fn body(envelope: &Envelope) -> String {

@@ -2,10 +2,10 @@
 
 use lanemq_core::*;
 
-use crate::rig::{Rig, bodies, with_queue};
+use crate::rig::{Rig, bodies, with_queue, with_window};
 
 fn rig(change: impl FnOnce(&mut QueueSettings)) -> Rig {
-    let mut settings = QueueSettings::default();
+    let mut settings = with_window();
     change(&mut settings);
     Rig::new(with_queue(settings))
 }
@@ -28,10 +28,10 @@ fn an_alarm_pulls_its_lane_forward() {
 #[test]
 fn starved_levels_share_one_delivery_in_ten_and_only_after_max_wait() {
     let mut rig = rig(|settings| settings.max_wait = Span(100));
-    for _ in 0..100 {
-        rig.send("h", 9);
-        rig.send("m", 5);
-        rig.send("l", 1);
+    for (text, priority) in [("h", 9), ("m", 5), ("l", 1)].repeat(100) {
+        let mut envelope = rig.envelope("q", text, Some(text), priority);
+        envelope.durable = false;
+        rig.publish(envelope);
     }
     rig.consume(1, "q", 30);
     assert_eq!(bodies(&rig.deliveries()).matches('h').count(), 30);
@@ -42,7 +42,7 @@ fn starved_levels_share_one_delivery_in_ten_and_only_after_max_wait() {
 }
 
 #[test]
-fn a_stuck_lane_holds_up_nobody_and_sets_no_timer() {
+fn a_stuck_lane_holds_up_nobody() {
     let mut rig = rig(|settings| settings.ack_timeout = Span::FOREVER);
     rig.consume(1, "q", 1);
     (0..50_000).for_each(|_| rig.send("hot", 9));
@@ -51,7 +51,6 @@ fn a_stuck_lane_holds_up_nobody_and_sets_no_timer() {
     rig.publish(rig.envelope("q", "loose", None, 0));
     rig.consume(2, "q", 100);
     assert_eq!(bodies(&rig.deliveries()), "cold loose");
-    assert_eq!(rig.core.next_deadline(), None);
 }
 
 #[test]
@@ -208,7 +207,7 @@ fn a_topic_rule_fills_in_only_what_is_missing() {
 
 #[test]
 fn a_lane_does_not_wait_for_the_retry_of_a_message_that_has_expired() {
-    let mut rig = rig(|settings| settings.retry_delay = Span(60_000));
+    let mut rig = rig(|_| {});
     let mut old = rig.envelope("q", "a1", Some("a"), 4);
     old.expires_at = rig.now + Span(300);
     rig.publish(old);
@@ -217,7 +216,9 @@ fn a_lane_does_not_wait_for_the_retry_of_a_message_that_has_expired() {
     rig.consume(1, "q", 100);
     let first = rig.deliveries();
     let soon = Outcome::Failed { until: Some(rig.now + Span(1000)) };
-    for (index, outcome) in [Outcome::FAILED, Outcome::RELEASED, soon].into_iter().enumerate() {
+    for (index, outcome) in
+        [Outcome::Failed { until: Some(rig.now + Span(60_000)) }, Outcome::RELEASED, soon].into_iter().enumerate()
+    {
         rig.settle(&first[index].0, outcome);
     }
     rig.pass(300);

@@ -13,6 +13,7 @@ const NUMBER: u64 = 2;
 const SEEN: u64 = 3;
 const PUT: u64 = 4;
 const DELETE: u64 = 5;
+const DISPATCHABLE: u64 = 6;
 
 /// The kinds of `Enqueued`. A message sent to many queues is written once, and so is a run's sender.
 const SAME_ENVELOPE: u64 = 0;
@@ -34,6 +35,10 @@ pub fn put(out: &mut Vec<u8>, batch: &Batch) {
                 }
             }
             Record::Remove(seq) => [REMOVE, seq.0].into_iter().for_each(|number| out.number(number)),
+            Record::Dispatchable(seq) => {
+                out.number(DISPATCHABLE);
+                out.number(seq.0);
+            }
             Record::Number(number) => {
                 out.number(NUMBER);
                 put_number(out, number);
@@ -61,6 +66,7 @@ pub fn take(bytes: &[u8], batch: &mut Batch) -> Decoded<()> {
                 Record::Enqueue(take_placement(take, seq, QueueId(0))?, take_enqueued(take, &mut last)?)
             }
             REMOVE => Record::Remove(Seq(take.number()?)),
+            DISPATCHABLE => Record::Dispatchable(Seq(take.number()?)),
             NUMBER => Record::Number(take_number(take)?),
             SEEN => Record::Seen(take_seen(take)?),
             PUT => Record::Put(Box::new(fact::take(take.bytes()?, take.bytes()?)?)),
@@ -94,7 +100,7 @@ fn put_copy(out: &mut Vec<u8>, source: Seq, change: &Change) {
         Change::Replay => out.number(1),
         Change::Revive => out.number(2),
         Change::DeadLetter(death) => {
-            out.number(3);
+            out.number(if death.remark.is_some() { 4 } else { 3 });
             envelope::put_death(out, death);
         }
     }
@@ -117,7 +123,7 @@ fn take_change(take: &mut Take) -> Decoded<Change> {
         0 => Change::None,
         1 => Change::Replay,
         2 => Change::Revive,
-        3 => Change::DeadLetter(Box::new(envelope::take_death(take)?)),
+        kind @ (3 | 4) => Change::DeadLetter(Box::new(envelope::take_death(take, kind == 4)?)),
         _ => return Err(Malformed),
     })
 }

@@ -64,6 +64,7 @@ pub fn put_placement(out: &mut Vec<u8>, placement: &Placement, is_new_queue: boo
         placement.retain,
         placement.closes_group,
         placement.returns_to.is_some(),
+        placement.is_dispatchable,
     ]);
     out.number(placement.number);
     out.number(placement.priority.get().into());
@@ -81,7 +82,8 @@ pub fn put_placement(out: &mut Vec<u8>, placement: &Placement, is_new_queue: boo
 }
 
 pub fn take_placement(take: &mut Take, seq: Seq, last_queue: QueueId) -> Decoded<Placement> {
-    let [is_new_queue, has_group, expires, is_delayed, has_ids, retain, closes_group, is_replayed] = take.flags()?;
+    let [is_new_queue, has_group, expires, is_delayed, has_ids, retain, closes_group, is_replayed, is_dispatchable] =
+        take.flags()?;
     Ok(Placement {
         number: take.number()?,
         priority: Priority::new(take.number()?),
@@ -96,6 +98,7 @@ pub fn take_placement(take: &mut Take, seq: Seq, last_queue: QueueId) -> Decoded
         seq,
         closes_group,
         retain,
+        is_dispatchable,
     })
 }
 

@@ -7,7 +7,7 @@ use lanemq_core::{
     Address, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender, Seq, Time, Trip,
 };
 
-use super::{Decoded, Malformed, Put, Take, place_of};
+use super::{Decoded, Malformed, Put, Take, place_of, remark};
 
 const PROTOCOLS: [Protocol; 6] =
     [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp, Protocol::Http, Protocol::Udp];
@@ -94,7 +94,8 @@ pub fn take_whole(from: &mut Take) -> Decoded<Arc<Envelope>> {
 }
 
 fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
-    out.flags([extras.death.is_some(), extras.replayed_as.is_some(), extras.trip.is_some()]);
+    let has_remark = extras.death.as_ref().is_some_and(|death| death.remark.is_some());
+    out.flags([extras.death.is_some(), extras.replayed_as.is_some(), extras.trip.is_some(), has_remark]);
     out.optional_text(&extras.dedup_id);
     out.number(extras.due_at.0);
     extras.death.iter().for_each(|death| put_death(out, death));
@@ -106,24 +107,30 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
 }
 
 fn take_extras(take: &mut Take) -> Decoded<Extras> {
-    let [is_dead, is_replayed, is_bridged] = take.flags()?;
+    let [is_dead, is_replayed, is_bridged, has_remark] = take.flags()?;
     Ok(Extras {
         dedup_id: take.optional_text()?,
         due_at: Time(take.number()?),
-        death: take.when(is_dead, take_death)?,
+        death: take.when(is_dead, |take| take_death(take, has_remark))?,
         replayed_as: take.when(is_replayed, |take| Ok((Seq(take.number()?), take.number()?)))?,
         trip: take.when(is_bridged, Take::text)?.map(|via| Box::new(Trip { via, ..Trip::default() })),
+        invalid: None,
     })
 }
 
+/// The caller notes whether it has a remark.
 pub fn put_death(out: &mut Vec<u8>, death: &Death) {
     out.number(place_of(death.reason, &REASONS));
     out.text(&death.source);
     out.number(death.seq.0);
     out.number(death.group_seq);
+    if let Some(said) = &death.remark {
+        remark::put(out, said);
+    }
 }
 
-pub fn take_death(take: &mut Take) -> Decoded<Death> {
+pub fn take_death(take: &mut Take, has_remark: bool) -> Decoded<Death> {
     let (reason, source) = (take.choice(&REASONS)?, take.text()?);
-    Ok(Death { reason, source, seq: Seq(take.number()?), group_seq: take.number()? })
+    let (seq, group_seq) = (Seq(take.number()?), take.number()?);
+    Ok(Death { reason, source, seq, group_seq, remark: take.when(has_remark, remark::take)? })
 }

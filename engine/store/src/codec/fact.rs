@@ -2,11 +2,11 @@
 
 use lanemq_core::{
     Attempts, Direction, Fact, Identity, ParkedBy, QueueId, QueueKind, Seq, SessionFacts, Span, SubscriptionName,
-    SubscriptionOptions, Time, Will,
+    SubscriptionOptions, Time, WallOffset, Will,
 };
 
 use super::envelope::{self, QOS};
-use super::{Decoded, Malformed, Put, Take, place_of};
+use super::{Decoded, Malformed, Put, Take, place_of, remark};
 use crate::keyspaces::Section;
 
 const DIRECTIONS: [Direction; 2] = [Direction::Inbound, Direction::Outbound];
@@ -20,7 +20,10 @@ pub fn key(fact: &Fact) -> Vec<u8> {
     let named = |kind, id, name: &str| [&start(kind, id), name.as_bytes()].concat();
     match fact {
         Fact::Reserved(_) => start(0, 0),
+        Fact::Stopped => start(1, 0),
+        Fact::WallOffset(_) => start(2, 0),
         Fact::Identity(_) => start(5, 0),
+        Fact::SubscriptionSettings(name, _) => named(7, 0, name),
         Fact::Queue(id, _) => start(10, id.0),
         Fact::Declared(id, _) => start(15, id.0),
         Fact::Paused(id) => start(16, id.0),
@@ -44,15 +47,13 @@ pub fn value(fact: &Fact) -> Vec<u8> {
         Fact::Reserved(seq) | Fact::Exchange(.., seq) => out.number(seq.0),
         Fact::Identity(identity) => out.number(identity.0),
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
-        Fact::Declared(_, text) => out.text(text),
-        Fact::Paused(_) => {}
+        Fact::Declared(_, text) | Fact::SubscriptionSettings(_, text) => out.text(text),
+        Fact::WallOffset(offset) => out.number(offset.0.cast_unsigned()),
+        Fact::Paused(_) | Fact::Stopped => {}
         Fact::Session(_, facts) => put_session(&mut out, facts),
         Fact::Subscription(.., options) => put_options(&mut out, options),
         Fact::Retained(envelope) => envelope::put_whole(&mut out, envelope),
-        Fact::Attempts(_, attempts) => {
-            [attempts.delivery_count, attempts.failures, attempts.losses].iter().for_each(|&n| out.number(n.into()));
-            out.number(attempts.retry_at.0);
-        }
+        Fact::Attempts(_, attempts) => put_attempts(&mut out, attempts),
         Fact::Parked(.., dead_letters) => {
             out.number(dead_letters.len() as u64);
             for by in dead_letters {
@@ -72,7 +73,10 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
     let name = |key: &Take| str::from_utf8(key.0).map(Into::into).map_err(|_| Malformed);
     Ok(match kind {
         0 => Fact::Reserved(Seq(take.number()?)),
+        1 => Fact::Stopped,
+        2 => Fact::WallOffset(WallOffset(take.number()?.cast_signed())),
         5 => Fact::Identity(Identity(take.number()?)),
+        7 => Fact::SubscriptionSettings(name(key)?, take.text()?),
         10 => Fact::Queue(QueueId(id), take_kind(take)?),
         15 => Fact::Declared(QueueId(id), take.text()?),
         16 => Fact::Paused(QueueId(id)),
@@ -80,13 +84,32 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         30 => Fact::Subscription(QueueId(id), name(key)?, take_options(take)?),
         40 => Fact::Exchange(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),
         50 => Fact::Retained(envelope::take_whole(take)?),
-        60 => {
-            let (delivery_count, failures, losses) = (take.small()?, take.small()?, take.small()?);
-            Fact::Attempts(Seq(id), Attempts { delivery_count, failures, losses, retry_at: Time(take.number()?) })
-        }
+        60 => Fact::Attempts(Seq(id), take_attempts(take)?),
         70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
         _ => return Err(Malformed),
     })
+}
+
+/// The flags are left out when none is set.
+fn put_attempts(out: &mut Vec<u8>, attempts: &Attempts) {
+    for count in [attempts.delivery_count, attempts.failures, attempts.losses] {
+        out.number(count.into());
+    }
+    out.number(attempts.retry_at.0);
+    if attempts.goes_alone || attempts.remark.is_some() {
+        out.flags([attempts.goes_alone, attempts.remark.is_some()]);
+    }
+    if let Some(said) = &attempts.remark {
+        remark::put(out, said);
+    }
+}
+
+fn take_attempts(take: &mut Take) -> Decoded<Attempts> {
+    let (delivery_count, failures, losses) = (take.small()?, take.small()?, take.small()?);
+    let retry_at = Time(take.number()?);
+    let [goes_alone, has_remark] = take.when(!take.is_empty(), Take::flags)?.unwrap_or_default();
+    let remark = take.when(has_remark, remark::take)?;
+    Ok(Attempts { delivery_count, failures, losses, retry_at, goes_alone, remark })
 }
 
 fn take_parked_by(take: &mut Take) -> Decoded<ParkedBy> {

@@ -1,9 +1,10 @@
-//! The bytes of format 1. Changing what any of these functions writes needs a new format.
+//! The bytes of format 2, which only adds to format 1. Changing what any of these functions writes needs a new format.
 
 pub mod batch;
 pub mod block;
 pub mod envelope;
 pub mod fact;
+mod remark;
 
 use lanemq_core::Name;
 

@@ -27,6 +27,7 @@ pub mod condition {
     pub const NOT_IMPLEMENTED: &str = "amqp:not-implemented";
     pub const PRECONDITION: &str = "amqp:precondition-failed";
     pub const ROLLBACK: &str = "amqp:transaction:rollback";
+    pub const TRANSACTION_TIMEOUT: &str = "amqp:transaction:timeout";
     pub const TRANSFER_LIMIT: &str = "amqp:link:transfer-limit-exceeded";
     pub const UNATTACHED: &str = "amqp:session:unattached-handle";
     pub const UNAUTHORIZED: &str = "amqp:unauthorized-access";
@@ -80,10 +81,10 @@ impl From<Refusal> for Error {
             Refusal::NotFound(_) => condition::NOT_FOUND,
             Refusal::InUse(_) | Refusal::OtherKind(_) => condition::LOCKED,
             Refusal::Forbidden(_) => condition::UNAUTHORIZED,
-            Refusal::Address(_) | Refusal::Selector(_) => condition::INVALID_FIELD,
+            Refusal::Address(_) | Refusal::Field(_) | Refusal::Selector(_) => condition::INVALID_FIELD,
             Refusal::AckTimeout | Refusal::TakenOver => condition::DETACH_FORCED,
             Refusal::Disconnected | Refusal::NoLeader => condition::FORCED,
-            Refusal::Stale => condition::ROLLBACK,
+            Refusal::Stale | Refusal::OutOfOrder => condition::ROLLBACK,
             Refusal::Loop => condition::PRECONDITION,
             Refusal::Deleted => condition::DELETED,
         };

@@ -1,7 +1,5 @@
 //! Frames, and the performatives that a peer sends in them.
 
-use lanemq_core::{Outcome, Span, Time};
-
 use super::{Checked, Error, Item, Items, Writer, condition, descriptor, require};
 
 pub const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
@@ -175,29 +173,4 @@ pub fn split_transaction(state: Item<'_>) -> Checked<(Option<&[u8]>, Item<'_>)> 
         }
         _ => Ok((None, state)),
     }
-}
-
-/// `None` if the state is no outcome.
-pub fn outcome(state: Item, now: Time) -> Checked<Option<Outcome>> {
-    Ok(match state.described()? {
-        Some((descriptor::ACCEPTED, _)) => Some(Outcome::Accepted),
-        Some((descriptor::REJECTED, _)) => Some(Outcome::Rejected),
-        Some((descriptor::RELEASED, _)) => Some(Outcome::RELEASED),
-        Some((descriptor::MODIFIED, fields)) => {
-            let [failed, undeliverable, annotations] = fields.items()?.fields()?;
-            let until = due_at(annotations, now);
-            Some(match (undeliverable.flag()?, failed.flag()?) {
-                (true, _) => Outcome::Undeliverable,
-                (_, true) => Outcome::Failed { until },
-                _ => Outcome::Released { until },
-            })
-        }
-        _ => None,
-    })
-}
-
-/// When the annotations of a message or an outcome ask for it to be delivered.
-pub fn due_at(annotations: Item, now: Time) -> Option<Time> {
-    let milliseconds = |key| annotations.get(key).and_then(Item::milliseconds);
-    milliseconds("x-opt-delivery-time").map(Time).or_else(|| Some(now + Span(milliseconds("x-opt-delivery-delay")?)))
 }

@@ -6,6 +6,7 @@ pub mod descriptor;
 mod encode;
 mod error;
 pub mod frames;
+pub mod outcome;
 pub mod terminus;
 
 pub use decode::{Item, Items, Scalar};

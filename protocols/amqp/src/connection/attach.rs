@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use lanemq_core::{
-    Address, Command, Ending, Event, LinkId, Name, Origin, Outcome, Refusal, Source, SubscriptionName,
-    SubscriptionOptions, TEMPORARY_PREFIX,
+    Address, Command, Ending, Event, LinkId, Name, Origin, Refusal, Source, SubscriptionName, SubscriptionOptions,
+    TEMPORARY_PREFIX,
 };
 use lanemq_runtime::Turn;
 
@@ -12,7 +12,7 @@ use super::link::{Destination, Incoming, Link, Outgoing, Place, Role};
 use super::{Amqp, Failure, Handled, over_limit, session_on};
 use crate::codec::frames::{self, Attach};
 use crate::codec::terminus::{self, Target, Terminus};
-use crate::codec::{Checked, Error, Item, Writer, condition, descriptor, require};
+use crate::codec::{Checked, Error, Item, Writer, condition, descriptor, outcome, require};
 use crate::message;
 
 const PRESETTLED: u32 = 1;
@@ -106,6 +106,7 @@ impl Amqp {
                     origin,
                     selector,
                     not_from,
+                    can_overtake: attach.send_mode != Some(PRESETTLED),
                     ..lanemq_core::Attach::to(Source::Topic(filter))
                 }))
             }
@@ -186,6 +187,7 @@ impl Amqp {
             }
             Source::Share { .. } => {}
         }
+        consumer.can_overtake = attach.send_mode != Some(PRESETTLED);
         consumer.selector = source.selector.map(Name::new);
         Ok(consumer)
     }
@@ -256,16 +258,20 @@ impl Amqp {
             }
             (None, None) => _ = fields.null(),
         });
-        let default_outcome = source.and_then(|source| frames::outcome(source.default_outcome, turn.now).ok()?);
+        let offset = self.context.clock.wall_offset();
+        let default_outcome =
+            source.and_then(|source| outcome::parse(source.default_outcome, turn.now, offset).ok()?);
         Ok(Outgoing {
             sent: 0,
             limit: 0,
             skew: 0,
             is_draining: false,
+            was_drained: false,
             is_giving_back: false,
+            is_rolling_back: false,
             is_presettled,
             largest_message: attach.largest_message,
-            default_outcome: default_outcome.unwrap_or(Outcome::RELEASED),
+            default_outcome,
             durable_subscription: subscription.filter(|name| name.durable).map(Box::new),
         })
     }

@@ -28,7 +28,7 @@ impl Amqp {
         if self.is_qpid_jms
             && let Role::Outgoing(outgoing) = &mut link.role
         {
-            outgoing.default_outcome = Outcome::RELEASED;
+            outgoing.default_outcome = Some(Outcome::RELEASED);
         }
         let (unwanted, is_presettled) = match &mut link.role {
             Role::Outgoing(outgoing) if is_closed => (outgoing.durable_subscription.take(), outgoing.is_presettled),
@@ -89,14 +89,17 @@ impl Amqp {
             Role::Outgoing(outgoing) => {
                 let ending = match outgoing.default_outcome {
                     _ if !is_in_good_order => Ending::Lost,
-                    Outcome::Failed { .. } => Ending::Seen,
-                    _ => Ending::Unseen,
+                    Some(Outcome::Released { .. } | Outcome::Deferred(_)) => Ending::Unseen,
+                    // All that reached the socket is settled.
+                    _ if outgoing.is_presettled => Ending::Unseen,
+                    _ => Ending::Seen,
                 };
                 let mut held = session.drop_waiting(place.handle, turn);
                 session.unsettled.take_links(|handle| handle == place.handle, |tag| held.push(tag));
                 if self.transactions.outlives(id, ending) {
                     turn.commands.push(Command::Credit { link: id, limit: 0, drain: false });
-                    turn.commands.extend(held.into_iter().map(|tag| Command::Settle(tag, Outcome::RELEASED)));
+                    let outcome = Outcome::Released { was_seen: ending != Ending::Unseen };
+                    turn.commands.extend(held.into_iter().map(|tag| Command::Settle(tag, outcome)));
                 } else if outgoing.is_presettled {
                     // After what is on its way into the socket has been settled.
                     turn.once_written.push(Command::Detach(id, ending));

@@ -1,39 +1,15 @@
 //! The peer's outcomes for our messages.
 
-use hashbrown::HashMap;
-use lanemq_core::{Command, LinkId, Outcome, Seq, Span};
+use lanemq_core::{Command, LinkId, Outcome, Refusal};
 use lanemq_runtime::Turn;
 
 use super::link::Role;
-use super::unsettled::Sent;
 use super::{Amqp, Failure, Handled, session_on, transactions};
 use crate::codec::frames::{self, Disposition, SENDER};
-use crate::codec::{Error, condition, descriptor};
+use crate::codec::{Error, condition, descriptor, outcome};
 
 /// Links are numbered from 1.
 pub(super) const NO_LINK: LinkId = LinkId(0);
-
-const FREE_RELEASES: u32 = 10;
-const LONGEST_PAUSE: Span = Span::seconds(1);
-const MOST_RELEASES_KEPT: usize = 8192;
-
-/// How often each consumer has released each message. A release is no attempt, but Qpid JMS sends
-/// one whenever a listener throws, and the message would go round as fast as the wire allows.
-#[derive(Default)]
-pub(super) struct Releases(HashMap<(LinkId, Seq), u32>);
-
-impl Releases {
-    /// Counts one more, and tells how long the message is to wait.
-    fn pause(&mut self, consumer: LinkId, seq: Seq) -> Option<Span> {
-        if self.0.len() >= MOST_RELEASES_KEPT {
-            self.0.clear();
-        }
-        let count = self.0.entry((consumer, seq)).or_default();
-        *count = count.saturating_add(1);
-        let doublings = count.checked_sub(FREE_RELEASES + 1)?;
-        Some(LONGEST_PAUSE.min(Span(10 << doublings.min(10))))
-    }
-}
 
 /// Deliveries whose outcome the peer has given, and which it waits for us to settle.
 pub(super) struct Settling {
@@ -58,7 +34,8 @@ impl Amqp {
     pub(super) fn disposition(&mut self, channel: u16, disposition: &Disposition, turn: &mut Turn) -> Handled {
         let &Disposition { is_receiver, first, last, is_settled, state } = disposition;
         let (transaction, state) = frames::split_transaction(state)?;
-        let outcome = frames::outcome(state, turn.now)?;
+        let outcome = outcome::parse(state, turn.now, self.context.clock.wall_offset())?;
+        let remark = if outcome == Some(Outcome::Accepted) { None } else { outcome::remark(state)? };
         let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
         if !is_receiver || (outcome.is_none() && !is_settled) {
             return Ok(());
@@ -69,23 +46,31 @@ impl Amqp {
         if transaction.is_some_and(|number| !self.transactions.open.contains_key(&number)) {
             return Err(unknown());
         }
-        let taken = session.unsettled.take_range(first, last, |Sent { tag, handle, seq }| {
+        if transaction.is_some() && session.unsettled.has_taken_back(first, last) {
+            self.transactions.doom(transaction, || Refusal::Stale.into());
+        }
+        let taken = session.unsettled.take_range(first, last, |sent| {
+            if let Some(remark) = &remark {
+                turn.commands.push(Command::Remark(sent.tag, remark.clone()));
+            }
             if let (Some(outcome), None) = (outcome, transaction)
                 && outcome != Outcome::RELEASED
             {
-                return turn.commands.push(Command::Settle(tag, outcome));
+                return turn.commands.push(Command::Settle(sent.tag, outcome));
             }
-            let Some(link) = session.links.get(&handle) else { return };
+            let Some(link) = session.links.get(&sent.handle) else { return };
             let Role::Outgoing(outgoing) = &link.role else { return };
-            let outcome = outcome.unwrap_or(outgoing.default_outcome);
+            let outcome = match outcome.or(outgoing.default_outcome).unwrap_or(Outcome::RELEASED) {
+                Outcome::RELEASED if outgoing.is_rolling_back => Outcome::Returned,
+                // Qpid JMS releases its prefetch after a drain. Otherwise a listener has thrown, and JMS wants that flagged.
+                Outcome::RELEASED => Outcome::Released { was_seen: self.is_qpid_jms && !outgoing.was_drained },
+                outcome => outcome,
+            };
             match transaction {
-                Some(number) => self.transactions.add_outcome(number, link.id, tag, outcome),
-                // Without credit it would not come straight back, as when JMS stops a link to roll back.
-                None if outcome == Outcome::RELEASED && outgoing.sent < outgoing.limit => {
-                    let until = self.releases.pause(link.id, seq).map(|pause| turn.now + pause);
-                    turn.commands.push(Command::Settle(tag, Outcome::Released { until }));
+                Some(number) => {
+                    self.transactions.add_outcome(number, link.id, sent, outcome, &self.context.limits, turn)
                 }
-                None => turn.commands.push(Command::Settle(tag, outcome)),
+                None => turn.commands.push(Command::Settle(sent.tag, outcome)),
             }
         });
         // Not the peer's own range, which may reach over deliveries that are sent in the meantime.

@@ -174,9 +174,12 @@ impl Amqp {
                     .map_err(|error| Failure::Link(handle, error));
             }
         };
+        let offset = self.context.clock.wall_offset();
         let envelope =
             require(format == 0, || Error::new(condition::NOT_IMPLEMENTED, "only message format 0 is supported"))
-                .and_then(|()| message::envelope(payload, address, &self.sender, limits, turn.now).map(Arc::new));
+                .and_then(|()| {
+                    message::envelope(payload, address, &self.sender, limits, turn.now, offset).map(Arc::new)
+                });
         let result = match (envelope, transaction) {
             (Ok(envelope), None) => {
                 incoming.unanswered.push_back(unanswered);
@@ -184,7 +187,7 @@ impl Amqp {
                 turn.commands.push(Command::Publish(id, Publish { envelope, confirm: true, exchange: None }));
                 return Ok(());
             }
-            (envelope, Some(transaction)) => self.transactions.add_send(transaction, envelope, limits),
+            (envelope, Some(transaction)) => self.transactions.add_send(transaction, envelope, limits, turn.now),
             (Err(error), None) => Err(error),
         };
         session.invite_more(handle, turn);

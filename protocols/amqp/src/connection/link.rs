@@ -63,12 +63,17 @@ pub(super) struct Outgoing {
     /// How far the core's count is ahead, through deliveries that were never sent.
     pub skew: u64,
     pub is_draining: bool,
+    /// The peer's last flow was a drain.
+    pub was_drained: bool,
     /// A delivery was given back for lack of credit. Those on their way from the core must follow
     /// it, or they would overtake it, so the core has no credit until it has answered a `Sync`.
     pub is_giving_back: bool,
+    /// A transaction with its deliveries has been rolled back, and it has not given credit since. What it
+    /// releases now was only prefetched.
+    pub is_rolling_back: bool,
     pub is_presettled: bool,
     pub largest_message: u64,
-    pub default_outcome: Outcome,
+    pub default_outcome: Option<Outcome>,
     /// Deleted when the link is closed.
     pub durable_subscription: Option<Box<SubscriptionName>>,
 }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use lanemq_core::{Event, LinkId, Name, Refusal, Sender};
+use lanemq_core::{Ending, Event, LinkId, Name, Refusal, Sender};
 use lanemq_runtime::{Adapter, Context, Denied, Pace, Peer, Turn};
 
 use crate::codec::frames::{self, Disposition, Flow, Frame, Transfer};
@@ -31,8 +31,9 @@ pub struct Amqp {
     context: Arc<Context>,
     phase: Phase,
     has_certificate: bool,
-    /// It has two habits that we allow for.
+    /// It has some habits that we allow for.
     is_qpid_jms: bool,
+    has_input_ended: bool,
     sender: Arc<Sender>,
     peer_largest_frame: usize,
     heartbeat: Option<Duration>,
@@ -47,7 +48,6 @@ pub struct Amqp {
     partial_bytes: usize,
     /// Outcomes that the peer wants us to settle, once they are safe.
     settling: VecDeque<dispositions::Settling>,
-    releases: dispositions::Releases,
     transactions: transactions::Transactions,
 }
 
@@ -73,6 +73,7 @@ impl Amqp {
             phase: Phase::Header,
             has_certificate: peer.vouched_user.is_some(),
             is_qpid_jms: false,
+            has_input_ended: false,
             sender: Arc::default(),
             peer_largest_frame: LARGEST_FRAME,
             heartbeat: None,
@@ -82,7 +83,6 @@ impl Amqp {
             request: None,
             partial_bytes: 0,
             settling: VecDeque::new(),
-            releases: dispositions::Releases::default(),
             transactions: transactions::Transactions::default(),
         }
     }
@@ -185,13 +185,33 @@ impl Adapter for Amqp {
         self.finish_login(result, turn);
     }
 
+    /// A node of a cluster that stops ends its clients' input, and still passes on the answers to their commits.
+    fn input_ended(&mut self, _rest: &[u8], _turn: &mut Turn) {
+        self.has_input_ended = true;
+    }
+
+    fn end_turn(&mut self, turn: &mut Turn) {
+        if self.has_input_ended && !self.transactions.is_committing() {
+            turn.close(Ending::Lost);
+        }
+    }
+
+    fn alarm(&mut self, turn: &mut Turn) {
+        self.time_out_transactions(turn);
+    }
+
     fn serves_bridge(&self) -> bool {
         self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX)
     }
 
     fn pace(&self) -> Pace {
         let silence = self.context.limits.amqp_idle_timeout;
-        Pace { is_established: self.phase == Phase::Open, silence, heartbeat: self.heartbeat }
+        Pace {
+            is_established: self.phase == Phase::Open,
+            silence,
+            heartbeat: self.heartbeat,
+            alarm: self.transactions.alarm,
+        }
     }
 
     fn timed_out(&mut self, turn: &mut Turn) {

@@ -1,10 +1,11 @@
 //! Our messages: the peer's credit, and transfers as its session window allows.
 
-use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, Seq, Tag};
+use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, Tag};
 use lanemq_runtime::Turn;
 
 use super::link::{LinkFlow, Outgoing, Role};
 use super::session::Session;
+use super::transactions::DedupHash;
 use super::unsettled::Sent;
 use super::{Amqp, session_on};
 use crate::codec::frames::{self, Flow};
@@ -25,7 +26,7 @@ pub(super) enum Waiting {
 pub(super) struct Sending {
     handle: u32,
     tag: Option<Tag>,
-    seq: Seq,
+    dedup_hash: Option<DedupHash>,
     is_settled: bool,
     room: u32,
 }
@@ -41,7 +42,8 @@ impl Outgoing {
             let unseen = (self.sent as u32).wrapping_sub(flow.delivery_count.unwrap_or(0));
             self.limit = self.sent + u64::from(credit.saturating_sub(unseen));
         }
-        self.is_draining = flow.drain;
+        (self.is_draining, self.was_drained) = (flow.drain, flow.drain);
+        self.is_rolling_back &= flow.drain || self.limit == self.sent;
         self.tell_core(link, turn);
     }
 
@@ -71,8 +73,8 @@ impl Session {
         self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
         self.peer_window -= 1;
         if is_first {
-            let Sending { handle, seq, tag, is_settled, .. } = sending;
-            self.unsettled.add(tag.filter(|_| !is_settled).map(|tag| Sent { tag, handle, seq }));
+            let Sending { handle, dedup_hash, tag, is_settled, .. } = sending;
+            self.unsettled.add(tag.filter(|_| !is_settled).map(|tag| Sent { tag, handle, dedup_hash }));
         }
         if is_last {
             turn.room += sending.room;
@@ -133,7 +135,7 @@ impl Amqp {
     pub(super) fn deliver(&mut self, delivery: &Delivery, envelope: Option<&Envelope>, turn: &mut Turn) {
         let give_back = |turn: &mut Turn| {
             turn.room += delivery.room;
-            turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::RELEASED)));
+            turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
         };
         let Some(&place) = self.places.get(&delivery.link) else { return give_back(turn) };
         let Some(session) = session_on(&mut self.sessions, place.channel) else { return give_back(turn) };
@@ -156,14 +158,15 @@ impl Amqp {
         let sending = Sending {
             handle: place.handle,
             tag: delivery.tag,
-            seq: delivery.seq,
+            dedup_hash: envelope.dedup_id().map(DedupHash::of),
             is_settled: outgoing.is_presettled,
             room: delivery.room,
         };
 
         let start = session.write_transfer(sending, true, false, &mut turn.output);
         let message_at = turn.output.len();
-        message::write(&mut turn.output, delivery, envelope, &self.context, turn.now);
+        let receiver = if self.is_qpid_jms { message::Receiver::QpidJms } else { message::Receiver::Other };
+        message::write(&mut turn.output, delivery, envelope, &self.context, receiver, turn.now);
         let size = turn.output.len() - message_at;
         if size as u64 > largest_message {
             turn.output.truncate(start);

@@ -2,15 +2,19 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use lanemq_core::{Command, Ending, Envelope, LinkId, Outcome, Refusal, Tag};
+use hashbrown::HashMap;
+use lanemq_core::{Command, Ending, Envelope, LinkId, Name, Outcome, Refusal, Tag, Time};
 use lanemq_runtime::{Limits, Turn};
 
 use super::dispositions::Settling;
 use super::incoming::{write_accepted, write_outcome, write_rejected};
-use super::link::Place;
-use super::{Amqp, over_limit};
+use super::link::{Place, Role};
+use super::unsettled::Sent;
+use super::{Amqp, over_limit, session_on};
 use crate::codec::frames::mandatory;
 use crate::codec::{Checked, Error, Item, condition, descriptor, require};
 use crate::message::Sections;
@@ -18,8 +22,22 @@ use crate::message::Sections;
 /// What a message counts for beside its payload.
 const MESSAGE_BYTES: usize = 256;
 
+/// Stands for the dedup id of a delivery, to notice a transaction that sends the same message on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct DedupHash(NonZeroU64);
+
+impl DedupHash {
+    pub fn of(id: &Name) -> Self {
+        let mut hasher = DefaultHasher::new();
+        id.hash(&mut hasher);
+        Self(NonZeroU64::MIN | hasher.finish())
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Transactions {
+    /// No transaction times out before this. It is left as it is when a transaction ends, because most do in time.
+    pub alarm: Option<Time>,
     pub open: BTreeMap<u64, Transaction>,
     last: u64,
     /// Of all open transactions.
@@ -43,6 +61,9 @@ pub(super) struct Transaction {
     work: lanemq_core::Transaction,
     bytes: usize,
     consumers: BTreeSet<LinkId>,
+    accepted_ids: Vec<(Tag, DedupHash)>,
+    /// Set by its first work.
+    deadline: Option<Time>,
     /// Its messages that have come only in part.
     partial_sends: usize,
     pub settling: Vec<Settling>,
@@ -53,7 +74,6 @@ pub(super) struct Transaction {
 struct Committing {
     coordinator: LinkId,
     discharge: Option<u32>,
-    tags: Vec<Tag>,
     settling: Vec<Settling>,
 }
 
@@ -67,19 +87,55 @@ fn unknown() -> Error {
 }
 
 impl Transaction {
-    fn roll_back(&self, turn: &mut Turn) {
-        turn.commands.extend(self.work.settles.iter().map(|&(tag, _)| Command::Settle(tag, Outcome::FAILED)));
-        self.settling.iter().for_each(|settling| settling.write(false, turn));
+    fn start_clock(&mut self, alarm: &mut Option<Time>, limits: &Limits, now: Time) {
+        if self.deadline.is_none() {
+            self.deadline = limits.transaction_timeout.map(|timeout| now + timeout.into());
+            *alarm = alarm.or(self.deadline);
+        }
+    }
+
+    fn note_messages_sent_on(&mut self) {
+        if self.accepted_ids.is_empty() {
+            return;
+        }
+        let ids = self.work.sends.iter().filter_map(|envelope| envelope.dedup_id());
+        let sent: HashMap<_, _> = ids.map(|id| (DedupHash::of(id), id)).collect();
+        let sent_on = self.accepted_ids.iter().filter_map(|(tag, hash)| Some((*tag, Name::clone(sent.get(hash)?))));
+        self.work.sent_on = sent_on.collect();
     }
 }
 
 impl Transactions {
-    pub fn add_outcome(&mut self, number: u64, consumer: LinkId, tag: Tag, outcome: Outcome) {
+    pub fn add_outcome(
+        &mut self,
+        number: u64,
+        consumer: LinkId,
+        sent: Sent,
+        outcome: Outcome,
+        limits: &Limits,
+        turn: &mut Turn,
+    ) {
         let Some(transaction) = self.open.get_mut(&number) else { return };
         if transaction.consumers.insert(consumer) {
             self.needed.entry(consumer).or_default().transactions += 1;
         }
-        transaction.work.settles.push((tag, outcome));
+        transaction.start_clock(&mut self.alarm, limits, turn.now);
+        transaction.work.settles.push((sent.tag, outcome));
+        if outcome == Outcome::Accepted {
+            transaction.accepted_ids.extend(sent.dedup_hash.map(|hash| (sent.tag, hash)));
+            turn.commands.push(Command::Enlist(sent.tag));
+        }
+    }
+
+    pub fn is_committing(&self) -> bool {
+        !self.committing.is_empty()
+    }
+
+    /// From here on the transaction can only be rolled back.
+    pub fn doom(&mut self, number: Option<u64>, cause: impl FnOnce() -> Error) {
+        if let Some(transaction) = number.and_then(|number| self.open.get_mut(&number)) {
+            transaction.doom.get_or_insert_with(cause);
+        }
     }
 
     /// The transaction of a link's unfinished message has changed.
@@ -93,14 +149,19 @@ impl Transactions {
 
     /// A message went down with its link, and its sender need not know yet when it commits.
     pub fn lose_send(&mut self, number: Option<u64>) {
-        if let Some(transaction) = number.and_then(|number| self.open.get_mut(&number)) {
-            transaction.doom.get_or_insert_with(|| Error::new(condition::ROLLBACK, "a message's link had ended"));
-        }
+        self.doom(number, || Error::new(condition::ROLLBACK, "a message's link had ended"));
     }
 
     /// A message that is not taken dooms its transaction, which could else commit only in part.
-    pub fn add_send(&mut self, number: u64, envelope: Checked<Arc<Envelope>>, limits: &Limits) -> Checked<()> {
+    pub fn add_send(
+        &mut self,
+        number: u64,
+        envelope: Checked<Arc<Envelope>>,
+        limits: &Limits,
+        now: Time,
+    ) -> Checked<()> {
         let transaction = self.open.get_mut(&number).ok_or_else(unknown)?;
+        transaction.start_clock(&mut self.alarm, limits, now);
         let result = transaction.doom.clone().map_or(envelope, Err).and_then(|envelope| {
             let bytes = envelope.payload.len() + MESSAGE_BYTES;
             require(self.bytes + bytes <= limits.transaction_size, || {
@@ -149,9 +210,49 @@ impl Transactions {
 }
 
 impl Amqp {
+    /// Gives back its deliveries, and leaves it empty.
+    fn roll_back(&mut self, transaction: &mut Transaction, turn: &mut Turn) {
+        let work = std::mem::take(&mut transaction.work);
+        if !work.settles.is_empty() {
+            turn.commands.push(Command::Rollback(work.settles.iter().map(|&(tag, _)| tag).collect()));
+        }
+        for settling in transaction.settling.drain(..) {
+            settling.write(false, turn);
+        }
+        for place in transaction.consumers.iter().filter_map(|consumer| self.places.get(consumer)) {
+            let link =
+                session_on(&mut self.sessions, place.channel).and_then(|session| session.links.get_mut(&place.handle));
+            if let Some(Role::Outgoing(outgoing)) = link.map(|link| &mut link.role) {
+                outgoing.is_rolling_back = true;
+            }
+        }
+        self.transactions.let_go(std::mem::take(&mut transaction.consumers), turn);
+    }
+
+    /// A transaction that has timed out stays open, so that its discharge can tell the peer.
+    pub(super) fn time_out_transactions(&mut self, turn: &mut Turn) {
+        let now = turn.now;
+        let is_due =
+            |_: &u64, transaction: &mut Transaction| transaction.deadline.is_some_and(|deadline| deadline <= now);
+        for (number, mut transaction) in self.transactions.open.extract_if(.., is_due).collect::<Vec<_>>() {
+            tracing::warn!(
+                container = &*self.sender.client,
+                "rolling back a transaction: it outlasted limits.transaction_timeout"
+            );
+            self.roll_back(&mut transaction, turn);
+            self.transactions.bytes -= transaction.bytes;
+            let doom = Error::new(condition::TRANSACTION_TIMEOUT, "it outlasted limits.transaction_timeout");
+            let emptied =
+                Transaction { coordinator: transaction.coordinator, doom: Some(doom), ..Transaction::default() };
+            self.transactions.open.insert(number, emptied);
+        }
+        self.transactions.alarm = self.transactions.open.values().filter_map(|transaction| transaction.deadline).min();
+    }
+
     /// Qpid JMS takes the standard's condition to mean "in doubt", and any other "rolled back".
     fn rolled_back(&self, cause: &Error) -> Error {
         let condition = match cause.condition() {
+            condition::TRANSACTION_TIMEOUT => condition::TRANSACTION_TIMEOUT,
             _ if !self.is_qpid_jms => condition::ROLLBACK,
             condition::ROLLBACK => condition::PRECONDITION,
             other => other,
@@ -221,17 +322,16 @@ impl Amqp {
         let unfinished = || Error::new(condition::ROLLBACK, "one of its messages had come only in part");
         let doom = transaction.doom.take().or((transaction.partial_sends > 0).then(unfinished)).filter(|_| !fails);
         if fails || doom.is_some() {
-            transaction.roll_back(turn);
+            self.roll_back(&mut transaction, turn);
             discharge
                 .filter(|_| fails)
                 .into_iter()
                 .for_each(|id| write_outcome(place.channel, id, id, turn, write_accepted));
         } else {
-            let tags = transaction.work.settles.iter().map(|&(tag, _)| tag).collect();
+            transaction.note_messages_sent_on();
             self.transactions.committing.push_back(Committing {
                 coordinator,
                 discharge,
-                tags,
                 settling: transaction.settling,
             });
             turn.commands.push(Command::Commit(coordinator, Box::new(transaction.work)));
@@ -241,14 +341,10 @@ impl Amqp {
     }
 
     pub(super) fn committed(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
-        let Some(Committing { coordinator, discharge, tags, settling }) = self.transactions.committing.pop_front()
-        else {
+        let Some(Committing { coordinator, discharge, settling }) = self.transactions.committing.pop_front() else {
             return;
         };
         settling.iter().for_each(|settling| settling.write(result.is_ok(), turn));
-        if result.is_err() {
-            turn.commands.extend(tags.into_iter().map(|tag| Command::Settle(tag, Outcome::FAILED)));
-        }
         let Some(&place) = self.places.get(&coordinator) else { return };
         match (discharge, result.map_err(|refusal| self.rolled_back(&refusal.into()))) {
             (Some(id), Ok(())) => write_outcome(place.channel, id, id, turn, write_accepted),
@@ -261,10 +357,9 @@ impl Amqp {
     /// Rolls back what was declared on a link that has ended.
     pub(super) fn end_coordinator(&mut self, link: LinkId, turn: &mut Turn) {
         while let Some(&(_, number)) = self.transactions.by_coordinator.range((link, 0)..=(link, u64::MAX)).next()
-            && let Some(transaction) = self.transactions.take(number)
+            && let Some(mut transaction) = self.transactions.take(number)
         {
-            transaction.roll_back(turn);
-            self.transactions.let_go(transaction.consumers, turn);
+            self.roll_back(&mut transaction, turn);
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 
-use lanemq_core::{Seq, Tag};
+use lanemq_core::Tag;
+
+use super::transactions::DedupHash;
 
 #[derive(Clone, Copy)]
 pub(super) struct Sent {
     pub tag: Tag,
     pub handle: u32,
-    pub seq: Seq,
+    pub dedup_hash: Option<DedupHash>,
 }
 
 /// Sorted by id. A settled one leaves a gap, and the gaps are closed when they are the majority.
@@ -16,6 +18,8 @@ pub(super) struct Sent {
 pub(super) struct Unsettled {
     deliveries: VecDeque<(u64, Option<Sent>)>,
     count: usize,
+    /// The lowest and the highest id of the deliveries that were unsettled when their links ended.
+    taken_back: Option<(u64, u64)>,
     /// It does not wrap; the wire has its lower half.
     pub next_id: u64,
 }
@@ -55,9 +59,21 @@ impl Unsettled {
         taken
     }
 
+    /// Whether the range names a delivery that has gone back to its queue with its link.
+    pub fn has_taken_back(&self, first: u32, last: u32) -> bool {
+        let Some((lowest, highest)) = self.taken_back else { return false };
+        let (from, to) = unwrapped(self.next_id, first, last);
+        let (from, to) = (from.max(lowest), to.min(highest + 1));
+        let start = self.deliveries.partition_point(|(id, _)| *id < from);
+        let within = self.deliveries.range(start..).take_while(|(id, _)| *id < to);
+        (within.filter(|(_, sent)| sent.is_some()).count() as u64) < to.saturating_sub(from)
+    }
+
     pub fn take_links(&mut self, is_wanted: impl Fn(u32) -> bool, mut visit: impl FnMut(Tag)) {
-        for (_, delivery) in &mut self.deliveries {
+        for (id, delivery) in &mut self.deliveries {
             if let Some(sent) = delivery.take_if(|sent| is_wanted(sent.handle)) {
+                let (lowest, highest) = self.taken_back.unwrap_or((*id, *id));
+                self.taken_back = Some((lowest.min(*id), highest.max(*id)));
                 self.count -= 1;
                 visit(sent.tag);
             }

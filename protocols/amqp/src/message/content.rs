@@ -5,7 +5,7 @@ use bytes::Bytes;
 use lanemq_core::{Content, Name, Property};
 
 use super::inbound::{names_dedup_id, names_group};
-use super::{Sections, json, property};
+use super::{Sections, jms, json, property};
 use crate::codec::{Checked, Item, Scalar, descriptor};
 
 /// Reads a payload that [`envelope`](super::envelope) has accepted.
@@ -31,7 +31,9 @@ fn try_read(payload: &Bytes) -> Checked<Content> {
     };
     for pair in sections.application_properties.pairs()? {
         let (key, value) = pair?;
-        let is_own = |key: &&str| !names_group(key.as_bytes()) && !names_dedup_id(key.as_bytes());
+        let is_own = |key: &&str| {
+            !names_group(key.as_bytes()) && !names_dedup_id(key.as_bytes()) && !jms::is_broker_property(key.as_bytes())
+        };
         content.properties.extend(key.text().ok().flatten().filter(is_own).map(|key| (key.into(), neutral(value))));
     }
     // Some clients keep the trace context among the annotations, which other protocols do not have.

@@ -3,15 +3,29 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanemq_core::{Address, Envelope, Format, Name, Priority, Refusal, Sender, Span, Time};
+use lanemq_core::{Address, Envelope, Format, InvalidField, Name, Priority, Refusal, Sender, Span, Time, WallOffset};
 use lanemq_runtime::Limits;
 
 use super::{Sections, property};
-use crate::codec::frames::due_at;
+use crate::codec::outcome::due_at;
 use crate::codec::{Checked, Error, Item, Scalar, condition, require};
 
 /// JMS closes a group with -1, which arrives as an unsigned number.
 const CLOSING_SEQUENCE: u32 = 1 << 31;
+
+/// A sender's own deadline counts beside its time to live only if the two differ by less than this, and by less than a tenth.
+const CLOCKS_AGREE_WITHIN: Span = Span::seconds(1);
+
+/// A time to live counts from the arrival, so that it does not depend on the sender's clock.
+fn expires_at(ttl: Option<Span>, deadline: Option<Time>, now: Time) -> Time {
+    match (ttl, deadline) {
+        (Some(ttl), Some(deadline)) if now + ttl - deadline <= CLOCKS_AGREE_WITHIN.min(Span(ttl.0 / 10)) => {
+            deadline.min(now + ttl)
+        }
+        (Some(ttl), _) => now + ttl,
+        (None, deadline) => deadline.unwrap_or(Time::NEVER),
+    }
+}
 
 pub(super) fn names_group(key: &[u8]) -> bool {
     matches!(key, b"JMSXGroupID" | b"JMSXGroupId")
@@ -29,6 +43,7 @@ pub fn envelope(
     sender: &Arc<Sender>,
     limits: &Limits,
     now: Time,
+    offset: WallOffset,
 ) -> Checked<Envelope> {
     let sections = Sections::scan(&payload)?;
     let [durable, priority, ttl] = sections.header.items()?.fields()?;
@@ -44,7 +59,10 @@ pub fn envelope(
     };
     let mut envelope = Envelope::new(address, sender.clone(), Format::Amqp, Bytes::new(), now);
     envelope.durable = durable.flag()?;
-    envelope.priority = priority.ulong()?.map(Priority::new);
+    envelope.priority = match priority.ulong() {
+        Ok(priority @ (None | Some(0..=255))) => priority.map(Priority::new),
+        _ => return Err(Refusal::from(InvalidField::Priority).into()),
+    };
     envelope.group = properties.group_id.text()?.filter(|group| !group.is_empty()).map(Name::new);
     // Some clients write it as a signed number.
     let closes = |sequence: Item| match sequence.scalar() {
@@ -53,13 +71,10 @@ pub fn envelope(
         _ => false,
     };
     envelope.closes_group = !properties.group_sequence.is_null() && closes(properties.group_sequence);
-    if let Some(ttl @ 1..) = ttl.ulong()? {
-        envelope.expires_at = now + Span(ttl);
-    }
-    if !properties.expiry_time.is_null()
-        && let Some(deadline @ 1..) = properties.expiry_time.milliseconds()
-    {
-        envelope.expires_at = envelope.expires_at.min(Time(deadline));
+    if !ttl.is_null() || !properties.expiry_time.is_null() {
+        let deadline = properties.expiry_time.milliseconds().filter(|&deadline| deadline > 0);
+        let ttl = ttl.ulong()?.filter(|&ttl| ttl > 0);
+        envelope.expires_at = expires_at(ttl.map(Span), deadline.map(|deadline| offset.time_at(deadline)), now);
     }
 
     for map in [sections.annotations, sections.application_properties].into_iter().filter(|map| !map.is_null()) {
@@ -78,7 +93,9 @@ pub fn envelope(
                 _ => {}
             }
         }
-        if let Some(due_at) = due_at(sections.annotations, now).filter(|&due_at| due_at > now) {
+        if let Some(due_at) =
+            due_at(sections.annotations, now, offset).map_err(Refusal::from)?.filter(|&due_at| due_at > now)
+        {
             envelope.extras_mut().due_at = due_at;
         }
     }

@@ -2,13 +2,14 @@
 
 mod content;
 mod inbound;
+pub(crate) mod jms;
 mod json;
 mod outbound;
 
 pub(crate) use content::neutral;
 pub use content::{identifier, read_content};
 pub use inbound::envelope;
-pub use outbound::write;
+pub use outbound::{Receiver, write};
 
 use lanemq_core::{Address, AddressError};
 

@@ -1,12 +1,18 @@
 //! From an envelope to an AMQP message.
 
-use lanemq_core::{Address, Content, Delivery, Envelope, Format, Property, Protocol, TEMPORARY_PREFIX, Time};
+use lanemq_core::{Address, Content, Delivery, Envelope, Format, Property, Protocol, Remark, TEMPORARY_PREFIX, Time};
 use lanemq_runtime::Context;
 
-use super::{Sections, property};
+use super::{Sections, jms, property};
 use crate::codec::{Checked, Item, Writer, descriptor};
 
 const FIRST_FOR_CONSUMER: &str = "JMSXGroupFirstForConsumer";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Receiver {
+    QpidJms,
+    Other,
+}
 
 /// A sender cannot set these.
 fn is_set_by_broker(key: &[u8]) -> bool {
@@ -18,6 +24,9 @@ fn is_set_by_broker(key: &[u8]) -> bool {
                 | b"group-first"
                 | b"dead-reason"
                 | b"dead-source"
+                | b"dead-condition"
+                | b"dead-description"
+                | b"dead-details"
                 | b"mqtt-client-id"
                 | b"user"
                 | b"epoch"
@@ -28,20 +37,29 @@ fn is_set_by_broker(key: &[u8]) -> bool {
     )
 }
 
-pub fn write(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, context: &Context, now: Time) {
+pub fn write(
+    out: &mut Vec<u8>,
+    delivery: &Delivery,
+    envelope: &Envelope,
+    context: &Context,
+    receiver: Receiver,
+    now: Time,
+) {
     Writer::new(out).composite(descriptor::HEADER, |fields| {
         let ttl = envelope.expires_at.left_at(now).map(|left| u32::try_from(left.0.max(1)).unwrap_or(u32::MAX));
         fields.bool(envelope.durable).ubyte(envelope.priority.unwrap_or_default().get());
         fields.optional(ttl, Writer::uint).bool(false).uint(delivery.delivery_count);
     });
     let start = out.len();
-    if envelope.format != Format::Amqp || write_native(out, delivery, envelope, context).is_err() {
+    if envelope.format != Format::Amqp || write_native(out, delivery, envelope, context, receiver).is_err() {
         out.truncate(start);
         match envelope.format {
-            Format::Plain => write_foreign(out, delivery, envelope, context, &Content::default(), &envelope.payload),
+            Format::Plain => {
+                write_foreign(out, delivery, envelope, context, receiver, &Content::default(), &envelope.payload)
+            }
             _ => {
                 let content = context.content(envelope);
-                write_foreign(out, delivery, envelope, context, content, &content.body);
+                write_foreign(out, delivery, envelope, context, receiver, content, &content.body);
             }
         }
     }
@@ -56,6 +74,11 @@ fn write_annotations(
 ) {
     Writer::new(out).descriptor(descriptor::MESSAGE_ANNOTATIONS).map(|map| {
         others(map);
+        for (key, value) in remark_on(delivery, envelope).iter().flat_map(|remark| &remark.annotations) {
+            if !is_set_by_broker(key.as_bytes()) && !key.starts_with("x-opt-jms-") {
+                map.symbol(key).encoded(value);
+            }
+        }
         if let Some(trip) = envelope.leaving() {
             map.symbol("x-opt-via").string(&trip.via);
             trip.topic.iter().for_each(|topic| _ = map.symbol("x-opt-topic").string(topic));
@@ -74,6 +97,9 @@ fn write_annotations(
         if let Some(death) = envelope.death() {
             map.symbol("x-opt-dead-reason").string(death.reason.as_str());
             map.symbol("x-opt-dead-source").string(&death.source);
+            if let Some(remark) = &death.remark {
+                write_error(map, remark);
+            }
         }
         if envelope.sender.protocol == Protocol::Mqtt {
             map.symbol("x-opt-mqtt-client-id").string(&envelope.sender.client);
@@ -82,6 +108,41 @@ fn write_annotations(
             map.symbol("x-opt-user").string(user);
         }
     });
+}
+
+/// What its consumers have said, here or else in the queue that it died in.
+fn remark_on<'a>(delivery: &'a Delivery, envelope: &'a Envelope) -> Option<&'a Remark> {
+    delivery.remark.as_deref().or_else(|| envelope.death()?.remark.as_deref())
+}
+
+fn write_error(map: &mut Writer, remark: &Remark) {
+    if let Some(condition) = &remark.condition {
+        map.symbol("x-opt-dead-condition").string(condition);
+    }
+    if let Some(description) = &remark.description {
+        map.symbol("x-opt-dead-description").string(description);
+    }
+    if !remark.details.is_empty() {
+        map.symbol("x-opt-dead-details").map(|details| {
+            for (name, value) in &remark.details {
+                write_property(details, name, value);
+            }
+        });
+    }
+}
+
+fn write_property(map: &mut Writer, name: &str, value: &Property) {
+    match (map.string(name), value) {
+        (map, Property::Null) => map.null(),
+        (map, Property::Bool(value)) => map.bool(*value),
+        // JMS reads an int as a long too, but not the other way round.
+        (map, Property::Integer(value)) => match i32::try_from(*value) {
+            Ok(small) => map.int(small),
+            Err(_) => map.long(*value),
+        },
+        (map, Property::Float(value)) => map.double(*value),
+        (map, Property::Text(value)) => map.string(value),
+    };
 }
 
 fn copy_pairs(map: &mut Writer, from: Item, is_left_out: impl Fn(&[u8]) -> bool) {
@@ -100,19 +161,77 @@ fn group_sequence(delivery: &Delivery) -> u32 {
     (delivery.number.wrapping_sub(1) % i32::MAX as u64) as u32 + 1
 }
 
-/// The sender's own bare message, but for the stamp and a dead letter's expiry.
-fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, context: &Context) -> Checked<()> {
+/// The sender's own bare message, but for the stamp, an expiry time that is not true, and the properties for JMS.
+fn write_native(
+    out: &mut Vec<u8>,
+    delivery: &Delivery,
+    envelope: &Envelope,
+    context: &Context,
+    receiver: Receiver,
+) -> Checked<()> {
     let sections = Sections::scan(&envelope.payload)?;
     let leaving = envelope.leaving();
-    // A delay has passed here, and must not begin again there.
-    let is_left_out = |key: &[u8]| is_set_by_broker(key) || (leaving.is_some() && key == b"x-opt-delivery-delay");
+    let replaced = remark_on(delivery, envelope).map(|remark| {
+        let keys = remark.annotations.iter().map(|(key, _)| key.as_bytes());
+        keys.filter(|key| !key.starts_with(b"x-opt-jms-")).collect::<hashbrown::HashSet<_>>()
+    });
+    let is_left_out = |key: &[u8]| {
+        // A delay has passed here, and must not begin again there.
+        is_set_by_broker(key)
+            || (leaving.is_some() && key == b"x-opt-delivery-delay")
+            || replaced.as_ref().is_some_and(|replaced| replaced.contains(key))
+    };
     write_annotations(out, delivery, envelope, context, |map| copy_pairs(map, sections.annotations, is_left_out));
     let group = envelope.group.as_ref().filter(|_| leaving.is_some() || (delivery.stamp_group && !sections.has_footer));
+    write_native_properties(out, &sections, delivery, envelope, context, group)?;
+
+    // A forwarded message may still have the flag from its last queue.
+    let own = sections.application_properties;
+    let is_stamped = group.is_some() && leaving.is_none();
+    let has_flag =
+        is_stamped && (delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some()));
+    if !has_flag && receiver != Receiver::QpidJms {
+        out.extend_from_slice(sections.from_application_properties);
+        return Ok(());
+    }
+    Writer::new(out).descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
+        copy_pairs(map, own, |key| {
+            (is_stamped && key == FIRST_FOR_CONSUMER.as_bytes()) || jms::is_broker_property(key)
+        });
+        if is_stamped && delivery.first_for_owner {
+            map.string(FIRST_FOR_CONSUMER).bool(true);
+        }
+        if receiver == Receiver::QpidJms {
+            jms::write_properties(map, delivery, envelope, context);
+        }
+    });
+    out.extend_from_slice(sections.from_body);
+    Ok(())
+}
+
+#[inline]
+fn write_native_properties(
+    out: &mut Vec<u8>,
+    sections: &Sections,
+    delivery: &Delivery,
+    envelope: &Envelope,
+    context: &Context,
+    group: Option<&lanemq_core::Name>,
+) -> Checked<()> {
+    let leaving = envelope.leaving();
     let to = leaving.and_then(|trip| trip.to.as_deref());
     let has_died =
         envelope.extras.as_ref().is_some_and(|extras| extras.death.is_some() || extras.replayed_as.is_some());
-    if group.is_none() && to.is_none() && (!has_died || sections.properties.is_null()) {
-        out.extend_from_slice(sections.from_properties);
+    // A receiver would drop a message by the expiry time of a sender whose clock is slow.
+    let mut true_expiry = None;
+    if envelope.expires_at != Time::NEVER {
+        let deadline = context.clock.wall_offset().unix_milliseconds(envelope.expires_at);
+        let own = sections.envelope_fields()?.expiry_time.milliseconds();
+        true_expiry = own.is_some_and(|own| own > 0 && own < deadline).then_some(deadline);
+    }
+    if group.is_none() && to.is_none() && true_expiry.is_none() && (!has_died || sections.properties.is_null()) {
+        let length = sections.from_properties.len() - sections.from_application_properties.len();
+        out.extend_from_slice(&sections.from_properties[..length]);
         return Ok(());
     }
 
@@ -126,7 +245,11 @@ fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, con
                 all[property::SUBJECT..property::EXPIRY_TIME].iter().for_each(|item| _ = fields.item(*item));
             }
         }
-        fields.item(if has_died { Item::NULL } else { own.expiry_time }).item(own.creation_time);
+        match true_expiry {
+            Some(deadline) => fields.timestamp(deadline),
+            None => fields.item(if has_died { Item::NULL } else { own.expiry_time }),
+        };
+        fields.item(own.creation_time);
         match group {
             Some(group) if own.group_id.name().is_none_or(<[u8]>::is_empty) => fields.string(group),
             _ => fields.item(own.group_id),
@@ -138,23 +261,6 @@ fn write_native(out: &mut Vec<u8>, delivery: &Delivery, envelope: &Envelope, con
         };
         fields.item(own.reply_to_group_id);
     });
-
-    // A forwarded message may still have the flag from its last queue.
-    let own = sections.application_properties;
-    if group.is_none()
-        || leaving.is_some()
-        || !(delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some()))
-    {
-        out.extend_from_slice(sections.from_application_properties);
-        return Ok(());
-    }
-    Writer::new(out).descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
-        copy_pairs(map, own, |key| key == FIRST_FOR_CONSUMER.as_bytes());
-        if delivery.first_for_owner {
-            map.string(FIRST_FOR_CONSUMER).bool(true);
-        }
-    });
-    out.extend_from_slice(sections.from_body);
     Ok(())
 }
 
@@ -175,6 +281,7 @@ fn write_foreign(
     delivery: &Delivery,
     envelope: &Envelope,
     context: &Context,
+    receiver: Receiver,
     content: &Content,
     body: &[u8],
 ) {
@@ -198,27 +305,26 @@ fn write_foreign(
         fields.optional(content.content_type.as_deref().filter(|kind| kind.is_ascii()), Writer::symbol).null();
         // Another broker goes by the time that is left, because its clock may differ.
         let has_deadline = envelope.expires_at != Time::NEVER && leaving.is_none();
-        fields.optional(has_deadline.then_some(envelope.expires_at.0), Writer::timestamp);
-        fields.timestamp(envelope.arrived_at.0).optional(envelope.group.as_deref(), Writer::string);
+        let offset = context.clock.wall_offset();
+        fields.optional(has_deadline.then(|| offset.unix_milliseconds(envelope.expires_at)), Writer::timestamp);
+        fields
+            .timestamp(offset.unix_milliseconds(envelope.arrived_at))
+            .optional(envelope.group.as_deref(), Writer::string);
         fields.optional(is_stamped.then(|| group_sequence(delivery)), Writer::uint);
     });
     let is_first = is_stamped && delivery.first_for_owner;
-    if is_first || !content.properties.is_empty() || envelope.dedup_id().is_some() {
+    if is_first || !content.properties.is_empty() || envelope.dedup_id().is_some() || receiver == Receiver::QpidJms {
         writer.descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
-            let is_replaced =
-                |name| name == FIRST_FOR_CONSUMER || (name == "dedup-id" && envelope.dedup_id().is_some());
+            let is_replaced = |name: &str| {
+                name == FIRST_FOR_CONSUMER
+                    || jms::is_broker_property(name.as_bytes())
+                    || (name == "dedup-id" && envelope.dedup_id().is_some())
+            };
             for (name, value) in content.properties.iter().filter(|(name, _)| !is_replaced(name.as_str())) {
-                match (map.string(name), value) {
-                    (map, Property::Null) => map.null(),
-                    (map, Property::Bool(value)) => map.bool(*value),
-                    // JMS reads an int as a long too, but not the other way round.
-                    (map, Property::Integer(value)) => match i32::try_from(*value) {
-                        Ok(small) => map.int(small),
-                        Err(_) => map.long(*value),
-                    },
-                    (map, Property::Float(value)) => map.double(*value),
-                    (map, Property::Text(value)) => map.string(value),
-                };
+                write_property(map, name, value);
+            }
+            if receiver == Receiver::QpidJms {
+                jms::write_properties(map, delivery, envelope, context);
             }
             envelope.dedup_id().iter().for_each(|id| _ = map.string("dedup-id").string(id));
             if is_first {

@@ -4,7 +4,7 @@ use lanemq_core::ReadContent;
 use lanemq_core::{Envelope, Format, Name, Property};
 
 use crate::codec::{Item, Scalar};
-use crate::message::{Sections, identifier, neutral, property};
+use crate::message::{Sections, identifier, jms, neutral, property};
 
 pub struct Message<'a> {
     envelope: &'a Envelope,
@@ -41,6 +41,9 @@ impl<'a> Message<'a> {
             ("JMSCorrelationID", Some(_)) => text(jms_id(self.property(property::CORRELATION_ID), false)),
             ("JMSCorrelationID", None) => {
                 text(content().correlation_id.as_deref().and_then(|id| str::from_utf8(id).ok()).map(Name::new))
+            }
+            _ if jms::is_broker_property(name.as_bytes()) => {
+                text(jms::dead_letter_property(envelope, name).map(Name::new))
             }
             (_, Some(sections)) => sections.application_properties.get(name).map_or(Property::Null, neutral),
             (_, None) => content()

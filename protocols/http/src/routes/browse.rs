@@ -3,7 +3,8 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::view::{self, Handle, Page, Window};
-use lanemq_core::{Content, Core, Delivery, Envelope, Name, OperatorError, Property, ReadContent};
+use lanemq_core::{Content, Core, Delivery, Envelope, Name, OperatorError, Property};
+use lanemq_runtime::Context;
 use lanemq_runtime::json::Received;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -72,8 +73,8 @@ fn preview(mut content: Content) -> Content {
     content
 }
 
-fn browsed(message: &view::Message, envelope: &Envelope, read: ReadContent, cut: fn(Content) -> Content) -> Browsed {
-    let (whole, now) = (read(envelope), lanemq_runtime::now());
+fn browsed(message: &view::Message, envelope: &Envelope, context: &Context, cut: fn(Content) -> Content) -> Browsed {
+    let (whole, now) = ((context.read_content)(envelope), context.clock.now());
     let shown = cut(whole.clone());
     Browsed {
         id: message.id.clone(),
@@ -92,10 +93,10 @@ async fn read(
     messages: Vec<view::Message>,
     cut: fn(Content) -> Content,
 ) -> Result<Vec<Browsed>, Problem> {
-    let (handles, read) =
-        (messages.iter().map(|message| Some(message.handle.clone())).collect(), caller.engine.context().read_content);
+    let (handles, context) =
+        (messages.iter().map(|message| Some(message.handle.clone())).collect(), caller.engine.context().clone());
     let views =
-        caller.engine.load(handles, move |index, envelope| browsed(&messages[index], envelope, read, cut)).await?;
+        caller.engine.load(handles, move |index, envelope| browsed(&messages[index], envelope, &context, cut)).await?;
     Ok(views.into_iter().flatten().collect())
 }
 

@@ -25,7 +25,7 @@ pub fn routes() -> OpenApiRouter {
 
 /// Only a message's envelope knows when it came.
 pub async fn ages(caller: &Caller, messages: Vec<Option<Handle>>) -> Result<Vec<Option<u64>>, Problem> {
-    let now = lanemq_runtime::now();
+    let now = caller.engine.now();
     Ok(caller.engine.load(messages, move |_, envelope| (now - envelope.arrived_at).0).await?)
 }
 

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use lanemq_core::{Attach, Command, Delivery, Ending, Envelope, Event, LinkId, Outcome, ROOM, Refusal, Source};
 use lanemq_runtime::Client;
-use lanemq_runtime::json::Received;
+use lanemq_runtime::json::{self, Received};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -66,6 +66,20 @@ struct Leased {
 #[serde(deny_unknown_fields)]
 struct Tags {
     tags: Vec<u64>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Failed {
+    tags: Vec<u64>,
+    /// What went wrong. A dead letter shows it as `dead_description`.
+    description: Option<String>,
+}
+
+impl From<Tags> for Failed {
+    fn from(Tags { tags }: Tags) -> Self {
+        Self { tags, description: None }
+    }
 }
 
 /// A consumer that lives for one request and its lease.
@@ -139,7 +153,7 @@ async fn receive(
     let Taking { client, taken, .. } = taking;
     let tags: Vec<_> = taken.iter().filter_map(|(delivery, _)| delivery.tag).collect();
     let first = if tags.is_empty() { 0 } else { leases.grant(&caller, &name, client, tags, lease)? };
-    let (context, now) = (caller.engine.context(), lanemq_runtime::now());
+    let (context, now) = (caller.engine.context(), caller.engine.now());
     let messages = (first..).zip(taken).map(|(tag, (delivery, envelope))| Leased {
         tag,
         message: serde_json::json!(Received::delivered(&delivery, &envelope, context, now)),
@@ -147,8 +161,16 @@ async fn receive(
     Ok(Json(Messages { messages: messages.collect() }))
 }
 
-async fn settle(caller: &Caller, leases: &Leases, queue: &str, Tags { tags }: Tags, outcome: Outcome) -> Answer<Done> {
-    let stale = leases.settle(caller, queue, tags, outcome).await?;
+async fn settle(
+    caller: &Caller,
+    leases: &Leases,
+    queue: &str,
+    given: impl Into<Failed>,
+    outcome: Outcome,
+) -> Answer<Done> {
+    let Failed { tags, description } = given.into();
+    let remark = description.as_deref().map(json::remark).transpose().map_err(Problem::bad_request)?;
+    let stale = leases.settle(caller, queue, tags, outcome, remark).await?;
     let Some(first) = stale.first() else { return Ok(Json(Done {})) };
     let cause = format!(
         "{} of the tags, the first of them {first}, are unknown, settled already or past their lease; any others are settled",
@@ -179,24 +201,24 @@ async fn release(
     settle(&caller, &leases, &name, tags.0, Outcome::RELEASED).await
 }
 
-/// Gives messages back as failed attempts. Their lanes wait out the retry delay.
-#[utoipa::path(post, path = "/queues/{name}/retry", tag = "messages", params(("name" = String, Path)), request_body = Tags, responses((status = OK, body = Done)))]
+/// Gives messages back as failed attempts. From the second, their lanes wait out the retry delay.
+#[utoipa::path(post, path = "/queues/{name}/retry", tag = "messages", params(("name" = String, Path)), request_body = Failed, responses((status = OK, body = Done)))]
 async fn retry(
     caller: Extension<Caller>,
     leases: Extension<Arc<Leases>>,
     name: Path<String>,
-    tags: Given<Tags>,
+    tags: Given<Failed>,
 ) -> Answer<Done> {
     settle(&caller, &leases, &name, tags.0, Outcome::FAILED).await
 }
 
 /// Moves messages to the dead-letter queue.
-#[utoipa::path(post, path = "/queues/{name}/reject", tag = "messages", params(("name" = String, Path)), request_body = Tags, responses((status = OK, body = Done)))]
+#[utoipa::path(post, path = "/queues/{name}/reject", tag = "messages", params(("name" = String, Path)), request_body = Failed, responses((status = OK, body = Done)))]
 async fn reject(
     caller: Extension<Caller>,
     leases: Extension<Arc<Leases>>,
     name: Path<String>,
-    tags: Given<Tags>,
+    tags: Given<Failed>,
 ) -> Answer<Done> {
     settle(&caller, &leases, &name, tags.0, Outcome::Rejected).await
 }

@@ -52,7 +52,7 @@ async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Bo
         client: caller.peer.address.ip().to_string().into(),
         user: caller.user.clone(),
     };
-    let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, lanemq_runtime::now());
+    let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.engine.now());
     let envelope = envelope.map_err(Problem::bad_request)?;
     let (client, name) = (caller.client(), envelope.address.name().clone());
     client.submit(vec![Command::Publish(LINK, Publish::confirmed(envelope))]);

@@ -3,7 +3,9 @@
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use lanemq_core::{Affinity, AutoGroup, DeadLetter, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull};
+use lanemq_core::{
+    Affinity, AutoGroup, DeadLetter, GroupInFlight, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull,
+};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -29,7 +31,8 @@ struct Settings {
     /// `none`, `producer` or `queue`.
     auto_group: Option<&'static str>,
     require_group: Option<bool>,
-    group_in_flight: Option<u32>,
+    /// `auto`, `credit` or a number.
+    group_in_flight: Option<Value>,
     group_idle: Option<String>,
     stamp_groups: Option<bool>,
     max_wait: Option<String>,
@@ -66,7 +69,11 @@ impl Settings {
                 AutoGroup::Queue => "queue",
             }),
             require_group: Some(queue.require_group),
-            group_in_flight: Some(queue.group_in_flight).filter(|&most| most < u32::MAX),
+            group_in_flight: Some(match queue.group_in_flight {
+                GroupInFlight::Auto => "auto".into(),
+                GroupInFlight::Credit => "credit".into(),
+                GroupInFlight::AtMost(most) => most.into(),
+            }),
             group_idle: time(queue.group_idle),
             stamp_groups: Some(queue.stamp_groups),
             max_wait: time(queue.max_wait),
@@ -98,7 +105,7 @@ async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<St
     Ok(Json(Settings::new(&topics, &settings)))
 }
 
-/// Creates a queue, or replaces its topics and settings. A queue of the configuration file is changed only there.
+/// Creates a queue, or replaces its topics and settings. For a subscription or a share it sets the settings. A queue of the configuration file is changed only there.
 #[utoipa::path(put, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), request_body = Option<Settings>, responses((status = OK, body = Settings), (status = CREATED, body = Settings)))]
 async fn declare_queue(
     Extension(caller): Extension<Caller>,

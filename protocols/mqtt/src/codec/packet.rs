@@ -32,7 +32,8 @@ pub enum Packet<'a> {
     Ack {
         kind: u8,
         id: u16,
-        has_failed: bool,
+        /// The reason code and the properties, if it is a failure.
+        failure: Option<(u8, Properties<'a>)>,
     },
     Subscribe {
         id: u16,
@@ -155,7 +156,8 @@ pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
                 PUBACK | PUBREC => &[0, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99],
                 _ => &[0, 0x92],
             };
-            Packet::Ack { kind, id, has_failed: reason(take, version, known, properties::IN_ACK)?.0 >= 0x80 }
+            let (code, properties) = reason(take, version, known, properties::IN_ACK)?;
+            Packet::Ack { kind, id, failure: (code >= code::UNSPECIFIED).then_some((code, properties)) }
         }
         SUBSCRIBE => {
             let (id, properties) = (take.packet_id()?, properties_of(take, version, properties::IN_SUBSCRIBE)?);

@@ -12,7 +12,9 @@ use lanemq_runtime::Turn;
 
 use super::{Mqtt, SESSION};
 use crate::codec::packet::{PUBACK, PUBCOMP, PUBREC, PUBREL};
+use crate::codec::properties::Properties;
 use crate::codec::{Checked, Fault};
+use crate::inbound;
 use crate::outbound::{Encoder, Publishing, Way};
 
 pub(super) const IDS_PER_KIND: u16 = 32_767;
@@ -117,7 +119,7 @@ impl Mqtt {
                 (member.way(), id, member.terms.subscription_id.as_slice())
             }
             Some(None) => {
-                turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::RELEASED)));
+                turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
                 return deliveries.give_back_room(delivery, turn);
             }
         };
@@ -128,8 +130,11 @@ impl Mqtt {
         let publishing =
             Publishing { delivery, envelope, way, retain, packet_id: packet_id.unwrap_or(0), subscription_ids };
         if !deliveries.encoder.publish(&mut turn.output, &publishing, self.dialect, &self.context, turn.now) {
-            turn.commands
-                .push(delivery.tag.map_or(Command::CountDrop, |tag| Command::Settle(tag, Outcome::Undeliverable)));
+            turn.commands.push(
+                delivery
+                    .tag
+                    .map_or(Command::CountDrop, |tag| Command::Settle(tag, Outcome::Undeliverable { was_seen: false })),
+            );
             return deliveries.give_back_room(delivery, turn);
         }
         turn.room += delivery.room;
@@ -144,10 +149,19 @@ impl Mqtt {
     }
 
     /// PUBACK, PUBREC or PUBCOMP.
-    pub(super) fn acknowledged(&mut self, kind: u8, id: u16, has_failed: bool, turn: &mut Turn) -> Checked<()> {
-        let flight = self.deliveries.flights.remove(&id);
+    pub(super) fn acknowledged(
+        &mut self,
+        kind: u8,
+        id: u16,
+        failure: Option<(u8, Properties)>,
+        turn: &mut Turn,
+    ) -> Checked<()> {
+        let (flight, has_failed) = (self.deliveries.flights.remove(&id), failure.is_some());
         match (kind, flight) {
             (PUBACK, Some(Flight::Puback(tag, link))) if link != SESSION => {
+                if let Some((code, properties)) = failure {
+                    turn.commands.push(Command::Remark(tag, Arc::new(inbound::remark(code, properties))));
+                }
                 turn.commands
                     .push(Command::Settle(tag, if has_failed { Outcome::Rejected } else { Outcome::Accepted }));
                 self.subscriptions.settled(link, turn);

@@ -89,7 +89,7 @@ impl Mqtt {
         match packet {
             Packet::Publish(message, id) => self.publish(&message, id, turn)?,
             Packet::Ack { kind: packet::PUBREL, id, .. } => turn.commands.push(Command::FinishInbound(id)),
-            Packet::Ack { kind, id, has_failed } => self.acknowledged(kind, id, has_failed, turn)?,
+            Packet::Ack { kind, id, failure } => self.acknowledged(kind, id, failure, turn)?,
             Packet::Subscribe { id, subscription_id, filters } => {
                 self.subscribe(id, subscription_id, &filters, turn)?
             }
@@ -189,7 +189,7 @@ impl Adapter for Mqtt {
 
     fn pace(&self) -> Pace {
         let silence = (self.keep_alive > 0).then(|| Duration::from_millis(1500 * u64::from(self.keep_alive)));
-        Pace { is_established: matches!(self.phase, Phase::Open), silence, heartbeat: None }
+        Pace { is_established: matches!(self.phase, Phase::Open), silence, ..Pace::default() }
     }
 
     fn timed_out(&mut self, turn: &mut Turn) {

@@ -10,7 +10,8 @@ use crate::codec::packet::{FilterOptions, SUBACK, UNSUBACK};
 use crate::codec::{Checked, Fault, code, require};
 use crate::outbound::Way;
 
-/// Before MQTT 5 a client cannot say how much credit it gives.
+/// Before MQTT 5 a client cannot say how much credit it gives. It starts with this, and gets more if it
+/// acknowledges in larger batches.
 const OLD_PREFETCH: u32 = 100;
 
 #[derive(Default)]
@@ -196,8 +197,12 @@ impl Mqtt {
         let link = LinkId(subscriptions.last_link);
         subscriptions.links.insert(filter.clone(), link);
         subscriptions.members.insert(link, Member { filter, terms, unsettled: 0, is_leaving: false });
-        let prefetch = if self.dialect.is_v5() { u32::MAX } else { OLD_PREFETCH };
-        turn.commands.push(Command::Attach(link, Box::new(Attach { prefetch, qos: terms.qos, ..Attach::to(source) })));
+        // MQTT acknowledges in order, and has no way to give a message back.
+        let mut attach = Attach { can_overtake: false, qos: terms.qos, ..Attach::to(source) };
+        if !self.dialect.is_v5() {
+            (attach.prefetch, attach.prefetch_grows) = (OLD_PREFETCH, true);
+        }
+        turn.commands.push(Command::Attach(link, Box::new(attach)));
         turn.commands.push(Command::Credit { link, limit: u64::MAX, drain: false });
     }
 }

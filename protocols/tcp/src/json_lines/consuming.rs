@@ -1,9 +1,10 @@
 //! Subscriptions, the messages that they bring, and settling those.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
-use lanemq_core::{Attach, Command, Delivery, Ending, Envelope, LinkId, Name, Outcome, Refusal, Source, Tag};
+use lanemq_core::{Attach, Command, Delivery, Ending, Envelope, LinkId, Name, Outcome, Refusal, Remark, Source, Tag};
 use lanemq_runtime::json::Received;
 use lanemq_runtime::{Context, Turn};
 use serde_json::Value;
@@ -88,10 +89,17 @@ impl Consumers {
         Frame::Message { tag: self.last_tag, message }.write(&mut turn.output);
     }
 
-    pub fn settle(&mut self, tag: Option<u64>, outcome: Outcome, turn: &mut Turn) -> Result<(), String> {
+    pub fn settle(
+        &mut self,
+        tag: Option<u64>,
+        outcome: Outcome,
+        remark: Option<Arc<Remark>>,
+        turn: &mut Turn,
+    ) -> Result<(), String> {
         let number = tag.ok_or("`tag` must be the number that came with the message")?;
         let (tag, _) =
             self.unsettled.remove(&number).ok_or_else(|| format!("no unsettled message has tag {number}"))?;
+        turn.commands.extend(remark.map(|remark| Command::Remark(tag, remark)));
         turn.commands.push(Command::Settle(tag, outcome));
         Ok(())
     }

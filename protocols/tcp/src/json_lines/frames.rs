@@ -11,6 +11,7 @@ pub struct Request {
     pub op: Option<Value>,
     pub id: Option<Value>,
     pub tag: Option<Value>,
+    pub description: Option<Value>,
 }
 
 #[derive(Deserialize)]

@@ -96,7 +96,12 @@ impl JsonLines {
         !matches!(self.login, Login::Needed(_) | Login::Done)
     }
 
-    fn carry_out(&mut self, Request { op, id, tag }: Request, line: &[u8], turn: &mut Turn) -> Result<(), String> {
+    fn carry_out(
+        &mut self,
+        Request { op, id, tag, description }: Request,
+        line: &[u8],
+        turn: &mut Turn,
+    ) -> Result<(), String> {
         let outcome = match (op.as_ref().and_then(Value::as_str), &self.login) {
             (Some("ping"), _) => {
                 answer(&mut turn.output, id.as_ref(), Ok(()));
@@ -117,7 +122,12 @@ impl JsonLines {
                 );
             }
         };
-        self.consumers.settle(tag.as_ref().and_then(Value::as_u64), outcome, turn)?;
+        let remark = match (&description, outcome) {
+            (None, _) => None,
+            (Some(Value::String(text)), Outcome::Failed { .. } | Outcome::Rejected) => Some(json::remark(text)?),
+            (Some(_), _) => return Err("`description` must be text, and goes with retry or reject".into()),
+        };
+        self.consumers.settle(tag.as_ref().and_then(Value::as_u64), outcome, remark, turn)?;
         self.answer_once_safe(id, turn);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::{SLICE, fill, number_in, page};
 use crate::Time;
-use crate::broker::{Core, OperatorError};
+use crate::broker::{BATCH_ADVICE, Core, OperatorError};
 use crate::state::{EntryState, Gate, LaneRef, QueueRef};
 use crate::view::{self, GroupOrder, Page, WaitingFor, Window};
 
@@ -47,7 +47,7 @@ impl Core {
     }
 
     fn view_group(&self, at: LaneRef, unowned: Option<WaitingFor>, rank: u64) -> view::Group {
-        let lane = &self.lanes[at];
+        let (lane, waiting_for) = (&self.lanes[at], self.waiting_for(at, unowned));
         view::Group {
             group: lane.group.clone().unwrap_or_default(),
             owner: lane.owner.map(|owner| self.consumer_name(owner)),
@@ -55,7 +55,8 @@ impl Core {
             in_flight: lane.in_flight,
             priority: lane.priority().map(|priority| priority.get()),
             oldest_age_ms: None,
-            waiting_for: self.waiting_for(at, unowned),
+            waiting_for,
+            advice: (waiting_for == Some(WaitingFor::Batch)).then_some(BATCH_ADVICE),
             parked: lane.parked,
             dead_letters: self.parked.get(&at).map_or(0, Vec::len),
             retry_in_ms: (lane.retry_at != Time::ZERO).then(|| (lane.retry_at - self.now).0),
@@ -71,7 +72,9 @@ impl Core {
         match takers().find(|&at| self.can_take_more(at)) {
             None if takers().next().is_none() => Some(WaitingFor::Consumer),
             None => Some(WaitingFor::Credit),
-            Some(_) if takers().filter(is_plain).any(|at| self.can_take_more(at)) => None,
+            Some(_) if takers().filter(is_plain).any(|at| self.can_take_more(at)) => {
+                self.queues[queue].ramp.as_ref().and_then(|ramp| ramp.timer).map(|_| WaitingFor::Handout)
+            }
             // A consumer without a selector would take the lane, if it had credit.
             Some(_) if takers().any(|at| is_plain(&at)) => Some(WaitingFor::Credit),
             Some(_) => Some(WaitingFor::Selector),
@@ -81,7 +84,7 @@ impl Core {
     fn waiting_for(&self, at: LaneRef, unowned: Option<WaitingFor>) -> Option<WaitingFor> {
         let lane = &self.lanes[at];
         let queue = &self.queues[lane.queue];
-        let is_held = lane.rewind || lane.gate == Gate::Barrier || lane.in_flight >= queue.settings.group_in_flight;
+        let is_held = lane.rewind || lane.gate == Gate::Barrier || lane.is_at_limit(queue.settings.group_in_flight);
         let is_aside = lane.cursor.is_some_and(|next| self.entries[next].state == EntryState::Aside);
         match lane.owner {
             _ if lane.parked => Some(WaitingFor::Operator),
@@ -89,6 +92,7 @@ impl Core {
             _ if lane.priority().is_none() => (lane.in_flight > 0).then_some(WaitingFor::Ack),
             _ if queue.is_paused => Some(WaitingFor::Operator),
             _ if lane.retry_at != Time::ZERO => Some(WaitingFor::Retry),
+            _ if self.seems_to_await_batch(lane) => Some(WaitingFor::Batch),
             _ if is_held || (is_aside && unowned != Some(WaitingFor::Consumer)) => Some(WaitingFor::Ack),
             Some(owner) => (!self.can_take_more(owner)).then_some(WaitingFor::Credit),
             None => unowned,

@@ -5,7 +5,7 @@ use crate::arena::Key;
 use crate::broker::{Core, OperatorError};
 use crate::state::{ConsumerRef, QueueRef};
 use crate::view::{self, Kind, Page, Window};
-use crate::{DeadLetter, Name, QueueKind};
+use crate::{Name, QueueKind};
 
 impl Core {
     /// By name.
@@ -42,7 +42,7 @@ impl Core {
             kind,
             declared_by: queue.declared_by,
             paused: queue.is_paused,
-            takes_dead_letters: kind == Kind::Queue && queue.settings.dead_letter == DeadLetter::Never,
+            takes_dead_letters: queue.takes_dead_letters(),
             ready: queue.messages - queue.in_flight - queue.delayed,
             in_flight: queue.in_flight,
             delayed: queue.delayed,
@@ -96,7 +96,7 @@ impl Core {
             credit: credit as u32,
             in_flight: consumer.flights.len(),
             groups: consumer.owned_count,
-            selective: consumer.selection.is_some(),
+            selective: consumer.selection.as_ref().is_some_and(|selection| selection.selector.is_some()),
             browsing: consumer.browser.is_some(),
         }
     }

@@ -1,0 +1,56 @@
+//! What a consumer says about a message that it gives back or rejects.
+
+use bytes::Bytes;
+
+use crate::{Name, Property};
+
+/// One AMQP frame, or one MQTT string, can say this much.
+pub const MAX_REMARK_BYTES: usize = 64 << 10;
+/// About what a detail or an annotation takes beside its text.
+const ITEM_BYTES: usize = 4;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Remark {
+    /// An AMQP error condition, or an MQTT reason code.
+    pub condition: Option<Name>,
+    pub description: Option<Name>,
+    pub details: Vec<(Name, Property)>,
+    /// Message annotations, each value as AMQP encodes it. Later deliveries carry them.
+    pub annotations: Vec<(Name, Bytes)>,
+}
+
+impl Remark {
+    pub fn described(description: &str) -> Self {
+        Self { description: Some(description.into()), ..Self::default() }
+    }
+
+    pub fn size(&self) -> usize {
+        let texts = self.condition.iter().chain(&self.description).map(Name::len);
+        let details = self.details.iter().map(|(name, value)| match value {
+            Property::Text(text) => ITEM_BYTES + name.len() + text.len(),
+            _ => ITEM_BYTES + name.len(),
+        });
+        texts.chain(details).sum::<usize>() + self.annotations.iter().map(annotation_size).sum::<usize>()
+    }
+
+    /// This remark on top of an earlier one. The earlier annotations stay as far as there is room, newest first.
+    pub(crate) fn after(&self, earlier: &Self) -> Self {
+        let names_an_error = self.condition.is_some() || self.description.is_some() || !self.details.is_empty();
+        let error = if names_an_error { self } else { earlier };
+        let mut merged = Self { annotations: self.annotations.clone(), ..error.clone() };
+        let replaced: hashbrown::HashSet<_> = self.annotations.iter().map(|(key, _)| key).collect();
+        let mut size = merged.size();
+        for annotation in earlier.annotations.iter().filter(|(key, _)| !replaced.contains(key)) {
+            size += annotation_size(annotation);
+            if size > MAX_REMARK_BYTES {
+                break;
+            }
+            merged.annotations.push(annotation.clone());
+        }
+        merged
+    }
+}
+
+fn annotation_size((key, value): &(Name, Bytes)) -> usize {
+    ITEM_BYTES + key.len() + value.len()
+}

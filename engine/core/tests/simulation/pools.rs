@@ -1,0 +1,90 @@
+//! A pool of workers under default settings: how lanes are shared, and what a stalled worker is told.
+
+use lanemq_core::view::{WaitingFor, Window};
+use lanemq_core::*;
+
+use crate::rig::{Rig, bodies};
+
+fn backlog(groups: u32, each: u32) -> Rig {
+    let mut rig = Rig::new(Settings::default());
+    for group in (0..each).flat_map(|_| 0..groups) {
+        rig.publish(rig.envelope("q", "m", Some(&format!("g{group}")), 4));
+    }
+    rig
+}
+
+fn reasons(rig: &mut Rig) -> Vec<Option<WaitingFor>> {
+    let window = Window { cursor: None, limit: 1000, search: String::new() };
+    let page = rig.core.groups("q", &window, None, None).expect("a queue");
+    page.items.iter().map(|group| group.waiting_for).collect()
+}
+
+#[test]
+fn a_lone_worker_has_its_full_credit_within_three_seconds() {
+    let mut rig = backlog(1000, 1);
+    rig.consume(1, "q", 1000);
+    let at_first = rig.deliveries().len();
+    assert!((1..50).contains(&at_first), "{at_first}");
+    assert!(reasons(&mut rig).contains(&Some(WaitingFor::Handout)));
+    let mut held = at_first;
+    for _ in 0..30 {
+        rig.pass(100);
+        held += rig.deliveries().len();
+    }
+    assert_eq!(held, 1000);
+}
+
+#[test]
+fn neither_an_urgent_lane_nor_an_idle_worker_waits_for_the_handout() {
+    let mut rig = backlog(20, 1);
+    rig.consume(1, "q", 1000);
+    let [(first, _)] = &rig.deliveries()[..] else { panic!("one lane of 20 is its share") };
+    rig.send("alarm", 9);
+    let [(alarm, _)] = &rig.deliveries()[..] else { panic!("the alarm alone") };
+    rig.settle(first, Outcome::Accepted);
+    rig.settle(alarm, Outcome::Accepted);
+    assert_eq!(bodies(&rig.deliveries()), "m");
+}
+
+#[test]
+fn workers_that_start_a_moment_apart_share_the_lanes() {
+    let (mut rig, mut done) = (backlog(40, 30), [0; 4]);
+    let mut held = [const { std::collections::VecDeque::new() }; 4];
+    for tick in 0..1200 {
+        if tick % 30 == 0 && tick < 120 {
+            rig.consume(tick / 30, "q", 10_000);
+        }
+        rig.deliveries().into_iter().for_each(|(delivery, _)| held[delivery.link.0 as usize].push_back(delivery));
+        rig.pass(10);
+        for (worker, delivery) in held.iter_mut().enumerate().filter_map(|(at, held)| Some((at, held.pop_front()?))) {
+            rig.settle(&delivery, Outcome::Accepted);
+            done[worker] += 1;
+        }
+    }
+    assert!(done.iter().sum::<u32>() == 1200 && done.iter().all(|&count| count <= 480), "{done:?}");
+}
+
+#[test]
+fn a_worker_that_waits_for_a_batch_is_noticed_once() {
+    let mut rig = backlog(1, 5);
+    rig.consume(1, "q", 5);
+    assert_eq!(bodies(&rig.deliveries()), "m");
+    assert_eq!(reasons(&mut rig), [Some(WaitingFor::Ack)]);
+    for _ in 0..4 {
+        rig.pass(5000);
+    }
+    assert_eq!(reasons(&mut rig), [Some(WaitingFor::Batch)]);
+    assert!(matches!(rig.core.poll_notices()[..], [Notice::AwaitsBatch { .. }]));
+}
+
+#[test]
+fn a_crash_flags_what_was_held_and_little_of_a_backlog() {
+    let mut rig = backlog(1, 3000);
+    rig.consume(1, "q", 1);
+    assert_eq!(rig.deliveries()[0].0.delivery_count, 0);
+    rig.crash();
+    rig.attach(1, Attach { browse: true, ..Attach::to(Source::Queue("q".into())) }, 5000);
+    let counts: Vec<_> = rig.deliveries().iter().map(|(delivery, _)| delivery.delivery_count).collect();
+    assert_eq!((counts.len(), counts[0]), (3000, 1));
+    assert!(counts.iter().sum::<u32>() <= 32, "{counts:?}");
+}

@@ -1,0 +1,56 @@
+//! The broker's time. It goes by the monotonic clock, so a step of the wall clock fires no timeout.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use lanemq_core::{Span, Time, WallOffset};
+
+/// A smaller difference may only be the time between reading one clock and the other.
+const SMALLEST_STEP: Span = Span(20);
+
+#[derive(Clone)]
+pub struct Clock(Arc<Shared>);
+
+struct Shared {
+    started: Instant,
+    started_at: Duration,
+    wall_offset: AtomicI64,
+}
+
+fn since_epoch() -> Duration {
+    UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// For times that are only shown, and for programs that are no broker.
+pub fn wall_clock() -> Time {
+    Time::ZERO + since_epoch().into()
+}
+
+impl Clock {
+    /// It starts behind the wall clock by the steps that the wall clock has taken before.
+    pub fn start(offset: WallOffset) -> Self {
+        let (wall, started, steps) = (since_epoch(), Instant::now(), Duration::from_millis(offset.0.unsigned_abs()));
+        let started_at = if offset.0 > 0 { wall.saturating_sub(steps) } else { wall.saturating_add(steps) };
+        Self(Arc::new(Shared { started, started_at, wall_offset: AtomicI64::new(offset.0) }))
+    }
+
+    /// It also brings [`Self::wall_offset`] up to date.
+    pub fn now(&self) -> Time {
+        let now = self.read();
+        let offset = wall_clock().0.wrapping_sub(now.0).cast_signed();
+        // A thread that was put to sleep between the two readings has seen no step.
+        if offset.abs_diff(self.wall_offset().0) > SMALLEST_STEP.0 && self.read() - now <= Span(1) {
+            self.0.wall_offset.store(offset, Relaxed);
+        }
+        now
+    }
+
+    pub fn wall_offset(&self) -> WallOffset {
+        WallOffset(self.0.wall_offset.load(Relaxed))
+    }
+
+    fn read(&self) -> Time {
+        Time::ZERO + self.0.started_at.saturating_add(self.0.started.elapsed()).into()
+    }
+}

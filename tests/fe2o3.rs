@@ -133,7 +133,9 @@ async fn priority_pulls_a_group_forward_and_its_first_message_is_flagged() -> Ou
     let first = next(&mut receiver).await?;
     let flag = first.message().application_properties.as_ref().and_then(|all| all.get("JMSXGroupFirstForConsumer"));
     assert_eq!((first.body().as_str(), flag), ("a1", Some(&SimpleValue::Bool(true))));
-    assert_eq!(accept(&mut receiver, 4).await?, ["a2", "b1", "b2", "a3"]);
+    assert_eq!(accept(&mut receiver, 2).await?, ["b1", "b2"]);
+    receiver.accept(&first).await?;
+    assert_eq!(accept(&mut receiver, 2).await?, ["a2", "a3"]);
     Ok(())
 }
 

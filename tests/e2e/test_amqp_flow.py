@@ -18,7 +18,7 @@ def test_a_drain_ends_at_once_with_what_there_is(broker, case, count):
         other.send("q", "x" * 5_000_000)
         broker.crash_and_restart()
     elif case != "empty":
-        fill(broker, 3, group="g")
+        fill(broker, 3, group=None if case == "three" else "g")
     if case == "another's group":
         owner = other.receiver("q")
         owner.one()

@@ -25,16 +25,11 @@ def test_accepted_removes_the_message(client):
 
 
 @pytest.mark.parametrize("state", [Delivery.RELEASED, Delivery.MODIFIED], ids=["released", "modified"])
-def test_giving_back_is_no_attempt(client, state):
-    receiver = client.receiver("q")
-    assert [receiver.one().settle(state).message.delivery_count for _ in range(3)] == [0, 0, 0]
-
-
-def test_a_message_that_is_released_again_and_again_slows_down_but_is_not_charged(client):
-    receiver, began = client.receiver("q"), time.time()
-    receiver.link.flow(100)
-    assert [receiver.one().release().message.delivery_count for _ in range(17)] == [0] * 17
-    assert time.time() - began > 0.6
+def test_giving_back_is_an_attempt_from_the_second_time_by_one_consumer(client, state):
+    for counts in ([0], [0], [0, 0, 1]):
+        receiver = client.receiver("q")
+        assert [receiver.one().settle(state).message.delivery_count for _ in counts] == counts
+        receiver.close()
 
 
 def test_failed_attempts_count_up_to_the_dead_letter_queue(client):
@@ -65,8 +60,13 @@ def test_an_outcome_can_name_the_time_of_the_next_delivery(client):
 
 @pytest.mark.parametrize(
     ("product", "default", "count"),
-    [("any", None, 0), ("any", described(0x27, True), 1), ("QpidJMS", described(0x27, True), 0)],
-    ids=["none", "failed", "qpid-jms-releases-too-late"],
+    [
+        ("any", None, 1),
+        ("any", described(0x26), 0),
+        ("any", described(0x27, True), 1),
+        ("QpidJMS", described(0x27, True), 0),
+    ],
+    ids=["none", "released", "failed", "qpid-jms-releases-too-late"],
 )
 def test_the_default_outcome_sets_the_count_when_a_link_closes(broker, product, default, count):
     Amqp(broker).send("q", "job")

@@ -66,7 +66,7 @@ def test_a_delayed_message_joins_its_lane_when_it_is_due(broker, spelling):
     key, value = {"long": ("time", due), "timestamp": ("time", timestamp(due)), "delay": ("delay", 700)}[spelling]
     later = Message("later", group_id="g", annotations={symbol(f"x-opt-delivery-{key}"): value})
     client.send_all("q", [later, Message("now", group_id="g")])
-    assert bodies(receiver.take(2)) == ["now", "later"]
+    assert bodies(receiver.accept(2)) == ["now", "later"]
     assert time.time() * 1000 >= due
 
 

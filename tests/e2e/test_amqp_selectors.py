@@ -41,7 +41,7 @@ def test_what_a_selector_passes_over_stays_for_others_and_no_lane_is_reordered(b
         client.send("q", body, group_id=group, properties={"wanted": wanted})
     picky = client.receiver("q", options=Selector("wanted"))
     assert bodies(picky.drain()) == ["yes"]
-    assert [body for body in bodies(client.receiver("q").drain()) if body != "no"] == ["g1", "g2"]
+    assert [body for body in bodies(client.receiver("q").accept(3)) if body != "no"] == ["g1", "g2"]
 
 
 def test_a_selector_sees_messages_from_other_protocols_and_from_disk(broker):
@@ -89,5 +89,5 @@ def test_a_browser_takes_nothing_and_owns_nothing(broker):
     client = Amqp(broker.crash_and_restart())
     browser = client.receiver("q", options=Copy())
     assert bodies(browser.take(10) + browser.drain()) == list(range(30))
-    taken = client.receiver("q").drain()
+    taken = client.receiver("q").accept(30)
     assert [(each.body, each.message.delivery_count) for each in taken] == [(number, 0) for number in range(30)]

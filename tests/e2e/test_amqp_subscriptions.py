@@ -87,8 +87,9 @@ def test_a_shared_subscription_keeps_groups_and_priority(broker, names, node):
     first, second = (client.receiver("trades", name, node) for client, name in zip(clients, names, strict=True))
     for body, priority in [("a1", 1), ("a2", 1), ("b1", 1), ("b2", 9)]:
         clients[0].send("topic://trades", body, group_id=body[0], priority=priority)
-    assert first.one().body == "b1"
-    assert (bodies(second.drain()), bodies(first.drain())) == (["a1", "a2"], ["b2"])
+    assert first.one().accept().body == "b1"
+    first.client.sync()
+    assert (bodies(second.accept(2)), second.drain(), bodies(first.drain())) == (["a1", "a2"], [], ["b2"])
 
 
 def test_a_shared_subscription_that_is_not_durable_ends_with_its_last_consumer(broker):

@@ -28,7 +28,7 @@ def test_sends_take_their_places_at_commit(broker):
     receiver, transaction = client.receiver("a"), Transaction(client)
     assert transaction.send("a", "first sent", group_id="g").descriptor == 0x24
     client.send("a", "outside", group_id="g")
-    assert bodies(receiver.drain()) == ["outside"]
+    assert [each.accept().body for each in receiver.drain()] == ["outside"]
     transaction.commit()
     assert receiver.one().body == "first sent"
     assert transaction.discharge(False) == "amqp:transaction:unknown-id"
@@ -40,11 +40,11 @@ def test_a_rollback_drops_the_sends_and_returns_the_acks_in_order(start, ending)
     for body in "abc":
         client.send("in", body, group_id="g")
     receiver, transaction = client.receiver("in"), Transaction(client)
-    for received in receiver.take(2):
-        transaction.accept(received)
+    for _ in range(2):
+        transaction.accept(receiver.one())
     transaction.send("out", "result")
     transaction.roll_back() if ending == "rollback" else transaction.coordinator.close()
-    assert [(each.body, each.message.delivery_count) for each in receiver.take(3)] == [("a", 1), ("b", 1), ("c", 0)]
+    assert [(each.body, each.message.delivery_count) for each in receiver.accept(3)] == [("a", 1), ("b", 1), ("c", 0)]
     assert client.receiver("out").drain() == []
 
 
@@ -83,7 +83,8 @@ def test_an_ack_keeps_its_lane_until_the_commit_even_without_its_link(broker):
     for body in "ab":
         client.send("in", body, group_id="g")
     receiver, transaction = client.receiver("in"), Transaction(client)
-    transaction.accept(receiver.take(2)[0])
+    transaction.accept(receiver.one())
+    receiver.one()
     receiver.close()
     other = Amqp(broker).receiver("in")
     assert other.drain() == []

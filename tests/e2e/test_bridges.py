@@ -32,7 +32,8 @@ def test_group_priority_time_topic_and_properties_travel(start, protocol, direct
     Mqtt(site).publish("d/7", "by mqtt", **told)
     Amqp(site).send("topic://d/7", "by amqp", priority=7, ttl=1000, properties={"unit": "K"})
     Tcp(site).send("topic://d/7", "by tcp", priority=7, ttl_ms=1_000_000, properties={"unit": "K"})
-    for sender, message in zip(("mqtt", "amqp", "tcp"), Tcp(centre).subscribe("plant").take(3), strict=True):
+    arrived = Tcp(centre).subscribe("plant").take(3, ack=True)
+    for sender, message in zip(("mqtt", "amqp", "tcp"), arrived, strict=True):
         assert 900_000 < message.pop("ttl_ms") <= 1_001_000
         expected = {"body": f"by {sender}", "address": "topic://d/7", "group": "7", "priority": 7}
         assert (expected | {"properties": {"unit": "K"}}).items() <= message.items()
@@ -178,7 +179,7 @@ def test_in_a_cluster_a_bridge_runs_once_and_moves_with_the_leader(plan, start):
     cluster = plan(bridge(centre.url("amqp"), "out", "uplink", "plant")).form()
     leader, *others = cluster.roles()
     Tcp(others[0]).send("uplink", "1", group="g")
-    (consumer := Tcp(centre).subscribe("plant")).one()
+    (consumer := Tcp(centre).subscribe("plant")).take(1, ack=True)
     assert [each["protocol"] for each in centre.items("connections")].count("amqp") == 1
     leader.kill()
     Tcp(cluster.until_led(*others)).send("uplink", "2", group="g")

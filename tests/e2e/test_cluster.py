@@ -40,9 +40,9 @@ def test_a_group_sent_through_every_node_and_protocol_reaches_one_consumer_in_or
         Tcp(node).send("orders", f"json {name}", group="IBM")
         node.post("messages", to="orders", body=f"http {name}", group="IBM")
         sent += [f"{way} {name}" for way in ("amqp", "tcp", "websockets", "json", "http")]
-    first = workers[0].one()
+    first = workers[0].one().accept()
     assert [worker.drain() for worker in workers[1:]] == [[], []]
-    assert [received.body for received in [first, *workers[0].take(14)]] == sent
+    assert [received.body for received in [first, *workers[0].accept(14)]] == sent
     assert first.annotation("x-opt-epoch") == cluster.view(node)["epoch"]
 
 
@@ -107,7 +107,7 @@ def test_every_kind_of_state_outlives_the_leader(plan):
     leader.kill()
     node = cluster.until_led(*others)
     Tcp(node).send_all("q", ({"body": str(n), "group": "g", "dedup_id": str(n)} for n in range(5)))
-    again = Tcp(node).subscribe("q").take(3)
+    again = Tcp(node).subscribe("q").take(3, ack=True)
     assert [(each["body"], each["group_seq"]) for each in again] == [("2", 3), ("3", 4), ("4", 5)]
     assert again[0]["delivery_count"] >= 1 and again[0]["epoch"] > first["epoch"]
     assert Tcp(node).subscribe("q.dlq").one()["body"] == "1"
@@ -221,7 +221,7 @@ def test_a_frozen_leader_that_wakes_hands_out_nothing(cluster):
     stale.offer("ack", tag=held["tag"])
     relayed.until_disconnected()
     successor = Tcp(cluster.until_led(*others)).subscribe("q")
-    assert [each["body"] for each in successor.take(3)] == ["0", "1", "2"]
+    assert [each["body"] for each in successor.take(3, ack=True)] == ["0", "1", "2"]
     # Nobody tells it that it was deposed.
     cluster.isolate(leader)
     thaw(leader)

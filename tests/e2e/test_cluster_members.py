@@ -5,7 +5,7 @@ import shutil
 import socket
 
 import pytest
-from harness import PROJECT, Tcp, lanemq, preloading, until
+from harness import PROJECT, Mqtt, Tcp, lanemq, preloading, until
 from harness.cluster import PORT, SECRET, wipe
 
 BODIES = [f"{n:01000}" for n in range(3000)]
@@ -17,7 +17,9 @@ def fill(node):
 
 
 def holds_all(node):
-    return [each["body"] for each in Tcp(node).subscribe("q", credit=len(BODIES)).take(len(BODIES))] == BODIES
+    """An MQTT consumer may hold a whole lane, and so leaves it in the queue."""
+    consumer = Mqtt(node, manual_ack=True).subscribe("$queue/q")
+    return [each.payload.decode() for each in consumer.take(len(BODIES))] == BODIES
 
 
 def steer(node, *arguments, **options):

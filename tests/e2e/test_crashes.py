@@ -109,7 +109,8 @@ def test_no_crash_loses_reorders_or_duplicates(start):
     print(f"{ROUNDS} rounds, {len(history.seqs)} messages")
 
 
-def test_a_clean_stop_keeps_everything_and_tells_clients(broker):
+def test_a_clean_stop_keeps_everything_and_tells_clients(start):
+    broker = start('[queue_defaults]\ngroup_in_flight = "credit"')
     client = Tcp(broker)
     client.send_all("q", ({"body": str(number), "group": "g"} for number in range(10)))
     held = client.subscribe("q", credit=3).take(3)

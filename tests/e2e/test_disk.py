@@ -60,7 +60,8 @@ def test_a_failed_flush_stops_the_broker_unacknowledged_and_it_reopens_whole(fau
 
     (tmp_path / "fail").unlink()
     consumer = Amqp(faulty.start()).receiver("q")
-    assert [received.body for received in consumer.drain() if received.message.group_id] == list(map(str, range(100)))
+    kept = consumer.accept(faulty.queue("q")["ready"])
+    assert [received.body for received in kept if received.message.group_id] == list(map(str, range(100)))
 
 
 @pytest.fixture

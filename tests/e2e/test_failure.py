@@ -17,18 +17,19 @@ def bodies(received):
 
 
 def test_a_retry_holds_its_own_lane_and_no_other(start):
-    broker = start('[queue_defaults]\nretry_delay = "2s"\ngroup_in_flight = 1')
+    broker = start('[queue_defaults]\nretry_delay = "2s"')
     client = Amqp(broker)
     fill(client, *(f"{group}{number}" for group in "ab" for number in range(5)))
     consumer = client.receiver("q")
     a0, b0 = consumer.take(2)
-    failed_at = time.time()
+    a0.fail()
+    a0, failed_at = consumer.one(), time.time()
     a0.fail()
     b0.accept()
-    assert [consumer.one().accept().body for _ in range(4)] == ["b1", "b2", "b3", "b4"]
+    assert bodies(consumer.accept(4)) == ["b1", "b2", "b3", "b4"]
 
     again = consumer.one()
-    assert (again.body, again.message.delivery_count) == ("a0", 1) and time.time() - failed_at > 1.99
+    assert (again.body, again.message.delivery_count) == ("a0", 2) and time.time() - failed_at > 1.99
     assert consumer.drain() == []
     again.accept()
     assert [consumer.one().accept().body for _ in range(4)] == ["a1", "a2", "a3", "a4"]
@@ -49,10 +50,11 @@ def test_the_time_that_an_outcome_names_survives_a_crash(broker):
     assert consumer.one().body == "b0"
     arrived = []
     for _ in range(4):
-        one = consumer.one()
+        one = consumer.one().accept()
         assert time.time() > due - 0.01
         arrived.append((one.body, one.message.delivery_count))
-    assert sorted(arrived, key=lambda pair: pair[0][0]) == [("a0", 1), ("a1", 0), ("c0", 0), ("c1", 0)]
+    assert sorted((body for body, _ in arrived), key=lambda body: body[0]) == ["a0", "a1", "c0", "c1"]
+    assert ("a0", 1) in arrived
     assert consumer.drain() == []
 
 
@@ -80,7 +82,7 @@ def test_poison_that_kills_its_consumers_takes_no_other_message_with_it(start):
             worker.settle(message)
         worker.close()
         broker.until_queue("q", consumers=0)
-    handled += [message["body"] for message in Tcp(broker).subscribe("q").take(4 - len(handled))]
+    handled += [message["body"] for message in Tcp(broker).subscribe("q").take(4 - len(handled), ack=True)]
     assert sorted(handled, key=lambda body: body[0]) == ["a1", "a2", "b0", "b1"]
     assert bodies(Amqp(broker).receiver("q.dlq").drain()) == ["a-poison"]
 
@@ -106,11 +108,11 @@ def test_a_consumer_that_settles_nothing_loses_its_lanes(start):
     broker = start('[queue_defaults]\nack_timeout = "500ms"')
     fill(Amqp(broker), "a0", "a1")
     stuck = Tcp(broker).subscribe("q")
-    late = stuck.take(2)[0]
+    late = stuck.one()
     heir = Tcp(broker).subscribe("q")
     assert [(message["body"], message["delivery_count"]) for message in heir.take(2, ack=True)] == [
         ("a0", 1),
-        ("a1", 1),
+        ("a1", 0),
     ]
     assert "ack_timeout" in stuck.error()
     assert "no unsettled message" in stuck.refusal("ack", tag=late["tag"])

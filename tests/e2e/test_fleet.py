@@ -46,12 +46,11 @@ def test_a_fleet_is_handled_in_order_through_an_alarm_and_a_dead_worker(start, t
         handled[received.message.group_id].append((worker, int(received.body)))
         received.accept()
 
-    first = workers[0].take(READINGS + 1)
-    assert [received.message.address for received in first] == READINGS * ["topic://devices/d77/temp"] + [
-        "topic://devices/d77/alarm"
-    ]
-    for received in first:
+    for kind in ["temp"] * READINGS + ["alarm"]:
+        received = workers[0].one()
+        assert received.message.address == f"topic://devices/d77/{kind}"
         handle(0, received)
+        received.client.sync()
     for _round in range(12):
         for worker, receiver in enumerate(workers):
             for received in receiver.take(5):

@@ -28,7 +28,8 @@ def test_an_alarm_pulls_its_lane_forward(broker, restart):
     Tcp(broker).send_all("q", ({"body": body, "group": body[0], "priority": level} for body, level in sent))
     if restart:
         broker.crash_and_restart()
-    assert bodies(Amqp(broker).receiver("q").drain()) == ["a1", "a2", "b1", "b2", "a3"]
+    worker = Tcp(broker).subscribe("q", credit=1)
+    assert [each["body"] for each in worker.take(5, ack=True)] == ["a1", "a2", "b1", "b2", "a3"]
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["in-memory", "on-disk"])
@@ -90,7 +91,7 @@ def test_a_delayed_message_joins_its_lane_when_due_even_after_a_crash(broker):
     sent_at = time.time()
     Mqtt(broker).publish("$queue/q", "later", UserProperty=[("group-id", "g"), ("delay-ms", "2000")])
     Tcp(broker).send("q", "now", group="g")
-    messages = Tcp(broker.crash_and_restart()).subscribe("q").take(2)
+    messages = Tcp(broker.crash_and_restart()).subscribe("q").take(2, ack=True)
     assert [(message["body"], message["group_seq"]) for message in messages] == [("now", 1), ("later", 2)]
     assert time.time() - sent_at > 1.99
 
@@ -133,7 +134,8 @@ def test_queue_settings_shape_what_arrives(start):
     for body in ["a1", "b1", "a2"]:
         client.send("prices", body, group_id=body[0])
         client.send("fifo", body, priority=int(body[1]))
-    assert sorted(bodies(client.receiver("prices").drain())) == ["a2", "b1"]
-    fifo = client.receiver("fifo").drain()
+    assert broker.queue("prices")["ready"] == 2
+    assert sorted(bodies(client.receiver("prices").accept(2))) == ["a2", "b1"]
+    fifo = client.receiver("fifo").accept(3)
     assert [(one.body, one.message.group_id) for one in fifo] == [("a1", None), ("b1", None), ("a2", None)]
     assert "requires a group" in client.refusal("strict", "loose").description

@@ -2,6 +2,7 @@
 
 import pytest
 from harness import Amqp, Mqtt, Tcp, until
+from proton import symbol
 from proton.reactor import Selector
 
 
@@ -62,7 +63,7 @@ def test_a_paused_queue_takes_messages_and_stays_paused(broker):
     consumer.link.flow(2)
     consumer.client.sync()
     broker.post("queues/q/resume")
-    assert bodies(consumer.take(2)) == ["a1", "a2"]
+    assert bodies(consumer.accept(2)) == ["a1", "a2"]
 
 
 def test_a_purge_spares_what_is_in_flight(broker):
@@ -76,7 +77,7 @@ def test_a_purge_spares_what_is_in_flight(broker):
 def test_lanes_show_their_depth_owner_and_age_and_listing_changes_nothing(broker):
     fill(broker, "a1", "a2", "a3", "a4", "a5", "b1", "b2", "b3", "c1")
     consumer = Amqp(broker.crash_and_restart()).receiver("q")
-    consumer.one()
+    first = consumer.one()
     lanes, again = (broker.api("queues/q/groups?order=depth")["items"] for _ in range(2))
     assert [{**lane, "oldest_age_ms": 0} for lane in lanes] == [{**lane, "oldest_age_ms": 0} for lane in again]
     assert [(lane["group"], lane["ready"], lane["in_flight"]) for lane in lanes] == [
@@ -86,8 +87,10 @@ def test_lanes_show_their_depth_owner_and_age_and_listing_changes_nothing(broker
     ]
     assert [lane["owner"] for lane in lanes] == [broker.items("queues/q/consumers")[0]["name"], None, None]
     assert all(lane["oldest_age_ms"] > 0 for lane in lanes)
-    assert 'lanemq_queue_ready_groups{queue="q"} 3\n' in broker.http("/metrics")[1]
-    rest = consumer.take(7)
+    assert 'lanemq_queue_ready_groups{queue="q"} 2\n' in broker.http("/metrics")[1]
+    first.accept()
+    rest = consumer.accept(7)
+    consumer.client.sync()
     assert 'lanemq_queue_ready_groups{queue="q"} 1\n' in broker.http("/metrics")[1]
     rest.append(consumer.one())
     assert {received.message.delivery_count for received in rest} == {0}
@@ -95,7 +98,7 @@ def test_lanes_show_their_depth_owner_and_age_and_listing_changes_nothing(broker
 
 
 def test_a_lane_says_what_it_waits_for(start):
-    broker = start('[queue_defaults]\ngroup_in_flight = 1\nretry_delay = "1h"')
+    broker = start('[queue_defaults]\nretry_delay = "1h"')
     fill(broker, "a1", "a2", "b1")
     assert waits(broker) == "consumer"
     client = Amqp(broker)
@@ -107,7 +110,7 @@ def test_a_lane_says_what_it_waits_for(start):
     held = client.receiver("q").one()
     assert waits(broker) == "ack"
     assert broker.post("queues/q/groups/a/move")["to"] and waits(broker) == "handover"
-    held.fail().client.sync()
+    held.fail({symbol("x-opt-delivery-delay"): 60_000}).client.sync()
     assert waits(broker) == "retry"
     broker.post("queues/q/groups/a/park")
     assert waits(broker) == "operator"

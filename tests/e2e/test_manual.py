@@ -33,7 +33,7 @@ def is_played_elsewhere(words, page):
         case [setting, *rest] if re.fullmatch(r"LANEMQ_[A-Z_]+=.*", setting):
             assert subprocess.run(["grep", "-rq", setting.split("=")[0], PROJECT / "tests/adapters"]).returncode == 0
             return is_played_elsewhere(rest, page)
-        case ["tests/run"] | ["debian/rules", "binary"]:
+        case ["tests/run", *_] | ["debian/rules", "binary"]:
             assert os.access(PROJECT / words[0], os.X_OK)
         case ["cluster/run" | "edge/run"]:
             assert words[0] in text_of("tests/e2e/test_examples.py") and os.access(here / words[0], os.X_OK)
@@ -56,6 +56,8 @@ def is_played_elsewhere(words, page):
         case ["docker", "run", *options]:
             ports = {option.split(":")[1] for option in options if re.fullmatch(r"\d+:\d+", option)}
             assert ports <= set(re.search(r"EXPOSE (.*)", text_of("Dockerfile"))[1].split())
+        case ["mvn", "-f", directory, *_]:
+            assert (PROJECT / directory / "pom.xml").is_file()
         case ["mvn", *_]:
             assert (here / "pom.xml").is_file()
         case ["java", *_, name]:

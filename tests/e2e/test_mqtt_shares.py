@@ -25,6 +25,7 @@ def test_each_device_stays_in_order_with_one_member_while_another_joins(start):
     publisher = Mqtt(broker, version=3)
     for reading in range(100):
         if reading == 50:
+            until(lambda: sum(member.messages.qsize() for member in members) == 1500)
             members.append(Mqtt(broker).subscribe(SHARE))
             devices.append("dev/late")
         sent = [publisher.offer(device, str(reading)) for device in devices]
@@ -56,7 +57,7 @@ def test_an_amqp_member_resumes_the_lane_of_a_lost_mqtt_member(start):
     mqtt.ack(held[0])
     mqtt.sync()
     mqtt.vanish()
-    resumed = [(received.body, received.message.delivery_count) for received in amqp.take(3)]
+    resumed = [(received.body, received.message.delivery_count) for received in amqp.accept(3)]
     assert resumed == [(b"2", 1), (b"3", 1), (b"4", 1)]
 
 

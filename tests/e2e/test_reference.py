@@ -60,7 +60,9 @@ def test_it_has_every_key_and_no_other(tmp_path):
 
 
 def test_writing_its_defaults_out_changes_nothing(broker):
-    defaults = {key: value for key, value in documented().items() if value and not key.startswith("queues.")}
+    defaults = {
+        key: value for key, value in documented().items() if value and not key.startswith(("queues.", "topics."))
+    }
     assert len(defaults) > 30
     broker.reload("".join(f"{key} = {value}\n" for key, value in defaults.items()))
     assert "reloaded" in broker.log and "takes effect at the next start" not in broker.log

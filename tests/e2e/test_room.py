@@ -66,6 +66,6 @@ def test_a_durable_backlog_may_be_larger_than_memory(start):
     broker = start('[limits]\nmemory = "2MiB"')
     client = Amqp(broker)
     client.send_all("q", [Message(bytes([n]) * 100_000, group_id=str(n % 7), durable=True) for n in range(200)])
-    received = client.receiver("q").take(200)
+    received = client.receiver("q").accept(200)
     by_lane = sorted((one.body for one in received), key=lambda body: body[0] % 7)
     assert by_lane == [bytes([n]) * 100_000 for lane in range(7) for n in range(lane, 200, 7)]

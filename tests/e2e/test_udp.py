@@ -32,7 +32,7 @@ def test_each_datagram_is_a_message_and_its_sender_is_the_client(start):
     Tcp(broker).send("later", "")
     received = [
         (each["group"], each.get("body", each.get("body_base64")))
-        for each in Tcp(broker.crash_and_restart()).subscribe("all").take(4)
+        for each in Tcp(broker.crash_and_restart()).subscribe("all").take(4, ack=True)
     ]
     assert sorted(received) == sorted(
         [("127.0.0.2", "two\nlines\n"), ("127.0.0.2", ""), ("127.0.0.2", "y" * 60_000), ("127.0.0.3", "/w==")]
@@ -60,7 +60,7 @@ def test_a_follower_takes_datagrams_before_and_after_a_failover(plan):
     leader.kill()
     follower = next(node for node in others if node is not cluster.until_led(*others))
     send(follower, "127.0.0.2", b"after")
-    assert [each["body"] for each in Tcp(follower).subscribe("all").take(2)] == ["before", "after"]
+    assert [each["body"] for each in Tcp(follower).subscribe("all").take(2, ack=True)] == ["before", "after"]
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,7 @@ def test_a_worker_that_comes_and_goes_pauses_no_lane_behind_an_unsettled_message
     for place in places(broker, CONNECTED):
         first = place.worker()
         place.fill(["g0-0"])
-        first.one()
+        held = first.one()
         owner = place.lane("g0")["owner"]
 
         def stream(step, place=place, first=first):
@@ -203,6 +203,7 @@ def test_a_worker_that_comes_and_goes_pauses_no_lane_behind_an_unsettled_message
         second = place.worker()
         stream(3)
         place.fill(["g0-1", "new"])
+        first.settle(held)
         assert (first.one().body, second.one().body) == ("g0-1", "new"), place.source
         assert place.lane("g0")["owner"] == owner
 
@@ -217,7 +218,8 @@ def test_a_newcomer_to_a_balanced_queue_gains_lanes_but_none_that_is_unsettled(s
         place.until(in_flight=1)
         owner, second = place.lane("g0")["owner"], place.worker()
         place.fill(f"g{number}-1" for number in range(20))
-        place.until(ready=0)
+        # The held lane's next message goes out only to a worker that cannot overtake.
+        place.until(ready=int(isinstance(first, (AmqpWorker, TcpWorker))))
         lanes = place.broker.items(f"{route(place.source)}/groups")
         moved = {f"{lane['group']}-1" for lane in lanes if lane["owner"] != owner}
         gained = work(second, len(moved))
@@ -226,13 +228,15 @@ def test_a_newcomer_to_a_balanced_queue_gains_lanes_but_none_that_is_unsettled(s
 
 
 def test_a_retry_holds_its_own_lane_and_no_other(start):
-    broker = start('[queue_defaults]\nretry_delay = "2s"\ngroup_in_flight = 1')
+    broker = start('[queue_defaults]\nretry_delay = "2s"')
     waiting = []
     for place in places(broker, [AmqpWorker, TcpWorker, HttpWorker]):
-        place.fill(f"{group}-{number}" for group in "ab" for number in range(3))
+        place.fill(f"a-{number}" for number in range(3))
         worker = place.worker()
+        worker.settle(worker.one(), "retry")
         failed, failed_at = worker.one(), time.time()
         worker.settle(failed, "retry")
+        place.fill(f"b-{number}" for number in range(3))
         assert place.lane("b")["waiting_for"] != "retry", place.source
         waiting.append((place, worker, failed_at))
     for place, worker, failed_at in waiting:

@@ -26,9 +26,9 @@ def class_path(tmp_path_factory):
     if not shutil.which("javac") or not all(jar.exists() for jar in [API, *SPRING]):
         packages = "default-jdk-headless libspring-jms-java libgeronimo-jms-1.1-spec-java"
         pytest.fail(f"The JMS tests need these packages, by Debian's names: {packages}", pytrace=False)
-    qpid = os.environ.get("LANEMQ_QPID_JMS")
+    qpid = os.environ.get("LANEMQ_QPID_JMS") or joined(*Path(__file__).parent.glob("target/dependency/*.jar"))
     if not qpid or subprocess.run(["javap", "-cp", qpid, QPID], capture_output=True).returncode:
-        pytest.fail("Set LANEMQ_QPID_JMS to a class path with Qpid JMS 1.x: see tests/jms/pom.xml", pytrace=False)
+        pytest.fail("The JMS tests need Qpid JMS 1.x: see docs/testing.md", pytrace=False)
     classes, source = tmp_path_factory.mktemp("classes"), Path(__file__).with_name("Driver.java")
     # The manifests of Debian's jars name optional ones that may not be installed.
     subprocess.run(

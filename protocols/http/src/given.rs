@@ -35,7 +35,7 @@ pub async fn object(body: Body, largest: usize, limit: &str) -> Result<Bytes, Pr
     let bytes = tokio::time::timeout(READ_WITHIN, axum::body::to_bytes(body, largest)).await.map_err(too_slow)?;
     let bytes = bytes.map_err(|_| too_large())?;
     match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
-        [] => Ok(Bytes::from_static(b"{}")),
+        [] if bytes.is_empty() => Ok(Bytes::from_static(b"{}")),
         text @ [b'{', ..] => Ok(bytes.slice_ref(text)),
         _ => Err(Problem::bad_request("the body is not a JSON object")),
     }

@@ -79,7 +79,9 @@ const checks = {
     for (const [body, priority] of Object.entries({ b1: 5, a1: 1, b2: 5, a2: 9, a3: 1 })) {
       await send(client, "lanes", body, { group_id: body[0], priority });
     }
-    assert.deepEqual(await drain(await receiver(client, "lanes")), ["a1", "a2", "b1", "b2", "a3"]);
+    const link = await receiver(client, "lanes");
+    const rounds = [await drain(link), await drain(link), await drain(link)];
+    assert.deepEqual(rounds, [["a1", "b1"], ["a2", "b2"], ["a3"]]);
   },
 
   async "closing a group, and the flag for its next owner"(client) {

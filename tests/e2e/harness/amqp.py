@@ -69,6 +69,10 @@ class Receiver(MessagingHandler):
     def one(self):
         return self.take(1)[0]
 
+    def accept(self, count):
+        """Takes that many, one after the other."""
+        return [self.one().accept() for _ in range(count)]
+
     def drain(self, credit=1000):
         """All that the broker has for this consumer now."""
         # Proton sends a flow before the dispositions that were made earlier.

@@ -1,6 +1,6 @@
 """What Qpid JMS says on the wire, said through Proton."""
 
-from proton import Data, Delivery, Described, Endpoint, Message, Terminus, symbol, ulong
+from proton import ConnectionException, Data, Delivery, Described, Endpoint, Message, Terminus, symbol, ulong
 from proton.reactor import Container, LinkOption
 
 from .amqp import Amqp
@@ -75,10 +75,16 @@ class Transaction:
     def __init__(self, client):
         self.client, self.coordinator = client, client.sender(None, options=Coordinator())
         self.id = bytes(self.control("declare", [None]).remote.data[0])
+        self.acceptance = [self.id, Described(ulong(0x24), [])]
 
     def control(self, kind, fields):
         delivery = self.coordinator.link.send(Message(Described(symbol(f"amqp:{kind}:list"), fields)))
-        self.client.wait(lambda: delivery.settled)
+        try:
+            self.client.wait(lambda: delivery.settled)
+        except ConnectionException:
+            # The answer and the close may come in one read.
+            if not delivery.settled:
+                raise
         return delivery
 
     def send(self, to, body, **fields):
@@ -92,7 +98,7 @@ class Transaction:
         return outcome
 
     def accept(self, received, settle=True):
-        received.delivery.local.data = [self.id, Described(ulong(0x24), [])]
+        received.delivery.local.data = self.acceptance
         received.delivery.update(TRANSACTIONAL_STATE)
         if settle:
             received.delivery.settle()

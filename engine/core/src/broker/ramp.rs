@@ -21,15 +21,22 @@ impl Core {
         if queue.ramp.as_ref().is_none_or(|ramp| ramp.is_over(self.now)) {
             self.begin_ramp(queue_ref);
         }
-        let (consumer, queue) = (&self.consumers[at], &mut self.queues[queue_ref]);
-        let Some(ramp) = &mut queue.ramp else { return waiting };
+        let (consumer, queue) = (&mut self.consumers[at], &mut self.queues[queue_ref]);
+        let Some(ramp) = queue.ramp.as_mut().filter(|_| consumer.ramp_lanes >= consumer.earned_lanes) else {
+            return waiting;
+        };
         let Some(next_step) = ramp.holds_back_until(consumer.ramp_lanes, queue.ready.len, self.now) else {
             return waiting;
         };
         let own = consumer.ready.occupied & !empty_levels;
         // A JMS client drains before each rollback too, and does not ask for work by that.
         let asks_for_work = consumer.is_draining && consumer.is_drain_empty && consumer.enlisted == 0;
-        if own == 0 && (consumer.has_answered_all() || asks_for_work) {
+        if own == 0 && consumer.has_answered_all() {
+            // One lane for each round trip would hold a fast worker back, and save few for the others.
+            consumer.earned_lanes = consumer.ramp_lanes + consumer.ramp_lanes / 4;
+            return waiting;
+        }
+        if own == 0 && asks_for_work {
             return waiting;
         }
         // Nothing less urgent may go out while a lane is held back.
@@ -47,7 +54,8 @@ impl Core {
         let queue = &mut self.queues[at];
         queue.ramp = Some(Box::new(Ramp::new(self.settings.lane_ramp, self.now)));
         for &consumer in &queue.consumers {
-            self.consumers[consumer].ramp_lanes = 0;
+            let consumer = &mut self.consumers[consumer];
+            (consumer.ramp_lanes, consumer.earned_lanes) = (0, 0);
         }
     }
 

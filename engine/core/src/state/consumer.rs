@@ -33,6 +33,8 @@ pub(crate) struct Consumer {
     pub promised: i32,
     /// The lanes that it has been given since its queue's ramp began, and still has.
     pub ramp_lanes: u32,
+    /// It may take that many whatever its share, because it has run out of work.
+    pub earned_lanes: u32,
     /// Its own ready lanes.
     pub ready: Levels,
     pub starvation: Option<Box<Starvation>>,
@@ -118,6 +120,7 @@ impl Consumer {
             owned_count: 0,
             promised: 0,
             ramp_lanes: 0,
+            earned_lanes: 0,
             ready: Levels::default(),
             starvation: None,
             selection: None,

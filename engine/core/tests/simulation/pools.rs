@@ -47,6 +47,16 @@ fn neither_an_urgent_lane_nor_an_idle_worker_waits_for_the_handout() {
 }
 
 #[test]
+fn a_fast_worker_needs_few_round_trips_for_many_lanes() {
+    let mut rig = backlog(1000, 1);
+    rig.consume(1, "q", 1000);
+    for _ in 0..20 {
+        rig.deliveries().iter().for_each(|(delivery, _)| rig.settle(delivery, Outcome::Accepted));
+    }
+    assert_eq!(rig.core.stats().messages, 0);
+}
+
+#[test]
 fn workers_that_start_a_moment_apart_share_the_lanes() {
     let (mut rig, mut done) = (backlog(40, 30), [0; 4]);
     let mut held = [const { std::collections::VecDeque::new() }; 4];

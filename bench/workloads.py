@@ -13,6 +13,7 @@ class Figure:
 
 
 CPU = Figure("µs CPU", lambda report: report["broker_cpu_us_per_message"])
+RATE = Figure("a second", lambda report: report["per_second"])
 MEDIAN = Figure("µs", lambda report: report["latency_us"]["p50"])
 P99 = Figure("µs", lambda report: report["latency_us"]["p99"])
 ALARM = Figure("µs", lambda report: report["alarm_latency_us"]["p50"])
@@ -38,6 +39,8 @@ class Workload:
 
 ONE_TO_ONE = "--url MQTT --window 100 --ahead 1000"
 LANES = "--url AMQP --groups 1000 --priorities 10 --consumers 4"
+ONE_LANE = "--url AMQP --groups 1"
+BY_CREDIT = 'queue_defaults.group_in_flight = "credit"\n'
 DEVICES = "--url MQTT --producers 100 --to devices/{n} --from-url AMQP --consumers 4"
 FLEET = """
 topics = [{ match = "devices/{device}", group = "{device}" }]
@@ -66,6 +69,10 @@ WORKLOADS = [
         "--url AMQP --consumers 4 --priorities 10 --to /queues/priorities",
     ),
     Workload("AMQP flushed", f"{LANES} --durable", RABBITMQ, "--url AMQP --consumers 4 --durable --to /queues/quorum"),
+    Workload("One lane", ONE_LANE, (), figure=RATE),
+    Workload("One lane, by credit", ONE_LANE, (), config=BY_CREDIT, figure=RATE),
+    Workload("One lane, flushed", f"{ONE_LANE} --durable", (), figure=RATE),
+    Workload("One lane, flushed, by credit", f"{ONE_LANE} --durable", (), config=BY_CREDIT, figure=RATE),
     Workload("MQTT QoS 1 to an AMQP queue", f"{DEVICES} --from fed", RABBITMQ, f"{DEVICES} --from /queues/fed", FLEET),
     Workload(
         "The same with window and credit 10",

@@ -13,7 +13,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     connection = BlockingConnection(arguments.url)
-    receiver = connection.create_receiver(arguments.queue, credit=10)
+    # It asks for one message at a time, so an alarm waits behind nothing that was fetched ahead.
+    receiver = connection.create_receiver(arguments.queue)
     handled = 0
     while handled != arguments.count:
         message = receiver.receive(timeout=None)

@@ -23,8 +23,7 @@ def test_the_fleet(start):
     broker = start((EXAMPLES / "fleet/lanemq.toml").read_text())
     python("fleet/devices.py", "--port", broker.port("mqtt"))
     lines = python("worker.py", "telemetry", "--url", broker.url("amqp"), "--count", 51)
-    alarm = lines.index('d10 #6 priority 9: {"alarm": "too hot"}')
-    assert lines.index('d10 #5 priority 4: {"reading": 4}') < alarm < 25, lines
+    assert lines[4:6] == ['d10 #5 priority 4: {"reading": 4}', 'd10 #6 priority 9: {"alarm": "too hot"}']
 
 
 def test_the_stocks(start):

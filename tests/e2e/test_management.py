@@ -87,7 +87,7 @@ def test_lanes_show_their_depth_owner_and_age_and_listing_changes_nothing(broker
     ]
     assert [lane["owner"] for lane in lanes] == [broker.items("queues/q/consumers")[0]["name"], None, None]
     assert all(lane["oldest_age_ms"] > 0 for lane in lanes)
-    assert 'lanemq_queue_ready_groups{queue="q"} 2\n' in broker.http("/metrics")[1]
+    assert 'lanemq_queue_ready_groups{queue="q"} 3\n' in broker.http("/metrics")[1]
     first.accept()
     rest = consumer.accept(7)
     consumer.client.sync()

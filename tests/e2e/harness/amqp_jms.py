@@ -1,6 +1,18 @@
 """What Qpid JMS says on the wire, said through Proton."""
 
-from proton import ConnectionException, Data, Delivery, Described, Endpoint, Message, Terminus, symbol, ulong
+import contextlib
+
+from proton import (
+    ConnectionException,
+    Data,
+    Delivery,
+    Described,
+    Endpoint,
+    Message,
+    Terminus,
+    symbol,
+    ulong,
+)
 from proton.reactor import Container, LinkOption
 
 from .amqp import Amqp
@@ -77,23 +89,23 @@ class Transaction:
         self.id = bytes(self.control("declare", [None]).remote.data[0])
         self.acceptance = [self.id, Described(ulong(0x24), [])]
 
-    def control(self, kind, fields):
-        delivery = self.coordinator.link.send(Message(Described(symbol(f"amqp:{kind}:list"), fields)))
-        try:
+    def answered(self, delivery):
+        """The answer may come in one read with the close. Proton calls a delivery without one settled too."""
+        with contextlib.suppress(ConnectionException):
             self.client.wait(lambda: delivery.settled)
-        except ConnectionException:
-            # The answer and the close may come in one read.
-            if not delivery.settled:
-                raise
+        if not delivery.remote_state:
+            raise ConnectionException("the connection ended without an answer")
         return delivery
+
+    def control(self, kind, fields):
+        return self.answered(self.coordinator.link.send(Message(Described(symbol(f"amqp:{kind}:list"), fields))))
 
     def send(self, to, body, **fields):
         """The outcome within the broker's transactional state."""
         [delivery] = self.client.offer(to, [Message(body, durable=True, **fields)])
         delivery.local.data = [self.id]
         delivery.update(TRANSACTIONAL_STATE)
-        self.client.wait(lambda: delivery.settled)
-        number, outcome = delivery.remote.data
+        number, outcome = self.answered(delivery).remote.data
         assert (delivery.remote_state, bytes(number)) == (TRANSACTIONAL_STATE, self.id)
         return outcome
 

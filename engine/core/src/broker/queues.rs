@@ -92,7 +92,7 @@ impl Core {
                 filters.extend(self.entry_in_file(name).iter().flat_map(|entry| entry.topics.clone()))
             }
             QueueKind::Share { filter, .. } => filters.push(filter.clone()),
-            QueueKind::Subscription(_) => self.queues[at].by_arrival = Some(Box::default()),
+            QueueKind::Subscription(_) => self.queues[at].by_arrival = Some(Default::default()),
             QueueKind::Temporary(_) => {}
         }
         if !is_ordinary {

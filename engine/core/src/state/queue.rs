@@ -21,7 +21,7 @@ pub(crate) struct Queue {
     pub is_ordinary: bool,
     /// A durable subscription that is not shared has lanes but no priorities, and the lane with the
     /// oldest message goes first. This finds a ready lane's place, by whether it has an owner and its turn.
-    pub by_arrival: Option<Box<BTreeMap<(bool, u64), LaneRef>>>,
+    pub by_arrival: Option<BTreeMap<(bool, u64), LaneRef>>,
     pub subscriptions: HashMap<Name, Box<SubscriptionOptions>>,
     /// The MQTT sessions that subscribe to this share.
     pub members: u32,

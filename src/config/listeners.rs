@@ -8,8 +8,8 @@ use lanemq_runtime::Users;
 use lanemq_tcp::Framing;
 
 use super::section::{Problem, Section};
-use super::values::{choice, parsed, text};
-use crate::listener::Tls;
+use super::values::{choice, list, parsed, text};
+use crate::listener::{Tls, origins};
 
 const RAW_KEYS: [&str; 3] = ["to", "framing", "user"];
 const DEFAULTS: [(&str, Service, u16); 4] = [
@@ -26,6 +26,8 @@ pub struct ListenerConfig {
     pub tls: Option<TlsFiles>,
     /// For a multicast `bind`: the address of the interface that joins the group.
     pub interface: Option<Ipv4Addr>,
+    /// The sites whose pages may open a WebSocket.
+    pub origins: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,11 +59,14 @@ pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerCon
             bind: (Ipv4Addr::LOCALHOST, port).into(),
             tls: None,
             interface: None,
+            origins: None,
         };
         return Ok(DEFAULTS.map(on_loopback).into());
     }
     let mut listeners: Vec<ListenerConfig> = Vec::new();
-    for section in top.tables("listeners", &[&["protocol", "bind", "tls", "interface"][..], &RAW_KEYS].concat())? {
+    for section in
+        top.tables("listeners", &[&["protocol", "bind", "tls", "interface", "origins"][..], &RAW_KEYS].concat())?
+    {
         let (service, bind) = (service(&section, users)?, section.need("bind", parsed(socket_address))?);
         if let Some(other) =
             listeners.iter().find(|other| other.service.is_udp() == service.is_udp() && collide(other.bind, bind))
@@ -76,7 +81,11 @@ pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerCon
         if section.has("interface") && !(service.is_udp() && bind.is_ipv4() && bind.ip().is_multicast()) {
             return Err(section.problem("interface", "needs protocol = \"udp\", and an IPv4 multicast group in `bind`"));
         }
+        if section.has("origins") && !matches!(service, Service::Amqp | Service::Mqtt) {
+            return Err(section.problem("origins", "is for WebSocket, which needs protocol = \"amqp\" or \"mqtt\""));
+        }
         listeners.push(ListenerConfig {
+            origins: section.get("origins", list(parsed(origins::parse)))?,
             interface: section.get("interface", parsed(str::parse))?,
             service,
             bind,

@@ -9,7 +9,18 @@ use super::ListenerConfig;
 use super::section::{Problem, Section};
 use super::values::{flag, list, parsed, text};
 
-const KEYS: [&str; 8] = ["name", "password", "password_hash", "send", "receive", "deny", "groups", "admin"];
+const KEYS: [&str; 10] = [
+    "name",
+    "password",
+    "password_hash",
+    "send",
+    "receive",
+    "deny",
+    "groups",
+    "client_id",
+    "speaks_for_others",
+    "admin",
+];
 
 pub fn read(top: &Section) -> Result<(Users, Access), Problem> {
     let (mut users, mut access) = (Users::default(), Access::new());
@@ -22,6 +33,8 @@ pub fn read(top: &Section) -> Result<(Users, Access), Problem> {
             receive: patterns("receive")?,
             deny: patterns("deny")?,
             groups: section.get("groups", list(parsed(|pattern| Glob::new(pattern, &name))))?,
+            client_id: section.get("client_id", parsed(|pattern| Glob::new(pattern, &name)))?,
+            speaks_for_others: section.get("speaks_for_others", flag)?.unwrap_or(false),
             admin: section.get("admin", flag)?.unwrap_or(false),
         };
         if let Some(key) = ["deny", "groups"].into_iter().find(|key| rights.admin && section.has(key)) {

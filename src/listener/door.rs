@@ -9,11 +9,11 @@ use lanemq_http::Api;
 use lanemq_mqtt::Mqtt;
 use lanemq_runtime::bridges::Bridges;
 use lanemq_runtime::cluster::{Cluster, Later};
-use lanemq_runtime::{Node, Peer, Transport, serve};
+use lanemq_runtime::{Node, Peer, Transport, log_limit, serve};
 use lanemq_tcp::{JsonLines, Raw};
 use tokio::time::Instant;
 
-use super::{Admission, relay, websocket};
+use super::{Admission, Origins, relay, websocket};
 use crate::config::Service;
 
 pub type Serving = Later<()>;
@@ -23,7 +23,7 @@ pub struct Arrival {
     pub service: Service,
     pub peer: Peer,
     pub is_websocket: bool,
-    pub is_open_by_default: bool,
+    pub origins: Origins,
     pub accepted_at: Instant,
 }
 
@@ -59,7 +59,9 @@ impl Door {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no login within limits.handshake_timeout ({limit:?})"),
         };
-        tracing::warn!(%peer, cause, "closing a connection");
+        if log_limit::ENDINGS.allows() {
+            tracing::warn!(%peer, cause, "closing a connection");
+        }
         None
     }
 
@@ -108,7 +110,8 @@ impl Door {
             return Ok(self.serve(stream, arrival));
         }
         let subprotocols = if arrival.service == Service::Amqp { websocket::AMQP } else { websocket::MQTT };
-        let handshake = websocket::Handshake { subprotocols, is_open_by_default: arrival.is_open_by_default };
+        let handshake =
+            websocket::Handshake { subprotocols, origins: arrival.origins.clone(), peer: arrival.peer.address };
         Ok(self.serve(Box::pin(websocket::accept(Box::new(stream), self.node.limits(), handshake)).await?, arrival))
     }
 

@@ -2,6 +2,7 @@
 
 mod admission;
 mod door;
+pub(crate) mod origins;
 mod relay;
 mod tls;
 mod udp;
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 pub(crate) use admission::Admission;
 pub(crate) use door::Door;
 use door::{Arrival, Serving};
+use origins::Origins;
 pub(crate) use tls::Tls;
 pub(crate) use udp::UdpListener;
 
@@ -82,7 +84,9 @@ impl Listener {
         let tls = config.tls.clone().map(Tls::load).transpose().map_err(|fault| Error(fault.message))?;
         let scheme = format!("{protocol}{}", if tls.is_some() { "s" } else { "" });
         let listening = Listening { scheme, address: socket.local_addr().map_err(cannot)? };
-        let entrance = Entrance { service: config.service.clone(), tls: tls.map(Arc::new), is_open_by_default };
+        let takes_certificates = config.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+        let origins = Origins::of(config.origins.clone(), takes_certificates, is_open_by_default);
+        let entrance = Entrance { service: config.service.clone(), tls: tls.map(Arc::new), origins };
         Ok(Self { socket, entrance, listening })
     }
 
@@ -116,7 +120,7 @@ impl Listener {
 pub(crate) struct Entrance {
     service: Service,
     pub tls: Option<Arc<Tls>>,
-    is_open_by_default: bool,
+    origins: Origins,
 }
 
 impl Entrance {
@@ -127,7 +131,7 @@ impl Entrance {
             service: self.service.clone(),
             peer: Peer { address, vouched_user },
             is_websocket: false,
-            is_open_by_default: self.is_open_by_default,
+            origins: self.origins.clone(),
             accepted_at: Instant::now(),
         };
         // Neither protocol's own first byte is the G of GET.

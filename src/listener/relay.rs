@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWriteExt, copy, sink, split};
 use tokio::time::{Instant, timeout};
 
+use super::Origins;
 use super::door::Arrival;
 use crate::config::Service;
 
@@ -28,6 +29,7 @@ struct Preamble {
     user: Option<Name>,
     is_websocket: bool,
     is_open_by_default: bool,
+    origins: Option<Vec<String>>,
     has_users: bool,
 }
 
@@ -52,20 +54,21 @@ pub fn preamble(arrival: &Arrival, has_users: bool) -> io::Result<Vec<u8>> {
         }
         Service::Http => Protocol::Http,
     };
-    let Arrival { peer: Peer { address, ref vouched_user }, is_websocket, is_open_by_default, .. } = *arrival;
+    let Arrival { peer: Peer { address, ref vouched_user }, is_websocket, ref origins, .. } = *arrival;
     Ok(serde_json::to_vec(&Preamble {
         protocol,
         address,
         user: vouched_user.clone(),
         is_websocket,
-        is_open_by_default,
+        is_open_by_default: matches!(origins, Origins::Local),
+        origins: if let Origins::Listed(listed) = origins { Some(listed.clone()) } else { None },
         has_users,
     })?)
 }
 
 /// With whether the follower has users.
 pub fn arrival(preamble: &[u8]) -> Option<(Arrival, bool)> {
-    let Preamble { protocol, address, user, is_websocket, is_open_by_default, has_users } =
+    let Preamble { protocol, address, user, is_websocket, is_open_by_default, origins, has_users } =
         serde_json::from_slice(preamble).ok()?;
     let service = match protocol {
         Protocol::Amqp => Service::Amqp,
@@ -79,7 +82,8 @@ pub fn arrival(preamble: &[u8]) -> Option<(Arrival, bool)> {
         Protocol::Http => Service::Http,
     };
     let peer = Peer { address, vouched_user: user };
-    Some((Arrival { service, peer, is_websocket, is_open_by_default, accepted_at: Instant::now() }, has_users))
+    let origins = Origins::of(origins, peer.vouched_user.is_some(), is_open_by_default);
+    Some((Arrival { service, peer, is_websocket, origins, accepted_at: Instant::now() }, has_users))
 }
 
 pub async fn pass_on(client: impl Transport, Relay { link, closing, lapse }: Relay) {

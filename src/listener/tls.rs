@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
 use tokio_rustls::server::TlsStream;
 use x509_parser::parse_x509_certificate;
@@ -82,13 +82,17 @@ fn build(files: &TlsFiles, texts: &Texts) -> Result<Loaded, Fault> {
     let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let config =
         builder.and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, private_key));
-    let config = config.map_err(|error| match error {
+    let mut config = config.map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => under("key")(format!(
             "{key:?} does not belong to the first certificate in {cert:?}: use the matching key, and put the server's own certificate first"
         )),
         rustls::Error::InvalidCertificate(_) => under("cert")(format!("{cert:?} cannot be used ({error}): issue an X.509 version 3 certificate")),
         _ => under("key")(format!("{key:?} cannot be used ({error}): use RSA of 2048 bits or more, ECDSA or Ed25519")),
     })?;
+    // A resumed session would outlast the client's certificate.
+    if client_ca.is_some() {
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+    }
     Ok(Loaded { acceptor: Arc::new(config).into(), expires_at })
 }
 

@@ -63,7 +63,7 @@ impl UdpListener {
             // Small, so that what has to wait does so in the kernel's buffer, which outlasts a failover.
             let (near, far) = duplex(2 * LARGEST_DATAGRAM);
             let (service, peer, accepted_at) = (self.service.clone(), peer.clone(), Instant::now());
-            let arrival = Arrival { service, peer, is_websocket: false, is_open_by_default: false, accepted_at };
+            let arrival = Arrival { service, peer, is_websocket: false, origins: super::Origins::Any, accepted_at };
             if door.has_leader()
                 && let Ok(serving) = door.take(far, arrival).await
             {

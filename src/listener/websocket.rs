@@ -1,17 +1,19 @@
 //! WebSocket as a plain stream of bytes, which is how MQTT and AMQP use it.
 
 use std::io::{self, Read, Write};
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use lanemq_runtime::{Limits, Transport};
+use lanemq_runtime::{Limits, Transport, log_limit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::tungstenite::error::{Error, ProtocolError};
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
 use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, header};
 use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig, WebSocketContext};
+
+use super::Origins;
 
 /// Subprotocols, the preferred one first.
 pub const MQTT: [&str; 2] = ["mqtt", "mqttv3.1"];
@@ -30,7 +32,8 @@ struct WebSocket {
 
 pub struct Handshake {
     pub subprotocols: [&'static str; 2],
-    pub is_open_by_default: bool,
+    pub origins: Origins,
+    pub peer: SocketAddr,
 }
 
 pub async fn accept(
@@ -52,10 +55,14 @@ pub async fn accept(
 
 impl Callback for Handshake {
     fn on_request(self, request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
-        // Any web page can open a WebSocket to this machine, which a default broker does not expect.
-        if self.is_open_by_default && request.headers().get(header::ORIGIN).is_some_and(|origin| !is_local(origin)) {
-            let mut refusal =
-                ErrorResponse::new(Some("to let other sites connect, add users or set auth.anonymous\n".into()));
+        let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
+        if let Some(origin) = text(header::ORIGIN)
+            && let Err(cause) = self.origins.check(origin, text(header::HOST).unwrap_or_default())
+        {
+            if log_limit::ENDINGS.allows() {
+                tracing::warn!(peer = %self.peer, origin = log_limit::shortened(origin), cause, "refusing a web page");
+            }
+            let mut refusal = ErrorResponse::new(Some(format!("{cause}\n")));
             *refusal.status_mut() = StatusCode::FORBIDDEN;
             return Err(refusal);
         }
@@ -67,13 +74,6 @@ impl Callback for Handshake {
         }
         Ok(response)
     }
-}
-
-fn is_local(origin: &HeaderValue) -> bool {
-    let url = origin.to_str().ok().and_then(|origin| url::Url::parse(origin).ok());
-    let is_loopback =
-        |host: &str| host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    url.as_ref().and_then(url::Url::host_str).is_some_and(|host| host == "localhost" || is_loopback(host))
 }
 
 fn into_io(error: Error) -> io::Error {

@@ -134,7 +134,7 @@ def test_a_step_of_the_system_clock_fires_nothing(start, tmp_path):
         assert broker.items("queues/retried/groups")[0]["waiting_for"] == "retry"
         assert (broker.queue("timed")["ready"], broker.queue("delayed")["delayed"]) == (1, 1)
 
-    (tmp_path / "step").touch()
+    (tmp_path / "step").symlink_to("3600")
     assert_nothing_has_fired()
     client.settle(held)
     # An absolute time means what the system's clock says now.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use argon2::Argon2;
 use rcgen::{CertificateParams, KeyPair};
 use tokio::net::TcpStream;
+use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::client::verify_server_name;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName};
@@ -64,6 +65,8 @@ impl Trust {
         let mut client = client
             .and_then(|builder| builder.with_root_certificates(roots).with_client_auth_cert(chain, key))
             .map_err(io::Error::other)?;
+        // A resumed session would outlast the certificates that it began with.
+        (server.send_tls13_tickets, client.resumption) = (0, Resumption::disabled());
         (server.alpn_protocols, client.alpn_protocols) = (vec![PROTOCOL.into()], vec![PROTOCOL.into()]);
         Ok(Self { server: server.into(), client: client.into(), is_by_secret: false })
     }

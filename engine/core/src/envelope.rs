@@ -147,6 +147,8 @@ pub struct Extras {
     pub trip: Option<Box<Trip>>,
     /// An adapter leaves the refusal to the core, which gives it in the order of the other answers.
     pub invalid: Option<InvalidField>,
+    /// The user that it names as its sender, if that is another. It is tested on arrival, and not stored.
+    pub claimed_user: Option<Name>,
 }
 
 /// What a message carries over a bridge.

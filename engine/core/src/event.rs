@@ -55,6 +55,22 @@ impl Event {
     pub fn deliver(delivery: Delivery, envelope: Arc<Envelope>) -> Self {
         Self::Deliver(delivery.of(&envelope), envelope)
     }
+
+    /// What the client has asked for in vain.
+    #[inline]
+    pub(crate) fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(_, refusal)
+            | Self::Denied(refusal)
+            | Self::Attached(_, Err(refusal))
+            | Self::Committed(_, Err(refusal))
+            | Self::Created(_, Err(refusal))
+            | Self::Checked(_, Err(refusal))
+            | Self::Deleted(_, Err(refusal))
+            | Self::Subscribed(Err(refusal)) => Some(refusal),
+            _ => None,
+        }
+    }
 }
 
 impl Delivery {

@@ -20,6 +20,10 @@ pub struct Rights {
     pub deny: Vec<Pattern>,
     /// `None` is every group, and ungrouped messages too.
     pub groups: Option<Vec<Glob>>,
+    /// The MQTT client ids that it may use. `None` is any.
+    pub client_id: Option<Glob>,
+    /// It may send messages that name another user as their sender.
+    pub speaks_for_others: bool,
     pub admin: bool,
 }
 
@@ -39,6 +43,8 @@ pub enum PatternError {
     Address(#[from] AddressError),
     #[error("{{user}} is the only name that can stand in braces here")]
     Placeholder,
+    #[error("%u and %c are Mosquitto's: write {{user}}, and bind a user to its MQTT client ids with client_id")]
+    Percent,
     #[error("a shared subscription needs the right to its topic: write topic://FILTER")]
     Share,
     #[error("* is no wildcard in a topic: use + for one level, or # for the rest")]
@@ -49,6 +55,11 @@ pub enum PatternError {
 
 /// The name goes in after the pattern has been split, so nothing in it can act as a wildcard.
 fn fill(piece: &str, user: &str) -> Result<Name, PatternError> {
+    // Before a hexadecimal digit, %c is the percent-encoding of a byte.
+    let has_client_id = piece.split("%c").skip(1).any(|rest| !rest.starts_with(|next: char| next.is_ascii_hexdigit()));
+    if piece.contains("%u") || has_client_id {
+        return Err(PatternError::Percent);
+    }
     match piece.replace("{user}", "").contains(['{', '}']) {
         true => Err(PatternError::Placeholder),
         false => Ok(piece.replace("{user}", user).into()),
@@ -153,6 +164,7 @@ impl Rights {
         let has_all = |new: &[Pattern], old: &[Pattern]| old.iter().all(|pattern| new.contains(pattern));
         has_all(&self.send, &old.send)
             && has_all(&self.receive, &old.receive)
+            && self.speaks_for_others >= old.speaks_for_others
             && (&self.deny, &self.groups) == (&old.deny, &old.groups)
     }
 }

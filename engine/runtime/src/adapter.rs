@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use lanemq_core::{Command, Content, Ending, Envelope, Event, Identity, Name, ReadContent, Time, WallOffset};
+use lanemq_core::{Command, Content, Ending, Envelope, Event, Identity, Name, ReadContent, Sender, Time, WallOffset};
 
 use crate::{Clock, Credentials, Denied, Limits};
 
@@ -14,6 +14,8 @@ pub trait Adapter {
     const PROTOCOL: &str;
     /// The bytes of publishes that the core may hold for one connection while they wait for room.
     const READ_AHEAD: u64 = 4 << 20;
+    /// A client says that it leaves, so one that only closes its socket is worth a line in the log.
+    const HAS_GOODBYE: bool = false;
 
     /// Handles the frame that `input` starts with, and tells its length. `None` if it is not whole yet,
     /// or has ended the connection.
@@ -32,6 +34,9 @@ pub trait Adapter {
     }
 
     fn wants_input(&self) -> bool;
+
+    /// Who the client is, as far as that is known.
+    fn sender(&self) -> &Sender;
 
     fn handle(&mut self, event: Event, turn: &mut Turn);
 

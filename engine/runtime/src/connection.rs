@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, buffers, leaving};
+use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, buffers, leaving, log_limit};
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MOST_UNREAD_ANSWERS: usize = 1 << 20;
@@ -209,6 +209,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             return false;
         };
         self.login = None;
+        // The wait for a hash was not the client's time.
+        (self.read_at, self.is_timer_set) = (Instant::now(), false);
         if let Ok(user) = &result {
             self.stream.trust();
             self.turn.commands.push(Command::LogIn(user.clone()));
@@ -272,7 +274,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
         (self.pace, self.is_timer_set) = (pace, true);
         let handshake = self.client.engine.limits().handshake_timeout;
-        let silence = if pace.is_established { pace.silence } else { Some(handshake) };
+        let silence = if pace.is_established { pace.silence } else { Some(handshake).filter(|_| self.login.is_none()) };
         if let Some(silence) = silence.filter(|&silence| now >= self.read_at + silence) {
             self.adapter.timed_out(&mut self.turn);
             return self.turn.fail(match pace.is_established {
@@ -361,24 +363,36 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         has_commands
     }
 
+    fn log_end(&self, result: &io::Result<()>) {
+        let (protocol, peer, sender) = (A::PROTOCOL, self.peer.address, self.adapter.sender());
+        let user = sender.user.as_ref().or(self.peer.vouched_user.as_ref()).map(|user| log_limit::shortened(user));
+        let client = Some(log_limit::shortened(&sender.client)).filter(|client| !client.is_empty());
+        let (cause, is_fault) = match (&self.turn.fault, result) {
+            (Some(cause), _) => (cause.to_string(), true),
+            (None, Err(error)) => (error.to_string(), error.kind() == io::ErrorKind::InvalidData),
+            (None, Ok(())) => ("the client has closed its socket".into(), false),
+        };
+        let is_abrupt = result.is_err() || (A::HAS_GOODBYE && self.turn.ending == Some(Ending::Lost));
+        // A load balancer's probe leaves before it has logged in.
+        let is_notable = is_fault || (is_abrupt && self.pace.is_established);
+        match (is_notable && log_limit::ENDINGS.allows(), is_fault) {
+            (true, true) => tracing::warn!(protocol, %peer, user, client, cause, "closing a connection"),
+            (true, false) => tracing::info!(protocol, %peer, user, client, cause, "a connection was lost"),
+            (false, _) => tracing::debug!(protocol, %peer, user, client, "a connection has ended"),
+        }
+    }
+
     async fn finish(mut self: Box<Self>, result: io::Result<()>) {
         self.give_up_writing();
         self.submit();
-        let Self { mut stream, mut client, mut turn, mut input, writing, peer, .. } = *self;
+        self.log_end(&result);
+        let Self { mut stream, mut client, mut turn, mut input, writing, .. } = *self;
         // A whole fleet may be leaving at once.
         input.clear();
         buffers::shrink(&mut input);
         buffers::shrink(&mut turn.output);
         client.ending = turn.ending.unwrap_or(Ending::Lost);
         drop(client);
-        let (protocol, peer) = (A::PROTOCOL, peer.address);
-        match (&turn.fault, &result) {
-            (Some(cause), _) => tracing::warn!(protocol, %peer, cause = &**cause, "closing a connection"),
-            (None, Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
-                tracing::warn!(protocol, %peer, cause = error.to_string(), "closing a connection");
-            }
-            (None, _) => tracing::debug!(protocol, %peer, "a connection has ended"),
-        }
         let farewell = async {
             result?;
             if let Some(writing) = &writing {

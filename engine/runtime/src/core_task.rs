@@ -13,6 +13,7 @@ use tokio::time::{Instant, Sleep};
 use crate::client::Mailbox;
 use crate::cold_reads::ColdReads;
 use crate::engine::Input;
+use crate::log_limit;
 use crate::{Engine, Stopped, StoreError};
 
 /// Past this the core takes no input until the disk has caught up.
@@ -197,6 +198,16 @@ impl CoreTask {
                         consumer,
                         "a consumer seems to wait for a batch, but {BATCH_ADVICE}"
                     );
+                }
+                Notice::Forbidden { user, client, address, reason } => {
+                    if log_limit::RIGHTS.allows() {
+                        let [client, cause] = [&client, &reason].map(|text| log_limit::shortened(text));
+                        let peer = address.map(tracing::field::display);
+                        tracing::warn!(user = user.as_deref(), client, peer, cause, "refusing a request");
+                    }
+                }
+                Notice::UserRemoved { user, sessions } => {
+                    tracing::info!(user = &*user, sessions, "the sessions of a removed user have ended");
                 }
                 Notice::Undeclared { queue, reason } => {
                     tracing::warn!(

@@ -1,8 +1,9 @@
 //! Who a client is. What it may do is the core's business.
 
+use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use argon2::password_hash::SaltString;
 use argon2::password_hash::rand_core::{OsRng, RngCore};
@@ -13,10 +14,13 @@ use lanemq_core::Name;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
-use crate::Peer;
+use crate::guesses::{Fingerprint, Guesses, Origin};
+use crate::{Peer, log_limit};
 
-const FAILURES_COUNT_FOR: Duration = Duration::from_secs(60);
-const MOST_FAILURES_KEPT: usize = 100_000;
+/// How long an address that guesses across many users waits for each refusal.
+const GUESSER_WAITS: Duration = Duration::from_secs(1);
+/// Devices that share a user may each have another of its old passwords.
+const WRONG_PASSWORDS_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Users {
@@ -71,19 +75,21 @@ pub enum Denied {
     TooManyFailures,
 }
 
-type Fingerprint = [u8; 32];
-/// Without a user, the address as a whole.
-type Origin = (IpAddr, Option<Fingerprint>);
+/// What is known of one hash, so that no password is tested against it twice.
+#[derive(Default)]
+struct Verdicts {
+    right: Option<Fingerprint>,
+    wrong: VecDeque<Fingerprint>,
+}
 
 pub(crate) struct Logins {
     users: RwLock<Arc<Users>>,
-    /// For each hash, the password that matched it, so that a fleet pays for it once.
-    verified: Mutex<HashMap<String, Fingerprint>>,
+    /// By hash. Each is locked while a password is tested against it.
+    verdicts: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Verdicts>>>>,
     /// Makes fingerprints useless outside this process, and comparing them safe to time.
     pepper: [u8; 32],
     hashing: Arc<Semaphore>,
-    failures: Mutex<(Instant, HashMap<Origin, u32>)>,
-    most_failures: u32,
+    guesses: Mutex<Guesses>,
 }
 
 impl Logins {
@@ -93,11 +99,10 @@ impl Logins {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             users: RwLock::new(Arc::new(users)),
-            verified: Mutex::default(),
+            verdicts: Mutex::default(),
             pepper,
             hashing: Arc::new(Semaphore::new((cores / 2).clamp(1, 8))),
-            failures: Mutex::new((Instant::now(), HashMap::new())),
-            most_failures,
+            guesses: Mutex::new(Guesses::new(most_failures as usize)),
         }
     }
 
@@ -111,7 +116,7 @@ impl Logins {
         let changed = old.secrets.iter().filter(|(name, secret)| new.secrets.get(*name) != Some(secret));
         let forget = |(name, secret): (&Name, &Secret)| {
             if let Secret::Hash(hash) = secret {
-                self.verified.lock().remove(hash);
+                self.verdicts.lock().remove(hash);
             }
             Some(name.clone())
         };
@@ -119,6 +124,19 @@ impl Logins {
     }
 
     pub async fn check(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, Denied> {
+        let name = if let Credentials::Password(name, _) = &credentials { Some(name.clone()) } else { None };
+        let result = self.identify(peer, credentials).await;
+        // Browsers and TCP clients are asked for a name only after they have come without one.
+        if let Err(denied @ (Denied::Wrong | Denied::Stranger | Denied::TooManyFailures)) = result
+            && log_limit::LOGINS.allows()
+        {
+            let user = peer.vouched_user.as_ref().or(name.as_ref()).map(|name| log_limit::shortened(name));
+            tracing::warn!(user, peer = %peer.address, cause = denied.to_string(), "refusing a login");
+        }
+        result
+    }
+
+    async fn identify(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, Denied> {
         let users = self.users();
         match (&peer.vouched_user, credentials) {
             (Some(name), _) if users.secrets.is_empty() || users.secrets.contains_key(name) => Ok(Some(name.clone())),
@@ -135,59 +153,54 @@ impl Logins {
     }
 
     async fn check_password(&self, users: &Users, from: IpAddr, name: &Name, password: Vec<u8>) -> Result<(), Denied> {
-        let origins = [(from, Some(self.fingerprint(name.as_bytes()))), (from, None)];
-        self.check_failures(origins)?;
-        let given = self.fingerprint(&password);
-        let is_right = match users.secrets.get(name) {
+        let origin = Origin { address: from, user: self.fingerprint(name.as_bytes()) };
+        self.check_guesses(origin)?;
+        let (given, secret) = (self.fingerprint(&password), users.secrets.get(name));
+        let is_right = match secret {
             Some(Secret::Password(expected)) => self.fingerprint(expected.as_bytes()) == given,
-            Some(Secret::Hash(hash)) => self.matches_hash(hash, password, given, origins).await?,
+            Some(Secret::Hash(hash)) => self.matches_hash(hash, password, given, origin).await?,
             Some(Secret::None) | None => false,
         };
-        if !is_right {
-            let (_, counts) = &mut *self.failures.lock();
-            if counts.len() < MOST_FAILURES_KEPT {
-                origins.into_iter().for_each(|origin| *counts.entry(origin).or_default() += 1);
-            }
+        if is_right {
+            return Ok(());
         }
-        is_right.then_some(()).ok_or(Denied::Wrong)
+        self.guesses.lock().count(origin, given, secret.is_some());
+        if self.guesses.lock().is_guessing(from) {
+            tokio::time::sleep(GUESSER_WAITS).await;
+        }
+        Err(Denied::Wrong)
     }
 
+    /// The verdict is kept even if the client has gone by then, for it will be back.
     async fn matches_hash(
         &self,
         hash: &str,
         password: Vec<u8>,
         given: Fingerprint,
-        origins: [Origin; 2],
+        origin: Origin,
     ) -> Result<bool, Denied> {
-        let remembered = || self.verified.lock().get(hash).map(|known| *known == given);
-        if let Some(is_right) = remembered() {
-            return Ok(is_right);
+        let verdicts = self.verdicts.lock().entry_ref(hash).or_default().clone();
+        let mut verdicts = verdicts.lock_owned().await;
+        self.check_guesses(origin)?;
+        if verdicts.right.is_some() || verdicts.wrong.contains(&given) {
+            return Ok(verdicts.right == Some(given));
         }
-        let permit = self.hashing.clone().acquire_owned().await;
-        self.check_failures(origins)?;
-        if let Some(is_right) = remembered() {
-            return Ok(is_right);
-        }
-        let text = hash.to_owned();
+        let (permit, hash) = (self.hashing.clone().acquire_owned().await, hash.to_owned());
         let verifying = tokio::task::spawn_blocking(move || {
             let _held = permit;
-            PasswordHash::new(&text).is_ok_and(|hash| Argon2::default().verify_password(&password, &hash).is_ok())
+            if PasswordHash::new(&hash).is_ok_and(|hash| Argon2::default().verify_password(&password, &hash).is_ok()) {
+                verdicts.right = Some(given);
+            } else {
+                verdicts.wrong.truncate(WRONG_PASSWORDS_KEPT - 1);
+                verdicts.wrong.push_front(given);
+            }
+            verdicts.right.is_some()
         });
-        let is_right = verifying.await.unwrap_or(false);
-        if is_right {
-            self.verified.lock().insert(hash.into(), given);
-        }
-        Ok(is_right)
+        Ok(verifying.await.unwrap_or(false))
     }
 
-    fn check_failures(&self, [user, address]: [Origin; 2]) -> Result<(), Denied> {
-        let (since, counts) = &mut *self.failures.lock();
-        if since.elapsed() >= FAILURES_COUNT_FOR {
-            (*since, *counts) = (Instant::now(), HashMap::new());
-        }
-        let count = |origin| counts.get(&origin).copied().unwrap_or(0);
-        let is_over = count(user) >= self.most_failures || count(address) >= self.most_failures.saturating_mul(10);
-        if is_over { Err(Denied::TooManyFailures) } else { Ok(()) }
+    fn check_guesses(&self, origin: Origin) -> Result<(), Denied> {
+        if self.guesses.lock().is_over_limit(origin) { Err(Denied::TooManyFailures) } else { Ok(()) }
     }
 
     fn fingerprint(&self, secret: &[u8]) -> Fingerprint {

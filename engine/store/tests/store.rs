@@ -101,9 +101,9 @@ fn varied_envelopes(format: u32) -> Vec<Arc<Envelope>> {
                     group_seq: 6,
                     remark: remark(format).filter(|_| n == 1),
                 }),
-                invalid: None,
                 replayed_as: (n == 2).then_some((Seq(8), 9)),
                 trip: (n == 3).then(|| Box::new(Trip { via: "a1 b2".into(), ..Trip::default() })),
+                ..Extras::default()
             };
         }
         Arc::new(envelope)

@@ -106,6 +106,10 @@ impl Adapter for Raw {
         }
     }
 
+    fn sender(&self) -> &Sender {
+        &self.sender
+    }
+
     fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
         match result {
             Ok(user) => (Arc::make_mut(&mut self.sender).user, self.login) = (user, Login::Done),

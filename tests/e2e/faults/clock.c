@@ -1,4 +1,4 @@
-/* Preloaded into the broker. While the file $FAULTS/step exists, the wall clock is an hour ahead. */
+/* Preloaded into the broker. The wall clock is ahead by the seconds that the symbolic link $FAULTS/step points to. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 int clock_gettime(clockid_t clock, struct timespec *now) {
-    char step[4096];
+    char step[4096], seconds[32] = {0};
     int result = syscall(SYS_clock_gettime, clock, now);
     if (result == 0 && clock == CLOCK_REALTIME) {
         snprintf(step, sizeof step, "%s/step", getenv("FAULTS"));
-        if (access(step, F_OK) == 0) now->tv_sec += 3600;
+        if (readlink(step, seconds, sizeof seconds - 1) > 0) now->tv_sec += atol(seconds);
     }
     return result;
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
-use super::Core;
+use super::{Core, Notice};
 use crate::rights::ANONYMOUS;
 use crate::state::{ClientId, Login, QueueRef};
 use crate::{
@@ -35,6 +35,10 @@ fn forbidden(action: std::fmt::Arguments) -> Result<(), Refusal> {
 
 fn check_send(rights: &Granted, envelope: &Envelope) -> Result<(), Refusal> {
     check_address(rights, &envelope.address)?;
+    let claimed_user = envelope.extras.as_ref().and_then(|extras| extras.claimed_user.as_ref());
+    if let Some(user) = claimed_user.filter(|_| rights.as_ref().is_some_and(|rights| !rights.speaks_for_others)) {
+        return forbidden(format_args!("sending with the user-id {user:?}, which takes speaks_for_others"));
+    }
     match (rights, &envelope.group) {
         (Some(rights), None) if !rights.reaches_group(None) => forbidden(format_args!("sending without a group")),
         (Some(rights), Some(group)) if !rights.reaches_group(Some(group)) => {
@@ -79,12 +83,22 @@ impl Core {
         check_address(&self.clients[client].rights, address)
     }
 
-    /// By its sender's rights as they are now, for the sender may be long gone.
+    #[cold]
+    pub(super) fn notice_forbidden(&mut self, id: ClientId, refusal: &Refusal) {
+        let (client, reason) = (self.client_name(id).into(), format_smolstr!("{refusal}"));
+        let (login, visit) = (&self.clients[id].login, &self.clients[id].visit);
+        let (user, address) = (login.user().cloned(), visit.as_ref().map(|visit| visit.address));
+        self.notices.push(Notice::Forbidden { user, client, address, reason });
+    }
+
+    /// By its sender's rights as they are now. A user that is gone had the right when it connected.
     pub(super) fn may_send_will(&self, will: &Arc<Envelope>) -> Result<(), Refusal> {
         let mut will = will.clone();
         will.check_fields()?;
         TopicRule::apply_first(&self.settings.rules, &mut will);
-        check_send(&self.rights_of(will.sender.user.as_ref()), &will)
+        let user = will.sender.user.as_ref();
+        let is_gone = user.is_some_and(|user| !self.settings.access.contains_key(user));
+        check_send(&self.rights_of(user).filter(|_| !is_gone), &will)
     }
 
     pub(super) fn may_receive(&self, client: ClientId, source: &Source) -> Result<(), Refusal> {
@@ -118,6 +132,26 @@ impl Core {
         } else {
             forbidden(format_args!("making a temporary node needs queue://$temp/* or topic://$temp/+ in receive"))
         }
+    }
+
+    /// Whether the id is one of those that the user is bound to. `None` if it is bound to none.
+    fn is_bound_to(&self, user: Option<&Name>, id: &str) -> Option<bool> {
+        let rights = self.settings.access.get(user.map_or(ANONYMOUS, Name::as_str))?;
+        Some(rights.client_id.as_ref()?.matches(id))
+    }
+
+    pub(super) fn may_use_client_id(&self, client: ClientId, id: &str) -> Result<(), Refusal> {
+        match self.is_bound_to(self.clients[client].login.user(), id) {
+            Some(false) => forbidden(format_args!("the client id {id:?}, which is outside the user's client_id")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The id is this client's by the configuration, and the session's user has only come first.
+    pub(super) fn has_better_claim(&self, client: ClientId, id: &str, session: QueueRef) -> bool {
+        let holder = self.queues[session].session.as_ref().and_then(|session| session.facts.user.as_ref());
+        self.is_bound_to(self.clients[client].login.user(), id) == Some(true)
+            && self.is_bound_to(holder, id) != Some(true)
     }
 
     /// A session or subscription is its user's own, for as long as that user exists.
@@ -178,7 +212,8 @@ impl Core {
     /// Puts new rules and rights into force. Clients that lose a right are disconnected, and so are
     /// those of `logged_out`, where `None` is the nameless ones.
     pub fn reconfigure(&mut self, rules: Vec<TopicRule>, access: Access, logged_out: &[Option<Name>]) {
-        (self.settings.rules, self.settings.access) = (rules, access);
+        self.settings.rules = rules;
+        let earlier = std::mem::replace(&mut self.settings.access, access);
         for queue in self.queues.keys().collect::<Vec<_>>() {
             self.rebind(queue);
         }
@@ -190,10 +225,34 @@ impl Core {
                 (Some(new), Some(old)) => new.only_adds_to(&old),
                 (new, _) => new.is_none(),
             };
-            if matches!(login, Login::User(_)) && (!keeps_all || logged_out.contains(&login.user())) {
+            let id_of = |session: QueueRef| match &self.queues[session].kind {
+                QueueKind::Session(id) => Some(id),
+                _ => None,
+            };
+            let client_id = self.clients[id].session.and_then(id_of);
+            let keeps_id = client_id.is_none_or(|client_id| self.may_use_client_id(id, client_id).is_ok());
+            if matches!(login, Login::User(_)) && (!keeps_all || !keeps_id || logged_out.contains(&login.user())) {
                 self.evict(id, Refusal::Forbidden(Name::new_static("the user's rights or password have changed")));
             }
         }
+        // With no users left anyone may connect, and so go on with a session.
+        if !self.settings.access.is_empty() {
+            self.end_sessions_of_removed_users(&earlier);
+        }
+    }
+
+    fn end_sessions_of_removed_users(&mut self, earlier: &Access) {
+        let mut counts = std::collections::BTreeMap::<Name, usize>::new();
+        for at in self.queues.keys().collect::<Vec<_>>() {
+            let user = self.queues.get(at).and_then(|queue| queue.session.as_ref()?.facts.user.clone());
+            if let Some(user) =
+                user.filter(|user| earlier.contains_key(user) && !self.settings.access.contains_key(user))
+            {
+                self.take_session_away(at, Refusal::Forbidden(Name::new_static("the user was removed")));
+                *counts.entry(user).or_default() += 1;
+            }
+        }
+        self.notices.extend(counts.into_iter().map(|(user, sessions)| Notice::UserRemoved { user, sessions }));
     }
 
     /// Brings the routes of a session or subscription up to date with its user's rights.

@@ -23,6 +23,9 @@ impl Core {
     }
 
     pub(super) fn emit(&mut self, id: ClientId, event: Event) {
+        if let Some(refusal @ crate::Refusal::Forbidden(_)) = event.refusal() {
+            self.notice_forbidden(id, refusal);
+        }
         let Client { events, last_event_count, .. } = &mut self.clients[id];
         if events.is_empty() {
             events.reserve((*last_event_count).into());

@@ -70,6 +70,16 @@ pub enum Notice {
         queue: Name,
         group: Name,
     },
+    Forbidden {
+        user: Option<Name>,
+        client: Name,
+        address: Option<std::net::SocketAddr>,
+        reason: Name,
+    },
+    UserRemoved {
+        user: Name,
+        sessions: usize,
+    },
     AwaitsBatch {
         queue: Name,
         consumer: String,

@@ -16,8 +16,12 @@ impl Core {
     }
 
     pub(super) fn open_session(&mut self, client: ClientId, open: OpenSession) -> Result<Box<SessionState>, Refusal> {
-        let kind = QueueKind::Session(open.client);
+        let kind = QueueKind::Session(open.client.clone());
+        self.may_use_client_id(client, &open.client)?;
         open.will.iter().try_for_each(|will| self.may_send_will(&will.envelope))?;
+        if let Some(&old) = self.named.get(&kind).filter(|&&old| self.has_better_claim(client, &open.client, old)) {
+            self.take_session_away(old, Refusal::TakenOver);
+        }
         if let Some(&old) = self.named.get(&kind) {
             self.may_take_over(client, old)?;
             if std::mem::take(&mut self.session(old).spared_until) > self.now {
@@ -120,6 +124,17 @@ impl Core {
             self.send_will(&will.envelope);
         }
         self.session_changed(at);
+    }
+
+    pub(super) fn take_session_away(&mut self, at: QueueRef, why: Refusal) {
+        let kind = self.queues[at].kind.clone();
+        if let Some(holder) = self.session(at).client {
+            self.evict(holder, why);
+        }
+        // One that does not outlive its connection has ended by now.
+        if self.named.contains_key(&kind) {
+            self.end_session(at);
+        }
     }
 
     pub(super) fn end_session(&mut self, at: QueueRef) {

@@ -114,7 +114,7 @@ fn take_extras(take: &mut Take) -> Decoded<Extras> {
         death: take.when(is_dead, |take| take_death(take, has_remark))?,
         replayed_as: take.when(is_replayed, |take| Ok((Seq(take.number()?), take.number()?)))?,
         trip: take.when(is_bridged, Take::text)?.map(|via| Box::new(Trip { via, ..Trip::default() })),
-        invalid: None,
+        ..Extras::default()
     })
 }
 

@@ -147,6 +147,7 @@ fn session_on(sessions: &mut [Option<Box<Session>>], channel: u16) -> Option<&mu
 
 impl Adapter for Amqp {
     const PROTOCOL: &str = "amqp";
+    const HAS_GOODBYE: bool = true;
     /// More than a session can send before its window shuts, so that it waits and is not refused.
     const READ_AHEAD: u64 = 128 << 20;
 
@@ -179,6 +180,10 @@ impl Adapter for Amqp {
             }
             _ => {}
         }
+    }
+
+    fn sender(&self) -> &Sender {
+        &self.sender
     }
 
     fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {

@@ -63,6 +63,11 @@ pub fn envelope(
         Ok(priority @ (None | Some(0..=255))) => priority.map(Priority::new),
         _ => return Err(Refusal::from(InvalidField::Priority).into()),
     };
+    let [_, user_id] = sections.properties.items()?.fields()?;
+    let own = sender.user.as_deref().unwrap_or_default().as_bytes();
+    if let Some(other) = user_id.binary()?.filter(|&user| !user.is_empty() && user != own) {
+        envelope.extras_mut().claimed_user = Some(String::from_utf8_lossy(&other[..other.len().min(256)]).into());
+    }
     envelope.group = properties.group_id.text()?.filter(|group| !group.is_empty()).map(Name::new);
     // Some clients write it as a signed number.
     let closes = |sequence: Item| match sequence.scalar() {

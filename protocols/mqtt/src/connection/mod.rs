@@ -152,6 +152,7 @@ fn expiry_span(seconds: u32) -> Span {
 
 impl Adapter for Mqtt {
     const PROTOCOL: &str = "mqtt";
+    const HAS_GOODBYE: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         self.read_packet(input, turn).map_err(|fault| self.fail(&fault, turn)).ok()?
@@ -165,6 +166,10 @@ impl Adapter for Mqtt {
         if let Err(fault) = self.try_handle(event, turn) {
             self.fail(&fault, turn);
         }
+    }
+
+    fn sender(&self) -> &Sender {
+        &self.sender
     }
 
     fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {

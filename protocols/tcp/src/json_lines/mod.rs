@@ -209,6 +209,10 @@ impl Adapter for JsonLines {
         }
     }
 
+    fn sender(&self) -> &Sender {
+        &self.sender
+    }
+
     fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
         match (std::mem::replace(&mut self.login, Login::Done), result) {
             (Login::Checking(id), Err(denied)) => fail(id.as_ref(), denied.to_string(), turn),

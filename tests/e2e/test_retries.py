@@ -4,6 +4,7 @@ import pytest
 from harness import Amqp, Mqtt, Tcp, until
 from harness.amqp_jms import Node, Transaction, bodies, named
 from proton import Condition, Delivery, symbol
+from proton.reactor import Selector
 
 QUICK = '[queue_defaults]\nmax_deliveries = 3\nretry_delay = "1ms"\n'
 SLOW = '[queue_defaults]\nretry_delay = "1h"\nretry_max_delay = "1h"\n'
@@ -187,3 +188,94 @@ def test_what_is_undeliverable_here_goes_to_the_other_worker_and_is_dead_when_no
     second.one().settle(Delivery.MODIFIED, undeliverable=True)
     client.sync()
     assert until(lambda: broker.queue("q.dlq") and dead_letters(broker), "the dead letter") == ["a"]
+
+
+def collect(receiver, count):
+    """A batch worker that insists on its batch, and asks for no more than that."""
+    transaction, batch = Transaction(receiver.client), []
+    for _ in range(count):
+        batch.append(receiver.one())
+        transaction.accept(batch[-1])
+    return transaction, bodies(batch)
+
+
+def one_group(broker):
+    Tcp(broker).send_all("q", [{"body": body, "group": "g"} for body in "abcdef"])
+    return Amqp(broker).receiver("q")
+
+
+def test_a_batch_of_one_group_fills_again_after_each_rollback(broker):
+    receiver = one_group(broker)
+    for ending in ("roll_back", "roll_back", "commit"):
+        transaction, batch = collect(receiver, 3)
+        assert batch == list("abc")
+        getattr(transaction, ending)()
+    assert receiver.one().body == "d"
+
+
+def test_a_batch_that_begins_with_a_later_message_is_refused_by_name(broker):
+    receiver = one_group(broker)
+    transaction, _ = collect(receiver, 2)
+    prefetched = receiver.one()
+    transaction.roll_back()
+    Transaction(receiver.client).accept(prefetched)
+    receiver.link.flow(1)
+    receiver.client.wait(lambda: receiver.link.remote_condition)
+    assert "overtake" in receiver.link.remote_condition.description
+    assert bodies(Amqp(broker).receiver("q").accept(6)) == list("abcdef")
+
+
+def test_once_the_bad_message_is_found_the_others_come_together(start):
+    client = Amqp(start(SLOW))
+    for body in ["bad", "a", "b", "c"]:
+        client.send("q", body)
+    receiver = client.receiver("q")
+    for count in (4, 4, 1, 1):
+        transaction, batch = collect(receiver, count)
+        assert batch[0] == "bad"
+        transaction.roll_back()
+    assert bodies(receiver.drain()) == list("abc")
+
+
+def test_a_transaction_over_two_queues_charges_only_the_bad_message(start):
+    broker = start('[queue_defaults]\nmax_deliveries = 2\nretry_delay = "2s"')
+    client = Amqp(broker)
+    client.send("a", "bad")
+    client.send("b", "good")
+    receivers, committed = [client.receiver(name) for name in "ab"], []
+
+    def work():
+        transaction, batch = Transaction(client), [each for receiver in receivers for each in receiver.drain()]
+        for received in batch:
+            transaction.accept(received)
+        if transaction.discharge("bad" in bodies(batch)) is None and "bad" not in bodies(batch):
+            committed.extend(bodies(batch))
+        return committed and broker.queue("a.dlq")
+
+    until(work, "the end of both messages")
+    assert (committed, broker.queue("b.dlq")) == (["good"], None)
+
+
+def test_a_subscription_that_ends_with_its_link_retries_in_order(broker):
+    consumer = Tcp(broker).subscribe("topic://t", credit=1)
+    consumer.send_all("topic://t", [{"body": body} for body in "ab"])
+    for _ in range(3):
+        assert (message := consumer.one())["body"] == "a"
+        consumer.settle(message, "retry")
+
+
+def test_what_is_declined_and_fits_no_selector_is_dead_also_when_it_was_on_disk(broker):
+    Tcp(broker).send("q", "a", group="g")
+    client = Amqp(broker.crash_and_restart())
+    picky = client.receiver("q", options=Selector("wanted"))
+    client.receiver("q").one().settle(Delivery.MODIFIED, undeliverable=True)
+    assert picky.drain() == []
+    broker.until_queue("q.dlq", ready=1)
+
+
+def test_a_long_description_of_many_messages_stays_within_the_memory(start):
+    broker = start('[limits]\nmemory = "16MiB"')
+    Tcp(broker).send_all("q", [{"body": ""}] * 1000)
+    tags = [each["tag"] for each in broker.post("queues/q/receive", max=1000)["messages"]]
+    broker.post("queues/q/retry", tags=tags, description="x" * 30_000)
+    assert broker.api("overview")["memory_bytes"] < 2 << 20

@@ -89,6 +89,27 @@ def test_a_dead_letter_with_a_dedup_id_can_be_sent_back(broker, restarts):
     assert (bodies(client.receiver("q").drain()), receiver.drain()) == (["again"], [])
 
 
+def test_a_dead_letter_that_was_taken_before_a_restart_can_be_sent_back_after_it(broker):
+    client = Tcp(broker)
+    client.send("q", "again", dedup_id="k")
+    client.settle(client.subscribe("q").one(), "reject")
+    client.settle(client.subscribe("q.dlq").one())
+    for _ in range(2):
+        Tcp(broker.crash_and_restart()).send("q", "again", dedup_id="k")
+        assert broker.queue("q")["ready"] == 1
+
+
+def test_a_message_that_is_passed_on_is_still_a_duplicate_where_it_came_from(broker):
+    client, fields = Amqp(broker), {"properties": {"dedup-id": "k"}}
+    client.send("in", "job", **fields)
+    receiver, transaction = client.receiver("in"), Transaction(client)
+    transaction.accept(receiver.one())
+    transaction.send("out", "job", **fields)
+    transaction.commit()
+    client.send("in", "job", **fields)
+    assert (receiver.drain(), broker.queue("out")["ready"]) == ([], 1)
+
+
 def test_a_durable_message_is_no_duplicate_of_one_that_a_crash_can_lose(broker):
     client = Amqp(broker)
     for durable in (False, True):

@@ -159,3 +159,21 @@ def test_a_shared_subscription_takes_the_settings_under_its_name(jms, start):
     assert len(roll_back_poison(broker, subscriber)) == 2
     broker.until_queue("failures", ready=1)
     assert take_all(broker, "failures") == ["bad"]
+
+
+def test_only_the_bad_message_of_a_session_that_closes_on_it_becomes_a_dead_letter(jms, start):
+    broker, done = start('[queue_defaults]\nmax_deliveries = 3\nretry_delay = "10ms"'), []
+    fill(broker, "q", ["a", "b", "bad"])
+
+    def work_on_a_batch():
+        worker, batch = jms.connect(url(broker), CLIENT_ACKNOWLEDGE).consume("q"), []
+        while len(batch) < 3 and (message := worker.poll(0.3)):
+            batch.append(message.body)
+        if batch and "bad" not in batch:
+            worker.do("acknowledge")
+            done.extend(batch)
+        worker.do("close-session")
+        return len(done) + (broker.queue("q.dlq") or {}).get("ready", 0) >= 3
+
+    until(work_on_a_batch, "the end of every message")
+    assert (sorted(done), take_all(broker, "q.dlq")) == (["a", "b"], ["bad"])

@@ -7,6 +7,7 @@ use crate::{Name, Property};
 /// One AMQP frame, or one MQTT string, can say this much.
 pub const MAX_REMARK_BYTES: usize = 64 << 10;
 /// About what a detail or an annotation takes beside its text.
+const SHORT_BYTES: usize = 120;
 const ITEM_BYTES: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +32,13 @@ impl Remark {
             _ => ITEM_BYTES + name.len(),
         });
         texts.chain(details).sum::<usize>() + self.annotations.iter().map(annotation_size).sum::<usize>()
+    }
+
+    /// Only the beginnings of its condition and its description.
+    pub(crate) fn shortened(&self) -> Self {
+        let start = |text: &Name| Name::new(&text[..text.floor_char_boundary(SHORT_BYTES)]);
+        let (condition, description) = (self.condition.as_ref().map(start), self.description.as_ref().map(start));
+        Self { condition, description, ..Self::default() }
     }
 
     /// This remark on top of an earlier one. The earlier annotations stay as far as there is room, newest first.

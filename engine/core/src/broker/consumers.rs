@@ -43,7 +43,7 @@ impl Core {
         let at = self.add_consumer(client, link, queue);
         let consumer = &mut self.consumers[at];
         consumer.prefetch = attach.prefetch;
-        consumer.prefetch_grows = attach.prefetch_grows;
+        consumer.guessed_prefetch = attach.prefetch_grows.then_some(attach.prefetch);
         consumer.can_overtake = attach.can_overtake;
         consumer.qos = attach.qos;
         consumer.borrows_lanes = attach.borrows_lanes;

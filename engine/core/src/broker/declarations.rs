@@ -78,6 +78,12 @@ impl Core {
         overrides: QueueOverrides,
     ) -> Result<bool, OperatorError> {
         let live: Vec<_> = self.queues_listed_as(name).collect();
+        if live.is_empty() && name.contains('*') {
+            return Err(OperatorError::Invalid("a pattern belongs in the configuration file, under [[queues]]".into()));
+        }
+        if name.starts_with("$share/") && live.is_empty() {
+            crate::Source::parse(name).map_err(Refusal::from)?;
+        }
         let is_own_filter = |topic| live.iter().any(|&at| self.queues[at].subscriptions.contains_key(topic));
         if !topics.iter().all(is_own_filter) {
             return Err(OperatorError::Invalid("topics: a subscription's filter is its subscriber's choice".into()));

@@ -54,13 +54,22 @@ impl Core {
         }
     }
 
+    /// The store is given the id's record a second time, which takes it back.
     pub(super) fn forget_dedup_id(&mut self, at: QueueRef, id: &Name) {
-        if let Some(dedup) = &mut self.queues[at].dedup {
-            dedup.ids.remove(id);
+        let queue = &mut self.queues[at];
+        if let Some((until, Original::Stored)) = queue.dedup.as_mut().and_then(|dedup| dedup.ids.remove(id)) {
+            self.journal.write_lazily(Record::Seen(SeenId { queue: queue.id, id: id.clone(), until }));
         }
     }
 
-    pub(super) fn add_dedup_id(&mut self, at: QueueRef, id: Name, until: Time, original: Original) {
+    pub(super) fn restore_dedup_id(&mut self, at: QueueRef, seen: SeenId) {
+        let earlier = self.queues[at].dedup.as_mut().and_then(|dedup| dedup.ids.remove(&seen.id));
+        if earlier.is_none_or(|(until, _)| until != seen.until) {
+            self.add_dedup_id(at, seen.id, seen.until, Original::Stored);
+        }
+    }
+
+    fn add_dedup_id(&mut self, at: QueueRef, id: Name, until: Time, original: Original) {
         let dedup = self.queues[at].dedup.get_or_insert_default();
         self.loose_bytes += footprint(&id);
         dedup.ids.insert(id.clone(), (until, original));

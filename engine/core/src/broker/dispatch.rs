@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Core;
 use super::routing::Target;
-use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Gate, QueueRef};
+use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Gate, Isolation, QueueRef};
 use crate::view::Step;
 use crate::{Affinity, Delivery, Envelope, Event, Priority, QoS, Seq, Span, Tag};
 
@@ -218,7 +218,7 @@ impl Core {
         queue.counts.delivered += 1;
         if lane.group.is_some() {
             delivery.first_for_owner = std::mem::replace(&mut lane.last_served, consumer.serial) != consumer.serial;
-            if is_suspect || entry.is(Flag::ClosesGroup) {
+            if (is_suspect && consumer.isolation != Isolation::Lifted) || entry.is(Flag::ClosesGroup) {
                 lane.gate = Gate::Barrier;
             }
         }

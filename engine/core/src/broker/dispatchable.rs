@@ -12,13 +12,17 @@ const MIN_DEPTH: usize = 4;
 
 impl Core {
     /// Whether a new message of this priority is near the front of a queue that is being consumed.
-    pub(super) fn goes_out_soon(&mut self, at: QueueRef, priority: Priority) -> bool {
+    pub(super) fn goes_out_soon(&mut self, lane: LaneRef, priority: Priority) -> bool {
+        let at = self.lanes[lane].queue;
         let queue = &mut self.queues[at];
         if queue.consumers.len() == queue.browsers.len() || queue.is_paused || queue.is_session() {
             return false;
         }
         let ahead: u64 = queue.by_priority[priority.index()..].iter().copied().map(u64::from).sum();
         ahead < queue.in_flight + u64::from(queue.lookahead.get_or_insert_default().messages(self.now))
+            // What is ahead may be stuck. If a consumer has credit left, this lane's first message is next.
+            || (self.lanes[lane].priority().is_none()
+                && self.queues[at].able.front().is_some_and(|&consumer| self.can_take_more(consumer)))
     }
 
     /// Whether its deliveries wait for a commit.
@@ -42,6 +46,7 @@ impl Core {
             queue.lookahead.get_or_insert_default().count_delivery(self.now);
             return true;
         }
+        self.consumers[to].starvation.iter_mut().for_each(|starvation| starvation.take_back());
         self.record_portion(to, at);
         false
     }

@@ -29,7 +29,7 @@ impl Core {
         if let Some(lane) = lane.filter(|_| is_numbered && placement.returns_to.is_none()) {
             placement.number = self.lanes[lane].last_number + 1;
         }
-        placement.is_dispatchable = is_stored && lane.is_some() && self.goes_out_soon(queue, placement.priority);
+        placement.is_dispatchable = is_stored && lane.is_some_and(|lane| self.goes_out_soon(lane, placement.priority));
         let record = is_stored.then(|| message.clone());
         let envelope = match message {
             Enqueued::Envelope(envelope) => Some(envelope),

@@ -64,6 +64,8 @@ impl Core {
         if self.consumers.get(request.consumer).is_some() {
             self.consumers[request.consumer].awaits_envelopes = false;
             self.wake(request.consumer);
+            // Only now may it be clear that no selector wants what the others have declined.
+            self.dead_letter_declined(self.consumers[request.consumer].queue);
         }
     }
 

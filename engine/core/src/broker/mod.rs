@@ -128,6 +128,7 @@ pub struct Core {
     notified: VecDeque<ClientId>,
     envelope_requests: Vec<EnvelopeRequest>,
     notices: Vec<Notice>,
+    remark_bytes: settle::RemarkBytes,
     targets: Vec<routing::Target>,
     /// Orders turns, tickets and deliveries.
     counter: u64,
@@ -184,6 +185,7 @@ impl Core {
             notified: VecDeque::new(),
             envelope_requests: Vec::new(),
             notices: Vec::new(),
+            remark_bytes: settle::RemarkBytes::default(),
             targets: Vec::new(),
             counter: 0,
             consumer_serial: 0,
@@ -274,6 +276,7 @@ impl Core {
 
     /// The records so far. Call [`Self::committed`] once for each batch, in order.
     pub fn take_batch(&mut self) -> Batch {
+        self.remark_bytes.in_batch = 0;
         self.journal.take()
     }
 

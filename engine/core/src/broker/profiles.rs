@@ -34,14 +34,16 @@ impl Profile {
 impl Profiles {
     pub fn new(settings: &Settings) -> Self {
         let queues = &settings.queue_defaults;
-        // Subscriptions retry as queues do. They take over nothing that drops or refuses messages.
+        // Without lanes, a message that waited for its retry would be overtaken.
         let ordinary = QueueSettings {
             max_deliveries: queues.max_deliveries,
-            retry_delay: queues.retry_delay,
-            retry_max_delay: queues.retry_max_delay,
+            retry_delay: crate::Span::ZERO,
             ..settings.subscriptions.clone()
         };
+        // It retries as queues do, and takes over nothing that drops or refuses messages.
         let durable_subscription = QueueSettings {
+            retry_delay: queues.retry_delay,
+            retry_max_delay: queues.retry_max_delay,
             group_in_flight: queues.group_in_flight,
             group_idle: queues.group_idle,
             ack_timeout: queues.ack_timeout,

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::Core;
 use super::profiles::declared_name;
-use crate::state::{EntryRef, Flag, Original, QueueRef};
+use crate::state::{EntryRef, Flag, QueueRef};
 use crate::{
     CompileSelector, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq, Settings, Span, Time,
     names_subscription,
@@ -113,7 +113,7 @@ impl Restore {
     /// Oldest first.
     pub fn seen(&mut self, seen: SeenId) {
         if let Some(&queue) = self.queues.get(&seen.queue).filter(|_| seen.until > self.core.now) {
-            self.core.add_dedup_id(queue, seen.id, seen.until, Original::Stored);
+            self.core.restore_dedup_id(queue, seen);
         }
     }
 

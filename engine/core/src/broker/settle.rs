@@ -10,8 +10,23 @@ use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Isolation, M
 use crate::view::Step;
 use crate::{Attempts, DeadReason, Ending, Fact, Outcome, QueueSettings, Record, Remark, Seq, Tag, Time};
 
+/// The part of `limits.memory` that remarks may take in full.
+const REMARKS_ONE_IN: u64 = 16;
+
 fn remark_bytes(attempts: &Attempts) -> u64 {
     attempts.remark.as_ref().map_or(0, |remark| remark.size() as u64)
+}
+
+#[derive(Default)]
+pub(super) struct RemarkBytes {
+    kept: u64,
+    pub in_batch: u64,
+}
+
+impl RemarkBytes {
+    fn has_room(&self, size: u64, memory: u64) -> bool {
+        self.kept.max(self.in_batch) + size <= memory / REMARKS_ONE_IN
+    }
 }
 
 impl Core {
@@ -56,6 +71,7 @@ impl Core {
         let was_limited = consumer.flights.len() >= consumer.prefetch as usize;
         let flight = consumer.flights.remove(tag.flight as usize);
         consumer.progress_at = self.now;
+        consumer.settled = consumer.settled.saturating_add(1);
         consumer.holds_suspect &= !flight.is_suspect;
         if flight.is_enlisted {
             consumer.enlisted -= 1;
@@ -81,6 +97,10 @@ impl Core {
         let entry = self.consumers[tag.consumer].flights[tag.flight as usize].entry;
         let attempts = self.attempts_of(entry);
         let remark = attempts.remark.as_ref().map(|earlier| Arc::new(remark.after(earlier))).unwrap_or(remark);
+        // One outcome may cover thousands of messages, and no consumer can be made to wait for room.
+        let has_room = self.remark_bytes.has_room(remark.size() as u64, self.settings.limits.memory);
+        let remark = if has_room { remark } else { Arc::new(remark.shortened()) };
+        self.remark_bytes.in_batch += remark.size() as u64;
         self.record_attempts(entry, Attempts { remark: Some(remark), ..attempts });
     }
 
@@ -104,14 +124,17 @@ impl Core {
 
     pub(super) fn keep_attempts(&mut self, seq: Seq, attempts: Attempts) {
         self.loose_bytes += remark_bytes(&attempts);
+        self.remark_bytes.kept += remark_bytes(&attempts);
         if let Some(earlier) = self.attempts.insert(seq, attempts) {
             self.loose_bytes -= remark_bytes(&earlier);
+            self.remark_bytes.kept -= remark_bytes(&earlier);
         }
     }
 
     pub(super) fn forget_attempts(&mut self, seq: Seq, is_stored: bool) -> Option<Attempts> {
         let attempts = self.attempts.remove(&seq)?;
         self.loose_bytes -= remark_bytes(&attempts);
+        self.remark_bytes.kept -= remark_bytes(&attempts);
         if is_stored {
             self.journal.write_lazily(Record::Delete(Box::new(Fact::Attempts(seq, Attempts::default()))));
         }

@@ -17,6 +17,9 @@ impl Core {
     /// Delivers it, or else sees to it that it is not the consumer's next choice again.
     pub(super) fn deliver_suspect(&mut self, consumer: ConsumerRef, entry: EntryRef) {
         let lane = self.entries[entry].lane;
+        if self.consumers[consumer].isolation == Isolation::Lifted {
+            return self.deliver(consumer, entry, true);
+        }
         if self.lanes[lane].group.is_some() && self.lanes[lane].in_flight > 0 {
             self.lanes[lane].gate = Gate::Barrier;
         } else if self.consumers[consumer].holds_suspect {
@@ -35,13 +38,49 @@ impl Core {
 
     /// One that goes alone waits until the consumer holds nothing, and then nothing follows it.
     fn deliver_first_suspect(&mut self, to: ConsumerRef, entry: EntryRef) {
-        let goes_alone = self.attempts_of(entry).goes_alone && self.consumers[to].isolation != Isolation::Waived;
+        let goes_alone = self.attempts_of(entry).goes_alone
+            && matches!(self.consumers[to].isolation, Isolation::Off | Isolation::On);
         if !goes_alone || self.consumers[to].flights.is_empty() {
             self.deliver(to, entry, true);
         }
         let consumer = &mut self.consumers[to];
         if goes_alone && !consumer.flights.is_empty() {
             consumer.isolation = Isolation::On;
+        }
+    }
+
+    /// For a consumer that settles nothing, and so may insist on a full batch.
+    pub(super) fn ease_isolation(&mut self, at: ConsumerRef) {
+        let consumer = &mut self.consumers[at];
+        consumer.isolation = match consumer.isolation {
+            Isolation::On => Isolation::Waived,
+            Isolation::Waived if consumer.has_answered_all() => Isolation::Lifted,
+            _ => return,
+        };
+        if consumer.isolation == Isolation::Lifted {
+            for entry in consumer.flights.iter().map(|(_, flight)| flight.entry).collect::<Vec<_>>() {
+                let lane = self.entries[entry].lane;
+                if self.lanes[lane].gate == Gate::Barrier && !self.entries[entry].is(Flag::ClosesGroup) {
+                    self.lanes[lane].gate = Gate::Open;
+                    self.refresh(lane);
+                }
+            }
+        }
+        self.wake(at);
+    }
+
+    /// One of the messages that were rolled back together has failed alone, so the others need not go alone.
+    pub(super) fn clear_others(&mut self, at: ConsumerRef, culprit: EntryRef) {
+        let culprit = self.entries[culprit].seq;
+        if !self.consumers[at].rolled_back.iter().any(|mark| mark.seq == culprit) {
+            return;
+        }
+        for mark in std::mem::take(&mut self.consumers[at].rolled_back) {
+            if mark.seq != culprit && mark.find(&self.entries).is_some_and(|entry| entry.state != EntryState::InFlight)
+            {
+                let attempts = self.attempts_of(mark.entry);
+                self.record_attempts(mark.entry, crate::Attempts { goes_alone: false, ..attempts });
+            }
         }
     }
 
@@ -52,7 +91,7 @@ impl Core {
         }
         for consumer in self.queues[at].consumers.clone() {
             let mut index = 0;
-            while !self.consumers[consumer].holds_suspect
+            while (!self.consumers[consumer].holds_suspect || self.consumers[consumer].isolation == Isolation::Lifted)
                 && self.consumers[consumer].browser.is_none()
                 && !self.queue_awaits_commit(at)
                 && self.is_able(consumer)

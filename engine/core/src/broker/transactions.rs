@@ -8,7 +8,7 @@ use super::Core;
 use super::admission::Obstacle;
 use super::publish::Patience;
 use super::routing::Target;
-use crate::state::ClientId;
+use crate::state::{ClientId, Flight, Mark};
 use crate::view::Step;
 use crate::{Attempts, Envelope, GroupInFlight, Outcome, Refusal, Tag, TopicRule, Transaction};
 
@@ -29,21 +29,42 @@ impl Core {
         }
     }
 
-    /// Only one message is charged: the only one, or else the last that was a suspect already. Where there
-    /// are several, the others go alone from now on.
+    /// A message is charged only once it is singled out. One that is rolled back with others a second time becomes a
+    /// suspect, and goes alone; the first time may have been the database's fault, and costs a batch worker nothing.
     pub(super) fn roll_back(&mut self, tags: Vec<Tag>) {
         let flights: Vec<_> = tags.iter().filter_map(|&tag| Some((tag.consumer, self.end_flight(tag)?))).collect();
-        let culprit = if tags.len() == 1 { Some(0) } else { flights.iter().rposition(|(_, flight)| flight.is_suspect) };
-        for (index, (consumer, flight)) in flights.into_iter().enumerate() {
-            self.trace(flight.entry, Step::Failed, Some(consumer), Some(&"its transaction was rolled back"));
-            if Some(index) == culprit {
-                self.fail(flight.entry, None);
-            } else {
-                let attempts = self.attempts_of(flight.entry);
-                let delivery_count = attempts.delivery_count.saturating_add(1);
-                self.record_attempts(flight.entry, Attempts { delivery_count, goes_alone: true, ..attempts });
-                self.give_back_uncharged(flight.entry, false, None);
+        let suspects: Vec<_> = flights.iter().map(|(_, flight)| flight).filter(|flight| flight.is_suspect).collect();
+        let culprit = match suspects[..] {
+            _ if tags.len() == 1 => flights.first().map(|(_, flight)| flight.entry),
+            [only] => Some(only.entry),
+            // Suspects that never come apart have to end too.
+            _ => suspects
+                .last()
+                .map(|last| last.entry)
+                .filter(|&last| self.attempts_of(last).delivery_count / 2 > self.settings_of(last).max_deliveries),
+        };
+        let first_suspect = suspects.first().map(|flight| flight.entry);
+        if culprit.is_none() {
+            flights.iter().for_each(|&(consumer, _)| self.consumers[consumer].rolled_back.clear());
+        }
+        for (consumer, Flight { entry, is_suspect, .. }) in flights {
+            self.trace(entry, Step::Failed, Some(consumer), Some(&"its transaction was rolled back"));
+            if Some(entry) == culprit {
+                if tags.len() == 1 {
+                    self.clear_others(consumer, entry);
+                }
+                self.fail(entry, None);
+                continue;
             }
+            let attempts = self.attempts_of(entry);
+            if culprit.is_none() && attempts.delivery_count > 0 {
+                self.consumers[consumer].rolled_back.push(Mark { seq: self.entries[entry].seq, entry });
+                self.record_attempts(entry, Attempts { goes_alone: true, ..attempts });
+            }
+            // Suspects from several queues come apart by coming at different times.
+            let waits = is_suspect && Some(entry) != first_suspect;
+            let until = waits.then(|| self.now + self.settings_of(entry).retry_delay);
+            self.give_back_uncharged(entry, true, until);
         }
     }
 
@@ -101,11 +122,16 @@ impl Core {
             }
         }
         // A message that goes back into the queue that it was taken from is no duplicate: it is the only copy.
+        let with_ids = plans.iter().filter(|_| !transaction.sent_on.is_empty());
+        let with_ids = with_ids.filter_map(|(envelope, targets)| Some((envelope.dedup_id()?, targets)));
+        let arriving: HashSet<_> =
+            with_ids.flat_map(|(id, targets)| targets.iter().map(move |target| (target.queue, id))).collect();
         for (tag, id) in &transaction.sent_on {
-            if self.is_unsettled(*tag) {
+            if self.is_unsettled(*tag) && arriving.contains(&(self.consumers[tag.consumer].queue, id)) {
                 self.forget_dedup_id(self.consumers[tag.consumer].queue, id);
             }
         }
+        drop(arriving);
         for (tag, outcome) in transaction.settles {
             self.settle(tag, outcome);
         }

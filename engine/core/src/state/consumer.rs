@@ -19,7 +19,12 @@ pub(crate) struct Consumer {
     pub delivered: u64,
     pub limit: u64,
     pub prefetch: u32,
-    pub prefetch_grows: bool,
+    /// The prefetch that it began with, while that may still be raised.
+    pub guessed_prefetch: Option<u32>,
+    /// Since its progress was last looked at.
+    pub settled: u32,
+    /// The messages that its last rollback of several has made suspects.
+    pub rolled_back: Vec<super::Mark>,
     pub can_overtake: bool,
     pub flights: Slab<Flight>,
     /// The flights that it has accepted in open transactions.
@@ -70,6 +75,8 @@ pub(crate) enum Isolation {
     On,
     /// It does not settle without more messages, so it gets them until it has settled all or its suspect.
     Waived,
+    /// There were not enough others, so it gets further suspects too.
+    Lifted,
 }
 
 /// A reference that may outlive its consumer.
@@ -110,7 +117,9 @@ impl Consumer {
             delivered: 0,
             limit: 0,
             prefetch: u32::MAX,
-            prefetch_grows: false,
+            guessed_prefetch: None,
+            settled: 0,
+            rolled_back: Vec::new(),
             can_overtake: false,
             flights: Slab::new(),
             enlisted: 0,

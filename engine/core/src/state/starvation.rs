@@ -50,4 +50,9 @@ impl Starvation {
         (self.streak, self.last_fed) = (0, fed.bit());
         Some(fed)
     }
+
+    /// The last choice was not delivered, and will be made again.
+    pub fn take_back(&mut self) {
+        self.streak = self.streak.checked_sub(1).unwrap_or(ONE_IN - 1);
+    }
 }

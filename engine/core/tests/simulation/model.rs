@@ -71,6 +71,7 @@ struct Original {
 pub struct Consumer {
     pub is_transacted: bool,
     pub has_declined: bool,
+    pub rolled_back: Vec<String>,
     pub was_maybe_isolated: bool,
     pub limit: u64,
     pub delivered: u64,
@@ -404,14 +405,35 @@ impl Model {
         let is_suspect =
             |body: &String| self.index_of(body).is_some_and(|index| self.is_suspect(&self.messages[index]));
         let culprit = if bodies.len() == 1 { Some(0) } else { bodies.iter().rposition(is_suspect) };
+        let mut new_suspects = Vec::new();
         for (order, body) in bodies.iter().enumerate() {
-            let Some((index, _)) = self.answered(body) else { continue };
+            let Some((index, link)) = self.answered(body) else { continue };
             if Some(order) == culprit {
+                self.clear_others(link, body);
                 self.fail(index, None);
             } else {
-                self.messages[index].attempts.goes_alone = true;
+                let attempts = &mut self.messages[index].attempts;
+                if culprit.is_none() && attempts.delivery_count > 0 {
+                    attempts.goes_alone = true;
+                    new_suspects.push(body.clone());
+                }
+                if culprit.is_none() {
+                    self.consumers.entry(link).and_modify(|consumer| consumer.rolled_back = new_suspects.clone());
+                }
                 self.take_back_seen(body);
             }
+        }
+    }
+
+    fn clear_others(&mut self, link: u32, culprit: &String) {
+        let is_alone = self.messages.iter().filter(|held| held.holder == Some(link) && held.is_enlisted).count() == 1;
+        let Some(consumer) = self.consumers.get_mut(&link).filter(|it| is_alone && it.rolled_back.contains(culprit))
+        else {
+            return;
+        };
+        let others = std::mem::take(&mut consumer.rolled_back);
+        for message in self.messages.iter_mut().filter(|other| other.holder.is_none() && others.contains(&other.body)) {
+            message.attempts.goes_alone = false;
         }
     }
 

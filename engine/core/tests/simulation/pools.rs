@@ -88,6 +88,34 @@ fn a_worker_that_waits_for_a_batch_is_noticed_once() {
 }
 
 #[test]
+fn a_guessed_prefetch_shrinks_again_for_a_worker_that_is_only_slow() {
+    let mut rig = backlog(1, 5000);
+    let source = Attach::to(Source::Queue("q".into()));
+    rig.attach(1, Attach { prefetch: 100, prefetch_grows: true, can_overtake: false, ..source }, u64::MAX);
+    let mut held = rig.deliveries();
+    for done in 0..20 {
+        (0..3).for_each(|_| rig.pass(1000));
+        rig.settle(&held[done].0, Outcome::Accepted);
+        held.extend(rig.deliveries());
+    }
+    assert!((1000..1005).contains(&held.len()), "{}", held.len());
+}
+
+#[test]
+fn other_lanes_need_no_commit_of_their_own_beside_one_that_is_stuck() {
+    let mut rig = backlog(1, 1000);
+    rig.consume(1, "q", 10);
+    rig.deliveries();
+    rig.send("alarm", 9);
+    rig.deliveries();
+    rig.send("other", 4);
+    rig.commit();
+    rig.pass(3000);
+    rig.dispatch();
+    assert!(matches!(rig.events_so_far(rig.consumer)[..], [Event::Deliver(..)]));
+}
+
+#[test]
 fn a_crash_flags_what_was_held_and_little_of_a_backlog() {
     let mut rig = backlog(1, 3000);
     rig.consume(1, "q", 1);

@@ -29,9 +29,7 @@ fn an_alarm_pulls_its_lane_forward() {
 fn starved_levels_share_one_delivery_in_ten_and_only_after_max_wait() {
     let mut rig = rig(|settings| settings.max_wait = Span(100));
     for (text, priority) in [("h", 9), ("m", 5), ("l", 1)].repeat(100) {
-        let mut envelope = rig.envelope("q", text, Some(text), priority);
-        envelope.durable = false;
-        rig.publish(envelope);
+        rig.send(text, priority);
     }
     rig.consume(1, "q", 30);
     assert_eq!(bodies(&rig.deliveries()).matches('h').count(), 30);

@@ -73,6 +73,8 @@ pub fn due_at(annotations: Item, now: Time, offset: WallOffset) -> Result<Option
         None | Some(Some(Scalar::Null)) => Ok(None),
         Some(Some(Scalar::Unsigned(value))) => Ok(Some(value)),
         Some(Some(Scalar::Signed(value) | Scalar::Timestamp(value))) if value >= 0 => Ok(Some(value as u64)),
+        // Python and JavaScript make one of many a calculation.
+        Some(Some(Scalar::Float(value))) if value >= 0.0 => Ok(Some(value.ceil() as u64)),
         Some(_) => Err(InvalidField::Delay),
     };
     let due_at = match milliseconds(DELIVERY_TIME)? {

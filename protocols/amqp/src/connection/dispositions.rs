@@ -53,6 +53,13 @@ impl Amqp {
             if let Some(remark) = &remark {
                 turn.commands.push(Command::Remark(sent.tag, remark.clone()));
             }
+            // When Qpid JMS closes a session, it fails all that was not acknowledged. That is as good as a rollback.
+            if self.is_qpid_jms && (outcome, transaction) == (Some(Outcome::FAILED), None) {
+                return match turn.commands.last_mut() {
+                    Some(Command::Rollback(tags)) => tags.push(sent.tag),
+                    _ => turn.commands.push(Command::Rollback(vec![sent.tag])),
+                };
+            }
             if let (Some(outcome), None) = (outcome, transaction)
                 && outcome != Outcome::RELEASED
             {

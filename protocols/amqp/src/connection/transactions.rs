@@ -121,7 +121,7 @@ impl Transactions {
         }
         transaction.start_clock(&mut self.alarm, limits, turn.now);
         transaction.work.settles.push((sent.tag, outcome));
-        if outcome == Outcome::Accepted {
+        if matches!(outcome, Outcome::Accepted | Outcome::Rejected) {
             transaction.accepted_ids.extend(sent.dedup_hash.map(|hash| (sent.tag, hash)));
             turn.commands.push(Command::Enlist(sent.tag));
         }

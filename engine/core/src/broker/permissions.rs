@@ -85,7 +85,7 @@ impl Core {
 
     #[cold]
     pub(super) fn notice_forbidden(&mut self, id: ClientId, refusal: &Refusal) {
-        let (client, reason) = (self.client_name(id).into(), format_smolstr!("{refusal}"));
+        let (client, reason) = (self.client_name(id), format_smolstr!("{refusal}"));
         let (login, visit) = (&self.clients[id].login, &self.clients[id].visit);
         let (user, address) = (login.user().cloned(), visit.as_ref().map(|visit| visit.address));
         self.notices.push(Notice::Forbidden { user, client, address, reason });

@@ -145,8 +145,9 @@ public final class Driver {
                 case "listen" ->
                     consumer.setMessageListener(message -> work(name, message, Long.parseLong(words.get(0))));
                 case "receive" -> {
-                    last = consumer.receive(Long.parseLong(words.get(0)));
-                    return last == null ? "" : describe(name, last);
+                    Message next = consumer.receive(Long.parseLong(words.get(0)));
+                    last = next == null ? last : next;
+                    return next == null ? "" : describe(name, next);
                 }
                 case "send" -> send(words.get(0), compose(words.get(1), words.subList(2, words.size())));
                 case "forward" -> send(words.get(0), last);

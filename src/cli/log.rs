@@ -33,7 +33,10 @@ impl Log {
             Format::Text => lines.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).boxed(),
             Format::Json => lines.with_writer(|| JsonLines).json().flatten_event(true).boxed(),
         };
-        tracing_subscriber::registry().with(lines).with(Targets::new().with_target("lanemq", self.log_level)).init();
+        // The database tells the cause of a failure in its own threads only to the log.
+        let database = [("fjall", Level::ERROR), ("lsm_tree", Level::ERROR)];
+        let targets = Targets::new().with_target("lanemq", self.log_level).with_targets(database);
+        tracing_subscriber::registry().with(lines).with(targets).init();
     }
 }
 

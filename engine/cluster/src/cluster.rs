@@ -92,7 +92,8 @@ impl Cluster {
             let log = store.open_log(rand::random())?;
             Ok::<_, StoreError>((log.id()?, log, !store.is_empty()?, store.incoming(), store))
         });
-        let (id, log, had_data, incoming, store) = opening.await.map_err(io::Error::other)??;
+        let (id, log, had_data, incoming, store) =
+            opening.await.map_err(io::Error::other)?.map_err(StoreError::in_member)?;
 
         let ((failures, failed), is_disk_low) = (mpsc::unbounded_channel(), Arc::<AtomicBool>::default());
         let (of_store, low) = (failures.clone(), is_disk_low.clone());
@@ -107,10 +108,14 @@ impl Cluster {
             let cause = format!("it is the disk of the member {owner:?}: set cluster.node to that, or empty it");
             return Err(io::Error::other(cause).into());
         }
+        if machine.last_applied() < log.purged() {
+            let cause = "shard-0/db has lost writes that shard-0/raft no longer holds";
+            return Err(StoreError::MemberDamaged(cause.into()));
+        }
         let config = Arc::new(types::config().validate().map_err(io::Error::other)?);
         let raft = Raft::new(id, config, Network(peers.clone()), log.clone(), machine).await;
         let cluster = Arc::new(Self {
-            raft: raft.map_err(|error| StoreError::Damaged(error.to_string()))?,
+            raft: raft.map_err(|error| StoreError::MemberDamaged(error.to_string()))?,
             fingerprint: AtomicU64::new(fingerprint),
             heard: Mutex::default(),
             led: watch::Sender::default(),

@@ -79,7 +79,10 @@ impl RaftLog {
         let known = Known { vote: vote.map(Into::into), purged: purged.map(Into::into), ..Known::default() };
         let ((jobs, receiver), written) = (mpsc::channel::<Job>(), disk.clone());
         let thread = thread::Builder::new().name("lanemq-log".into()).spawn(move || {
-            let work = || Ok(receiver.iter().map_while(|job| job).try_for_each(|job| job(&written))?);
+            let work = || {
+                receiver.iter().map_while(|job| job).try_for_each(|job| job(&written))?;
+                written.mark_clean_stop()
+            };
             or_panic(work).unwrap_or_else(on_failure);
         })?;
         Ok((Self { disk, known: Arc::new(Mutex::new(known)), jobs }, thread))
@@ -88,6 +91,11 @@ impl RaftLog {
     /// The thread ends after the jobs so far.
     pub fn finish(&self) {
         let _ = self.jobs.send(None);
+    }
+
+    /// The last entry that has been cut off, because the store had it.
+    pub fn purged(&self) -> Option<LogId> {
+        self.known.lock().purged
     }
 
     pub fn disk_bytes(&self) -> u64 {

@@ -36,6 +36,10 @@ impl Machine {
         Ok(Self { writer, throne, applied })
     }
 
+    pub fn last_applied(&self) -> Option<LogId> {
+        self.applied.last_log_id
+    }
+
     pub fn name_of(&self, id: u64) -> Option<&str> {
         self.applied.last_membership.get_node(&id).map(|member| member.name.as_str())
     }

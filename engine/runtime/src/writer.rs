@@ -118,7 +118,7 @@ impl Keeper {
                 Ok(Job::Replace) => store = self.finish_compaction().and_then(|()| store.replace())?,
                 Ok(Job::Finish(sender)) => {
                     *finished = Some(sender);
-                    return self.finish_compaction();
+                    return self.finish_compaction().and_then(|()| store.close());
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return self.finish_compaction(),

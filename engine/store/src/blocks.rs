@@ -1,4 +1,5 @@
 //! Which messages each block still holds, and the writes that follow from adding and removing some.
+//! Only the blocks that were changed lately are in memory, so a backlog at rest costs none here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,8 +9,8 @@ use lanemq_core::{Envelope, Placement, Seq};
 
 use crate::codec::Malformed;
 use crate::codec::block::{Builder, Envelopes, each_placement};
-use crate::keyspaces::{Keyspaces, Section, number_in};
-use crate::reader::BlockKeys;
+use crate::error::At;
+use crate::keyspaces::{Keyspaces, Section, find_block, get, number_in};
 use crate::{Error, Result};
 
 const LARGEST_BLOCK: usize = 64 << 10;
@@ -17,7 +18,9 @@ const LARGEST_BLOCK: usize = 64 << 10;
 /// cost a block per message.
 const CONTINUE_BELOW: usize = 2 << 10;
 /// Commits wait while blocks are rewritten, so it is done this many bytes at a time.
-const SHRINK_AT_ONCE: u32 = 8 << 20;
+const SHRINK_AT_ONCE: u32 = 2 << 20;
+/// Past this the blocks in memory are forgotten, and read again when they next change.
+const MAX_MEMORY: usize = 4 << 20;
 
 #[derive(Default)]
 struct Block {
@@ -34,18 +37,45 @@ struct Block {
 }
 
 impl Block {
+    /// `visit` is shown the messages that are still there.
+    fn read(spaces: &Keyspaces, first: Seq, index: &[u8], mut visit: impl FnMut(&Placement)) -> Result<Self> {
+        let bits = get(&spaces.state, Section::Live.key(first.0))?;
+        let dispatchable = get(&spaces.state, Section::Dispatchable.key(first.0))?;
+        let (bytes, index) = index.split_first_chunk().ok_or(Malformed).at(spaces.index.path())?;
+        let mut block = Self {
+            bytes: u32::from_be_bytes(*bytes),
+            has_bits_stored: bits.is_some(),
+            dispatchable: dispatchable.map(|bits| bits.to_vec()).unwrap_or_default(),
+            ..Self::default()
+        };
+        let read = each_placement(first, index, |mut placement| {
+            let offset = placement.seq.0 - first.0;
+            placement.is_dispatchable |= has_bit(&block.dispatchable, offset);
+            block.count += 1;
+            if bits.as_ref().is_none_or(|bits| has_bit(bits, offset)) {
+                block.set(offset);
+                visit(&placement);
+            }
+        });
+        read.at(spaces.index.path())?;
+        block.stored_count = block.count;
+        Ok(block)
+    }
+
+    fn memory(&self) -> usize {
+        2 * size_of::<Self>() + self.live.capacity() + self.dispatchable.capacity()
+    }
+
     fn set(&mut self, offset: u64) {
         set_bit(&mut self.live, offset);
         self.live_count += 1;
     }
 
-    fn clear(&mut self, offset: u64) -> bool {
-        let was_live = has_bit(&self.live, offset);
-        if was_live {
+    fn clear(&mut self, offset: u64) {
+        if has_bit(&self.live, offset) {
             self.live[offset as usize / 8] &= !(1 << (offset % 8));
             self.live_count -= 1;
         }
-        was_live
     }
 
     fn is_sparse(&self) -> bool {
@@ -59,15 +89,6 @@ fn set_bit(bits: &mut Vec<u8>, offset: u64) {
     bits[byte] |= 1 << (offset % 8);
 }
 
-fn load_bits(spaces: &Keyspaces, section: Section) -> Result<BTreeMap<Seq, Vec<u8>>> {
-    let mut all = BTreeMap::new();
-    for item in spaces.state.prefix([section as u8]) {
-        let (key, bits) = item.into_inner()?;
-        all.insert(Seq(number_in(&key)?), bits.to_vec());
-    }
-    Ok(all)
-}
-
 fn has_bit(bits: &[u8], offset: u64) -> bool {
     bits.get(offset as usize / 8).is_some_and(|byte| byte >> (offset % 8) & 1 == 1)
 }
@@ -75,7 +96,8 @@ fn has_bit(bits: &[u8], offset: u64) -> bool {
 #[derive(Default)]
 pub struct Blocks {
     blocks: BTreeMap<Seq, Block>,
-    pub keys: BlockKeys,
+    /// What has been added to `blocks` since it was last emptied.
+    memory: usize,
     /// The bytes of all blocks on disk.
     pub bytes: u64,
     /// The blocks that this commit adds to. Between commits: at most one, to be continued.
@@ -89,32 +111,28 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn load(&mut self, spaces: &Keyspaces, mut visit: impl FnMut(&Placement)) -> Result<()> {
-        let (mut stored_bits, mut dispatchable) =
-            (load_bits(spaces, Section::Live)?, load_bits(spaces, Section::Dispatchable)?);
         for item in spaces.index.iter() {
-            let (key, index) = item.into_inner()?;
-            let first = Seq(number_in(&key)?);
-            let (bytes, index) = index.split_first_chunk().ok_or(Malformed)?;
-            let bits = stored_bits.remove(&first);
-            let mut block = Block { bytes: u32::from_be_bytes(*bytes), ..Block::default() };
-            block.has_bits_stored = bits.is_some();
-            block.dispatchable = dispatchable.remove(&first).unwrap_or_default();
-            each_placement(first, index, |mut placement| {
-                let offset = placement.seq.0 - first.0;
-                placement.is_dispatchable |= has_bit(&block.dispatchable, offset);
-                block.count += 1;
-                if bits.as_ref().is_none_or(|bits| has_bit(bits, offset)) {
-                    block.set(offset);
-                    visit(&placement);
-                }
-            })?;
-            block.stored_count = block.count;
+            let (key, index) = item.into_inner().at(spaces.index.path())?;
+            let first = Seq(number_in(&key).at(spaces.index.path())?);
+            let block = Block::read(spaces, first, &index, &mut visit)?;
             self.bytes += u64::from(block.bytes);
             self.newly_sparse.extend(block.is_sparse().then_some(first));
+        }
+        Ok(())
+    }
+
+    /// The only block that could hold `seq`, with its first `Seq`.
+    fn find(&mut self, spaces: &Keyspaces, seq: Seq) -> Result<Option<(Seq, &mut Block)>> {
+        let holds_it = |(first, block): (&Seq, &Block)| has_bit(&block.live, seq.0 - first.0);
+        if !self.blocks.range(..=seq).next_back().is_some_and(holds_it)
+            && let Some((first, index)) = find_block(&spaces.index, seq)?
+            && !self.blocks.contains_key(&first)
+        {
+            let block = Block::read(spaces, first, &index, |_| {})?;
+            self.memory += block.memory();
             self.blocks.insert(first, block);
         }
-        *self.keys.write() = self.blocks.keys().copied().collect();
-        Ok(())
+        Ok(self.blocks.range_mut(..=seq).next_back().map(|(first, block)| (*first, block)))
     }
 
     pub fn add(&mut self, placement: &Placement, envelope: &Arc<Envelope>) {
@@ -136,28 +154,33 @@ impl Blocks {
         }
     }
 
-    pub fn make_dispatchable(&mut self, seq: Seq) {
-        if let Some((&first, block)) = self.blocks.range_mut(..=seq).next_back()
+    pub fn make_dispatchable(&mut self, spaces: &Keyspaces, seq: Seq) -> Result<()> {
+        if let Some((first, block)) = self.find(spaces, seq)?
             && has_bit(&block.live, seq.0 - first.0)
         {
             set_bit(&mut block.dispatchable, seq.0 - first.0);
             self.with_new_dispatchable.insert(first);
         }
+        Ok(())
     }
 
     /// Call it after the commit's last `add`.
-    pub fn remove(&mut self, seqs: &mut [Seq]) {
+    pub fn remove(&mut self, spaces: &Keyspaces, seqs: &mut [Seq]) -> Result<()> {
         seqs.sort_unstable();
         let mut rest = &seqs[..];
-        while let Some(&newest) = rest.last()
-            && let Some((&first, block)) = self.blocks.range_mut(..=newest).next_back()
-        {
+        while let Some((&newest, older)) = rest.split_last() {
+            let Some((first, block)) =
+                self.find(spaces, newest)?.filter(|(first, block)| has_bit(&block.live, newest.0 - first.0))
+            else {
+                rest = older;
+                continue;
+            };
             let (older, within) = rest.split_at(rest.partition_point(|&seq| seq < first));
-            if within.iter().filter(|seq| block.clear(seq.0 - first.0)).count() > 0 {
-                self.changed.insert(first);
-            }
+            within.iter().for_each(|seq| block.clear(seq.0 - first.0));
+            self.changed.insert(first);
             rest = older;
         }
+        Ok(())
     }
 
     /// Adds this commit's changes to `write`, each key once.
@@ -178,6 +201,10 @@ impl Blocks {
         }
         let is_small = |last: &Builder| last.envelopes.len() + last.index.len() < CONTINUE_BELOW;
         self.building.extend(building.pop().filter(|last| is_small(last) && self.blocks.contains_key(&last.first)));
+        if self.memory > MAX_MEMORY {
+            self.blocks.retain(|first, _| self.building.iter().any(|builder| builder.first == *first));
+            self.memory = 0;
+        }
     }
 
     fn write_block(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch, builder: &Builder) {
@@ -189,7 +216,7 @@ impl Blocks {
         let key = builder.first.0.to_be_bytes();
         write.insert(&spaces.index, key, [&bytes.to_be_bytes(), &builder.index[..]].concat());
         write.insert(&spaces.envelopes, key, &builder.envelopes[..]);
-        self.keys.write().insert(builder.first);
+        self.memory += block.memory();
     }
 
     fn write_bits(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch, first: Seq) {
@@ -211,7 +238,6 @@ impl Blocks {
             self.bytes -= u64::from(block.bytes);
             self.blocks.remove(&first);
             self.newly_sparse.remove(&first);
-            self.keys.write().remove(&first);
         } else if block.is_sparse() {
             self.newly_sparse.insert(first);
         }
@@ -224,9 +250,9 @@ impl Blocks {
         while read < SHRINK_AT_ONCE
             && let Some(first) = self.sparse.pop_first()
         {
-            let Some(block) = self.blocks.get(&first) else { continue };
+            let Some((_, block)) = self.find(spaces, first)?.filter(|(found, _)| *found == first) else { continue };
             read += block.bytes;
-            let builder = survivors(spaces, first, &block.live)?;
+            let builder = survivors(spaces, first, &block.live).at(spaces.envelopes.path())?;
             self.write_block(spaces, write, &builder);
         }
         self.write(spaces, write);

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use crate::error::At;
 use crate::keyspaces::Keyspaces;
 use crate::{Error, Result, image};
 
@@ -29,7 +30,7 @@ impl Directory {
     /// Writes nothing to a directory that already holds data, unless a crash has left work to finish.
     pub fn open(path: &Path) -> Result<Self> {
         let (handle, shard) = (lock(path)?, path.join(SHARD));
-        if !shard.try_exists()? {
+        if !exists(&shard)? {
             create(&shard, |_| Ok(()))?;
         }
         check_format(&shard)?;
@@ -42,9 +43,7 @@ impl Directory {
     /// Data of an earlier format is valid in this one as it is. The new number keeps an older lanemq from it.
     pub fn raise_format(&self) -> Result<()> {
         if check_format(&self.shard)? < FORMAT {
-            let staging = self.shard.join("format.new");
-            write_format(&staging)?;
-            rename(&staging, &self.shard.join("format"))?;
+            write_format(&self.shard)?;
         }
         Ok(())
     }
@@ -73,7 +72,7 @@ impl Directory {
 
     fn finish_replacing(&self) -> Result<()> {
         let next = self.shard.join(NEXT_DATABASE);
-        if next.try_exists()? {
+        if exists(&next)? {
             remove_if_there(&self.database())?;
             rename(&next, &self.database())?;
         }
@@ -97,25 +96,37 @@ impl Incoming {
     }
 }
 
+pub fn exists(path: &Path) -> Result<bool> {
+    path.try_exists().at(path)
+}
+
 pub fn remove_if_there(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => Ok(result?),
+        result => result.at(path),
     }
 }
 
 /// Returns once the new name is flushed.
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
-    fs::rename(from, to)?;
-    Ok(to.parent().iter().try_for_each(|parent| File::open(parent)?.sync_all())?)
+    fs::rename(from, to).at(to)?;
+    to.parent().iter().try_for_each(|parent| File::open(parent).and_then(|parent| parent.sync_all()).at(parent))
+}
+
+/// A crash leaves the old file or the new one.
+pub fn write_whole(path: &Path, text: &str) -> Result<()> {
+    let staging = path.with_extension("new");
+    let mut file = File::create(&staging).at(&staging)?;
+    file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).at(&staging)?;
+    rename(&staging, path)
 }
 
 fn lock(path: &Path) -> Result<File> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    let handle = File::open(path)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)?;
+    let handle = File::open(path).at(path)?;
     handle.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => Error::Locked,
-        TryLockError::Error(error) => Error::Io(error),
+        TryLockError::Error(error) => Error::File(path.into(), error),
     })?;
     Ok(handle)
 }
@@ -123,7 +134,7 @@ fn lock(path: &Path) -> Result<File> {
 /// Makes a data directory from a backup. It never replaces data.
 pub fn restore(path: &Path, backup: impl Read) -> Result<()> {
     let (_lock, shard) = (lock(path)?, path.join(SHARD));
-    if shard.try_exists()? {
+    if exists(&shard)? {
         return Err(Error::Occupied);
     }
     create(&shard, |spaces| image::pour(backup, spaces))
@@ -135,15 +146,12 @@ fn create(shard: &Path, fill: impl FnOnce(&Keyspaces) -> Result<()>) -> Result<(
     remove_if_there(&staging)?;
     let filled = fill(&Keyspaces::create(&staging.join(DATABASE))?);
     filled.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
-    write_format(&staging.join("format"))?;
-    File::open(&staging)?.sync_all()?;
+    write_format(&staging)?;
     rename(&staging, shard)
 }
 
-fn write_format(path: &Path) -> Result<()> {
-    let mut format = File::create(path)?;
-    writeln!(format, "{FORMAT_LINE}{FORMAT}")?;
-    Ok(format.sync_all()?)
+fn write_format(shard: &Path) -> Result<()> {
+    write_whole(&shard.join("format"), &format!("{FORMAT_LINE}{FORMAT}\n"))
 }
 
 fn check_format(shard: &Path) -> Result<u32> {
@@ -151,7 +159,7 @@ fn check_format(shard: &Path) -> Result<u32> {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Err(Error::Damaged(format!("{SHARD}/format is missing")));
         }
-        text => text?,
+        text => text.at(&shard.join("format"))?,
     };
     match String::from_utf8_lossy(&text).strip_prefix(FORMAT_LINE).and_then(|version| version.trim().parse().ok()) {
         Some(version @ 1..=FORMAT) => Ok(version),
@@ -165,9 +173,9 @@ pub fn inspect(path: &Path, is_member: bool) -> Result<()> {
     let shard = path.join(SHARD);
     match fs::read_dir(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error.into()),
-        Ok(_) if !is_member && shard.join(LOG).try_exists()? => Err(Error::Member),
-        Ok(_) if shard.try_exists()? => check_format(&shard).map(drop),
+        Err(error) => Err(error).at(path),
+        Ok(_) if !is_member && exists(&shard.join(LOG))? => Err(Error::Member),
+        Ok(_) if exists(&shard)? => check_format(&shard).map(drop),
         Ok(_) => Ok(()),
     }
 }

@@ -10,12 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fjall::Readable;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::codec::{Malformed, Put, Take};
 use crate::directory::FORMAT;
+use crate::error::At;
 use crate::keyspaces::Keyspaces;
 use crate::{Error, Result};
 
@@ -29,6 +30,8 @@ const LARGEST_CHUNK: u32 = 1 << 30;
 pub struct Images {
     open: Arc<Mutex<Option<Open>>>,
     stored_bytes: Arc<AtomicU64>,
+    /// When a compaction ends, fjall shows snapshots the part of a batch that it has applied so far.
+    committing: Arc<Mutex<()>>,
 }
 
 struct Open {
@@ -48,7 +51,13 @@ pub struct Image {
 
 impl Images {
     pub(crate) fn new(spaces: Keyspaces) -> Self {
-        Self { open: Arc::new(Mutex::new(Some(Open { spaces, unread: Slab::new() }))), stored_bytes: Arc::default() }
+        let open = Arc::new(Mutex::new(Some(Open { spaces, unread: Slab::new() })));
+        Self { open, stored_bytes: Arc::default(), committing: Arc::default() }
+    }
+
+    /// No image begins while the guard lives.
+    pub(crate) fn hold_back(&self) -> MutexGuard<'_, ()> {
+        self.committing.lock()
     }
 
     pub(crate) fn close(&self) {
@@ -68,7 +77,10 @@ impl Images {
     pub fn take(&self) -> Result<Image> {
         let mut open = self.open.lock();
         let Open { spaces, unread } = open.as_mut().ok_or(Error::Closed)?;
-        let snapshot = spaces.database.snapshot();
+        let snapshot = {
+            let _between_commits = self.hold_back();
+            spaces.database.snapshot()
+        };
         let key = unread.insert((0..).zip(spaces.all().map(|space| snapshot.iter(space))).collect());
         Ok(Image { images: self.clone(), key, checksum: None, has_ended: false, rest: VecDeque::new() })
     }
@@ -81,11 +93,12 @@ impl Image {
             return Ok(None);
         }
         let mut open = self.images.open.lock();
-        let (unread, mut entries) = (&mut open.as_mut().ok_or(Error::Closed)?.unread[self.key], Vec::new());
+        let Open { spaces, unread } = open.as_mut().ok_or(Error::Closed)?;
+        let (unread, mut entries) = (&mut unread[self.key], Vec::new());
         while entries.len() < CHUNK_BYTES
             && let Some((space, items)) = unread.front_mut()
         {
-            match items.next().map(|item| item.into_inner()).transpose()? {
+            match items.next().map(|item| item.into_inner()).transpose().at(spaces.all()[*space as usize].path())? {
                 Some((key, value)) => {
                     entries.number(*space);
                     entries.bytes(&key);
@@ -122,8 +135,9 @@ impl Drop for Image {
 pub(crate) fn pour(image: impl Read, spaces: &Keyspaces) -> Result<()> {
     let mut image = BufReader::new(image);
     check_first_line(&mut image)?;
+    let all = spaces.all();
     let mut ingestions =
-        spaces.all().into_iter().map(|space| space.start_ingestion()).collect::<fjall::Result<Vec<_>>>()?;
+        all.iter().map(|space| space.start_ingestion().at(space.path())).collect::<Result<Vec<_>>>()?;
     let (mut checksum, mut last) = (0, (0, Vec::new()));
     while let Some(entries) = read_chunk(&mut image, &mut checksum)? {
         let take = &mut Take(&entries);
@@ -134,10 +148,10 @@ pub(crate) fn pour(image: impl Read, spaces: &Keyspaces) -> Result<()> {
                 return Err(Malformed.into());
             }
             last = (space, key.into());
-            ingestions.get_mut(space).ok_or(Malformed)?.write(key, value)?;
+            ingestions.get_mut(space).ok_or(Malformed)?.write(key, value).at(all[space].path())?;
         }
     }
-    Ok(ingestions.into_iter().try_for_each(|ingestion| ingestion.finish())?)
+    ingestions.into_iter().zip(all).try_for_each(|(ingestion, space)| ingestion.finish().at(space.path()))
 }
 
 /// Reads an image to its end, to see that it is whole.
@@ -171,4 +185,28 @@ fn read_chunk(image: &mut impl Read, checksum: &mut u64) -> Result<Option<Vec<u8
         return Err(Error::BadImage("is damaged or cut short"));
     }
     Ok(Some(entries).filter(|entries| !entries.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_that_is_asked_for_in_the_middle_of_a_batch_holds_all_of_it() {
+        let scratch = tempfile::tempdir().unwrap();
+        let spaces = Keyspaces::create(scratch.path()).unwrap();
+        let images = Images::new(spaces.clone());
+        let mut image = std::thread::scope(|threads| {
+            let batch = images.hold_back();
+            spaces.state.insert("a", "first half").unwrap();
+            let taking = threads.spawn(|| images.take().unwrap());
+            while !images.open.is_locked() && !taking.is_finished() {
+                std::thread::yield_now();
+            }
+            spaces.state.insert("b", "second half").unwrap();
+            drop(batch);
+            taking.join().unwrap()
+        });
+        assert!(image.next_chunk().unwrap().unwrap().ends_with(b"second half"));
+    }
 }

@@ -6,9 +6,10 @@
 //! version.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use crate::error::At;
 use crate::{Error, Result};
 
 const START: u8 = 1;
@@ -22,28 +23,38 @@ const READ_BYTES: u64 = 256 << 10;
 const MOST_CANDIDATES: usize = 64;
 
 pub fn check(database: &Path) -> Result<()> {
+    newest_journal(database)?;
     let journals = journals(database)?;
-    if journals.is_empty() {
-        return Err(Error::Damaged("the database has lost its journal".into()));
-    }
     for (index, (_, path)) in journals.iter().enumerate() {
-        let (whole, rest) = after_whole_batches(path)?;
+        let (whole, rest) = after_whole_batches(path).at(path)?;
         if rest.iter().all(|&byte| byte == 0) {
             continue;
         }
         if index + 1 < journals.len() || holds_a_whole_batch(&rest) {
             return Err(Error::Damaged(format!("{} is unreadable at byte {whole}", path.display())));
         }
-        tracing::warn!("dropping a write that was cut short; nothing in it had been acknowledged");
-        let file = OpenOptions::new().write(true).open(path)?;
-        file.set_len(whole as u64)?;
-        file.sync_all()?;
+        tracing::warn!(file = ?path, "dropping a write that was cut short; a crash cuts only what was not acknowledged");
+        let file = OpenOptions::new().write(true).open(path).at(path)?;
+        file.set_len(whole as u64).and_then(|()| file.sync_all()).at(path)?;
     }
     Ok(())
 }
 
+/// The bytes of its whole batches. `None` if it does not exist.
+pub fn whole_length(journal: &Path) -> Result<Option<u64>> {
+    match after_whole_batches(journal) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => Ok(Some(result.at(journal)?.0 as u64)),
+    }
+}
+
+pub fn newest_journal(database: &Path) -> Result<PathBuf> {
+    let newest = journals(database)?.pop().map(|(_, path)| path);
+    newest.ok_or_else(|| Error::Damaged(format!("{} has lost its journal", database.display())))
+}
+
 /// Where the whole batches end, and what follows but for the zeros of a journal's unused space.
-fn after_whole_batches(path: &Path) -> Result<(usize, Vec<u8>)> {
+fn after_whole_batches(path: &Path) -> io::Result<(usize, Vec<u8>)> {
     let (file, mut piece, mut rest) = (File::open(path)?, Vec::new(), Vec::new());
     let (mut whole, mut zeros, unused) = (0, 0, vec![0; READ_BYTES as usize]);
     while (&file).take(READ_BYTES).read_to_end(&mut piece)? > 0 {
@@ -65,10 +76,10 @@ fn after_whole_batches(path: &Path) -> Result<(usize, Vec<u8>)> {
 }
 
 /// Oldest first.
-fn journals(database: &Path) -> Result<Vec<(u64, PathBuf)>> {
+pub fn journals(database: &Path) -> Result<Vec<(u64, PathBuf)>> {
     let mut journals = Vec::new();
-    for entry in fs::read_dir(database)? {
-        let entry = entry?;
+    for entry in fs::read_dir(database).at(database)? {
+        let entry = entry.at(database)?;
         let number = entry.file_name().to_str().and_then(|name| name.strip_suffix(".jnl")?.parse().ok());
         journals.extend(number.map(|number| (number, entry.path())));
     }

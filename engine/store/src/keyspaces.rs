@@ -1,13 +1,15 @@
-//! The database, its three keyspaces, and the memory that they may use.
+//! The store's three keyspaces, and the keys in them.
 
 use std::path::Path;
 
-use fjall::{Database, Keyspace, KeyspaceCreateOptions};
+use fjall::{Keyspace, Slice};
+use lanemq_core::Seq;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::database::{Database, Layout, MIB};
+use crate::error::At;
 
-const MIB: u64 = 1 << 20;
-const NAMES: [&str; 3] = ["bodies", "index", "state"];
+const LAYOUT: Layout<3> = [("bodies", 16 * MIB), ("index", 4 * MIB), ("state", 4 * MIB)];
 
 /// The first byte of a key in `state`.
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ pub fn number_in(key: &[u8]) -> Result<u64> {
 
 #[derive(Clone)]
 pub struct Keyspaces {
-    pub database: Database,
+    pub database: Database<3>,
     /// The envelopes of each block, by the block's first `Seq`.
     pub envelopes: Keyspace,
     /// The placements of each block: all that a restart has to read.
@@ -45,20 +47,16 @@ pub struct Keyspaces {
 
 impl Keyspaces {
     pub fn create(path: &Path) -> Result<Self> {
-        Self::within(database(path)?)
+        Database::create(path, LAYOUT).map(Self::within)
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        Self::within(existing_database(path, &NAMES)?)
+        Database::open(path, LAYOUT).map(Self::within)
     }
 
-    fn within(database: Database) -> Result<Self> {
-        let open = |name, memtable| {
-            let options = KeyspaceCreateOptions::default().max_memtable_size(memtable).expect_point_read_hits(true);
-            database.keyspace(name, || options)
-        };
-        let (envelopes, index, state) = (open(NAMES[0], 16 * MIB)?, open(NAMES[1], 4 * MIB)?, open(NAMES[2], 4 * MIB)?);
-        Ok(Self { database, envelopes, index, state })
+    fn within(database: Database<3>) -> Self {
+        let [envelopes, index, state] = database.keyspaces().clone();
+        Self { database, envelopes, index, state }
     }
 
     pub fn all(&self) -> [&Keyspace; 3] {
@@ -66,21 +64,14 @@ impl Keyspaces {
     }
 }
 
-pub fn existing_database(path: &Path, keyspaces: &[&str]) -> Result<Database> {
-    // fjall would start afresh without this file.
-    if !path.join("version").try_exists()? {
-        return Err(Error::Damaged("the database has lost its version file".into()));
-    }
-    crate::journal_check::check(path)?;
-    let database = database(path)?;
-    match keyspaces.iter().find(|name| !database.keyspace_exists(name)) {
-        Some(name) => Err(Error::Damaged(format!("the database has lost its keyspace {name:?}"))),
-        None => Ok(database),
-    }
+pub fn get(space: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {
+    space.get(key).at(space.path())
 }
 
-pub fn database(path: &Path) -> Result<Database> {
-    // The reader caches whole blocks itself, so this cache only has to hold the tables' indexes.
-    let builder = Database::builder(path).cache_size(4 * MIB).max_journaling_size(64 * MIB);
-    Ok(builder.worker_threads(2).max_cached_files(Some(128)).open()?)
+/// The first `Seq` and the placements of the only block that could hold `seq`.
+pub fn find_block(index: &Keyspace, seq: Seq) -> Result<Option<(Seq, Slice)>> {
+    let earliest = seq.0.saturating_sub(u16::MAX.into());
+    let Some(item) = index.range(earliest.to_be_bytes()..=seq.0.to_be_bytes()).next_back() else { return Ok(None) };
+    let (key, placements) = item.into_inner().at(index.path())?;
+    Ok(Some((Seq(number_in(&key).at(index.path())?), placements)))
 }

@@ -5,6 +5,7 @@
 mod blocks;
 mod chunks;
 pub mod codec;
+mod database;
 mod directory;
 mod error;
 mod image;
@@ -13,6 +14,7 @@ mod keyspaces;
 mod log;
 mod reader;
 mod space;
+mod stop_mark;
 mod store;
 
 pub use directory::{FORMAT, Incoming, inspect, restore};

@@ -4,21 +4,22 @@
 use std::ops::Range;
 use std::path::Path;
 
-use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode};
+use fjall::{AbstractTree, Keyspace, OwnedWriteBatch};
 
 use crate::Result;
 use crate::codec::Malformed;
+use crate::database::{Database, Layout, MIB};
 use crate::directory::{remove_if_there, rename};
-use crate::keyspaces::{database, existing_database, number_in};
+use crate::error::At;
+use crate::keyspaces::{get, number_in};
 
-const NAMES: [&str; 2] = ["entries", "notes"];
+const LAYOUT: Layout<2> = [("entries", 8 * MIB), ("notes", 8 * MIB)];
 const ID: &str = "id";
-const MEMTABLE_BYTES: u64 = 8 << 20;
 
 /// Every change is flushed when its method returns.
 #[derive(Clone)]
 pub struct Log {
-    database: Database,
+    database: Database<2>,
     entries: Keyspace,
     notes: Keyspace,
 }
@@ -27,26 +28,30 @@ impl Log {
     pub(crate) fn create(path: &Path, id: u64) -> Result<()> {
         let staging = path.with_extension("new");
         remove_if_there(&staging)?;
-        Self::within(database(&staging)?)?.set_note(ID, &id.to_be_bytes())?;
+        Self::within(Database::create(&staging, LAYOUT)?).set_note(ID, &id.to_be_bytes())?;
         rename(&staging, path)
     }
 
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        Self::within(existing_database(path, &NAMES)?)
+        Database::open(path, LAYOUT).map(Self::within)
     }
 
-    fn within(database: Database) -> Result<Self> {
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
-        let (entries, notes) = (database.keyspace(NAMES[0], options)?, database.keyspace(NAMES[1], options)?);
-        Ok(Self { database, entries, notes })
+    fn within(database: Database<2>) -> Self {
+        let [entries, notes] = database.keyspaces().clone();
+        Self { database, entries, notes }
+    }
+
+    /// Call it after the last change.
+    pub fn mark_clean_stop(&self) -> Result<()> {
+        self.database.mark_clean_stop()
     }
 
     pub fn id(&self) -> Result<u64> {
-        number_in(&self.note(ID)?.ok_or(Malformed)?)
+        number_in(&self.note(ID)?.ok_or(Malformed).at(self.notes.path())?)
     }
 
     pub fn note(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.notes.get(name)?.map(|note| note.to_vec()))
+        Ok(get(&self.notes, name)?.map(|note| note.to_vec()))
     }
 
     pub fn set_note(&self, name: &str, note: &[u8]) -> Result<()> {
@@ -64,7 +69,7 @@ impl Log {
         while bytes < most_bytes
             && let Some(item) = items.next()
         {
-            let (key, entry) = item.into_inner()?;
+            let (key, entry) = item.into_inner().at(self.entries.path())?;
             bytes += entry.len();
             entries.push((number_in(&key)?, entry.to_vec()));
         }
@@ -72,23 +77,23 @@ impl Log {
     }
 
     pub fn last_index(&self) -> Result<Option<u64>> {
-        self.entries.last_key_value().map(|item| number_in(&item.key()?)).transpose()
+        self.entries.last_key_value().map(|item| number_in(&item.key()?)).transpose().at(self.entries.path())
     }
 
     pub fn remove_from(&self, index: u64) -> Result<()> {
         let keys = self.entries.range(index.to_be_bytes()..).map(|item| item.key());
-        let keys = keys.collect::<fjall::Result<Vec<_>>>()?;
+        let keys = keys.collect::<fjall::Result<Vec<_>>>().at(self.entries.path())?;
         self.write(|write| keys.into_iter().for_each(|key| write.remove(&self.entries, key)))
     }
 
     /// Drops whole tables, which costs nothing per entry. So some entries below `index` may stay.
     pub fn release_below(&self, index: u64) -> Result<()> {
         let before = self.disk_bytes();
-        self.entries.tree.drop_range(..index.to_be_bytes()).map_err(fjall::Error::from)?;
+        self.entries.tree.drop_range(..index.to_be_bytes()).map_err(fjall::Error::from).at(self.entries.path())?;
         if self.disk_bytes() < before {
             // fjall deletes a dropped table's file only at the flush of a later write.
             self.write(|write| write.remove(&self.notes, [0]))?;
-            self.notes.rotate_memtable_and_wait()?;
+            self.database.flush(&self.notes)?;
         }
         Ok(())
     }
@@ -98,8 +103,8 @@ impl Log {
     }
 
     fn write(&self, fill: impl FnOnce(&mut OwnedWriteBatch)) -> Result<()> {
-        let mut write = self.database.batch().durability(Some(PersistMode::SyncData));
+        let mut write = self.database.begin();
         fill(&mut write);
-        Ok(write.commit()?)
+        self.database.commit(write)
     }
 }

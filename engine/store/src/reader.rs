@@ -1,24 +1,21 @@
 //! Reading stored envelopes, through a cache of whole blocks.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use fjall::{Keyspace, Slice};
-use hashbrown::HashMap;
 use lanemq_core::{Envelope, Seq};
-use parking_lot::RwLock;
 
 use crate::Result;
 use crate::codec::block::Envelopes;
-
-/// The first `Seq` of every committed block.
-pub type BlockKeys = Arc<RwLock<BTreeSet<Seq>>>;
+use crate::error::At;
+use crate::keyspaces::{Keyspaces, find_block, get};
 
 /// Works beside the [`Store`](crate::Store) on another thread, and sees all that it has committed.
 pub struct Reader {
     envelopes: Keyspace,
-    keys: BlockKeys,
-    cache: HashMap<Seq, Cached>,
+    index: Keyspace,
+    cache: BTreeMap<Seq, Cached>,
     /// The cached blocks in the order of eviction; one that was used gets a second turn.
     line: VecDeque<Seq>,
     memory: usize,
@@ -31,23 +28,25 @@ struct Cached {
 }
 
 impl Reader {
-    pub(crate) fn new(envelopes: Keyspace, keys: BlockKeys, budget: usize) -> Self {
-        Self { envelopes, keys, cache: HashMap::new(), line: VecDeque::new(), memory: 0, budget }
+    pub(crate) fn new(spaces: &Keyspaces, budget: usize) -> Self {
+        let (envelopes, index) = (spaces.envelopes.clone(), spaces.index.clone());
+        Self { envelopes, index, cache: BTreeMap::new(), line: VecDeque::new(), memory: 0, budget }
     }
 
     /// `None` if the message is gone. One that was removed may still be found.
     pub fn read(&mut self, seq: Seq) -> Result<Option<Arc<Envelope>>> {
-        let Some(&first) = self.keys.read().range(..=seq).next_back() else { return Ok(None) };
-        if let Some(cached) = self.cache.get_mut(&first)
+        if let Some((_, cached)) = self.cache.range_mut(..=seq).next_back()
             && let Some(place) = cached.envelopes.place_of(seq)
         {
             cached.was_used = true;
-            return Ok(Some(cached.envelopes.envelope_at(place)?));
+            return cached.envelopes.envelope_at(place).map(Some).at(self.envelopes.path());
         }
         // A cached block that lacks the message may have been continued since.
-        let Some(bytes) = self.envelopes.get(first.0.to_be_bytes())? else { return Ok(None) };
-        let envelopes = Envelopes::parse(first, bytes)?;
-        let envelope = envelopes.place_of(seq).map(|place| envelopes.envelope_at(place)).transpose()?;
+        let Some((first, _)) = find_block(&self.index, seq)? else { return Ok(None) };
+        let Some(bytes) = get(&self.envelopes, first.0.to_be_bytes())? else { return Ok(None) };
+        let folder = self.envelopes.path();
+        let envelopes = Envelopes::parse(first, bytes).at(folder)?;
+        let envelope = envelopes.place_of(seq).map(|place| envelopes.envelope_at(place)).transpose().at(folder)?;
         self.remember(first, envelopes);
         Ok(envelope)
     }

@@ -1,15 +1,15 @@
 //! Disk space: giving back that of removed messages, and keeping some for a full disk.
 
 use std::fs::File;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use fjall::PersistMode;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 use crate::Result;
+use crate::database::MIB;
+use crate::error::At;
 use crate::keyspaces::Keyspaces;
-
-const MIB: u64 = 1 << 20;
 
 /// More than the memtables, which fjall may flush at any time.
 const RESERVE_BYTES: u64 = 32 * MIB;
@@ -18,20 +18,21 @@ const RESERVE_BYTES: u64 = 32 * MIB;
 /// write too.
 pub(crate) struct Reserve {
     file: File,
+    path: PathBuf,
     is_held: bool,
 }
 
 impl Reserve {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        Ok(Self { is_held: file.metadata()?.len() > 0, file })
+        let file = File::options().write(true).create(true).truncate(false).open(path).at(path)?;
+        Ok(Self { is_held: file.metadata().at(path)?.len() > 0, file, path: path.into() })
     }
 
     /// Takes or gives up the reserve as the disk allows, and tells the free space beside it.
     pub fn adjust(&mut self) -> Result<u64> {
         let free = self.free_space()?;
         if self.is_held && free < RESERVE_BYTES {
-            self.file.set_len(0)?;
+            self.file.set_len(0).at(&self.path)?;
             self.is_held = false;
         } else if !self.is_held && free > 3 * RESERVE_BYTES {
             // A file system that cannot set space aside goes without a reserve.
@@ -42,7 +43,7 @@ impl Reserve {
     }
 
     pub fn free_space(&self) -> Result<u64> {
-        let disk = fstatvfs(&self.file).map_err(std::io::Error::from)?;
+        let disk = fstatvfs(&self.file).map_err(io::Error::from).at(&self.path)?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 }
@@ -55,10 +56,10 @@ impl Compaction {
         for _ in 0..2 {
             self.move_horizon()?;
             for space in self.0.all() {
-                space.rotate_memtable_and_wait()?;
+                self.0.database.flush(space)?;
             }
             for space in self.0.all() {
-                space.major_compact()?;
+                space.major_compact().at(space.path())?;
             }
         }
         self.move_horizon()
@@ -67,10 +68,11 @@ impl Compaction {
     /// fjall drops removed values, and deletes replaced files, only at the flush of a later write.
     /// An idle broker makes none, so this removes a key that never exists.
     fn move_horizon(&self) -> Result<()> {
-        let mut write = self.0.database.batch().durability(Some(PersistMode::SyncData));
-        write.remove(&self.0.state, [0]);
-        write.commit()?;
-        Ok(self.0.state.rotate_memtable_and_wait()?)
+        let Keyspaces { database, state, .. } = &self.0;
+        let mut write = database.begin();
+        write.remove(state, [0]);
+        database.commit(write)?;
+        database.flush(state)
     }
 }
 

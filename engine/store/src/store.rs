@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use fjall::{OwnedWriteBatch, PersistMode};
+use fjall::OwnedWriteBatch;
 use lanemq_core::{
     Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, Restore, SeenId, Seq, Time, WallOffset,
 };
@@ -12,8 +12,9 @@ use lanemq_core::{
 use crate::blocks::Blocks;
 use crate::chunks::{Numbers, SeenIds};
 use crate::codec::fact;
-use crate::directory::Directory;
-use crate::keyspaces::{Keyspaces, Section};
+use crate::directory::{Directory, exists};
+use crate::error::At;
+use crate::keyspaces::{Keyspaces, Section, get};
 use crate::space::Reserve;
 use crate::{Compaction, Error, Images, Incoming, Log, Reader, Result, space};
 
@@ -70,13 +71,14 @@ pub struct Store {
 
 fn load(spaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, Numbers, SeenIds)> {
     let (mut blocks, mut numbers, mut seen) = (Blocks::default(), Numbers::default(), SeenIds::default());
+    let state = spaces.state.path();
     for item in spaces.state.prefix([Section::Facts as u8]) {
-        let (key, value) = item.into_inner()?;
-        restorer.fact(fact::take(&key, &value)?);
+        let (key, value) = item.into_inner().at(state)?;
+        restorer.fact(fact::take(&key, &value).at(state)?);
     }
     blocks.load(spaces, |placement| restorer.message(placement))?;
-    numbers.load(spaces)?.into_iter().for_each(|number| restorer.number(number));
-    seen.load(spaces, |seen| restorer.seen(seen))?;
+    numbers.load(spaces).at(state)?.into_iter().for_each(|number| restorer.number(number));
+    seen.load(spaces, |seen| restorer.seen(seen)).at(state)?;
     Ok((blocks, numbers, seen))
 }
 
@@ -89,7 +91,7 @@ impl Store {
         let spaces = Keyspaces::open(&directory.database())?;
         let (blocks, numbers, seen) = load(&spaces, restorer)?;
         directory.raise_format()?;
-        let copier = Reader::new(spaces.envelopes.clone(), blocks.keys.clone(), COPY_CACHE_BYTES);
+        let copier = Reader::new(&spaces, COPY_CACHE_BYTES);
         let reserve = Reserve::open(&directory.reserve())?;
         let images = Images::new(spaces.clone());
         images.set_stored_bytes(blocks.bytes);
@@ -104,11 +106,11 @@ impl Store {
     /// Makes this the store of a cluster's member. A new log is given `id`.
     pub fn open_log(&mut self, id: u64) -> Result<Log> {
         let path = self.directory.log();
-        if !path.try_exists()? {
+        if !exists(&path)? {
             // A backup, or a member whose log was deleted, has a mark in a log that is gone.
             let mut write = self.begin();
             write.remove(&self.spaces.state, MARK);
-            write.commit()?;
+            self.apply(write)?;
             Log::create(&path, id)?;
         }
         Log::open(&path)
@@ -116,12 +118,13 @@ impl Store {
 
     /// What the last [`Self::commit_marked`] was given.
     pub fn mark(&self) -> Result<Option<Vec<u8>>> {
-        Ok(self.spaces.state.get(MARK)?.map(|mark| mark.to_vec()))
+        Ok(get(&self.spaces.state, MARK)?.map(|mark| mark.to_vec()))
     }
 
     pub fn wall_offset(&self) -> Result<WallOffset> {
         let key = fact::key(&Fact::WallOffset(WallOffset::default()));
-        match self.spaces.state.get(&key)?.map(|value| fact::take(&key, &value)).transpose()? {
+        let state = &self.spaces.state;
+        match get(state, &key)?.map(|value| fact::take(&key, &value)).transpose().at(state.path())? {
             Some(Fact::WallOffset(offset)) => Ok(offset),
             _ => Ok(WallOffset::default()),
         }
@@ -129,7 +132,7 @@ impl Store {
 
     /// No broker has run on it.
     pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.spaces.state.is_empty()?)
+        self.spaces.state.is_empty().at(self.spaces.state.path())
     }
 
     pub fn incoming(&self) -> Incoming {
@@ -145,7 +148,7 @@ impl Store {
     }
 
     pub fn reader(&self, cache_bytes: usize) -> Reader {
-        Reader::new(self.spaces.envelopes.clone(), self.blocks.keys.clone(), cache_bytes)
+        Reader::new(&self.spaces, cache_bytes)
     }
 
     pub fn images(&self) -> Images {
@@ -179,14 +182,18 @@ impl Store {
                     let in_batch = added.binary_search_by_key(source, |(seq, _)| *seq).ok().map(|at| added[at].1);
                     let source = match in_batch.or(copies.get(source)) {
                         Some(envelope) => envelope.clone(),
-                        None => self.copier.read(*source)?.ok_or_else(|| Error::missing(*source))?,
+                        None => self
+                            .copier
+                            .read(*source)?
+                            .ok_or_else(|| Error::missing(*source))
+                            .at(self.spaces.envelopes.path())?,
                     };
                     let copy = Arc::new(source.changed(change));
                     self.blocks.add(placement, &copy);
                     copies.insert(placement.seq, copy);
                 }
                 Record::Remove(seq) => removed.push(*seq),
-                Record::Dispatchable(seq) => self.blocks.make_dispatchable(*seq),
+                Record::Dispatchable(seq) => self.blocks.make_dispatchable(&self.spaces, *seq)?,
                 Record::Number(number) => self.numbers.add(number),
                 Record::Seen(seen) => self.seen.add(seen),
                 Record::Put(fact) => drop(facts.insert(fact::key(fact), Some(fact))),
@@ -199,22 +206,23 @@ impl Store {
                 None => write.remove(&self.spaces.state, key),
             }
         }
-        self.blocks.remove(&mut removed);
+        self.blocks.remove(&self.spaces, &mut removed)?;
         self.blocks.write(&self.spaces, &mut write);
         self.numbers.write(&self.spaces, &mut write);
         self.seen.write(&self.spaces, &mut write);
         self.images.set_stored_bytes(self.blocks.bytes);
-        Ok(write.commit()?)
+        self.apply(write)
     }
 
     /// One bounded step of clearing away what is of no more use. True if another should follow
     /// soon; else call it again in a few seconds.
     pub fn tidy(&mut self, now: Time) -> Result<bool> {
+        self.spaces.database.check_health()?;
         let mut write = self.begin();
         self.seen.forget_lapsed(&self.spaces, &mut write, now);
-        self.numbers.fold_if_due(&self.spaces, &mut write)?;
+        self.numbers.fold_if_due(&self.spaces, &mut write).at(self.spaces.state.path())?;
         let has_more = self.blocks.shrink_sparse(&self.spaces, &mut write)?;
-        write.commit()?;
+        self.apply(write)?;
         Ok(has_more)
     }
 
@@ -229,8 +237,18 @@ impl Store {
         Ok(space::is_worth_compacting(used, self.blocks.bytes, free, is_short).then(|| Compaction(self.spaces.clone())))
     }
 
+    /// Leaves the mark by which the next start can tell that nothing is missing.
+    pub fn close(self) -> Result<()> {
+        self.spaces.database.mark_clean_stop()
+    }
+
     fn begin(&self) -> OwnedWriteBatch {
-        self.spaces.database.batch().durability(Some(PersistMode::SyncData))
+        self.spaces.database.begin()
+    }
+
+    fn apply(&self, write: OwnedWriteBatch) -> Result<()> {
+        let _no_image_begins = self.images.hold_back();
+        self.spaces.database.commit(write)
     }
 }
 

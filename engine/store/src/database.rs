@@ -1,0 +1,112 @@
+//! One fjall database, with the checks that fjall leaves to its user.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fjall::{AbstractTree, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode, Snapshot};
+
+use crate::error::At;
+use crate::{Error, Result, journal_check, stop_mark};
+
+pub const MIB: u64 = 1 << 20;
+/// Just below the numbers at which fjall halts a write until its own threads have caught up.
+const MAX_SEALED_MEMTABLES: usize = 2;
+const MAX_UNCOMPACTED_RUNS: usize = 25;
+
+#[derive(Clone)]
+pub struct Database<const N: usize> {
+    inner: fjall::Database,
+    keyspaces: [Keyspace; N],
+    path: Arc<Path>,
+}
+
+/// Each keyspace's name, and the size of its memtable.
+pub type Layout<const N: usize> = [(&'static str, u64); N];
+
+impl<const N: usize> Database<N> {
+    pub fn create(path: &Path, layout: Layout<N>) -> Result<Self> {
+        Self::with_keyspaces(open_files(path)?, path, layout)
+    }
+
+    pub fn open(path: &Path, layout: Layout<N>) -> Result<Self> {
+        // fjall would start afresh without this file.
+        let version = path.join("version");
+        if !version.try_exists().at(&version)? {
+            return Err(Error::Damaged(format!("{} is missing", version.display())));
+        }
+        stop_mark::check(path)?;
+        journal_check::check(path)?;
+        stop_mark::remove(path)?;
+        let inner = open_files(path)?;
+        match layout.iter().find(|(name, _)| !inner.keyspace_exists(name)) {
+            Some((name, _)) => Err(Error::Damaged(format!("{} has lost its keyspace {name:?}", path.display()))),
+            None => Self::with_keyspaces(inner, path, layout),
+        }
+    }
+
+    fn with_keyspaces(inner: fjall::Database, path: &Path, layout: Layout<N>) -> Result<Self> {
+        let mut keyspaces = Vec::new();
+        for (name, memtable) in layout {
+            let options = KeyspaceCreateOptions::default().max_memtable_size(memtable).expect_point_read_hits(true);
+            keyspaces.push(inner.keyspace(name, || options).at(path)?);
+        }
+        Ok(Self { inner, keyspaces: std::array::from_fn(|index| keyspaces[index].clone()), path: path.into() })
+    }
+
+    pub fn keyspaces(&self) -> &[Keyspace; N] {
+        &self.keyspaces
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.inner.snapshot()
+    }
+
+    pub fn begin(&self) -> OwnedWriteBatch {
+        self.inner.batch().durability(Some(PersistMode::SyncData))
+    }
+
+    /// Returns once the batch is flushed.
+    pub fn commit(&self, write: OwnedWriteBatch) -> Result<()> {
+        self.wait_while(|space| {
+            space.sealed_memtable_count() > MAX_SEALED_MEMTABLES || space.tree.l0_run_count() > MAX_UNCOMPACTED_RUNS
+        })?;
+        match write.commit() {
+            Err(error @ fjall::Error::Poisoned) => Err(error).at(&self.path),
+            Err(error) => Err(error).at(&journal_check::newest_journal(&self.path)?),
+            Ok(()) => Ok(()),
+        }
+    }
+
+    /// Writes the keyspace's memtable to a table.
+    pub fn flush(&self, space: &Keyspace) -> Result<()> {
+        space.rotate_memtable().at(space.path())?;
+        self.wait_while(|other| other.name() == space.name() && other.sealed_memtable_count() > 0)
+    }
+
+    /// An error if a write has failed in one of fjall's own threads.
+    pub fn check_health(&self) -> Result<()> {
+        self.inner.persist(PersistMode::Buffer).at(&self.path)
+    }
+
+    /// fjall's own waits never end once its threads have failed.
+    fn wait_while(&self, is_behind: impl Fn(&Keyspace) -> bool) -> Result<()> {
+        while self.keyspaces.iter().any(&is_behind) {
+            self.check_health()?;
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
+    }
+
+    /// Call it after the last commit.
+    pub fn mark_clean_stop(&self) -> Result<()> {
+        self.check_health()?;
+        stop_mark::write(&self.path)
+    }
+}
+
+fn open_files(path: &Path) -> Result<fjall::Database> {
+    // The reader caches whole blocks itself, so this cache only has to hold the tables' indexes.
+    let builder = fjall::Database::builder(path).cache_size(4 * MIB).max_journaling_size(64 * MIB);
+    builder.worker_threads(2).max_cached_files(Some(128)).open().at(path)
+}

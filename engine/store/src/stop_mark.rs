@@ -1,0 +1,55 @@
+//! The lengths of a database's journals at a clean stop. Without them a journal that was shortened
+//! afterwards would look like one whose last write a crash has cut.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::directory::write_whole;
+use crate::error::At;
+use crate::journal_check::{journals, whole_length};
+use crate::{Error, Result};
+
+const NAME: &str = "stopped";
+
+/// A line for each journal: its number and its length.
+pub fn write(database: &Path) -> Result<()> {
+    let mut text = String::new();
+    for (number, path) in journals(database)? {
+        text.extend(whole_length(&path)?.map(|length| format!("{number} {length}\n")));
+    }
+    write_whole(&database.join(NAME), &text)
+}
+
+pub fn check(database: &Path) -> Result<()> {
+    let mark = database.join(NAME);
+    let text = match fs::read_to_string(&mark) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        text => text.at(&mark)?,
+    };
+    let newest = journals(database)?.pop().map(|(number, _)| number);
+    for line in text.lines() {
+        let parsed = line.split_once(' ').and_then(|(number, length)| number.parse().ok().zip(length.parse().ok()));
+        let (number, expected): (u64, u64) =
+            parsed.ok_or_else(|| Error::Damaged(format!("{} cannot be read", mark.display())))?;
+        let journal = database.join(format!("{number}.jnl"));
+        let found = match whole_length(&journal)? {
+            // fjall deletes a journal once a newer one has begun and its contents are in tables.
+            None if newest > Some(number) => continue,
+            found => found.unwrap_or(0),
+        };
+        if found < expected {
+            return Err(Error::Shortened { journal, found, expected, mark });
+        }
+    }
+    Ok(())
+}
+
+/// Call it before anything is written.
+pub fn remove(database: &Path) -> Result<()> {
+    let mark = database.join(NAME);
+    match fs::remove_file(&mark) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.and_then(|()| File::open(database)?.sync_all()).at(&mark),
+    }
+}

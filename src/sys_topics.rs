@@ -40,7 +40,7 @@ impl History {
     fn add(&mut self, stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(String, String)> {
         let elapsed = uptime.saturating_sub(std::mem::replace(&mut self.uptime, uptime));
         self.most_clients = self.most_clients.max(stats.sessions_online);
-        self.most_memory = self.most_memory.max(stats.memory);
+        self.most_memory = self.most_memory.max(stats.memory.total());
         let mut figures = vec![
             ("clients/maximum".into(), self.most_clients.to_string()),
             ("heap/maximum".into(), self.most_memory.to_string()),
@@ -105,7 +105,7 @@ fn figures(stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(String, St
         ("subscriptions/count", stats.subscriptions as u64),
         ("bytes/received", traffic.received),
         ("bytes/sent", traffic.sent),
-        ("heap/current", stats.memory),
+        ("heap/current", stats.memory.total()),
     ];
     let texts = [
         ("version", concat!("lanemq version ", env!("CARGO_PKG_VERSION")).into()),

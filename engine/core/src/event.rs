@@ -131,6 +131,8 @@ pub enum Refusal {
     Full(Name),
     #[error("the broker is at limits.memory: try again when consumers have caught up")]
     Memory,
+    #[error("limits.memory has no room for more {0}: raise it, or try again when some have gone")]
+    MemoryFor(&'static str),
     #[error("free disk space is below limits.disk_free: try again when consumers have caught up")]
     Disk,
     #[error("queue {0:?} requires a group: give the message one")]
@@ -172,7 +174,7 @@ pub enum Refusal {
 impl Refusal {
     /// The same message may well be taken later.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Full(_) | Self::Memory | Self::Disk)
+        matches!(self, Self::Full(_) | Self::Memory | Self::MemoryFor(_) | Self::Disk)
     }
 
     pub fn limit(key: &'static str, limit: usize) -> Self {

@@ -10,10 +10,12 @@ mod arena;
 mod broker;
 mod command;
 mod content;
+mod cost;
 mod envelope;
 mod event;
 mod filter;
 mod list;
+mod memory;
 mod overrides;
 mod record;
 mod remark;
@@ -27,7 +29,8 @@ pub mod view;
 
 pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX, names_subscription};
 pub use broker::{
-    BATCH_ADVICE, Core, DropCause, EnvelopeRequest, Notice, OperatorError, Restore, Stats, Sweep, SweepKind, Urgency,
+    BATCH_ADVICE, BacklogRead, BacklogWork, Core, DropCause, EnvelopeRequest, Notice, OperatorError, Restore, Stats,
+    Sweep, SweepKind, Urgency,
 };
 pub use command::{Attach, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
 pub use content::{Content, Property, ReadContent};
@@ -36,10 +39,11 @@ pub use envelope::{
     Sender, Trip,
 };
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
+pub use memory::MemoryUse;
 pub use overrides::QueueOverrides;
 pub use record::{
-    Attempts, Batch, Direction, Enqueued, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record, SeenId,
-    Seq, SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
+    Attempts, Batch, Direction, Enqueued, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record,
+    RetainedScan, SeenId, Seq, SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
 };
 pub use remark::{MAX_REMARK_BYTES, Remark};
 pub use rights::{Access, Glob, Pattern, PatternError, Rights};

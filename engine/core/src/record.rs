@@ -103,10 +103,24 @@ pub enum Fact {
     Subscription(QueueId, Name, SubscriptionOptions),
     /// An MQTT QoS 2 exchange that is half done. The `Seq` keeps exchanges in order.
     Exchange(QueueId, Direction, u16, Seq),
+    /// Until the client has settled them all. After a restart they are sent from the first again.
+    RetainedScan(QueueId, RetainedScan),
     Retained(Arc<Envelope>),
     Attempts(Seq, Attempts),
     /// A lane that waits for an operator, with the dead letters that stopped it.
     Parked(QueueId, Name, Vec<ParkedBy>),
+}
+
+/// The place in a session of the retained messages for one subscription, when they are too many to send at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RetainedScan {
+    pub filter: Name,
+    /// It has `count` numbers of each kind, from these on.
+    pub first_seq: Seq,
+    pub first_number: u64,
+    pub count: u64,
+    /// What is retained later reaches the session as it is published.
+    pub began_at: Time,
 }
 
 /// A dead letter that has parked its lane.

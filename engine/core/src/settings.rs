@@ -143,8 +143,6 @@ impl Default for Settings {
                 stamp_groups: false,
                 ack_timeout: Span::FOREVER,
                 dedup_window: Span::ZERO,
-                max_messages: 1_000_000,
-                max_bytes: 1 << 30,
                 when_full: WhenFull::DropOldest,
                 ..QueueSettings::default().for_dead_letters()
             },

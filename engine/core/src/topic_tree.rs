@@ -1,11 +1,15 @@
-//! A tree keyed by topic levels. It holds either filters, to be matched by a topic, or topics, to
-//! be matched by a filter. Matching costs the same however many other keys there are.
+//! Topic filters in a tree, by their levels. Matching a topic costs the same however many other filters there are.
 
 use hashbrown::HashMap;
 
-use crate::Name;
+use crate::{Name, cost};
 
 pub(crate) struct TopicTree<T> {
+    root: Node<T>,
+    bytes: u64,
+}
+
+struct Node<T> {
     value: Option<T>,
     /// The `+` and `#` children are fields, which saves two lookups on each level of each publish.
     any_level: Option<Box<Self>>,
@@ -15,6 +19,12 @@ pub(crate) struct TopicTree<T> {
 }
 
 impl<T> Default for TopicTree<T> {
+    fn default() -> Self {
+        Self { root: Node::default(), bytes: 0 }
+    }
+}
+
+impl<T> Default for Node<T> {
     fn default() -> Self {
         Self { value: None, any_level: None, any_rest: None, children: HashMap::default() }
     }
@@ -30,17 +40,52 @@ fn first_level(path: &str) -> (&str, Option<&str>) {
 impl<T> TopicTree<T> {
     /// Changes the value at `key`, and drops the branch if that leaves it empty.
     pub fn edit<R>(&mut self, key: &str, change: impl FnOnce(&mut Option<T>) -> R) -> R {
+        self.root.edit(key, &mut self.bytes, change)
+    }
+
+    /// Visits the values of all filters that match `topic`.
+    pub fn filters_matching(&self, topic: &str, visit: &mut impl FnMut(&T)) {
+        // A leading wildcard does not reach topics that start with `$`.
+        self.root.descend_by_topic(Some(topic), !topic.starts_with('$'), visit);
+    }
+
+    /// The memory of its nodes.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn recount(&self) -> u64 {
+        self.root.bytes_below()
+    }
+}
+
+impl<T> Node<T> {
+    fn is_empty(&self) -> bool {
+        self.value.is_none() && self.children.is_empty() && self.any_level.is_none() && self.any_rest.is_none()
+    }
+
+    fn bytes_below(&self) -> u64 {
+        let wildcards = self.any_level.iter().chain(&self.any_rest).map(|child| ("", child));
+        let children = self.children.iter().map(|(level, child)| (level.as_str(), child)).chain(wildcards);
+        children.map(|(level, child)| cost::tree_node(level) + child.bytes_below()).sum()
+    }
+
+    fn edit<R>(&mut self, key: &str, bytes: &mut u64, change: impl FnOnce(&mut Option<T>) -> R) -> R {
         let (level, rest) = first_level(key);
         let child = match level {
             "+" => &mut **self.any_level.get_or_insert_default(),
             "#" => &mut **self.any_rest.get_or_insert_default(),
             _ => &mut **self.children.entry_ref(level).or_default(),
         };
+        if child.is_empty() {
+            *bytes += cost::tree_node(level);
+        }
         let result = match rest {
-            Some(rest) => child.edit(rest, change),
+            Some(rest) => child.edit(rest, bytes, change),
             None => change(&mut child.value),
         };
-        if child.value.is_none() && child.children.is_empty() && child.any_level.is_none() && child.any_rest.is_none() {
+        if child.is_empty() {
+            *bytes -= cost::tree_node(level);
             match level {
                 "+" => self.any_level = None,
                 "#" => self.any_rest = None,
@@ -48,12 +93,6 @@ impl<T> TopicTree<T> {
             }
         }
         result
-    }
-
-    /// Visits the values of all filters that match `topic`.
-    pub fn filters_matching(&self, topic: &str, visit: &mut impl FnMut(&T)) {
-        // A leading wildcard does not reach topics that start with `$`.
-        self.descend_by_topic(Some(topic), !topic.starts_with('$'), visit);
     }
 
     fn descend_by_topic(&self, topic: Option<&str>, wildcards: bool, visit: &mut impl FnMut(&T)) {
@@ -70,46 +109,6 @@ impl<T> TopicTree<T> {
             child.descend_by_topic(rest, true, visit);
         }
     }
-
-    /// Visits the values of topics from a place on, until `visit` declines one, and gives its place.
-    pub fn walk(&self, from: &[usize], visit: &mut impl FnMut(&T) -> bool) -> Option<Vec<usize>> {
-        if from.is_empty() && self.value.as_ref().is_some_and(|value| !visit(value)) {
-            return Some(Vec::new());
-        }
-        let (&first, rest) = from.split_first().unwrap_or((&0, &[]));
-        self.children.values().enumerate().skip(first).find_map(|(index, child)| {
-            let below = child.walk(if index == first { rest } else { &[] }, visit)?;
-            Some([vec![index], below].concat())
-        })
-    }
-
-    /// Visits the values of all topics that `filter` matches, in no particular order.
-    pub fn topics_matching(&self, filter: &str, visit: &mut impl FnMut(&T)) {
-        self.descend_by_filter(Some(filter), true, visit);
-    }
-
-    fn descend_by_filter(&self, filter: Option<&str>, is_root: bool, visit: &mut impl FnMut(&T)) {
-        let Some((level, rest)) = filter.map(first_level) else {
-            return self.value.iter().for_each(visit);
-        };
-        let rest = match level {
-            "+" => rest,
-            "#" => {
-                self.value.iter().for_each(&mut *visit);
-                filter
-            }
-            _ => {
-                return self
-                    .children
-                    .get(level)
-                    .into_iter()
-                    .for_each(|child| child.descend_by_filter(rest, false, visit));
-            }
-        };
-        for (_, child) in self.children.iter().filter(|(name, _)| !(is_root && name.starts_with('$'))) {
-            child.descend_by_filter(rest, false, visit);
-        }
-    }
 }
 
 #[cfg(test)]
@@ -117,7 +116,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_directions_agree_with_the_standard() {
+    fn matching_agrees_with_the_standard() {
         let cases = [
             ("a/#", "a", true),
             ("a/#", "a/b/c", true),
@@ -133,13 +132,11 @@ mod tests {
             ("a.b", "a/b", false),
         ];
         for (filter, topic, expected) in cases {
-            let (mut filters, mut topics) = (TopicTree::default(), TopicTree::default());
+            let mut filters = TopicTree::default();
             filters.edit(filter, |value| *value = Some(()));
-            topics.edit(topic, |value| *value = Some(()));
             let mut hits = 0;
             filters.filters_matching(topic, &mut |()| hits += 1);
-            topics.topics_matching(filter, &mut |()| hits += 1);
-            assert_eq!(hits, 2 * usize::from(expected), "{filter} against {topic}");
+            assert_eq!(hits, usize::from(expected), "{filter} against {topic}");
         }
     }
 
@@ -148,6 +145,6 @@ mod tests {
         let mut tree = TopicTree::default();
         tree.edit("a/+/c", |value| *value = Some(1));
         assert_eq!(tree.edit("a/+/c", Option::take), Some(1));
-        assert!(tree.children.is_empty());
+        assert!(tree.root.is_empty() && tree.bytes() == 0);
     }
 }

@@ -191,7 +191,19 @@ pub struct Session {
     pub subscriptions: usize,
     pub ready: u64,
     pub in_flight: u64,
+    /// The size of all its messages.
+    pub bytes: u64,
     pub dropped: u64,
+}
+
+/// What waits in one queue, subscription or session.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Backlog {
+    /// For an MQTT session, `session` and its client id.
+    #[schema(value_type = String)]
+    pub name: Name,
+    pub messages: u64,
+    pub bytes: u64,
 }
 
 /// A topic filter, and what it feeds.

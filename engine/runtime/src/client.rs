@@ -165,12 +165,7 @@ impl Client {
 
     /// Runs `work` on the core with this client's id, in the order of its commands.
     pub fn tell(&self, work: impl FnOnce(&mut Core, ClientId) + Send + 'static) {
-        let mailbox = self.mailbox.clone();
-        self.engine.send(Input::Call(Box::new(move |core| {
-            if let Some(id) = mailbox.dequeue(0) {
-                work(core, id);
-            }
-        })));
+        self.engine.send(Input::Tell(self.mailbox.clone(), Box::new(work)));
     }
 
     pub fn submit(&self, commands: Vec<Command>) {
@@ -180,7 +175,7 @@ impl Client {
     pub(crate) fn submit_read(&self, commands: Vec<Command>, bytes: usize) {
         self.mailbox.0.lock().queued += bytes;
         let is_request = commands.iter().any(|command| !matches!(command, Command::LogIn(_)));
-        if let Some(stopped) = self.engine.send(Input::Commands(self.mailbox.clone(), commands, bytes))
+        if let Some(stopped) = self.engine.send(Input::Commands(self.mailbox.clone(), commands.into_iter(), bytes))
             && is_request
         {
             self.mailbox.stop(stopped);

@@ -1,23 +1,28 @@
 //! The one task that owns the core.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use hashbrown::HashMap;
-use lanemq_core::{BATCH_ADVICE, Batch, ClientId, Core, Ending, Notice, Span, Time, Urgency};
+use lanemq_core::{Batch, ClientId, Command, Core, Ending, Span, Time, Urgency};
 use tokio::time::{Instant, Sleep};
 
+use crate::backlogs::Backlogs;
 use crate::client::Mailbox;
 use crate::cold_reads::ColdReads;
 use crate::engine::Input;
-use crate::log_limit;
+use crate::inputs::Inputs;
+use crate::notices;
 use crate::{Engine, Stopped, StoreError};
 
 /// Past this the core takes no input until the disk has caught up.
-const MOST_UNCOMMITTED: u64 = 16 << 20;
+const MAX_UNCOMMITTED: u64 = 16 << 20;
+/// The core's steps for the common line in one turn, and again for the busy clients: a few milliseconds.
+const STEPS_PER_TURN: u64 = 8192;
+/// A client whose input takes more than this is busy.
+const STEPS_PER_INPUT: u64 = 4096;
 /// How long records that nobody waits for may wait for company.
 const LAZY_DELAY: Span = Span(20);
 /// A step of the wall clock is noticed and stored within this.
@@ -32,8 +37,10 @@ pub(crate) struct CoreTask {
     core: Core,
     commit: Commit,
     reads: ColdReads,
+    backlogs: Backlogs,
     mailboxes: HashMap<ClientId, Arc<Mailbox>>,
-    inputs: VecDeque<Input>,
+    inputs: Inputs,
+    is_disk_low: bool,
     is_committing: bool,
     lazy_until: Option<Time>,
     stopping: Option<Stopped>,
@@ -42,14 +49,16 @@ pub(crate) struct CoreTask {
 }
 
 impl CoreTask {
-    pub fn new(engine: Engine, core: Core, reads: ColdReads, commit: Commit) -> Self {
+    pub fn new(engine: Engine, core: Core, reads: ColdReads, backlogs: Backlogs, commit: Commit) -> Self {
         Self {
             engine,
             core,
             commit,
             reads,
             mailboxes: HashMap::new(),
-            inputs: VecDeque::new(),
+            backlogs,
+            inputs: Inputs::default(),
+            is_disk_low: false,
             is_committing: false,
             lazy_until: None,
             stopping: None,
@@ -65,7 +74,7 @@ impl CoreTask {
             self.inputs.extend(inbox.inputs.drain(..));
             (inbox.stopped.is_some(), *inbox.stopped.get_or_insert(self.stopping.unwrap_or(Stopped::ForGood)))
         });
-        let connecting = self.inputs.drain(..).filter_map(|input| match input {
+        let connecting = self.inputs.drain_common().filter_map(|input| match input {
             Input::Connect(mailbox, _) => Some(mailbox),
             _ => None,
         });
@@ -77,9 +86,9 @@ impl CoreTask {
             }
             (self.commit)(&self.engine, self.core.take_batch());
         }
-        let Self { core, reads, .. } = self;
+        let Self { core, reads, backlogs, .. } = self;
         // Freeing a large backlog takes long enough to miss heartbeats.
-        let closing = tokio::task::spawn_blocking(move || (reads.finish(), drop(core)));
+        let closing = tokio::task::spawn_blocking(move || (reads.finish(), backlogs.finish(), drop(core)));
         closing.await.map_err(std::io::Error::other)?;
         result
     }
@@ -91,11 +100,8 @@ impl CoreTask {
         if !self.empty_inbox(context)? {
             return Poll::Ready(Ok(()));
         }
-        while self.core.uncommitted_bytes() < MOST_UNCOMMITTED
-            && let Some(input) = self.inputs.pop_front()
-        {
-            self.handle(input);
-        }
+        self.serve(Self::may_take_input, Inputs::next_common);
+        self.serve(Self::may_serve_busy_clients, Inputs::next_busy);
         self.core.dispatch();
         self.hand_out();
         self.commit_if_due(now);
@@ -109,7 +115,12 @@ impl CoreTask {
         // Setting a timer costs more than waking early, so a later deadline leaves it as it is.
         let deadlines = [self.core.next_deadline(), self.lazy_until, self.stop_by];
         let deadline = deadlines.into_iter().flatten().fold(now + LONGEST_SLEEP, Time::min);
-        if deadline < self.sleeps_until || sleep.is_elapsed() {
+        let has_input = (self.inputs.has_common() && self.may_take_input())
+            || (self.inputs.has_busy() && self.may_serve_busy_clients());
+        if has_input || deadline <= now {
+            // Unlike a plain wake, this lets tokio read the sockets first.
+            let _ = pin!(tokio::task::yield_now()).poll(context);
+        } else if deadline < self.sleeps_until || sleep.is_elapsed() {
             self.sleeps_until = deadline;
             sleep.as_mut().reset(Instant::now() + (deadline - now).into());
             if sleep.poll(context).is_ready() {
@@ -127,12 +138,49 @@ impl CoreTask {
         self.inputs.extend(inbox.inputs.drain(..));
         let (is_committed, goes_on) = (std::mem::take(&mut inbox.is_committed), inbox.stopped.is_none());
         drop(inbox);
-        self.core.set_disk_low(self.engine.is_disk_low());
+        let was_disk_low = std::mem::replace(&mut self.is_disk_low, self.engine.is_disk_low());
+        self.core.set_disk_low(self.is_disk_low);
+        if self.is_disk_low && !was_disk_low {
+            tokio::spawn(notices::log_largest_backlogs(self.engine.clone()));
+        }
         if is_committed {
             self.is_committing = false;
             self.core.committed();
         }
         Ok(goes_on)
+    }
+
+    fn may_take_input(&self) -> bool {
+        self.core.uncommitted_bytes() < MAX_UNCOMMITTED && !self.backlogs.is_behind()
+    }
+
+    fn may_serve_busy_clients(&self) -> bool {
+        self.core.has_room_for_busy_clients()
+            && self.core.uncommitted_bytes() < MAX_UNCOMMITTED / 2
+            && !self.backlogs.is_behind()
+    }
+
+    fn serve(&mut self, may_go_on: fn(&Self) -> bool, next: fn(&mut Inputs) -> Option<Input>) {
+        let until = self.core.steps() + STEPS_PER_TURN;
+        while self.core.steps() < until
+            && may_go_on(self)
+            && let Some(input) = next(&mut self.inputs)
+        {
+            self.handle(input);
+        }
+    }
+
+    /// Small commands can cost much: one that rejects a message copies it, and a publish may go to thousands.
+    fn handle_commands(&mut self, mailbox: Arc<Mailbox>, mut commands: std::vec::IntoIter<Command>, bytes: usize) {
+        let Some(id) = mailbox.dequeue(bytes) else { return };
+        let until = self.core.steps() + STEPS_PER_INPUT;
+        while let Some(command) = commands.next() {
+            self.core.handle(id, command);
+            if self.core.steps() >= until || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED {
+                let rest = (commands.len() > 0).then(|| Input::Commands(mailbox.clone(), commands, 0));
+                return self.inputs.make_busy(mailbox, rest);
+            }
+        }
     }
 
     fn handle(&mut self, input: Input) {
@@ -143,17 +191,10 @@ impl CoreTask {
                 mailbox.assign(id);
                 self.mailboxes.insert(id, mailbox);
             }
-            Input::Commands(mailbox, commands, bytes) => {
-                let Some(id) = mailbox.dequeue(bytes) else { return };
-                let mut commands = commands.into_iter();
-                // Small commands can cost much: one that rejects a message copies it.
-                while self.core.uncommitted_bytes() < MOST_UNCOMMITTED
-                    && let Some(command) = commands.next()
-                {
-                    self.core.handle(id, command);
-                }
-                if commands.len() > 0 {
-                    self.inputs.push_front(Input::Commands(mailbox, commands.collect(), 0));
+            Input::Commands(mailbox, commands, bytes) => self.handle_commands(mailbox, commands, bytes),
+            Input::Tell(mailbox, work) => {
+                if let Some(id) = mailbox.dequeue(0) {
+                    work(&mut self.core, id);
                 }
             }
             Input::Disconnect(mailbox, ending) => {
@@ -167,6 +208,7 @@ impl CoreTask {
             }
             Input::Call(work) => work(&mut self.core),
             Input::Envelopes(request, envelopes) => self.core.supply(request, envelopes),
+            Input::Backlog(read, placements) => self.core.supply_backlog(read, placements),
             Input::Read(read) => self.reads.read(read),
             Input::Resume => self.mailboxes.values().for_each(|mailbox| mailbox.wake()),
             Input::Stop(why) => {
@@ -187,44 +229,10 @@ impl CoreTask {
         while let Some(request) = self.core.poll_envelope_request() {
             self.reads.supply(request);
         }
-        for notice in self.core.poll_notices() {
-            match notice {
-                Notice::Dropped { queue, total, reason } => {
-                    tracing::warn!(queue = queue.as_deref(), total, reason, "dropping messages");
-                }
-                Notice::AwaitsBatch { queue, consumer } => {
-                    tracing::warn!(
-                        queue = &*queue,
-                        consumer,
-                        "a consumer seems to wait for a batch, but {BATCH_ADVICE}"
-                    );
-                }
-                Notice::Forbidden { user, client, address, reason } => {
-                    if log_limit::RIGHTS.allows() {
-                        let [client, cause] = [&client, &reason].map(|text| log_limit::shortened(text));
-                        let peer = address.map(tracing::field::display);
-                        tracing::warn!(user = user.as_deref(), client, peer, cause, "refusing a request");
-                    }
-                }
-                Notice::UserRemoved { user, sessions } => {
-                    tracing::info!(user = &*user, sessions, "the sessions of a removed user have ended");
-                }
-                Notice::Undeclared { queue, reason } => {
-                    tracing::warn!(
-                        queue = &*queue,
-                        reason,
-                        "a queue's settings from the API cannot be used: it has the defaults"
-                    );
-                }
-                Notice::Parked { queue, group } => {
-                    tracing::warn!(
-                        queue = &*queue,
-                        group = &*group,
-                        "a group is parked until it is replayed or resumed"
-                    );
-                }
-            }
+        if let Some(work) = self.core.poll_backlog_work() {
+            self.backlogs.send(work);
         }
+        self.core.poll_notices().into_iter().for_each(notices::log);
     }
 
     /// One commit at a time: whatever gathers during a flush shares the next.
@@ -234,7 +242,7 @@ impl CoreTask {
             Some(Urgency::Awaited) => true,
             Some(Urgency::Lazy) => {
                 now >= *self.lazy_until.get_or_insert(now + LAZY_DELAY)
-                    || self.core.uncommitted_bytes() >= MOST_UNCOMMITTED / 2
+                    || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED / 2
             }
         };
         if is_due {

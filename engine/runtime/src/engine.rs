@@ -5,8 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Instant;
 
-use lanemq_core::view::Handle;
-use lanemq_core::{Command, Core, Ending, Envelope, EnvelopeRequest, Event, LinkId, Name, Refusal, Time};
+use lanemq_core::view::{Backlog, Handle};
+use lanemq_core::{
+    BacklogRead, ClientId, Command, Core, Ending, Envelope, EnvelopeRequest, Event, LinkId, Name, Placement, Refusal,
+    Time,
+};
 use lanemq_store::{Image, Images};
 use parking_lot::Mutex;
 use prometheus::Histogram;
@@ -27,17 +30,33 @@ pub enum Stopped {
     NoLeader,
 }
 
+const LARGEST_BACKLOGS: usize = 5;
+
+type Told = Box<dyn FnOnce(&mut Core, ClientId) + Send>;
+
 pub(crate) enum Input {
     Connect(Arc<Mailbox>, u64),
     /// With the bytes that they were read from.
-    Commands(Arc<Mailbox>, Vec<Command>, usize),
+    Commands(Arc<Mailbox>, std::vec::IntoIter<Command>, usize),
+    Tell(Arc<Mailbox>, Told),
     Disconnect(Arc<Mailbox>, Ending),
     Call(Box<dyn FnOnce(&mut Core) + Send>),
     Envelopes(EnvelopeRequest, Vec<Option<Arc<Envelope>>>),
+    Backlog(BacklogRead, Vec<Placement>),
     Read(Read),
     /// The lease is fresh again.
     Resume,
     Stop(Stopped),
+}
+
+impl Input {
+    /// The client in whose order it has to stay.
+    pub fn mailbox(&self) -> Option<&Arc<Mailbox>> {
+        match self {
+            Self::Commands(mailbox, ..) | Self::Tell(mailbox, _) | Self::Disconnect(mailbox, _) => Some(mailbox),
+            _ => None,
+        }
+    }
 }
 
 /// Bounded, because each client waits for its turn once it has a read's worth in here.
@@ -162,6 +181,19 @@ impl Engine {
             Ok(())
         })));
         answered.await.map_err(|_| self.why_stopped())
+    }
+
+    /// Of all queues, subscriptions and sessions, by their bytes.
+    pub async fn largest_backlogs(&self) -> Result<Vec<Backlog>, Stopped> {
+        let (mut largest, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let more;
+            (more, next) = self.call(move |core| core.largest_backlogs(from, LARGEST_BACKLOGS)).await?;
+            largest.extend(more);
+            largest.sort_by_key(|backlog| std::cmp::Reverse(backlog.bytes));
+            largest.truncate(LARGEST_BACKLOGS);
+        }
+        Ok(largest)
     }
 
     /// The stored state, with all that has been done so far.

@@ -1,11 +1,12 @@
 //! Drives the core on tokio, with its store, and gives adapters their one handle.
 //!
 //! One task owns the core. A connection hands it the commands of each read as one batch, and gets
-//! events back through a mailbox. Flushes and cold reads have a thread each.
+//! events back through a mailbox. Flushes, cold reads and the backlog file have a thread each.
 //!
 //! This crate is internal to lanemq and has no stable API.
 
 mod adapter;
+mod backlogs;
 pub mod bridges;
 mod buffers;
 mod client;
@@ -16,6 +17,7 @@ mod connection;
 mod core_task;
 mod engine;
 mod guesses;
+mod inputs;
 pub mod json;
 mod leader_lease;
 mod leaving;
@@ -23,6 +25,8 @@ mod limits;
 pub mod log_limit;
 mod logins;
 mod node;
+mod notices;
+mod restoring;
 mod writer;
 
 pub use adapter::{Adapter, Context, Pace, Peer, Turn};

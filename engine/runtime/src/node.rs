@@ -2,20 +2,22 @@
 //! that it leads, and between them one that tells clients why it cannot serve.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use lanemq_core::{Batch, CompileSelector, Core, Identity, ReadContent, Restore, Settings};
-use lanemq_store::{Images, Reader, Store};
+use lanemq_store::{BacklogFile, Images, Reader, Store};
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
 use crate::logins::Logins;
+use crate::restoring::Restoring;
 use crate::{Context, Engine, Limits, Report, StoreError, Users, Writer};
 
 const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
@@ -51,6 +53,7 @@ pub struct Node {
 pub struct Restored {
     pub core: Core,
     reader: Reader,
+    backlog_file: BacklogFile,
     pub(crate) images: Images,
     pub(crate) identity: Identity,
 }
@@ -78,10 +81,10 @@ impl Node {
     pub async fn run_alone(&self, data_dir: PathBuf) -> Result<Running, StoreError> {
         let node = self.clone();
         let restoring = tokio::task::spawn_blocking(move || {
-            let mut restore = node.begin_restore();
+            let mut restore = node.begin_restore(&data_dir);
             let mut store = Store::open(&data_dir, &mut restore)?;
             store.free_space()?;
-            let mut restored = node.finish_restore(restore, &store);
+            let mut restored = node.finish_restore(restore, &store)?;
             store.commit(&restored.core.take_batch())?;
             restored.core.committed();
             Ok::<_, StoreError>((restored, store))
@@ -104,9 +107,9 @@ impl Node {
 
     /// The core's first batch must be committed before it serves.
     pub fn restore(&self, store: &Store) -> Result<Restored, StoreError> {
-        let mut restore = self.begin_restore();
+        let mut restore = self.begin_restore(store.data_dir());
         store.restore_into(&mut restore)?;
-        Ok(self.finish_restore(restore, store))
+        self.finish_restore(restore, store)
     }
 
     /// Serves as a cluster's leader until [`Engine::depose`]. `commit` is answered by [`Engine::committed`].
@@ -120,33 +123,35 @@ impl Node {
         Ok((engine.clone(), self.run(engine, restored, commit)?))
     }
 
-    fn begin_restore(&self) -> Restore {
-        Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::wall_clock())
+    fn begin_restore(&self, data_dir: &Path) -> Restoring {
+        Restoring::new(Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::wall_clock()), data_dir)
     }
 
-    fn finish_restore(&self, restore: Restore, store: &Store) -> Restored {
+    fn finish_restore(&self, restoring: Restoring, store: &Store) -> Result<Restored, StoreError> {
         let cache = LARGEST_CACHE.min(self.settings.lock().limits.memory / 8);
-        let mut core = restore.finish();
-        Restored {
+        let (mut core, backlog_file) = restoring.finish()?;
+        Ok(Restored {
             identity: core.identify(Identity(rand::random())),
             core,
             reader: store.reader(cache as usize),
+            backlog_file,
             images: store.images(),
-        }
+        })
     }
 
     fn run(
         &self,
         engine: Engine,
-        Restored { mut core, reader, .. }: Restored,
+        Restored { mut core, reader, backlog_file, .. }: Restored,
         commit: impl Fn(&Engine, Batch) + Send + 'static,
     ) -> io::Result<Running> {
         let reads = ColdReads::start(engine.clone(), reader)?;
+        let backlogs = Backlogs::start(engine.clone(), backlog_file)?;
         // A reload may have come during the restore.
         let settings = self.settings.lock();
         core.reconfigure(settings.rules.clone(), settings.access.clone(), &[]);
         self.engine.send_replace(engine.clone());
-        Ok(tokio::spawn(CoreTask::new(engine, core, reads, Box::new(commit)).run()))
+        Ok(tokio::spawn(CoreTask::new(engine, core, reads, backlogs, Box::new(commit)).run()))
     }
 
     pub fn engine(&self) -> Engine {

@@ -48,6 +48,10 @@ impl Directory {
         Ok(())
     }
 
+    pub fn path(&self) -> &Path {
+        self.shard.parent().unwrap_or(&self.shard)
+    }
+
     pub fn database(&self) -> PathBuf {
         self.shard.join(DATABASE)
     }

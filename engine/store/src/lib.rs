@@ -2,6 +2,7 @@
 //!
 //! `docs/storage.md` describes the format. This crate is internal to lanemq and has no stable API.
 
+mod backlog_file;
 mod blocks;
 mod chunks;
 pub mod codec;
@@ -17,6 +18,7 @@ mod space;
 mod stop_mark;
 mod store;
 
+pub use backlog_file::BacklogFile;
 pub use directory::{FORMAT, Incoming, inspect, restore};
 pub use error::Error;
 pub use image::{Image, Images, check as check_image};

@@ -5,9 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fjall::OwnedWriteBatch;
-use lanemq_core::{
-    Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, Restore, SeenId, Seq, Time, WallOffset,
-};
+use lanemq_core::{Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, SeenId, Seq, Time, WallOffset};
 
 use crate::blocks::Blocks;
 use crate::chunks::{Numbers, SeenIds};
@@ -28,24 +26,6 @@ pub trait Restorer {
     fn message(&mut self, placement: &Placement);
     fn number(&mut self, number: LaneNumber);
     fn seen(&mut self, seen: SeenId);
-}
-
-impl Restorer for Restore {
-    fn fact(&mut self, fact: Fact) {
-        Restore::fact(self, fact);
-    }
-
-    fn message(&mut self, placement: &Placement) {
-        Restore::message(self, placement);
-    }
-
-    fn number(&mut self, number: LaneNumber) {
-        Restore::number(self, number);
-    }
-
-    fn seen(&mut self, seen: SeenId) {
-        Restore::seen(self, seen);
-    }
 }
 
 /// For a node that keeps the data and does not dispatch.
@@ -149,6 +129,10 @@ impl Store {
 
     pub fn reader(&self, cache_bytes: usize) -> Reader {
         Reader::new(&self.spaces, cache_bytes)
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.directory.path()
     }
 
     pub fn images(&self) -> Images {

@@ -33,9 +33,21 @@ const COLUMNS = [
   { title: "Oldest", kind: "number", cell: (queue) => time(queue.oldest_age_ms) },
 ];
 
+/** @param {Overview} figures */
+const largestBacklogs = (figures) =>
+  figures.largest_backlogs.map((backlog) => `${backlog.name}, ${bytes(backlog.bytes)}`).join("; ") || "none";
+
+/** @param {Overview} figures */
+const memoryInUse = (figures) =>
+  Object.fromEntries(Object.entries(figures.memory_by_category)
+    .filter(([, used]) => used > 0)
+    .sort(([, a], [, b]) => b - a)
+    .map(([category, used]) => [category.replace("_", " "), bytes(used)]));
+
 /** @returns {View} */
 export function overview() {
   const [notes, tiles, rate, depth] = [h("div", { className: "stack" }), h("dl", { className: "tiles" }), h("div", {}), h("div", {})];
+  const memory = h("dl", { className: "tiles" });
   const empty = [
     h("p", {}, "There are no queues yet. A queue is created by its first message: ", link("#/send", "send one from here"), ", or run"),
     h("pre", {}, "lanemq send orders 'buy 5' --group IBM"),
@@ -54,8 +66,8 @@ export function overview() {
     samples.push({ at: performance.now() / 1000, figures });
     samples.splice(0, samples.length - SPAN - 1);
     show(notes,
-      figures.disk_low && note("Free disk space is below limits.disk_free. Durable sends wait."),
-      figures.memory_bytes >= figures.memory_limit_bytes && note("The broker is at limits.memory. Sends wait for consumers to catch up."));
+      figures.disk_low && note(`Free disk space is below limits.disk_free. Durable sends wait. The largest backlogs: ${largestBacklogs(figures)}.`),
+      figures.memory_full && note("The broker is at limits.memory. Sends wait for consumers to catch up."));
     show(tiles, terms({
       Messages: number(figures.messages),
       Connections: number(Object.values(figures.connections).reduce((sum, count) => sum + count, 0)),
@@ -63,10 +75,11 @@ export function overview() {
       "Dead-lettered": number(figures.dead_lettered),
       Dropped: number(figures.dropped),
     }));
+    show(memory, terms(memoryInUse(figures)));
     show(rate, lines({ published: rates("published"), delivered: rates("delivered") }));
     show(depth, lines({ "in queues and sessions": samples.slice(-SPAN).map(({ figures }) => figures.messages) }));
     await queues.refresh();
   }
   const charts = h("div", { className: "pair" }, section("Messages a second", rate), section("Depth", depth));
-  return { nodes: [h("h1", {}, "Overview"), notes, tiles, charts, section("Queues", queues.node), section("New queue", create)], refresh };
+  return { nodes: [h("h1", {}, "Overview"), notes, tiles, charts, section("Queues", queues.node), section("New queue", create), section("Memory", memory)], refresh };
 }

@@ -9,7 +9,8 @@ interface Column<T> { title: string; cell: (item: T) => Child; kind?: "number" |
 
 interface Overview {
   published: number; delivered: number; dropped: number; dead_lettered: number; messages: number;
-  connections: Record<string, number>; memory_bytes: number; memory_limit_bytes: number; disk_low: boolean;
+  connections: Record<string, number>; memory_bytes: number; memory_limit_bytes: number; memory_full: boolean;
+  memory_by_category: Record<string, number>; disk_low: boolean; largest_backlogs: { name: string; bytes: number }[];
 }
 interface Queue {
   name: string; kind: string; declared_by: string; paused: boolean; takes_dead_letters: boolean;

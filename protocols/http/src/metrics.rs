@@ -20,7 +20,7 @@ const LONGEST_LABEL: usize = 256;
 
 type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const OF_BROKER: [Figure<Stats>; 18] = [
+const OF_BROKER: [Figure<Stats>; 19] = [
     ("published_total", "Messages taken from senders.", |stats| stats.published as f64),
     ("delivered_total", "Deliveries, repeats too.", |stats| stats.delivered as f64),
     ("accepted_total", "Deliveries that their consumer accepted.", |stats| stats.accepted as f64),
@@ -36,7 +36,8 @@ const OF_BROKER: [Figure<Stats>; 18] = [
     ("sessions_online", "MQTT sessions whose client is connected.", |stats| stats.sessions_online as f64),
     ("subscriptions", "Topic filters.", |stats| stats.subscriptions as f64),
     ("retained_messages", "Retained messages.", |stats| stats.retained as f64),
-    ("memory_bytes", "What counts against limits.memory.", |stats| stats.memory as f64),
+    ("memory_bytes", "What counts against limits.memory.", |stats| stats.memory.total() as f64),
+    ("memory_full", "1 while messages wait for memory.", |stats| stats.is_memory_full.into()),
     ("memory_limit_bytes", "limits.memory.", |stats| stats.memory_limit as f64),
     ("disk_low", "1 while free space is below limits.disk_free.", |stats| stats.is_disk_low.into()),
 ];
@@ -114,6 +115,8 @@ impl Scrape {
         OF_BROKER.iter().try_for_each(|(name, help, read)| self.add((name, help), [], [([], read(stats))]))?;
         let drops = DropCause::ALL.iter().zip(stats.drops).map(|(cause, count)| ([cause.to_string()], count as f64));
         self.add(("dropped_total", "Messages dropped."), ["cause"], drops)?;
+        let memory = stats.memory.by_name().map(|(category, bytes)| ([category.to_string()], bytes as f64));
+        self.add(("memory_category_bytes", "What counts against limits.memory, by its kind."), ["category"], memory)?;
         let connections = stats.connections.iter().map(|(protocol, count)| ([protocol.to_string()], *count as f64));
         self.add(("connections", "Open connections, but for HTTP."), ["protocol"], connections)?;
         let traffic = caller.engine.traffic();

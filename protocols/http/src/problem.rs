@@ -47,7 +47,9 @@ impl From<Refusal> for Problem {
             Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
             Refusal::NotFound(_) | Refusal::Deleted => StatusCode::NOT_FOUND,
             Refusal::Full(_) => StatusCode::TOO_MANY_REQUESTS,
-            Refusal::Memory | Refusal::Disk | Refusal::NoLeader => StatusCode::SERVICE_UNAVAILABLE,
+            Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::NoLeader => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             _ => StatusCode::BAD_REQUEST,
         };
         Self(status, refusal.to_string())

@@ -122,7 +122,7 @@ fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
             !exchange(&mut core, client, &mut adapter, &mut turn) && used == 0
         });
         assert!(comes_to_rest);
-        assert!(turn.output.capacity() < MOST_BYTES && core.stats().memory < MOST_BYTES as u64);
+        assert!(turn.output.capacity() < MOST_BYTES && core.stats().memory.total() < MOST_BYTES as u64);
     }
     core.disconnect(client, Ending::Lost);
     core.advance(Time::ZERO + Span::seconds(60));

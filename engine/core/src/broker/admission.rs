@@ -1,16 +1,14 @@
-//! Whether a queue has room for a message, and what happens when it has none.
+//! Whether there is room for a message, and where it is kept.
 
+use super::Core;
 use super::routing::Target;
-use super::{Core, DropCause};
-use crate::state::{Entry, EntryRef, EntryState, Lane, Mark, Queue, QueueRef};
-use crate::view::Step;
-use crate::{Address, AutoGroup, Envelope, Priority, QoS, Refusal, Time, WhenFull};
+use crate::memory::{Category, Pressure};
+use crate::state::{Queue, QueueRef};
+use crate::{Address, AutoGroup, Envelope, QoS, Refusal, WhenFull, cost};
 
-/// The memory of an envelope apart from its payload.
-pub(super) const ENVELOPE_BYTES: u64 = size_of::<Envelope>() as u64 + 32;
-const ENTRY_BYTES: u64 = size_of::<Entry>() as u64;
-/// With its slot in its queue's table.
-const LANE_BYTES: u64 = size_of::<Lane>() as u64 + 48;
+/// So much may pass to a consumer that keeps up, or wait for one at QoS 0, whatever others have taken.
+const SMALL_BYTES: u64 = 4 << 10;
+const BURST_BYTES: u64 = 64 << 10;
 
 /// Why a message is not taken now.
 pub(super) enum Obstacle {
@@ -33,37 +31,39 @@ impl Obstacle {
     }
 }
 
-pub(super) fn footprint(size: u32) -> u64 {
-    u64::from(size) + ENVELOPE_BYTES
-}
-
 /// The QoS at which a message waits. Only a session delivers anything that is not settled.
 pub(super) fn qos_in(queue: &Queue, target: &Target, envelope: &Envelope) -> QoS {
     let most = if queue.is_session() { target.qos } else { QoS::AtLeastOnce };
     most.min(envelope.qos.unwrap_or(QoS::AtLeastOnce))
 }
 
-pub(super) fn is_stored_in(queue: &Queue, qos: QoS, envelope: &Envelope) -> bool {
-    queue.durable && envelope.durable && (qos > QoS::AtMostOnce || !queue.is_session())
-}
-
 impl Core {
+    /// A subscription also stores what is not durable once memory is short, because it may not drop it.
+    #[inline]
+    pub(super) fn is_stored_in(&self, queue: &Queue, qos: QoS, envelope: &Envelope) -> bool {
+        if queue.durable && envelope.durable && (qos > QoS::AtMostOnce || !queue.is_session()) {
+            return true;
+        }
+        if !queue.is_ordinary || qos == QoS::AtMostOnce {
+            return false;
+        }
+        let kept_in_memory = match self.memory.pressure() {
+            Pressure::None | Pressure::Low => return false,
+            Pressure::Medium => BURST_BYTES,
+            Pressure::High => SMALL_BYTES,
+            Pressure::Full => 0,
+        };
+        queue.volatile_bytes + cost::envelope(envelope) > kept_in_memory
+    }
+
     /// Below `limits.disk_free`, messages that would be stored wait.
     pub fn set_disk_low(&mut self, is_low: bool) {
         self.may_have_room |= self.disk_is_low && !is_low;
         self.disk_is_low = is_low;
     }
 
-    /// What counts against `limits.memory`. Idle lanes and cached envelopes have bounds of their own.
-    pub(super) fn memory_used(&self) -> u64 {
-        self.entries.len() as u64 * ENTRY_BYTES
-            + (self.lanes.len() - self.idle.count) as u64 * LANE_BYTES
-            + (self.expiries.len() * size_of::<(Time, Mark)>()) as u64
-            + self.loose_bytes
-    }
-
-    pub(super) fn memory_free(&self) -> u64 {
-        self.settings.limits.memory.saturating_sub(self.memory_used())
+    pub(super) fn check_memory(&self, category: Category, bytes: u64) -> Result<(), Refusal> {
+        if self.memory.has_room_for(category, bytes) { Ok(()) } else { Err(Refusal::MemoryFor(category.name())) }
     }
 
     pub(super) fn check_limits(&self, envelope: &Envelope) -> Result<(), Refusal> {
@@ -101,80 +101,84 @@ impl Core {
             AutoGroup::Producer => self.check_group(&envelope.sender.client)?,
             AutoGroup::None | AutoGroup::Queue => {}
         }
-        let is_stored = is_stored_in(queue, qos, envelope);
+        let is_stored = self.is_stored_in(queue, qos, envelope);
         if self.is_duplicate(queue, envelope, is_stored) {
             return Ok(());
         }
-        let wait = |refusal| Err(Obstacle::Passing(Some(target.queue), refusal));
+        let wait = |refusal| Obstacle::Passing(Some(target.queue), refusal);
         if is_stored && self.disk_is_low {
-            return wait(Refusal::Disk);
+            return Err(wait(Refusal::Disk));
         }
-        if self.is_full(queue, envelope.size(), is_stored) && !self.replaces_a_value(queue, envelope) {
-            return match settings.when_full {
-                WhenFull::Block => wait(Refusal::Full(queue.name())),
-                WhenFull::Reject => Err(Refusal::Full(queue.name()).into()),
-                WhenFull::DropOldest => Ok(()),
-            };
+        // In a line of their own, so that messages without an id do not wait behind them.
+        self.check_room_for_dedup_id(queue, envelope).map_err(|refusal| Obstacle::Passing(None, refusal))?;
+        let is_over_share = self.is_over_share(queue, qos, envelope, is_stored);
+        if (is_over_share || queue.is_at_limit(envelope.size())) && !self.replaces_a_value(queue, envelope) {
+            match settings.when_full {
+                WhenFull::Block => return Err(wait(Refusal::Full(queue.name()))),
+                WhenFull::Reject => return Err(Refusal::Full(queue.name()).into()),
+                WhenFull::DropOldest if is_over_share => return Ok(()),
+                WhenFull::DropOldest => {}
+            }
         }
-        // A queue whose consumers keep up goes on, one message at a time, whoever took the memory.
-        if (queue.messages > 0 || queue.consumers.is_empty()) && self.memory_free() == 0 {
-            return wait(Refusal::Memory);
+        if !is_stored && let Some(full) = self.full_dead_letter_queue(queue) {
+            let refusal = Refusal::Full(full.name());
+            return Err(if settings.when_full == WhenFull::Reject { refusal.into() } else { wait(refusal) });
+        }
+        if self.memory.pressure() == Pressure::Full && !self.passes_full_memory(queue, envelope, is_stored) {
+            return Err(wait(Refusal::Memory));
         }
         Ok(())
     }
 
-    /// A queue may take as much memory as it leaves free: alone, that is half of the limit.
-    pub(super) fn is_full(&self, queue: &Queue, size: u32, is_stored: bool) -> bool {
-        let index = if queue.is_unshared() { queue.messages * ENTRY_BYTES } else { 0 };
-        let memory = index + if is_stored { 0 } else { queue.volatile_bytes };
-        queue.messages >= queue.settings.max_messages
-            || (queue.messages > 0 && queue.bytes + u64::from(size) > queue.settings.max_bytes)
-            || (memory > 0 && memory >= self.memory_free())
+    fn passes_full_memory(&self, queue: &Queue, envelope: &Envelope, is_stored: bool) -> bool {
+        let has_reserve = self.memory.free() > 0;
+        if queue.messages == 0 && !queue.consumers.is_empty() {
+            // A queue whose consumers keep up goes on, one message at a time, whoever took the memory.
+            return has_reserve || is_stored || cost::envelope(envelope) <= SMALL_BYTES;
+        }
+        // All but the first few of these take no memory.
+        let is_for_backlog = queue.is_ordinary && envelope.due_at() <= self.now;
+        is_for_backlog && (has_reserve || (is_stored && queue.has_backlog()))
+    }
+
+    /// Whether the queue is full for the memory that its own messages take. It may take as much as it leaves
+    /// free: alone, that is half of the limit.
+    #[inline]
+    pub(super) fn is_over_share(&self, queue: &Queue, qos: QoS, envelope: &Envelope, is_stored: bool) -> bool {
+        if queue.is_ordinary {
+            return qos == QoS::AtMostOnce && self.is_short_for_unpromised(queue, cost::envelope(envelope));
+        }
+        let index = if queue.is_unshared() { queue.messages * cost::ENTRY } else { 0 };
+        let own = index + if is_stored { 0 } else { queue.volatile_bytes };
+        // A queue drops for memory only if it is the one that has taken it.
+        own > 0
+            && own >= self.memory.free()
+            && (queue.settings.when_full != WhenFull::DropOldest || self.memory.is_most(own))
+    }
+
+    /// Slow readers at QoS 0 leave a quarter of the memory to others.
+    #[inline]
+    pub(super) fn is_short_for_unpromised(&self, queue: &Queue, more: u64) -> bool {
+        let burst = match self.memory.pressure() {
+            Pressure::Full if self.memory.free() == 0 => 0,
+            Pressure::Full => SMALL_BYTES,
+            _ => BURST_BYTES,
+        };
+        let share = self.memory.free().saturating_sub(self.memory.limit() / 4).max(burst);
+        queue.volatile_bytes > 0 && queue.volatile_bytes + more > share
+    }
+
+    /// A dead letter is never refused, so the messages that could become one wait instead.
+    #[inline]
+    fn full_dead_letter_queue(&self, source: &Queue) -> Option<&Queue> {
+        let (at, id) = source.dead_letters?;
+        let queue = self.queues.get(at).filter(|queue| queue.id == id && !queue.is_deleted())?;
+        (queue.volatile_bytes > 0 && queue.volatile_bytes >= self.memory.free()).then_some(queue)
     }
 
     fn replaces_a_value(&self, queue: &Queue, envelope: &Envelope) -> bool {
         let lane =
             envelope.group.as_ref().filter(|_| queue.settings.last_value).and_then(|group| queue.lanes.get(group));
         lane.is_some_and(|&lane| self.lanes[lane].cursor.is_some())
-    }
-
-    /// Drops waiting messages until one of `size` fits. False if all that is left is in use.
-    pub(super) fn make_room(&mut self, queue: QueueRef, size: u32, is_stored: bool) -> bool {
-        while self.is_full(&self.queues[queue], size, is_stored) {
-            self.count_drop(queue, DropCause::Full, "it is full");
-            let Some(oldest) = self.oldest_waiting(queue) else { return false };
-            self.trace(oldest, Step::Dropped, None, Some(&"the queue is full"));
-            self.remove(oldest);
-        }
-        true
-    }
-
-    fn oldest_waiting(&mut self, at: QueueRef) -> Option<EntryRef> {
-        let queue = &mut self.queues[at];
-        if queue.is_ordinary {
-            return self.lanes[queue.ungrouped[Priority::LOWEST.index()]?].cursor;
-        }
-        while let Some(mark) = queue.arrivals.pop_front() {
-            if mark.find(&self.entries).is_some_and(|entry| entry.state != EntryState::InFlight) {
-                return Some(mark.entry);
-            }
-        }
-        None
-    }
-
-    /// Lists a message for `drop-oldest`: last on arrival, first when it is given back.
-    pub(super) fn note_arrival(&mut self, at: QueueRef, mark: Mark, is_back: bool) {
-        let queue = &mut self.queues[at];
-        if queue.is_ordinary || queue.settings.when_full != WhenFull::DropOldest {
-            return;
-        }
-        if queue.arrivals.len() as u64 > 2 * queue.messages + 64 {
-            queue.arrivals.retain(|mark| mark.find(&self.entries).is_some());
-        }
-        if !is_back {
-            queue.arrivals.push_back(mark);
-        } else if let Err(place) = queue.arrivals.binary_search(&mark) {
-            queue.arrivals.insert(place, mark);
-        }
     }
 }

@@ -4,8 +4,13 @@ use std::sync::Arc;
 
 use super::Core;
 use super::timers::Timer;
+use crate::cost;
+use crate::memory::Category;
 use crate::state::{ClientId, Consumer, ConsumerRef, QueueRef, Selection};
 use crate::{Attach, Ending, LinkId, Name, Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions};
+
+/// A client may have so many even when the memory is full, because consumers are what frees it.
+const FEW_CONSUMERS: usize = 16;
 
 impl Core {
     pub(super) fn compile(&self, selector: Option<&Name>) -> Result<Option<Arc<dyn Selector>>, Refusal> {
@@ -17,6 +22,9 @@ impl Core {
             self.end_consumer(replaced, Ending::Seen);
         }
         self.may_attach(client, &attach.origin)?;
+        if self.clients[client].consumers.len() >= FEW_CONSUMERS {
+            self.check_memory(Category::Consumers, cost::CONSUMER)?;
+        }
         if let Origin::Source(Source::Topic(filter) | Source::Share { filter, .. })
         | Origin::Subscription { filter, .. } = &attach.origin
         {
@@ -28,9 +36,10 @@ impl Core {
             SubscriptionOptions { selector: attach.selector, not_from: attach.not_from, ..Default::default() };
         let queue = match attach.origin {
             Origin::Source(Source::Queue(name)) => self.queue_named(&name)?,
-            Origin::Source(Source::Share { name, filter }) => self.find_or_create(QueueKind::Share { name, filter })?,
+            Origin::Source(Source::Share { name, filter }) => self.find_or_create_share(name, filter)?,
             Origin::Source(Source::Topic(filter)) => {
                 self.check_topic_exists(&filter)?;
+                self.check_memory_for_filter(&filter, &options)?;
                 let queue = self.find_or_create(QueueKind::Private)?;
                 self.put_subscription(queue, filter, options, self.screen_private(client, selector.take()));
                 queue
@@ -57,6 +66,14 @@ impl Core {
         Ok(())
     }
 
+    pub(super) fn find_or_create_share(&mut self, name: Name, filter: Name) -> Result<QueueRef, Refusal> {
+        let kind = QueueKind::Share { name, filter: filter.clone() };
+        if !self.named.contains_key(&kind) {
+            self.check_memory_for_filter(&filter, &SubscriptionOptions::default())?;
+        }
+        self.find_or_create(kind)
+    }
+
     /// Gives a new consumer its selector, and whatever its user's rights add to that.
     pub(super) fn select_with(&mut self, at: ConsumerRef, selector: Option<Arc<dyn Selector>>) {
         let Consumer { client, queue, .. } = self.consumers[at];
@@ -78,6 +95,7 @@ impl Core {
         let mut consumer = Consumer::new(self.consumer_serial, client, link, queue);
         consumer.starvation = self.queues[queue].starvation.clone();
         let at = self.consumers.insert(consumer);
+        self.memory.add(Category::Consumers, cost::CONSUMER);
         self.queues[queue].consumers.push(at);
         self.clients[client].consumers.insert(link, at);
         at
@@ -106,6 +124,7 @@ impl Core {
             self.refresh(lane);
         }
         let consumer = self.consumers.remove(at);
+        self.memory.remove(Category::Consumers, cost::CONSUMER);
         self.cancel(consumer.ack_timer, Timer::Ack(at));
         let queue = &mut self.queues[consumer.queue];
         queue.starvation = consumer.starvation;

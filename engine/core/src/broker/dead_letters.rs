@@ -48,6 +48,7 @@ impl Core {
             self.trace(at, Step::Dropped, None, Some(&cause));
             return None;
         };
+        self.queues[source].dead_letters = Some((target, self.queues[target].id));
         let entry = &self.entries[at];
         let (seq, group_seq, remark) = (entry.seq, entry.number(), self.attempts_of(at).remark);
         let death = Death { reason, source: self.queues[source].name(), seq, group_seq, remark };

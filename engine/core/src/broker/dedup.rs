@@ -1,30 +1,32 @@
-//! The dedup ids that each queue has seen within its window.
+//! Telling a repeat by its dedup id.
 
 use super::Core;
-use super::timers::Timer;
-use crate::state::{EntryRef, EntryState, Original, Queue, QueueRef};
-use crate::{Envelope, Name, Record, SeenId, Span, Time};
-
-/// Ids are forgotten in bursts, so that each does not need a timer. Lookups are exact.
-const SWEEP_EVERY: Span = Span::seconds(1);
-
-fn footprint(id: &Name) -> u64 {
-    112 + id.len() as u64
-}
+use crate::memory::Category;
+use crate::state::{DedupIds, DedupKey, EntryRef, EntryState, Mark, Original, Queue, QueueRef, short_form};
+use crate::{Envelope, Name, Record, Refusal, SeenId, Span};
 
 impl Core {
     fn original_of(&self, queue: &Queue, envelope: &Envelope) -> Option<Original> {
-        let (until, original) = queue.dedup.as_ref()?.ids.get(envelope.dedup_id()?)?;
-        Some(*original).filter(|_| *until > self.now)
+        let (until, original) = self.dedup_ids.get(DedupKey::new(queue.id, envelope.dedup_id()?))?;
+        Some(original).filter(|_| until > self.now)
     }
 
     /// A message that would be stored is no duplicate of one that a crash could still lose.
+    #[inline]
     pub(super) fn is_duplicate(&self, queue: &Queue, envelope: &Envelope, is_stored: bool) -> bool {
         self.original_of(queue, envelope).is_some_and(|original| match original {
-            Original::Stored => true,
-            Original::InMemory(mark) => !is_stored || mark.find(&self.entries).is_none(),
-            Original::Delayed => !is_stored,
+            Original::Stored | Original::Gone => true,
+            Original::InMemory(_) | Original::Delayed => !is_stored,
         })
+    }
+
+    /// An id is never forgotten early, so without room its message has to wait for older ones to lapse.
+    #[inline]
+    pub(super) fn check_room_for_dedup_id(&self, queue: &Queue, envelope: &Envelope) -> Result<(), Refusal> {
+        match envelope.dedup_id() {
+            Some(_) if queue.settings.dedup_window > Span::ZERO => self.check_memory(Category::DedupIds, 0),
+            _ => Ok(()),
+        }
     }
 
     /// For a message that is no duplicate: the waiting one in memory whose place it takes.
@@ -33,15 +35,24 @@ impl Core {
         mark.find(&self.entries).filter(|entry| entry.state != EntryState::InFlight).map(|_| mark.entry)
     }
 
-    pub(super) fn remember_dedup_id(&mut self, at: QueueRef, id: Name, original: Original) {
+    pub(super) fn remember_dedup_id(&mut self, at: QueueRef, id: &Name, original: Original) {
         let queue = &self.queues[at];
         if queue.settings.dedup_window == Span::ZERO {
             return;
         }
-        let seen = SeenId { queue: queue.id, id, until: self.now + queue.settings.dedup_window };
-        self.add_dedup_id(at, seen.id.clone(), seen.until, original);
+        let seen = SeenId { queue: queue.id, id: short_form(id), until: self.now + queue.settings.dedup_window };
+        self.change_dedup_ids(|ids| ids.insert(DedupKey::new(seen.queue, &seen.id), seen.until, original));
         if let Original::Stored = original {
             self.journal.write(Record::Seen(seen));
+        }
+    }
+
+    /// A message that was not stored has left its queue.
+    #[inline]
+    pub(super) fn forget_original(&mut self, at: QueueRef, envelope: &Envelope, mark: Mark) {
+        if let Some(id) = envelope.dedup_id() {
+            let key = DedupKey::new(self.queues[at].id, id);
+            self.change_dedup_ids(|ids| ids.forget_mark(key, mark));
         }
     }
 
@@ -56,44 +67,32 @@ impl Core {
 
     /// The store is given the id's record a second time, which takes it back.
     pub(super) fn forget_dedup_id(&mut self, at: QueueRef, id: &Name) {
-        let queue = &mut self.queues[at];
-        if let Some((until, Original::Stored)) = queue.dedup.as_mut().and_then(|dedup| dedup.ids.remove(id)) {
-            self.journal.write_lazily(Record::Seen(SeenId { queue: queue.id, id: id.clone(), until }));
+        let queue = self.queues[at].id;
+        if let Some((until, Original::Stored)) = self.change_dedup_ids(|ids| ids.remove(DedupKey::new(queue, id))) {
+            self.journal.write_lazily(Record::Seen(SeenId { queue, id: short_form(id), until }));
         }
     }
 
-    pub(super) fn restore_dedup_id(&mut self, at: QueueRef, seen: SeenId) {
-        let earlier = self.queues[at].dedup.as_mut().and_then(|dedup| dedup.ids.remove(&seen.id));
-        if earlier.is_none_or(|(until, _)| until != seen.until) {
-            self.add_dedup_id(at, seen.id, seen.until, Original::Stored);
-        }
-    }
-
-    fn add_dedup_id(&mut self, at: QueueRef, id: Name, until: Time, original: Original) {
-        let dedup = self.queues[at].dedup.get_or_insert_default();
-        self.loose_bytes += footprint(&id);
-        dedup.ids.insert(id.clone(), (until, original));
-        dedup.by_age.push_back((until, id));
-        if dedup.timer.is_none() {
-            dedup.timer = Some(until + SWEEP_EVERY);
-            self.set_timer(until + SWEEP_EVERY, Timer::Dedup(at));
-        }
-    }
-
-    pub(super) fn forget_dedup_ids(&mut self, at: QueueRef, up_to: Time) {
-        let Some(mut dedup) = self.queues[at].dedup.take() else { return };
-        self.cancel(dedup.timer, Timer::Dedup(at));
-        while let Some((until, id)) = dedup.by_age.pop_front_if(|(until, _)| *until <= up_to) {
-            self.loose_bytes -= footprint(&id);
-            if dedup.ids.get(&id).is_some_and(|(latest, _)| *latest == until) {
-                dedup.ids.remove(&id);
+    pub(super) fn restore_dedup_id(&mut self, seen: &SeenId) {
+        let key = DedupKey::new(seen.queue, &seen.id);
+        self.change_dedup_ids(|ids| {
+            if ids.remove(key).is_none_or(|(until, _)| until != seen.until) {
+                ids.insert(key, seen.until, Original::Stored);
             }
+        });
+    }
+
+    pub(super) fn forget_lapsed_dedup_ids(&mut self) {
+        if self.dedup_ids.sweep_at() <= self.now {
+            self.dedup_ids.sweep(self.now, &mut self.slice);
+            self.memory.set(Category::DedupIds, self.dedup_ids.bytes());
+            self.may_have_room = true;
         }
-        self.may_have_room = true;
-        if let Some(&(until, _)) = dedup.by_age.front() {
-            dedup.timer = Some(until + SWEEP_EVERY);
-            self.set_timer(until + SWEEP_EVERY, Timer::Dedup(at));
-            self.queues[at].dedup = Some(dedup);
-        }
+    }
+
+    fn change_dedup_ids<T>(&mut self, change: impl FnOnce(&mut DedupIds) -> T) -> T {
+        let result = change(&mut self.dedup_ids);
+        self.memory.set(Category::DedupIds, self.dedup_ids.bytes());
+        result
     }
 }

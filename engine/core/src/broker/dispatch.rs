@@ -55,7 +55,7 @@ impl Core {
         if !self.queues.get(at).is_some_and(|queue| queue.is_dirty) {
             return;
         }
-        if !self.queues[at].overdue.is_empty() || self.queue_awaits_commit(at) {
+        if self.has_due_expiry(at) || self.queue_awaits_commit(at) {
             self.queues[at].is_dirty = false;
             return;
         }
@@ -82,6 +82,9 @@ impl Core {
             self.balance(at);
         }
         self.queues[at].is_dirty = false;
+        if self.queues[at].backlog.is_some() && !self.queues[at].is_deleted() {
+            self.tend_backlog(at);
+        }
     }
 
     /// While there is work that anyone may take, consumers get one message each in turn.

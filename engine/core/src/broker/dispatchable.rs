@@ -15,7 +15,7 @@ impl Core {
     pub(super) fn goes_out_soon(&mut self, lane: LaneRef, priority: Priority) -> bool {
         let at = self.lanes[lane].queue;
         let queue = &mut self.queues[at];
-        if queue.consumers.len() == queue.browsers.len() || queue.is_paused || queue.is_session() {
+        if queue.consumers.len() == queue.browsers.len() || queue.is_paused || queue.is_ordinary {
             return false;
         }
         let ahead: u64 = queue.by_priority[priority.index()..].iter().copied().map(u64::from).sum();
@@ -38,8 +38,8 @@ impl Core {
     #[inline]
     pub(super) fn ensure_dispatchable(&mut self, to: ConsumerRef, at: EntryRef) -> bool {
         let (entry, queue) = (&self.entries[at], &mut self.queues[self.consumers[to].queue]);
-        // A session knows by its window what its client may have seen.
-        if !entry.is(Flag::Stored) || queue.is_session() {
+        // A session knows by its window what its client may have seen, and other ordinary subscriptions end in a crash.
+        if !entry.is(Flag::Stored) || queue.is_ordinary {
             return true;
         }
         if entry.is(Flag::Dispatchable) {

@@ -1,19 +1,19 @@
 //! A message enters a queue and leaves it. All counts and indexes are kept here.
 
-use std::cmp::Reverse;
 use std::iter::successors;
 use std::sync::Arc;
 
 use super::Core;
-use super::admission::footprint;
 use super::timers::Timer;
+use crate::cost;
+use crate::memory::Category;
 use crate::state::{Entry, EntryRef, EntryState, Flag, Gate, LaneRef, Mark, QueueRef};
 use crate::view::Step;
 use crate::{Enqueued, Envelope, LaneNumber, Placement, QoS, Record, Seq, Time};
 
 impl Core {
     /// Gives the message its numbers, records it if it `is_stored`, and puts it in its place. One that is
-    /// delayed has no entry yet.
+    /// delayed, or goes to a backlog, has no entry yet.
     pub(super) fn enqueue(
         &mut self,
         queue: QueueRef,
@@ -36,6 +36,12 @@ impl Core {
             Enqueued::Copy(..) => None,
         };
         let entry = match lane {
+            Some(lane) if self.goes_to_backlog(queue, is_stored) => {
+                envelope.iter().for_each(|envelope| self.trace_arrival(envelope, Some(queue), Step::Enqueued, None));
+                self.lanes[lane].last_number += u64::from(is_numbered);
+                self.add_to_backlog(queue, placement.clone(), envelope.filter(|_| !is_stored));
+                None
+            }
             Some(lane) => {
                 let entry = self.insert(lane, &placement, envelope, is_stored);
                 self.trace(entry, Step::Enqueued, None, None);
@@ -67,7 +73,8 @@ impl Core {
     ) -> EntryRef {
         let queue_ref = self.lanes[lane_ref].queue;
         self.count_in(queue_ref, placement.size, envelope.as_deref().filter(|_| !is_stored));
-        let is_cached = is_stored && envelope.is_some();
+        let cached = envelope.as_deref().filter(|_| is_stored).map(cost::envelope);
+        self.memory.add(Category::Indexes, cost::ENTRY);
         let entry = self.entries.insert(Entry::new(placement, lane_ref, envelope, is_stored));
         let mark = Mark { seq: placement.seq, entry };
         let queue = &mut self.queues[queue_ref];
@@ -87,13 +94,14 @@ impl Core {
             }
         }
 
-        if is_cached {
-            self.cache.add(mark, placement.size);
+        if let Some(bytes) = cached {
+            self.cache.add(mark, bytes, &mut self.memory);
         }
         if placement.expires_at != Time::NEVER {
-            self.expiries.push(Reverse((placement.expires_at, mark)));
+            self.add_expiry(queue_ref, placement.expires_at, mark);
         }
-        if placement.subscription_ids.is_some() {
+        if let Some(ids) = &placement.subscription_ids {
+            self.memory.add(Category::Indexes, cost::subscription_ids(ids));
             self.subscription_ids.insert(placement.seq, placement.subscription_ids.clone());
         }
         if has_onlookers {
@@ -104,17 +112,30 @@ impl Core {
         entry
     }
 
+    /// For a message that comes from the disk, with what is known of its attempts.
+    pub(super) fn insert_stored(&mut self, lane: LaneRef, placement: &Placement) -> EntryRef {
+        let entry = self.insert(lane, placement, None, true);
+        if !self.attempts.is_empty() && self.attempts.contains_key(&placement.seq) {
+            self.entries[entry].set(Flag::Attempted);
+            self.honour_retry_wait(entry);
+            self.refresh(lane);
+        }
+        entry
+    }
+
     /// `volatile` is the envelope of a message that is not stored.
     pub(super) fn count_in(&mut self, queue: QueueRef, size: u32, volatile: Option<&Envelope>) {
         let queue = &mut self.queues[queue];
         queue.messages += 1;
         queue.bytes += u64::from(size);
         if let Some(envelope) = volatile {
-            queue.volatile_bytes += footprint(size);
+            let bytes = cost::envelope(envelope);
+            queue.volatile_bytes += bytes;
             if envelope.hold() {
-                self.loose_bytes += footprint(size);
+                self.memory.add(Category::Bodies, bytes);
             }
         }
+        self.stats.messages += 1;
     }
 
     pub(super) fn count_out(&mut self, queue: QueueRef, size: u32, volatile: Option<&Envelope>) {
@@ -122,11 +143,13 @@ impl Core {
         queue.messages -= 1;
         queue.bytes -= u64::from(size);
         if let Some(envelope) = volatile {
-            queue.volatile_bytes -= footprint(size);
+            let bytes = cost::envelope(envelope);
+            queue.volatile_bytes -= bytes;
             if envelope.let_go() {
-                self.loose_bytes -= footprint(size);
+                self.memory.remove(Category::Bodies, bytes);
             }
         }
+        self.stats.messages -= 1;
         self.may_have_room = true;
     }
 
@@ -151,6 +174,9 @@ impl Core {
         let (lane, queue) = (&mut self.lanes[lane_ref], &mut self.queues[queue_ref]);
         lane.entries.remove(&mut self.entries, entry_ref, Entry::links);
         let entry = self.entries.remove(entry_ref);
+        self.memory.remove(Category::Indexes, cost::ENTRY);
+        self.slice.spend(1);
+        let has_backlog = queue.backlog.is_some();
         queue.by_priority[priority.index()] -= 1;
         if state == EntryState::InFlight {
             lane.in_flight -= 1;
@@ -168,13 +194,15 @@ impl Core {
         let is_stored = entry.is(Flag::Stored);
         if is_stored {
             self.journal.write_lazily(Record::Remove(seq));
-            if entry.envelope.is_some() {
-                self.cache.forget(entry.size);
+            if let Some(envelope) = &entry.envelope {
+                self.cache.forget(cost::envelope(envelope), &mut self.memory);
             }
             // The lane's count must outlive the last stored message that shows it.
             if lane.group.is_some() && !links.next.is_some_and(|next| self.entries[next].is(Flag::Stored)) {
                 self.record_number(lane_ref);
             }
+        } else if let Some(envelope) = &entry.envelope {
+            self.forget_original(queue_ref, envelope, Mark { seq, entry: entry_ref });
         }
         if entry.is(Flag::Attempted) {
             self.returns.forget(queue_ref, seq);
@@ -186,10 +214,16 @@ impl Core {
             }
         }
         self.replayed.forget(seq);
-        if entry.is(Flag::Identified) {
-            self.subscription_ids.remove(&seq);
+        if entry.is(Flag::Identified)
+            && let Some(ids) = self.subscription_ids.remove(&seq).flatten()
+        {
+            self.memory.remove(Category::Indexes, cost::subscription_ids(&ids));
         }
         self.count_out(queue_ref, entry.size, entry.envelope.as_deref().filter(|_| !is_stored));
+        self.trim_expiries(queue_ref);
+        if has_backlog {
+            self.mark_dirty(queue_ref);
+        }
     }
 
     /// `first`, and those behind it in its lane.

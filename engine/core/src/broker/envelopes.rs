@@ -5,11 +5,11 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use super::Core;
-use super::admission::footprint;
+use crate::cost;
+use crate::memory::{Category, MemoryBudget};
 use crate::state::{ConsumerRef, EntryRef, Mark};
 use crate::{Envelope, Seq};
 
-const LARGEST_CACHE: u64 = 16 << 20;
 const READ_AHEAD_MESSAGES: usize = 256;
 const READ_AHEAD_BYTES: u64 = 1 << 20;
 
@@ -18,19 +18,18 @@ pub(super) struct Cache {
     /// Oldest first; some may have left their queue.
     marks: VecDeque<Mark>,
     count: usize,
-    bytes: u64,
 }
 
 impl Cache {
-    pub fn add(&mut self, mark: Mark, size: u32) {
+    pub fn add(&mut self, mark: Mark, bytes: u64, memory: &mut MemoryBudget) {
         self.marks.push_back(mark);
         self.count += 1;
-        self.bytes += footprint(size);
+        memory.add(Category::Cache, bytes);
     }
 
-    pub fn forget(&mut self, size: u32) {
+    pub fn forget(&mut self, bytes: u64, memory: &mut MemoryBudget) {
         self.count -= 1;
-        self.bytes -= footprint(size);
+        memory.remove(Category::Cache, bytes);
     }
 }
 
@@ -55,9 +54,11 @@ impl Core {
     /// `envelopes` goes with the request's `seqs`; `None` is a message that has gone.
     pub fn supply(&mut self, request: EnvelopeRequest, envelopes: Vec<Option<Arc<Envelope>>>) {
         for (mark, envelope) in request.marks.into_iter().zip(envelopes) {
-            if envelope.is_some() && mark.find(&self.entries).is_some_and(|entry| entry.envelope.is_none()) {
-                self.entries[mark.entry].envelope = envelope;
-                self.cache.add(mark, self.entries[mark.entry].size);
+            if let Some(envelope) = envelope
+                && mark.find(&self.entries).is_some_and(|entry| entry.envelope.is_none())
+            {
+                self.cache.add(mark, cost::envelope(&envelope), &mut self.memory);
+                self.entries[mark.entry].envelope = Some(envelope);
             }
         }
         // If the slot has a new consumer by now, the worst is that it asks again.
@@ -89,7 +90,7 @@ impl Core {
             .filter(|(_, entry)| entry.envelope.is_none() && self.journal.is_committed(entry.seq))
             .take_while(|(_, entry)| {
                 let fits = bytes < READ_AHEAD_BYTES;
-                bytes += footprint(entry.size);
+                bytes += u64::from(entry.size);
                 fits
             })
             .map(|(at, entry)| Mark { seq: entry.seq, entry: at })
@@ -98,15 +99,14 @@ impl Core {
     }
 
     pub(super) fn trim_cache(&mut self) {
-        let budget = LARGEST_CACHE.min(self.settings.limits.memory / 8);
         while let Some(&mark) = self.cache.marks.front() {
             if mark.find(&self.entries).is_some() {
-                if self.cache.bytes <= budget || !self.journal.is_committed(mark.seq) {
+                if !self.memory.must_evict_from_cache() || !self.journal.is_committed(mark.seq) {
                     break;
                 }
-                let entry = &mut self.entries[mark.entry];
-                entry.envelope = None;
-                self.cache.forget(entry.size);
+                if let Some(envelope) = self.entries[mark.entry].envelope.take() {
+                    self.cache.forget(cost::envelope(&envelope), &mut self.memory);
+                }
             }
             self.cache.marks.pop_front();
         }

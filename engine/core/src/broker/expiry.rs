@@ -1,107 +1,88 @@
-//! A message's own times: when it may join its lane, and when it has to leave.
-
-use std::sync::Arc;
+//! Removing the messages whose time is up. A queue delivers nothing while one of its deadlines is due.
 
 use super::Core;
-use crate::state::{EntryRef, EntryState, Flag, QueueRef};
+use super::jobs::PORTION;
+use crate::memory::Category;
+use crate::state::{EntryRef, EntryState, Expiries, Flag, Mark, QueueRef};
 use crate::view::Step;
-use crate::{Change, DeadReason, Enqueued, Envelope, Placement, Record, Time};
-
-/// A message that waits outside its lane.
-pub(super) struct Delayed {
-    queue: QueueRef,
-    placement: Placement,
-    /// `None` if it is stored.
-    envelope: Option<Arc<Envelope>>,
-}
-
-/// With its share of a half-empty tree node.
-const DELAYED_BYTES: u64 = 2 * size_of::<Delayed>() as u64;
+use crate::{DeadReason, Time, cost};
 
 impl Core {
-    pub(super) fn delay(&mut self, queue: QueueRef, placement: Placement, envelope: Option<Arc<Envelope>>) {
-        self.count_in(queue, placement.size, envelope.as_deref());
-        self.queues[queue].delayed += 1;
-        self.loose_bytes += DELAYED_BYTES;
-        let key = (placement.due_at.min(placement.expires_at), placement.seq);
-        self.delayed.insert(key, Delayed { queue, placement, envelope });
-    }
-
-    fn end_delay(&mut self, delayed: &Delayed) {
-        self.count_out(delayed.queue, delayed.placement.size, delayed.envelope.as_deref());
-        self.queues[delayed.queue].delayed -= 1;
-        self.loose_bytes -= DELAYED_BYTES;
-        if delayed.envelope.is_none() {
-            self.journal.write_lazily(Record::Remove(delayed.placement.seq));
+    pub(super) fn add_expiry(&mut self, at: QueueRef, deadline: Time, mark: Mark) {
+        let expiries = self.queues[at].expiries.get_or_insert_with(|| Box::new(Expiries::new()));
+        expiries.add(deadline, mark);
+        self.memory.add(Category::Indexes, cost::EXPIRY);
+        if deadline < expiries.timer {
+            self.set_expiry_timer(at, deadline);
         }
     }
 
-    /// A message that expires before it is due joins its lane too, only to expire there at once.
-    pub(super) fn admit_due_messages(&mut self) {
-        while self.journal.has_room_for_copies()
-            && let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= self.now)
-        {
-            let delayed = first.remove();
-            let message = delayed
-                .envelope
-                .clone()
-                .map_or(Enqueued::Copy(delayed.placement.seq, Change::None), Enqueued::Envelope);
-            let placement = Placement { due_at: Time::ZERO, ..delayed.placement.clone() };
-            self.enqueue(delayed.queue, placement, message, delayed.envelope.is_none());
-            self.end_delay(&delayed);
+    fn set_expiry_timer(&mut self, at: QueueRef, time: Time) {
+        if let Some(expiries) = &mut self.queues[at].expiries {
+            self.expiring.remove(&(std::mem::replace(&mut expiries.timer, time), at));
+            self.expiring.insert((time, at));
         }
     }
 
-    pub(super) fn discard_delayed(&mut self, queue: QueueRef) {
-        if self.queues[queue].delayed > 0 {
-            let discarded: Vec<_> = self.delayed.extract_if(.., |_, delayed| delayed.queue == queue).collect();
-            discarded.iter().for_each(|(_, delayed)| self.end_delay(delayed));
+    /// A message has left the queue.
+    #[inline]
+    pub(super) fn trim_expiries(&mut self, at: QueueRef) {
+        let queue = &mut self.queues[at];
+        let Some(expiries) = &mut queue.expiries else { return };
+        let before = expiries.bytes();
+        expiries.trim(&self.entries, queue.messages);
+        self.memory.remove(Category::Indexes, before - expiries.bytes());
+        if queue.messages == 0 {
+            self.forget_expiries(at);
         }
     }
 
-    pub(super) fn expire_due_messages(&mut self) {
-        while let Some(&std::cmp::Reverse((deadline, mark))) = self.expiries.peek()
-            && deadline <= self.now
-        {
-            self.expiries.pop();
-            let Some(entry) = mark.find(&self.entries) else { continue };
-            let at = self.lanes[entry.lane].queue;
-            let queue = &mut self.queues[at];
-            // An MQTT client that may have seen a packet id must see its exchange through.
-            let is_promised = entry.is(Flag::Attempted) && queue.is_session();
-            let needs_copy = queue.settings.dead_letter_expired && entry.envelope.is_none();
-            if entry.state == EntryState::InFlight {
-                self.entries[mark.entry].set(Flag::Overdue);
-            } else if is_promised {
-                continue;
-            } else if !queue.overdue.is_empty() {
-                queue.overdue.push_back(mark);
-            } else if needs_copy && !self.journal.has_room_for_copies() {
-                queue.overdue.push_back(mark);
-                self.overdue.push_back(at);
-            } else {
-                self.expire(mark.entry);
-            }
+    pub(super) fn forget_expiries(&mut self, at: QueueRef) {
+        if let Some(expiries) = self.queues[at].expiries.take() {
+            self.expiring.remove(&(expiries.timer, at));
+            self.memory.remove(Category::Indexes, expiries.bytes());
+            self.mark_dirty(at);
         }
+    }
+
+    #[inline]
+    pub(super) fn has_due_expiry(&self, at: QueueRef) -> bool {
+        self.queues[at].expiries.as_ref().is_some_and(|expiries| expiries.timer <= self.now)
     }
 
     /// Queues take turns, so that a long backlog in one does not keep the others waiting.
-    pub(super) fn expire_overdue_messages(&mut self) {
-        while self.journal.has_room_for_copies()
-            && let Some(at) = self.overdue.pop_front()
+    pub(super) fn expire_due_messages(&mut self) {
+        while let Some(&(time, at)) = self.expiring.first()
+            && time <= self.now
+            && self.may_go_on()
         {
-            let Some(&mark) = self.queues.get(at).and_then(|queue| queue.overdue.front()) else { continue };
-            self.queues[at].overdue.pop_front();
-            if self.queues[at].overdue.is_empty() {
-                self.queues[at].overdue.shrink_to_fit();
-                self.mark_dirty(at);
-            } else {
-                self.overdue.push_back(at);
-            }
-            if mark.find(&self.entries).is_some() {
+            self.expire_portion(at);
+        }
+    }
+
+    fn expire_portion(&mut self, at: QueueRef) {
+        for _ in 0..PORTION {
+            let expiries = self.queues[at].expiries.as_mut().filter(|expiries| expiries.first() <= self.now);
+            let Some(mark) = expiries.filter(|_| self.journal.has_room()).and_then(|expiries| expiries.pop()) else {
+                break;
+            };
+            self.slice.spend(1);
+            self.memory.remove(Category::Indexes, cost::EXPIRY);
+            let Some(entry) = mark.find(&self.entries) else { continue };
+            // An MQTT client that may have seen a packet id must see its exchange through.
+            let is_promised = entry.is(Flag::Attempted) && self.queues[at].is_session();
+            if entry.state == EntryState::InFlight {
+                self.entries[mark.entry].set(Flag::Overdue);
+            } else if !is_promised {
                 self.expire(mark.entry);
             }
         }
+        match self.queues[at].expiries.as_ref().map_or(Time::NEVER, |expiries| expiries.first()) {
+            Time::NEVER => self.forget_expiries(at),
+            next => self.set_expiry_timer(at, next.max(self.now)),
+        }
+        self.slice.spend(1);
+        self.mark_dirty(at);
     }
 
     pub(super) fn expire(&mut self, entry: EntryRef) {
@@ -113,17 +94,6 @@ impl Core {
         } else {
             self.trace(entry, Step::Expired, None, None);
             self.remove(entry);
-        }
-    }
-
-    /// Deadlines of messages that have gone are left in the heap until they surface or pile up.
-    pub(super) fn trim_expiries(&mut self) {
-        if self.expiries.len() > 2 * self.entries.len() + 1024 {
-            self.expiries.retain(|expiry| expiry.0.1.find(&self.entries).is_some());
-            self.expiries.shrink_to(2 * self.expiries.len());
-        }
-        while self.expiries.peek().is_some_and(|first| first.0.1.find(&self.entries).is_none()) {
-            self.expiries.pop();
         }
     }
 }

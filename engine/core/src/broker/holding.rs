@@ -3,9 +3,10 @@
 
 use std::collections::VecDeque;
 
-use super::admission::footprint;
 use super::publish::Patience;
 use super::{Core, DropCause};
+use crate::cost;
+use crate::memory::Category;
 use crate::state::{ClientId, Held, QueueRef};
 use crate::{LinkId, Publish, Refusal};
 
@@ -13,7 +14,7 @@ impl Core {
     /// `obstacle` matters only for the first publish that a link holds.
     pub(super) fn hold(&mut self, id: ClientId, link: LinkId, publish: Publish, obstacle: Option<QueueRef>) {
         let ticket = (obstacle, self.count());
-        let bytes = footprint(publish.envelope.size());
+        let bytes = cost::envelope(&publish.envelope);
         let client = &mut self.clients[id];
         let held = client.held.entry(link).or_insert_with(|| {
             self.waiters.insert(ticket, (id, link));
@@ -21,9 +22,9 @@ impl Core {
         });
         held.publishes.push_back(publish);
         // One message of any size may wait, as long as the broker as a whole can afford it.
-        let is_over = client.held_bytes > client.read_ahead || self.held_bytes > self.settings.limits.memory / 4;
+        let is_over = client.held_bytes > client.read_ahead || self.memory.has_too_many_waiting();
         client.held_bytes += bytes;
-        self.held_bytes += bytes;
+        self.memory.add(Category::WaitingPublishes, bytes);
         if is_over {
             self.offer_held(id, link, Patience::GiveUp);
         }
@@ -47,6 +48,15 @@ impl Core {
         self.waiters.remove(&held.ticket);
         let mut has_moved = false;
         while let Some(publish) = held.publishes.front() {
+            if has_moved && patience == Patience::Wait && self.slice.is_spent() {
+                // The rest has its turn after the others' traffic.
+                held.ticket.1 = self.count();
+                let line = held.ticket.0;
+                self.waiters.insert(held.ticket, (id, link));
+                self.clients[id].held.insert(link, held);
+                self.may_have_room = true;
+                return Some(line);
+            }
             if let Err(obstacle) = self.offer(id, link, publish, patience) {
                 // A link that was served goes to the back, so that all publishers get a share.
                 if has_moved || obstacle != held.ticket.0 {
@@ -76,8 +86,8 @@ impl Core {
     }
 
     fn uncount_held(&mut self, id: ClientId, publish: &Publish) {
-        let bytes = footprint(publish.envelope.size());
+        let bytes = cost::envelope(&publish.envelope);
         self.clients[id].held_bytes -= bytes;
-        self.held_bytes -= bytes;
+        self.memory.remove(Category::WaitingPublishes, bytes);
     }
 }

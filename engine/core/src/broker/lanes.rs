@@ -2,7 +2,9 @@
 
 use super::Core;
 use super::timers::Timer;
+use crate::cost;
 use crate::list::List;
+use crate::memory::Category;
 use crate::state::{EntryRef, EntryState, Flag, Gate, Lane, LaneRef, QueueRef, Spot};
 use crate::{Affinity, Placement, Seq, Span, Time};
 
@@ -41,6 +43,7 @@ impl Core {
             let place = queue.roster.vacant_entry();
             let mut lane = Lane::new(at, placement.group.clone());
             lane.place = place.key() as u32;
+            self.memory.add(Category::Lanes, cost::lane(&lane));
             *place.insert(self.lanes.insert(lane))
         };
         match &placement.group {
@@ -165,6 +168,7 @@ impl Core {
             }
             Spot::Idle => {
                 lane.since = self.now.0;
+                self.memory.transfer(Category::Lanes, Category::IdleLanes, cost::lane(lane));
                 // A lane that was closed has nothing worth keeping.
                 let keep_for = if lane.last_number == 0 { Span::ZERO } else { queue.settings.group_idle };
                 lane.idle_list = self.idle.index_for(keep_for) as u32;
@@ -200,6 +204,7 @@ impl Core {
                 queue.ready.remove(&mut self.lanes, level, at);
             }
             (Spot::Idle, _) => {
+                self.memory.transfer(Category::IdleLanes, Category::Lanes, cost::lane(lane));
                 self.idle.lists[lane.idle_list as usize].lanes.remove(&mut self.lanes, at, Lane::spot_links);
                 self.idle.count -= 1;
             }
@@ -223,7 +228,7 @@ impl Core {
     pub(super) fn forget_old_lanes(&mut self, keep_for: Span) {
         while let Some(oldest) = self.idle.list(keep_for).lanes.head {
             let due = Time(self.lanes[oldest].since) + keep_for;
-            if due > self.now {
+            if due > self.now || !self.may_go_on() {
                 return self.set_timer(due, Timer::Idle(keep_for));
             }
             self.discard_lane(oldest);
@@ -231,21 +236,23 @@ impl Core {
         self.idle.list(keep_for).has_timer = false;
     }
 
+    pub(super) fn has_too_many_idle_lanes(&self) -> bool {
+        self.idle.count > self.settings.limits.idle_groups || self.memory.must_forget_idle_lanes()
+    }
+
     pub(super) fn trim_idle_lanes(&mut self) {
-        while self.idle.count > self.settings.limits.idle_groups {
+        while self.has_too_many_idle_lanes() && !self.slice.is_spent() {
             let heads = self.idle.lists.iter().filter_map(|list| list.lanes.head);
             let Some(oldest) = heads.min_by_key(|&lane| self.lanes[lane].since) else { return };
             self.discard_lane(oldest);
         }
     }
 
-    /// Removes a lane with all that it holds. Nothing of it may be in flight.
+    /// Removes an empty lane.
     pub(super) fn discard_lane(&mut self, at: LaneRef) {
+        self.slice.spend(1);
         self.leave_spot(at);
         self.lanes[at].last_number = 0;
-        while let Some(entry) = self.lanes[at].entries.head {
-            self.unlink(entry);
-        }
         self.disown(at);
         self.end_retry_wait(at);
         self.unpark(at);
@@ -253,6 +260,7 @@ impl Core {
             self.record_number(at);
         }
         let lane = self.lanes.remove(at);
+        self.memory.remove(Category::Lanes, cost::lane(&lane));
         let queue = &mut self.queues[lane.queue];
         queue.roster.remove(lane.place as usize);
         if let Some(group) = lane.group {

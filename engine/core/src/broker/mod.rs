@@ -1,6 +1,7 @@
 //! The core itself. Each file of this module adds one job to [`Core`].
 
 mod admission;
+mod backlogs;
 mod bridged;
 mod browse;
 mod clients;
@@ -8,13 +9,17 @@ mod consumers;
 mod dead_letters;
 mod declarations;
 mod dedup;
+mod delays;
+mod deletion;
 mod dispatch;
 mod dispatchable;
+mod dropping;
 mod entries;
 mod envelopes;
 mod expiry;
 mod holding;
 mod inspect;
+mod jobs;
 mod lanes;
 mod operator;
 mod ownership;
@@ -23,11 +28,13 @@ mod profiles;
 mod publish;
 mod queues;
 mod ramp;
+mod recount;
 mod replayed;
 mod replies;
 mod report;
 mod restore;
 mod retained;
+mod retained_scans;
 mod returns;
 mod routing;
 mod selection;
@@ -41,12 +48,11 @@ mod timers;
 mod trace;
 mod transactions;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use hashbrown::{HashMap, HashSet};
 
+pub use backlogs::{BacklogRead, BacklogWork};
 pub use envelopes::EnvelopeRequest;
 pub use operator::OperatorError;
 use replayed::Replayed;
@@ -56,13 +62,14 @@ pub use stalls::BATCH_ADVICE;
 pub use sweeps::{Sweep, SweepKind};
 
 use crate::arena::Arena;
+use crate::memory::MemoryBudget;
 use crate::state::{
-    Client, ClientId, Consumer, ConsumerRef, Entry, EntryRef, Journal, Lane, LaneRef, Login, Mark, Queue, QueueRef,
-    Ticket,
+    Client, ClientId, Consumer, ConsumerRef, DedupIds, Entry, EntryRef, Journal, Lane, LaneRef, Login, Queue, QueueRef,
+    Retained, Slice, Ticket,
 };
 use crate::topic_tree::TopicTree;
 use crate::{
-    Attempts, Batch, Command, CompileSelector, Envelope, Event, Fact, Identity, LinkId, Name, ParkedBy, QueueKind,
+    Attempts, Batch, Command, CompileSelector, Event, Fact, Identity, LinkId, Name, ParkedBy, QueueKind,
     QueueOverrides, Seq, Settings, SubscriptionIds, Time, WallOffset,
 };
 
@@ -93,7 +100,8 @@ pub struct Core {
     listed: BTreeSet<(Name, QueueRef)>,
     connections: BTreeMap<u64, ClientId>,
     routes: TopicTree<routing::Routes>,
-    retained: TopicTree<Arc<Envelope>>,
+    retained: Retained,
+    dedup_ids: DedupIds,
     temporary_topics: HashSet<Name>,
     containers: HashMap<Name, clients::Claims>,
 
@@ -106,19 +114,20 @@ pub struct Core {
     handovers: BTreeMap<LaneRef, ConsumerRef>,
 
     timers: BTreeSet<(Time, timers::Timer)>,
-    expiries: BinaryHeap<Reverse<(Time, Mark)>>,
-    /// The queues with overdue messages, in the order of their turns.
-    overdue: VecDeque<QueueRef>,
-    delayed: BTreeMap<(Time, Seq), expiry::Delayed>,
+    /// The queues that have messages with a deadline, by when they are looked at next.
+    expiring: BTreeSet<(Time, QueueRef)>,
+    delayed: BTreeMap<(Time, Seq), delays::Delayed>,
+    jobs: VecDeque<jobs::Job>,
+    slice: Slice,
+    deleted_queues: usize,
+    backlog_requests: backlogs::BacklogRequests,
     idle: lanes::IdleLanes,
     cache: envelopes::Cache,
 
     waiters: BTreeMap<Ticket, (ClientId, LinkId)>,
     may_have_room: bool,
     disk_is_low: bool,
-    /// Memory in use apart from entries and lanes.
-    loose_bytes: u64,
-    held_bytes: u64,
+    memory: MemoryBudget,
 
     dirty: VecDeque<QueueRef>,
     has_freed_work: bool,
@@ -143,6 +152,8 @@ impl Core {
             profiles: profiles::Profiles::new(&settings),
             subscription_settings: HashMap::default(),
             wall_offset: WallOffset::default(),
+            memory: MemoryBudget::new(settings.limits.memory),
+            dedup_ids: DedupIds::new(settings.limits.memory),
             settings,
             compile,
             now,
@@ -157,7 +168,7 @@ impl Core {
             listed: BTreeSet::new(),
             connections: BTreeMap::new(),
             routes: TopicTree::default(),
-            retained: TopicTree::default(),
+            retained: Retained::default(),
             temporary_topics: HashSet::default(),
             containers: HashMap::default(),
             attempts: HashMap::default(),
@@ -167,16 +178,17 @@ impl Core {
             replayed: Replayed::default(),
             handovers: BTreeMap::new(),
             timers: BTreeSet::new(),
-            expiries: BinaryHeap::new(),
-            overdue: VecDeque::new(),
+            expiring: BTreeSet::new(),
+            jobs: VecDeque::new(),
+            slice: Slice::default(),
+            deleted_queues: 0,
+            backlog_requests: backlogs::BacklogRequests::default(),
             delayed: BTreeMap::new(),
             idle: lanes::IdleLanes::default(),
             cache: envelopes::Cache::default(),
             waiters: BTreeMap::new(),
             may_have_room: false,
             disk_is_low: false,
-            loose_bytes: 0,
-            held_bytes: 0,
             dirty: VecDeque::new(),
             has_freed_work: false,
             lanes_awaiting_commit: Vec::new(),
@@ -200,6 +212,7 @@ impl Core {
             return;
         }
         self.journal.awaited = 0;
+        self.slice.spend(1);
         let answer = match command {
             Command::Publish(link, publish) => return self.publish(client, link, publish),
             Command::Settle(tag, outcome) => return self.settle(tag, outcome),
@@ -251,20 +264,22 @@ impl Core {
         self.reply(client, answer);
     }
 
-    /// Delivers all that can be delivered.
+    /// Delivers all that can be delivered, and does a slice of the work that this makes possible.
     pub fn dispatch(&mut self) {
+        self.slice.begin();
         loop {
             self.retry_held();
             self.expire_due_messages();
             while let Some(queue) = self.dirty.pop_front() {
                 self.dispatch_queue(queue);
             }
-            if !self.may_have_room {
+            self.run_jobs();
+            if self.dirty.is_empty() && (!self.may_have_room || self.slice.is_spent()) {
                 break;
             }
         }
         self.trim_cache();
-        self.trim_expiries();
+        self.slice.begin();
         self.trim_idle_lanes();
     }
 

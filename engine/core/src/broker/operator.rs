@@ -138,12 +138,9 @@ impl Core {
     }
 
     pub fn delete_retained(&mut self, topic: &str) -> Result<(), OperatorError> {
-        let (before, address) = (self.stats.retained, crate::Address::topic(topic).map_err(Refusal::from)?);
+        let address = crate::Address::topic(topic).map_err(Refusal::from)?;
+        self.retained.get(address.name()).ok_or_else(|| OperatorError::Missing("retained message", topic.into()))?;
         self.clear_retained(address.name());
-        if self.stats.retained < before {
-            Ok(())
-        } else {
-            Err(OperatorError::Missing("retained message", topic.into()))
-        }
+        Ok(())
     }
 }

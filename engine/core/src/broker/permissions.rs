@@ -257,7 +257,8 @@ impl Core {
 
     /// Brings the routes of a session or subscription up to date with its user's rights.
     pub(super) fn rebind(&mut self, queue: QueueRef) {
-        if matches!(self.queues[queue].kind, QueueKind::Session(_) | QueueKind::Subscription(_)) {
+        let is_subscription = matches!(self.queues[queue].kind, QueueKind::Session(_) | QueueKind::Subscription(_));
+        if is_subscription && !self.queues[queue].is_deleted() {
             for (filter, options) in self.queues[queue].subscriptions.clone() {
                 let selector = self.compile(options.selector.as_ref()).unwrap_or(None);
                 self.bind(queue, filter, *options, selector);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::admission::{Obstacle, is_stored_in, qos_in};
+use super::admission::{Obstacle, qos_in};
 use super::routing::Target;
 use super::{Core, DropCause};
 use crate::state::{ClientId, Login, Mark, Original, Queue};
@@ -53,7 +53,7 @@ impl Core {
                 .and_then(|()| self.take_in(&publish.envelope, publish.confirm, patience)),
         };
         match &result {
-            Err(Obstacle::Passing(..)) if patience == Patience::Wait => {}
+            Err(Obstacle::Passing(_, cause)) if patience == Patience::Wait => self.notice_waiting(cause),
             Err(Obstacle::Final(cause) | Obstacle::Passing(_, cause)) => {
                 self.trace_arrival(&publish.envelope, None, Step::Refused, Some(cause));
             }
@@ -127,6 +127,7 @@ impl Core {
         self.check_limits(envelope)?;
         self.admit_retained(envelope)?;
         self.route(envelope, targets)?;
+        self.slice.spend(targets.len() as u64);
         let mut left_out = Vec::new();
         for (index, target) in targets.iter().enumerate() {
             match self.admit(target, envelope) {
@@ -171,12 +172,13 @@ impl Core {
         let is_delayed = envelope.due_at() > self.now;
         if queue.is_session() && qos == QoS::AtMostOnce {
             let Some(&consumer) = queue.consumers.first() else { return };
-            if queue.messages == queue.in_flight && !is_delayed && self.hand_straight_to(consumer, &target, envelope) {
+            let is_next = queue.messages == queue.in_flight && !queue.has_backlog() && !is_delayed;
+            if is_next && self.hand_straight_to(consumer, &target, envelope) {
                 return self.trace_arrival(envelope, Some(at), Step::Delivered, Some(&"at QoS 0"));
             }
         }
         let queue = &self.queues[at];
-        let is_stored = is_stored_in(queue, qos, envelope);
+        let is_stored = self.is_stored_in(queue, qos, envelope);
         if self.is_duplicate(queue, envelope, is_stored) {
             self.stats.duplicates += 1;
             self.trace_arrival(envelope, Some(at), Step::Duplicate, None);
@@ -196,8 +198,14 @@ impl Core {
             subscription_ids: target.ids,
             ..Placement::default()
         };
-        if queue.settings.when_full == WhenFull::DropOldest && !self.make_room(at, placement.size, is_stored) {
-            return;
+        if queue.settings.when_full == WhenFull::DropOldest {
+            if !self.make_room(at, placement.size) {
+                return;
+            }
+            let is_over_share = self.is_over_share(&self.queues[at], qos, &envelope, is_stored);
+            if is_over_share && !self.free_memory(at, crate::cost::envelope(&envelope)) {
+                return;
+            }
         }
         let Some(dedup_id) = envelope.dedup_id().cloned() else {
             self.queues[at].counts.enqueued += 1;
@@ -222,7 +230,7 @@ impl Core {
             (seq, Some(entry)) => Original::InMemory(Mark { seq, entry }),
             (_, None) => Original::Delayed,
         };
-        self.remember_dedup_id(at, dedup_id, original);
+        self.remember_dedup_id(at, &dedup_id, original);
     }
 }
 

@@ -1,13 +1,13 @@
-//! Finding, creating and deleting queues of every kind.
+//! Finding and creating queues of every kind.
 
 use smol_str::format_smolstr;
 
 use super::Core;
+use crate::cost;
 use crate::state::{ClientId, Queue, QueueRef};
-use crate::view::DeclaredBy;
 use crate::{
-    Address, AddressError, Ending, Event, Fact, LinkId, Name, QueueId, QueueKind, Refusal, SubscriptionOptions,
-    TEMPORARY_PREFIX, names_subscription,
+    Address, AddressError, Fact, LinkId, Name, QueueId, QueueKind, Refusal, SubscriptionOptions, TEMPORARY_PREFIX,
+    names_subscription,
 };
 
 impl Core {
@@ -42,10 +42,16 @@ impl Core {
         if let Some(&queue) = self.named.get(&kind) {
             return Ok(queue);
         }
+        self.check_memory(kind.category(), cost::queue(&kind))?;
+        self.create_within_limits(kind)
+    }
+
+    /// Whatever the memory budget says.
+    pub(super) fn create_within_limits(&mut self, kind: QueueKind) -> Result<QueueRef, Refusal> {
         let limits = &self.settings.limits;
         let (key, limit, count) = match kind {
             QueueKind::Session(_) => ("sessions", limits.sessions, self.stats.sessions),
-            _ => ("queues", limits.queues, self.queues.len() - self.stats.sessions),
+            _ => ("queues", limits.queues, self.queues.len() - self.stats.sessions - self.deleted_queues),
         };
         if count >= limit {
             return Err(Refusal::limit(key, limit));
@@ -81,6 +87,7 @@ impl Core {
     pub(super) fn add_queue(&mut self, id: QueueId, kind: QueueKind) -> QueueRef {
         let is_ordinary = matches!(kind, QueueKind::Session(_) | QueueKind::Private);
         let at = self.queues.insert(Queue::new(id, kind.clone(), self.profiles.ordinary.clone(), is_ordinary));
+        self.memory.add(kind.category(), cost::queue(&kind));
         let mut filters = Vec::new();
         match &kind {
             QueueKind::Private => return at,
@@ -106,12 +113,13 @@ impl Core {
 
     /// Sets the topics that feed a queue or a share.
     pub(super) fn feed(&mut self, queue: QueueRef, filters: Vec<Name>) {
-        for (filter, _) in std::mem::take(&mut self.queues[queue].subscriptions) {
+        for filter in self.queues[queue].subscriptions.keys().cloned().collect::<Vec<_>>() {
+            self.take_filter(queue, &filter);
             self.remove_route(queue, &filter);
         }
         for filter in filters {
             self.add_route(queue, &filter, &SubscriptionOptions::default(), None);
-            self.queues[queue].subscriptions.insert(filter, Box::default());
+            self.put_filter(queue, filter, SubscriptionOptions::default());
         }
     }
 
@@ -124,43 +132,8 @@ impl Core {
             QueueKind::Private => false,
             _ => true,
         };
-        if !is_kept && consumers.is_empty() {
+        if !is_kept && consumers.is_empty() && !self.queues[queue].is_deleted() {
             self.delete_queue(queue);
-        }
-    }
-
-    pub(super) fn delete_queue(&mut self, at: QueueRef) {
-        while let Some(&consumer) = self.queues[at].consumers.last() {
-            let (client, link) = (self.consumers[consumer].client, self.consumers[consumer].link);
-            self.remove_consumer(consumer, Ending::Unseen);
-            self.reply(client, Event::Detached(link, Refusal::Deleted));
-        }
-        let mut filters: Vec<_> = self.queues[at].subscriptions.keys().cloned().collect();
-        filters.sort_unstable();
-        for filter in filters {
-            self.remove_subscription(at, &filter);
-        }
-        self.discard_delayed(at);
-        self.forget_dedup_ids(at, crate::Time::NEVER);
-        let lanes: Vec<_> = self.queues[at].slice(0, usize::MAX).0.collect();
-        for lane in lanes {
-            self.discard_lane(lane);
-        }
-        let queue = self.queues.remove(at);
-        self.named.remove(&queue.kind);
-        if !queue.is_session() {
-            self.listed.remove(&(queue.name(), at));
-        }
-        if queue.declared_by == DeclaredBy::Api && matches!(queue.kind, QueueKind::Named(_)) {
-            self.journal.delete(Fact::Declared(queue.id, Name::default()));
-        }
-        if queue.is_paused && queue.durable {
-            self.journal.delete(Fact::Paused(queue.id));
-        }
-        self.stats.sessions -= usize::from(queue.is_session());
-        self.may_have_room = true;
-        if queue.durable {
-            self.journal.delete(Fact::Queue(queue.id, queue.kind));
         }
     }
 

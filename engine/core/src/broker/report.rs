@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Core;
+use crate::memory::Pressure;
 use crate::state::QueueRef;
-use crate::{Name, Span, Time};
+use crate::{MemoryUse, Name, Refusal, Span, Time};
 
 /// A queue that keeps dropping is reported this often.
 const NOTICE_EVERY: Span = Span::seconds(10);
@@ -31,10 +32,13 @@ pub struct Stats {
     pub messages: usize,
     pub queues: usize,
     pub connections: BTreeMap<&'static str, usize>,
-    pub memory: u64,
+    pub memory: MemoryUse,
     pub memory_limit: u64,
+    /// Messages wait for memory.
+    pub is_memory_full: bool,
     pub is_disk_low: bool,
     drop_noticed_at: Time,
+    memory_noticed_at: Time,
 }
 
 impl Stats {
@@ -65,6 +69,11 @@ pub enum Notice {
         queue: Option<Name>,
         total: u64,
         reason: String,
+    },
+    /// Publishers wait for memory.
+    MemoryShort {
+        cause: Refusal,
+        used: MemoryUse,
     },
     Parked {
         queue: Name,
@@ -98,12 +107,21 @@ impl Core {
 
     pub fn stats(&self) -> Stats {
         Stats {
-            messages: self.entries.len() + self.delayed.len(),
+            retained: self.retained.len(),
             queues: self.listed.len(),
-            memory: self.memory_used(),
+            memory: self.memory.used(),
+            is_memory_full: self.memory.pressure() == Pressure::Full,
             memory_limit: self.settings.limits.memory,
             is_disk_low: self.disk_is_low,
             ..self.stats.clone()
+        }
+    }
+
+    pub(super) fn notice_waiting(&mut self, cause: &Refusal) {
+        let is_for_memory = matches!(cause, Refusal::Memory | Refusal::MemoryFor(_));
+        if is_for_memory && self.now - self.stats.memory_noticed_at >= NOTICE_EVERY {
+            self.stats.memory_noticed_at = self.now;
+            self.notices.push(Notice::MemoryShort { cause: cause.clone(), used: self.memory.used() });
         }
     }
 

@@ -2,9 +2,10 @@
 
 use hashbrown::HashMap;
 
-use super::Core;
+use super::jobs::Job;
 use super::profiles::declared_name;
-use crate::state::{EntryRef, Flag, QueueRef};
+use super::{BacklogWork, Core};
+use crate::state::{EntryRef, Flag, QueueRef, Scan};
 use crate::{
     CompileSelector, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq, Settings, Span, Time,
     names_subscription,
@@ -13,13 +14,20 @@ use crate::{
 pub struct Restore {
     core: Core,
     queues: HashMap<QueueId, QueueRef>,
+    /// Queues that were deleted, or ended with the last run, and have left messages behind.
+    gone: HashMap<QueueId, QueueRef>,
     has_crashed: bool,
 }
 
 impl Restore {
     /// `now` is by the wall clock.
     pub fn new(settings: Settings, compile: CompileSelector, now: Time) -> Self {
-        Self { core: Core::new(settings, compile, now), queues: HashMap::default(), has_crashed: true }
+        Self {
+            core: Core::new(settings, compile, now),
+            queues: HashMap::default(),
+            gone: HashMap::default(),
+            has_crashed: true,
+        }
     }
 
     pub fn fact(&mut self, fact: Fact) {
@@ -60,6 +68,9 @@ impl Restore {
             Fact::Exchange(id, direction, packet, order) => {
                 core.session(*self.queues.get(id)?).exchanges.insert((*direction, *packet), *order);
             }
+            Fact::RetainedScan(id, place) => {
+                core.add_scan(*self.queues.get(id)?, Scan { place: place.clone(), search: None, sent: 0 });
+            }
             Fact::Retained(envelope) => drop(core.replace_retained(envelope.address.name(), Some(envelope.clone()))),
             Fact::Attempts(seq, attempts) => core.keep_attempts(*seq, attempts.clone()),
             Fact::Parked(id, group, dead_letters) => {
@@ -76,22 +87,34 @@ impl Restore {
     pub fn message(&mut self, placement: &Placement) {
         let core = &mut self.core;
         let Some(&queue) = self.queues.get(&placement.queue) else {
-            core.forget_attempts(placement.seq, true);
-            return core.journal.write(Record::Remove(placement.seq));
+            let gone = *self.gone.entry(placement.queue).or_insert_with(|| {
+                let gone = core.add_queue(placement.queue, QueueKind::Private);
+                core.mark_deleted(gone);
+                core.jobs.push_back(Job::Delete(gone));
+                gone
+            });
+            return core.add_to_backlog(gone, placement.clone(), None);
         };
         if placement.due_at != Time::ZERO {
             return core.delay(queue, placement.clone(), None);
         }
         let lane = core.lane_for(queue, placement);
-        let entry = core.insert(lane, placement, None, true);
-        if !core.attempts.is_empty() && core.attempts.contains_key(&placement.seq) {
-            core.entries[entry].set(Flag::Attempted);
-            core.honour_retry_wait(entry);
-            core.refresh(lane);
+        if core.queues[queue].is_ordinary {
+            core.lanes[lane].last_number = core.lanes[lane].last_number.max(placement.number);
+            return match core.belongs_to_head(queue, placement.seq) {
+                true => core.insert_numbered(queue, placement, None),
+                false => core.add_to_backlog(queue, placement.clone(), None),
+            };
         }
+        let entry = core.insert_stored(lane, placement);
         if self.has_crashed && placement.is_dispatchable {
             core.flag_as_repeat(entry);
         }
+    }
+
+    /// Ask now and then while the messages come, so that their placements do not pile up.
+    pub fn poll_backlog_work(&mut self) -> Option<BacklogWork> {
+        self.core.poll_backlog_work()
     }
 
     /// The latest for each lane, and only those above zero.
@@ -112,8 +135,8 @@ impl Restore {
 
     /// Oldest first.
     pub fn seen(&mut self, seen: SeenId) {
-        if let Some(&queue) = self.queues.get(&seen.queue).filter(|_| seen.until > self.core.now) {
-            self.core.restore_dedup_id(queue, seen);
+        if self.queues.contains_key(&seen.queue) && seen.until > self.core.now {
+            self.core.restore_dedup_id(&seen);
         }
     }
 
@@ -128,7 +151,11 @@ impl Restore {
             }
         }
         for queue in core.queues.keys().collect::<Vec<_>>() {
+            if core.queues[queue].is_deleted() {
+                continue;
+            }
             if core.queues[queue].is_session() {
+                core.count_session(queue);
                 core.resume_session_clock(queue);
                 core.return_begun_deliveries(queue);
             } else if core.queues[queue].messages == 0 && declared_name(&core.queues[queue].kind).is_none() {
@@ -143,6 +170,15 @@ impl Restore {
 }
 
 impl Core {
+    /// A session's head has to hold all that its client may have seen.
+    fn belongs_to_head(&self, at: QueueRef, seq: Seq) -> bool {
+        let queue = &self.queues[at];
+        let facts = queue.session.as_ref().map(|session| &session.facts);
+        let window = facts.filter(|facts| facts.offline_since.is_none()).map_or(0, |facts| facts.window);
+        queue.backlog.as_ref().is_none_or(|backlog| !backlog.has_messages() && seq < backlog.first_scan_seq())
+            && (queue.head_length() < self.longest_head(at).max(window.into()) || self.attempts.contains_key(&seq))
+    }
+
     fn flag_as_repeat(&mut self, entry: EntryRef) {
         let mut attempts = self.attempts_of(entry);
         if attempts.delivery_count == 0 {

@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 
-use super::admission::{Obstacle, footprint};
-use super::routing::Target;
+use super::Core;
+use super::admission::Obstacle;
 use super::timers::Timer;
-use super::{Core, DropCause};
-use crate::state::{ClientId, QueueRef};
-use crate::{Address, Envelope, Fact, Format, Name, Protocol, Record, Refusal, SubscriptionOptions};
-
-/// A node of the topic tree, with its slot in its parent's table.
-const NODE_BYTES: u64 = 128;
+use crate::memory::Category;
+use crate::{Address, Envelope, Fact, Format, Name, Protocol, Record, Refusal, cost};
 
 fn clears(envelope: &Envelope) -> bool {
     match envelope.format {
@@ -27,13 +23,17 @@ fn is_worth_storing(envelope: &Envelope) -> bool {
 impl Core {
     pub(super) fn admit_retained(&self, envelope: &Envelope) -> Result<(), Obstacle> {
         if !envelope.retain || clears(envelope) || !is_worth_storing(envelope) {
-            Ok(())
-        } else if self.disk_is_low {
-            Err(Obstacle::Passing(None, Refusal::Disk))
-        } else if self.memory_free() == 0 {
-            Err(Obstacle::Passing(None, Refusal::Memory))
-        } else {
-            Ok(())
+            return Ok(());
+        }
+        if self.disk_is_low {
+            return Err(Obstacle::Passing(None, Refusal::Disk));
+        }
+        let (bytes, limit) = (cost::retained(envelope), self.memory.limit());
+        let replaced = self.retained.get(envelope.address.name()).map_or(0, |old| cost::retained(old));
+        match bytes.checked_sub(replaced) {
+            None | Some(0) => Ok(()),
+            Some(_) if bytes > limit / 4 * 3 => Err(Refusal::Limit { key: "memory", limit }.into()),
+            Some(more) => self.check_memory(Category::Retained, more).map_err(|why| Obstacle::Passing(None, why)),
         }
     }
 
@@ -61,45 +61,16 @@ impl Core {
     }
 
     pub(super) fn replace_retained(&mut self, topic: &Name, new: Option<Arc<Envelope>>) -> Option<Arc<Envelope>> {
-        let old = self.retained.edit(topic, |slot| std::mem::replace(slot, new.clone()));
+        let old = self.retained.replace(topic, new.clone());
         if let Some(old) = &old {
             self.cancel(Some(old.expires_at), Timer::Retained(topic.clone()));
-            self.loose_bytes -= NODE_BYTES + if old.let_go() { footprint(old.size()) } else { 0 };
-            self.stats.retained -= 1;
+            self.memory.remove(Category::Retained, cost::retained(old));
             self.may_have_room = true;
         }
         if let Some(new) = new {
             self.set_timer(new.expires_at, Timer::Retained(topic.clone()));
-            self.loose_bytes += NODE_BYTES + if new.hold() { footprint(new.size()) } else { 0 };
-            self.stats.retained += 1;
+            self.memory.add(Category::Retained, cost::retained(&new));
         }
         old
-    }
-
-    pub(super) fn send_retained(
-        &mut self,
-        client: ClientId,
-        queue: QueueRef,
-        filter: &str,
-        options: &SubscriptionOptions,
-    ) {
-        let mut matches = Vec::new();
-        self.retained.topics_matching(filter, &mut |envelope| matches.push(envelope.clone()));
-        if let Some(rights) = &self.clients[client].rights {
-            matches.retain(|envelope| !rights.hides(envelope));
-        }
-        matches.sort_unstable_by(|a, b| a.address.name().cmp(b.address.name()));
-        let ids = options.id.map(|id| Arc::new(vec![id]));
-        for envelope in matches {
-            let sender = &envelope.sender;
-            if sender.protocol == Protocol::Mqtt && options.not_from.as_ref() == Some(&sender.client) {
-                continue;
-            }
-            let target = Target { queue, qos: options.qos, retain: true, ids: ids.clone() };
-            match self.admit(&target, &envelope) {
-                Ok(()) => self.place(target, &envelope),
-                Err(_) => self.count_drop(queue, DropCause::Full, "it has no room for the retained messages"),
-            }
-        }
     }
 }

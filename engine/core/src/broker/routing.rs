@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::Core;
 use super::permissions::Granted;
+use crate::memory::Category;
 use crate::state::QueueRef;
 use crate::{Envelope, Name, Protocol, QoS, Refusal, Selector, SubscriptionIds, SubscriptionOptions};
 
@@ -69,6 +70,7 @@ impl Core {
         let new_routes = || Routes::with_capacity(1);
         let replaced = self.routes.edit(filter, |routes| routes.get_or_insert_with(new_routes).insert(queue, route));
         self.stats.subscriptions += usize::from(replaced.is_none());
+        self.count_topic_tree();
     }
 
     pub(super) fn remove_route(&mut self, queue: QueueRef, filter: &str) {
@@ -78,6 +80,13 @@ impl Core {
             removed
         });
         self.stats.subscriptions -= usize::from(removed.is_some());
+        self.count_topic_tree();
+    }
+
+    fn count_topic_tree(&mut self) {
+        let change = self.routes.bytes().abs_diff(self.memory.used()[Category::TopicTrees]);
+        self.slice.spend(change / crate::cost::tree_node(""));
+        self.memory.set(Category::TopicTrees, self.routes.bytes());
     }
 
     /// Each queue appears once, however many of its filters match.
@@ -90,7 +99,8 @@ impl Core {
         let queues = &mut self.queues;
         self.routes.filters_matching(envelope.address.name(), &mut |routes| {
             for (&queue, route) in routes {
-                if route.sieve.as_ref().is_some_and(|sieve| !sieve.lets_through(envelope)) {
+                if route.sieve.as_ref().is_some_and(|sieve| !sieve.lets_through(envelope)) || queues[queue].is_deleted()
+                {
                     continue;
                 }
                 let routed = &mut queues[queue].routed;

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use super::timers::Timer;
 use super::{Core, DropCause};
+use crate::cost;
+use crate::memory::Category;
 use crate::state::{ClientId, Entry, Flag, QueueRef, Session};
 use crate::{
     Direction, Ending, Envelope, Fact, OpenSession, Outcome, QoS, QueueKind, Record, Refusal, Seq, SessionFacts,
     SessionState, Source, Span, Tag, Time,
 };
+
+const SMALL_WILL_BYTES: u64 = 2 << 10;
 
 impl Core {
     pub(super) fn session(&mut self, queue: QueueRef) -> &mut Session {
@@ -19,6 +23,7 @@ impl Core {
         let kind = QueueKind::Session(open.client.clone());
         self.may_use_client_id(client, &open.client)?;
         open.will.iter().try_for_each(|will| self.may_send_will(&will.envelope))?;
+        self.check_memory_for_session(&kind, &open)?;
         if let Some(&old) = self.named.get(&kind).filter(|&&old| self.has_better_claim(client, &open.client, old)) {
             self.take_session_away(old, Refusal::TakenOver);
         }
@@ -34,8 +39,8 @@ impl Core {
         if let Some(&old) = self.named.get(&kind).filter(|_| open.clean) {
             self.end_session(old);
         }
-        let resumed = self.named.contains_key(&kind);
-        let at = self.find_or_create(kind)?;
+        let old = self.named.get(&kind).copied();
+        let (resumed, at) = (old.is_some(), old.map_or_else(|| self.create_within_limits(kind), Ok)?);
         let expiry = open.expiry.min(self.settings.session_expiry);
         if expiry > Span::ZERO {
             self.make_durable(at);
@@ -73,8 +78,29 @@ impl Core {
         Ok(Box::new(SessionState { resumed, expiry, shared, outbound, in_doubt }))
     }
 
-    /// Brings the session's record and its timer up to date.
+    /// A client may always come back, or come for as long as it is connected, because it may come to consume.
+    fn check_memory_for_session(&self, kind: &QueueKind, open: &OpenSession) -> Result<(), Refusal> {
+        let will = open.will.as_ref().map_or(0, |will| cost::envelope(&will.envelope));
+        let old = self.named.get(kind).map(|&old| &self.queues[old]);
+        let old_bytes = old.and_then(|old| old.session.as_ref()).map_or(0, |session| session.counted_bytes);
+        let begins_to_last = open.expiry > Span::ZERO && !old.is_some_and(|old| old.durable);
+        if begins_to_last || will > old_bytes.max(SMALL_WILL_BYTES) {
+            return self.check_memory(Category::Sessions, cost::queue(kind) + will);
+        }
+        Ok(())
+    }
+
+    pub(super) fn count_session(&mut self, at: QueueRef) {
+        let session = self.session(at);
+        let bytes = cost::session(session);
+        let before = std::mem::replace(&mut session.counted_bytes, bytes);
+        self.memory.remove(Category::Sessions, before);
+        self.memory.add(Category::Sessions, bytes);
+    }
+
+    /// Brings the session's record, its timer and its memory up to date.
     pub(super) fn session_changed(&mut self, at: QueueRef) {
+        self.count_session(at);
         let queue = &mut self.queues[at];
         let Some(session) = &mut queue.session else { return };
         if queue.durable || session.is_recorded || session.facts.will.is_some() {
@@ -139,6 +165,7 @@ impl Core {
 
     pub(super) fn end_session(&mut self, at: QueueRef) {
         let session = std::mem::take(self.session(at));
+        self.memory.remove(Category::Sessions, session.counted_bytes);
         self.cancel(session.timer, Timer::Session(at));
         let queue = &mut self.queues[at];
         if session.is_recorded {
@@ -180,6 +207,7 @@ impl Core {
     pub(super) fn begin_exchange(&mut self, at: QueueRef, direction: Direction, packet: u16) {
         let order = self.journal.next_seq();
         self.session(at).exchanges.insert((direction, packet), order);
+        self.count_session(at);
         if self.queues[at].durable {
             self.journal.put(Fact::Exchange(self.queues[at].id, direction, packet, order));
         }
@@ -188,6 +216,7 @@ impl Core {
     fn end_exchange(&mut self, client: ClientId, direction: Direction, packet: u16) {
         let Some(at) = self.clients[client].session else { return };
         let existed = self.session(at).exchanges.remove(&(direction, packet)).is_some();
+        self.count_session(at);
         if existed && self.queues[at].durable {
             let fact = Fact::Exchange(self.queues[at].id, direction, packet, Seq(0));
             self.journal.write_lazily(Record::Delete(Box::new(fact)));

@@ -6,6 +6,8 @@ use hashbrown::HashSet;
 
 use super::Core;
 use super::timers::Timer;
+use crate::cost;
+use crate::memory::Category;
 use crate::state::{ConsumerRef, EntryRef, EntryState, Flag, Flight, Isolation, Mark};
 use crate::view::Step;
 use crate::{Attempts, DeadReason, Ending, Fact, Outcome, QueueSettings, Record, Remark, Seq, Tag, Time};
@@ -123,17 +125,17 @@ impl Core {
     }
 
     pub(super) fn keep_attempts(&mut self, seq: Seq, attempts: Attempts) {
-        self.loose_bytes += remark_bytes(&attempts);
+        self.memory.add(Category::Indexes, cost::attempts(&attempts));
         self.remark_bytes.kept += remark_bytes(&attempts);
         if let Some(earlier) = self.attempts.insert(seq, attempts) {
-            self.loose_bytes -= remark_bytes(&earlier);
+            self.memory.remove(Category::Indexes, cost::attempts(&earlier));
             self.remark_bytes.kept -= remark_bytes(&earlier);
         }
     }
 
     pub(super) fn forget_attempts(&mut self, seq: Seq, is_stored: bool) -> Option<Attempts> {
         let attempts = self.attempts.remove(&seq)?;
-        self.loose_bytes -= remark_bytes(&attempts);
+        self.memory.remove(Category::Indexes, cost::attempts(&attempts));
         self.remark_bytes.kept -= remark_bytes(&attempts);
         if is_stored {
             self.journal.write_lazily(Record::Delete(Box::new(Fact::Attempts(seq, Attempts::default()))));

@@ -3,10 +3,55 @@
 use std::sync::Arc;
 
 use super::Core;
+use crate::cost;
+use crate::memory::Category;
 use crate::state::{ClientId, QueueRef};
 use crate::{Fact, Name, QueueKind, Refusal, Selector, Source, SubscriptionName, SubscriptionOptions};
 
+/// A session that ends with its connection may have a few small filters even when the memory is full, so that a
+/// consumer can always come.
+const FEW_FILTERS: usize = 4;
+const SMALL_FILTER_BYTES: u64 = 2 << 10;
+
 impl Core {
+    pub(super) fn check_memory_for_filter(&self, filter: &str, options: &SubscriptionOptions) -> Result<(), Refusal> {
+        self.check_memory(Category::Filters, cost::filter(filter, options))?;
+        self.check_memory(Category::TopicTrees, filter.split('/').map(cost::tree_node).sum())
+    }
+
+    fn check_memory_in_session(
+        &self,
+        at: QueueRef,
+        filter: &str,
+        options: &SubscriptionOptions,
+    ) -> Result<(), Refusal> {
+        let queue = &self.queues[at];
+        let scans = queue.backlog.as_ref().map_or(0, |backlog| backlog.scan_count());
+        if scans >= FEW_FILTERS {
+            self.check_memory(Category::Indexes, 0)?;
+        }
+        let bytes = cost::filter(filter, options) + filter.split('/').map(cost::tree_node).sum::<u64>();
+        let is_small = !queue.durable && queue.subscriptions.len() < FEW_FILTERS && bytes <= SMALL_FILTER_BYTES;
+        if is_small || queue.subscriptions.contains_key(filter) {
+            return Ok(());
+        }
+        self.check_memory_for_filter(filter, options)
+    }
+
+    pub(super) fn put_filter(&mut self, at: QueueRef, filter: Name, options: SubscriptionOptions) {
+        self.take_filter(at, &filter);
+        self.memory.add(Category::Filters, cost::filter(&filter, &options));
+        self.queues[at].subscriptions.insert(filter, Box::new(options));
+    }
+
+    pub(super) fn take_filter(&mut self, at: QueueRef, filter: &str) -> Option<Box<SubscriptionOptions>> {
+        self.slice.spend(4);
+        let options = self.queues[at].subscriptions.remove(filter)?;
+        self.memory.remove(Category::Filters, cost::filter(filter, &options));
+        self.may_have_room = true;
+        Some(options)
+    }
+
     /// A session's filters are as the client wrote them, so some name a queue or a share.
     fn source_of(&self, queue: QueueRef, filter: &Name) -> Source {
         let written = self.queues[queue].is_session().then(|| Source::parse_mqtt(filter).ok());
@@ -30,10 +75,11 @@ impl Core {
         let source = Source::parse_mqtt(&filter)?;
         self.may_receive(client, &source)?;
         self.check_depth(&filter)?;
+        self.check_memory_in_session(session, &filter, &options)?;
         match &source {
             Source::Queue(name) => drop(self.queue_named(name)?),
             Source::Share { name, filter } => {
-                self.find_or_create(QueueKind::Share { name: name.clone(), filter: filter.clone() })?;
+                self.find_or_create_share(name.clone(), filter.clone())?;
             }
             Source::Topic(_) => {}
         }
@@ -41,7 +87,7 @@ impl Core {
         if matches!(source, Source::Topic(_)) && if is_known { retained_if_known } else { retained_if_new } {
             // Retained messages follow the answer, which has yet to be given.
             self.clients[client].gates += 1;
-            self.send_retained(client, session, &filter, &options);
+            self.send_retained(session, &filter, &options);
             self.clients[client].gates -= 1;
         }
         Ok(())
@@ -87,12 +133,12 @@ impl Core {
             }
             _ => {}
         }
-        self.queues[at].subscriptions.insert(filter, Box::new(options));
+        self.put_filter(at, filter, options);
     }
 
     pub(super) fn remove_subscription(&mut self, at: QueueRef, filter: &Name) -> bool {
-        let queue = &mut self.queues[at];
-        let Some(options) = queue.subscriptions.remove(filter) else { return false };
+        let Some(options) = self.take_filter(at, filter) else { return false };
+        let queue = &self.queues[at];
         if queue.durable {
             self.journal.delete(Fact::Subscription(queue.id, filter.clone(), *options));
         }
@@ -144,6 +190,9 @@ impl Core {
             if !is_same {
                 self.delete_queue(at);
             }
+        }
+        if kept.is_none() {
+            self.check_memory_for_filter(&filter, &options)?;
         }
         let queue = kept.map_or_else(|| self.find_or_create(kind), Ok)?;
         self.put_subscription(queue, filter, options, selector);

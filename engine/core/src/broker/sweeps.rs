@@ -24,6 +24,7 @@ pub struct Sweep {
     queue: Name,
     kind: SweepKind,
     place: usize,
+    next_delayed: (crate::Time, Seq),
     /// What comes later is left alone, so that a sweep ends under any load.
     up_to: Option<Seq>,
     /// The messages or lanes that it has changed.
@@ -32,7 +33,7 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn new(queue: &str, kind: SweepKind) -> Self {
-        Self { queue: queue.into(), kind, place: 0, up_to: None, count: 0 }
+        Self { queue: queue.into(), kind, place: 0, next_delayed: Default::default(), up_to: None, count: 0 }
     }
 }
 
@@ -99,11 +100,9 @@ impl Core {
                 self.discard_lane(lane);
             }
         }
-        let is_done = is_last && budget > 0;
-        if is_done {
-            sweep.count += self.queues[at].delayed;
-            self.discard_delayed(at);
-        }
+        let delayed = self.queues[at].delayed;
+        let is_done = is_last && budget > 0 && self.discard_some_delayed(at, &mut sweep.next_delayed);
+        sweep.count += delayed - self.queues[at].delayed;
         self.queues[at].counts.dropped += sweep.count - before;
         self.stats.drops[DropCause::Purged as usize] += sweep.count - before;
         is_done
@@ -118,7 +117,7 @@ impl Core {
             self.copy_to_dead_letters(entry, DeadReason::Rejected);
             self.remove(entry);
             sweep.count += 1;
-            if !self.journal.has_room_for_copies() && Some(&entry) != entries.last() {
+            if !self.journal.has_room() && Some(&entry) != entries.last() {
                 return Ok(false);
             }
         }

@@ -11,7 +11,6 @@ pub(super) enum Timer {
     Retry(LaneRef),
     Rest(Mark),
     Idle(Span),
-    Dedup(QueueRef),
     Session(QueueRef),
     Retained(Name),
     Trace(u64),
@@ -21,23 +20,40 @@ impl Core {
     /// When [`Self::advance`] next has something to do.
     pub fn next_deadline(&self) -> Option<Time> {
         let timer = self.timers.first().map(|(time, _)| *time);
-        let expiry = self.expiries.peek().map(|first| first.0.0);
+        let expiry = self.expiring.first().map(|(time, _)| *time);
         let delayed = self.delayed.first_key_value().map(|((time, _), _)| *time);
-        let overdue = self.overdue.front().map(|_| self.now);
+        let jobs = (!self.jobs.is_empty() || self.backlog_requests.can_read()).then_some(self.now);
         // Without room these wait for the next batch, not for the clock.
-        let is_for_clock = |time: &Time| *time > self.now || self.journal.has_room_for_copies();
-        [timer, expiry, overdue.filter(is_for_clock), delayed.filter(is_for_clock)].into_iter().flatten().min()
+        let writing = [timer, expiry, delayed, jobs].into_iter().flatten();
+        let writing = writing.filter(|time| *time > self.now || self.journal.has_room());
+        let has_work = (self.may_have_room && !self.waiters.is_empty()) || self.has_too_many_idle_lanes();
+        let sweep = Some(self.dedup_ids.sweep_at()).filter(|time| *time != Time::NEVER);
+        writing.chain(sweep).chain(has_work.then_some(self.now)).min()
     }
 
+    /// Does a slice of each kind of work that is due. If more is left, [`Self::next_deadline`] is now.
     pub fn advance(&mut self, now: Time) {
         self.now = now;
         self.journal.awaited = 0;
-        self.expire_overdue_messages();
-        self.admit_due_messages();
-        self.expire_due_messages();
-        while self.timers.first().is_some_and(|(time, _)| *time <= now)
+        let kinds = [
+            Self::admit_due_messages,
+            Self::expire_due_messages,
+            Self::fire_timers,
+            Self::forget_lapsed_dedup_ids,
+            Self::run_jobs,
+        ];
+        for work in kinds {
+            self.slice.begin();
+            work(self);
+        }
+    }
+
+    fn fire_timers(&mut self) {
+        while self.timers.first().is_some_and(|(time, _)| *time <= self.now)
+            && self.may_go_on()
             && let Some((_, timer)) = self.timers.pop_first()
         {
+            self.slice.spend(2);
             match timer {
                 Timer::Ack(consumer) => self.check_progress(consumer),
                 Timer::Ramp(queue) => self.climb_ramp(queue),
@@ -50,7 +66,6 @@ impl Core {
                     self.refresh(self.entries[mark.entry].lane);
                 }
                 Timer::Idle(keep_for) => self.forget_old_lanes(keep_for),
-                Timer::Dedup(queue) => self.forget_dedup_ids(queue, now),
                 Timer::Session(queue) => self.age_session(queue),
                 Timer::Trace(id) => self.end_trace_if_unread(id),
                 Timer::Retained(topic) => self.clear_retained(&topic),

@@ -1,8 +1,9 @@
 //! The records on their way to a commit, and the numbers that they use up.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use crate::{Batch, Enqueued, Fact, Record, Seq};
+use crate::{Batch, Enqueued, Envelope, Fact, Record, Seq};
 
 /// Numbers are reserved this far ahead, so that a message that is never stored can still have one
 /// that no later run repeats.
@@ -10,7 +11,9 @@ const RESERVATION: u64 = 1 << 32;
 /// About what a record costs apart from its envelope.
 const RECORD_BYTES: u64 = 128;
 /// The store holds a batch's copies in memory, so those that the clock or a sweep causes come in portions of this.
-const MOST_COPIED: u64 = 8 << 20;
+const MAX_COPIED: u64 = 8 << 20;
+/// Work that can wait stops at this many records, so that others' commits stay short.
+const MAX_RECORDS: usize = 8192;
 
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -43,6 +46,14 @@ impl Journal {
         self.last
     }
 
+    /// The first of `count` numbers, for messages that will not be stored.
+    pub fn next_seqs(&mut self, count: u64) -> Seq {
+        let first = self.next_seq();
+        self.last.0 += count;
+        self.next_seq();
+        first
+    }
+
     pub fn last_seq(&self) -> Seq {
         self.last
     }
@@ -65,6 +76,7 @@ impl Journal {
     /// Adds a record whose loss would at worst repeat a delivery. It may wait for company.
     pub fn write_lazily(&mut self, record: Record) {
         let envelope_bytes = match &record {
+            Record::Enqueue(_, Enqueued::Envelope(envelope)) if self.ends_with(envelope) => 0,
             Record::Enqueue(placement, _) => placement.size,
             Record::Put(fact) => match &**fact {
                 Fact::Retained(envelope) => envelope.size(),
@@ -80,6 +92,11 @@ impl Journal {
             self.copied_bytes += bytes;
         }
         self.open.push(record);
+    }
+
+    /// A message for many queues is stored once.
+    fn ends_with(&self, envelope: &Arc<Envelope>) -> bool {
+        matches!(self.open.last(), Some(Record::Enqueue(_, Enqueued::Envelope(last))) if Arc::ptr_eq(last, envelope))
     }
 
     pub fn put(&mut self, fact: Fact) {
@@ -105,12 +122,18 @@ impl Journal {
         !self.open.is_empty()
     }
 
-    pub fn has_room_for_copies(&self) -> bool {
-        self.copied_bytes < MOST_COPIED
+    /// Whether work that can wait may add to the open batch.
+    pub fn has_room(&self) -> bool {
+        self.copied_bytes < MAX_COPIED && self.open.len() < MAX_RECORDS
+    }
+
+    /// Clients get further than the broker's own jobs, which have their turn first.
+    pub fn has_room_for_busy_clients(&self) -> bool {
+        self.open.len() < 2 * MAX_RECORDS
     }
 
     pub fn is_urgent(&self) -> bool {
-        self.is_urgent
+        self.is_urgent || !self.has_room()
     }
 
     pub fn uncommitted_bytes(&self) -> u64 {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use slab::Slab;
 
-use super::{ConsumerRef, EntryRef, LaneRef, Levels, Lookahead, Mark, Ramp, Session, Starvation};
+use super::{
+    Backlog, ConsumerRef, EntryRef, Expiries, LaneRef, Levels, Lookahead, Mark, QueueRef, Ramp, Session, Starvation,
+};
+use crate::memory::Category;
 use crate::view::{Counts, DeclaredBy};
 use crate::{DeadLetter, Name, Priority, QueueId, QueueKind, QueueSettings, Seq, SubscriptionOptions, Time};
 
@@ -39,9 +42,13 @@ pub(crate) struct Queue {
     pub aside: VecDeque<Mark>,
     /// Waiting messages by age, kept only for `drop-oldest` across lanes.
     pub arrivals: VecDeque<Mark>,
-    /// Expired messages that wait to be copied to the dead-letter queue. Until then nothing is delivered.
-    pub overdue: VecDeque<Mark>,
-    pub dedup: Option<Box<Dedup>>,
+    /// While one of them is due, nothing is delivered.
+    pub expiries: Option<Box<Expiries>>,
+    pub backlog: Option<Box<Backlog>>,
+    /// Where its last dead letter went. The id tells whether that queue still exists.
+    pub dead_letters: Option<(QueueRef, QueueId)>,
+    /// It is deleted, and what it held is being removed.
+    pub deletion: Option<Box<Deletion>>,
     pub newest: Seq,
 
     /// All messages, whether waiting, delayed or in flight.
@@ -74,20 +81,17 @@ pub(crate) struct Queue {
     pub routed: (u64, usize),
 }
 
+/// How far the removing has come.
 #[derive(Default)]
-pub(crate) struct Dedup {
-    pub ids: HashMap<Name, (Time, Original)>,
-    pub by_age: VecDeque<(Time, Name)>,
-    pub timer: Option<Time>,
+pub(crate) struct Deletion {
+    pub next_delayed: (Time, Seq),
+    pub next_lane: usize,
 }
 
-/// The first message with a dedup id.
-#[derive(Clone, Copy)]
-pub(crate) enum Original {
-    Stored,
-    InMemory(Mark),
-    /// In memory, and delayed when it came.
-    Delayed,
+impl QueueKind {
+    pub(crate) fn category(&self) -> Category {
+        if let Self::Session(_) = self { Category::Sessions } else { Category::Queues }
+    }
 }
 
 impl Queue {
@@ -112,8 +116,10 @@ impl Queue {
             returned: BTreeMap::new(),
             aside: VecDeque::new(),
             arrivals: VecDeque::new(),
-            overdue: VecDeque::new(),
-            dedup: None,
+            expiries: None,
+            backlog: None,
+            dead_letters: None,
+            deletion: None,
             newest: Seq(0),
             messages: 0,
             bytes: 0,
@@ -140,6 +146,26 @@ impl Queue {
 
     pub fn is_session(&self) -> bool {
         self.session.is_some()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.deletion.is_some()
+    }
+
+    /// Of an ordinary subscription: the messages that have an entry and are not in flight.
+    pub fn head_length(&self) -> u64 {
+        u64::from(self.by_priority[Priority::LOWEST.index()]) - self.in_flight
+    }
+
+    /// Whether a new message would overtake others if it were given an entry.
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.as_ref().is_some_and(|backlog| !backlog.is_empty())
+    }
+
+    /// Whether `max_messages` or `max_bytes` leaves no room for one more.
+    pub fn is_at_limit(&self, size: u32) -> bool {
+        self.messages >= self.settings.max_messages
+            || (self.messages > 0 && self.bytes + u64::from(size) > self.settings.max_bytes)
     }
 
     /// A subscription with one subscriber, which gets its messages in the order of their arrival.

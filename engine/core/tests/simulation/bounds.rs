@@ -52,7 +52,9 @@ fn an_expired_backlog_holds_up_no_other_queue() {
     let mut rig = overdue(|envelope, time| envelope.expires_at = time);
     rig.consume(1, "other", 100);
     rig.publish(rig.envelope("other", "elsewhere", None, 4));
-    assert_eq!(bodies(&rig.deliveries()), "elsewhere");
+    rig.commit();
+    rig.dispatch();
+    assert!(matches!(rig.events_so_far(rig.consumer)[..], [Event::Attached(..), Event::Deliver(..)]));
     assert!(rig.core.queue("q.dlq").unwrap().ready < 40);
 }
 

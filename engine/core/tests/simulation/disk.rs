@@ -1,6 +1,6 @@
 //! A store in memory, as simple as one can be.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use lanemq_core::*;
@@ -11,6 +11,8 @@ pub struct Disk {
     facts: BTreeMap<(u8, String), Fact>,
     numbers: BTreeMap<(QueueId, Name), LaneNumber>,
     seen: Vec<SeenId>,
+    /// The backlog file, which no crash leaves behind.
+    backlogs: BTreeMap<QueueId, VecDeque<Placement>>,
 }
 
 fn key(fact: &Fact) -> (u8, String) {
@@ -26,6 +28,7 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Session(id, _) => (2, format!("{id:?}")),
         Fact::Subscription(id, filter, _) => (3, format!("{id:?} {filter}")),
         Fact::Exchange(id, direction, packet, _) => (4, format!("{id:?} {direction:?} {packet}")),
+        Fact::RetainedScan(id, scan) => (4, format!("{id:?} {:?}", scan.first_seq)),
         Fact::Retained(envelope) => (5, envelope.address.to_string()),
         Fact::Attempts(seq, _) => (6, format!("{seq:?}")),
         Fact::Parked(id, group, _) => (7, format!("{id:?} {group}")),
@@ -60,7 +63,21 @@ impl Disk {
         self.messages.get(&seq).map(|(_, envelope)| Arc::new(Envelope::clone(envelope)))
     }
 
-    pub fn restore(&self, mut restore: Restore) -> Core {
+    /// False if the core has asked for nothing.
+    pub fn serve_backlogs(&mut self, core: &mut Core) -> bool {
+        let Some(work) = core.poll_backlog_work() else { return false };
+        for placement in work.appends {
+            self.backlogs.entry(placement.queue).or_default().push_back(placement);
+        }
+        for read in work.reads {
+            let placements = self.backlogs.entry(read.queue).or_default().drain(..read.count).collect();
+            core.supply_backlog(read, placements);
+        }
+        true
+    }
+
+    pub fn restore(&mut self, mut restore: Restore) -> Core {
+        self.backlogs.clear();
         for fact in self.facts.values() {
             restore.fact(match fact {
                 Fact::Retained(envelope) => Fact::Retained(Arc::new(Envelope::clone(envelope))),

@@ -2,9 +2,11 @@
 
 mod bounds;
 mod disk;
+mod jobs;
 mod model;
 mod operator;
 mod pools;
+mod pressure;
 mod random;
 mod rig;
 mod rules;

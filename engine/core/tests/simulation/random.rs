@@ -322,6 +322,7 @@ impl World {
             self.flights.extend(delivery.tag.map(|tag| (body, tag)));
             self.rig.core.handle(self.rig.consumer, Command::Grant { room: delivery.room, window: 0 });
         }
+        self.rig.check_memory()?;
         self.model.rest(self.rig.core.awaits_commit("q"))?;
         let report = self.rig.core.queue("q").map_err(|error| error.to_string())?;
         let depth = (report.ready + report.in_flight, report.delayed);

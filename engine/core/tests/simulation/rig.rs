@@ -16,6 +16,7 @@ pub struct Rig {
     /// Publishes go through one client and consumers through another.
     pub producer: ClientId,
     pub consumer: ClientId,
+    pub is_backlog_file_stalled: bool,
     settings: Settings,
     inboxes: HashMap<ClientId, Vec<Event>>,
 }
@@ -49,11 +50,20 @@ impl Rig {
         Self::open(settings, Disk::default(), START)
     }
 
-    fn open(settings: Settings, disk: Disk, now: Time) -> Self {
+    fn open(settings: Settings, mut disk: Disk, now: Time) -> Self {
         let compile: CompileSelector = Box::new(|text| Ok(Arc::new(Prefix(text.into()))));
         let mut core = disk.restore(Restore::new(settings.clone(), compile, now));
         let (producer, consumer) = (core.connect(1 << 20), core.connect(0));
-        let mut rig = Self { core, disk, now, producer, consumer, settings, inboxes: HashMap::new() };
+        let mut rig = Self {
+            core,
+            disk,
+            now,
+            producer,
+            consumer,
+            is_backlog_file_stalled: false,
+            settings,
+            inboxes: HashMap::new(),
+        };
         rig.commit();
         rig
     }
@@ -76,9 +86,13 @@ impl Rig {
     /// Dispatches, reading from the disk as the runtime would. Nothing is committed.
     pub fn dispatch(&mut self) {
         self.core.dispatch();
-        while let Some(request) = self.core.poll_envelope_request() {
-            let envelopes = request.seqs().map(|seq| self.disk.read(seq)).collect();
-            self.core.supply(request, envelopes);
+        loop {
+            if let Some(request) = self.core.poll_envelope_request() {
+                let envelopes = request.seqs().map(|seq| self.disk.read(seq)).collect();
+                self.core.supply(request, envelopes);
+            } else if self.is_backlog_file_stalled || !self.disk.serve_backlogs(&mut self.core) {
+                break;
+            }
             self.core.dispatch();
         }
         while let Some((client, events)) = self.core.poll_events() {
@@ -92,6 +106,11 @@ impl Rig {
         }
     }
 
+    pub fn check_memory(&self) -> Result<(), String> {
+        let (budget, recount) = (self.core.stats().memory, self.core.recount_memory());
+        if budget == recount { Ok(()) } else { Err(format!("the budget has {budget:?}, a recount {recount:?}")) }
+    }
+
     pub fn events_so_far(&mut self, client: ClientId) -> Vec<Event> {
         self.inboxes.remove(&client).unwrap_or_default()
     }
@@ -101,7 +120,10 @@ impl Rig {
         loop {
             self.commit();
             self.dispatch();
-            if self.core.pending_records().is_none() {
+            if self.core.next_deadline().is_some_and(|time| time <= self.now) {
+                self.pass(0);
+            } else if self.core.pending_records().is_none() {
+                assert_eq!(self.check_memory(), Ok(()));
                 return self.events_so_far(client);
             }
         }

@@ -6,7 +6,7 @@ use lanemq_core::*;
 
 use crate::rig::{Rig, bodies};
 
-fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientId {
+pub fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientId {
     let client = rig.core.connect(1 << 20);
     let open = OpenSession {
         link: LinkId(0),
@@ -21,7 +21,7 @@ fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientId {
     client
 }
 
-fn subscribe(rig: &mut Rig, client: ClientId, filter: &str) {
+pub fn subscribe(rig: &mut Rig, client: ClientId, filter: &str) {
     let options = Box::new(SubscriptionOptions { qos: QoS::ExactlyOnce, ..SubscriptionOptions::default() });
     rig.core.handle(
         client,
@@ -60,7 +60,7 @@ fn session_expiry_goes_on_counting_across_a_crash_and_leaves_nothing_behind() {
     rig.pass(500);
     rig.commit();
     assert_eq!((rig.core.stats().sessions, rig.disk.message_count(), rig.disk.fact_count()), (0, 0, facts_before));
-    assert_eq!(rig.core.stats().memory, 0);
+    assert_eq!(rig.core.stats().memory.total(), 0);
 }
 
 #[test]
@@ -93,6 +93,105 @@ fn a_qos_2_publish_repeated_after_a_crash_is_taken_once() {
         rig.crash();
     }
     assert_eq!(rig.core.queue("q").unwrap().ready, 1);
+}
+
+/// Accepts all that comes.
+pub fn drain(rig: &mut Rig, client: ClientId) -> Vec<String> {
+    let mut all = Vec::new();
+    while let deliveries = rig.deliveries_to(client)
+        && !deliveries.is_empty()
+    {
+        for (delivery, body) in deliveries {
+            rig.settle(&delivery, Outcome::Accepted);
+            rig.core.handle(client, Command::Grant { room: 0, window: 1 });
+            all.push(body);
+        }
+    }
+    all
+}
+
+pub fn numbers(range: std::ops::Range<u32>) -> Vec<String> {
+    range.map(|number| format!("{number:05}")).collect()
+}
+
+pub fn offline_session(rig: &mut Rig, id: &str) {
+    let device = open(rig, id, 60_000, None);
+    subscribe(rig, device, "t");
+    rig.core.disconnect(device, Ending::Lost);
+}
+
+pub fn publish_numbers(rig: &mut Rig, range: std::ops::Range<u32>, change: impl Fn(&mut Envelope)) {
+    for text in numbers(range) {
+        let mut envelope = rig.envelope("topic://t", &text, None, 4);
+        change(&mut envelope);
+        rig.publish(envelope);
+    }
+    rig.events(rig.producer);
+}
+
+pub fn retain_numbers(rig: &mut Rig, count: u32) {
+    publish_numbers(rig, 0..count, |envelope| {
+        envelope.address = Address::Topic(format!("r/{}", crate::rig::body(envelope)).into());
+        (envelope.retain, envelope.qos) = (true, Some(QoS::AtLeastOnce));
+    });
+}
+
+#[test]
+fn an_offline_sessions_memory_does_not_grow_with_its_depth_also_after_a_crash() {
+    let mut rig = Rig::new(Settings::default());
+    offline_session(&mut rig, "device");
+    publish_numbers(&mut rig, 0..100, |_| {});
+    let shallow = rig.core.stats().memory.total();
+    publish_numbers(&mut rig, 100..5000, |_| {});
+    assert_eq!(rig.core.stats().memory.total(), shallow);
+    rig.crash();
+    assert!(rig.core.stats().memory.total() <= shallow);
+    let device = open(&mut rig, "device", 60_000, None);
+    assert_eq!(drain(&mut rig, device), numbers(0..5000));
+    assert_eq!(rig.disk.message_count(), 0);
+}
+
+#[test]
+fn a_limit_that_an_operator_sets_keeps_the_newest_of_a_deep_session() {
+    let mut settings = Settings::default();
+    settings.subscriptions.max_messages = 100;
+    let mut rig = Rig::new(settings);
+    offline_session(&mut rig, "device");
+    publish_numbers(&mut rig, 0..3000, |_| {});
+    assert_eq!((rig.core.stats().messages, rig.core.stats().dropped()), (100, 2900));
+    let device = open(&mut rig, "device", 60_000, None);
+    assert_eq!(drain(&mut rig, device), numbers(2900..3000));
+}
+
+#[test]
+fn messages_expire_deep_in_an_offline_session() {
+    let mut rig = Rig::new(Settings::default());
+    offline_session(&mut rig, "device");
+    publish_numbers(&mut rig, 0..1000, |envelope| envelope.expires_at = envelope.arrived_at + Span(10));
+    publish_numbers(&mut rig, 1000..1010, |_| {});
+    rig.pass(10);
+    rig.events(rig.producer);
+    assert_eq!((rig.core.stats().expired, rig.disk.message_count()), (1000, 10));
+}
+
+#[test]
+fn many_retained_messages_come_before_later_ones_and_a_crash_loses_none() {
+    for crashes in [false, true] {
+        let mut rig = Rig::new(Settings::default());
+        retain_numbers(&mut rig, 1000);
+        let facts_before = rig.disk.fact_count();
+        let mut device = open(&mut rig, "device", 60_000, None);
+        subscribe(&mut rig, device, "#");
+        publish_numbers(&mut rig, 1000..1020, |_| {});
+        if crashes {
+            rig.crash();
+            device = open(&mut rig, "device", 60_000, None);
+        }
+        assert_eq!(drain(&mut rig, device), numbers(0..1020));
+        rig.core.delete_session("device").unwrap();
+        rig.commit();
+        assert_eq!(rig.disk.fact_count(), facts_before);
+    }
 }
 
 #[test]

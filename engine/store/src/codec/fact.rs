@@ -1,8 +1,8 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    Attempts, Direction, Fact, Identity, ParkedBy, QueueId, QueueKind, Seq, SessionFacts, Span, SubscriptionName,
-    SubscriptionOptions, Time, WallOffset, Will,
+    Attempts, Direction, Fact, Identity, ParkedBy, QueueId, QueueKind, RetainedScan, Seq, SessionFacts, Span,
+    SubscriptionName, SubscriptionOptions, Time, WallOffset, Will,
 };
 
 use super::envelope::{self, QOS};
@@ -35,6 +35,11 @@ pub fn key(fact: &Fact) -> Vec<u8> {
             key.number((*packet).into());
             key
         }
+        Fact::RetainedScan(id, scan) => {
+            let mut key = start(45, id.0);
+            key.number(scan.first_seq.0);
+            key
+        }
         Fact::Retained(envelope) => named(50, 0, envelope.address.name()),
         Fact::Attempts(seq, _) => start(60, seq.0),
         Fact::Parked(id, group, _) => named(70, id.0, group),
@@ -52,6 +57,12 @@ pub fn value(fact: &Fact) -> Vec<u8> {
         Fact::Paused(_) | Fact::Stopped => {}
         Fact::Session(_, facts) => put_session(&mut out, facts),
         Fact::Subscription(.., options) => put_options(&mut out, options),
+        Fact::RetainedScan(_, scan) => {
+            out.text(&scan.filter);
+            for number in [scan.first_number, scan.count, scan.began_at.0] {
+                out.number(number);
+            }
+        }
         Fact::Retained(envelope) => envelope::put_whole(&mut out, envelope),
         Fact::Attempts(_, attempts) => put_attempts(&mut out, attempts),
         Fact::Parked(.., dead_letters) => {
@@ -83,6 +94,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         20 => Fact::Session(QueueId(id), take_session(take)?),
         30 => Fact::Subscription(QueueId(id), name(key)?, take_options(take)?),
         40 => Fact::Exchange(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),
+        45 => Fact::RetainedScan(QueueId(id), take_scan(Seq(key.number()?), take)?),
         50 => Fact::Retained(envelope::take_whole(take)?),
         60 => Fact::Attempts(Seq(id), take_attempts(take)?),
         70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
@@ -110,6 +122,11 @@ fn take_attempts(take: &mut Take) -> Decoded<Attempts> {
     let [goes_alone, has_remark] = take.when(!take.is_empty(), Take::flags)?.unwrap_or_default();
     let remark = take.when(has_remark, remark::take)?;
     Ok(Attempts { delivery_count, failures, losses, retry_at, goes_alone, remark })
+}
+
+fn take_scan(first_seq: Seq, take: &mut Take) -> Decoded<RetainedScan> {
+    let (filter, first_number, count) = (take.text()?, take.number()?, take.number()?);
+    Ok(RetainedScan { filter, first_seq, first_number, count, began_at: Time(take.number()?) })
 }
 
 fn take_parked_by(take: &mut Take) -> Decoded<ParkedBy> {

@@ -76,7 +76,9 @@ impl std::error::Error for Error {}
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let condition = match refusal {
-            Refusal::Full(_) | Refusal::Memory | Refusal::Disk | Refusal::Limit { .. } => condition::LIMIT,
+            Refusal::Full(_) | Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::Limit { .. } => {
+                condition::LIMIT
+            }
             Refusal::GroupRequired(_) => condition::PRECONDITION,
             Refusal::NotFound(_) => condition::NOT_FOUND,
             Refusal::InUse(_) | Refusal::OtherKind(_) => condition::LOCKED,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Extension, Json};
+use lanemq_core::view::Backlog;
 use lanemq_runtime::Stopped;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -34,10 +35,15 @@ struct Overview {
     /// By protocol.
     connections: BTreeMap<&'static str, usize>,
     memory_bytes: u64,
+    memory_by_category: BTreeMap<&'static str, u64>,
     memory_limit_bytes: u64,
+    /// Messages wait for memory.
+    memory_full: bool,
     /// The messages on disk.
     stored_bytes: u64,
     disk_low: bool,
+    /// While the disk is low: the five queues or sessions that hold the most bytes.
+    largest_backlogs: Vec<Backlog>,
 }
 
 /// The figures of the whole broker.
@@ -56,10 +62,13 @@ async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
         queues: stats.queues,
         sessions: stats.sessions,
         connections: stats.connections,
-        memory_bytes: stats.memory,
+        memory_bytes: stats.memory.total(),
+        memory_by_category: stats.memory.by_name().collect(),
+        memory_full: stats.is_memory_full,
         memory_limit_bytes: stats.memory_limit,
         stored_bytes: caller.engine.stored_bytes(),
         disk_low: stats.is_disk_low,
+        largest_backlogs: if stats.is_disk_low { caller.engine.largest_backlogs().await? } else { Vec::new() },
     }))
 }
 

@@ -69,7 +69,7 @@ async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Bo
         Some(Event::Refused(_, refusal) | Event::Evicted(refusal)) => Err(refusal.into()),
         _ => Err(match caller.engine.call(|core| core.stats()).await? {
             stats if stats.is_disk_low => Refusal::Disk,
-            stats if stats.memory >= stats.memory_limit => Refusal::Memory,
+            stats if stats.is_memory_full => Refusal::Memory,
             _ => Refusal::Full(name),
         }
         .into()),

@@ -76,7 +76,9 @@ impl std::error::Error for Fault {}
 impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::Full(_) | Refusal::Memory | Refusal::Disk | Refusal::Limit { .. } => code::QUOTA_EXCEEDED,
+            Refusal::Full(_) | Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::Limit { .. } => {
+                code::QUOTA_EXCEEDED
+            }
             Refusal::Forbidden(_) => code::NOT_AUTHORIZED,
             Refusal::TakenOver => code::TAKEN_OVER,
             Refusal::Disconnected => code::ADMINISTRATIVE,

@@ -53,7 +53,7 @@ impl Core {
         let (queues, next) = self.queues.slice(number_in(window)?, SLICE);
         let found = queues.filter_map(|at| {
             let queue = &self.queues[at];
-            let client = client_id(queue).filter(|client| client.contains(&window.search))?;
+            let client = client_id(queue).filter(|client| !queue.is_deleted() && client.contains(&window.search))?;
             Some((at.index(), (queue, client, queue.session.as_ref()?)))
         });
         Ok(fill(window, found, next, |(queue, client, session)| view::Session {
@@ -68,6 +68,7 @@ impl Core {
             subscriptions: queue.subscriptions.len(),
             ready: queue.messages - queue.in_flight,
             in_flight: queue.in_flight,
+            bytes: queue.bytes,
             dropped: queue.counts.dropped,
         }))
     }
@@ -77,7 +78,7 @@ impl Core {
         let cursor = numbers_in(window)?;
         let [from, skip] = [0, 1].map(|part| cursor.get(part).copied().unwrap_or(0));
         let ((queues, next), mut items, mut seen) = (self.queues.slice(from, SLICE), Vec::new(), 0);
-        for at in queues {
+        for at in queues.filter(|&at| !self.queues[at].is_deleted()) {
             let queue = &self.queues[at];
             let subscriber = match (&queue.kind, queue.consumers.first()) {
                 (QueueKind::Private, Some(&consumer)) => self.client_name(self.consumers[consumer].client),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{SLICE, bad_cursor, numbers_in, page};
+use super::{SLICE, bad_cursor, page};
 use crate::Envelope;
 use crate::broker::{Core, OperatorError};
 use crate::state::{EntryRef, EntryState, LaneRef, Mark};
@@ -68,18 +68,18 @@ impl Core {
         }
     }
 
-    /// In no particular order. As with a wildcard, the broker's own topics come only when they are asked for.
+    /// By topic. As with a wildcard, the broker's own topics come only when they are asked for.
     pub fn retained(&self, window: &Window) -> Result<Page<Arc<Envelope>>, OperatorError> {
-        let (mut items, mut seen) = (Vec::new(), 0);
-        let next = self.retained.walk(&numbers_in(window)?, &mut |envelope| {
-            seen += 1;
-            let has_room = seen <= SLICE && items.len() < window.limit;
+        let mut items = Vec::new();
+        for (seen, envelope) in self.retained.starting_at(window.cursor.as_deref().unwrap_or_default()).enumerate() {
             let topic = envelope.address.name();
-            let is_wanted =
-                topic.contains(&window.search) && (!topic.starts_with("$SYS/") || window.search.starts_with('$'));
-            items.extend((has_room && is_wanted).then(|| envelope.clone()));
-            has_room
-        });
-        Ok(page(items, next.map(|path| path.iter().map(usize::to_string).collect::<Vec<_>>().join("."))))
+            if seen >= SLICE || items.len() >= window.limit {
+                return Ok(page(items, Some(topic)));
+            }
+            if topic.contains(&window.search) && (!topic.starts_with("$SYS/") || window.search.starts_with('$')) {
+                items.push(envelope.clone());
+            }
+        }
+        Ok(Page { items, next: None })
     }
 }

@@ -29,6 +29,18 @@ impl Core {
         self.find_queue(name).map(|at| self.view_queue(at))
     }
 
+    /// The `count` largest backlogs among a slice of all queues and sessions, and where the next slice begins.
+    pub fn largest_backlogs(&self, from: usize, count: usize) -> (Vec<view::Backlog>, Option<usize>) {
+        let (queues, next) = self.queues.slice(from, SLICE);
+        let queues = queues.map(|at| &self.queues[at]);
+        let mut queues: Vec<_> = queues.filter(|queue| queue.messages > 0 && !queue.is_deleted()).collect();
+        queues.sort_by_key(|queue| std::cmp::Reverse(queue.bytes));
+        let largest = queues.into_iter().take(count);
+        let views =
+            largest.map(|queue| view::Backlog { name: queue.name(), messages: queue.messages, bytes: queue.bytes });
+        (views.collect(), next)
+    }
+
     fn view_queue(&self, at: QueueRef) -> view::Queue {
         let queue = &self.queues[at];
         let kind = match queue.kind {

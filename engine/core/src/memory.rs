@@ -1,0 +1,188 @@
+//! The one count of what clients can make grow, and the rules for sharing `limits.memory`.
+
+use std::ops::{Index, IndexMut};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Category {
+    /// Of the messages that are not stored.
+    Bodies,
+    Indexes,
+    Lanes,
+    DedupIds,
+    Retained,
+    Filters,
+    TopicTrees,
+    Sessions,
+    Queues,
+    Consumers,
+    // These give way to the ones above, so they take nothing from what is free.
+    Cache,
+    IdleLanes,
+    WaitingPublishes,
+}
+
+const NAMES: [&str; 13] = [
+    "bodies",
+    "indexes",
+    "lanes",
+    "dedup_ids",
+    "retained",
+    "filters",
+    "topic_trees",
+    "sessions",
+    "queues",
+    "consumers",
+    "cache",
+    "idle_lanes",
+    "waiting_publishes",
+];
+
+const MAX_CACHE: u64 = 16 << 20;
+
+impl Category {
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize]
+    }
+
+    fn gives_way(self) -> bool {
+        matches!(self, Self::Cache | Self::IdleLanes | Self::WaitingPublishes)
+    }
+}
+
+/// Bytes by category.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemoryUse([u64; NAMES.len()]);
+
+impl MemoryUse {
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    pub fn by_name(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        NAMES.into_iter().zip(self.0)
+    }
+}
+
+impl Index<Category> for MemoryUse {
+    type Output = u64;
+
+    fn index(&self, category: Category) -> &u64 {
+        &self.0[category as usize]
+    }
+}
+
+impl IndexMut<Category> for MemoryUse {
+    fn index_mut(&mut self, category: Category) -> &mut u64 {
+        &mut self.0[category as usize]
+    }
+}
+
+/// By how much of the limit is free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pressure {
+    /// More than three quarters.
+    None,
+    /// More than half.
+    Low,
+    /// More than a quarter.
+    Medium,
+    High,
+    /// Messages wait. The last sixteenth is for clients that come to consume.
+    Full,
+}
+
+pub(crate) struct MemoryBudget {
+    limit: u64,
+    used: MemoryUse,
+    /// The sum of the categories that do not give way.
+    fixed: u64,
+}
+
+impl MemoryBudget {
+    pub fn new(limit: u64) -> Self {
+        Self { limit, used: MemoryUse::default(), fixed: 0 }
+    }
+
+    #[inline]
+    pub fn add(&mut self, category: Category, bytes: u64) {
+        self.used[category] += bytes;
+        if !category.gives_way() {
+            self.fixed += bytes;
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, category: Category, bytes: u64) {
+        self.used[category] -= bytes;
+        if !category.gives_way() {
+            self.fixed -= bytes;
+        }
+    }
+
+    #[inline]
+    pub fn transfer(&mut self, from: Category, to: Category, bytes: u64) {
+        self.remove(from, bytes);
+        self.add(to, bytes);
+    }
+
+    /// For a category whose one owner knows its own size.
+    pub fn set(&mut self, category: Category, bytes: u64) {
+        self.remove(category, self.used[category]);
+        self.add(category, bytes);
+    }
+
+    pub fn used(&self) -> MemoryUse {
+        self.used
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub fn free(&self) -> u64 {
+        self.limit.saturating_sub(self.fixed)
+    }
+
+    #[inline]
+    pub fn pressure(&self) -> Pressure {
+        match (self.free(), self.limit) {
+            (free, limit) if free > limit / 4 * 3 => Pressure::None,
+            (free, limit) if free > limit / 2 => Pressure::Low,
+            (free, limit) if free > limit / 4 => Pressure::Medium,
+            (free, limit) if free > limit / 16 => Pressure::High,
+            _ => Pressure::Full,
+        }
+    }
+
+    /// Whether one holder of so many bytes has more than all others together.
+    pub fn is_most(&self, bytes: u64) -> bool {
+        bytes >= self.fixed / 2
+    }
+
+    /// For what no consumer drains. It may take three times what it leaves free: alone, three quarters.
+    pub fn has_room_for(&self, category: Category, bytes: u64) -> bool {
+        self.used[category] + bytes <= self.floor().max(3 * self.free().saturating_sub(bytes))
+    }
+
+    pub fn must_evict_from_cache(&self) -> bool {
+        self.used[Category::Cache] > MAX_CACHE.min(self.limit / 8) || self.must_give_way(Category::Cache)
+    }
+
+    pub fn must_forget_idle_lanes(&self) -> bool {
+        self.must_give_way(Category::IdleLanes)
+    }
+
+    fn must_give_way(&self, category: Category) -> bool {
+        let kept = self.used[Category::Cache] + self.used[Category::IdleLanes];
+        self.used[category] > self.floor() && kept + self.limit / 16 > self.free()
+    }
+
+    pub fn has_too_many_waiting(&self) -> bool {
+        self.used[Category::WaitingPublishes] > self.limit / 4
+    }
+
+    /// What a category may have whatever the others have taken.
+    fn floor(&self) -> u64 {
+        self.limit / 64
+    }
+}

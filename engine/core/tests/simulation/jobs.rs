@@ -1,0 +1,106 @@
+//! Work that grows with what is stored takes many short turns, with small batches.
+
+use lanemq_core::*;
+
+use crate::rig::{Rig, with_queue};
+use crate::sessions::{offline_session, open, publish_numbers, retain_numbers, subscribe};
+
+const MANY: u32 = 40_000;
+
+/// Runs `begin` and then turns until all is still.
+fn assert_takes_short_turns(rig: &mut Rig, begin: impl FnOnce(&mut Rig)) {
+    let (start, mut before) = (rig.core.steps(), rig.core.steps());
+    begin(rig);
+    loop {
+        rig.core.dispatch();
+        let has_read = rig.disk.serve_backlogs(&mut rig.core);
+        let batch = rig.core.take_batch();
+        let (steps, records) = (rig.core.steps() - before, batch.records.len());
+        assert!(steps < 16_000 && records < 16_000, "a turn of {steps} steps and {records} records");
+        rig.disk.apply(batch);
+        rig.core.committed();
+        if !has_read && rig.core.next_deadline().is_none_or(|time| time > rig.now) {
+            break;
+        }
+        before = rig.core.steps();
+        rig.pass(0);
+    }
+    assert!(rig.core.steps() - start >= u64::from(MANY / 2), "there was no job");
+    assert_eq!(rig.check_memory(), Ok(()));
+}
+
+fn with_deep_session() -> Rig {
+    let mut rig = Rig::new(Settings::default());
+    offline_session(&mut rig, "device");
+    publish_numbers(&mut rig, 0..MANY, |_| {});
+    rig
+}
+
+fn with_deep_queue(change: impl Fn(&mut Envelope)) -> Rig {
+    let mut rig = Rig::new(with_queue(QueueSettings::default()));
+    publish_numbers(&mut rig, 0..MANY, |envelope| {
+        envelope.address = Address::Queue("q".into());
+        change(envelope);
+    });
+    rig
+}
+
+#[test]
+fn a_deep_session_ends() {
+    let mut rig = with_deep_session();
+    assert_takes_short_turns(&mut rig, |rig| rig.pass(60_000));
+    assert_eq!((rig.disk.message_count(), rig.core.stats().memory.total()), (0, 0));
+}
+
+#[test]
+fn a_restart_finishes_the_end_of_a_session() {
+    let mut rig = with_deep_session();
+    rig.core.delete_session("device").unwrap();
+    rig.commit();
+    rig.crash();
+    assert_takes_short_turns(&mut rig, |_| {});
+    assert_eq!((rig.disk.message_count(), rig.core.stats().memory.total()), (0, 0));
+}
+
+#[test]
+fn a_session_with_many_filters_ends() {
+    let mut rig = Rig::new(Settings::default());
+    let device = open(&mut rig, "device", 60_000, None);
+    (0..MANY / 4).for_each(|number| subscribe(&mut rig, device, &format!("f/{number}")));
+    rig.commit();
+    assert_takes_short_turns(&mut rig, |rig| rig.core.delete_session("device").unwrap());
+    assert_eq!(rig.core.stats().subscriptions, 0);
+}
+
+#[test]
+fn many_messages_expire_together() {
+    let mut rig = with_deep_queue(|envelope| envelope.expires_at = envelope.arrived_at + Span(10));
+    assert_takes_short_turns(&mut rig, |rig| rig.pass(10));
+    assert_eq!(rig.core.stats().expired, u64::from(MANY));
+}
+
+#[test]
+fn many_messages_fall_due_together() {
+    let mut rig = with_deep_queue(|envelope| envelope.extras_mut().due_at = envelope.arrived_at + Span(10));
+    assert_takes_short_turns(&mut rig, |rig| rig.pass(10));
+    assert_eq!(rig.core.queue("q").unwrap().ready, u64::from(MANY));
+}
+
+#[test]
+fn many_retained_messages_expire_together() {
+    let mut rig = Rig::new(Settings::default());
+    publish_numbers(&mut rig, 0..MANY, |envelope| {
+        envelope.address = Address::Topic(crate::rig::body(envelope).into());
+        (envelope.retain, envelope.expires_at) = (true, envelope.arrived_at + Span(10));
+    });
+    assert_takes_short_turns(&mut rig, |rig| rig.pass(10));
+    assert_eq!(rig.core.stats().retained, 0);
+}
+
+#[test]
+fn a_filter_is_held_against_many_retained_topics() {
+    let mut rig = Rig::new(Settings::default());
+    retain_numbers(&mut rig, MANY);
+    let device = open(&mut rig, "device", 0, None);
+    assert_takes_short_turns(&mut rig, |rig| subscribe(rig, device, "r/+/nothing"));
+}

@@ -1,0 +1,47 @@
+//! What the core has to say, as lines of the log.
+
+use lanemq_core::{BATCH_ADVICE, Notice};
+
+use crate::{Engine, log_limit};
+
+pub(crate) fn log(notice: Notice) {
+    match notice {
+        Notice::Dropped { queue, total, reason } => {
+            tracing::warn!(queue = queue.as_deref(), total, reason, "dropping messages");
+        }
+        Notice::MemoryShort { cause, used } => {
+            let (most_in, bytes) = used.by_name().max_by_key(|(_, bytes)| *bytes).unwrap_or_default();
+            tracing::warn!(most_in, bytes, "publishers wait: {cause}");
+        }
+        Notice::AwaitsBatch { queue, consumer } => {
+            tracing::warn!(queue = &*queue, consumer, "a consumer seems to wait for a batch, but {BATCH_ADVICE}");
+        }
+        Notice::Forbidden { user, client, address, reason } => {
+            if log_limit::RIGHTS.allows() {
+                let [client, cause] = [&client, &reason].map(|text| log_limit::shortened(text));
+                let peer = address.map(tracing::field::display);
+                tracing::warn!(user = user.as_deref(), client, peer, cause, "refusing a request");
+            }
+        }
+        Notice::UserRemoved { user, sessions } => {
+            tracing::info!(user = &*user, sessions, "the sessions of a removed user have ended");
+        }
+        Notice::Undeclared { queue, reason } => {
+            tracing::warn!(
+                queue = &*queue,
+                reason,
+                "a queue's settings from the API cannot be used: it has the defaults"
+            );
+        }
+        Notice::Parked { queue, group } => {
+            tracing::warn!(queue = &*queue, group = &*group, "a group is parked until it is replayed or resumed");
+        }
+    }
+}
+
+pub(crate) async fn log_largest_backlogs(engine: Engine) {
+    for backlog in engine.largest_backlogs().await.unwrap_or_default() {
+        let (name, messages, bytes) = (log_limit::shortened(&backlog.name), backlog.messages, backlog.bytes);
+        tracing::warn!(name, messages, bytes, "one of the largest backlogs on the low disk");
+    }
+}

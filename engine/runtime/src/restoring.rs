@@ -1,0 +1,52 @@
+//! Feeds a store's contents to a new core, and the core's backlogs to their file.
+
+use std::path::Path;
+
+use lanemq_core::{Core, Fact, LaneNumber, Placement, Restore, SeenId};
+use lanemq_store::{BacklogFile, Restorer};
+
+use crate::StoreError;
+
+const WRITE_EVERY: u64 = 1024;
+
+pub(crate) struct Restoring {
+    restore: Restore,
+    file: BacklogFile,
+    messages: u64,
+    result: Result<(), StoreError>,
+}
+
+impl Restoring {
+    pub fn new(restore: Restore, data_dir: &Path) -> Self {
+        Self { restore, file: BacklogFile::new(data_dir.into()), messages: 0, result: Ok(()) }
+    }
+
+    pub fn finish(self) -> Result<(Core, BacklogFile), StoreError> {
+        self.result.map(|()| (self.restore.finish(), self.file))
+    }
+}
+
+impl Restorer for Restoring {
+    fn fact(&mut self, fact: Fact) {
+        self.restore.fact(fact);
+    }
+
+    fn message(&mut self, placement: &Placement) {
+        self.restore.message(placement);
+        self.messages += 1;
+        if self.messages.is_multiple_of(WRITE_EVERY)
+            && let Some(work) = self.restore.poll_backlog_work()
+            && self.result.is_ok()
+        {
+            self.result = self.file.append(&work.appends);
+        }
+    }
+
+    fn number(&mut self, number: LaneNumber) {
+        self.restore.number(number);
+    }
+
+    fn seen(&mut self, seen: SeenId) {
+        self.restore.seen(seen);
+    }
+}

@@ -1,0 +1,222 @@
+//! The placements of deep subscriptions, each first in, first out, in a file that has no name and is never flushed.
+//!
+//! The file is made of pages. Each begins with the place of the next in its chain, and the free pages form a
+//! chain too, so memory is needed only for the two ends of each subscription.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use hashbrown::HashMap;
+use lanemq_core::{Placement, QueueId, Seq};
+
+use crate::codec::block::{put_placement, take_placement};
+use crate::codec::{Malformed, Put, Take};
+use crate::{Error, Result};
+
+/// Small, because a million subscriptions may each have one half filled.
+const PAGE: usize = 256;
+const LINK: usize = size_of::<u64>();
+const CONTENT: usize = PAGE - LINK;
+
+pub struct BacklogFile {
+    pages: Pages,
+    chains: HashMap<QueueId, Chain>,
+    encoded: Vec<u8>,
+}
+
+/// One subscription's bytes: `head`, the pages from `first` up to `last`, and `tail`.
+#[derive(Default)]
+struct Chain {
+    head: Vec<u8>,
+    /// `last` is set aside for the tail, and not written yet.
+    pages: Option<(u64, u64)>,
+    tail: Vec<u8>,
+    /// Each `seq` is kept as the step from the one before.
+    last_added: Seq,
+    last_taken: Seq,
+}
+
+struct Pages {
+    directory: PathBuf,
+    /// It is made when the first page is full.
+    file: Option<File>,
+    length: u64,
+    first_free: Option<u64>,
+    in_use: u64,
+}
+
+impl BacklogFile {
+    pub fn new(directory: PathBuf) -> Self {
+        let pages = Pages { directory, file: None, length: 0, first_free: None, in_use: 0 };
+        Self { pages, chains: HashMap::new(), encoded: Vec::new() }
+    }
+
+    /// Within a queue they come in rising order of `seq`.
+    pub fn append(&mut self, placements: &[Placement]) -> Result<()> {
+        for placement in placements {
+            let chain = self.chains.entry(placement.queue).or_default();
+            self.encoded.clear();
+            self.encoded.number(placement.seq.0 - std::mem::replace(&mut chain.last_added, placement.seq).0);
+            put_placement(&mut self.encoded, placement, false);
+            chain.append(&self.encoded, &mut self.pages).map_err(|error| self.pages.error(error))?;
+        }
+        Ok(())
+    }
+
+    /// Removes the queue's first `count`, which it must have.
+    pub fn take(&mut self, queue: QueueId, count: usize) -> Result<Vec<Placement>> {
+        let chain = self.chains.entry(queue).or_default();
+        let placements = chain.take(queue, count, &mut self.pages).map_err(|error| self.pages.error(error))?;
+        if chain.last_taken == chain.last_added {
+            self.chains.remove(&queue);
+        }
+        Ok(placements)
+    }
+}
+
+impl Chain {
+    fn append(&mut self, mut bytes: &[u8], pages: &mut Pages) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let (now, later) = bytes.split_at(bytes.len().min(CONTENT - self.tail.len()));
+            self.tail.reserve_exact(CONTENT - self.tail.len());
+            self.tail.extend_from_slice(now);
+            bytes = later;
+            if self.tail.len() == CONTENT {
+                let (first, last) = match self.pages {
+                    Some(ends) => ends,
+                    None => pages.allocate().map(|page| (page, page))?,
+                };
+                let next = pages.allocate()?;
+                pages.write(last, next, &self.tail)?;
+                self.pages = Some((first, next));
+                self.tail.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, queue: QueueId, count: usize, pages: &mut Pages) -> io::Result<Vec<Placement>> {
+        let mut placements = Vec::with_capacity(count);
+        while placements.len() < count {
+            let mut rest = Take(&self.head);
+            let mut used = 0;
+            // One that cannot be read goes on in the next page.
+            while placements.len() < count
+                && let Ok(step) = rest.number()
+                && let Ok(placement) = take_placement(&mut rest, Seq(self.last_taken.0 + step), queue)
+            {
+                self.last_taken = placement.seq;
+                placements.push(placement);
+                used = self.head.len() - rest.0.len();
+            }
+            self.head.drain(..used);
+            if placements.len() < count {
+                self.extend_head(pages)?;
+            }
+        }
+        self.head.shrink_to_fit();
+        Ok(placements)
+    }
+
+    fn extend_head(&mut self, pages: &mut Pages) -> io::Result<()> {
+        let Some((first, last)) = self.pages else {
+            if self.tail.is_empty() {
+                return Err(Malformed.into());
+            }
+            self.head.append(&mut self.tail);
+            return Ok(());
+        };
+        let (next, content) = pages.read(first)?;
+        self.head.extend_from_slice(&content);
+        self.pages = (next != last).then_some((next, last));
+        pages.free(first)?;
+        if self.pages.is_none() { pages.free(last) } else { Ok(()) }
+    }
+}
+
+impl Pages {
+    fn error(&self, error: io::Error) -> Error {
+        Error::File(self.directory.join("(the unnamed file of backlogs)"), error)
+    }
+
+    fn file(&mut self) -> io::Result<&File> {
+        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.directory), Ok)?;
+        Ok(self.file.insert(file))
+    }
+
+    fn allocate(&mut self) -> io::Result<u64> {
+        self.in_use += 1;
+        let Some(page) = self.first_free else {
+            self.length += PAGE as u64;
+            return Ok(self.length - PAGE as u64);
+        };
+        let mut link = [0; LINK];
+        self.file()?.read_exact_at(&mut link, page)?;
+        self.first_free = Some(u64::from_le_bytes(link)).filter(|&next| next != page);
+        Ok(page)
+    }
+
+    /// The last free page links to itself.
+    fn free(&mut self, page: u64) -> io::Result<()> {
+        self.in_use -= 1;
+        if self.in_use == 0 {
+            (self.file, self.length, self.first_free) = (None, 0, None);
+            return Ok(());
+        }
+        let next = self.first_free.replace(page).unwrap_or(page);
+        self.file()?.write_all_at(&next.to_le_bytes(), page)
+    }
+
+    fn write(&mut self, page: u64, next: u64, content: &[u8]) -> io::Result<()> {
+        self.file()?.write_all_at(&[&next.to_le_bytes(), content].concat(), page)
+    }
+
+    fn read(&mut self, page: u64) -> io::Result<(u64, [u8; CONTENT])> {
+        let mut bytes = [0; PAGE];
+        self.file()?.read_exact_at(&mut bytes, page)?;
+        let (link, content) = bytes.first_chunk().zip(bytes.last_chunk()).ok_or(Malformed)?;
+        Ok((u64::from_le_bytes(*link), *content))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn each_queue_gets_its_placements_back_in_order_and_pages_are_used_again() {
+        let (scratch, random) = (tempfile::tempdir().unwrap(), &mut SmallRng::seed_from_u64(1));
+        let mut file = BacklogFile::new(scratch.path().into());
+        let (mut expected, mut seq, mut most_in_use) = (vec![VecDeque::new(); 5], 0, 0);
+        for _ in 0..3000 {
+            let queue = random.random_range(0..5);
+            if random.random() {
+                for _ in 0..random.random_range(0..60) {
+                    seq += random.random_range(1..100_000);
+                    let ids = random.random_ratio(1, 50).then(|| vec![u32::MAX; random.random_range(0..200)].into());
+                    let (seq, queue_id) = (Seq(seq), QueueId(queue as u64));
+                    let placement = Placement { seq, queue: queue_id, subscription_ids: ids, ..Placement::default() };
+                    file.append(std::slice::from_ref(&placement)).unwrap();
+                    expected[queue].push_back(placement);
+                }
+            } else {
+                let count = random.random_range(0..70).min(expected[queue].len());
+                let first: Vec<_> = expected[queue].drain(..count).collect();
+                assert_eq!(file.take(QueueId(queue as u64), count).unwrap(), first);
+            }
+            most_in_use = file.pages.in_use.max(most_in_use);
+            assert!(file.pages.length <= most_in_use * PAGE as u64);
+        }
+        for (queue, rest) in (0..).zip(expected) {
+            assert_eq!(file.take(QueueId(queue), rest.len()).unwrap(), Vec::from(rest));
+        }
+        assert!(file.chains.is_empty() && file.pages.file.is_none());
+    }
+}

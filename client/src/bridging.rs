@@ -25,6 +25,16 @@ pub struct Bridging {
     pub is_anonymous: bool,
 }
 
+/// What the other broker has said as the connection opened.
+#[derive(Clone, Copy, Default)]
+pub struct Remote {
+    pub is_lanemq: bool,
+    /// `None` where the connection has asked for no session that lasts.
+    pub has_kept_session: Option<bool>,
+    /// How long it will keep the session, if that is less than was asked.
+    pub shortened_session: Option<Duration>,
+}
+
 pub struct Answer {
     /// They may wrap around.
     pub ids: RangeInclusive<u32>,
@@ -33,6 +43,8 @@ pub struct Answer {
 
 pub enum Verdict {
     Accepted,
+    /// It was acknowledged, and went to nobody.
+    NoSubscriber,
     /// The message is not at fault.
     NotNow(String),
     Refused(String),
@@ -61,6 +73,15 @@ impl Connection {
         if let Some(id) = self.state.unsettled.pop_front() {
             self.protocol.settle(id, refusal, &mut self.state);
         }
+    }
+
+    /// Passes over the oldest message, so that the other broker keeps it.
+    pub fn leave_unsettled(&mut self) {
+        self.state.unsettled.pop_front();
+    }
+
+    pub fn remote(&self) -> Remote {
+        self.state.remote
     }
 
     /// While it is paused nothing is read, and silence is not the other side's fault.

@@ -47,7 +47,7 @@ impl Connection {
             let mut state = State::default();
             let protocol: Box<dyn Protocol> = match endpoint.is_mqtt() {
                 true => Box::new(mqtt::Mqtt::start(plan, login, &mut state)?),
-                false => Box::new(amqp::Amqp::start(plan, login, &mut state)),
+                false => Box::new(amqp::Amqp::start(plan, login, endpoint.virtual_host(), &mut state)),
             };
             let next_heartbeat = Box::pin(tokio::time::sleep(Duration::ZERO));
             let mut connection = Self {

@@ -79,8 +79,16 @@ impl Endpoint {
     /// Without the password.
     pub fn shown(&self) -> String {
         self.url().map_or("that URL".into(), |url| {
-            format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
+            let path = if self.virtual_host().is_some() { url.path() } else { "" };
+            format!("{}://{}{path}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
         })
+    }
+
+    /// The path of an AMQP URL, as RabbitMQ's clients read it.
+    pub fn virtual_host(&self) -> Option<String> {
+        let url = self.url().ok().filter(|url| url.scheme().starts_with("amqp"))?;
+        let name = url.path().strip_prefix('/').filter(|name| !name.is_empty())?;
+        Some(percent_encoding::percent_decode_str(name).decode_utf8_lossy().into())
     }
 
     pub fn login(&self) -> Result<Login> {

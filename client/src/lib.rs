@@ -15,7 +15,7 @@ pub mod pem;
 mod plan;
 mod protocol;
 
-pub use bridging::{Answer, Bridging, Verdict};
+pub use bridging::{Answer, Bridging, Remote, Verdict};
 pub use connection::Connection;
 pub use endpoint::{DEFAULT_URL, Endpoint, Trust, with_remedy};
 pub use incoming::Incoming;

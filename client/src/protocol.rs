@@ -28,6 +28,7 @@ pub struct State {
     pub sent: u64,
     pub confirmed: u64,
     pub heartbeat: Option<Duration>,
+    pub remote: crate::Remote,
     /// A bridge takes its session's messages before its SUBSCRIBE is answered.
     pub subscribing_since: Option<Instant>,
     /// For a bridge: what the broker has said about its messages.

@@ -1,16 +1,19 @@
 //! From the other broker to an address here.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use lanemq_amqp::message::{Sections, property};
-use lanemq_client::{Connection, Incoming, Role};
-use lanemq_core::{Address, Command, Envelope, Event, Identity, LinkId, Name, Protocol, Publish, Sender};
-use lanemq_runtime::{Client, Engine};
+use lanemq_client::{Incoming, Remote, Role};
+use lanemq_core::{
+    Address, Change, DeadReason, Death, Envelope, Event, Format, Identity, Name, Protocol, Refusal, Remark, Sender,
+    Seq, Time,
+};
+use lanemq_runtime::{Client, Engine, Limits};
 
-use super::{Bridge, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT};
+use super::settling::{DEAD_LETTERS, MESSAGES, Outcome, Place, Unsettled};
+use super::{Bridge, HEADER_ROOM, LONGEST_ERROR, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT};
 
 /// MQTT 3.1.1 has no credit, so past this it is not read.
 const MOST_UNSETTLED: usize = 4 * MOST_IN_FLIGHT;
@@ -21,39 +24,31 @@ struct Origin {
     remote: Identity,
     /// Where messages go, unless their topics decide.
     fixed: Address,
-}
-
-/// In the order of receiving, which is the order of settling.
-#[derive(Default)]
-struct Unsettled {
-    /// The size of a message that the core has yet to answer, or why it never got there.
-    messages: VecDeque<Result<usize, String>>,
-    bytes: usize,
+    /// Only lanemq is sure to make a dead letter of what is rejected. Others may delete it.
+    keeps_rejected: bool,
 }
 
 impl Bridge {
     pub(super) async fn take_in(&mut self, engine: &Engine, client: Client) -> Result<Infallible> {
+        // Each return of a message counts toward RabbitMQ's delivery limit, so a full queue must only hold it back.
+        client.tell(|core, id| core.never_refuse_for_room(id));
         let mut connection =
             self.connect(engine, Role::Receive { credit: MOST_IN_FLIGHT as u32, most: u64::MAX }).await?;
+        self.check_session(engine, connection.remote()).await?;
         let name = Name::from(&self.config.name);
         let protocol = if self.config.is_mqtt { Protocol::Mqtt } else { Protocol::Amqp };
         let origin = Origin {
             sender: Arc::new(Sender { protocol, client: name.clone(), user: None }),
             remote: self.remote_identity(engine),
             fixed: Address::parse(&self.config.local).unwrap_or(Address::Queue(name)),
+            keeps_rejected: connection.remote().is_lanemq,
         };
         let (mut unsettled, mut ticks) = (Unsettled::default(), tokio::time::interval(LOOK_EVERY));
         loop {
-            let (mut publishes, mut events) = (Vec::new(), Vec::new());
-            connection.pause(unsettled.messages.len() >= MOST_UNSETTLED || unsettled.bytes >= 4 * MOST_BYTES_IN_FLIGHT);
+            let mut events = Vec::new();
+            connection.pause(unsettled.len() >= MOST_UNSETTLED || unsettled.bytes() >= 4 * MOST_BYTES_IN_FLIGHT);
             let take = |message: Incoming| {
-                let size = self.envelope(&message, &origin, engine).map(|envelope| {
-                    let size = envelope.size() as usize;
-                    publishes.push(Command::Publish(LinkId(0), Publish::confirmed(envelope)));
-                    size
-                });
-                unsettled.bytes += size.as_ref().unwrap_or(&0);
-                unsettled.messages.push_back(size);
+                self.receive(&message, &origin, engine, &mut unsettled);
                 Ok(false)
             };
             tokio::select! {
@@ -61,50 +56,134 @@ impl Bridge {
                 turned = connection.turn(take) => turned?,
                 _ = ticks.tick() => connection.check_alive()?,
             }
-            if !publishes.is_empty() {
-                client.submit(publishes);
-            }
-            self.settle_unreadable(&mut connection, &mut unsettled);
-            if let Err(error) =
-                events.into_iter().try_for_each(|event| self.take_event(event, &mut connection, &mut unsettled))
-            {
+            let taken = events.into_iter().try_for_each(|event| self.take_event(event, &origin, &mut unsettled));
+            unsettled.settle_decided(&mut connection);
+            if let Err(error) = taken {
                 // What was taken is still acknowledged. The rest comes again, in order.
                 let _ = connection.close().await;
                 return Err(error);
             }
-            self.status.lock().in_flight = unsettled.messages.len();
+            let commands = unsettled.take_commands();
+            if !commands.is_empty() {
+                client.submit(commands);
+            }
+            self.status.lock().in_flight = unsettled.len();
         }
     }
 
-    fn take_event(&mut self, event: Event, connection: &mut Connection, unsettled: &mut Unsettled) -> Result<()> {
-        let (count, refusal) = match event {
-            Event::Confirmed { count, .. } => (count, None),
-            Event::Refused(_, refusal) if !refusal.is_passing() => (1, Some(format!("at this broker: {refusal}"))),
-            Event::Refused(_, refusal) | Event::Evicted(refusal) => bail!("at this broker: {refusal}"),
-            _ => (0, None),
-        };
-        match &refusal {
-            Some(cause) => self.report_refusal(cause),
-            None => self.status.lock().forwarded += u64::from(count),
+    async fn check_session(&mut self, engine: &Engine, remote: Remote) -> Result<()> {
+        let Some(is_kept) = remote.has_kept_session else { return Ok(()) };
+        if let Some(expiry) = remote.shortened_session {
+            self.status.lock().sessions_shortened += 1;
+            self.report_always(&format!(
+                "the other broker keeps the bridge's session for only {}: a longer outage loses messages",
+                humantime::format_duration(expiry)
+            ));
         }
-        for _ in 0..count {
-            unsettled.bytes -= unsettled.messages.pop_front().and_then(Result::ok).unwrap_or(0);
-            connection.settle(refusal.as_deref());
-            self.settle_unreadable(connection, unsettled);
+        let client = Name::from(format!("{} {}", self.client_id(engine), self.config.endpoint.shown()));
+        if engine.call(|core| core.note_remote_session(client)).await? && !is_kept {
+            self.status.lock().sessions_lost += 1;
+            self.report_always("the other broker has forgotten the bridge's session: what was sent meanwhile is lost");
         }
         Ok(())
     }
 
-    fn settle_unreadable(&mut self, connection: &mut Connection, unsettled: &mut Unsettled) {
-        while let Some(Err(cause)) = unsettled.messages.pop_front_if(|message| message.is_err()) {
-            self.report_refusal(&format!("at this broker: {cause}"));
-            connection.settle(Some(&cause));
+    fn receive(&mut self, message: &Incoming, origin: &Origin, engine: &Engine, unsettled: &mut Unsettled) {
+        let place = unsettled.add(message.tail().len());
+        match self.envelope(message, origin, engine, engine.limits()) {
+            Ok(envelope) => unsettled.publish(place, MESSAGES, envelope),
+            Err(cause) => {
+                let no_limits = Limits { message_size: usize::MAX / 2, properties: usize::MAX, ..*engine.limits() };
+                let whole = self.read(message, origin, engine, &no_limits).ok().map(|(envelope, _)| envelope);
+                let as_bytes = || {
+                    let (sender, bytes) = (origin.sender.clone(), message.tail().to_vec().into());
+                    let is_read = !matches!(message, Incoming::Unreadable(_));
+                    is_read.then(|| Envelope::new(origin.fixed.clone(), sender, Format::Plain, bytes, engine.now()))
+                };
+                self.refuse(place, whole.or_else(as_bytes), &cause, origin, unsettled);
+            }
         }
     }
 
-    fn envelope(&self, message: &Incoming, origin: &Origin, engine: &Engine) -> Result<Envelope, String> {
-        let (limits, now, Origin { sender, fixed, .. }) = (engine.limits(), engine.now(), origin);
-        let (mut envelope, topic) = match message {
+    fn take_event(&mut self, event: Event, origin: &Origin, unsettled: &mut Unsettled) -> Result<()> {
+        match event {
+            Event::Confirmed { link, count } => {
+                for _ in 0..count {
+                    if let Some((place, _)) = unsettled.answered(link) {
+                        unsettled.decide(place, Outcome::Accept);
+                    }
+                }
+                let mut status = self.status.lock();
+                *if link == MESSAGES { &mut status.forwarded } else { &mut status.set_aside } += u64::from(count);
+            }
+            Event::Refused(link, refusal) => {
+                let Some((place, envelope)) = unsettled.answered(link) else { return Ok(()) };
+                let mut kept = (link == MESSAGES).then(|| Envelope::clone(&envelope));
+                if let (Some(kept), Refusal::Limit { key: "group_length", .. }) = (&mut kept, &refusal) {
+                    kept.group = None;
+                }
+                self.refuse(place, kept, &refusal.to_string(), origin, unsettled);
+            }
+            Event::Evicted(refusal) => bail!("at this broker: {refusal}"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// For a message that can never be taken: one side has to keep it.
+    fn refuse(
+        &mut self,
+        place: Place,
+        kept: Option<Envelope>,
+        cause: &str,
+        origin: &Origin,
+        unsettled: &mut Unsettled,
+    ) {
+        let cause = format!("at this broker: {}", &cause[..cause.floor_char_boundary(LONGEST_ERROR / 2)]);
+        match kept {
+            _ if origin.keeps_rejected => {
+                self.report_refusal(&cause);
+                unsettled.decide(place, Outcome::Reject(cause));
+            }
+            Some(envelope) => {
+                let dead_letter = self.dead_letter(envelope, &cause);
+                self.report_refusal(&format!("{cause}; it is kept in {}", dead_letter.address));
+                unsettled.publish(place, DEAD_LETTERS, dead_letter);
+            }
+            None => {
+                self.report_refusal(&format!("{cause}; it stays unacknowledged at the other broker"));
+                unsettled.decide(place, Outcome::Leave);
+            }
+        }
+    }
+
+    /// Without all that could have it refused again, or dropped.
+    fn dead_letter(&self, mut envelope: Envelope, cause: &str) -> Envelope {
+        let death = Death {
+            reason: DeadReason::Rejected,
+            source: self.config.local.trim_start_matches("queue://").into(),
+            seq: Seq(0),
+            group_seq: 0,
+            remark: Some(Arc::new(Remark::described(cause))),
+        };
+        envelope.address = Address::Queue(format!("{}.dlq", self.config.name).into());
+        (envelope.extras, envelope.durable, envelope.retain, envelope.expires_at) = (None, true, false, Time::NEVER);
+        envelope.changed(&Change::DeadLetter(Box::new(death)))
+    }
+
+    /// With the topic that it has at the other broker.
+    fn read(
+        &self,
+        message: &Incoming,
+        Origin { sender, fixed, .. }: &Origin,
+        engine: &Engine,
+        limits: &Limits,
+    ) -> Result<(Envelope, Option<Name>), String> {
+        let now = engine.now();
+        Ok(match message {
+            Incoming::Amqp(payload, _) if payload.len() > limits.message_size + HEADER_ROOM => {
+                return Err(Refusal::limit("message_size", limits.message_size).to_string());
+            }
             Incoming::Amqp(payload, _) => {
                 let envelope = lanemq_amqp::message::envelope(
                     payload.to_vec(),
@@ -126,7 +205,17 @@ impl Bridge {
                 (envelope, Some(message.topic).filter(|topic| !topic.starts_with("$queue/")).map(Name::new))
             }
             Incoming::Unreadable(cause) => return Err(cause.clone()),
-        };
+        })
+    }
+
+    fn envelope(
+        &self,
+        message: &Incoming,
+        origin: &Origin,
+        engine: &Engine,
+        limits: &Limits,
+    ) -> Result<Envelope, String> {
+        let (mut envelope, topic) = self.read(message, origin, engine, limits)?;
         let trip = envelope.trip_mut();
         trip.pass(origin.remote);
         // A topic that the message has at the other broker comes before one that it had earlier.

@@ -3,6 +3,7 @@
 
 mod inbound;
 mod outbound;
+mod settling;
 mod target;
 
 use std::sync::Arc;
@@ -32,6 +33,10 @@ const MOST_IN_FLIGHT: usize = 1000;
 const MOST_BYTES_IN_FLIGHT: usize = 2 << 20;
 /// What a message may have beside a body of `limits.message_size`.
 const HEADER_ROOM: usize = 64 << 10;
+/// A message that is too large is still read up to this, or to twice the limit, so that it can be set aside.
+const MAX_SET_ASIDE: usize = 32 << 20;
+const UNCONFIRMED: &str =
+    "nobody confirms these messages: MQTT 3.1.1 acknowledges also what it denies or has no subscriber for";
 const LONGEST_ERROR: usize = 500;
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
@@ -51,6 +56,7 @@ impl Bridge {
             url: config.endpoint.shown(),
             local: config.local.clone(),
             remote: config.remote.clone(),
+            warning: (config.is_mqtt && !config.is_mqtt_5 && config.direction != Direction::In).then_some(UNCONFIRMED),
             ..Default::default()
         };
         Self { config, status: Arc::new(Mutex::new(status)), logged_at: None, is_wary: false }
@@ -84,11 +90,9 @@ impl Bridge {
     async fn connect(&self, engine: &Engine, role: Role) -> Result<Connection> {
         self.status.lock().state = State::Connecting;
         let BridgeConfig { name, remote, endpoint, target, .. } = &self.config;
-        // With the filter, because a session would keep the subscription to an earlier one.
-        let own = xxh3_64_with_seed(format!("{name} {remote}").as_bytes(), engine.context().identity.0);
         let bridging = Bridging {
-            client: format!("{BRIDGE_PREFIX}{:014x}", own >> 8),
-            largest_message: engine.limits().message_size + HEADER_ROOM,
+            client: self.client_id(engine),
+            largest_message: MAX_SET_ASIDE.max(2 * engine.limits().message_size) + HEADER_ROOM,
             is_anonymous: role == Role::Send && matches!(target, Target::Topics { .. }),
         };
         let plan = Plan { is_mqtt_5: self.config.is_mqtt_5, bridging: Some(bridging), ..Plan::new(remote, role) };
@@ -115,6 +119,13 @@ impl Bridge {
         Ok(connection)
     }
 
+    fn client_id(&self, engine: &Engine) -> String {
+        let BridgeConfig { name, remote, .. } = &self.config;
+        // With the filter, because a session would keep the subscription to an earlier one.
+        let own = xxh3_64_with_seed(format!("{name} {remote}").as_bytes(), engine.context().identity.0);
+        format!("{BRIDGE_PREFIX}{:014x}", own >> 8)
+    }
+
     /// Stands for the other broker, which may have no identity, in the way that a message has come.
     fn remote_identity(&self, engine: &Engine) -> Identity {
         let url = self.config.endpoint.shown();
@@ -125,6 +136,12 @@ impl Bridge {
     fn report_refusal(&mut self, cause: &str) {
         self.status.lock().refused += 1;
         self.report(&format!("a message was refused: {cause}"));
+    }
+
+    /// For what must not be left out of the log because of an earlier line.
+    fn report_always(&mut self, cause: &str) {
+        self.logged_at = None;
+        self.report(cause);
     }
 
     fn report(&mut self, cause: &str) {

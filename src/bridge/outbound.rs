@@ -29,6 +29,7 @@ struct Flight {
     number: u64,
     tag: Tag,
     bytes: usize,
+    is_retained: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +42,9 @@ struct Flow {
     /// Of the first message.
     sent_at: Option<Instant>,
     has_heard: bool,
+    /// Since the last that was accepted. With many, the other side takes nothing now, and sending pauses.
+    deferred: usize,
+    paused_until: Time,
     commands: Vec<Command>,
 }
 
@@ -54,7 +58,7 @@ impl Bridge {
         // A subscription that lasts, and has lanes, keeps a topic's messages while the link is down.
         let name =
             SubscriptionName { scope: Some("$bridge".into()), name: self.config.name.as_str().into(), durable: true };
-        let mut attach = Attach { prefetch: MOST_IN_FLIGHT as u32, ..Attach::to(source.clone()) };
+        let mut attach = Attach { prefetch: MOST_IN_FLIGHT as u32, wants_retained: true, ..Attach::to(source.clone()) };
         if let Source::Topic(filter) = source {
             attach.origin = Origin::Subscription { name, filter, shared: true };
         }
@@ -93,6 +97,7 @@ impl Bridge {
             let mut room = 0;
             while connection.can_send()
                 && flow.has_room(self.is_wary)
+                && flow.paused_until <= engine.now()
                 && let Some((delivery, envelope)) = flow.waiting.pop_front()
             {
                 room += delivery.room;
@@ -134,7 +139,7 @@ impl Bridge {
             Ok(id) => {
                 let bytes = envelope.size() as usize;
                 flow.sent_at.get_or_insert_with(Instant::now);
-                flow.flights.push_back(Flight { id, number: flow.sent, tag, bytes });
+                flow.flights.push_back(Flight { id, number: flow.sent, tag, bytes, is_retained: envelope.retain });
                 (flow.sent, flow.bytes_in_flight) = (flow.sent + 1, flow.bytes_in_flight + bytes);
             }
             Err(cause) => {
@@ -148,16 +153,31 @@ impl Bridge {
     fn take_answer(&mut self, Answer { ids, verdict }: Answer, flow: &mut Flow, now: Time) {
         let answered = flow.land(*ids.start(), *ids.end());
         flow.has_heard |= !answered.is_empty();
+        // A topic promises nothing to those who do not subscribe, but a queue's message has to reach somebody.
+        let is_from_queue = matches!(self.config.direction, Direction::Out(Source::Queue(_)));
+        let verdict = match verdict {
+            Verdict::NoSubscriber if is_from_queue && !answered.iter().all(|flight| flight.is_retained) => {
+                Verdict::NotNow("the other broker has no subscriber for it, so it stays here".into())
+            }
+            verdict => verdict,
+        };
         let outcome = match &verdict {
-            Verdict::Accepted => Outcome::Accepted,
-            Verdict::NotNow(_) => Outcome::Deferred(now + RETRY_AFTER),
+            Verdict::Accepted | Verdict::NoSubscriber => {
+                self.status.lock().forwarded += answered.len() as u64;
+                flow.deferred = 0;
+                Outcome::Accepted
+            }
+            Verdict::NotNow(_) => {
+                flow.deferred += answered.len();
+                if flow.deferred >= MOST_IN_FLIGHT {
+                    (flow.deferred, flow.paused_until) = (0, now + RETRY_AFTER);
+                }
+                Outcome::Deferred(now + RETRY_AFTER)
+            }
             Verdict::Refused(_) => Outcome::FAILED,
         };
-        match &verdict {
-            Verdict::Accepted => self.status.lock().forwarded += answered.len() as u64,
-            Verdict::NotNow(cause) | Verdict::Refused(cause) => {
-                answered.iter().for_each(|_| self.report_refusal(cause))
-            }
+        if let Verdict::NotNow(cause) | Verdict::Refused(cause) = &verdict {
+            answered.iter().for_each(|_| self.report_refusal(cause));
         }
         if let Verdict::Refused(cause) = &verdict {
             let remark = remark(cause);

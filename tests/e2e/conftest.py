@@ -63,7 +63,9 @@ def network():
 def other(tmp_path):
     """Starts Mosquitto or rumqttd."""
     with contextlib.ExitStack() as running:
-        yield lambda kind, settings="": running.enter_context(contextlib.closing(Other(kind, tmp_path, settings)))
+        yield lambda kind, *settings, **more: running.enter_context(
+            contextlib.closing(Other(kind, tmp_path, *settings, **more))
+        )
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "tls"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import socket
 import threading
 
@@ -141,3 +142,123 @@ def test_nonsense_harms_nothing_and_is_shown_and_the_bridge_recovers(start, prot
         until(lambda: site.queue(hit)["ready"] + site.queue(hit)["in_flight"] == 0)
         assert status(site, hit)["last_error"]
         server.shutdown(socket.SHUT_RDWR)
+
+
+def test_mosquitto_does_not_delete_what_cannot_be_taken(start, other):
+    device = Mqtt(remote := other("mosquitto"))
+    site = start('[limits]\nmessage_size = "1KiB"\n' + remote.bridge("5", "in", "q", "d/#"))
+    device.publish("d/0", "subscribed", retain=True)
+    site.until_queue("q", ready=1)
+    device.publish_all("d/1", ["x" * 200_000, "x" * (33 << 20), "fine"])
+    until_status(site, forwarded=2, set_aside=1, refused=2)
+    assert len(Tcp(site).subscribe("link.dlq").one()["body"]) == 200_000
+    assert "stays unacknowledged" in status(site)["last_error"]
+
+    site.configure('[limits]\nmessage_size = "40MiB"\n' + remote.bridge("5", "in", "q", "d/#"))
+    site.crash_and_restart()
+    until(lambda: site.queue("q")["bytes"] > 33 << 20, "the message that Mosquitto has kept")
+
+
+def test_a_queues_message_stays_until_there_is_a_subscriber_and_a_topics_does_not(start, other):
+    remote = other("mosquitto")
+    links = remote.bridge("5", "out", "q", "t") + remote.bridge("5", "out", "topic://d/#", "d/#", name="mirror")
+    site = start("[queue_defaults]\nmax_deliveries = 1\n" + links)
+    Tcp(site).send("topic://d/1", "for nobody")
+    Tcp(site).send_all("q", ({"body": body, "group": "g"} for body in "abc"))
+    until_status(site, "mirror", forwarded=1)
+    until_error(site, "no subscriber")
+    assert status(site)["forwarded"] == 0 and status(site)["warning"] is None
+    assert [each.payload for each in Mqtt(remote).subscribe("t").take(3)] == [b"a", b"b", b"c"]
+
+
+@VERSIONS
+def test_what_mosquittos_acl_denies_is_a_dead_letter_or_said_to_be_unconfirmed(start, other, tmp_path, version):
+    (acl := tmp_path / "acl").write_text("topic readwrite allowed\n")
+    remote = other("mosquitto", f"acl_file {acl}")
+    site = start("[queue_defaults]\nmax_deliveries = 1\n" + remote.bridge(version, "out", "q", "denied"))
+    Tcp(site).send("q", "x")
+    if version == "5":
+        site.until_queue("q.dlq", ready=1)
+    else:
+        until_status(site, forwarded=1)
+        assert "nobody confirms" in status(site)["warning"]
+
+
+@VERSIONS
+def test_a_session_that_mosquitto_has_forgotten_is_reported_also_after_a_restart(start, other, version):
+    remote = other("mosquitto")
+    site = start(remote.bridge(version, "in", "q", "d/#"))
+    Mqtt(remote).publish("d/0", "subscribed", retain=True)
+    site.until_queue("q", ready=1)
+    site.stop()
+    until_status(site.start(), state="connected")
+    site.stop()
+    assert "session" not in site.log
+
+    Mqtt(remote, re.search(r"lanemq-br\w+", remote.log)[0], clean=True).close()
+    until_status(site.start(), sessions_lost=1)
+    site.until_logged("has forgotten the bridge's session")
+    assert "forgotten" in status(site)["last_error"]
+    assert 'lanemq_bridge_sessions_lost_total{bridge="link"} 1' in site.http("/metrics")[1]
+
+
+def test_a_session_that_is_shortened_is_reported(start):
+    centre = start('[subscriptions]\nsession_expiry = "1h"')
+    site = start(bridge(centre.url("mqtt"), "in", "q", "d/#"))
+    until_status(site, sessions_shortened=1, sessions_lost=0)
+    site.until_logged("for only 1h")
+    assert "for only 1h" in status(site)["last_error"]
+
+
+@VERSIONS
+def test_what_was_retained_before_the_bridge_crosses_once(start, other, version):
+    remote, site, topics = other("mosquitto"), start(), [f"d/{number}" for number in range(600)]
+    device = Mqtt(site)
+    for topic in topics:
+        device.offer(topic, "on", qos=0, retain=True)
+    device.publish("elsewhere", "on", retain=True)
+    site.configure(remote.bridge(version, "out", "topic://d/#", "d/#"))
+    until_status(site.crash_and_restart(), forwarded=len(topics), in_flight=0)
+    received = Mqtt(remote).subscribe("#").take(len(topics))
+    assert sorted(each.topic for each in received if each.retain) == sorted(topics)
+
+    site.stop()
+    Tcp(site.start()).send("topic://d/later", "x")
+    until_status(site, forwarded=1, in_flight=0)
+
+
+@pytest.mark.parametrize("direction", ["out", "in"])
+def test_a_retained_message_and_its_clearing_cross_over_amqp(start, direction):
+    near, far = start(), start()
+    Mqtt(near).publish("d/before", "1", retain=True)
+    runner, peer = (near, far) if direction == "out" else (far, near)
+    runner.configure(bridge(peer.url("amqp"), direction, *["topic://d/#"] * 2))
+    runner.crash_and_restart()
+
+    def retained():
+        return {each["id"]: each["body"] for each in far.items("retained")}
+
+    until(lambda: retained() == {"d/before": "1"}, "what was retained before")
+    device = Mqtt(near)
+    device.publish("d/after", "2", retain=True)
+    device.publish("d/before", "", retain=True)
+    until(lambda: retained() == {"d/after": "2"}, "the later changes")
+
+
+@pytest.mark.parametrize("login", ["", "remote_username site\nremote_password secret"])
+def test_a_mosquitto_bridges_here_with_its_defaults(start, other, login):
+    users = 'users = [{ name = "site", password = "secret", send = ["topic://d/#"] }, { name = "admin", password = "secret", admin = true }]'
+    centre = start(users if login else "")
+    listener = Mqtt(centre, login=login and ("admin", "secret")).subscribe("d/#").subscribe("$SYS/broker/connection/#")
+    remote = other(
+        "mosquitto", after=f"connection up\naddress 127.0.0.1:{centre.port('mqtt')}\ntopic d/# out 1\n{login}"
+    )
+    state = listener.one()
+    assert state.topic.endswith(".up/state") and state.payload == b"1"
+    Mqtt(remote).publish("d/1", "x")
+    assert listener.one().topic == "d/1"
+    remote.close()
+    assert listener.one().payload == b"0"
+
+    impostor = Mqtt(centre, login=login and ("site", "secret"))
+    assert impostor.answer(impostor.offer(state.topic, "1")).is_failure

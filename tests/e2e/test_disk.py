@@ -96,6 +96,20 @@ def test_on_a_disk_full_of_messages_publishers_wait_until_consumers_make_room(cr
     assert producer.outcomes(waiting) == [(Delivery.ACCEPTED, None)]
 
 
+def test_on_a_low_disk_the_log_and_the_overview_name_the_largest_backlogs(cramped):
+    broker, _ = cramped
+    Mqtt(broker, "tablet", clean=False, SessionExpiryInterval=60).subscribe("t").close()
+    Tcp(broker).send("small", "x")
+    producer, sent = Mqtt(broker), 0
+    while not broker.api("overview")["disk_low"]:
+        last, sent = producer.offer("t", bytes(1 << 20)), sent + 1
+        until(lambda last=last: last in producer.answers or broker.api("overview")["disk_low"])
+    broker.until_logged('largest backlogs on the low disk name="session tablet"')
+    assert [each["name"] for each in broker.api("overview")["largest_backlogs"]] == ["session tablet", "small"]
+
+    assert len(Mqtt(broker, "tablet", clean=False).take(sent)) == sent
+
+
 def test_a_disk_that_something_else_fills_still_lets_consumers_work(cramped):
     broker, disk = cramped
     producer = Amqp(broker)

@@ -24,6 +24,7 @@ const UNSETTLED_STATE: u32 = 2;
 
 pub struct Amqp {
     plan: Plan,
+    virtual_host: Option<String>,
     awaits_header: bool,
     has_opened: bool,
     peer_largest_frame: usize,
@@ -58,14 +59,24 @@ fn cause(error: Item) -> String {
     }
 }
 
+/// RabbitMQ rejects when a queue is full or out of reach. It gives no error then, or from 4.3 a `reason`.
+fn rejection(error: Item) -> Result<Verdict> {
+    let Some((_, fields)) = error.described()? else {
+        return Ok(Verdict::NotNow("it has rejected the message without an error: its queue may be full".into()));
+    };
+    let [_, _, info] = fields.items()?.fields()?;
+    Ok(match (cause(error), info.get("reason").and_then(Item::name)) {
+        (cause, Some(b"maxlen" | b"unavailable")) => Verdict::NotNow(cause),
+        (cause, _) if cause.ends_with(&format!("({})", condition::LIMIT)) => Verdict::over_limit(cause),
+        (cause, _) => Verdict::Refused(cause),
+    })
+}
+
 /// `None` for a state that is no outcome yet.
 fn verdict(state: Item) -> Result<Option<Verdict>> {
     Ok(Some(match state.described()? {
         Some((descriptor::ACCEPTED, _)) => Verdict::Accepted,
-        Some((descriptor::REJECTED, fields)) => match cause(fields.items()?.field()?) {
-            cause if cause.ends_with(&format!("({})", condition::LIMIT)) => Verdict::over_limit(cause),
-            cause => Verdict::Refused(cause),
-        },
+        Some((descriptor::REJECTED, fields)) => rejection(fields.items()?.field()?)?,
         Some((descriptor::MODIFIED, _)) => Verdict::Refused("it has modified the message, and not taken it".into()),
         Some((descriptor::RELEASED, _)) => Verdict::Refused("it has released the message: no queue may want it".into()),
         _ => return Ok(None),
@@ -73,7 +84,7 @@ fn verdict(state: Item) -> Result<Option<Verdict>> {
 }
 
 impl Amqp {
-    pub fn start(plan: &Plan, login: Login, state: &mut State) -> Self {
+    pub fn start(plan: &Plan, login: Login, virtual_host: Option<String>, state: &mut State) -> Self {
         state.output.extend_from_slice(SASL_HEADER);
         frames::write(&mut state.output, 0, descriptor::SASL_INIT, |fields| {
             match login {
@@ -83,6 +94,7 @@ impl Amqp {
         });
         Self {
             plan: plan.clone(),
+            virtual_host,
             awaits_header: true,
             has_opened: false,
             peer_largest_frame: 512,
@@ -107,7 +119,12 @@ impl Amqp {
         self.awaits_header = true;
         out.extend_from_slice(AMQP_HEADER);
         frames::write(out, 0, descriptor::OPEN, |fields| {
-            fields.string(&self.plan.client_name()).null().uint(LARGEST_FRAME).null();
+            let hostname = self.virtual_host.as_ref().map(|name| format!("vhost:{name}"));
+            fields
+                .string(&self.plan.client_name())
+                .optional(hostname.as_deref(), Writer::string)
+                .uint(LARGEST_FRAME)
+                .null();
             fields.optional(self.plan.bridging.as_ref().map(|_| KEEP_ALIVE.as_millis() as u32), Writer::uint);
         });
         frames::write(out, 0, descriptor::BEGIN, |fields| _ = fields.null().uint(0).uint(WINDOW).uint(WINDOW));
@@ -146,7 +163,9 @@ impl Amqp {
                     (Some(verdict), true) => state
                         .answers
                         .extend((self.plan.role == Role::Send).then_some(Answer { ids: first..=last, verdict })),
-                    (Some(Verdict::Accepted), false) => state.confirmed += u64::from(last.wrapping_sub(first)) + 1,
+                    (Some(Verdict::Accepted | Verdict::NoSubscriber), false) => {
+                        state.confirmed += u64::from(last.wrapping_sub(first)) + 1
+                    }
                     (Some(Verdict::NotNow(cause) | Verdict::Refused(cause)), false) => {
                         bail!("the broker refused a message: {cause}")
                     }
@@ -165,7 +184,8 @@ impl Amqp {
                 self.open(&mut state.output);
             }
             descriptor::OPEN => {
-                let [_, _, largest_frame, _, idle_timeout] = fields.fields()?;
+                let [_, _, largest_frame, _, idle_timeout, _, _, _, _, properties] = fields.fields()?;
+                state.remote.is_lanemq = properties.get("product").and_then(Item::name) == Some(b"lanemq");
                 self.peer_largest_frame = largest_frame.uint()?.unwrap_or(u32::MAX).clamp(512, LARGEST_FRAME) as usize;
                 state.heartbeat =
                     idle_timeout.uint()?.filter(|&time| time > 1).map(|time| Duration::from_millis(time.into()) / 2);

@@ -28,7 +28,7 @@ impl Amqp {
         self.count += 1;
         let whole = if self.partial.is_empty() { payload } else { &self.partial };
         let message = match std::mem::take(&mut self.is_too_large) {
-            true => Incoming::Unreadable("it is larger than limits.message_size".into()),
+            true => Incoming::Unreadable("it is far larger than limits.message_size".into()),
             false => Incoming::Amqp(whole, &self.plan.address),
         };
         let (is_accepted, id) = (!transfer.is_aborted && take(message)?, self.delivery_id.take());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lanemq_mqtt::codec::properties::{self, put_number};
+use lanemq_mqtt::codec::properties::{self, Value, put_number};
 use lanemq_mqtt::codec::wire::{Put, Take as Bytes};
 use lanemq_mqtt::codec::{Version, packet};
 
@@ -68,8 +68,15 @@ impl Mqtt {
     }
 
     pub(super) fn connected(&mut self, body: &mut Bytes, state: &mut State) -> Result<()> {
-        let (code, told) = (body.u16()? as u8, self.take_properties(body)?);
+        let (flags, code, told) = (body.u8()?, body.u8()?, self.take_properties(body)?);
         ensure!(code == 0, "it refused the connection: {}", cause(code, told));
+        let is_product = |property: properties::Property| matches!(property.value, Value::Pair("product", "lanemq"));
+        state.remote.is_lanemq = told.iter().any(is_product);
+        if self.is_bridge && self.is_receiver {
+            let expiry = told.number(properties::SESSION_EXPIRY).filter(|&seconds| seconds < SESSION_EXPIRY);
+            state.remote.shortened_session = expiry.map(|seconds| Duration::from_secs(seconds.into()));
+            state.remote.has_kept_session = Some(flags & 1 == 1);
+        }
         self.quota = told.number(properties::RECEIVE_MAXIMUM).unwrap_or(self.quota);
         ensure!(self.quota > 0, "its receive maximum is 0");
         ensure!(

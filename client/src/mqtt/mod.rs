@@ -16,6 +16,7 @@ use crate::{Answer, Incoming, Outgoing, Verdict};
 
 /// The most that comes before the end of a publish's packet id.
 const LONGEST_HEAD: usize = 2 + 65_535 + 2;
+const NO_MATCHING_SUBSCRIBERS: u8 = 0x10;
 
 pub struct Mqtt {
     topic: String,
@@ -73,6 +74,7 @@ impl Mqtt {
             packet::PUBACK => {
                 let (id, code) = (u32::from(rest.u16()?), rest.u8().unwrap_or(0));
                 let verdict = match code {
+                    NO_MATCHING_SUBSCRIBERS => Verdict::NoSubscriber,
                     ..0x80 => Verdict::Accepted,
                     code::QUOTA_EXCEEDED => Verdict::over_limit(cause(code, self.take_properties(rest)?)),
                     _ => Verdict::Refused(cause(code, self.take_properties(rest)?)),
@@ -82,7 +84,7 @@ impl Mqtt {
                         state.answers.extend((!self.is_receiver).then_some(Answer { ids: id..=id, verdict }))
                     }
                     Verdict::NotNow(cause) | Verdict::Refused(cause) => bail!("the broker refused a message: {cause}"),
-                    Verdict::Accepted => state.confirmed += 1,
+                    Verdict::Accepted | Verdict::NoSubscriber => state.confirmed += 1,
                 }
                 self.quota = self.quota.saturating_add(1);
             }
@@ -173,7 +175,7 @@ impl Protocol for Mqtt {
                 true => self.take_publish(
                     first,
                     body,
-                    Incoming::Unreadable("it is larger than limits.message_size".into()),
+                    Incoming::Unreadable("it is far larger than limits.message_size".into()),
                     state,
                     take,
                 )?,

@@ -107,6 +107,8 @@ pub struct Attach {
     pub selector: Option<Name>,
     pub not_from: Option<Name>,
     pub browse: bool,
+    /// A durable subscription that this creates begins with the retained messages.
+    pub wants_retained: bool,
     /// It keeps a lane only while it has some of it in flight, whatever the affinity.
     pub borrows_lanes: bool,
     /// It can give one message back while it goes on with the next.
@@ -132,6 +134,7 @@ impl Attach {
             selector: None,
             not_from: None,
             browse: false,
+            wants_retained: false,
             borrows_lanes: false,
             can_overtake: true,
             prefetch: u32::MAX,

@@ -93,6 +93,8 @@ pub enum Fact {
     Stopped,
     WallOffset(WallOffset),
     Identity(Identity),
+    /// Another broker has made a session for the bridge with this client id.
+    RemoteSession(Name),
     /// What the API was given for the subscription or share of this name, which need not exist.
     SubscriptionSettings(Name, Name),
     Queue(QueueId, QueueKind),
@@ -103,7 +105,7 @@ pub enum Fact {
     Subscription(QueueId, Name, SubscriptionOptions),
     /// An MQTT QoS 2 exchange that is half done. The `Seq` keeps exchanges in order.
     Exchange(QueueId, Direction, u16, Seq),
-    /// Until the client has settled them all. After a restart they are sent from the first again.
+    /// Until they are all stored or settled. After a restart they are sent from the first again.
     RetainedScan(QueueId, RetainedScan),
     Retained(Arc<Envelope>),
     Attempts(Seq, Attempts),

@@ -23,6 +23,14 @@ pub struct Bridge {
     pub forwarded: u64,
     /// Times that a message was not accepted.
     pub refused: u64,
+    /// Messages that came in and could not be taken. They are in the queue of the bridge's name with `.dlq` after it.
+    pub set_aside: u64,
+    /// Times that the other broker had forgotten the bridge's session, with what waited in it.
+    pub sessions_lost: u64,
+    /// Times that the other broker has agreed to keep the session for less than 30 days.
+    pub sessions_shortened: u64,
+    /// Set if the protocol cannot keep the bridge's promise.
+    pub warning: Option<&'static str>,
     /// Messages that were not sent back to where they came from.
     pub echoes: u64,
     /// Connections that have failed or were lost.

@@ -8,12 +8,12 @@ import { table } from "./list.js";
 /** @type {Column<Bridge>[]} */
 const COLUMNS = [
   { title: "Bridge", cell: ({ name }) => name },
-  { title: "State", cell: ({ state }) => badge(state, state === "connected" ? "good" : "bad") },
+  { title: "State", cell: ({ state, warning }) => [badge(state, state === "connected" ? "good" : "bad"), warning !== null && badge("unconfirmed", "warn")] },
   { title: "Carries", kind: "prose", cell: ({ direction, local, remote, url }) => (direction === "out" ? `${local} to ${remote} at ${url}` : `${remote} at ${url} to ${local}`) },
   { title: "Forwarded", kind: "number", cell: ({ forwarded }) => number(forwarded) },
   { title: "In flight", kind: "number", cell: ({ in_flight }) => number(in_flight) },
   { title: "Refused", kind: "number", cell: ({ refused }) => number(refused) },
-  { title: "Last error", kind: "prose", cell: ({ last_error, last_error_at_ms }) => (last_error_at_ms ? `${new Date(last_error_at_ms).toLocaleString()}: ${last_error}` : "–") },
+  { title: "Last error", kind: "prose", cell: ({ last_error, last_error_at_ms, warning }) => (last_error_at_ms ? `${new Date(last_error_at_ms).toLocaleString()}: ${last_error}` : (warning ?? "–")) },
 ];
 
 /** @returns {View} */

@@ -42,5 +42,5 @@ interface Member {
 }
 interface Bridge {
   name: string; direction: string; url: string; local: string; remote: string; state: string; forwarded: number;
-  refused: number; in_flight: number; last_error: string | null; last_error_at_ms: number | null;
+  warning: string | null; refused: number; in_flight: number; last_error: string | null; last_error_at_ms: number | null;
 }

@@ -77,10 +77,17 @@ const OF_MEMBER: [Figure<Member>; 5] = [
     ("config_differs", "1 if its users, rules or queues are not this node's.", |member| member.config_differs.into()),
 ];
 
-const OF_BRIDGE: [Figure<Bridge>; 7] = [
+const OF_BRIDGE: [Figure<Bridge>; 10] = [
     ("connected", "1 while it is connected.", |bridge| (bridge.state == State::Connected).into()),
     ("forwarded_total", "Messages that the other side has accepted.", |bridge| bridge.forwarded as f64),
     ("refused_total", "Times that a message was not accepted.", |bridge| bridge.refused as f64),
+    ("set_aside_total", "Messages that came in and became dead letters here.", |bridge| bridge.set_aside as f64),
+    ("sessions_lost_total", "Times that the other broker had forgotten its session.", |bridge| {
+        bridge.sessions_lost as f64
+    }),
+    ("sessions_shortened_total", "Times that the other broker has shortened its session.", |bridge| {
+        bridge.sessions_shortened as f64
+    }),
     ("echoes_total", "Messages not sent back to where they came from.", |bridge| bridge.echoes as f64),
     ("failures_total", "Connections that have failed or were lost.", |bridge| bridge.failures as f64),
     ("in_flight", "Messages that are sent and not yet accepted.", |bridge| bridge.in_flight as f64),

@@ -41,7 +41,7 @@ class Other:
 
     tls = False
 
-    def __init__(self, kind, directory, settings=""):
+    def __init__(self, kind, directory, settings="", after=""):
         with contextlib.ExitStack() as probes:
             ports = [probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)]
         self.ports, self.clients = dict(zip(("3.1.1", "5"), ports, strict=True)), []
@@ -57,7 +57,7 @@ class Other:
                 lines += [f"[{version}.1]", f'name = "{version}"', f'listen = "127.0.0.1:{port}"']
                 lines += ["next_connection_delay_ms = 0", f"connections = {{ {limits} }}"]
             binary = PROJECT / "target/tools/bin/rumqttd"
-        (config := directory / f"{kind}.toml").write_text("\n".join(lines) + "\n")
+        (config := directory / f"{kind}.toml").write_text("\n".join([*lines, after]) + "\n")
         self.log_file = directory / f"{kind}.log"
         with open(self.log_file, "w") as log:
             self.process = subprocess.Popen([binary, "-c", config], stdout=log, stderr=log)

@@ -15,6 +15,8 @@ pub(super) enum Obstacle {
     Final(Refusal),
     /// Room may appear in this queue, or with `None` among the retained messages.
     Passing(Option<QueueRef>, Refusal),
+    /// The same, but the queue's `when_full` says not to wait for it.
+    Rejected(QueueRef, Refusal),
 }
 
 impl From<Refusal> for Obstacle {
@@ -26,7 +28,7 @@ impl From<Refusal> for Obstacle {
 impl Obstacle {
     pub fn into_refusal(self) -> Refusal {
         match self {
-            Self::Final(refusal) | Self::Passing(_, refusal) => refusal,
+            Self::Final(refusal) | Self::Passing(_, refusal) | Self::Rejected(_, refusal) => refusal,
         }
     }
 }
@@ -115,14 +117,15 @@ impl Core {
         if (is_over_share || queue.is_at_limit(envelope.size())) && !self.replaces_a_value(queue, envelope) {
             match settings.when_full {
                 WhenFull::Block => return Err(wait(Refusal::Full(queue.name()))),
-                WhenFull::Reject => return Err(Refusal::Full(queue.name()).into()),
+                WhenFull::Reject => return Err(Obstacle::Rejected(target.queue, Refusal::Full(queue.name()))),
                 WhenFull::DropOldest if is_over_share => return Ok(()),
                 WhenFull::DropOldest => {}
             }
         }
         if !is_stored && let Some(full) = self.full_dead_letter_queue(queue) {
             let refusal = Refusal::Full(full.name());
-            return Err(if settings.when_full == WhenFull::Reject { refusal.into() } else { wait(refusal) });
+            let rejects = settings.when_full == WhenFull::Reject;
+            return Err(if rejects { Obstacle::Rejected(target.queue, refusal) } else { wait(refusal) });
         }
         if self.memory.pressure() == Pressure::Full && !self.passes_full_memory(queue, envelope, is_stored) {
             return Err(wait(Refusal::Memory));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Core;
 use crate::state::ClientId;
-use crate::{Address, Envelope, Fact, Identity, Refusal};
+use crate::{Address, Envelope, Fact, Identity, Name, Refusal};
 
 /// About sixty brokers. A longer way can only be a loop whose brokers have been replaced.
 const LONGEST_VIA: usize = 1024;
@@ -16,6 +16,20 @@ impl Core {
             self.journal.put(Fact::Identity(fresh));
         }
         *self.identity.get_or_insert(fresh)
+    }
+
+    /// Notes that another broker keeps a session for this client id. True if it had one before.
+    pub fn note_remote_session(&mut self, client: Name) -> bool {
+        let is_new = self.remote_sessions.insert(client.clone());
+        if is_new {
+            self.journal.put(Fact::RemoteSession(client));
+        }
+        !is_new
+    }
+
+    /// The client's publishes wait for room even where others' are refused. It has to bound them itself.
+    pub fn never_refuse_for_room(&mut self, client: ClientId) {
+        self.clients[client].always_waits = true;
     }
 
     /// Whether a message has come back for a topic, whose subscribers have had it. One that comes back for

@@ -46,7 +46,13 @@ impl Core {
             }
             Origin::Subscription { name, filter, shared } => {
                 options.shared = shared;
-                self.open_subscription(client, name, filter, options, selector.take())?
+                let (wants_retained, newest) = (attach.wants_retained && name.durable, self.journal.last_seq());
+                let has_selector = selector.is_some();
+                let queue = self.open_subscription(client, name, filter.clone(), options, selector.take())?;
+                if wants_retained && !has_selector && self.queues[queue].id.0 > newest.0 {
+                    self.begin_retained_copy(queue, filter);
+                }
+                queue
             }
         };
         let at = self.add_consumer(client, link, queue);

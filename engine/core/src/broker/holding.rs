@@ -25,7 +25,7 @@ impl Core {
         let is_over = client.held_bytes > client.read_ahead || self.memory.has_too_many_waiting();
         client.held_bytes += bytes;
         self.memory.add(Category::WaitingPublishes, bytes);
-        if is_over {
+        if is_over && !self.clients[id].always_waits {
             self.offer_held(id, link, Patience::GiveUp);
         }
     }

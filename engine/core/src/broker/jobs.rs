@@ -11,6 +11,7 @@ pub(super) const PORTION: usize = 256;
 pub(super) enum Job {
     Delete(QueueRef),
     Refill(QueueRef),
+    CopyRetained(QueueRef),
 }
 
 impl Core {
@@ -34,6 +35,7 @@ impl Core {
         let has_more = match job {
             Job::Delete(queue) => self.continue_deleting(queue),
             Job::Refill(queue) => self.refill(queue),
+            Job::CopyRetained(queue) => self.copy_some_retained(queue),
         };
         if has_more {
             self.jobs.push_back(job);

@@ -34,6 +34,7 @@ mod replies;
 mod report;
 mod restore;
 mod retained;
+mod retained_copies;
 mod retained_scans;
 mod returns;
 mod routing;
@@ -88,6 +89,7 @@ pub struct Core {
     wall_offset: WallOffset,
     journal: Journal,
     identity: Option<Identity>,
+    remote_sessions: HashSet<Name>,
 
     clients: Arena<ClientId, Client>,
     consumers: Arena<ConsumerRef, Consumer>,
@@ -159,6 +161,7 @@ impl Core {
             now,
             journal: Journal::default(),
             identity: None,
+            remote_sessions: HashSet::default(),
             clients: Arena::default(),
             consumers: Arena::default(),
             queues: Arena::default(),

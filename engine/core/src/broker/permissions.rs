@@ -33,7 +33,19 @@ fn forbidden(action: std::fmt::Arguments) -> Result<(), Refusal> {
     Err(Refusal::Forbidden(format_smolstr!("{action}")))
 }
 
+/// A Mosquitto that bridges here keeps a 1 or a 0 under its own client id, and does not connect without that.
+fn is_own_bridge_state(envelope: &Envelope) -> bool {
+    let Address::Topic(topic) = &envelope.address else { return false };
+    let client = topic.strip_prefix("$SYS/broker/connection/").and_then(|rest| rest.strip_suffix("/state"));
+    client == Some(&envelope.sender.client)
+        && envelope.sender.protocol == crate::Protocol::Mqtt
+        && envelope.payload.len() <= 1
+}
+
 fn check_send(rights: &Granted, envelope: &Envelope) -> Result<(), Refusal> {
+    if is_own_bridge_state(envelope) {
+        return Ok(());
+    }
     check_address(rights, &envelope.address)?;
     let claimed_user = envelope.extras.as_ref().and_then(|extras| extras.claimed_user.as_ref());
     if let Some(user) = claimed_user.filter(|_| rights.as_ref().is_some_and(|rights| !rights.speaks_for_others)) {

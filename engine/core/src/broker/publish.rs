@@ -52,9 +52,15 @@ impl Core {
             _ => (self.may_send(client, &publish.envelope).map_err(Obstacle::Final))
                 .and_then(|()| self.take_in(&publish.envelope, publish.confirm, patience)),
         };
+        let result = result.map_err(|obstacle| match obstacle {
+            Obstacle::Rejected(queue, cause) if self.clients[client].always_waits => {
+                Obstacle::Passing(Some(queue), cause)
+            }
+            obstacle => obstacle,
+        });
         match &result {
             Err(Obstacle::Passing(_, cause)) if patience == Patience::Wait => self.notice_waiting(cause),
-            Err(Obstacle::Final(cause) | Obstacle::Passing(_, cause)) => {
+            Err(Obstacle::Final(cause) | Obstacle::Passing(_, cause) | Obstacle::Rejected(_, cause)) => {
                 self.trace_arrival(&publish.envelope, None, Step::Refused, Some(cause));
             }
             Ok(()) => {}
@@ -78,7 +84,7 @@ impl Core {
     fn refuse(&mut self, client: ClientId, answer: Event) {
         self.stats.refused += 1;
         let refused = &mut self.clients[client];
-        // It will send all again, so nothing may overtake this one.
+        // The embedding program may send all again, so nothing may overtake this one.
         let will_retry = refused.login == Login::Own && matches!(&answer, Event::Refused(_, why) if why.is_passing());
         refused.was_refused = refused.ends_on_refusal || will_retry;
         self.reply(client, answer);

@@ -47,6 +47,7 @@ impl Restore {
             }
             Fact::WallOffset(offset) => (core.now, core.wall_offset) = (offset.time_at(core.now.0), *offset),
             Fact::SubscriptionSettings(name, text) => core.redeclare_subscription(name, text)?,
+            Fact::RemoteSession(client) => drop(core.remote_sessions.insert(client.clone())),
             Fact::Identity(identity) => core.identity = Some(*identity),
             Fact::Queue(id, kind) => {
                 let queue = core.add_queue(*id, kind.clone());
@@ -69,7 +70,11 @@ impl Restore {
                 core.session(*self.queues.get(id)?).exchanges.insert((*direction, *packet), *order);
             }
             Fact::RetainedScan(id, place) => {
-                core.add_scan(*self.queues.get(id)?, Scan { place: place.clone(), search: None, sent: 0 });
+                let queue = *self.queues.get(id)?;
+                match core.queues[queue].is_session() {
+                    true => core.add_scan(queue, Scan { place: place.clone(), search: None, sent: 0 }),
+                    false => core.begin_retained_copy(queue, place.filter.clone()),
+                }
             }
             Fact::Retained(envelope) => drop(core.replace_retained(envelope.address.name(), Some(envelope.clone()))),
             Fact::Attempts(seq, attempts) => core.keep_attempts(*seq, attempts.clone()),

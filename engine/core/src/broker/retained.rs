@@ -22,7 +22,11 @@ fn is_worth_storing(envelope: &Envelope) -> bool {
 
 impl Core {
     pub(super) fn admit_retained(&self, envelope: &Envelope) -> Result<(), Obstacle> {
-        if !envelope.retain || clears(envelope) || !is_worth_storing(envelope) {
+        if !envelope.retain
+            || matches!(envelope.address, Address::Queue(_))
+            || clears(envelope)
+            || !is_worth_storing(envelope)
+        {
             return Ok(());
         }
         if self.disk_is_low {

@@ -31,6 +31,7 @@ pub(crate) struct Client {
     pub login: Login,
     /// `None` is the right to everything.
     pub rights: Option<Arc<Rights>>,
+    pub always_waits: bool,
     pub ends_on_refusal: bool,
     pub was_refused: bool,
     pub is_evicted: bool,
@@ -91,6 +92,7 @@ impl Client {
             temporaries: BTreeMap::new(),
             login: Login::NotYet,
             rights: None,
+            always_waits: false,
             ends_on_refusal: false,
             was_refused: false,
             is_evicted: false,

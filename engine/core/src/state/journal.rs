@@ -127,6 +127,11 @@ impl Journal {
         self.copied_bytes < MAX_COPIED && self.open.len() < MAX_RECORDS
     }
 
+    /// For a copy that is recorded with its whole envelope.
+    pub fn count_copy(&mut self, size: u32) {
+        self.copied_bytes += u64::from(size);
+    }
+
     /// Clients get further than the broker's own jobs, which have their turn first.
     pub fn has_room_for_busy_clients(&self) -> bool {
         self.open.len() < 2 * MAX_RECORDS

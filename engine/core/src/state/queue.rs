@@ -45,6 +45,7 @@ pub(crate) struct Queue {
     /// While one of them is due, nothing is delivered.
     pub expiries: Option<Box<Expiries>>,
     pub backlog: Option<Box<Backlog>>,
+    pub retained_copy: Option<Box<super::Search>>,
     /// Where its last dead letter went. The id tells whether that queue still exists.
     pub dead_letters: Option<(QueueRef, QueueId)>,
     /// It is deleted, and what it held is being removed.
@@ -118,6 +119,7 @@ impl Queue {
             arrivals: VecDeque::new(),
             expiries: None,
             backlog: None,
+            retained_copy: None,
             dead_letters: None,
             deletion: None,
             newest: Seq(0),

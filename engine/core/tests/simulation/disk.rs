@@ -21,6 +21,7 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Queue(id, _) => (1, format!("{id:?}")),
         Fact::Declared(id, _) => (2, format!("declared {id:?}")),
         Fact::Identity(_) => (0, "identity".into()),
+        Fact::RemoteSession(client) => (0, format!("session at {client}")),
         Fact::Stopped => (0, "stopped".into()),
         Fact::WallOffset(_) => (0, "wall offset".into()),
         Fact::SubscriptionSettings(name, _) => (0, format!("settings {name}")),

@@ -23,6 +23,7 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::Stopped => start(1, 0),
         Fact::WallOffset(_) => start(2, 0),
         Fact::Identity(_) => start(5, 0),
+        Fact::RemoteSession(client) => named(6, 0, client),
         Fact::SubscriptionSettings(name, _) => named(7, 0, name),
         Fact::Queue(id, _) => start(10, id.0),
         Fact::Declared(id, _) => start(15, id.0),
@@ -54,7 +55,7 @@ pub fn value(fact: &Fact) -> Vec<u8> {
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
         Fact::Declared(_, text) | Fact::SubscriptionSettings(_, text) => out.text(text),
         Fact::WallOffset(offset) => out.number(offset.0.cast_unsigned()),
-        Fact::Paused(_) | Fact::Stopped => {}
+        Fact::Paused(_) | Fact::Stopped | Fact::RemoteSession(_) => {}
         Fact::Session(_, facts) => put_session(&mut out, facts),
         Fact::Subscription(.., options) => put_options(&mut out, options),
         Fact::RetainedScan(_, scan) => {
@@ -87,6 +88,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         1 => Fact::Stopped,
         2 => Fact::WallOffset(WallOffset(take.number()?.cast_signed())),
         5 => Fact::Identity(Identity(take.number()?)),
+        6 => Fact::RemoteSession(name(key)?),
         7 => Fact::SubscriptionSettings(name(key)?, take.text()?),
         10 => Fact::Queue(QueueId(id), take_kind(take)?),
         15 => Fact::Declared(QueueId(id), take.text()?),

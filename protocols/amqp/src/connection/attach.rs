@@ -172,6 +172,7 @@ impl Amqp {
         };
         let shared = node.capabilities.lists("shared");
         let mut consumer = lanemq_core::Attach::to(from.clone());
+        consumer.wants_retained = self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX);
         match from {
             Source::Topic(filter) => {
                 check_temporary(node, &filter)?;

@@ -94,6 +94,7 @@ pub fn envelope(
             match key.name() {
                 Some(b"x-opt-via") => envelope.trip_mut().via = text().unwrap_or_default(),
                 Some(b"x-opt-topic") => envelope.trip_mut().topic = text(),
+                Some(b"x-opt-retain") => envelope.retain = value.flag()?,
                 Some(b"x-opt-dedup-id") => envelope.extras_mut().dedup_id = text(),
                 _ => {}
             }
@@ -115,5 +116,9 @@ pub fn envelope(
         }
     }
     envelope.payload = payload.into();
+    // As in MQTT, a retained message without a body clears its topic.
+    if envelope.retain && super::read_content(&envelope.payload).body.is_empty() {
+        (envelope.format, envelope.payload) = (Format::Plain, Bytes::new());
+    }
     Ok(envelope)
 }

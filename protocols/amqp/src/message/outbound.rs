@@ -33,6 +33,7 @@ fn is_set_by_broker(key: &[u8]) -> bool {
                 | b"via"
                 | b"topic"
                 | b"dedup-id"
+                | b"retain"
         )
     )
 }
@@ -81,6 +82,9 @@ fn write_annotations(
         }
         if let Some(trip) = envelope.leaving() {
             map.symbol("x-opt-via").string(&trip.via);
+            if envelope.retain {
+                map.symbol("x-opt-retain").bool(true);
+            }
             trip.topic.iter().for_each(|topic| _ = map.symbol("x-opt-topic").string(topic));
             envelope.dedup_id().iter().for_each(|id| _ = map.symbol("x-opt-dedup-id").string(id));
         }

@@ -130,6 +130,9 @@ impl Mqtt {
             properties::MAXIMUM_PACKET,
             (self.largest_packet().min(LONGEST_PACKET) as u32).to_be_bytes(),
         );
+        if self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX) {
+            properties::put_user(&mut answer, "product", "lanemq");
+        }
         if !self.dialect.can_take(3 + answer.len()) {
             answer.truncate(needed);
         }

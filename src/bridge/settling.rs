@@ -1,0 +1,79 @@
+//! The messages that have come in, until the other broker is told of each. It is told in the order of receiving.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use lanemq_client::Connection;
+use lanemq_core::{Command, Envelope, LinkId, Publish};
+
+/// The links on which the core is given messages, and dead letters.
+pub const MESSAGES: LinkId = LinkId(0);
+pub const DEAD_LETTERS: LinkId = LinkId(1);
+
+pub enum Outcome {
+    Accept,
+    Reject(String),
+    /// The other broker keeps it, and sends it again at the next connection.
+    Leave,
+}
+
+/// A message's place in the order of receiving.
+#[derive(Clone, Copy)]
+pub struct Place(u64);
+
+#[derive(Default)]
+pub struct Unsettled {
+    /// Each with its size, and its outcome once that is known.
+    messages: VecDeque<(usize, Option<Outcome>)>,
+    settled: u64,
+    bytes: usize,
+    /// For each link, what the core has yet to answer.
+    unanswered: [VecDeque<(Place, Arc<Envelope>)>; 2],
+    commands: Vec<Command>,
+}
+
+impl Unsettled {
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn add(&mut self, size: usize) -> Place {
+        self.messages.push_back((size, None));
+        self.bytes += size;
+        Place(self.settled + self.messages.len() as u64 - 1)
+    }
+
+    pub fn publish(&mut self, place: Place, link: LinkId, envelope: Envelope) {
+        let publish = Publish::confirmed(envelope);
+        self.unanswered[link.0 as usize].push_back((place, publish.envelope.clone()));
+        self.commands.push(Command::Publish(link, publish));
+    }
+
+    pub fn take_commands(&mut self) -> Vec<Command> {
+        std::mem::take(&mut self.commands)
+    }
+
+    /// The message that the core's next answer on this link is about.
+    pub fn answered(&mut self, link: LinkId) -> Option<(Place, Arc<Envelope>)> {
+        self.unanswered.get_mut(link.0 as usize)?.pop_front()
+    }
+
+    pub fn decide(&mut self, place: Place, outcome: Outcome) {
+        self.messages[(place.0 - self.settled) as usize].1 = Some(outcome);
+    }
+
+    pub fn settle_decided(&mut self, connection: &mut Connection) {
+        while let Some((size, Some(outcome))) = self.messages.pop_front_if(|(_, outcome)| outcome.is_some()) {
+            (self.settled, self.bytes) = (self.settled + 1, self.bytes - size);
+            match outcome {
+                Outcome::Accept => connection.settle(None),
+                Outcome::Reject(cause) => connection.settle(Some(&cause)),
+                Outcome::Leave => connection.leave_unsettled(),
+            }
+        }
+    }
+}

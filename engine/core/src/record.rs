@@ -108,6 +108,10 @@ pub enum Fact {
     /// Until they are all stored or settled. After a restart they are sent from the first again.
     RetainedScan(QueueId, RetainedScan),
     Retained(Arc<Envelope>),
+    /// A message that has been taken, and has yet to reach some of its very many subscribers.
+    FanOut(Arc<Envelope>),
+    /// The queues with a lower id have it.
+    FannedOutBelow(QueueId),
     Attempts(Seq, Attempts),
     /// A lane that waits for an operator, with the dead letters that stopped it.
     Parked(QueueId, Name, Vec<ParkedBy>),

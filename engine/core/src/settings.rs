@@ -23,6 +23,8 @@ pub struct Settings {
     pub will_grace: Span,
     /// How long it takes until a busy consumer may have any number of new lanes.
     pub lane_ramp: Span,
+    /// A message for more queues than this reaches them over several turns.
+    pub widest_at_once: usize,
 }
 
 /// Reads what the API was told about a queue: its topics and settings. The text is what is stored.
@@ -160,6 +162,7 @@ impl Default for Settings {
             read_declaration: |_| Ok(Default::default()),
             will_grace: Span::ZERO,
             lane_ramp: Span(2800),
+            widest_at_once: 4096,
         }
     }
 }

@@ -7,12 +7,15 @@ use fjall::OwnedWriteBatch;
 use hashbrown::HashMap;
 use lanemq_core::{LaneNumber, Name, QueueId, SeenId, Seq, Time};
 
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
 use crate::Result;
 use crate::codec::Take;
 use crate::codec::batch::{put_number, put_seen, take_number, take_seen};
 use crate::keyspaces::{Keyspaces, Section, number_in};
 
-const CHUNK_BYTES: usize = 64 << 10;
+/// What one step of a fold reads. Commits wait meanwhile.
+const FOLD_STEP_BYTES: usize = 2 << 20;
 /// The numbers are folded to the latest per lane when they have grown by this much, or doubled.
 const FOLD_AFTER_BYTES: usize = 2 << 20;
 
@@ -24,6 +27,42 @@ pub struct Numbers {
     next: u64,
     bytes: usize,
     folded_bytes: usize,
+    fold: Option<Fold>,
+}
+
+/// Goes through the chunks before `end` twice, from the oldest: to find each lane's latest record, and then to
+/// drop all others. In that order a record that forgets a lane outlasts those that it overrules.
+struct Fold {
+    end: u64,
+    next: u64,
+    is_dropping: bool,
+    /// By a hash of the lane: the place of its latest record among all, unless that forgets it.
+    latest: HashMap<u128, u64>,
+    records: u64,
+    first_kept: Option<u64>,
+    kept_bytes: usize,
+}
+
+impl Fold {
+    /// Adds the chunk's records that stay to `kept`.
+    fn visit(&mut self, chunk: &[u8], kept: &mut Vec<u8>) -> Result<()> {
+        let take = &mut Take(chunk);
+        while !take.is_empty() {
+            let number = take_number(take)?;
+            let lane = xxh3_128_with_seed(number.group.as_bytes(), number.queue.0);
+            self.records += 1;
+            if self.is_dropping {
+                if self.latest.get(&lane) == Some(&self.records) {
+                    put_number(kept, &number);
+                }
+            } else if number.number == 0 {
+                self.latest.remove(&lane);
+            } else {
+                self.latest.insert(lane, self.records);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Numbers {
@@ -65,22 +104,50 @@ impl Numbers {
         Ok(numbers)
     }
 
-    pub fn fold_if_due(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) -> Result<()> {
-        if self.bytes < self.folded_bytes + self.folded_bytes.max(FOLD_AFTER_BYTES) {
-            return Ok(());
+    /// Takes one step, if a fold is due or under way. True if there are more.
+    pub fn fold_if_due(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) -> Result<bool> {
+        if self.fold.is_none() && self.bytes < self.folded_bytes + self.folded_bytes.max(FOLD_AFTER_BYTES) {
+            return Ok(false);
         }
-        let numbers = self.load(spaces)?;
-        (self.oldest..self.next).for_each(|chunk| write.remove(&spaces.state, Section::Numbers.key(chunk)));
-        (self.oldest, self.bytes) = (self.next, 0);
-        for number in &numbers {
-            self.add(number);
-            if self.open.len() >= CHUNK_BYTES {
-                self.write(spaces, write);
+        let fold = self.fold.get_or_insert_with(|| Fold {
+            end: self.next,
+            next: self.oldest,
+            is_dropping: false,
+            latest: HashMap::new(),
+            records: 0,
+            first_kept: None,
+            kept_bytes: 0,
+        });
+        let mut chunks = spaces.state.range(Section::Numbers.key(fold.next)..Section::Numbers.key(fold.end));
+        let (mut visited, mut bytes, mut kept) = (Vec::new(), 0, Vec::new());
+        while bytes < FOLD_STEP_BYTES
+            && let Some(item) = chunks.next()
+        {
+            let (key, chunk) = item.into_inner()?;
+            fold.visit(&chunk, &mut kept)?;
+            // Each is a key to delete, so a small one counts for more than its bytes.
+            bytes += chunk.len().max(512);
+            visited.push((number_in(&key)?, chunk.len()));
+        }
+        fold.next = visited.last().map_or(fold.end, |(last, _)| last + 1);
+        if fold.is_dropping {
+            self.bytes = self.bytes + kept.len() - visited.iter().map(|(_, length)| length).sum::<usize>();
+            fold.kept_bytes += kept.len();
+            if let Some((last, _)) = visited.pop_if(|_| !kept.is_empty()) {
+                fold.first_kept.get_or_insert(last);
+                write.insert(&spaces.state, Section::Numbers.key(last), kept);
+            }
+            visited.iter().for_each(|(chunk, _)| write.remove(&spaces.state, Section::Numbers.key(*chunk)));
+        }
+        match (fold.next >= fold.end, fold.is_dropping) {
+            (false, _) => {}
+            (true, false) => (fold.next, fold.records, fold.is_dropping) = (self.oldest, 0, true),
+            (true, true) => {
+                (self.oldest, self.folded_bytes) = (fold.first_kept.unwrap_or(fold.end), fold.kept_bytes);
+                self.fold = None;
             }
         }
-        self.write(spaces, write);
-        self.folded_bytes = self.bytes;
-        Ok(())
+        Ok(self.fold.is_some())
     }
 }
 

@@ -204,10 +204,10 @@ impl Store {
         self.spaces.database.check_health()?;
         let mut write = self.begin();
         self.seen.forget_lapsed(&self.spaces, &mut write, now);
-        self.numbers.fold_if_due(&self.spaces, &mut write).at(self.spaces.state.path())?;
+        let is_folding = self.numbers.fold_if_due(&self.spaces, &mut write).at(self.spaces.state.path())?;
         let has_more = self.blocks.shrink_sparse(&self.spaces, &mut write)?;
         self.apply(write)?;
-        Ok(has_more)
+        Ok(has_more || is_folding)
     }
 
     /// The space that new messages may use. Ask before each commit: on a full disk this frees some.

@@ -147,6 +147,7 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
     let mut facts = vec![Fact::Reserved(Seq(1 << 33)), Fact::Identity(Identity(u64::MAX))];
     if format >= 2 {
         facts.extend([Fact::Stopped, Fact::WallOffset(WallOffset(-3_600_000))]);
+        facts.push(Fact::RemoteSession("lanemq-br7 mqtt://centre".into()));
         facts.push(Fact::SubscriptionSettings("$subscription/audit".into(), r#"{"max_deliveries":3}"#.into()));
     }
     facts.extend((1..).zip(kinds).map(|(id, kind)| Fact::Queue(QueueId(id), kind)));
@@ -175,6 +176,12 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
             [12, 13].map(|n| ParkedBy { queue: "q.dlq".into(), seq: Seq(n), returns_to: Seq(n - 9) }).into(),
         ),
     ]);
+    if format >= 2 {
+        let scan =
+            RetainedScan { filter: "#".into(), first_seq: Seq(30), first_number: 4, count: 9, began_at: Time(8) };
+        facts.push(Fact::RetainedScan(QueueId(5), scan));
+        facts.extend([Fact::FanOut(envelopes[1].clone()), Fact::FannedOutBelow(QueueId(4))]);
+    }
     let placement = |n: u64| Placement {
         seq: Seq(10 + n),
         queue: QueueId(1 + n / 2),
@@ -408,6 +415,30 @@ fn lane_numbers_fold_to_the_latest_and_dedup_ids_lapse() {
     drop(store);
     let (_, contents) = open(scratch.path());
     assert_eq!((contents.numbers, contents.seen), (vec![number(0, 400), number(1, 400)], vec![seen(400)]));
+}
+
+#[test]
+fn a_fold_in_steps_keeps_the_latest_numbers_wherever_it_is_cut_off() {
+    for steps in 1..8 {
+        let (scratch, random) = (tempfile::tempdir().unwrap(), &mut SmallRng::seed_from_u64(steps));
+        let ((mut store, _), mut latest, mut as_of) = (open(scratch.path()), BTreeMap::new(), 0);
+        for round in 0..50 + steps {
+            let numbers = [(); 100].map(|()| {
+                as_of += 1;
+                let group = format!("{:01000}", random.random_range(0..2000)).into();
+                LaneNumber { queue: QueueId(1), group, number: random.random_range(0..3), as_of: Seq(as_of) }
+            });
+            latest.extend(numbers.iter().map(|number| (number.group.clone(), number.clone())));
+            commit(&mut store, numbers.map(Record::Number));
+            if round >= 50 {
+                store.tidy(Time(0)).unwrap();
+            }
+        }
+        drop(store);
+        let mut expected: Vec<_> = latest.into_values().filter(|number| number.number > 0).collect();
+        expected.sort_by_key(|number| number.as_of);
+        assert!(open(scratch.path()).1.numbers == expected, "after {steps} steps");
+    }
 }
 
 fn bytes_under(path: &Path) -> u64 {

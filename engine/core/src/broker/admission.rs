@@ -3,7 +3,7 @@
 use super::Core;
 use super::routing::Target;
 use crate::memory::{Category, Pressure};
-use crate::state::{Queue, QueueRef};
+use crate::state::{Line, Queue, QueueRef};
 use crate::{Address, AutoGroup, Envelope, QoS, Refusal, WhenFull, cost};
 
 /// So much may pass to a consumer that keeps up, or wait for one at QoS 0, whatever others have taken.
@@ -13,8 +13,8 @@ const BURST_BYTES: u64 = 64 << 10;
 /// Why a message is not taken now.
 pub(super) enum Obstacle {
     Final(Refusal),
-    /// Room may appear in this queue, or with `None` among the retained messages.
-    Passing(Option<QueueRef>, Refusal),
+    /// Room may appear.
+    Passing(Line, Refusal),
     /// The same, but the queue's `when_full` says not to wait for it.
     Rejected(QueueRef, Refusal),
 }
@@ -107,12 +107,11 @@ impl Core {
         if self.is_duplicate(queue, envelope, is_stored) {
             return Ok(());
         }
-        let wait = |refusal| Obstacle::Passing(Some(target.queue), refusal);
+        let wait = |refusal| Obstacle::Passing(Line::Queue(target.queue), refusal);
         if is_stored && self.disk_is_low {
             return Err(wait(Refusal::Disk));
         }
-        // In a line of their own, so that messages without an id do not wait behind them.
-        self.check_room_for_dedup_id(queue, envelope).map_err(|refusal| Obstacle::Passing(None, refusal))?;
+        self.check_room_for_dedup_id(queue, envelope).map_err(|refusal| Obstacle::Passing(Line::DedupIds, refusal))?;
         let is_over_share = self.is_over_share(queue, qos, envelope, is_stored);
         if (is_over_share || queue.is_at_limit(envelope.size())) && !self.replaces_a_value(queue, envelope) {
             match settings.when_full {

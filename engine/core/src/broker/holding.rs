@@ -7,12 +7,12 @@ use super::publish::Patience;
 use super::{Core, DropCause};
 use crate::cost;
 use crate::memory::Category;
-use crate::state::{ClientId, Held, QueueRef};
+use crate::state::{ClientId, Held, Line};
 use crate::{LinkId, Publish, Refusal};
 
 impl Core {
     /// `obstacle` matters only for the first publish that a link holds.
-    pub(super) fn hold(&mut self, id: ClientId, link: LinkId, publish: Publish, obstacle: Option<QueueRef>) {
+    pub(super) fn hold(&mut self, id: ClientId, link: LinkId, publish: Publish, obstacle: Line) {
         let ticket = (obstacle, self.count());
         let bytes = cost::envelope(&publish.envelope);
         let client = &mut self.clients[id];
@@ -35,7 +35,7 @@ impl Core {
         if !std::mem::take(&mut self.may_have_room) {
             return;
         }
-        let mut from = (None, 0);
+        let mut from = (if self.fan_out.is_some() { Line::Retained } else { Line::FanOut }, 0);
         while let Some((&ticket, &(client, link))) = self.waiters.range(from..).next() {
             let waits_for = self.offer_held(client, link, Patience::Wait);
             from = if waits_for == Some(ticket.0) { (ticket.0, u64::MAX) } else { ticket };
@@ -43,7 +43,7 @@ impl Core {
     }
 
     /// Tells what the link still waits for, if anything.
-    fn offer_held(&mut self, id: ClientId, link: LinkId, patience: Patience) -> Option<Option<QueueRef>> {
+    fn offer_held(&mut self, id: ClientId, link: LinkId, patience: Patience) -> Option<Line> {
         let mut held = self.clients[id].held.remove(&link)?;
         self.waiters.remove(&held.ticket);
         let mut has_moved = false;

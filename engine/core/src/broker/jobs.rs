@@ -1,17 +1,18 @@
 //! Work that grows with what is stored. It is done a portion at a time, in turns, between the traffic.
 
 use super::Core;
-use crate::state::QueueRef;
+use crate::state::{Line, QueueRef};
 
 /// The steps that one job takes before the next has its turn.
 pub(super) const PORTION: usize = 256;
 
-/// A job keeps its progress in its queue, so one that outlives the queue does nothing.
+/// A job keeps its progress with what it works on, so one that outlives that does nothing.
 #[derive(Clone, Copy)]
 pub(super) enum Job {
     Delete(QueueRef),
     Refill(QueueRef),
     CopyRetained(QueueRef),
+    FanOut,
 }
 
 impl Core {
@@ -34,6 +35,7 @@ impl Core {
     pub(super) fn run_job(&mut self, job: Job) {
         let has_more = match job {
             Job::Delete(queue) => self.continue_deleting(queue),
+            Job::FanOut => self.continue_fan_out(),
             Job::Refill(queue) => self.refill(queue),
             Job::CopyRetained(queue) => self.copy_some_retained(queue),
         };
@@ -49,6 +51,7 @@ impl Core {
 
     /// Whether clients whose commands take many steps may go on before the next batch is taken.
     pub fn has_room_for_busy_clients(&self) -> bool {
-        self.journal.has_room_for_busy_clients()
+        let is_awaited = self.waiters.first_key_value().is_some_and(|((line, _), _)| *line == Line::FanOut);
+        self.journal.has_room_for_busy_clients() && self.fan_out.is_none() && !is_awaited
     }
 }

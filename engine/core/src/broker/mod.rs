@@ -17,6 +17,7 @@ mod dropping;
 mod entries;
 mod envelopes;
 mod expiry;
+mod fan_out;
 mod holding;
 mod inspect;
 mod jobs;
@@ -120,6 +121,7 @@ pub struct Core {
     expiring: BTreeSet<(Time, QueueRef)>,
     delayed: BTreeMap<(Time, Seq), delays::Delayed>,
     jobs: VecDeque<jobs::Job>,
+    fan_out: Option<fan_out::FanOut>,
     slice: Slice,
     deleted_queues: usize,
     backlog_requests: backlogs::BacklogRequests,
@@ -183,6 +185,7 @@ impl Core {
             timers: BTreeSet::new(),
             expiring: BTreeSet::new(),
             jobs: VecDeque::new(),
+            fan_out: None,
             slice: Slice::default(),
             deleted_queues: 0,
             backlog_requests: backlogs::BacklogRequests::default(),

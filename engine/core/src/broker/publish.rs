@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::admission::{Obstacle, qos_in};
 use super::routing::Target;
 use super::{Core, DropCause};
-use crate::state::{ClientId, Login, Mark, Original, Queue};
+use crate::state::{ClientId, Line, Login, Mark, Original, Queue};
 use crate::view::Step;
 use crate::{
     AutoGroup, Direction, Enqueued, Envelope, Event, LinkId, Placement, Priority, Publish, QoS, Refusal, Span,
@@ -24,21 +24,21 @@ impl Core {
         TopicRule::apply_first(&self.settings.rules, &mut publish.envelope);
         self.check_claimed_topic(client, &mut publish.envelope);
         if self.clients[client].held.contains_key(&link) {
-            return self.hold(client, link, publish, None);
+            return self.hold(client, link, publish, Line::FanOut);
         }
         if let Err(obstacle) = self.offer(client, link, &publish, Patience::Wait) {
             self.hold(client, link, publish, obstacle);
         }
     }
 
-    /// Takes or refuses the publish and answers it, or else names the queue to wait for.
+    /// Takes or refuses the publish and answers it, or else names what it waits for.
     pub(super) fn offer(
         &mut self,
         client: ClientId,
         link: LinkId,
         publish: &Publish,
         patience: Patience,
-    ) -> Result<(), Option<crate::state::QueueRef>> {
+    ) -> Result<(), Line> {
         if self.clients[client].was_refused {
             return Ok(());
         }
@@ -54,11 +54,12 @@ impl Core {
         };
         let result = result.map_err(|obstacle| match obstacle {
             Obstacle::Rejected(queue, cause) if self.clients[client].always_waits => {
-                Obstacle::Passing(Some(queue), cause)
+                Obstacle::Passing(Line::Queue(queue), cause)
             }
             obstacle => obstacle,
         });
         match &result {
+            Err(Obstacle::Passing(Line::FanOut, _)) => {}
             Err(Obstacle::Passing(_, cause)) if patience == Patience::Wait => self.notice_waiting(cause),
             Err(Obstacle::Final(cause) | Obstacle::Passing(_, cause) | Obstacle::Rejected(_, cause)) => {
                 self.trace_arrival(&publish.envelope, None, Step::Refused, Some(cause));
@@ -73,7 +74,7 @@ impl Core {
                 self.confirm(client, link);
             }
             Ok(()) => {}
-            Err(Obstacle::Passing(queue, _)) if patience == Patience::Wait => return Err(queue),
+            Err(Obstacle::Passing(line, _)) if patience == Patience::Wait => return Err(line),
             Err(obstacle) if publish.confirm => self.refuse(client, Event::Refused(link, obstacle.into_refusal())),
             Err(Obstacle::Final(refusal @ Refusal::Forbidden(_))) => self.refuse(client, Event::Denied(refusal)),
             Err(obstacle) => self.count_unrouted_drop(DropCause::Untaken, &obstacle.into_refusal()),
@@ -116,7 +117,7 @@ impl Core {
         let mut targets = std::mem::take(&mut self.targets);
         let result = self.plan(envelope, all_or_nothing, patience, &mut targets);
         if result.is_ok() {
-            self.carry_out(envelope, &mut targets);
+            self.carry_out(envelope, &mut targets, self.settings.widest_at_once);
         }
         targets.clear();
         self.targets = targets;
@@ -132,7 +133,13 @@ impl Core {
     ) -> Result<(), Obstacle> {
         self.check_limits(envelope)?;
         self.admit_retained(envelope)?;
-        self.route(envelope, targets)?;
+        while !self.route(envelope, targets)? {
+            if patience == Patience::Wait {
+                return Err(Obstacle::Passing(Line::FanOut, Refusal::Full(envelope.address.name().clone())));
+            }
+            self.finish_fan_out();
+            targets.clear();
+        }
         self.slice.spend(targets.len() as u64);
         let mut left_out = Vec::new();
         for (index, target) in targets.iter().enumerate() {
@@ -153,13 +160,16 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn carry_out(&mut self, envelope: &Arc<Envelope>, targets: &mut Vec<Target>) {
+    pub(super) fn carry_out(&mut self, envelope: &Arc<Envelope>, targets: &mut Vec<Target>, widest_at_once: usize) {
         self.stats.published += 1;
         if envelope.retain {
             self.retain(envelope);
         } else if targets.is_empty() {
             self.stats.unrouted += 1;
             self.trace_arrival(envelope, None, Step::Unrouted, None);
+        }
+        if targets.len() > widest_at_once {
+            return self.begin_fan_out(envelope, std::mem::take(targets), Default::default());
         }
         for target in targets.drain(..) {
             self.place(target, envelope);

@@ -16,6 +16,7 @@ pub struct Restore {
     queues: HashMap<QueueId, QueueRef>,
     /// Queues that were deleted, or ended with the last run, and have left messages behind.
     gone: HashMap<QueueId, QueueRef>,
+    fan_out: Option<(std::sync::Arc<crate::Envelope>, QueueId)>,
     has_crashed: bool,
 }
 
@@ -26,6 +27,7 @@ impl Restore {
             core: Core::new(settings, compile, now),
             queues: HashMap::default(),
             gone: HashMap::default(),
+            fan_out: None,
             has_crashed: true,
         }
     }
@@ -77,6 +79,8 @@ impl Restore {
                 }
             }
             Fact::Retained(envelope) => drop(core.replace_retained(envelope.address.name(), Some(envelope.clone()))),
+            Fact::FanOut(envelope) => self.fan_out = Some((envelope.clone(), QueueId::default())),
+            Fact::FannedOutBelow(next) => self.fan_out.as_mut()?.1 = *next,
             Fact::Attempts(seq, attempts) => core.keep_attempts(*seq, attempts.clone()),
             Fact::Parked(id, group, dead_letters) => {
                 let placement = Placement { group: Some(group.clone()), ..Placement::default() };
@@ -149,6 +153,9 @@ impl Restore {
     pub fn finish(self) -> Core {
         let mut core = self.core;
         core.journal.next_seq();
+        if let Some((envelope, from)) = &self.fan_out {
+            core.resume_fan_out(envelope, *from);
+        }
         for name in core.settings.queues.iter().map(|queue| queue.name.clone()).collect::<Vec<_>>() {
             let kind = QueueKind::Named(name.clone());
             if !core.named.contains_key(&kind) && !names_subscription(&name) {

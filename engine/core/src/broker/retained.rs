@@ -6,6 +6,7 @@ use super::Core;
 use super::admission::Obstacle;
 use super::timers::Timer;
 use crate::memory::Category;
+use crate::state::Line;
 use crate::{Address, Envelope, Fact, Format, Name, Protocol, Record, Refusal, cost};
 
 fn clears(envelope: &Envelope) -> bool {
@@ -30,14 +31,16 @@ impl Core {
             return Ok(());
         }
         if self.disk_is_low {
-            return Err(Obstacle::Passing(None, Refusal::Disk));
+            return Err(Obstacle::Passing(Line::Retained, Refusal::Disk));
         }
         let (bytes, limit) = (cost::retained(envelope), self.memory.limit());
         let replaced = self.retained.get(envelope.address.name()).map_or(0, |old| cost::retained(old));
         match bytes.checked_sub(replaced) {
             None | Some(0) => Ok(()),
             Some(_) if bytes > limit / 4 * 3 => Err(Refusal::Limit { key: "memory", limit }.into()),
-            Some(more) => self.check_memory(Category::Retained, more).map_err(|why| Obstacle::Passing(None, why)),
+            Some(more) => {
+                self.check_memory(Category::Retained, more).map_err(|why| Obstacle::Passing(Line::Retained, why))
+            }
         }
     }
 

@@ -89,12 +89,15 @@ impl Core {
         self.memory.set(Category::TopicTrees, self.routes.bytes());
     }
 
-    /// Each queue appears once, however many of its filters match.
-    pub(super) fn route(&mut self, envelope: &Envelope, targets: &mut Vec<Target>) -> Result<(), Refusal> {
+    /// Each queue appears once, however many of its filters match. It stops, and is false, once it is clear that
+    /// the message has to come after the fan-out that is under way.
+    pub(super) fn route(&mut self, envelope: &Envelope, targets: &mut Vec<Target>) -> Result<bool, Refusal> {
         if let Some(queue) = self.resolve(&envelope.address)? {
             targets.push(Target::whole(queue));
-            return Ok(());
+            return Ok(!self.queues[queue].is_owed);
         }
+        let widest = if self.fan_out.is_some() { self.settings.widest_at_once } else { usize::MAX };
+        let mut may_go_now = true;
         let publish = self.count();
         let queues = &mut self.queues;
         self.routes.filters_matching(envelope.address.name(), &mut |routes| {
@@ -102,6 +105,10 @@ impl Core {
                 if route.sieve.as_ref().is_some_and(|sieve| !sieve.lets_through(envelope)) || queues[queue].is_deleted()
                 {
                     continue;
+                }
+                if queues[queue].is_owed || targets.len() >= widest {
+                    may_go_now = false;
+                    return;
                 }
                 let routed = &mut queues[queue].routed;
                 if routed.0 != publish {
@@ -116,6 +123,6 @@ impl Core {
                 }
             }
         });
-        Ok(())
+        Ok(may_go_now)
     }
 }

@@ -136,7 +136,7 @@ impl Core {
             self.settle(tag, outcome);
         }
         for (envelope, mut targets) in plans {
-            self.carry_out(&envelope, &mut targets);
+            self.carry_out(&envelope, &mut targets, usize::MAX);
         }
         self.journal.await_all();
         Ok(())

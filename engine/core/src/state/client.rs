@@ -70,8 +70,17 @@ pub(crate) struct Held {
     pub ticket: Ticket,
 }
 
-/// A place in line for room: in a queue, or with `None` among the retained messages.
-pub(crate) type Ticket = (Option<QueueRef>, u64);
+/// What publishes wait for. Each has its own line, so that none waits behind one that needs something else.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Line {
+    FanOut,
+    Retained,
+    DedupIds,
+    Queue(QueueRef),
+}
+
+/// A place in a line.
+pub(crate) type Ticket = (Line, u64);
 
 impl Client {
     pub fn new(read_ahead: u64) -> Self {

@@ -79,7 +79,7 @@ impl Journal {
             Record::Enqueue(_, Enqueued::Envelope(envelope)) if self.ends_with(envelope) => 0,
             Record::Enqueue(placement, _) => placement.size,
             Record::Put(fact) => match &**fact {
-                Fact::Retained(envelope) => envelope.size(),
+                Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope.size(),
                 Fact::Session(_, facts) => facts.will.as_ref().map_or(0, |will| will.envelope.size()),
                 Fact::Attempts(_, attempts) => attempts.remark.as_ref().map_or(0, |remark| remark.size() as u32),
                 _ => 0,

@@ -18,7 +18,7 @@ mod starvation;
 
 pub(crate) use backlog::{Backlog, Next, Scan};
 pub use client::ROOM;
-pub(crate) use client::{Client, Held, Login, Ticket, Visit};
+pub(crate) use client::{Client, Held, Line, Login, Ticket, Visit};
 pub(crate) use consumer::{Consumer, ConsumerHandle, Flight, Isolation, Selection};
 pub(crate) use dedup_ids::{DedupIds, DedupKey, Original, short_form};
 pub(crate) use entry::{Entry, EntryState, Flag, Mark};

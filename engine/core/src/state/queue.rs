@@ -78,6 +78,8 @@ pub(crate) struct Queue {
     pub awaited_batch: u64,
     pub batch_noticed_at: Time,
     pub is_dirty: bool,
+    /// The fan-out that is under way has yet to reach it.
+    pub is_owed: bool,
     /// The last publish that was routed here and its place among the targets, to merge overlaps.
     pub routed: (u64, usize),
 }
@@ -142,6 +144,7 @@ impl Queue {
             awaited_batch: 0,
             batch_noticed_at: Time::ZERO,
             is_dirty: false,
+            is_owed: false,
             routed: (0, 0),
         }
     }

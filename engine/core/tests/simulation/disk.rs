@@ -31,6 +31,8 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Exchange(id, direction, packet, _) => (4, format!("{id:?} {direction:?} {packet}")),
         Fact::RetainedScan(id, scan) => (4, format!("{id:?} {:?}", scan.first_seq)),
         Fact::Retained(envelope) => (5, envelope.address.to_string()),
+        Fact::FanOut(_) => (6, "fan-out".into()),
+        Fact::FannedOutBelow(_) => (6, "fanned out below".into()),
         Fact::Attempts(seq, _) => (6, format!("{seq:?}")),
         Fact::Parked(id, group, _) => (7, format!("{id:?} {group}")),
     }
@@ -82,6 +84,7 @@ impl Disk {
         for fact in self.facts.values() {
             restore.fact(match fact {
                 Fact::Retained(envelope) => Fact::Retained(Arc::new(Envelope::clone(envelope))),
+                Fact::FanOut(envelope) => Fact::FanOut(Arc::new(Envelope::clone(envelope))),
                 other => other.clone(),
             });
         }

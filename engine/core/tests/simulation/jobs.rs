@@ -104,3 +104,41 @@ fn a_filter_is_held_against_many_retained_topics() {
     let device = open(&mut rig, "device", 0, None);
     assert_takes_short_turns(&mut rig, |rig| subscribe(rig, device, "r/+/nothing"));
 }
+
+fn with_many_sessions(count: u32) -> Rig {
+    let mut rig = Rig::new(Settings::default());
+    (0..count).for_each(|number| offline_session(&mut rig, &number.to_string()));
+    rig.commit();
+    rig
+}
+
+#[test]
+fn a_message_reaches_many_sessions() {
+    let mut rig = with_many_sessions(MANY);
+    rig.publish(rig.envelope("topic://t", "x", None, 4));
+    assert_takes_short_turns(&mut rig, |_| {});
+    assert_eq!(rig.disk.message_count(), MANY as usize);
+}
+
+#[test]
+fn a_wide_message_reaches_all_once_and_before_later_ones_whenever_the_broker_crashes() {
+    const SESSIONS: u32 = 5000;
+    for turns in 0..4 {
+        let mut rig = with_many_sessions(SESSIONS);
+        let last = open(&mut rig, &(SESSIONS - 1).to_string(), 60_000, None);
+        subscribe(&mut rig, last, "own");
+        rig.core.disconnect(last, Ending::Lost);
+        let facts = rig.events(rig.producer).len() + rig.disk.fact_count();
+        rig.publish(rig.envelope("topic://t", "wide", None, 4));
+        (0..turns).for_each(|_| rig.core.dispatch());
+        rig.commit();
+        assert_eq!(rig.disk.message_count() < SESSIONS as usize, turns < 3);
+        rig.crash();
+
+        rig.publish(rig.envelope("topic://own", "later", None, 4));
+        rig.events(rig.producer);
+        assert_eq!((rig.disk.message_count(), rig.disk.fact_count()), (SESSIONS as usize + 1, facts));
+        let last = open(&mut rig, &(SESSIONS - 1).to_string(), 60_000, None);
+        assert_eq!(crate::rig::bodies(&rig.deliveries_to(last)), "wide later");
+    }
+}

@@ -54,6 +54,7 @@ impl World {
         let mut random = SmallRng::seed_from_u64(seed);
         let mut settings = with_queue(QueueSettings { dedup_window: Span(500), ..QueueSettings::default() });
         settings.limits.memory = random.random_range(100..400) << 10;
+        settings.widest_at_once = [1, 3, usize::MAX][random.random_range(0..3)];
         change(&mut settings);
         let mut rig = Rig::new(settings);
         for id in ["0", "1"] {

@@ -42,6 +42,8 @@ pub fn key(fact: &Fact) -> Vec<u8> {
             key
         }
         Fact::Retained(envelope) => named(50, 0, envelope.address.name()),
+        Fact::FanOut(_) => start(55, 0),
+        Fact::FannedOutBelow(_) => start(56, 0),
         Fact::Attempts(seq, _) => start(60, seq.0),
         Fact::Parked(id, group, _) => named(70, id.0, group),
     }
@@ -64,7 +66,8 @@ pub fn value(fact: &Fact) -> Vec<u8> {
                 out.number(number);
             }
         }
-        Fact::Retained(envelope) => envelope::put_whole(&mut out, envelope),
+        Fact::FannedOutBelow(id) => out.number(id.0),
+        Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope::put_whole(&mut out, envelope),
         Fact::Attempts(_, attempts) => put_attempts(&mut out, attempts),
         Fact::Parked(.., dead_letters) => {
             out.number(dead_letters.len() as u64);
@@ -98,6 +101,8 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         40 => Fact::Exchange(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),
         45 => Fact::RetainedScan(QueueId(id), take_scan(Seq(key.number()?), take)?),
         50 => Fact::Retained(envelope::take_whole(take)?),
+        55 => Fact::FanOut(envelope::take_whole(take)?),
+        56 => Fact::FannedOutBelow(QueueId(take.number()?)),
         60 => Fact::Attempts(Seq(id), take_attempts(take)?),
         70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
         _ => return Err(Malformed),

@@ -25,7 +25,7 @@ groups:
         annotations:
           summary: "Messages are dropped ({{ $labels.cause }}). The log names the queue."
       - alert: LanemqMemoryNearLimit
-        expr: lanemq_memory_bytes / lanemq_memory_limit_bytes > 0.9
+        expr: sum without (category) (lanemq_memory_category_bytes{category!~"cache|idle_lanes"}) / lanemq_memory_limit_bytes > 0.7
         for: 5m
         annotations:
           summary: "Senders will soon wait for limits.memory."
@@ -53,3 +53,7 @@ groups:
         for: 10m
         annotations:
           summary: "The bridge {{ $labels.bridge }} is not connected. `lanemq bridges` tells why."
+      - alert: LanemqBridgeGap
+        expr: increase(lanemq_bridge_sessions_lost_total[10m]) > 0
+        annotations:
+          summary: "The other broker had forgotten the session of {{ $labels.bridge }}, with what waited in it."

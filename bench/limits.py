@@ -211,6 +211,23 @@ def end_of_session(broker: Running, times: int) -> Iterator[None]:
     seconds_until(lambda: overview(broker)["messages"] < 2)
 
 
+def unacknowledged(broker: Running, times: int) -> Iterator[None]:
+    """Clients take all that their windows allow, and leave."""
+    leave_sessions(broker, 50 * times)
+    Connection(broker).publish_all([publish("t", BODY)] * 10_000)
+    yield
+    devices = [Connection(broker, str(number), lasts=True) for number in range(50 * times)]
+    with selectors.DefaultSelector() as sockets:
+        for device in devices:
+            sockets.register(device.socket, selectors.EVENT_READ, device.socket)
+        while ready := sockets.select(1):
+            for key, _ in ready:
+                key.data.recv(MIB)
+    for device in devices:
+        device.close()
+    seconds_until(lambda: overview(broker)["memory_by_category"]["indexes"] < 2 * MIB)
+
+
 def many_publishes(broker: Running, times: int) -> Iterator[None]:
     leave_sessions(broker, 10_000)
     yield
@@ -251,7 +268,7 @@ def repeated_filter(broker: Running, times: int) -> Iterator[None]:
 
 
 IN_64_MIB: list[Job] = [nothing, offline_session, full_memory, dedup_ids, rejected_bodies, deep_filters, long_groups]
-IN_64_MIB += [all_at_once, largest_messages, end_of_session, many_publishes]
+IN_64_MIB += [all_at_once, largest_messages, end_of_session, unacknowledged, many_publishes]
 IN_THE_DEFAULT: list[Job] = [many_sessions, many_retained, many_subscribers, repeated_filter]
 
 

@@ -247,7 +247,8 @@ def test_a_retained_message_and_its_clearing_cross_over_amqp(start, direction):
 
 @pytest.mark.parametrize("login", ["", "remote_username site\nremote_password secret"])
 def test_a_mosquitto_bridges_here_with_its_defaults(start, other, login):
-    users = 'users = [{ name = "site", password = "secret", send = ["topic://d/#"] }, { name = "admin", password = "secret", admin = true }]'
+    users = '[[users]]\nname = "site"\npassword = "secret"\nsend = ["topic://d/#"]\n'
+    users += '[[users]]\nname = "admin"\npassword = "secret"\nadmin = true'
     centre = start(users if login else "")
     listener = Mqtt(centre, login=login and ("admin", "secret")).subscribe("d/#").subscribe("$SYS/broker/connection/#")
     remote = other(

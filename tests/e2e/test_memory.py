@@ -220,3 +220,19 @@ def test_many_subscribers_to_all_retained_messages_cost_little_until_they_read(p
     device.publish("later", "x")
     assert [each.topic for each in reader.take(len(topics) + 1)] == [*topics, "later"]
     assert cluster.view(leader)["epoch"] == epoch
+
+
+def test_clients_that_acknowledge_nothing_and_leave_do_not_fill_the_memory(small):
+    broker, names = small(4), [str(number) for number in range(20)]
+    for name in names:
+        leave_session(broker, name)
+    Tcp(broker).send_all("topic://t", ({"body": str(number)} for number in range(5000)))
+    devices = [Mqtt(broker, name, clean=False, manual_ack=True, SessionExpiryInterval=3600) for name in names]
+    until(lambda: sum(each["in_flight"] for each in broker.items("sessions")) > 10_000)
+    Tcp(broker).send("q", "goes on")
+    memory(broker)
+    for device in devices:
+        device.vanish()
+    until(lambda: memory(broker)["indexes"] < 100_000, "their return to the disk")
+    received = resume_session(broker, "0").take(5000)
+    assert [int(each.payload) for each in received] == list(range(5000)) and received[0].dup

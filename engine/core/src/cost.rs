@@ -4,6 +4,8 @@ use crate::state::{Consumer, Entry, Lane, Queue, Session};
 use crate::{Attempts, Envelope, Extras, Name, Placement, QueueKind, SubscriptionOptions};
 
 pub const ENTRY: u64 = size_of::<Entry>() as u64;
+/// An unsettled delivery, here and in its connection.
+pub const FLIGHT: u64 = 72;
 pub const EXPIRY: u64 = 40;
 pub const CONSUMER: u64 = size_of::<Consumer>() as u64 + 96;
 /// A node, and the smallest table of children.

@@ -105,13 +105,15 @@ pub enum Fact {
     Subscription(QueueId, Name, SubscriptionOptions),
     /// An MQTT QoS 2 exchange that is half done. The `Seq` keeps exchanges in order.
     Exchange(QueueId, Direction, u16, Seq),
-    /// Until they are all stored or settled. After a restart they are sent from the first again.
+    /// Until they are all stored or settled. After a restart the rest are sent again.
     RetainedScan(QueueId, RetainedScan),
     Retained(Arc<Envelope>),
     /// A message that has been taken, and has yet to reach some of its very many subscribers.
     FanOut(Arc<Envelope>),
     /// The queues with a lower id have it.
     FannedOutBelow(QueueId),
+    /// So has this one, or it has subscribed too late.
+    FannedOutTo(QueueId),
     Attempts(Seq, Attempts),
     /// A lane that waits for an operator, with the dead letters that stopped it.
     Parked(QueueId, Name, Vec<ParkedBy>),
@@ -121,12 +123,12 @@ pub enum Fact {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RetainedScan {
     pub filter: Name,
+    /// The client has settled those of all earlier topics.
+    pub from: Name,
     /// It has `count` numbers of each kind, from these on.
     pub first_seq: Seq,
     pub first_number: u64,
     pub count: u64,
-    /// What is retained later reaches the session as it is published.
-    pub began_at: Time,
 }
 
 /// A dead letter that has parked its lane.
@@ -201,6 +203,8 @@ pub struct SessionFacts {
     /// `None` while the client is connected.
     pub offline_since: Option<Time>,
     pub will: Option<Will>,
+    /// The client may have seen the messages up to this one.
+    pub seen_up_to: Seq,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,8 +13,9 @@ use crate::Engine;
 use crate::engine::Input;
 use crate::writer::or_panic;
 
-/// Past this many placements that wait to be written, the core takes no input.
-const MAX_UNWRITTEN: usize = 128 << 10;
+/// Past so many placements that wait to be written, the core takes no input from busy clients, and then from none.
+const MAX_UNWRITTEN_FOR_BUSY: usize = 32 << 10;
+const MAX_UNWRITTEN: usize = 256 << 10;
 
 pub(crate) struct Backlogs {
     jobs: Sender<BacklogWork>,
@@ -28,12 +29,13 @@ impl Backlogs {
         let counter = unwritten.clone();
         let thread = thread::Builder::new().name("lanemq-backlog".into()).spawn(move || {
             let work = || {
-                for BacklogWork { appends, reads } in receiver {
-                    file.append(&appends)?;
-                    if counter.fetch_sub(appends.len(), Relaxed) > MAX_UNWRITTEN {
+                for work in receiver {
+                    file.append(&work.appends)?;
+                    work.put_back.iter().try_for_each(|placements| file.put_back(placements))?;
+                    if counter.fetch_sub(work.written(), Relaxed) > MAX_UNWRITTEN_FOR_BUSY {
                         engine.post(|_| ());
                     }
-                    for read in reads {
+                    for read in work.reads {
                         let placements = file.take(read.queue, read.count)?;
                         engine.send(Input::Backlog(read, placements));
                     }
@@ -46,11 +48,15 @@ impl Backlogs {
     }
 
     pub fn send(&self, work: BacklogWork) {
-        self.unwritten.fetch_add(work.appends.len(), Relaxed);
+        self.unwritten.fetch_add(work.written(), Relaxed);
         let _ = self.jobs.send(work);
     }
 
     pub fn is_behind(&self) -> bool {
+        self.unwritten.load(Relaxed) > MAX_UNWRITTEN_FOR_BUSY
+    }
+
+    pub fn is_far_behind(&self) -> bool {
         self.unwritten.load(Relaxed) > MAX_UNWRITTEN
     }
 

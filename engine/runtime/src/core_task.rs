@@ -151,7 +151,7 @@ impl CoreTask {
     }
 
     fn may_take_input(&self) -> bool {
-        self.core.uncommitted_bytes() < MAX_UNCOMMITTED && !self.backlogs.is_behind()
+        self.core.uncommitted_bytes() < MAX_UNCOMMITTED && !self.backlogs.is_far_behind()
     }
 
     fn may_serve_busy_clients(&self) -> bool {

@@ -33,9 +33,12 @@ struct Chain {
     /// `last` is set aside for the tail, and not written yet.
     pages: Option<(u64, u64)>,
     tail: Vec<u8>,
-    /// Each `seq` is kept as the step from the one before.
-    last_added: Seq,
-    last_taken: Seq,
+    count: usize,
+}
+
+fn encode(out: &mut Vec<u8>, placement: &Placement) {
+    out.number(placement.seq.0);
+    put_placement(out, placement, false);
 }
 
 struct Pages {
@@ -53,23 +56,32 @@ impl BacklogFile {
         Self { pages, chains: HashMap::new(), encoded: Vec::new() }
     }
 
-    /// Within a queue they come in rising order of `seq`.
     pub fn append(&mut self, placements: &[Placement]) -> Result<()> {
         for placement in placements {
             let chain = self.chains.entry(placement.queue).or_default();
             self.encoded.clear();
-            self.encoded.number(placement.seq.0 - std::mem::replace(&mut chain.last_added, placement.seq).0);
-            put_placement(&mut self.encoded, placement, false);
+            encode(&mut self.encoded, placement);
+            chain.count += 1;
             chain.append(&self.encoded, &mut self.pages).map_err(|error| self.pages.error(error))?;
         }
         Ok(())
+    }
+
+    /// Puts placements of one queue before all that it has.
+    pub fn put_back(&mut self, placements: &[Placement]) -> Result<()> {
+        let Some(first) = placements.first() else { return Ok(()) };
+        let (chain, mut bytes) = (self.chains.entry(first.queue).or_default(), Vec::new());
+        placements.iter().for_each(|placement| encode(&mut bytes, placement));
+        chain.count += placements.len();
+        chain.prepend(bytes, &mut self.pages).map_err(|error| self.pages.error(error))
     }
 
     /// Removes the queue's first `count`, which it must have.
     pub fn take(&mut self, queue: QueueId, count: usize) -> Result<Vec<Placement>> {
         let chain = self.chains.entry(queue).or_default();
         let placements = chain.take(queue, count, &mut self.pages).map_err(|error| self.pages.error(error))?;
-        if chain.last_taken == chain.last_added {
+        chain.count -= count;
+        if chain.count == 0 {
             self.chains.remove(&queue);
         }
         Ok(placements)
@@ -84,10 +96,7 @@ impl Chain {
             self.tail.extend_from_slice(now);
             bytes = later;
             if self.tail.len() == CONTENT {
-                let (first, last) = match self.pages {
-                    Some(ends) => ends,
-                    None => pages.allocate().map(|page| (page, page))?,
-                };
+                let (first, last) = self.ends(pages)?;
                 let next = pages.allocate()?;
                 pages.write(last, next, &self.tail)?;
                 self.pages = Some((first, next));
@@ -97,6 +106,24 @@ impl Chain {
         Ok(())
     }
 
+    fn prepend(&mut self, mut bytes: Vec<u8>, pages: &mut Pages) -> io::Result<()> {
+        bytes.extend_from_slice(&self.head);
+        let (head, whole_pages) = bytes.split_at(bytes.len() % CONTENT);
+        for content in whole_pages.rchunks(CONTENT) {
+            let (next, last) = self.ends(pages)?;
+            let first = pages.allocate()?;
+            pages.write(first, next, content)?;
+            self.pages = Some((first, last));
+        }
+        self.head = head.to_vec();
+        Ok(())
+    }
+
+    /// The first page, and the one that is set aside for the tail. Without pages they are the same.
+    fn ends(&self, pages: &mut Pages) -> io::Result<(u64, u64)> {
+        self.pages.map_or_else(|| pages.allocate().map(|page| (page, page)), Ok)
+    }
+
     fn take(&mut self, queue: QueueId, count: usize, pages: &mut Pages) -> io::Result<Vec<Placement>> {
         let mut placements = Vec::with_capacity(count);
         while placements.len() < count {
@@ -104,10 +131,9 @@ impl Chain {
             let mut used = 0;
             // One that cannot be read goes on in the next page.
             while placements.len() < count
-                && let Ok(step) = rest.number()
-                && let Ok(placement) = take_placement(&mut rest, Seq(self.last_taken.0 + step), queue)
+                && let Ok(seq) = rest.number()
+                && let Ok(placement) = take_placement(&mut rest, Seq(seq), queue)
             {
-                self.last_taken = placement.seq;
                 placements.push(placement);
                 used = self.head.len() - rest.0.len();
             }
@@ -210,9 +236,12 @@ mod tests {
                 let count = random.random_range(0..70).min(expected[queue].len());
                 let first: Vec<_> = expected[queue].drain(..count).collect();
                 assert_eq!(file.take(QueueId(queue as u64), count).unwrap(), first);
+                let unsettled = &first[random.random_range(0..=count)..];
+                file.put_back(unsettled).unwrap();
+                unsettled.iter().rev().for_each(|placement| expected[queue].push_front(placement.clone()));
             }
             most_in_use = file.pages.in_use.max(most_in_use);
-            assert!(file.pages.length <= most_in_use * PAGE as u64);
+            assert!(file.pages.length <= (most_in_use + 2) * PAGE as u64);
         }
         for (queue, rest) in (0..).zip(expected) {
             assert_eq!(file.take(QueueId(queue), rest.len()).unwrap(), Vec::from(rest));

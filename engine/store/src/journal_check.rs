@@ -33,7 +33,7 @@ pub fn check(database: &Path) -> Result<()> {
         if index + 1 < journals.len() || holds_a_whole_batch(&rest) {
             return Err(Error::Damaged(format!("{} is unreadable at byte {whole}", path.display())));
         }
-        tracing::warn!(file = ?path, "dropping a write that was cut short; a crash cuts only what was not acknowledged");
+        tracing::warn!(file = ?path, "dropping a write that was cut short; if a crash cut it, none of it was acknowledged");
         let file = OpenOptions::new().write(true).open(path).at(path)?;
         file.set_len(whole as u64).and_then(|()| file.sync_all()).at(path)?;
     }

@@ -142,6 +142,7 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         expiry: Span::FOREVER,
         window: 20,
         offline_since: Some(Time(3)),
+        seen_up_to: Seq(if format >= 2 { 12 } else { 0 }),
         will,
     };
     let mut facts = vec![Fact::Reserved(Seq(1 << 33)), Fact::Identity(Identity(u64::MAX))];
@@ -178,9 +179,13 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
     ]);
     if format >= 2 {
         let scan =
-            RetainedScan { filter: "#".into(), first_seq: Seq(30), first_number: 4, count: 9, began_at: Time(8) };
+            RetainedScan { filter: "#".into(), from: "a/b".into(), first_seq: Seq(30), first_number: 4, count: 9 };
         facts.push(Fact::RetainedScan(QueueId(5), scan));
-        facts.extend([Fact::FanOut(envelopes[1].clone()), Fact::FannedOutBelow(QueueId(4))]);
+        facts.extend([
+            Fact::FanOut(envelopes[1].clone()),
+            Fact::FannedOutBelow(QueueId(4)),
+            Fact::FannedOutTo(QueueId(5)),
+        ]);
     }
     let placement = |n: u64| Placement {
         seq: Seq(10 + n),

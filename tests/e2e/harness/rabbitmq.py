@@ -23,9 +23,9 @@ class RabbitMq:
     def __init__(self, directory, queues):
         server = HOME / "lib/rabbitmq/sbin/rabbitmq-server"
         assert server.exists(), "tests/setup installs RabbitMQ, with micromamba, mamba or conda"
-        with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
-            with socket.create_server(("127.0.0.1", 0)) as three:
-                self.amqp_port, node_port, names_port = (each.getsockname()[1] for each in (one, two, three))
+        with contextlib.ExitStack() as probes:
+            sockets = [probes.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+            self.amqp_port, node_port, names_port = (each.getsockname()[1] for each in sockets)
         hosts = sorted({host for host, _, _ in queues})
         rights = {"user": "guest", "configure": ".*", "write": ".*", "read": ".*"}
         definitions = {

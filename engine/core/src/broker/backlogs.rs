@@ -6,21 +6,25 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::Core;
 use super::jobs::{Job, PORTION};
-use super::{Core, DropCause};
 use crate::memory::{Category, Pressure};
-use crate::state::{Backlog, Next, QueueRef};
-use crate::{Envelope, Fact, Placement, QoS, QueueId, Record, Seq, WhenFull};
+use crate::state::{Backlog, EntryState, Flag, Next, QueueRef};
+use crate::{Envelope, Fact, Placement, QoS, QueueId, Record, Seq};
 
 const SHORTEST_HEAD: u64 = 8;
 const MAX_READ: u64 = 2048;
+/// Entries for messages that the subscriber's rights hide, at a time when others wait behind them.
+const MAX_HIDDEN: u64 = 4096;
 /// The placements that may be on their way from the file, for all subscriptions together.
 const MAX_BEING_READ: usize = 4096;
 
-/// What the backlog file has to do: first the appends, then the reads.
+/// What the backlog file has to do: in the order of these fields.
 #[derive(Debug, Default)]
 pub struct BacklogWork {
     pub appends: Vec<Placement>,
+    /// Each goes before all that its queue has.
+    pub put_back: Vec<Vec<Placement>>,
     pub reads: Vec<BacklogRead>,
 }
 
@@ -39,7 +43,18 @@ pub(super) struct BacklogRequests {
     being_read: usize,
 }
 
+impl BacklogWork {
+    /// The placements to write.
+    pub fn written(&self) -> usize {
+        self.appends.len() + self.put_back.iter().map(Vec::len).sum::<usize>()
+    }
+}
+
 impl BacklogRequests {
+    pub fn put_back(&mut self, placements: Vec<Placement>) {
+        self.work.put_back.extend(Some(placements).filter(|placements| !placements.is_empty()));
+    }
+
     pub fn can_read(&self) -> bool {
         !self.in_line.is_empty() && self.being_read < MAX_BEING_READ
     }
@@ -48,7 +63,7 @@ impl BacklogRequests {
 impl Core {
     pub fn poll_backlog_work(&mut self) -> Option<BacklogWork> {
         let work = &mut self.backlog_requests.work;
-        (!work.appends.is_empty() || !work.reads.is_empty()).then(|| std::mem::take(work))
+        (work.written() > 0 || !work.reads.is_empty()).then(|| std::mem::take(work))
     }
 
     pub fn supply_backlog(&mut self, read: BacklogRead, placements: Vec<Placement>) {
@@ -59,6 +74,7 @@ impl Core {
         if !self.queues[at].is_deleted() {
             // Entries are smaller than placements, so these do not wait for a turn.
             while self.refill_messages(at) {}
+            self.page_out_if_long(at);
             return self.mark_dirty(at);
         }
         while let Some(placement) = self.change_backlog(at, |backlog| backlog.pop_read_before(Seq(u64::MAX))) {
@@ -89,15 +105,28 @@ impl Core {
         }
     }
 
+    /// A client's own window holds while there is memory for it.
+    #[inline]
+    pub(super) fn has_enough_in_flight(&self, at: QueueRef) -> bool {
+        let most = match self.memory.pressure() {
+            Pressure::None => return false,
+            Pressure::Low | Pressure::Medium => 1024,
+            Pressure::High | Pressure::Full => 2 * SHORTEST_HEAD,
+        };
+        self.queues[at].in_flight >= most
+    }
+
     #[inline]
     pub(super) fn goes_to_backlog(&self, at: QueueRef, is_stored: bool) -> bool {
         let queue = &self.queues[at];
-        queue.is_ordinary && (queue.has_backlog() || (is_stored && queue.head_length() >= self.longest_head(at)))
+        let is_full = || queue.head_length() >= self.longest_head(at) || self.has_enough_in_flight(at);
+        queue.is_ordinary && (queue.has_backlog() || (is_stored && is_full()))
     }
 
     /// `unstored` is the envelope of a message that is not stored.
     pub(super) fn add_to_backlog(&mut self, at: QueueRef, placement: Placement, unstored: Option<Arc<Envelope>>) {
         self.count_in(at, placement.size, unstored.as_deref());
+        self.note_paged_doubt(at, &placement);
         match unstored {
             Some(envelope) => self.change_backlog(at, |backlog| backlog.add_unstored(placement, envelope)),
             None => {
@@ -110,9 +139,12 @@ impl Core {
     /// Call it after the queue's dispatch.
     pub(super) fn tend_backlog(&mut self, at: QueueRef) {
         let head = self.queues[at].ungrouped[0].and_then(|lane| self.lanes[lane].entries.head);
-        self.forget_scans_before(at, head.map_or(Seq(u64::MAX), |head| self.entries[head].seq), usize::MAX);
-        let needs_more =
-            self.queues[at].has_backlog() && self.unread_head(at) <= self.longest_head(at).min(2 * MAX_READ) / 2;
+        let paged = self.queues[at].backlog.as_ref().map_or(Seq(u64::MAX), |backlog| backlog.oldest_unstored());
+        self.forget_scans_before(at, head.map_or(paged, |head| self.entries[head].seq), usize::MAX);
+        if self.queues[at].has_backlog() && self.has_seen_whole_head(at) && !self.has_room_for_hidden(at) {
+            self.drop_hidden(at);
+        }
+        let needs_more = self.queues[at].has_backlog() && self.needs_more(at);
         match &mut self.queues[at].backlog {
             Some(backlog) if backlog.is_reading || backlog.has_job => {}
             Some(backlog) if needs_more => {
@@ -123,12 +155,25 @@ impl Core {
         }
     }
 
+    fn needs_more(&self, at: QueueRef) -> bool {
+        let queue = &self.queues[at];
+        let has_none_to_drop = || queue.ungrouped[0].is_none_or(|lane| self.lanes[lane].cursor.is_none());
+        (self.unread_head(at) <= MAX_READ.min(self.longest_head(at) / 2) && !self.has_enough_in_flight(at))
+            || (queue.must_drop_oldest() && has_none_to_drop())
+    }
+
     /// The waiting entries, less those that the subscriber's rights hide from it.
     pub(super) fn unread_head(&self, at: QueueRef) -> u64 {
-        let queue = &self.queues[at];
-        let has_seen_all = |&consumer: &_| self.consumers[consumer].selection.is_some() && self.can_take_more(consumer);
-        let may_read_on = !queue.is_dirty && self.memory.pressure() < Pressure::Full;
-        if may_read_on && queue.consumers.first().is_some_and(has_seen_all) { 0 } else { queue.head_length() }
+        if self.has_seen_whole_head(at) && self.has_room_for_hidden(at) { 0 } else { self.queues[at].head_length() }
+    }
+
+    fn has_seen_whole_head(&self, at: QueueRef) -> bool {
+        let wants_more = |&consumer: &_| self.consumers[consumer].selection.is_some() && self.can_take_more(consumer);
+        !self.queues[at].is_dirty && self.queues[at].consumers.first().is_some_and(wants_more)
+    }
+
+    fn has_room_for_hidden(&self, at: QueueRef) -> bool {
+        self.queues[at].head_length() < MAX_HIDDEN && self.memory.pressure() < Pressure::Full
     }
 
     /// Gives entries to the next portion. The queue's dispatch asks for another, so this is never true.
@@ -146,13 +191,17 @@ impl Core {
     fn refill_messages(&mut self, at: QueueRef) -> bool {
         let mut was_all_stored = true;
         for moved in 0..PORTION {
+            let queue = &self.queues[at];
+            if queue.consumers.is_empty() && queue.head_length() >= 2 * SHORTEST_HEAD && !queue.must_drop_oldest() {
+                return false;
+            }
             match self.change_backlog(at, Backlog::pop) {
                 Next::Message(placement, envelope) => {
                     was_all_stored &= envelope.is_none();
                     self.move_to_head(at, &placement, envelope);
                     continue;
                 }
-                Next::InFile if moved == 0 && self.unread_head(at) <= MAX_READ.min(self.longest_head(at) / 2) => {
+                Next::InFile if moved == 0 && self.needs_more(at) => {
                     self.ask_for_read(at);
                 }
                 Next::Scan if moved == 0 => self.continue_scan(at),
@@ -165,27 +214,32 @@ impl Core {
 
     fn move_to_head(&mut self, at: QueueRef, placement: &Placement, unstored: Option<Arc<Envelope>>) {
         self.mark_dirty(at);
-        let queue = &self.queues[at];
-        // The oldest message was in the file when a newer one needed its room.
-        let is_over = queue.messages > queue.settings.max_messages
-            || (queue.messages > 1 && queue.bytes > queue.settings.max_bytes);
-        if is_over && queue.settings.when_full == WhenFull::DropOldest {
-            self.count_drop(at, DropCause::Full, "it is full");
-            return self.discard_from_backlog(at, placement, unstored.as_deref());
-        }
         self.count_out(at, placement.size, unstored.as_deref());
         self.insert_numbered(at, placement, unstored);
+        // The oldest message was in the file when a newer one needed its room.
+        self.drop_excess(at);
     }
 
     /// For a message whose number was given earlier. It is stored unless it has an envelope.
     pub(super) fn insert_numbered(&mut self, at: QueueRef, placement: &Placement, unstored: Option<Arc<Envelope>>) {
         let lane = self.lane_for(at, placement);
         let last_number = self.lanes[lane].last_number;
-        match unstored {
+        // An MQTT client that may have seen a packet id must see its exchange through.
+        let session = self.queues[at].session.as_mut().filter(|session| placement.seq <= session.facts.seen_up_to);
+        let was_seen = session.is_some();
+        if let Some(session) = session {
+            session.paged_doubts.start = session.paged_doubts.start.max(placement.number + 1);
+        }
+        let entry = match unstored {
             Some(envelope) => self.insert(lane, placement, Some(envelope), false),
             None => self.insert_stored(lane, placement),
         };
         self.lanes[lane].last_number = last_number;
+        if was_seen && self.entries[entry].state == EntryState::Waiting {
+            self.entries[entry].set(Flag::Attempted);
+            self.take_from_line(entry);
+            self.line_up_again(entry);
+        }
         self.slice.spend(1);
     }
 

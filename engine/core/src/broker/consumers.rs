@@ -102,6 +102,8 @@ impl Core {
         consumer.starvation = self.queues[queue].starvation.clone();
         let at = self.consumers.insert(consumer);
         self.memory.add(Category::Consumers, cost::CONSUMER);
+        // An empty queue takes a message for its consumer even when the memory is full.
+        self.may_have_room = true;
         self.queues[queue].consumers.push(at);
         self.clients[client].consumers.insert(link, at);
         at

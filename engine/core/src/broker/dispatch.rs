@@ -234,6 +234,7 @@ impl Core {
                 consumer.progress_at = self.now;
             }
             consumer.holds_suspect |= is_suspect;
+            self.memory.add(crate::memory::Category::Indexes, crate::cost::FLIGHT);
             let flight = consumer.flights.insert(Flight { entry: at, serial, is_suspect, is_enlisted: false }) as u32;
             delivery.tag = Some(Tag { consumer: to, flight, serial });
             if consumer.ack_timer.is_none() {
@@ -259,10 +260,11 @@ impl Core {
         let entry = &self.entries[entry];
         let attempts = entry.is(Flag::Attempted).then(|| self.attempts.get(&entry.seq)).flatten();
         let ids = entry.is(Flag::Identified).then(|| self.subscription_ids.get(&entry.seq)).flatten();
+        let was_seen = entry.is(Flag::Attempted) && self.queues[self.lanes[entry.lane].queue].is_session();
         Delivery {
             seq: entry.seq,
             number: entry.number(),
-            delivery_count: attempts.map_or(0, |attempts| attempts.delivery_count),
+            delivery_count: attempts.map_or(was_seen.into(), |attempts| attempts.delivery_count),
             room: entry.size.saturating_add(ROOM_PER_DELIVERY),
             qos: entry.qos(),
             retain: entry.is(Flag::Retain),

@@ -5,18 +5,37 @@ use crate::state::{EntryRef, EntryState, Mark, QueueRef};
 use crate::view::Step;
 use crate::{Priority, QoS, WhenFull, cost};
 
+const AT_LIMIT: &str = "it is full, by max_messages or max_bytes";
+const AT_SHARE: &str = "it is full, by its share of limits.memory";
+
 impl Core {
     /// Keeps a `drop-oldest` queue within `max_messages` and `max_bytes`. False if the new message has to go.
     pub(super) fn make_room(&mut self, at: QueueRef, size: u32) -> bool {
         while self.queues[at].is_at_limit(size) {
             match self.oldest_waiting(at) {
-                Some(oldest) => self.drop_for_room(at, oldest),
+                Some(oldest) => self.drop_for_room(at, oldest, AT_LIMIT),
                 // The oldest are dropped as they come out of the backlog.
-                None if self.queues[at].backlog.as_ref().is_some_and(|backlog| backlog.has_messages()) => break,
-                None => return self.drop_new_message(at),
+                None if self.queues[at].backlog.as_ref().is_some_and(|backlog| backlog.has_messages()) => {
+                    // Retained messages that are still to be sent are older yet, and would hold that up.
+                    if self.change_backlog(at, |backlog| backlog.first_scan().is_some()) {
+                        self.change_backlog(at, crate::state::Backlog::end_first_scan);
+                        self.count_drop(at, DropCause::Full, "it has no room for the retained messages");
+                    }
+                    self.mark_dirty(at);
+                    break;
+                }
+                None => return self.drop_new_message(at, AT_LIMIT),
             }
         }
         true
+    }
+
+    pub(super) fn drop_excess(&mut self, at: QueueRef) {
+        while self.queues[at].must_drop_oldest()
+            && let Some(oldest) = self.oldest_waiting(at)
+        {
+            self.drop_for_room(at, oldest, AT_LIMIT);
+        }
     }
 
     /// Drops as many bytes as a new message brings, and no more: what others have taken is not this queue's to
@@ -30,24 +49,41 @@ impl Core {
             {
                 let entry = &self.entries[oldest];
                 freed += entry.envelope.as_deref().map_or(u64::from(entry.size) + cost::ENTRY, cost::envelope);
-                self.drop_for_room(at, oldest);
+                self.drop_for_room(at, oldest, AT_SHARE);
             } else if let Some(bytes) = self.drop_unpromised_from_backlog(at) {
                 freed += bytes;
-                self.count_drop(at, DropCause::Full, "it is full");
+                self.count_drop(at, DropCause::Full, AT_SHARE);
             } else {
-                return freed > 0 || self.drop_new_message(at);
+                return freed > 0 || self.drop_new_message(at, AT_SHARE);
             }
         }
         true
     }
 
-    fn drop_new_message(&mut self, at: QueueRef) -> bool {
-        self.count_drop(at, DropCause::Full, "it is full");
+    /// What a subscriber may no longer receive waits for its rights to come back, until it is in the way.
+    pub(super) fn drop_hidden(&mut self, at: QueueRef) {
+        let Some(&consumer) = self.queues[at].consumers.first() else { return };
+        for _ in 0..super::jobs::PORTION {
+            let lane = self.queues[at].ungrouped[Priority::LOWEST.index()].map(|lane| &self.lanes[lane]);
+            let oldest = self.queues[at].first_returned(Priority::LOWEST, crate::Seq(0));
+            let Some(entry) = oldest.or(lane.and_then(|lane| lane.cursor)) else { return };
+            if self.may_take(consumer, entry) != Some(false) {
+                return;
+            }
+            let cause = "its user may no longer receive them";
+            self.count_drop(at, DropCause::Untaken, cause);
+            self.trace(entry, Step::Dropped, None, Some(&cause));
+            self.remove(entry);
+        }
+    }
+
+    fn drop_new_message(&mut self, at: QueueRef, cause: &str) -> bool {
+        self.count_drop(at, DropCause::Full, cause);
         false
     }
 
-    fn drop_for_room(&mut self, at: QueueRef, entry: EntryRef) {
-        self.count_drop(at, DropCause::Full, "it is full");
+    fn drop_for_room(&mut self, at: QueueRef, entry: EntryRef, cause: &str) {
+        self.count_drop(at, DropCause::Full, cause);
         self.trace(entry, Step::Dropped, None, Some(&"the queue is full"));
         self.remove(entry);
     }

@@ -160,9 +160,10 @@ impl Core {
         self.refresh(lane);
     }
 
-    /// [`Self::remove`] without bringing the lane up to date.
-    pub(super) fn unlink(&mut self, entry_ref: EntryRef) {
-        let Entry { lane: lane_ref, links, state, seq, .. } = self.entries[entry_ref];
+    /// Takes the entry out of its lane, and gives it with its subscription ids. Its message still counts in its queue.
+    #[inline]
+    pub(super) fn detach_entry(&mut self, entry_ref: EntryRef) -> (Entry, crate::SubscriptionIds) {
+        let Entry { lane: lane_ref, state, seq, .. } = self.entries[entry_ref];
         let priority = self.entries[entry_ref].priority();
         let queue_ref = self.lanes[lane_ref].queue;
         if !self.queues[queue_ref].selective.is_empty() {
@@ -176,7 +177,6 @@ impl Core {
         let entry = self.entries.remove(entry_ref);
         self.memory.remove(Category::Indexes, cost::ENTRY);
         self.slice.spend(1);
-        let has_backlog = queue.backlog.is_some();
         queue.by_priority[priority.index()] -= 1;
         if state == EntryState::InFlight {
             lane.in_flight -= 1;
@@ -187,18 +187,32 @@ impl Core {
         if state == EntryState::Returned {
             queue.returned.remove(&(priority, seq));
         }
+        if let Some(envelope) = entry.envelope.as_ref().filter(|_| entry.is(Flag::Stored)) {
+            self.cache.forget(cost::envelope(envelope), &mut self.memory);
+        }
+        let ids = entry.is(Flag::Identified).then(|| self.subscription_ids.remove(&seq)).flatten().flatten();
+        if let Some(ids) = &ids {
+            self.memory.remove(Category::Indexes, cost::subscription_ids(ids));
+        }
+        (entry, ids)
+    }
+
+    /// [`Self::remove`] without bringing the lane up to date.
+    pub(super) fn unlink(&mut self, entry_ref: EntryRef) {
+        let Entry { lane: lane_ref, links, state, seq, .. } = self.entries[entry_ref];
+        let (entry, _) = self.detach_entry(entry_ref);
+        let queue_ref = self.lanes[lane_ref].queue;
         if entry.is(Flag::ClosesGroup) && (state == EntryState::InFlight || links.previous.is_none()) {
-            lane.gate = Gate::Release;
+            self.lanes[lane_ref].gate = Gate::Release;
         }
 
         let is_stored = entry.is(Flag::Stored);
         if is_stored {
             self.journal.write_lazily(Record::Remove(seq));
-            if let Some(envelope) = &entry.envelope {
-                self.cache.forget(cost::envelope(envelope), &mut self.memory);
-            }
             // The lane's count must outlive the last stored message that shows it.
-            if lane.group.is_some() && !links.next.is_some_and(|next| self.entries[next].is(Flag::Stored)) {
+            if self.lanes[lane_ref].group.is_some()
+                && !links.next.is_some_and(|next| self.entries[next].is(Flag::Stored))
+            {
                 self.record_number(lane_ref);
             }
         } else if let Some(envelope) = &entry.envelope {
@@ -214,14 +228,9 @@ impl Core {
             }
         }
         self.replayed.forget(seq);
-        if entry.is(Flag::Identified)
-            && let Some(ids) = self.subscription_ids.remove(&seq).flatten()
-        {
-            self.memory.remove(Category::Indexes, cost::subscription_ids(&ids));
-        }
         self.count_out(queue_ref, entry.size, entry.envelope.as_deref().filter(|_| !is_stored));
         self.trim_expiries(queue_ref);
-        if has_backlog {
+        if self.queues[queue_ref].backlog.is_some() {
             self.mark_dirty(queue_ref);
         }
     }

@@ -35,6 +35,7 @@ impl Core {
         if !std::mem::take(&mut self.may_have_room) {
             return;
         }
+        self.jobs.extend(self.jobs_awaiting_room.drain(..));
         let mut from = (if self.fan_out.is_some() { Line::Retained } else { Line::FanOut }, 0);
         while let Some((&ticket, &(client, link))) = self.waiters.range(from..).next() {
             let waits_for = self.offer_held(client, link, Patience::Wait);

@@ -11,6 +11,7 @@ pub(super) const PORTION: usize = 256;
 pub(super) enum Job {
     Delete(QueueRef),
     Refill(QueueRef),
+    PageOut(QueueRef),
     CopyRetained(QueueRef),
     FanOut,
 }
@@ -36,6 +37,7 @@ impl Core {
         let has_more = match job {
             Job::Delete(queue) => self.continue_deleting(queue),
             Job::FanOut => self.continue_fan_out(),
+            Job::PageOut(queue) => self.page_out(queue),
             Job::Refill(queue) => self.refill(queue),
             Job::CopyRetained(queue) => self.copy_some_retained(queue),
         };

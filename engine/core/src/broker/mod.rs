@@ -24,12 +24,14 @@ mod jobs;
 mod lanes;
 mod operator;
 mod ownership;
+mod paging_out;
 mod permissions;
 mod profiles;
 mod publish;
 mod queues;
 mod ramp;
 mod recount;
+mod reload;
 mod replayed;
 mod replies;
 mod report;
@@ -104,6 +106,7 @@ pub struct Core {
     connections: BTreeMap<u64, ClientId>,
     routes: TopicTree<routing::Routes>,
     retained: Retained,
+    bridge_states: u64,
     dedup_ids: DedupIds,
     temporary_topics: HashSet<Name>,
     containers: HashMap<Name, clients::Claims>,
@@ -121,6 +124,7 @@ pub struct Core {
     expiring: BTreeSet<(Time, QueueRef)>,
     delayed: BTreeMap<(Time, Seq), delays::Delayed>,
     jobs: VecDeque<jobs::Job>,
+    jobs_awaiting_room: Vec<jobs::Job>,
     fan_out: Option<fan_out::FanOut>,
     slice: Slice,
     deleted_queues: usize,
@@ -174,6 +178,7 @@ impl Core {
             connections: BTreeMap::new(),
             routes: TopicTree::default(),
             retained: Retained::default(),
+            bridge_states: 0,
             temporary_topics: HashSet::default(),
             containers: HashMap::default(),
             attempts: HashMap::default(),
@@ -185,6 +190,7 @@ impl Core {
             timers: BTreeSet::new(),
             expiring: BTreeSet::new(),
             jobs: VecDeque::new(),
+            jobs_awaiting_room: Vec::new(),
             fan_out: None,
             slice: Slice::default(),
             deleted_queues: 0,

@@ -8,7 +8,7 @@ use super::{Core, Notice};
 use crate::rights::ANONYMOUS;
 use crate::state::{ClientId, Login, QueueRef};
 use crate::{
-    Access, Address, Envelope, Name, Origin, QueueKind, Refusal, Rights, Selector, Source, SubscriptionOptions,
+    Address, Envelope, Name, Origin, QueueKind, Refusal, Rights, Selector, Source, SubscriptionOptions,
     TEMPORARY_PREFIX, TopicRule,
 };
 
@@ -36,9 +36,10 @@ fn forbidden(action: std::fmt::Arguments) -> Result<(), Refusal> {
 /// A Mosquitto that bridges here keeps a 1 or a 0 under its own client id, and does not connect without that.
 fn is_own_bridge_state(envelope: &Envelope) -> bool {
     let Address::Topic(topic) = &envelope.address else { return false };
-    let client = topic.strip_prefix("$SYS/broker/connection/").and_then(|rest| rest.strip_suffix("/state"));
+    let client = topic.strip_prefix(super::retained::BRIDGE_STATES).and_then(|rest| rest.strip_suffix("/state"));
     client == Some(&envelope.sender.client)
         && envelope.sender.protocol == crate::Protocol::Mqtt
+        && envelope.size() <= 512
         && envelope.payload.len() <= 1
 }
 
@@ -169,10 +170,7 @@ impl Core {
     /// A session or subscription is its user's own, for as long as that user exists.
     pub(super) fn may_take_over(&self, client: ClientId, queue: QueueRef) -> Result<(), Refusal> {
         let (queue, login) = (&self.queues[queue], &self.clients[client].login);
-        let user = match &queue.session {
-            Some(session) => session.facts.user.as_ref(),
-            None => queue.subscriptions.values().next().and_then(|options| options.user.as_ref()),
-        };
+        let user = queue.user();
         let name_of = |user: Option<&Name>| user.cloned().unwrap_or(Name::new_static(ANONYMOUS));
         if name_of(user) != name_of(login.user()) && self.settings.access.contains_key(&name_of(user)) {
             return forbidden(format_args!("{:?} belongs to another user", queue.name()));
@@ -218,63 +216,6 @@ impl Core {
         match self.clients[client].rights.clone().filter(|rights| rights.hides_some()) {
             Some(rights) => Some(Arc::new(Screen { rights, is_on_topic: false, selector })),
             None => selector,
-        }
-    }
-
-    /// Puts new rules and rights into force. Clients that lose a right are disconnected, and so are
-    /// those of `logged_out`, where `None` is the nameless ones.
-    pub fn reconfigure(&mut self, rules: Vec<TopicRule>, access: Access, logged_out: &[Option<Name>]) {
-        self.settings.rules = rules;
-        let earlier = std::mem::replace(&mut self.settings.access, access);
-        for queue in self.queues.keys().collect::<Vec<_>>() {
-            self.rebind(queue);
-        }
-        let logged_out: hashbrown::HashSet<_> = logged_out.iter().map(Option::as_ref).collect();
-        for id in self.clients.keys().collect::<Vec<_>>() {
-            let (login, old) = (self.clients[id].login.clone(), self.clients[id].rights.take());
-            self.log_in(id, login.clone());
-            let keeps_all = match (&self.clients[id].rights, old) {
-                (Some(new), Some(old)) => new.only_adds_to(&old),
-                (new, _) => new.is_none(),
-            };
-            let id_of = |session: QueueRef| match &self.queues[session].kind {
-                QueueKind::Session(id) => Some(id),
-                _ => None,
-            };
-            let client_id = self.clients[id].session.and_then(id_of);
-            let keeps_id = client_id.is_none_or(|client_id| self.may_use_client_id(id, client_id).is_ok());
-            if matches!(login, Login::User(_)) && (!keeps_all || !keeps_id || logged_out.contains(&login.user())) {
-                self.evict(id, Refusal::Forbidden(Name::new_static("the user's rights or password have changed")));
-            }
-        }
-        // With no users left anyone may connect, and so go on with a session.
-        if !self.settings.access.is_empty() {
-            self.end_sessions_of_removed_users(&earlier);
-        }
-    }
-
-    fn end_sessions_of_removed_users(&mut self, earlier: &Access) {
-        let mut counts = std::collections::BTreeMap::<Name, usize>::new();
-        for at in self.queues.keys().collect::<Vec<_>>() {
-            let user = self.queues.get(at).and_then(|queue| queue.session.as_ref()?.facts.user.clone());
-            if let Some(user) =
-                user.filter(|user| earlier.contains_key(user) && !self.settings.access.contains_key(user))
-            {
-                self.take_session_away(at, Refusal::Forbidden(Name::new_static("the user was removed")));
-                *counts.entry(user).or_default() += 1;
-            }
-        }
-        self.notices.extend(counts.into_iter().map(|(user, sessions)| Notice::UserRemoved { user, sessions }));
-    }
-
-    /// Brings the routes of a session or subscription up to date with its user's rights.
-    pub(super) fn rebind(&mut self, queue: QueueRef) {
-        let is_subscription = matches!(self.queues[queue].kind, QueueKind::Session(_) | QueueKind::Subscription(_));
-        if is_subscription && !self.queues[queue].is_deleted() {
-            for (filter, options) in self.queues[queue].subscriptions.clone() {
-                let selector = self.compile(options.selector.as_ref()).unwrap_or(None);
-                self.bind(queue, filter, *options, selector);
-            }
         }
     }
 }

@@ -56,6 +56,9 @@ impl Core {
             Obstacle::Rejected(queue, cause) if self.clients[client].always_waits => {
                 Obstacle::Passing(Line::Queue(queue), cause)
             }
+            Obstacle::Final(cause) if cause.is_passing() && self.clients[client].always_waits => {
+                Obstacle::Passing(Line::NewQueue, cause)
+            }
             obstacle => obstacle,
         });
         match &result {
@@ -134,6 +137,7 @@ impl Core {
         self.check_limits(envelope)?;
         self.admit_retained(envelope)?;
         while !self.route(envelope, targets)? {
+            self.slice.spend(targets.len() as u64);
             if patience == Patience::Wait {
                 return Err(Obstacle::Passing(Line::FanOut, Refusal::Full(envelope.address.name().clone())));
             }
@@ -169,7 +173,7 @@ impl Core {
             self.trace_arrival(envelope, None, Step::Unrouted, None);
         }
         if targets.len() > widest_at_once {
-            return self.begin_fan_out(envelope, std::mem::take(targets), Default::default());
+            return self.begin_fan_out(envelope, std::mem::take(targets));
         }
         for target in targets.drain(..) {
             self.place(target, envelope);
@@ -178,6 +182,9 @@ impl Core {
 
     pub(super) fn place(&mut self, target: Target, envelope: &Arc<Envelope>) {
         let at = target.queue;
+        if self.queues[at].is_owed {
+            self.catch_up_with_fan_out(at);
+        }
         let queue = &self.queues[at];
         let qos = qos_in(queue, &target, envelope);
         if envelope.expires_at <= self.now && !queue.settings.dead_letter_expired {

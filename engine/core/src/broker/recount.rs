@@ -44,6 +44,8 @@ impl Core {
         }
         let ids = self.subscription_ids.values().flatten().map(|ids| cost::subscription_ids(ids));
         used[Category::Indexes] += self.attempts.values().map(cost::attempts).chain(ids).sum::<u64>();
+        let flights = self.consumers.keys().map(|consumer| self.consumers[consumer].flights.len() as u64);
+        used[Category::Indexes] += flights.sum::<u64>() * cost::FLIGHT;
         used[Category::DedupIds] = self.dedup_ids.recount();
         used[Category::Retained] = self.retained.starting_at("").map(|envelope| cost::retained(envelope)).sum();
         used[Category::TopicTrees] = self.routes.recount();

@@ -2,12 +2,13 @@
 
 use hashbrown::HashMap;
 
+use super::fan_out::Interrupted;
 use super::jobs::Job;
 use super::profiles::declared_name;
 use super::{BacklogWork, Core};
-use crate::state::{EntryRef, Flag, QueueRef, Scan};
+use crate::state::{EntryRef, QueueRef};
 use crate::{
-    CompileSelector, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq, Settings, Span, Time,
+    CompileSelector, Fact, LaneNumber, Placement, QueueId, QueueKind, Record, SeenId, Seq, Settings, Time,
     names_subscription,
 };
 
@@ -16,7 +17,8 @@ pub struct Restore {
     queues: HashMap<QueueId, QueueRef>,
     /// Queues that were deleted, or ended with the last run, and have left messages behind.
     gone: HashMap<QueueId, QueueRef>,
-    fan_out: Option<(std::sync::Arc<crate::Envelope>, QueueId)>,
+    fan_out: Option<Interrupted>,
+    scans: Vec<(QueueRef, crate::RetainedScan)>,
     has_crashed: bool,
 }
 
@@ -28,6 +30,7 @@ impl Restore {
             queues: HashMap::default(),
             gone: HashMap::default(),
             fan_out: None,
+            scans: Vec::new(),
             has_crashed: true,
         }
     }
@@ -71,16 +74,14 @@ impl Restore {
             Fact::Exchange(id, direction, packet, order) => {
                 core.session(*self.queues.get(id)?).exchanges.insert((*direction, *packet), *order);
             }
-            Fact::RetainedScan(id, place) => {
-                let queue = *self.queues.get(id)?;
-                match core.queues[queue].is_session() {
-                    true => core.add_scan(queue, Scan { place: place.clone(), search: None, sent: 0 }),
-                    false => core.begin_retained_copy(queue, place.filter.clone()),
-                }
-            }
+            Fact::RetainedScan(id, scan) => self.scans.push((*self.queues.get(id)?, scan.clone())),
             Fact::Retained(envelope) => drop(core.replace_retained(envelope.address.name(), Some(envelope.clone()))),
-            Fact::FanOut(envelope) => self.fan_out = Some((envelope.clone(), QueueId::default())),
-            Fact::FannedOutBelow(next) => self.fan_out.as_mut()?.1 = *next,
+            Fact::FanOut(envelope) => {
+                self.fan_out =
+                    Some(Interrupted { envelope: envelope.clone(), next: QueueId(0), exceptions: Vec::new() });
+            }
+            Fact::FannedOutBelow(next) => self.fan_out.as_mut()?.next = *next,
+            Fact::FannedOutTo(id) => self.fan_out.as_mut()?.exceptions.push(*id),
             Fact::Attempts(seq, attempts) => core.keep_attempts(*seq, attempts.clone()),
             Fact::Parked(id, group, dead_letters) => {
                 let placement = Placement { group: Some(group.clone()), ..Placement::default() };
@@ -110,9 +111,10 @@ impl Restore {
         let lane = core.lane_for(queue, placement);
         if core.queues[queue].is_ordinary {
             core.lanes[lane].last_number = core.lanes[lane].last_number.max(placement.number);
-            return match core.belongs_to_head(queue, placement.seq) {
-                true => core.insert_numbered(queue, placement, None),
-                false => core.add_to_backlog(queue, placement.clone(), None),
+            core.note_if_seen(queue, placement.seq);
+            return match core.goes_to_backlog(queue, true) {
+                true => core.add_to_backlog(queue, placement.clone(), None),
+                false => core.insert_numbered(queue, placement, None),
             };
         }
         let entry = core.insert_stored(lane, placement);
@@ -153,8 +155,14 @@ impl Restore {
     pub fn finish(self) -> Core {
         let mut core = self.core;
         core.journal.next_seq();
-        if let Some((envelope, from)) = &self.fan_out {
-            core.resume_fan_out(envelope, *from);
+        for (queue, scan) in self.scans {
+            match core.queues[queue].is_session() {
+                true => core.restart_scan(queue, scan),
+                false => core.begin_retained_copy(queue, scan.filter),
+            }
+        }
+        if let Some(interrupted) = self.fan_out {
+            core.resume_fan_out(interrupted);
         }
         for name in core.settings.queues.iter().map(|queue| queue.name.clone()).collect::<Vec<_>>() {
             let kind = QueueKind::Named(name.clone());
@@ -169,7 +177,6 @@ impl Restore {
             if core.queues[queue].is_session() {
                 core.count_session(queue);
                 core.resume_session_clock(queue);
-                core.return_begun_deliveries(queue);
             } else if core.queues[queue].messages == 0 && declared_name(&core.queues[queue].kind).is_none() {
                 core.delete_queue(queue);
             } else {
@@ -182,13 +189,14 @@ impl Restore {
 }
 
 impl Core {
-    /// A session's head has to hold all that its client may have seen.
-    fn belongs_to_head(&self, at: QueueRef, seq: Seq) -> bool {
-        let queue = &self.queues[at];
-        let facts = queue.session.as_ref().map(|session| &session.facts);
-        let window = facts.filter(|facts| facts.offline_since.is_none()).map_or(0, |facts| facts.window);
-        queue.backlog.as_ref().is_none_or(|backlog| !backlog.has_messages() && seq < backlog.first_scan_seq())
-            && (queue.head_length() < self.longest_head(at).max(window.into()) || self.attempts.contains_key(&seq))
+    /// Deliveries leave no record, so a client that was connected may have seen as many as its window allows.
+    fn note_if_seen(&mut self, at: QueueRef, seq: Seq) {
+        let queue = &mut self.queues[at];
+        let Some(facts) = queue.session.as_mut().map(|session| &mut session.facts) else { return };
+        let is_in_window = facts.offline_since.is_none() && queue.messages - queue.delayed < facts.window.into();
+        if is_in_window || self.attempts.contains_key(&seq) {
+            facts.seen_up_to = facts.seen_up_to.max(seq);
+        }
     }
 
     fn flag_as_repeat(&mut self, entry: EntryRef) {
@@ -196,15 +204,6 @@ impl Core {
         if attempts.delivery_count == 0 {
             attempts.delivery_count = 1;
             self.record_attempts(entry, attempts);
-        }
-    }
-
-    /// A full session drops only what the client cannot have seen.
-    fn return_begun_deliveries(&mut self, at: QueueRef) {
-        let Some(lane) = self.queues[at].ungrouped[0] else { return };
-        while let Some(entry) = self.lanes[lane].cursor.filter(|&entry| self.entries[entry].is(Flag::Attempted)) {
-            self.take_from_line(entry);
-            self.line_up_again(entry);
         }
     }
 
@@ -216,14 +215,7 @@ impl Core {
             return self.set_session_timer(at);
         }
         facts.offline_since = Some(now);
-        // Deliveries leave no record, so the client may have seen as many as its window allows.
-        let in_doubt = if facts.expiry > Span::ZERO { facts.window as usize } else { 0 };
-        let head = self.queues[at].ungrouped[0].and_then(|lane| self.lanes[lane].entries.head);
-        let entries: Vec<_> = self.entries_from(head).take(in_doubt).collect();
         self.session(at).spared_until = now + self.settings.will_grace;
-        for entry in entries {
-            self.flag_as_repeat(entry);
-        }
         self.session_changed(at);
     }
 }

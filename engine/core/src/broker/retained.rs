@@ -9,6 +9,10 @@ use crate::memory::Category;
 use crate::state::Line;
 use crate::{Address, Envelope, Fact, Format, Name, Protocol, Record, Refusal, cost};
 
+/// Any client may keep a state under this, so there is one place for each `MEMORY_PER_BRIDGE_STATE`.
+pub(super) const BRIDGE_STATES: &str = "$SYS/broker/connection/";
+const MEMORY_PER_BRIDGE_STATE: u64 = 16 << 10;
+
 fn clears(envelope: &Envelope) -> bool {
     match envelope.format {
         Format::Mqtt { body_at } => envelope.payload.len() == body_at as usize,
@@ -35,6 +39,10 @@ impl Core {
         }
         let (bytes, limit) = (cost::retained(envelope), self.memory.limit());
         let replaced = self.retained.get(envelope.address.name()).map_or(0, |old| cost::retained(old));
+        let is_new_state = replaced == 0 && envelope.address.name().starts_with(BRIDGE_STATES);
+        if is_new_state && self.bridge_states >= limit / MEMORY_PER_BRIDGE_STATE {
+            return Err(Refusal::MemoryFor("states of bridges").into());
+        }
         match bytes.checked_sub(replaced) {
             None | Some(0) => Ok(()),
             Some(_) if bytes > limit / 4 * 3 => Err(Refusal::Limit { key: "memory", limit }.into()),
@@ -69,6 +77,9 @@ impl Core {
 
     pub(super) fn replace_retained(&mut self, topic: &Name, new: Option<Arc<Envelope>>) -> Option<Arc<Envelope>> {
         let old = self.retained.replace(topic, new.clone());
+        if topic.starts_with(BRIDGE_STATES) {
+            self.bridge_states = self.bridge_states + u64::from(new.is_some()) - u64::from(old.is_some());
+        }
         if let Some(old) = &old {
             self.cancel(Some(old.expires_at), Timer::Retained(topic.clone()));
             self.memory.remove(Category::Retained, cost::retained(old));

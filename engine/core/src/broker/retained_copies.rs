@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Core;
 use super::jobs::{Job, PORTION};
 use super::routing::Target;
+use crate::memory::Pressure;
 use crate::state::{Found, QueueRef};
 use crate::{Envelope, Fact, Name, RetainedScan};
 
@@ -19,9 +20,13 @@ impl Core {
         self.jobs.push_back(Job::CopyRetained(at));
     }
 
-    /// True if there is more. The copies pass the queue's limits, because nobody could send them again.
+    /// True if there is more. It waits for memory and disk, but passes the queue's own limits.
     pub(super) fn copy_some_retained(&mut self, at: QueueRef) -> bool {
         if self.queues.get(at).is_none_or(|queue| queue.is_deleted()) {
+            return false;
+        }
+        if self.disk_is_low || self.memory.pressure() == Pressure::Full {
+            self.jobs_awaiting_room.push(Job::CopyRetained(at));
             return false;
         }
         let Some(mut search) = self.queues[at].retained_copy.take() else { return false };

@@ -15,10 +15,6 @@ use crate::{Envelope, Fact, Name, Placement, Priority, Protocol, QoS, RetainedSc
 /// The topics that a subscription looks at before it is answered.
 const AT_ONCE: usize = 64;
 const PORTION_BYTES: u64 = 256 << 10;
-/// After a restart only its time of arrival tells that a message is newer than a scan, and that is read a little
-/// apart from the core's time. So the scan has numbers to spare for some newer ones.
-const CLOCK_MARGIN: crate::Span = crate::Span(100);
-const SPARE_NUMBERS: u64 = 4096;
 
 fn target(queue: QueueRef, options: &SubscriptionOptions) -> Target {
     Target { queue, qos: options.qos, retain: true, ids: options.id.map(|id| Arc::new(vec![id])) }
@@ -26,7 +22,9 @@ fn target(queue: QueueRef, options: &SubscriptionOptions) -> Target {
 
 impl Core {
     pub(super) fn send_retained(&mut self, at: QueueRef, filter: &Name, options: &SubscriptionOptions) {
-        let Some(few) = self.few_retained(at, filter, options) else { return self.begin_scan(at, filter) };
+        let Some(few) = self.few_retained(at, filter, options) else {
+            return self.begin_scan(at, filter, Name::default());
+        };
         for envelope in few {
             self.place(target(at, options), &envelope);
         }
@@ -65,28 +63,35 @@ impl Core {
             && !(sender.protocol == Protocol::Mqtt && options.not_from.as_ref() == Some(&sender.client))
     }
 
-    fn begin_scan(&mut self, at: QueueRef, filter: &Name) {
-        let count = self.retained.len() as u64 + SPARE_NUMBERS;
-        let lane = self.lane_for(at, &Placement { priority: Priority::LOWEST, ..Placement::default() });
+    fn begin_scan(&mut self, at: QueueRef, filter: &Name, from: Name) {
+        let (count, lane) = (self.retained.len() as u64, self.only_lane(at));
         let (first_seq, first_number) = (self.journal.next_seqs(count), self.lanes[lane].last_number + 1);
-        let place = RetainedScan { filter: filter.clone(), first_seq, first_number, count, began_at: self.now };
+        self.lanes[lane].last_number += count;
+        let place = RetainedScan { filter: filter.clone(), from: from.clone(), first_seq, first_number, count };
         if self.queues[at].durable {
             self.journal.put(Fact::RetainedScan(self.queues[at].id, place.clone()));
         }
-        self.add_scan(at, Scan { place, search: Some(self.retained.search(filter)), sent: 0 });
-    }
-
-    pub(super) fn add_scan(&mut self, at: QueueRef, scan: Scan) {
-        let lane = self.lane_for(at, &Placement { priority: Priority::LOWEST, ..Placement::default() });
-        let last_number = &mut self.lanes[lane].last_number;
-        *last_number = (scan.place.first_number + scan.place.count).max(*last_number);
+        let scan = Scan { place, search: self.retained.search(filter).starting_at(from), sent: 0 };
         self.change_backlog(at, |backlog| backlog.add_scan(scan));
         self.mark_dirty(at);
     }
 
+    /// It goes behind the stored messages, because the client may have seen some of those, and it has new
+    /// numbers, because the client may still hold the old ones.
+    pub(super) fn restart_scan(&mut self, at: QueueRef, old: RetainedScan) {
+        let lane = self.only_lane(at);
+        self.lanes[lane].last_number = self.lanes[lane].last_number.max(old.first_number + old.count);
+        self.begin_scan(at, &old.filter, old.from.clone());
+        self.journal.delete(Fact::RetainedScan(self.queues[at].id, old));
+    }
+
+    fn only_lane(&mut self, session: QueueRef) -> crate::state::LaneRef {
+        self.lane_for(session, &Placement { priority: Priority::LOWEST, ..Placement::default() })
+    }
+
     /// Gives entries to the first scan's next messages, once the client has been sent all before them.
     pub(super) fn continue_scan(&mut self, at: QueueRef) {
-        if self.queues[at].consumers.is_empty() || self.unread_head(at) > 0 {
+        if self.queues[at].consumers.is_empty() || self.unread_head(at) > 0 || self.has_enough_in_flight(at) {
             return;
         }
         self.mark_dirty(at);
@@ -100,8 +105,23 @@ impl Core {
                 Found::Match(envelope) => bytes += u64::from(envelope.size()),
             }
             if bytes > most_bytes || self.queues[at].head_length() >= longest {
-                return;
+                break;
             }
+        }
+        self.record_scan(at);
+    }
+
+    /// Records the topic of the scan's oldest unsettled message.
+    fn record_scan(&mut self, at: QueueRef) {
+        let lane = self.only_lane(at);
+        let oldest = self.lanes[lane].entries.head.map(|head| &self.entries[head]);
+        let queue = &mut self.queues[at];
+        if let Some(scan) = queue.backlog.as_mut().and_then(|backlog| backlog.first_scan()).filter(|_| queue.durable)
+            && let Some(oldest) = oldest.filter(|oldest| oldest.seq >= scan.place.first_seq)
+            && let Some(envelope) = &oldest.envelope
+        {
+            let place = RetainedScan { from: envelope.address.name().clone(), ..scan.place.clone() };
+            self.journal.write_lazily(crate::Record::Put(Box::new(Fact::RetainedScan(queue.id, place))));
         }
     }
 
@@ -109,13 +129,11 @@ impl Core {
     fn next_of_scan(&mut self, at: QueueRef) -> Found {
         let queue = &mut self.queues[at];
         let Some(scan) = queue.backlog.as_mut().and_then(|backlog| backlog.first_scan()) else { return Found::End };
-        let options = queue.subscriptions.get(&scan.place.filter).filter(|_| scan.sent < scan.place.count);
+        let options = queue.subscriptions.get(&scan.place.filter);
         let Some(options) = options.map(|options| SubscriptionOptions::clone(options)) else { return Found::End };
-        let search = scan.search.get_or_insert_with(|| self.retained.search(&scan.place.filter));
-        let envelope = match self.retained.step(search) {
-            Found::Match(envelope) if envelope.arrived_at <= scan.place.began_at + CLOCK_MARGIN => envelope,
-            Found::End => return Found::End,
-            _ => return Found::NotYet,
+        let envelope = match self.retained.step(&mut scan.search) {
+            Found::Match(envelope) => envelope,
+            other => return other,
         };
         let (seq, number) = (Seq(scan.place.first_seq.0 + scan.sent), scan.place.first_number + scan.sent);
         scan.sent += 1;

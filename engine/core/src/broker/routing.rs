@@ -27,6 +27,7 @@ struct Sieve {
     rights: Granted,
 }
 
+#[derive(Clone)]
 pub(super) struct Target {
     pub queue: QueueRef,
     /// The most that an MQTT session's subscriptions grant.
@@ -61,6 +62,7 @@ impl Core {
         options: &SubscriptionOptions,
         selector: Option<Arc<dyn Selector>>,
     ) {
+        self.catch_up_with_fan_out(queue);
         let protocol = if self.queues[queue].is_session() { Protocol::Mqtt } else { Protocol::Amqp };
         let not_from = options.not_from.clone().map(|client| (protocol, client));
         let rights = self.rights_on_route(queue, filter, options);
@@ -89,12 +91,12 @@ impl Core {
         self.memory.set(Category::TopicTrees, self.routes.bytes());
     }
 
-    /// Each queue appears once, however many of its filters match. It stops, and is false, once it is clear that
-    /// the message has to come after the fan-out that is under way.
+    /// Each queue appears once, however many of its filters match. It stops, and is false, if the message needs a
+    /// fan-out while another is under way.
     pub(super) fn route(&mut self, envelope: &Envelope, targets: &mut Vec<Target>) -> Result<bool, Refusal> {
         if let Some(queue) = self.resolve(&envelope.address)? {
             targets.push(Target::whole(queue));
-            return Ok(!self.queues[queue].is_owed);
+            return Ok(true);
         }
         let widest = if self.fan_out.is_some() { self.settings.widest_at_once } else { usize::MAX };
         let mut may_go_now = true;
@@ -106,7 +108,7 @@ impl Core {
                 {
                     continue;
                 }
-                if queues[queue].is_owed || targets.len() >= widest {
+                if targets.len() >= widest {
                     may_go_now = false;
                     return;
                 }

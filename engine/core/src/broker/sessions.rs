@@ -49,7 +49,9 @@ impl Core {
         let session = self.session(at);
         let has_new_user = session.facts.user != user;
         session.client = Some(client);
-        session.facts = SessionFacts { user, expiry, window: open.window, offline_since: None, will: open.will };
+        let (window, will, seen_up_to) = (open.window, open.will, session.facts.seen_up_to);
+        session.facts = SessionFacts { user, expiry, window, offline_since: None, will, seen_up_to };
+        let paged_doubts = session.paged_doubts.clone().take(u16::MAX.into());
         let mut outbound: Vec<_> =
             session.exchanges.iter().filter(|((way, _), _)| *way == Direction::Outbound).collect();
         outbound.sort_unstable_by_key(|(_, order)| **order);
@@ -74,7 +76,7 @@ impl Core {
         shared.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let returned = self.queues[at].returned.values().map(|&entry| &self.entries[entry]);
         let in_doubt = returned.filter(|entry| entry.qos() == QoS::ExactlyOnce && entry.is(Flag::Attempted));
-        let in_doubt = in_doubt.map(Entry::number).collect();
+        let in_doubt = in_doubt.map(Entry::number).chain(paged_doubts).collect();
         Ok(Box::new(SessionState { resumed, expiry, shared, outbound, in_doubt }))
     }
 
@@ -135,6 +137,7 @@ impl Core {
         session.client = None;
         session.facts.offline_since = Some(now);
         self.stats.sessions_online -= 1;
+        self.page_out_if_long(at);
         self.age_session(at);
     }
 

@@ -72,6 +72,7 @@ impl Core {
         let consumer = &mut self.consumers[tag.consumer];
         let was_limited = consumer.flights.len() >= consumer.prefetch as usize;
         let flight = consumer.flights.remove(tag.flight as usize);
+        self.memory.remove(Category::Indexes, cost::FLIGHT);
         consumer.progress_at = self.now;
         consumer.settled = consumer.settled.saturating_add(1);
         consumer.holds_suspect &= !flight.is_suspect;
@@ -173,6 +174,9 @@ impl Core {
         let charges = ending == Ending::Lost && !self.queues[consumer.queue].is_ordinary;
         let mut flights: Vec<_> = consumer.flights.drain().collect();
         flights.sort_unstable_by_key(|flight| flight.serial);
+        self.memory.remove(Category::Indexes, flights.len() as u64 * cost::FLIGHT);
+        self.slice.spend(flights.len() as u64);
+        let queue = consumer.queue;
         for flight in flights.iter().filter(|flight| flight.is_enlisted) {
             self.lanes[self.entries[flight.entry].lane].enlisted -= 1;
         }
@@ -187,7 +191,12 @@ impl Core {
 
         for (flight, is_charged) in flights.into_iter().zip(is_charged) {
             self.trace(flight.entry, Step::Returned, Some(at), None);
-            if ending != Ending::Unseen || flight.is_enlisted {
+            if let Some(session) = self.queues[queue].session.as_mut().filter(|_| ending != Ending::Unseen) {
+                // A session is delivered in order, so one number in its record flags them all.
+                let entry = &mut self.entries[flight.entry];
+                session.facts.seen_up_to = session.facts.seen_up_to.max(entry.seq);
+                entry.set(Flag::Attempted);
+            } else if ending != Ending::Unseen || flight.is_enlisted {
                 let mut attempts = self.attempts_of(flight.entry);
                 attempts.delivery_count = attempts.delivery_count.saturating_add(1);
                 attempts.failures = attempts.failures.saturating_add(is_charged.into());

@@ -27,8 +27,7 @@ pub(crate) struct Backlog {
 
 pub(crate) struct Scan {
     pub place: RetainedScan,
-    /// `None` until it begins, after a restart.
-    pub search: Option<Search>,
+    pub search: Search,
     pub sent: u64,
 }
 
@@ -56,6 +55,10 @@ impl Backlog {
 
     pub fn in_file(&self) -> u64 {
         self.in_file
+    }
+
+    pub fn read_ahead(&self) -> u64 {
+        self.read.len() as u64
     }
 
     pub fn has_messages(&self) -> bool {
@@ -87,13 +90,27 @@ impl Backlog {
         self.unstored.push_back((placement, envelope));
     }
 
+    /// Puts messages before all others. Those that had been read join `stored`, which goes to the file.
+    pub fn put_back(&mut self, stored: &mut Vec<Placement>, unstored: Vec<(Placement, Arc<Envelope>)>) {
+        stored.extend(std::iter::from_fn(|| self.pop_read_before(Seq(u64::MAX))));
+        self.in_file += stored.len() as u64;
+        for (placement, envelope) in unstored.into_iter().rev() {
+            self.bytes += cost::placement(&placement);
+            self.unstored.push_front((placement, envelope));
+        }
+    }
+
+    pub fn oldest_unstored(&self) -> Seq {
+        self.unstored.front().map_or(Seq(u64::MAX), |(placement, _)| placement.seq)
+    }
+
     /// Takes the next message, or tells what has to be done first.
     pub fn pop(&mut self) -> Next {
         if self.read.is_empty() && self.in_file > 0 {
             return Next::InFile;
         }
-        let unstored = self.unstored.front().map_or(Seq(u64::MAX), |(placement, _)| placement.seq);
-        let scan = self.first_scan_seq();
+        let unstored = self.oldest_unstored();
+        let scan = self.scans.front().map_or(Seq(u64::MAX), |scan| Seq(scan.place.first_seq.0 + scan.sent));
         if let Some(placement) = self.pop_read_before(unstored.min(scan)) {
             return Next::Message(placement, None);
         }
@@ -122,10 +139,6 @@ impl Backlog {
         Some(oldest)
     }
 
-    pub fn first_scan_seq(&self) -> Seq {
-        self.scans.front().map_or(Seq(u64::MAX), |scan| scan.place.first_seq)
-    }
-
     pub fn scan_count(&self) -> usize {
         self.scans.len() + self.ended_scans.len()
     }
@@ -136,8 +149,7 @@ impl Backlog {
 
     pub fn add_scan(&mut self, scan: Scan) {
         self.bytes += scan_bytes(&scan.place);
-        let place = self.scans.partition_point(|other| other.place.first_seq < scan.place.first_seq);
-        self.scans.insert(place, scan);
+        self.scans.push_back(scan);
     }
 
     pub fn first_scan(&mut self) -> Option<&mut Scan> {

@@ -76,6 +76,7 @@ pub(crate) enum Line {
     FanOut,
     Retained,
     DedupIds,
+    NewQueue,
     Queue(QueueRef),
 }
 

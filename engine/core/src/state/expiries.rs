@@ -30,6 +30,10 @@ impl Expiries {
         self.deadlines.peek().map_or(Time::NEVER, |first| first.0.0)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Time, Mark)> {
+        self.deadlines.iter().map(|deadline| deadline.0)
+    }
+
     pub fn pop(&mut self) -> Option<Mark> {
         self.deadlines.pop().map(|first| first.0.1)
     }

@@ -153,6 +153,14 @@ impl Queue {
         self.session.is_some()
     }
 
+    /// Whose session or subscription it is.
+    pub fn user(&self) -> Option<&Name> {
+        match &self.session {
+            Some(session) => session.facts.user.as_ref(),
+            None => self.subscriptions.values().next().and_then(|options| options.user.as_ref()),
+        }
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.deletion.is_some()
     }
@@ -171,6 +179,12 @@ impl Queue {
     pub fn is_at_limit(&self, size: u32) -> bool {
         self.messages >= self.settings.max_messages
             || (self.messages > 0 && self.bytes + u64::from(size) > self.settings.max_bytes)
+    }
+
+    pub fn must_drop_oldest(&self) -> bool {
+        let is_over =
+            self.messages > self.settings.max_messages || (self.messages > 1 && self.bytes > self.settings.max_bytes);
+        is_over && self.settings.when_full == crate::WhenFull::DropOldest
     }
 
     /// A subscription with one subscriber, which gets its messages in the order of their arrival.

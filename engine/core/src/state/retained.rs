@@ -23,6 +23,12 @@ pub(crate) struct Search {
     last_change: u64,
 }
 
+impl Search {
+    pub fn starting_at(self, topic: Name) -> Self {
+        Self { from: Included(topic), ..self }
+    }
+}
+
 pub(crate) enum Found {
     Match(Arc<Envelope>),
     NotYet,

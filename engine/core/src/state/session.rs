@@ -15,6 +15,8 @@ pub(crate) struct Session {
     pub timer: Option<Time>,
     /// It lost its client with the last broker, and is left as it is until then.
     pub spared_until: Time,
+    /// Spans the numbers of the QoS 2 messages in its backlog that the client may have.
+    pub paged_doubts: std::ops::Range<u64>,
     /// What the memory budget has for its will and its exchanges.
     pub counted_bytes: u64,
 }

@@ -33,6 +33,7 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Retained(envelope) => (5, envelope.address.to_string()),
         Fact::FanOut(_) => (6, "fan-out".into()),
         Fact::FannedOutBelow(_) => (6, "fanned out below".into()),
+        Fact::FannedOutTo(id) => (6, format!("fanned out to {id:?}")),
         Fact::Attempts(seq, _) => (6, format!("{seq:?}")),
         Fact::Parked(id, group, _) => (7, format!("{id:?} {group}")),
     }
@@ -71,6 +72,9 @@ impl Disk {
         let Some(work) = core.poll_backlog_work() else { return false };
         for placement in work.appends {
             self.backlogs.entry(placement.queue).or_default().push_back(placement);
+        }
+        for placement in work.put_back.into_iter().flat_map(|placements| placements.into_iter().rev()) {
+            self.backlogs.entry(placement.queue).or_default().push_front(placement);
         }
         for read in work.reads {
             let placements = self.backlogs.entry(read.queue).or_default().drain(..read.count).collect();

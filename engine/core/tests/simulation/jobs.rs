@@ -130,6 +130,9 @@ fn a_wide_message_reaches_all_once_and_before_later_ones_whenever_the_broker_cra
         rig.core.disconnect(last, Ending::Lost);
         let facts = rig.events(rig.producer).len() + rig.disk.fact_count();
         rig.publish(rig.envelope("topic://t", "wide", None, 4));
+        rig.publish(rig.envelope("topic://own", "soon", None, 4));
+        let late = open(&mut rig, "late", 60_000, None);
+        subscribe(&mut rig, late, "t");
         (0..turns).for_each(|_| rig.core.dispatch());
         rig.commit();
         assert_eq!(rig.disk.message_count() < SESSIONS as usize, turns < 3);
@@ -137,8 +140,11 @@ fn a_wide_message_reaches_all_once_and_before_later_ones_whenever_the_broker_cra
 
         rig.publish(rig.envelope("topic://own", "later", None, 4));
         rig.events(rig.producer);
-        assert_eq!((rig.disk.message_count(), rig.disk.fact_count()), (SESSIONS as usize + 1, facts));
+        rig.core.delete_session("late").unwrap();
+        assert_eq!(rig.disk.message_count(), SESSIONS as usize + 2);
+        rig.commit();
+        assert_eq!(rig.disk.fact_count(), facts);
         let last = open(&mut rig, &(SESSIONS - 1).to_string(), 60_000, None);
-        assert_eq!(crate::rig::bodies(&rig.deliveries_to(last)), "wide later");
+        assert_eq!(crate::rig::bodies(&rig.deliveries_to(last)), "wide soon later");
     }
 }

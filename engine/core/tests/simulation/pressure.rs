@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::model::{Verdict, require};
 use crate::rig::{Rig, body, with_queue};
-use crate::sessions::{open, subscribe};
+use crate::sessions::{open, open_with_window, subscribe};
 
 const STEPS: usize = 600;
 const LONG: u64 = 1 << 30;
@@ -118,7 +118,10 @@ impl World {
         device.unsettled.clear();
         match device.client.take() {
             Some(client) => self.rig.core.disconnect(client, Ending::Lost),
-            None => device.client = Some(open(&mut self.rig, &index.to_string(), LONG, None)),
+            None => {
+                let window = [10, 500][self.random.random_range(0..2)];
+                device.client = Some(open_with_window(&mut self.rig, &index.to_string(), LONG, None, window));
+            }
         }
     }
 

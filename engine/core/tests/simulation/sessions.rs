@@ -7,6 +7,10 @@ use lanemq_core::*;
 use crate::rig::{Rig, bodies};
 
 pub fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientId {
+    open_with_window(rig, id, expiry, will, 10)
+}
+
+pub fn open_with_window(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>, window: u32) -> ClientId {
     let client = rig.core.connect(1 << 20);
     let open = OpenSession {
         link: LinkId(0),
@@ -15,7 +19,7 @@ pub fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientI
         clean: false,
         expiry: Span(expiry),
         will,
-        window: 10,
+        window,
     };
     rig.core.handle(client, Command::OpenSession(Box::new(open)));
     client
@@ -152,6 +156,34 @@ fn an_offline_sessions_memory_does_not_grow_with_its_depth_also_after_a_crash() 
 }
 
 #[test]
+fn what_a_client_leaves_unacknowledged_goes_back_to_the_disk_and_comes_again_flagged() {
+    for crashes in [false, true] {
+        let mut rig = Rig::new(Settings::default());
+        offline_session(&mut rig, "device");
+        publish_numbers(&mut rig, 0..3000, |envelope| envelope.qos = Some(QoS::ExactlyOnce));
+        let offline = rig.core.stats().memory.total();
+        let device = open_with_window(&mut rig, "device", 60_000, None, 2000);
+        assert_eq!(rig.deliveries_to(device).len(), 2000);
+        rig.core.disconnect(device, Ending::Lost);
+        rig.events(rig.producer);
+        if crashes {
+            rig.crash();
+        }
+        assert!(rig.core.stats().memory.total() <= offline);
+
+        let device = open_with_window(&mut rig, "device", 60_000, None, 3000);
+        let mut events = rig.events(device).into_iter();
+        let Some(Event::SessionOpened(Ok(state))) = events.next() else { panic!("it has not opened") };
+        assert_eq!(state.in_doubt, (1..=2000).collect::<Vec<_>>());
+        let again = events.map(|event| match event {
+            Event::Deliver(delivery, _) => (delivery.number, delivery.delivery_count),
+            other => panic!("{other:?}"),
+        });
+        assert!(again.eq((1..=3000).map(|number| (number, u32::from(number <= 2000)))));
+    }
+}
+
+#[test]
 fn a_limit_that_an_operator_sets_keeps_the_newest_of_a_deep_session() {
     let mut settings = Settings::default();
     settings.subscriptions.max_messages = 100;
@@ -161,6 +193,37 @@ fn a_limit_that_an_operator_sets_keeps_the_newest_of_a_deep_session() {
     assert_eq!((rig.core.stats().messages, rig.core.stats().dropped()), (100, 2900));
     let device = open(&mut rig, "device", 60_000, None);
     assert_eq!(drain(&mut rig, device), numbers(2900..3000));
+}
+
+#[test]
+fn a_limit_holds_behind_retained_messages_that_are_not_read() {
+    let mut settings = Settings::default();
+    settings.subscriptions.max_messages = 100;
+    let mut rig = Rig::new(settings);
+    retain_numbers(&mut rig, 1000);
+    let device = open(&mut rig, "device", 60_000, None);
+    subscribe(&mut rig, device, "#");
+    rig.core.disconnect(device, Ending::Lost);
+    publish_numbers(&mut rig, 1000..3000, |_| {});
+    assert_eq!(rig.core.stats().messages, 100);
+}
+
+#[test]
+fn a_deep_backlog_that_its_user_may_no_longer_receive_does_not_hold_up_the_rest() {
+    let mut rig = Rig::new(Settings::default());
+    offline_session(&mut rig, "device");
+    publish_numbers(&mut rig, 0..10_000, |_| {});
+    let device = open(&mut rig, "device", 60_000, None);
+    subscribe(&mut rig, device, "other");
+    rig.core.disconnect(device, Ending::Lost);
+    rig.publish(rig.envelope("topic://other", "visible", None, 4));
+    rig.events(device);
+
+    let rights = Rights { receive: vec![Pattern::new("topic://other", "anonymous").unwrap()], ..Rights::default() };
+    rig.core.reconfigure(Vec::new(), [("anonymous".into(), Arc::new(rights))].into_iter().collect(), &[]);
+    let device = open(&mut rig, "device", 60_000, None);
+    assert_eq!(drain(&mut rig, device), ["visible"]);
+    assert!(rig.core.stats().messages < 7000 && rig.core.stats().dropped() > 0);
 }
 
 #[test]
@@ -187,7 +250,8 @@ fn many_retained_messages_come_before_later_ones_and_a_crash_loses_none() {
             rig.crash();
             device = open(&mut rig, "device", 60_000, None);
         }
-        assert_eq!(drain(&mut rig, device), numbers(0..1020));
+        let (retained, later) = (numbers(0..1000), numbers(1000..1020));
+        assert_eq!(drain(&mut rig, device), if crashes { [later, retained] } else { [retained, later] }.concat());
         rig.core.delete_session("device").unwrap();
         rig.commit();
         assert_eq!(rig.disk.fact_count(), facts_before);

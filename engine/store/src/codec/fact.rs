@@ -44,6 +44,7 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::Retained(envelope) => named(50, 0, envelope.address.name()),
         Fact::FanOut(_) => start(55, 0),
         Fact::FannedOutBelow(_) => start(56, 0),
+        Fact::FannedOutTo(id) => start(57, id.0),
         Fact::Attempts(seq, _) => start(60, seq.0),
         Fact::Parked(id, group, _) => named(70, id.0, group),
     }
@@ -57,14 +58,14 @@ pub fn value(fact: &Fact) -> Vec<u8> {
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
         Fact::Declared(_, text) | Fact::SubscriptionSettings(_, text) => out.text(text),
         Fact::WallOffset(offset) => out.number(offset.0.cast_unsigned()),
-        Fact::Paused(_) | Fact::Stopped | Fact::RemoteSession(_) => {}
+        Fact::Paused(_) | Fact::Stopped | Fact::RemoteSession(_) | Fact::FannedOutTo(_) => {}
         Fact::Session(_, facts) => put_session(&mut out, facts),
         Fact::Subscription(.., options) => put_options(&mut out, options),
         Fact::RetainedScan(_, scan) => {
             out.text(&scan.filter);
-            for number in [scan.first_number, scan.count, scan.began_at.0] {
-                out.number(number);
-            }
+            out.text(&scan.from);
+            out.number(scan.first_number);
+            out.number(scan.count);
         }
         Fact::FannedOutBelow(id) => out.number(id.0),
         Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope::put_whole(&mut out, envelope),
@@ -103,6 +104,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         50 => Fact::Retained(envelope::take_whole(take)?),
         55 => Fact::FanOut(envelope::take_whole(take)?),
         56 => Fact::FannedOutBelow(QueueId(take.number()?)),
+        57 => Fact::FannedOutTo(QueueId(id)),
         60 => Fact::Attempts(Seq(id), take_attempts(take)?),
         70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
         _ => return Err(Malformed),
@@ -132,8 +134,13 @@ fn take_attempts(take: &mut Take) -> Decoded<Attempts> {
 }
 
 fn take_scan(first_seq: Seq, take: &mut Take) -> Decoded<RetainedScan> {
-    let (filter, first_number, count) = (take.text()?, take.number()?, take.number()?);
-    Ok(RetainedScan { filter, first_seq, first_number, count, began_at: Time(take.number()?) })
+    Ok(RetainedScan {
+        filter: take.text()?,
+        from: take.text()?,
+        first_seq,
+        first_number: take.number()?,
+        count: take.number()?,
+    })
 }
 
 fn take_parked_by(take: &mut Take) -> Decoded<ParkedBy> {
@@ -173,7 +180,10 @@ fn take_kind(take: &mut Take) -> Decoded<QueueKind> {
 }
 
 fn put_session(out: &mut Vec<u8>, facts: &SessionFacts) {
-    out.flags([facts.will.is_some()]);
+    out.flags([facts.will.is_some(), facts.seen_up_to > Seq(0)]);
+    if facts.seen_up_to > Seq(0) {
+        out.number(facts.seen_up_to.0);
+    }
     out.optional_text(&facts.user);
     out.number(facts.expiry.0);
     out.number(facts.window.into());
@@ -185,8 +195,9 @@ fn put_session(out: &mut Vec<u8>, facts: &SessionFacts) {
 }
 
 fn take_session(take: &mut Take) -> Decoded<SessionFacts> {
-    let [has_will] = take.flags()?;
+    let [has_will, has_seen] = take.flags()?;
     Ok(SessionFacts {
+        seen_up_to: Seq(take.when(has_seen, Take::number)?.unwrap_or(0)),
         user: take.optional_text()?,
         expiry: Span(take.number()?),
         window: take.small()?,

@@ -21,6 +21,7 @@ impl Core {
         message: Enqueued,
         is_stored: bool,
     ) -> (Seq, Option<EntryRef>) {
+        self.slice.spend(1);
         let seq = self.journal.next_seq();
         placement.seq = seq;
         let lane = (placement.due_at == Time::ZERO).then(|| self.lane_for(queue, &placement));

@@ -34,6 +34,7 @@ impl Core {
             queue.is_owed = true;
             owed.push((queue.id, target));
         }
+        self.slice.spend(owed.len() as u64);
         owed.sort_unstable_by_key(|(id, _)| std::cmp::Reverse(*id));
         if envelope.durable {
             self.journal.put(Fact::FanOut(envelope.clone()));
@@ -45,7 +46,7 @@ impl Core {
     /// Call it before a queue gets anything later than the fan-out: a message, or a filter.
     pub(super) fn catch_up_with_fan_out(&mut self, at: QueueRef) {
         let (Some(fan_out), queue) = (&mut self.fan_out, &mut self.queues[at]) else { return };
-        if fan_out.envelope.durable {
+        if fan_out.envelope.durable && fan_out.exceptions.last() != Some(&queue.id) {
             fan_out.exceptions.push(queue.id);
             self.journal.write_lazily(Record::Put(Box::new(Fact::FannedOutTo(queue.id))));
         }
@@ -61,13 +62,13 @@ impl Core {
     pub(super) fn continue_fan_out(&mut self) -> bool {
         let Some(FanOut { envelope, mut targets, exceptions }) = self.fan_out.take() else { return false };
         for (id, target) in targets.drain(targets.len().saturating_sub(PORTION)..).rev() {
-            self.slice.spend(1);
             if self.queues.get(target.queue).is_some_and(|queue| queue.id == id && queue.is_owed && !queue.is_deleted())
             {
                 self.queues[target.queue].is_owed = false;
                 self.place(target, &envelope);
             }
         }
+        self.slice.spend(PORTION as u64 / 8);
         let next = targets.last().map(|(id, _)| *id);
         match next {
             _ if !envelope.durable => {}

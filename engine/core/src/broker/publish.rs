@@ -144,7 +144,8 @@ impl Core {
             self.finish_fan_out();
             targets.clear();
         }
-        self.slice.spend(targets.len() as u64);
+        // Handing it straight to a client takes less than a step. A place in a queue is counted where it is given.
+        self.slice.spend(targets.len() as u64 / 8);
         let mut left_out = Vec::new();
         for (index, target) in targets.iter().enumerate() {
             match self.admit(target, envelope) {

@@ -2,7 +2,7 @@
 
 use lanemq_core::*;
 
-use crate::rig::{Rig, bodies, with_queue};
+use crate::rig::{Rig, bodies, body, with_queue};
 
 const MIB: u64 = 1 << 20;
 
@@ -54,7 +54,8 @@ fn an_expired_backlog_holds_up_no_other_queue() {
     rig.publish(rig.envelope("other", "elsewhere", None, 4));
     rig.commit();
     rig.dispatch();
-    assert!(matches!(rig.events_so_far(rig.consumer)[..], [Event::Attached(..), Event::Deliver(..)]));
+    let events = rig.events_so_far(rig.consumer);
+    assert!(matches!(&events[..], [Event::Attached(..), Event::Deliver(_, envelope)] if body(envelope) == "elsewhere"));
     assert!(rig.core.queue("q.dlq").unwrap().ready < 40);
 }
 

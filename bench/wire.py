@@ -47,7 +47,7 @@ class Connection:
         self.socket.sendall(
             packet(0x10, text("MQTT") + b"\5\0\0\0" + varint(len(properties)) + properties + text(client))
         )
-        self.is_accepted = self.read()[1] == 0
+        self.read()  # CONNACK
 
     def read(self) -> bytes:
         """The next packet, without its first byte and its length."""

@@ -176,15 +176,14 @@ impl Core {
         self.queues[at].head_length() < MAX_HIDDEN && self.memory.pressure() < Pressure::Full
     }
 
-    /// Gives entries to the next portion. The queue's dispatch asks for another, so this is never true.
-    pub(super) fn refill(&mut self, at: QueueRef) -> bool {
+    /// Gives entries to the next portion. The queue's dispatch asks for another.
+    pub(super) fn refill(&mut self, at: QueueRef) {
         if self.queues.get(at).is_some_and(|queue| queue.backlog.is_some() && !queue.is_deleted()) {
             self.change_backlog(at, |backlog| backlog.has_job = false);
             if self.refill_messages(at) || !self.queues[at].has_backlog() {
                 self.mark_dirty(at);
             }
         }
-        false
     }
 
     /// True if a whole portion has moved, and all of it was stored.

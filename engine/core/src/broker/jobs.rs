@@ -37,8 +37,8 @@ impl Core {
         let has_more = match job {
             Job::Delete(queue) => self.continue_deleting(queue),
             Job::FanOut => self.continue_fan_out(),
-            Job::PageOut(queue) => self.page_out(queue),
-            Job::Refill(queue) => self.refill(queue),
+            Job::PageOut(queue) => return self.page_out(queue),
+            Job::Refill(queue) => return self.refill(queue),
             Job::CopyRetained(queue) => self.copy_some_retained(queue),
         };
         if has_more {

@@ -30,12 +30,12 @@ impl Core {
     }
 
     /// A head is bounded, so this is one step. A read that is under way brings the job back.
-    pub(super) fn page_out(&mut self, at: QueueRef) -> bool {
-        let is_reading = |core: &Self| core.queues[at].backlog.as_ref().is_some_and(|backlog| backlog.is_reading);
-        if !self.has_long_offline_head(at) || is_reading(self) {
-            return false;
+    pub(super) fn page_out(&mut self, at: QueueRef) {
+        if !self.has_long_offline_head(at) || self.queues[at].backlog.as_ref().is_some_and(|backlog| backlog.is_reading)
+        {
+            return;
         }
-        let Some(lane) = self.queues[at].ungrouped[Priority::LOWEST.index()] else { return false };
+        let Some(lane) = self.queues[at].ungrouped[Priority::LOWEST.index()] else { return };
         let expiries = self.queues[at].expiries.iter().flat_map(|expiries| expiries.iter());
         let deadlines: HashMap<Seq, Time> = expiries.map(|(deadline, mark)| (mark.seq, deadline)).collect();
         self.forget_expiries(at);
@@ -65,7 +65,6 @@ impl Core {
         self.change_backlog(at, |backlog| backlog.put_back(&mut stored, unstored));
         self.backlog_requests.put_back(stored);
         self.mark_dirty(at);
-        false
     }
 
     /// Keeps the numbers of the QoS 2 messages in the backlog that the client may have.

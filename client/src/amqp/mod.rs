@@ -59,7 +59,7 @@ fn cause(error: Item) -> String {
     }
 }
 
-/// RabbitMQ rejects when a queue is full or out of reach. It gives no error then, or from 4.3 a `reason`.
+/// RabbitMQ rejects when a queue is full or out of reach. It gives no error then, or one with a `reason`.
 fn rejection(error: Item) -> Result<Verdict> {
     let Some((_, fields)) = error.described()? else {
         return Ok(Verdict::NotNow("it has rejected the message without an error: its queue may be full".into()));

@@ -1,13 +1,12 @@
 """Configuring bridges, and the other brokers that they are tested against."""
 
-import contextlib
 import json
 import os
 import shutil
-import socket
 import subprocess
 
 from .broker import PROJECT
+from .ports import ReservedPorts, is_listening
 from .waiting import until
 
 
@@ -42,8 +41,8 @@ class Other:
     tls = False
 
     def __init__(self, kind, directory, settings="", after=""):
-        with contextlib.ExitStack() as probes:
-            ports = [probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)]
+        self.reserved = ReservedPorts(2)
+        ports = self.reserved.numbers
         self.ports, self.clients = dict(zip(("3.1.1", "5"), ports, strict=True)), []
         if kind == "mosquitto":
             lines = ["allow_anonymous true", "max_queued_messages 0", "set_tcp_nodelay true", settings]
@@ -78,8 +77,4 @@ class Other:
     def close(self):
         self.process.kill()
         self.process.wait()
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        self.reserved.close()

@@ -4,12 +4,11 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import time
 
-from .bridges import is_listening
 from .broker import PROJECT
+from .ports import ReservedPorts
 
 HOME = PROJECT / "target/rabbitmq"
 START_WITHIN = 180
@@ -23,9 +22,8 @@ class RabbitMq:
     def __init__(self, directory, queues):
         server = HOME / "lib/rabbitmq/sbin/rabbitmq-server"
         assert server.exists(), "tests/setup installs RabbitMQ, with micromamba, mamba or conda"
-        with contextlib.ExitStack() as probes:
-            sockets = [probes.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-            self.amqp_port, node_port, names_port = (each.getsockname()[1] for each in sockets)
+        self.reserved = ReservedPorts(3)
+        self.amqp_port, node_port, names_port = self.reserved.numbers
         hosts = sorted({host for host, _, _ in queues})
         rights = {"user": "guest", "configure": ".*", "write": ".*", "read": ".*"}
         definitions = {
@@ -63,7 +61,7 @@ class RabbitMq:
             options = {"env": environment, "stdout": log, "stderr": log, "start_new_session": True}
             self.processes = [subprocess.Popen(command, **options) for command in commands]
         deadline = time.monotonic() + START_WITHIN
-        while not is_listening(self.amqp_port):
+        while "Server startup complete" not in log_file.read_text():
             if self.processes[1].poll() is not None or time.monotonic() > deadline:
                 self.close()
                 raise AssertionError(f"RabbitMQ did not start: {log_file.read_text()}")
@@ -80,3 +78,4 @@ class RabbitMq:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+        self.reserved.close()

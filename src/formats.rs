@@ -1,13 +1,13 @@
 //! The one place that knows every adapter's format.
 
-use lanemq_core::{CompileSelector, Content, Envelope, Format};
+use lanemq_core::{CompileSelector, Content, Envelope};
 
 pub fn read_content(envelope: &Envelope) -> Content {
     match envelope.format {
-        Format::Plain => Content { body: envelope.payload.clone(), ..Content::default() },
-        Format::Mqtt { body_at } => lanemq_mqtt::read_content(&envelope.payload, body_at),
-        Format::Amqp => lanemq_amqp::read_content(&envelope.payload),
-        Format::Json => lanemq_runtime::json::read_content(&envelope.payload),
+        lanemq_mqtt::FORMAT => lanemq_mqtt::read_content(&envelope.payload, envelope.body_at),
+        lanemq_amqp::FORMAT => lanemq_amqp::read_content(&envelope.payload),
+        lanemq_runtime::json::FORMAT => lanemq_runtime::json::read_content(&envelope.payload),
+        _ => Content { body: envelope.payload.clone(), ..Content::default() },
     }
 }
 

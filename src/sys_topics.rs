@@ -75,7 +75,8 @@ pub async fn publish(node: Node) {
                 changed.filter(|(name, value)| last.insert(name.clone(), value.clone()).as_ref() != Some(value));
             let envelopes: Vec<_> =
                 changed.map(|(name, value)| Arc::new(retained(&name, value, engine.now()))).collect();
-            let _ = engine.call(|core| envelopes.into_iter().for_each(|envelope| core.announce(envelope))).await;
+            let _ =
+                engine.call(|core| envelopes.into_iter().for_each(|envelope| core.publish_internal(envelope))).await;
             tokio::time::sleep(EVERY).await;
         }
     }
@@ -83,7 +84,7 @@ pub async fn publish(node: Node) {
 
 fn retained(name: &str, value: String, now: Time) -> Envelope {
     let address = Address::Topic(format!("$SYS/broker/{name}").into());
-    let mut envelope = Envelope::new(address, Arc::default(), Format::Plain, value.into(), now);
+    let mut envelope = Envelope::new(address, Arc::default(), Format::PLAIN, value.into(), now);
     envelope.qos = Some(QoS::AtMostOnce);
     envelope.retain = true;
     envelope

@@ -14,9 +14,9 @@ use crate::{Endpoint, Incoming, Outgoing, Plan, Role, amqp, endpoint, mqtt, with
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
-const MOST_UNWRITTEN: usize = 64 << 10;
+const MAX_UNWRITTEN: usize = 64 << 10;
 /// A broker that leaves this much of our acknowledgements unread is not read from.
-const MOST_UNREAD: usize = 1 << 20;
+const MAX_UNREAD: usize = 1 << 20;
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(50);
 
 pub struct Connection {
@@ -74,7 +74,7 @@ impl Connection {
     }
 
     pub fn can_send(&self) -> bool {
-        self.state.output.len() < MOST_UNWRITTEN && self.protocol.can_send()
+        self.state.output.len() < MAX_UNWRITTEN && self.protocol.can_send()
     }
 
     /// The message leaves with the next [`Self::turn`].
@@ -110,7 +110,7 @@ impl Connection {
         self.protocol.end_turn(&mut self.state);
         // What the broker said before it hung up explains more than a failed write.
         let written = self.poll_write(context);
-        if self.is_paused || (self.is_receiver && self.state.output.len() > MOST_UNREAD) {
+        if self.is_paused || (self.is_receiver && self.state.output.len() > MAX_UNREAD) {
             return Ok(written?);
         }
         if !std::mem::take(&mut self.has_unseen_input) {

@@ -21,7 +21,7 @@ const SERVICES: [(&str, &str); 9] = [
 ];
 /// The TXT key for the broker's name. The nodes of a cluster share it.
 const NAME: &str = "lanemq";
-const MOST_FOUND: usize = 10_000;
+const MAX_FOUND: usize = 10_000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Found {
@@ -68,7 +68,7 @@ impl Mdns {
         let (mut events, mut found) =
             (select_all(SERVICES.iter().map(browse).collect::<Result<Vec<_>>>()?), Vec::new());
         let listening = async {
-            while found.len() < MOST_FOUND
+            while found.len() < MAX_FOUND
                 && let Some((scheme, event)) = events.next().await
             {
                 if let ServiceEvent::ServiceResolved(service) = event {

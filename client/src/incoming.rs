@@ -5,9 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use lanemq_amqp::codec::{Item, outcome};
 use lanemq_amqp::message::{self, Sections, property};
-use lanemq_core::{
-    Address, Content, DeadReason, Death, Delivery, Envelope, Format, Protocol, Remark, Sender, Seq, WallOffset,
-};
+use lanemq_core::{Address, Content, DeadReason, Death, Delivery, Envelope, Remark, Sender, Seq, WallOffset};
 use lanemq_mqtt::codec::packet::Message;
 use lanemq_runtime::wall_clock;
 
@@ -79,7 +77,7 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
             Some(Death { reason, source, seq: Seq(0), group_seq: 0, remark: Some(Arc::new(remark)) });
     }
     let (client, user) = (text("x-opt-mqtt-client-id"), text("x-opt-user").map(Into::into));
-    let protocol = if client.is_some() { Protocol::Mqtt } else { Protocol::Amqp };
+    let protocol = if client.is_some() { lanemq_mqtt::PROTOCOL } else { lanemq_amqp::PROTOCOL };
     envelope.sender = Arc::new(Sender { protocol, client: client.unwrap_or_default().into(), user });
     let delivery = Delivery {
         shown_seq: Seq(number("x-opt-seq")),
@@ -96,8 +94,7 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
 fn decode_mqtt(message: &Message) -> Result<(Delivery, Envelope, Content)> {
     let address = Address::parse_mqtt(message.topic)?;
     let mut envelope = lanemq_mqtt::envelope(message, address, &Arc::default(), &no_limits(), wall_clock())?;
-    let body_at = if let Format::Mqtt { body_at } = envelope.format { body_at } else { 0 };
-    let mut content = lanemq_mqtt::read_content(&envelope.payload, body_at);
+    let mut content = lanemq_mqtt::read_content(&envelope.payload, envelope.body_at);
     let mut take =
         |name| content.properties.extract_if(.., |(key, _)| key == name).next().map(|(_, value)| value.to_string());
     let number = take("group-seq").and_then(|number| number.parse().ok()).unwrap_or(0);

@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         selector.selects(&Envelope::new(
             Address::Queue("q".into()),
             Default::default(),
-            Format::Plain,
+            Format::PLAIN,
             Default::default(),
             Time(1),
         ));

@@ -7,21 +7,20 @@ use anyhow::{Result, bail};
 use lanemq_amqp::message::{Sections, property};
 use lanemq_client::{Incoming, Remote, Role};
 use lanemq_core::{
-    Address, Change, DeadReason, Death, Envelope, Event, Format, Identity, Name, Protocol, Refusal, Remark, Sender,
-    Seq, Time,
+    Address, BrokerId, Change, DeadReason, Death, Envelope, Event, Format, Name, Refusal, Remark, Sender, Seq, Time,
 };
 use lanemq_runtime::{Client, Engine, Limits};
 
 use super::settling::{DEAD_LETTERS, MESSAGES, Outcome, Place, Unsettled};
-use super::{Bridge, HEADER_ROOM, LONGEST_ERROR, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT};
+use super::{Bridge, HEADER_ROOM, LONGEST_ERROR, LOOK_EVERY, MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT};
 
 /// MQTT 3.1.1 has no credit, so past this it is not read.
-const MOST_UNSETTLED: usize = 4 * MOST_IN_FLIGHT;
+const MAX_UNSETTLED: usize = 4 * MAX_IN_FLIGHT;
 
 /// What does not change from message to message.
 struct Origin {
     sender: Arc<Sender>,
-    remote: Identity,
+    remote: BrokerId,
     /// Where messages go, unless their topics decide.
     fixed: Address,
     /// Only lanemq is sure to make a dead letter of what is rejected. Others may delete it.
@@ -31,12 +30,12 @@ struct Origin {
 impl Bridge {
     pub(super) async fn take_in(&mut self, engine: &Engine, client: Client) -> Result<Infallible> {
         // Each return of a message counts toward RabbitMQ's delivery limit, so a full queue must only hold it back.
-        client.tell(|core, id| core.never_refuse_for_room(id));
+        client.tell(|core, id| core.always_block_when_full(id));
         let mut connection =
-            self.connect(engine, Role::Receive { credit: MOST_IN_FLIGHT as u32, most: u64::MAX }).await?;
+            self.connect(engine, Role::Receive { credit: MAX_IN_FLIGHT as u32, most: u64::MAX }).await?;
         self.check_session(engine, connection.remote()).await?;
         let name = Name::from(&self.config.name);
-        let protocol = if self.config.is_mqtt { Protocol::Mqtt } else { Protocol::Amqp };
+        let protocol = if self.config.is_mqtt { lanemq_mqtt::PROTOCOL } else { lanemq_amqp::PROTOCOL };
         let origin = Origin {
             sender: Arc::new(Sender { protocol, client: name.clone(), user: None }),
             remote: self.remote_identity(engine),
@@ -46,7 +45,7 @@ impl Bridge {
         let (mut unsettled, mut ticks) = (Unsettled::default(), tokio::time::interval(LOOK_EVERY));
         loop {
             let mut events = Vec::new();
-            connection.pause(unsettled.len() >= MOST_UNSETTLED || unsettled.bytes() >= 4 * MOST_BYTES_IN_FLIGHT);
+            connection.pause(unsettled.len() >= MAX_UNSETTLED || unsettled.bytes() >= 4 * MAX_BYTES_IN_FLIGHT);
             let take = |message: Incoming| {
                 self.receive(&message, &origin, engine, &mut unsettled);
                 Ok(false)
@@ -98,7 +97,7 @@ impl Bridge {
                 let as_bytes = || {
                     let (sender, bytes) = (origin.sender.clone(), message.tail().to_vec().into());
                     let is_read = !matches!(message, Incoming::Unreadable(_));
-                    is_read.then(|| Envelope::new(origin.fixed.clone(), sender, Format::Plain, bytes, engine.now()))
+                    is_read.then(|| Envelope::new(origin.fixed.clone(), sender, Format::PLAIN, bytes, engine.now()))
                 };
                 self.refuse(place, whole.or_else(as_bytes), &cause, origin, unsettled);
             }
@@ -195,7 +194,7 @@ impl Bridge {
                 );
                 let envelope = envelope.map_err(|error| error.to_string())?;
                 // Another lanemq names the true topic or none, whatever the sender wrote in `to`.
-                let topic = amqp_topic(payload).filter(|_| envelope.trip().is_none());
+                let topic = amqp_topic(payload).filter(|_| envelope.bridge_path().is_none());
                 (envelope, topic)
             }
             Incoming::Mqtt(message) => {
@@ -216,12 +215,12 @@ impl Bridge {
         limits: &Limits,
     ) -> Result<Envelope, String> {
         let (mut envelope, topic) = self.read(message, origin, engine, limits)?;
-        let trip = envelope.trip_mut();
-        trip.pass(origin.remote);
+        let bridge_path = envelope.bridge_path_mut();
+        bridge_path.pass(origin.remote);
         // A topic that the message has at the other broker comes before one that it had earlier.
         let is_by_topic = self.config.is_mqtt && topic.is_some();
-        trip.topic = if is_by_topic { topic } else { trip.topic.take().or(topic) };
-        let own = trip.topic.as_deref().unwrap_or(&self.config.remote);
+        bridge_path.topic = if is_by_topic { topic } else { bridge_path.topic.take().or(topic) };
+        let own = bridge_path.topic.as_deref().unwrap_or(&self.config.remote);
         if let Some(topic) = self.config.target.topic_for(own)? {
             envelope.address = topic;
         }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use lanemq_client::discovery::{Found, Mdns};
 use lanemq_client::{Bridging, Connection, Plan, Role};
-use lanemq_core::Identity;
+use lanemq_core::BrokerId;
 use lanemq_runtime::bridges::{self, State};
 use lanemq_runtime::{BRIDGE_PREFIX, Client, Engine, Node};
 use parking_lot::Mutex;
@@ -25,12 +25,12 @@ use crate::config::{BridgeConfig, Direction};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const DISCOVER_WITHIN: Duration = Duration::from_secs(2);
-const MOST_TRIED: usize = 8;
+const MAX_TRIED: usize = 8;
 /// How often a connection is checked for silence.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-const MOST_IN_FLIGHT: usize = 1000;
+const MAX_IN_FLIGHT: usize = 1000;
 /// Below what another lanemq reads ahead, so that a full queue there makes us wait and refuses nothing.
-const MOST_BYTES_IN_FLIGHT: usize = 2 << 20;
+const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
 /// What a message may have beside a body of `limits.message_size`.
 const HEADER_ROOM: usize = 64 << 10;
 /// A message that is too large is still read up to this, or to twice the limit, so that it can be set aside.
@@ -104,7 +104,7 @@ impl Bridge {
             found.extend(all.into_iter().filter(is_wanted).map(|found| found.address));
             // So that one that answers and is no good cannot keep the bridge from the others.
             rand::seq::SliceRandom::shuffle(&mut found[..], &mut rand::rng());
-            found.truncate(MOST_TRIED);
+            found.truncate(MAX_TRIED);
             ensure!(!found.is_empty(), "no broker named {wanted:?} announces {} on this network", url.scheme());
         }
         let mut opened = Connection::open_at(endpoint, found.pop(), &plan).await;
@@ -127,10 +127,10 @@ impl Bridge {
     }
 
     /// Stands for the other broker, which may have no identity, in the way that a message has come.
-    fn remote_identity(&self, engine: &Engine) -> Identity {
+    fn remote_identity(&self, engine: &Engine) -> BrokerId {
         let url = self.config.endpoint.shown();
         let place = url.split_once("://").map_or(url.as_str(), |(_, place)| place);
-        Identity(xxh3_64_with_seed(place.as_bytes(), engine.context().identity.0))
+        BrokerId(xxh3_64_with_seed(place.as_bytes(), engine.context().identity.0))
     }
 
     fn report_refusal(&mut self, cause: &str) {

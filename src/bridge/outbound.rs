@@ -13,7 +13,7 @@ use lanemq_core::{
 };
 use lanemq_runtime::{Client, Engine};
 
-use super::{Bridge, LONGEST_ERROR, LOOK_EVERY, MOST_BYTES_IN_FLIGHT, MOST_IN_FLIGHT, Target};
+use super::{Bridge, LONGEST_ERROR, LOOK_EVERY, MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT, Target};
 use crate::config::Direction;
 
 const LINK: LinkId = LinkId(0);
@@ -58,7 +58,7 @@ impl Bridge {
         // A subscription that lasts, and has lanes, keeps a topic's messages while the link is down.
         let name =
             SubscriptionName { scope: Some("$bridge".into()), name: self.config.name.as_str().into(), durable: true };
-        let mut attach = Attach { prefetch: MOST_IN_FLIGHT as u32, wants_retained: true, ..Attach::to(source.clone()) };
+        let mut attach = Attach { prefetch: MAX_IN_FLIGHT as u32, wants_retained: true, ..Attach::to(source.clone()) };
         if let Source::Topic(filter) = source {
             attach.origin = Origin::Subscription { name, filter, shared: true };
         }
@@ -94,16 +94,16 @@ impl Bridge {
                 _ = ticks.tick() => connection.check_alive()?,
             }
             connection.answers().into_iter().for_each(|answer| self.take_answer(answer, flow, engine.now()));
-            let mut room = 0;
+            let mut byte_credit = 0;
             while connection.can_send()
                 && flow.has_room(self.is_wary)
                 && flow.paused_until <= engine.now()
                 && let Some((delivery, envelope)) = flow.waiting.pop_front()
             {
-                room += delivery.room;
+                byte_credit += delivery.byte_credit;
                 self.forward(engine, connection, flow, &delivery, &envelope);
             }
-            flow.commands.extend((room > 0).then_some(Command::Grant { room, window: 0 }));
+            flow.commands.extend((byte_credit > 0).then_some(Command::Grant { byte_credit, window: 0 }));
             if !flow.commands.is_empty() {
                 client.submit(std::mem::take(&mut flow.commands));
             }
@@ -120,7 +120,8 @@ impl Bridge {
         envelope: &Envelope,
     ) {
         let Some(tag) = delivery.tag else { return };
-        let has_come_from_there = envelope.trip().is_some_and(|trip| trip.has_passed(self.remote_identity(engine)));
+        let has_come_from_there =
+            envelope.bridge_path().is_some_and(|bridge_path| bridge_path.has_passed(self.remote_identity(engine)));
         // From a queue to one address is a move, and this is the only copy.
         let is_mirror =
             matches!(self.config.direction, Direction::Out(Source::Topic(_))) || self.config.target != Target::Fixed;
@@ -132,7 +133,7 @@ impl Bridge {
         let sent = self.config.target.topic_for(envelope.address.name()).and_then(|topic| {
             let spell =
                 |topic: Address| if self.config.is_mqtt { topic.name().clone() } else { topic.to_string().into() };
-            leaving.trip_mut().to = topic.map(spell);
+            leaving.bridge_path_mut().to = topic.map(spell);
             connection.forward(&leaving, engine.context()).map_err(|error| error.to_string())
         });
         match sent {
@@ -169,7 +170,7 @@ impl Bridge {
             }
             Verdict::NotNow(_) => {
                 flow.deferred += answered.len();
-                if flow.deferred >= MOST_IN_FLIGHT {
+                if flow.deferred >= MAX_IN_FLIGHT {
                     (flow.deferred, flow.paused_until) = (0, now + RETRY_AFTER);
                 }
                 Outcome::Deferred(now + RETRY_AFTER)
@@ -191,7 +192,7 @@ impl Flow {
     fn take_event(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Deliver(delivery, envelope) => self.waiting.push_back((delivery, envelope)),
-            Event::Fetch(gone) => self.commands.push(Command::Grant { room: gone.room, window: 0 }),
+            Event::Fetch(gone) => self.commands.push(Command::Grant { byte_credit: gone.byte_credit, window: 0 }),
             Event::Attached(_, Err(refusal)) | Event::Detached(_, refusal) | Event::Evicted(refusal) => {
                 bail!("at this broker: {refusal}")
             }
@@ -203,7 +204,7 @@ impl Flow {
     fn has_room(&self, is_wary: bool) -> bool {
         self.flights.front().is_none_or(|oldest| {
             (self.has_heard || !is_wary)
-                && self.bytes_in_flight < MOST_BYTES_IN_FLIGHT
+                && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
                 && self.sent - oldest.number < WIDEST_SPAN
         })
     }

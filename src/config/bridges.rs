@@ -12,7 +12,7 @@ use super::values::{choice, parsed, text};
 use crate::bridge::Target;
 
 const KEYS: [&str; 8] = ["name", "url", "direction", "local", "remote", "tls", "mqtt_version", "discover"];
-const MOST_BRIDGES: usize = 1000;
+const MAX_BRIDGES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BridgeConfig {
@@ -54,8 +54,8 @@ pub fn read(top: &Section, base: &Path) -> Result<Vec<BridgeConfig>, Problem> {
         if bridges.iter().any(|other| other.name == bridge.name) {
             return Err(section.problem("name", "another bridge has this name already"));
         }
-        if bridges.len() == MOST_BRIDGES {
-            return Err(section.problem("name", format!("{MOST_BRIDGES} bridges are the most")));
+        if bridges.len() == MAX_BRIDGES {
+            return Err(section.problem("name", format!("{MAX_BRIDGES} bridges are the most")));
         }
         bridges.push(bridge);
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use lanemq_client::pem;
-use lanemq_cluster::{MOST_MEMBERS, Trust, split_address};
+use lanemq_cluster::{MAX_MEMBERS, Trust, split_address};
 use lanemq_runtime::cluster::check_name;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -61,8 +61,8 @@ fn members(cluster: &Section) -> Result<BTreeMap<String, String>, Problem> {
         if members.insert(name, address).is_some() {
             return Err(section.problem("name", "another member has this name already"));
         }
-        if members.len() > MOST_MEMBERS {
-            return Err(section.problem("name", format!("{MOST_MEMBERS} members are the most")));
+        if members.len() > MAX_MEMBERS {
+            return Err(section.problem("name", format!("{MAX_MEMBERS} members are the most")));
         }
     }
     Ok(members)

@@ -38,7 +38,7 @@ const SETTINGS: [&str; 20] = [
 const NOT_FOR_DEAD_LETTERS: [&str; 4] = ["max_deliveries", "dead_letter", "on_dead_letter", "dead_letter_expired"];
 const WHEN_FULL: [(&str, WhenFull); 3] =
     [("block", WhenFull::Block), ("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
-const MOST_MESSAGES: u64 = u32::MAX as u64;
+const MAX_MESSAGES: u64 = u32::MAX as u64;
 
 pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
     settings.read_declaration = read_declaration;
@@ -51,7 +51,7 @@ pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
     read_entries(&top.tables("queues", &[&["name", "topics"][..], &SETTINGS].concat())?, settings)?;
 
     let section = top.table("subscriptions", &["max_messages", "max_bytes", "when_full", "session_expiry"])?;
-    section.set("max_messages", &mut settings.subscriptions.max_messages, number(1..=MOST_MESSAGES))?;
+    section.set("max_messages", &mut settings.subscriptions.max_messages, number(1..=MAX_MESSAGES))?;
     section.set("max_bytes", &mut settings.subscriptions.max_bytes, size(1..=1 << 60))?;
     section.set("when_full", &mut settings.subscriptions.when_full, choice(&WHEN_FULL[1..]))?;
     section.set("session_expiry", &mut settings.session_expiry, wait_or_never)
@@ -178,7 +178,7 @@ fn overrides(section: &Section) -> Result<QueueOverrides, Problem> {
         ttl: section.get("ttl", timeout)?,
         dedup_window: section.get("dedup_window", wait)?,
         last_value: section.get("last_value", flag)?,
-        max_messages: section.get("max_messages", number(1..=MOST_MESSAGES))?,
+        max_messages: section.get("max_messages", number(1..=MAX_MESSAGES))?,
         max_bytes: section.get("max_bytes", size(1..=1 << 60))?,
         when_full: section.get("when_full", choice(&WHEN_FULL))?,
     })

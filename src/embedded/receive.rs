@@ -53,7 +53,7 @@ impl Receiver {
             match self.events.pop_front() {
                 None => self.events = self.client.events().await.map_err(failed)?.into(),
                 Some(Event::Deliver(delivery, envelope)) => {
-                    self.give_back_room(&delivery);
+                    self.return_byte_credit(&delivery);
                     return Ok(Delivery {
                         client: Arc::downgrade(&self.client),
                         delivery,
@@ -61,7 +61,7 @@ impl Receiver {
                         outcome: Outcome::FAILED,
                     });
                 }
-                Some(Event::Fetch(gone)) => self.give_back_room(&gone),
+                Some(Event::Fetch(gone)) => self.return_byte_credit(&gone),
                 Some(Event::Detached(_, refusal) | Event::Evicted(refusal)) => {
                     self.has_ended = Some(refusal.to_string())
                 }
@@ -71,8 +71,8 @@ impl Receiver {
         Err(failed(self.has_ended.as_deref().unwrap_or_default()))
     }
 
-    fn give_back_room(&self, delivery: &lanemq_core::Delivery) {
-        self.client.submit(vec![Command::Grant { room: delivery.room, window: 0 }]);
+    fn return_byte_credit(&self, delivery: &lanemq_core::Delivery) {
+        self.client.submit(vec![Command::Grant { byte_credit: delivery.byte_credit, window: 0 }]);
     }
 }
 

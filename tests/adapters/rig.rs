@@ -12,7 +12,7 @@ use lanemq_runtime::{Adapter, Context, Limits, Peer, Turn};
 use lanemq_tcp::JsonLines;
 
 /// A connection that is still busy after this many turns without new input is stuck in a loop.
-const MOST_TURNS: usize = 100_000;
+const MAX_TURNS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {
@@ -51,7 +51,7 @@ impl Rig {
         let (id, mut turn, mut input) = (self.core.connect(A::READ_AHEAD), Turn::default(), Vec::new());
         for read in reads {
             input.extend_from_slice(read);
-            let comes_to_rest = (0..MOST_TURNS).any(|_| !self.turn(id, &mut adapter, &mut input, &mut turn));
+            let comes_to_rest = (0..MAX_TURNS).any(|_| !self.turn(id, &mut adapter, &mut input, &mut turn));
             assert!(comes_to_rest, "the adapter and the core keep each other busy");
             if turn.is_closing() {
                 break;
@@ -76,7 +76,7 @@ impl Rig {
         let has_logged_in = turn.login.take().map(|_| adapter.logged_in(Ok(None), turn)).is_some();
         turn.commands.append(&mut turn.once_written);
         let mut is_busy = used > 0 || has_logged_in || !turn.commands.is_empty();
-        turn.commands.push(Command::Grant { room: std::mem::take(&mut turn.room), window: 0 });
+        turn.commands.push(Command::Grant { byte_credit: std::mem::take(&mut turn.byte_credit), window: 0 });
         turn.commands.drain(..).for_each(|command| self.core.handle(id, command));
         self.core.take_batch();
         self.core.committed();

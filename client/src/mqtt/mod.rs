@@ -188,7 +188,10 @@ impl Protocol for Mqtt {
     }
 
     fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context, state: &mut State) -> Result<u32> {
-        let topic = envelope.leaving().and_then(|trip| trip.to.clone()).unwrap_or_else(|| self.topic.as_str().into());
+        let topic = envelope
+            .bridge_export()
+            .and_then(|bridge_path| bridge_path.to.clone())
+            .unwrap_or_else(|| self.topic.as_str().into());
         ensure!(topic.len() <= u16::MAX.into(), "its topic is too long for MQTT");
         let publishing = Publishing {
             delivery: &Delivery { qos: QoS::AtLeastOnce, ..Delivery::default() },

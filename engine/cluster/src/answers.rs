@@ -20,7 +20,7 @@ use crate::wire::{self, Appended, Ask, Request, SHARD, Voted};
 use crate::{Cluster, Host};
 
 /// Connections that have not yet proved to be a member's.
-const MOST_UNPROVEN: usize = 128;
+const MAX_UNPROVEN: usize = 128;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
@@ -30,7 +30,7 @@ fn answer<T: Serialize>(result: Result<T, impl ToString>) -> io::Result<Vec<u8>>
 
 impl Cluster {
     pub(crate) async fn listen(self: Arc<Self>, socket: TcpListener, host: Host) {
-        let (unproven, warned_at) = (Arc::new(Semaphore::new(MOST_UNPROVEN)), Arc::new(Mutex::new(None)));
+        let (unproven, warned_at) = (Arc::new(Semaphore::new(MAX_UNPROVEN)), Arc::new(Mutex::new(None)));
         while let Ok(place) = unproven.clone().acquire_owned().await {
             match socket.accept().await {
                 Ok(accepted) => {

@@ -26,7 +26,7 @@ mod view;
 mod wire;
 
 pub use cluster::{Cluster, Opened, Setup};
-pub use members::MOST_MEMBERS;
+pub use members::MAX_MEMBERS;
 pub use relay::Host;
 pub use trust::Trust;
 pub use wire::split_address;

@@ -14,8 +14,8 @@ use crate::{Cluster, split_address};
 const CHANGE_PATIENCE: Duration = Duration::from_secs(5);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 /// In entries, for an heir.
-const MOST_BEHIND: u64 = 200;
-pub const MOST_MEMBERS: usize = 9;
+const MAX_BEHIND: u64 = 200;
+pub const MAX_MEMBERS: usize = 9;
 
 type Outcome = Result<(), String>;
 
@@ -38,8 +38,8 @@ impl Cluster {
         }
         match &member.replaces {
             Some(old) if ids_named(stored.membership(), old).is_empty() => return Err(no_such(old)),
-            None if stored.nodes().count() >= MOST_MEMBERS => {
-                return Err(format!("{MOST_MEMBERS} members are the most"));
+            None if stored.nodes().count() >= MAX_MEMBERS => {
+                return Err(format!("{MAX_MEMBERS} members are the most"));
             }
             _ => {}
         }
@@ -107,7 +107,7 @@ impl Cluster {
         let (metrics, in_reach) = (self.metrics(), self.ids_in_reach());
         let matched = |id| Some((metrics.replication.as_ref()?.get(&id)?.as_ref()?.index, id));
         let others = metrics.membership_config.voter_ids().filter(|id| *id != self.id && in_reach.contains(id));
-        let is_near = |(index, _): &(u64, u64)| index + MOST_BEHIND >= metrics.last_log_index.unwrap_or(0);
+        let is_near = |(index, _): &(u64, u64)| index + MAX_BEHIND >= metrics.last_log_index.unwrap_or(0);
         others.filter_map(matched).filter(is_near).collect::<BTreeSet<_>>().into_iter().map(|(_, id)| id).collect()
     }
 

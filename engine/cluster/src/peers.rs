@@ -17,7 +17,7 @@ use crate::{Trust, wire};
 pub const PATIENCE: Duration = Duration::from_secs(2);
 /// After this the other side closes a connection that is not used.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(60);
-const MOST_IDLE: usize = 8;
+const MAX_IDLE: usize = 8;
 
 pub type Link = TlsStream<TcpStream>;
 
@@ -83,7 +83,7 @@ impl Peers {
         let (answer, _) = wire::within(PATIENCE, request.len(), wire::receive(&mut link, LONGEST_IDLE)).await?;
         let mut idle = self.idle.lock();
         let links = idle.entry(address.into()).or_default();
-        links.extend((links.len() < MOST_IDLE).then(|| (link, Instant::now())));
+        links.extend((links.len() < MAX_IDLE).then(|| (link, Instant::now())));
         Ok(answer)
     }
 }

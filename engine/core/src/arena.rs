@@ -7,31 +7,9 @@ use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
+pub(crate) use crate::model::{Key, key};
+
 const CHUNK: usize = 1024;
-
-pub(crate) trait Key: Copy + Eq {
-    fn from_index(index: usize) -> Self;
-    fn index(self) -> usize;
-}
-
-macro_rules! key {
-    ($(#[$doc:meta])* $visibility:vis $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        $visibility struct $name(std::num::NonZeroU32);
-
-        impl $crate::arena::Key for $name {
-            fn from_index(index: usize) -> Self {
-                Self(std::num::NonZeroU32::MIN.saturating_add(index as u32))
-            }
-
-            fn index(self) -> usize {
-                self.0.get() as usize - 1
-            }
-        }
-    };
-}
-pub(crate) use key;
 
 pub(crate) struct Arena<K, T> {
     chunks: Vec<Slab<T>>,

@@ -28,7 +28,7 @@ fn optional(name: Option<&Name>) -> u64 {
 pub fn envelope(envelope: &Envelope) -> u64 {
     let extras = envelope.extras.as_deref().map_or(0, |extras| {
         let remark = extras.death.as_ref().and_then(|death| death.remark.as_ref()).map_or(0, |remark| remark.size());
-        let via = extras.trip.as_ref().map(|trip| &trip.via);
+        let via = extras.bridge_path.as_ref().map(|bridge_path| &bridge_path.via);
         (size_of::<Extras>() + remark) as u64 + optional(extras.dedup_id.as_ref()) + optional(via)
     });
     let names = optional(envelope.group.as_ref()) + text(&envelope.sender.client);
@@ -61,7 +61,7 @@ pub fn retained(retained: &Envelope) -> u64 {
 /// A selector is kept compiled too.
 pub fn filter(filter: &str, options: &SubscriptionOptions) -> u64 {
     let selector = options.selector.as_ref().map_or(0, |selector| 16 * selector.len() as u64);
-    384 + text(filter) + selector + optional(options.not_from.as_ref())
+    384 + text(filter) + selector + optional(options.no_local.as_ref())
 }
 
 pub fn tree_node(level: &str) -> u64 {

@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::address::checked_filter;
-use crate::filter::{self, Level};
+pub(crate) use crate::model::ANONYMOUS;
+use crate::model::checked_filter;
+use crate::model::filter::{self, Level};
 use crate::{Address, AddressError, Envelope, Name, Source};
-
-/// The user whose rights nameless clients have.
-pub(crate) const ANONYMOUS: &str = "anonymous";
 
 /// The rights of every user. With no users, everyone may do everything.
 pub type Access = HashMap<Name, Arc<Rights>>;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use lanemq_core::{Command, Content, Ending, Envelope, Event, Identity, Name, ReadContent, Sender, Time, WallOffset};
+use lanemq_core::{BrokerId, Command, Content, Ending, Envelope, Event, Name, ReadContent, Sender, Time, WallOffset};
 
 use crate::{Clock, Credentials, Denied, Limits};
 
@@ -95,7 +95,7 @@ pub struct Context {
     pub read_content: ReadContent,
     /// In a cluster: a number that rises with each new leader.
     pub epoch: Option<u64>,
-    pub identity: Identity,
+    pub identity: BrokerId,
     pub clock: Clock,
 }
 
@@ -105,7 +105,7 @@ impl Context {
             limits,
             read_content,
             epoch: None,
-            identity: Identity::default(),
+            identity: BrokerId::default(),
             clock: Clock::start(WallOffset::default()),
         }
     }
@@ -124,7 +124,7 @@ pub struct Turn {
     /// Commands that wait until `output` is in the socket.
     pub once_written: Vec<Command>,
     /// The room of the deliveries in `output`, and of those that were given up.
-    pub room: u32,
+    pub byte_credit: u32,
     pub login: Option<Box<Credentials>>,
     pub ending: Option<Ending>,
     /// Why the connection ends, if that is worth a line in the log.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 pub const READ_BYTES: usize = 64 << 10;
 const LARGEST_KEPT: usize = 1 << 20;
-const MOST_KEPT: usize = 8;
+const MAX_KEPT: usize = 8;
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -29,7 +29,7 @@ pub fn shrink(buffer: &mut Vec<u8>) {
     let mut large = std::mem::replace(buffer, buffer.to_vec());
     large.clear();
     SPARE.with_borrow_mut(|spare| {
-        if spare.len() < MOST_KEPT && large.capacity() <= LARGEST_KEPT {
+        if spare.len() < MAX_KEPT && large.capacity() <= LARGEST_KEPT {
             spare.push(large);
         }
     });

@@ -11,7 +11,7 @@ use crate::engine::Input;
 use crate::{Engine, Stopped};
 
 /// A client reads no more while the core has yet to take this many of its bytes.
-const MOST_QUEUED: usize = 48 << 10;
+const MAX_QUEUED: usize = 48 << 10;
 
 #[derive(Default)]
 pub(crate) struct Mailbox(Mutex<Mail>);
@@ -55,7 +55,7 @@ impl Mailbox {
         self.change(|mail| {
             id = mail.id;
             mail.queued -= bytes;
-            mail.queued + bytes >= MOST_QUEUED
+            mail.queued + bytes >= MAX_QUEUED
         });
         id
     }
@@ -126,7 +126,7 @@ impl Mail {
     }
 
     fn may_read(&self) -> bool {
-        self.queued < MOST_QUEUED && matches!(self.stopping, Stopping::No)
+        self.queued < MAX_QUEUED && matches!(self.stopping, Stopping::No)
     }
 }
 

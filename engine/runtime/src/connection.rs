@@ -14,7 +14,7 @@ use tokio::time::{Instant, Sleep};
 use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, buffers, leaving, log_limit};
 
 /// A peer that leaves this much of our answers unread is not read from.
-const MOST_UNREAD_ANSWERS: usize = 1 << 20;
+const MAX_UNREAD_ANSWERS: usize = 1 << 20;
 /// Room goes back in portions, well before the core would run out of it.
 const GRANT_AT: u32 = 64 << 10;
 /// How long a closing connection may take to hand over its last bytes.
@@ -49,7 +49,7 @@ struct Writing {
     bytes: Vec<u8>,
     done: usize,
     delivery_bytes: usize,
-    room: u32,
+    byte_credit: u32,
     commands: Vec<Command>,
 }
 
@@ -70,7 +70,7 @@ struct Connection<S, A> {
     delivery_bytes: usize,
     /// Only while the socket is full.
     writing: Option<Box<Writing>>,
-    room_to_grant: u32,
+    credit_to_grant: u32,
     login: Option<Login>,
     pace: Pace,
     is_timer_set: bool,
@@ -92,7 +92,7 @@ where
     A: Adapter,
 {
     let (client, address) = (Client::connect(engine, A::READ_AHEAD), peer.address);
-    client.tell(move |core, id| core.introduce(id, A::PROTOCOL, address));
+    client.tell(move |core, id| core.set_connection_info(id, A::PROTOCOL, address));
     // Boxed, because an async block keeps room for each place that a value is moved to.
     let mut connection = Box::new(Connection {
         client,
@@ -104,7 +104,7 @@ where
         command_count: 0,
         delivery_bytes: 0,
         writing: None,
-        room_to_grant: 0,
+        credit_to_grant: 0,
         login: None,
         pace: Pace::default(),
         is_timer_set: false,
@@ -221,7 +221,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     fn can_read(&self) -> bool {
         let stuck = self.writing.as_ref().map_or(0, |writing| writing.bytes.len() - writing.delivery_bytes);
-        stuck + self.turn.output.len() - self.delivery_bytes < MOST_UNREAD_ANSWERS
+        stuck + self.turn.output.len() - self.delivery_bytes < MAX_UNREAD_ANSWERS
             && !self.turn.is_closing()
             && !self.has_input_ended
             && self.adapter.wants_input()
@@ -311,7 +311,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             bytes: std::mem::take(&mut self.turn.output),
             done: 0,
             delivery_bytes: std::mem::take(&mut self.delivery_bytes),
-            room: std::mem::take(&mut self.turn.room),
+            byte_credit: std::mem::take(&mut self.turn.byte_credit),
             commands: std::mem::take(&mut self.turn.once_written),
         };
         let progress = self.poll_write(context, &mut writing);
@@ -346,14 +346,16 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             }
         }
         writing.bytes.clear();
-        self.room_to_grant += writing.room;
+        self.credit_to_grant += writing.byte_credit;
         self.turn.commands.append(&mut writing.commands);
         Poll::Ready(Ok(()))
     }
 
     fn submit(&mut self) -> bool {
-        if self.room_to_grant >= GRANT_AT {
-            self.turn.commands.push(Command::Grant { room: std::mem::take(&mut self.room_to_grant), window: 0 });
+        if self.credit_to_grant >= GRANT_AT {
+            self.turn
+                .commands
+                .push(Command::Grant { byte_credit: std::mem::take(&mut self.credit_to_grant), window: 0 });
         }
         let commands = std::mem::take(&mut self.turn.commands);
         let has_commands = !commands.is_empty();

@@ -155,7 +155,7 @@ impl CoreTask {
     }
 
     fn may_serve_busy_clients(&self) -> bool {
-        self.core.has_room_for_busy_clients()
+        self.core.can_serve_busy_clients()
             && self.core.uncommitted_bytes() < MAX_UNCOMMITTED / 2
             && !self.backlogs.is_behind()
     }

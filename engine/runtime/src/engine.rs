@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Instant;
 
-use lanemq_core::view::{Backlog, Handle};
+use lanemq_core::view::{Backlog, EnvelopeRef};
 use lanemq_core::{
     BacklogRead, ClientId, Command, Core, Ending, Envelope, EnvelopeRequest, Event, LinkId, Name, Placement, Refusal,
     Time,
@@ -164,7 +164,7 @@ impl Engine {
     /// that has gone.
     pub async fn load<T: Send + 'static>(
         &self,
-        handles: Vec<Option<Handle>>,
+        handles: Vec<Option<EnvelopeRef>>,
         mut view: impl FnMut(usize, &Envelope) -> T + Send + 'static,
     ) -> Result<Vec<Option<T>>, Stopped> {
         let (answer, answered) = oneshot::channel();
@@ -172,7 +172,7 @@ impl Engine {
             let mut views = Vec::new();
             for (index, handle) in handles.into_iter().enumerate() {
                 let envelope = match handle {
-                    Some(Handle { seq, envelope: None }) => reader.read(seq)?,
+                    Some(EnvelopeRef { seq, envelope: None }) => reader.read(seq)?,
                     handle => handle.and_then(|handle| handle.envelope),
                 };
                 views.push(envelope.map(|envelope| view(index, &envelope)));

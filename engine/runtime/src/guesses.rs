@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 const COUNT_FOR: Duration = Duration::from_secs(60);
-const MOST_ORIGINS: usize = 100_000;
+const MAX_ORIGINS: usize = 100_000;
 /// An address may guess this many times as often as one of its users before it is slowed.
 const USERS_PER_ADDRESS: usize = 10;
 
@@ -45,7 +45,7 @@ impl Guesses {
     /// A device that repeats a stale password is not guessing, so each password counts once.
     pub fn count(&mut self, origin: Origin, password: Fingerprint, user_exists: bool) {
         // Made-up names must not crowd out the real ones.
-        let room = if user_exists { MOST_ORIGINS } else { MOST_ORIGINS / 2 };
+        let room = if user_exists { MAX_ORIGINS } else { MAX_ORIGINS / 2 };
         if self.by_origin.len() >= room && !self.by_origin.contains_key(&origin) {
             return;
         }

@@ -15,6 +15,9 @@ use utoipa::ToSchema;
 
 use crate::{Context, Limits};
 
+/// A message in JSON, as its sender wrote it.
+pub const FORMAT: Format = Format(2);
+
 /// A message to send.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -112,7 +115,7 @@ pub fn envelope(text: &[u8], sender: Arc<Sender>, limits: &Limits, now: Time) ->
     if content.properties.len() > limits.properties {
         return Err(Refusal::limit("properties", limits.properties).to_string());
     }
-    let mut envelope = Envelope::new(address, sender, Format::Json, Bytes::copy_from_slice(text), now);
+    let mut envelope = Envelope::new(address, sender, FORMAT, Bytes::copy_from_slice(text), now);
     envelope.group = sent.group.filter(|group| !group.is_empty()).map(Name::from);
     envelope.priority = number_up_to(9, sent.priority, InvalidField::Priority)?.map(Priority::new);
     envelope.durable = sent.durable.unwrap_or(true);
@@ -256,7 +259,7 @@ impl<'a> Received<'a> {
 
     pub fn new(delivery: &Delivery, envelope: &'a Envelope, content: &'a Content, now: Time) -> Self {
         // Devices rarely mark their text, so only a JSON sender's own choice of base64 stands.
-        let body = str::from_utf8(&content.body).ok().filter(|_| content.is_text || envelope.format != Format::Json);
+        let body = str::from_utf8(&content.body).ok().filter(|_| content.is_text || envelope.format != FORMAT);
         let correlation_id = content.correlation_id.as_deref().map(|id| str::from_utf8(id).map_err(|_| id));
         let remark = envelope.death().and_then(|death| death.remark.as_deref());
         Self {
@@ -284,7 +287,7 @@ impl<'a> Received<'a> {
             dead_description: remark.and_then(|remark| remark.description.as_deref()),
             dead_details: remark.iter().flat_map(|remark| &remark.details).map(json_property).collect(),
             user: envelope.sender.user.as_deref(),
-            mqtt_client_id: (envelope.sender.protocol == Protocol::Mqtt).then_some(&*envelope.sender.client),
+            mqtt_client_id: (envelope.sender.protocol == Protocol::OF_SESSIONS).then_some(&*envelope.sender.client),
         }
     }
 }

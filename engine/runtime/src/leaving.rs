@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use lanemq_core::{Address, Envelope, Event, Identity, Seq};
+use lanemq_core::{Address, BrokerId, Envelope, Event, Seq};
 use xxhash_rust::xxh3::Xxh3;
 
 /// A bridge's client id or container id starts with this.
 pub const BRIDGE_PREFIX: &str = "lanemq-br";
 
 /// The copy of a message that goes to another broker. Each time it is made it has the same dedup id.
-pub fn leaving(envelope: &Envelope, seq: Seq, own: Identity) -> Envelope {
+pub fn leaving(envelope: &Envelope, seq: Seq, own: BrokerId) -> Envelope {
     let mut copy = envelope.clone();
     // A QoS 0 message that never waited has no number, and is never sent again.
     if copy.dedup_id().is_none() && seq > Seq(0) {
@@ -19,14 +19,14 @@ pub fn leaving(envelope: &Envelope, seq: Seq, own: Identity) -> Envelope {
         // Short enough to need no allocation where it is remembered.
         copy.extras_mut().dedup_id = Some(format!("{:022x}", hash.digest128() >> 40).into());
     }
-    let trip = copy.trip_mut();
-    trip.pass(own);
-    trip.is_leaving = true;
-    trip.topic = if let Address::Topic(topic) = &envelope.address { Some(topic.clone()) } else { None };
+    let bridge_path = copy.bridge_path_mut();
+    bridge_path.pass(own);
+    bridge_path.is_export = true;
+    bridge_path.topic = if let Address::Topic(topic) = &envelope.address { Some(topic.clone()) } else { None };
     copy
 }
 
-pub(crate) fn send_away(events: &mut [Event], own: Identity) {
+pub(crate) fn send_away(events: &mut [Event], own: BrokerId) {
     for event in events {
         if let Event::Deliver(delivery, envelope) = event {
             *envelope = Arc::new(leaving(envelope, delivery.seq, own));

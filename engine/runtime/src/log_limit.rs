@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-const MOST_LINES: u64 = 200;
+const MAX_LINES: u64 = 200;
 const PERIOD: Duration = Duration::from_secs(10);
 
 /// Each kind has its own, so that one flood hides no other line.
@@ -29,13 +29,13 @@ impl LogLimit {
         period.take_if(|(since, _)| since.elapsed() >= PERIOD);
         let (_, count) = period.get_or_insert_with(|| (Instant::now(), 0));
         *count += 1;
-        if *count == MOST_LINES + 1 {
+        if *count == MAX_LINES + 1 {
             tracing::warn!(
-                "more than {MOST_LINES} lines about {}: the rest of these {PERIOD:?} is left out",
+                "more than {MAX_LINES} lines about {}: the rest of these {PERIOD:?} is left out",
                 self.about
             );
         }
-        *count <= MOST_LINES
+        *count <= MAX_LINES
     }
 }
 

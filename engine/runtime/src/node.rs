@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use lanemq_core::{Batch, CompileSelector, Core, Identity, ReadContent, Restore, Settings};
+use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Restore, Settings};
 use lanemq_store::{BacklogFile, Images, Reader, Store};
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
@@ -55,7 +55,7 @@ pub struct Restored {
     reader: Reader,
     backlog_file: BacklogFile,
     pub(crate) images: Images,
-    pub(crate) identity: Identity,
+    pub(crate) identity: BrokerId,
 }
 
 /// Ends when what was started has stopped, and has let go of the store.
@@ -131,7 +131,7 @@ impl Node {
         let cache = LARGEST_CACHE.min(self.settings.lock().limits.memory / 8);
         let (mut core, backlog_file) = restoring.finish()?;
         Ok(Restored {
-            identity: core.identify(Identity(rand::random())),
+            identity: core.identify(BrokerId(rand::random())),
             core,
             reader: store.reader(cache as usize),
             backlog_file,

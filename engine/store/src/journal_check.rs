@@ -20,7 +20,7 @@ const START_BYTES: usize = 13;
 const ITEM_HEADER_BYTES: usize = 21;
 const READ_BYTES: u64 = 256 << 10;
 /// Bounds the search for a whole batch, in case message bodies look like batch ends.
-const MOST_CANDIDATES: usize = 64;
+const MAX_CANDIDATES: usize = 64;
 
 pub fn check(database: &Path) -> Result<()> {
     newest_journal(database)?;
@@ -106,6 +106,6 @@ fn batch_length(bytes: &[u8]) -> Option<usize> {
 }
 
 fn holds_a_whole_batch(bytes: &[u8]) -> bool {
-    let mut starts = memchr::memmem::find_iter(bytes, TRAILER).take(MOST_CANDIDATES);
+    let mut starts = memchr::memmem::find_iter(bytes, TRAILER).take(MAX_CANDIDATES);
     starts.any(|trailer| batch_length(&bytes[trailer + TRAILER.len()..]).is_some())
 }

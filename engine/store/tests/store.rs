@@ -50,7 +50,7 @@ fn commit(store: &mut Store, records: impl IntoIterator<Item = Record>) {
 }
 
 fn envelope(payload: Vec<u8>) -> Envelope {
-    Envelope::new(Address::Queue("q".into()), Arc::default(), Format::Plain, payload.into(), Time(7))
+    Envelope::new(Address::Queue("q".into()), Arc::default(), Format::PLAIN, payload.into(), Time(7))
 }
 
 fn enqueue(seq: u64, size: usize) -> Record {
@@ -79,13 +79,14 @@ fn remark(format: u32) -> Option<Arc<Remark>> {
 
 /// Envelopes that use every field and every choice between them.
 fn varied_envelopes(format: u32) -> Vec<Arc<Envelope>> {
-    let protocols = [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp];
-    let formats = [Format::Plain, Format::Amqp, Format::Mqtt { body_at: 2 }, Format::Json];
+    let protocols = [0, 1, 2, 3].map(Protocol);
+    let formats = [(Format(0), 0), (Format(1), 0), (Format(3), 2), (Format(2), 0)];
     let reasons = [None, Some(DeadReason::Rejected), Some(DeadReason::MaxDeliveries), Some(DeadReason::Expired)];
     let vary = |n: usize| {
         let sender = Sender { protocol: protocols[n], client: "é-7".into(), user: (n > 1).then(|| "ann".into()) };
         let mut envelope = envelope(vec![n as u8; 3 + n * 100]);
-        (envelope.sender, envelope.format) = (Arc::new(sender), formats[n]);
+        envelope.sender = Arc::new(sender);
+        (envelope.format, envelope.body_at) = formats[n];
         if n > 0 {
             envelope.address = Address::Topic(format!("devices/{n}").into());
             (envelope.group, envelope.priority) = (Some("IBM".into()), Some(Priority::new(3 * n as u64)));
@@ -102,7 +103,7 @@ fn varied_envelopes(format: u32) -> Vec<Arc<Envelope>> {
                     remark: remark(format).filter(|_| n == 1),
                 }),
                 replayed_as: (n == 2).then_some((Seq(8), 9)),
-                trip: (n == 3).then(|| Box::new(Trip { via: "a1 b2".into(), ..Trip::default() })),
+                bridge_path: (n == 3).then(|| Box::new(BridgePath { via: "a1 b2".into(), ..BridgePath::default() })),
                 ..Extras::default()
             };
         }
@@ -124,7 +125,7 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
     ];
     let options = SubscriptionOptions {
         qos: QoS::ExactlyOnce,
-        not_from: Some("d7".into()),
+        no_local: Some("d7".into()),
         retain_as_published: true,
         id: Some(12),
         selector: Some("a > 1".into()),
@@ -136,7 +137,7 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         Arc::make_mut(&mut envelope.sender).protocol = protocol;
         Arc::new(envelope)
     };
-    let will = Some(Will { envelope: sent_over(Protocol::Http, &envelopes[2]), delay: Span(30) });
+    let will = Some(Will { envelope: sent_over(Protocol(4), &envelopes[2]), delay: Span(30) });
     let session = SessionFacts {
         user: Some("ann".into()),
         expiry: Span::FOREVER,
@@ -145,7 +146,7 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         seen_up_to: Seq(if format >= 2 { 12 } else { 0 }),
         will,
     };
-    let mut facts = vec![Fact::Reserved(Seq(1 << 33)), Fact::Identity(Identity(u64::MAX))];
+    let mut facts = vec![Fact::Reserved(Seq(1 << 33)), Fact::BrokerId(BrokerId(u64::MAX))];
     if format >= 2 {
         facts.extend([Fact::Stopped, Fact::WallOffset(WallOffset(-3_600_000))]);
         facts.push(Fact::RemoteSession("lanemq-br7 mqtt://centre".into()));
@@ -157,9 +158,9 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         Fact::Paused(QueueId(1)),
         Fact::Session(QueueId(5), session),
         Fact::Subscription(QueueId(5), "devices/+".into(), options),
-        Fact::Exchange(QueueId(5), Direction::Inbound, 65535, Seq(20)),
-        Fact::Exchange(QueueId(5), Direction::Outbound, 1, Seq(21)),
-        Fact::Retained(sent_over(Protocol::Udp, &envelopes[3])),
+        Fact::Receipt(QueueId(5), Direction::Inbound, 65535, Seq(20)),
+        Fact::Receipt(QueueId(5), Direction::Outbound, 1, Seq(21)),
+        Fact::Retained(sent_over(Protocol(5), &envelopes[3])),
         Fact::Attempts(
             Seq(11),
             Attempts {
@@ -167,7 +168,7 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
                 failures: 2,
                 losses: 1,
                 retry_at: Time(99),
-                goes_alone: format >= 2,
+                is_isolated: format >= 2,
                 remark: remark(format),
             },
         ),
@@ -271,8 +272,8 @@ fn batch_of_every_kind(format: u32) -> Batch {
     let death = Death { reason: DeadReason::Expired, source: "q".into(), seq: Seq(3), group_seq: 4, remark: None };
     let remarked = remark(format).map(|remark| Death { remark: Some(remark), ..death.clone() });
     let deaths = [death].into_iter().chain(remarked).map(|death| Change::DeadLetter(Box::new(death)));
-    let changes = [Change::None, Change::Replay, Change::Revive].into_iter().chain(deaths);
-    let same_sender = Arc::new(envelopes[3].changed(&Change::Revive));
+    let changes = [Change::None, Change::Replay, Change::ReplayToTail].into_iter().chain(deaths);
+    let same_sender = Arc::new(envelopes[3].changed(&Change::ReplayToTail));
     let bodies = envelopes.iter().chain([&envelopes[3], &same_sender]).cloned().map(Enqueued::Envelope);
     let bodies = bodies.chain(changes.map(|change| Enqueued::Copy(Seq(10), change)));
     let messages = contents.placements.into_iter().cycle().zip(bodies);

@@ -10,3 +10,7 @@ mod selector;
 pub use connection::Amqp;
 pub use message::read_content;
 pub use selector::compile as compile_selector;
+
+pub const PROTOCOL: lanemq_core::Protocol = lanemq_core::Protocol::OF_SUBSCRIPTIONS;
+/// The sections of an AMQP message.
+pub const FORMAT: lanemq_core::Format = lanemq_core::Format(1);

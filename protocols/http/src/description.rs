@@ -21,7 +21,7 @@ struct Error {
 }
 
 #[derive(utoipa::OpenApi)]
-#[openapi(components(schemas(Error, lanemq_core::view::GroupOrder, lanemq_core::view::WaitingFor)))]
+#[openapi(components(schemas(Error, crate::schema::GroupOrder, crate::schema::WaitingFor)))]
 struct Shared;
 
 pub fn complete(mut description: OpenApi) -> OpenApi {

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lanemq_core::{Command, Core, Name, OperatorError};
+use lanemq_core::{AdminError, Command, Core, Name};
 use lanemq_runtime::{Client, Credentials, Denied, Engine, Peer};
 
 use crate::problem::Problem;
@@ -40,7 +40,7 @@ impl Caller {
 
     pub async fn look<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Core) -> Result<T, OperatorError> + Send + 'static,
+        work: impl FnOnce(&mut Core) -> Result<T, AdminError> + Send + 'static,
     ) -> Result<T, Problem> {
         Ok(self.engine.call(work).await??)
     }
@@ -48,7 +48,7 @@ impl Caller {
     /// Returns once the change is safe.
     pub async fn change<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Core) -> Result<T, OperatorError> + Send + 'static,
+        work: impl FnOnce(&mut Core) -> Result<T, AdminError> + Send + 'static,
     ) -> Result<T, Problem> {
         let result = self.look(work).await?;
         self.engine.sync().await?;

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::guard::Caller;
 use crate::problem::Problem;
 
-const MOST_LEASES: usize = 100_000;
+const MAX_LEASES: usize = 100_000;
 
 #[derive(Default)]
 pub struct Leases(Mutex<Table>);
@@ -47,8 +47,8 @@ impl Leases {
         time: Duration,
     ) -> Result<u64, Problem> {
         let mut table = self.0.lock();
-        if table.leases.len() >= MOST_LEASES {
-            return Err(Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MOST_LEASES} leases are open: settle some")));
+        if table.leases.len() >= MAX_LEASES {
+            return Err(Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_LEASES} leases are open: settle some")));
         }
         // By the clock, so that a number from before a restart names nothing. JavaScript can hold it.
         let first = table.next_number.max(lanemq_runtime::wall_clock().0 * 1000);

@@ -12,6 +12,7 @@ mod metrics;
 mod paging;
 mod problem;
 mod routes;
+mod schema;
 mod unasked;
 
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use lanemq_core::view::{Kind, Queue, Window};
+use lanemq_core::view::{Kind, PageRequest, Queue};
 use lanemq_core::{DropCause, Stats};
 use lanemq_runtime::bridges::{Bridge, Bridges, State};
 use lanemq_runtime::cluster::{Member, Role, View};
@@ -15,7 +15,7 @@ use crate::problem::Problem;
 use crate::routes::queues;
 
 /// Clients create queues, so their number and their names are bounded here.
-const MOST_QUEUES: usize = 1000;
+const MAX_QUEUES: usize = 1000;
 const LONGEST_LABEL: usize = 256;
 
 type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
@@ -182,7 +182,7 @@ pub async fn scrape(
     let mut added = cluster.iter().try_for_each(|cluster| scrape.add_cluster(&cluster.view()));
     if cluster.is_none() || caller.engine.is_serving() {
         let stats = caller.engine.call(|core| core.stats()).await?;
-        let lasting = caller.page(Window { limit: MOST_QUEUES, ..Window::default() }, |core, window| {
+        let lasting = caller.page(PageRequest { limit: MAX_QUEUES, ..PageRequest::default() }, |core, window| {
             let mut page = core.queues(window);
             page.items.retain(|queue| queue.kind != Kind::Temporary);
             Ok(page)

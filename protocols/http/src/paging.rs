@@ -1,7 +1,7 @@
 //! Going through the core's lists a slice at a time, so that traffic flows in between.
 
-use lanemq_core::view::{Page, Window};
-use lanemq_core::{Core, OperatorError, Sweep, SweepKind};
+use lanemq_core::view::{Page, PageRequest};
+use lanemq_core::{AdminError, Core, Sweep, SweepKind};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -27,34 +27,38 @@ pub struct Search {
 }
 
 impl Paging {
-    pub fn window(self) -> Result<Window, Problem> {
+    pub fn window(self) -> Result<PageRequest, Problem> {
         let limit = within("limit", self.limit.unwrap_or(100), 1..=1000)? as usize;
-        Ok(Window { cursor: self.cursor.filter(|cursor| !cursor.is_empty()), limit, search: String::new() })
+        Ok(PageRequest { cursor: self.cursor.filter(|cursor| !cursor.is_empty()), limit, search: String::new() })
     }
 
-    pub fn searching(self, Search { search }: Search) -> Result<Window, Problem> {
-        Ok(Window { search: search.unwrap_or_default(), ..self.window()? })
+    pub fn searching(self, Search { search }: Search) -> Result<PageRequest, Problem> {
+        Ok(PageRequest { search: search.unwrap_or_default(), ..self.window()? })
     }
 }
 
-pub trait Slice<T>: Fn(&mut Core, &Window) -> Result<Page<T>, OperatorError> + Clone + Send + Sync + 'static {}
-impl<T, F: Fn(&mut Core, &Window) -> Result<Page<T>, OperatorError> + Clone + Send + Sync + 'static> Slice<T> for F {}
+pub trait Slice<T>: Fn(&mut Core, &PageRequest) -> Result<Page<T>, AdminError> + Clone + Send + Sync + 'static {}
+impl<T, F: Fn(&mut Core, &PageRequest) -> Result<Page<T>, AdminError> + Clone + Send + Sync + 'static> Slice<T> for F {}
 
 impl Caller {
-    pub async fn slice<T: Send + 'static>(&self, window: &Window, slice: &impl Slice<T>) -> Result<Page<T>, Problem> {
+    pub async fn slice<T: Send + 'static>(
+        &self,
+        window: &PageRequest,
+        slice: &impl Slice<T>,
+    ) -> Result<Page<T>, Problem> {
         let (window, slice) = (window.clone(), slice.clone());
         self.look(move |core| slice(core, &window)).await
     }
 
     /// A page that is full, or else the last.
-    pub async fn page<T: Send + 'static>(&self, window: Window, slice: impl Slice<T>) -> Result<Page<T>, Problem> {
+    pub async fn page<T: Send + 'static>(&self, window: PageRequest, slice: impl Slice<T>) -> Result<Page<T>, Problem> {
         self.page_of_at_least(window.limit, window, slice).await
     }
 
     pub async fn page_of_at_least<T: Send + 'static>(
         &self,
         count: usize,
-        mut window: Window,
+        mut window: PageRequest,
         slice: impl Slice<T>,
     ) -> Result<Page<T>, Problem> {
         let mut items = Vec::new();

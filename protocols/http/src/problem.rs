@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use lanemq_core::{OperatorError, Refusal};
+use lanemq_core::{AdminError, Refusal};
 use lanemq_runtime::Stopped;
 
 pub struct Problem(pub StatusCode, pub String);
@@ -56,12 +56,12 @@ impl From<Refusal> for Problem {
     }
 }
 
-impl From<OperatorError> for Problem {
-    fn from(error: OperatorError) -> Self {
+impl From<AdminError> for Problem {
+    fn from(error: AdminError) -> Self {
         let status = match error {
-            OperatorError::Refused(refusal) => return refusal.into(),
-            OperatorError::Missing(..) => StatusCode::NOT_FOUND,
-            OperatorError::Invalid(_) => StatusCode::BAD_REQUEST,
+            AdminError::Refused(refusal) => return refusal.into(),
+            AdminError::Missing(..) => StatusCode::NOT_FOUND,
+            AdminError::Invalid(_) => StatusCode::BAD_REQUEST,
             _ => StatusCode::CONFLICT,
         };
         Self(status, error.to_string())

@@ -48,7 +48,7 @@ pub fn envelope(
 ) -> Checked<Envelope> {
     let too_large = || Fault::new(code::TOO_LARGE, Refusal::limit("message_size", limits.message_size).to_string());
     require(message.body.len() <= limits.message_size, too_large)?;
-    let mut envelope = Envelope::new(address, sender.clone(), Format::Plain, Bytes::new(), now);
+    let mut envelope = Envelope::new(address, sender.clone(), Format::PLAIN, Bytes::new(), now);
     envelope.qos = Some(message.qos);
     envelope.durable = message.qos > QoS::AtMostOnce;
     envelope.retain = message.retain && matches!(envelope.address, Address::Topic(_));
@@ -61,8 +61,8 @@ pub fn envelope(
                 envelope.expires_at = now + Span::seconds(seconds.into());
             }
             (properties::MESSAGE_EXPIRY | properties::TOPIC_ALIAS | properties::WILL_DELAY, _) => {}
-            (_, Value::Pair(VIA, via)) => envelope.trip_mut().via = via.into(),
-            (_, Value::Pair(FIRST_TOPIC, topic)) => envelope.trip_mut().topic = Some(topic.into()),
+            (_, Value::Pair(VIA, via)) => envelope.bridge_path_mut().via = via.into(),
+            (_, Value::Pair(FIRST_TOPIC, topic)) => envelope.bridge_path_mut().topic = Some(topic.into()),
             (_, value) => {
                 payload.extend_from_slice(property.encoded);
                 if let Value::Pair(name, value) = value {
@@ -74,7 +74,8 @@ pub fn envelope(
     }
     require(user_properties <= limits.properties, || Refusal::limit("properties", limits.properties).into())?;
     if !payload.is_empty() {
-        envelope.format = Format::Mqtt { body_at: payload.len() as u32 };
+        envelope.format = crate::FORMAT;
+        envelope.body_at = payload.len() as u32;
     }
     payload.extend_from_slice(message.body);
     envelope.payload = payload.into();
@@ -118,7 +119,7 @@ pub fn remark(code: u8, properties: Properties) -> Remark {
     remark
 }
 
-/// Reads a payload of `Format::Mqtt`.
+/// Reads a payload of [`crate::FORMAT`].
 pub fn read_content(payload: &Bytes, body_at: u32) -> Content {
     let body_at = payload.len().min(body_at as usize);
     let mut content = Content { body: payload.slice(body_at..), ..Content::default() };

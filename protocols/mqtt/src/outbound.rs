@@ -1,7 +1,7 @@
 //! From an envelope to a PUBLISH.
 
 use hashbrown::HashMap;
-use lanemq_core::{Address, Content, Delivery, Envelope, Format, Name, Protocol, QoS, Time};
+use lanemq_core::{Address, Content, Delivery, Envelope, Format, Name, QoS, Time};
 use lanemq_runtime::Context;
 
 use crate::codec::control::Dialect;
@@ -13,7 +13,7 @@ use crate::inbound::{FIRST_TOPIC, Field, VIA};
 /// A sender cannot set these for a consumer of a queue or a share.
 const SET_BY_BROKER: [&str; 5] = ["group-seq", "dead-reason", "dead-condition", "dead-description", "source"];
 /// Each alias costs us a copy of its topic.
-const MOST_ALIASES: u16 = 64;
+const MAX_ALIASES: u16 = 64;
 const ALIAS_BYTES: usize = 3;
 
 /// How a delivery reaches the client.
@@ -49,7 +49,7 @@ struct Scratch {
 
 impl Encoder {
     pub fn new(client_aliases: u16) -> Self {
-        Self { most_aliases: client_aliases.min(MOST_ALIASES), ..Self::default() }
+        Self { most_aliases: client_aliases.min(MAX_ALIASES), ..Self::default() }
     }
 
     /// False if the packet would be larger than the client takes.
@@ -63,12 +63,12 @@ impl Encoder {
     ) -> bool {
         let Publishing { delivery, envelope, way, .. } = *publishing;
         let (content, (own, body)) = match envelope.format {
-            Format::Plain => (None, (&[][..], &envelope.payload[..])),
-            Format::Mqtt { body_at } => (None, envelope.payload.split_at(body_at as usize)),
+            Format::PLAIN => (None, (&[][..], &envelope.payload[..])),
+            crate::FORMAT => (None, envelope.payload.split_at(envelope.body_at as usize)),
             _ => (Some(context.content(envelope)), (&[][..], &context.content(envelope).body[..])),
         };
         let name = if let Way::Queue(topic) = way { topic } else { envelope.address.name() };
-        let mut topic = if envelope.sender.protocol == Protocol::Mqtt && envelope.extras.is_none() {
+        let mut topic = if envelope.sender.protocol == crate::PROTOCOL && envelope.extras.is_none() {
             name.as_str().into()
         } else {
             allowed(name)
@@ -128,8 +128,8 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
         out.varint(id as usize);
     }
     let is_laned = !matches!(way, Way::Session);
-    let leaving = envelope.leaving();
-    if !is_laned && envelope.sender.protocol == Protocol::Mqtt && leaving.is_none() {
+    let leaving = envelope.bridge_export();
+    if !is_laned && envelope.sender.protocol == crate::PROTOCOL && leaving.is_none() {
         return out.extend_from_slice(own.0);
     }
 
@@ -160,9 +160,9 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
     if let Some(id) = envelope.dedup_id().filter(|_| !has_dedup_id) {
         put_user(out, "dedup-id", id);
     }
-    if let Some(trip) = leaving {
-        put_user(out, VIA, &trip.via);
-        return trip.topic.iter().for_each(|topic| put_user(out, FIRST_TOPIC, topic));
+    if let Some(bridge_path) = leaving {
+        put_user(out, VIA, &bridge_path.via);
+        return bridge_path.topic.iter().for_each(|topic| put_user(out, FIRST_TOPIC, topic));
     }
     if is_laned && delivery.number > 0 {
         put_user(out, "group-seq", &delivery.number.to_string());

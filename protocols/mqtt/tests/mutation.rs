@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lanemq_core::{ClientId, Command, Content, Core, Ending, Envelope, Format, Restore, Settings, Span, Time};
+use lanemq_core::{ClientId, Command, Content, Core, Ending, Envelope, Restore, Settings, Span, Time};
 use lanemq_mqtt::Mqtt;
 use lanemq_mqtt::codec::packet::header;
 use lanemq_mqtt::codec::wire::Put;
@@ -12,7 +12,7 @@ use rand::{Rng, SeedableRng};
 
 const SEEDS: u64 = 5000;
 /// Far above what a few hundred bytes of input can rightly cause.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 fn conversation(level: u8) -> Vec<(u8, Vec<u8>)> {
     let properties = |bytes: &[u8]| if level == 5 { [&[bytes.len() as u8], bytes].concat() } else { Vec::new() };
@@ -73,7 +73,7 @@ fn mutated(mut packets: Vec<(u8, Vec<u8>)>, changes: usize, random: &mut SmallRn
 
 fn read_content(envelope: &Envelope) -> Content {
     match envelope.format {
-        Format::Mqtt { body_at } => lanemq_mqtt::read_content(&envelope.payload, body_at),
+        lanemq_mqtt::FORMAT => lanemq_mqtt::read_content(&envelope.payload, envelope.body_at),
         _ => Content::default(),
     }
 }
@@ -122,7 +122,7 @@ fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
             !exchange(&mut core, client, &mut adapter, &mut turn) && used == 0
         });
         assert!(comes_to_rest);
-        assert!(turn.output.capacity() < MOST_BYTES && core.stats().memory.total() < MOST_BYTES as u64);
+        assert!(turn.output.capacity() < MAX_BYTES && core.stats().memory.total() < MAX_BYTES as u64);
     }
     core.disconnect(client, Ending::Lost);
     core.advance(Time::ZERO + Span::seconds(60));

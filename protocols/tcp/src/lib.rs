@@ -9,3 +9,6 @@ mod raw;
 pub use framing::{Framing, put_datagram};
 pub use json_lines::JsonLines;
 pub use raw::Raw;
+
+const TCP: lanemq_core::Protocol = lanemq_core::Protocol(3);
+const UDP: lanemq_core::Protocol = lanemq_core::Protocol(5);

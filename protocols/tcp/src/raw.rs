@@ -4,15 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanemq_core::{
-    Address, Command, Ending, Envelope, Event, Format, LinkId, Name, Protocol, Publish, Refusal, Sender,
-};
+use lanemq_core::{Address, Command, Ending, Envelope, Event, Format, LinkId, Name, Publish, Refusal, Sender};
 use lanemq_runtime::{Adapter, Context, Credentials, Denied, Pace, Peer, Turn};
 
 use crate::framing::{Cutter, Framing, TooLong, take_datagram};
 
 /// The sender cannot be refused, so past this it is held back by not reading.
-const MOST_UNCONFIRMED: usize = 1 << 20;
+const MAX_UNCONFIRMED: usize = 1 << 20;
 /// What a message counts for beside its body.
 const MESSAGE_BYTES: usize = 256;
 
@@ -41,7 +39,7 @@ impl Raw {
             to,
             // Without the port, so that a tracker that reconnects is the same producer.
             sender: Arc::new(Sender {
-                protocol: if framing == Framing::Datagram { Protocol::Udp } else { Protocol::Tcp },
+                protocol: if framing == Framing::Datagram { crate::UDP } else { crate::TCP },
                 client: peer.address.ip().to_string().into(),
                 user: None,
             }),
@@ -66,7 +64,7 @@ impl Raw {
             return;
         }
         let mut envelope =
-            Envelope::new(self.to.clone(), self.sender.clone(), Format::Plain, Bytes::copy_from_slice(body), turn.now);
+            Envelope::new(self.to.clone(), self.sender.clone(), Format::PLAIN, Bytes::copy_from_slice(body), turn.now);
         envelope.durable = true;
         self.unconfirmed.push_back(body.len() + MESSAGE_BYTES);
         self.unconfirmed_bytes += body.len() + MESSAGE_BYTES;
@@ -88,7 +86,7 @@ impl Adapter for Raw {
     }
 
     fn wants_input(&self) -> bool {
-        self.login == Login::Done && self.unconfirmed_bytes < MOST_UNCONFIRMED
+        self.login == Login::Done && self.unconfirmed_bytes < MAX_UNCONFIRMED
     }
 
     fn handle(&mut self, event: Event, turn: &mut Turn) {

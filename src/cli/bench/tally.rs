@@ -5,7 +5,7 @@ use std::collections::HashMap;
 pub const STAMP_BYTES: usize = 20;
 /// The stream of an alarm, which has a group of its own each time and no order to keep.
 pub const ALARM: u32 = u32::MAX;
-const MOST_TIMES: usize = 4_000_000;
+const MAX_TIMES: usize = 4_000_000;
 /// Up to here the streams of all consumers are in one table; above, only those that are seen.
 const LARGEST_TABLE: u64 = 1 << 24;
 
@@ -73,7 +73,7 @@ impl Tally {
 
     pub fn note_time(&mut self, stamp: &Stamp, now_ns: u64) {
         let times = if stamp.stream == ALARM { &mut self.alarm_times_ns } else { &mut self.times_ns };
-        if times.len() < MOST_TIMES {
+        if times.len() < MAX_TIMES {
             times.push(now_ns.saturating_sub(stamp.sent_ns));
         }
     }

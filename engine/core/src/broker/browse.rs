@@ -6,7 +6,7 @@ use super::Core;
 use crate::state::{ConsumerRef, Mark};
 
 /// A page costs a walk over all that is unseen, so a long queue gets long pages.
-const MOST_PAGES: u64 = 16;
+const MAX_PAGES: u64 = 16;
 const SHORTEST_PAGE: u64 = 1024;
 
 impl Core {
@@ -35,7 +35,7 @@ impl Core {
         let (queue, browser) = (&self.queues[consumer.queue], consumer.browser.as_ref()?);
         let seen_up_to = browser.seen_up_to;
         if browser.page.is_empty() && seen_up_to < queue.newest {
-            let length = SHORTEST_PAGE.max(queue.messages / MOST_PAGES) as usize;
+            let length = SHORTEST_PAGE.max(queue.messages / MAX_PAGES) as usize;
             // A replayed dead letter has a new seq but stands before older ones, so it is looked up apart.
             let in_order = queue.lanes.values().chain(queue.ungrouped.iter().flatten()).flat_map(|&lane| {
                 let newest_first = self.entries_back_from(self.lanes[lane].entries.tail);

@@ -22,7 +22,7 @@ impl Core {
     }
 
     /// Makes the client one of the connections that an operator sees.
-    pub fn introduce(&mut self, client: ClientId, protocol: &'static str, address: SocketAddr) {
+    pub fn set_connection_info(&mut self, client: ClientId, protocol: &'static str, address: SocketAddr) {
         let id = self.count();
         self.clients[client].visit = Some(Visit { id, protocol, address, since: self.now });
         self.connections.insert(id, client);
@@ -98,9 +98,9 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn grant(&mut self, id: ClientId, room: u32, window: u32) {
+    pub(super) fn grant(&mut self, id: ClientId, byte_credit: u32, window: u32) {
         let client = &mut self.clients[id];
-        client.room += i64::from(room);
+        client.byte_credit += i64::from(byte_credit);
         client.window += i64::from(window);
         self.wake_for_room(id);
     }

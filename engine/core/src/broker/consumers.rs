@@ -33,7 +33,7 @@ impl Core {
         let mut selector = self.compile(attach.selector.as_ref())?;
         // On a topic the selector decides what enters the subscription; elsewhere, who takes what.
         let mut options =
-            SubscriptionOptions { selector: attach.selector, not_from: attach.not_from, ..Default::default() };
+            SubscriptionOptions { selector: attach.selector, no_local: attach.no_local, ..Default::default() };
         let queue = match attach.origin {
             Origin::Source(Source::Queue(name)) => self.queue_named(&name)?,
             Origin::Source(Source::Share { name, filter }) => self.find_or_create_share(name, filter)?,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
-use super::{Core, DropCause, Notice, OperatorError};
+use super::{AdminError, Core, DropCause, Notice};
 use crate::state::{EntryRef, EntryState, Flag, LaneRef, QueueRef};
 use crate::view::Step;
 use crate::{
@@ -109,13 +109,13 @@ impl Core {
         }
     }
 
-    fn parked_lane(&self, queue: &str, group: &str) -> Result<LaneRef, OperatorError> {
+    fn parked_lane(&self, queue: &str, group: &str) -> Result<LaneRef, AdminError> {
         let lane = self.find_lane(queue, group)?;
-        if self.lanes[lane].parked { Ok(lane) } else { Err(OperatorError::NotParked(group.into())) }
+        if self.lanes[lane].parked { Ok(lane) } else { Err(AdminError::NotParked(group.into())) }
     }
 
     /// Lets a parked lane go on, and leaves its dead letters where they are.
-    pub fn resume(&mut self, queue: &str, group: &str) -> Result<(), OperatorError> {
+    pub fn resume(&mut self, queue: &str, group: &str) -> Result<(), AdminError> {
         let lane = self.parked_lane(queue, group)?;
         self.unpark(lane);
         self.refresh(lane);
@@ -123,7 +123,7 @@ impl Core {
     }
 
     /// Returns the dead letters that parked a lane to their own places, and lets it go on.
-    pub fn replay(&mut self, queue: &str, group: &str) -> Result<usize, OperatorError> {
+    pub fn replay(&mut self, queue: &str, group: &str) -> Result<usize, AdminError> {
         let lane = self.parked_lane(queue, group)?;
         let source = self.lanes[lane].queue;
         let wanted = self.parked.get(&lane).cloned().unwrap_or_default();
@@ -137,7 +137,7 @@ impl Core {
                 .extend(waiting.filter_map(|entry| Some((wanted[place(entry)?].returns_to, entry))).take(wanted.len()));
         }
         if found.len() < wanted.len() {
-            return Err(OperatorError::Taken);
+            return Err(AdminError::Taken);
         }
         found.sort_unstable();
         for &(returns_to, entry) in &found {
@@ -150,10 +150,10 @@ impl Core {
 
     /// Returns a dead letter to `source`: to its own place if it parked its lane, with any others
     /// that did, and else to the tail. Tells how many went back.
-    pub fn revive(&mut self, queue: &str, id: &str, source: &str) -> Result<usize, OperatorError> {
+    pub fn replay_message(&mut self, queue: &str, id: &str, source: &str) -> Result<usize, AdminError> {
         let at = self.find_message(queue, id)?;
         if self.entries[at].state == EntryState::InFlight {
-            return Err(OperatorError::InFlight);
+            return Err(AdminError::InFlight);
         }
         let target = self.find_queue(source)?;
         if let Some(group) = self.lanes[self.entries[at].lane].group.clone()
@@ -163,10 +163,10 @@ impl Core {
                 return self.replay(source, &group);
             }
             if self.queues[target].settings.last_value && self.lanes[lane].entries.head.is_some() {
-                return Err(OperatorError::Conflict("it would replace its group's last value"));
+                return Err(AdminError::Conflict("it would replace its group's last value"));
             }
         }
-        self.copy(at, target, Change::Revive, None);
+        self.copy(at, target, Change::ReplayToTail, None);
         self.remove(at);
         Ok(1)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::profiles::{Profile, declared_name};
-use super::{Core, Notice, OperatorError};
+use super::{AdminError, Core, Notice};
 use crate::state::{EntryState, Mark, QueueRef};
 use crate::view::DeclaredBy;
 use crate::{
@@ -12,9 +12,8 @@ use crate::{
 };
 
 /// Turning `drop-oldest` on sorts the waiting messages in one go.
-const MOST_TO_SORT: u64 = 200_000;
-const IN_THE_FILE: OperatorError =
-    OperatorError::Conflict("the configuration file declares this queue: change it there");
+const MAX_TO_SORT: u64 = 200_000;
+const IN_THE_FILE: AdminError = AdminError::Conflict("the configuration file declares this queue: change it there");
 
 impl Core {
     pub(super) fn entry_in_file(&self, name: &str) -> Option<&DeclaredQueue> {
@@ -46,12 +45,12 @@ impl Core {
 
     /// Creates a queue, or replaces its topics and settings. True if it is new. Its lanes need a
     /// [`SweepKind::Refresh`](super::SweepKind::Refresh) after this.
-    pub fn declare(&mut self, name: &str, text: &str) -> Result<bool, OperatorError> {
+    pub fn declare(&mut self, name: &str, text: &str) -> Result<bool, AdminError> {
         Address::queue(name).map_err(Refusal::from)?;
         if name.starts_with(TEMPORARY_PREFIX) {
-            return Err(OperatorError::Invalid("a temporary queue cannot be declared".into()));
+            return Err(AdminError::Invalid("a temporary queue cannot be declared".into()));
         }
-        let (topics, overrides) = (self.settings.read_declaration)(text).map_err(OperatorError::Invalid)?;
+        let (topics, overrides) = (self.settings.read_declaration)(text).map_err(AdminError::Invalid)?;
         self.check_dead_lettering(name, &overrides)?;
         topics.iter().try_for_each(|topic| self.check_depth(topic))?;
         if self.entry_in_file(name).is_some() {
@@ -76,17 +75,17 @@ impl Core {
         text: &str,
         topics: &[Name],
         overrides: QueueOverrides,
-    ) -> Result<bool, OperatorError> {
+    ) -> Result<bool, AdminError> {
         let live: Vec<_> = self.queues_listed_as(name).collect();
         if live.is_empty() && name.contains('*') {
-            return Err(OperatorError::Invalid("a pattern belongs in the configuration file, under [[queues]]".into()));
+            return Err(AdminError::Invalid("a pattern belongs in the configuration file, under [[queues]]".into()));
         }
         if name.starts_with("$share/") && live.is_empty() {
             crate::Source::parse(name).map_err(Refusal::from)?;
         }
         let is_own_filter = |topic| live.iter().any(|&at| self.queues[at].subscriptions.contains_key(topic));
         if !topics.iter().all(is_own_filter) {
-            return Err(OperatorError::Invalid("topics: a subscription's filter is its subscriber's choice".into()));
+            return Err(AdminError::Invalid("topics: a subscription's filter is its subscriber's choice".into()));
         }
         let (is_known, limit) = (self.subscription_settings.contains_key(name), self.settings.limits.queues);
         if !is_known && self.subscription_settings.len() >= limit {
@@ -111,7 +110,7 @@ impl Core {
         was_known
     }
 
-    fn check_dead_lettering(&self, name: &str, overrides: &QueueOverrides) -> Result<(), OperatorError> {
+    fn check_dead_lettering(&self, name: &str, overrides: &QueueOverrides) -> Result<(), AdminError> {
         let as_dead_letter_queue = overrides.on(QueueSettings::default().without_dead_lettering());
         let takes_dead_letters = !names_subscription(name) && self.settings.is_dead_letter_queue(name);
         let cause = match &overrides.dead_letter {
@@ -123,18 +122,18 @@ impl Core {
             }
             _ => return Ok(()),
         };
-        Err(OperatorError::Invalid(cause.into()))
+        Err(AdminError::Invalid(cause.into()))
     }
 
     /// Lists the waiting messages by age, if the new settings turn `drop-oldest` on.
-    fn prepare_for(&mut self, at: QueueRef, overrides: &QueueOverrides) -> Result<(), OperatorError> {
+    fn prepare_for(&mut self, at: QueueRef, overrides: &QueueOverrides) -> Result<(), AdminError> {
         let queue = &self.queues[at];
         let when_full = self.settings_with(at, Some(overrides)).when_full;
         if when_full != WhenFull::DropOldest || queue.settings.when_full == WhenFull::DropOldest {
             return Ok(());
         }
-        if queue.messages > MOST_TO_SORT {
-            return Err(OperatorError::Conflict("drop-oldest can be turned on only with at most 200,000 messages"));
+        if queue.messages > MAX_TO_SORT {
+            return Err(AdminError::Conflict("drop-oldest can be turned on only with at most 200,000 messages"));
         }
         let in_lane = |lane| self.entries_from(self.lanes[lane].entries.head);
         let waiting = queue.slice(0, usize::MAX).0.flat_map(in_lane);
@@ -178,7 +177,7 @@ impl Core {
     }
 
     /// The topics that feed a queue, and the settings in force.
-    pub fn declaration(&self, name: &str) -> Result<(Vec<Name>, Arc<QueueSettings>), OperatorError> {
+    pub fn declaration(&self, name: &str) -> Result<(Vec<Name>, Arc<QueueSettings>), AdminError> {
         let queue = match (self.find_queue(name), self.own_overrides(name).1) {
             (Ok(at), _) => &self.queues[at],
             // Nobody has subscribed yet, so it is shown as if it were shared.
@@ -192,11 +191,11 @@ impl Core {
         Ok((topics, queue.settings.clone()))
     }
 
-    pub(super) fn check_deletable(&self, at: QueueRef) -> Result<(), OperatorError> {
+    pub(super) fn check_deletable(&self, at: QueueRef) -> Result<(), AdminError> {
         match self.queues[at].kind {
             QueueKind::Named(_) if self.queues[at].declared_by == DeclaredBy::File => Err(IN_THE_FILE),
             QueueKind::Named(_) | QueueKind::Subscription(_) => Ok(()),
-            _ => Err(OperatorError::Conflict("a share or a temporary queue ends with its clients: purge it instead")),
+            _ => Err(AdminError::Conflict("a share or a temporary queue ends with its clients: purge it instead")),
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::view::Step;
 use crate::{Affinity, Delivery, Envelope, Event, Priority, QoS, Seq, Span, Tag};
 
 /// What a delivery takes of a client's room beyond its size, so that empty ones count too.
-const ROOM_PER_DELIVERY: u32 = 64;
+const CREDIT_PER_DELIVERY: u32 = 64;
 
 impl Core {
     pub(super) fn mark_dirty(&mut self, queue: QueueRef) {
@@ -265,7 +265,7 @@ impl Core {
             seq: entry.seq,
             number: entry.number(),
             delivery_count: attempts.map_or(was_seen.into(), |attempts| attempts.delivery_count),
-            room: entry.size.saturating_add(ROOM_PER_DELIVERY),
+            byte_credit: entry.size.saturating_add(CREDIT_PER_DELIVERY),
             qos: entry.qos(),
             retain: entry.is(Flag::Retain),
             subscription_ids: ids.cloned().flatten(),
@@ -281,7 +281,7 @@ impl Core {
         }
         let delivery = Delivery {
             link: self.consumers[to].link,
-            room: envelope.size().saturating_add(ROOM_PER_DELIVERY),
+            byte_credit: envelope.size().saturating_add(CREDIT_PER_DELIVERY),
             retain: target.retain,
             subscription_ids: target.ids.clone(),
             ..Delivery::default()
@@ -296,7 +296,7 @@ impl Core {
         consumer.is_drain_empty = false;
         let id = consumer.client;
         let client = &mut self.clients[id];
-        client.room -= i64::from(delivery.room);
+        client.byte_credit -= i64::from(delivery.byte_credit);
         client.window -= i64::from(delivery.qos > QoS::AtMostOnce);
         self.stats.delivered += 1;
         let event = match envelope {

@@ -146,7 +146,7 @@ impl Core {
         if let Some(envelope) = volatile {
             let bytes = cost::envelope(envelope);
             queue.volatile_bytes -= bytes;
-            if envelope.let_go() {
+            if envelope.release() {
                 self.memory.remove(Category::Bodies, bytes);
             }
         }

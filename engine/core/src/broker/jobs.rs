@@ -52,8 +52,8 @@ impl Core {
     }
 
     /// Whether clients whose commands take many steps may go on before the next batch is taken.
-    pub fn has_room_for_busy_clients(&self) -> bool {
+    pub fn can_serve_busy_clients(&self) -> bool {
         let is_awaited = self.waiters.first_key_value().is_some_and(|((line, _), _)| *line == Line::FanOut);
-        self.journal.has_room_for_busy_clients() && self.fan_out.is_none() && !is_awaited
+        self.journal.can_serve_busy_clients() && self.fan_out.is_none() && !is_awaited
     }
 }

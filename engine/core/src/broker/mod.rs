@@ -58,12 +58,10 @@ use hashbrown::{HashMap, HashSet};
 
 pub use backlogs::{BacklogRead, BacklogWork};
 pub use envelopes::EnvelopeRequest;
-pub use operator::OperatorError;
 use replayed::Replayed;
-pub use report::{DropCause, Notice, Stats};
+pub use report::Notice;
 pub use restore::Restore;
 pub use stalls::BATCH_ADVICE;
-pub use sweeps::{Sweep, SweepKind};
 
 use crate::arena::Arena;
 use crate::memory::MemoryBudget;
@@ -73,8 +71,8 @@ use crate::state::{
 };
 use crate::topic_tree::TopicTree;
 use crate::{
-    Attempts, Batch, Command, CompileSelector, Event, Fact, Identity, LinkId, Name, ParkedBy, QueueKind,
-    QueueOverrides, Seq, Settings, SubscriptionIds, Time, WallOffset,
+    AdminError, Attempts, Batch, BrokerId, Command, CompileSelector, DropCause, Event, Fact, LinkId, Name, ParkedBy,
+    QueueKind, QueueOverrides, Seq, Settings, Stats, SubscriptionIds, Time, WallOffset,
 };
 
 /// A turn is: [`Self::advance`] to the present, any number of [`Self::handle`] and
@@ -91,7 +89,7 @@ pub struct Core {
     now: Time,
     wall_offset: WallOffset,
     journal: Journal,
-    identity: Option<Identity>,
+    identity: Option<BrokerId>,
     remote_sessions: HashSet<Name>,
 
     clients: Arena<ClientId, Client>,
@@ -238,7 +236,7 @@ impl Core {
             Command::CountDrop => {
                 return self.count_unrouted_drop(DropCause::TooLarge, &"it is larger than its subscriber takes");
             }
-            Command::Grant { room, window } => return self.grant(client, room, window),
+            Command::Grant { byte_credit, window } => return self.grant(client, byte_credit, window),
             Command::Credit { link, limit, drain } => return self.credit(client, link, limit, drain),
             Command::LogIn(user) => return self.log_in(client, Login::User(user)),
             Command::Attach(link, attach) => Event::Attached(link, self.attach(client, link, *attach)),

@@ -38,7 +38,7 @@ fn is_own_bridge_state(envelope: &Envelope) -> bool {
     let Address::Topic(topic) = &envelope.address else { return false };
     let client = topic.strip_prefix(super::retained::BRIDGE_STATES).and_then(|rest| rest.strip_suffix("/state"));
     client == Some(&envelope.sender.client)
-        && envelope.sender.protocol == crate::Protocol::Mqtt
+        && envelope.sender.protocol == crate::Protocol::OF_SESSIONS
         && envelope.size() <= 512
         && envelope.payload.len() <= 1
 }

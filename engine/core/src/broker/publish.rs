@@ -43,8 +43,8 @@ impl Core {
             return Ok(());
         }
         self.journal.awaited = 0;
-        let exchange = self.clients[client].session.zip(publish.exchange);
-        let result = match exchange {
+        let receipt = self.clients[client].session.zip(publish.receipt);
+        let result = match receipt {
             Some((session, packet)) if self.has_exchange(session, Direction::Inbound, packet) => {
                 self.journal.await_all();
                 Ok(())
@@ -56,7 +56,7 @@ impl Core {
             Obstacle::Rejected(queue, cause) if self.clients[client].always_waits => {
                 Obstacle::Passing(Line::Queue(queue), cause)
             }
-            Obstacle::Final(cause) if cause.is_passing() && self.clients[client].always_waits => {
+            Obstacle::Final(cause) if cause.is_transient() && self.clients[client].always_waits => {
                 Obstacle::Passing(Line::NewQueue, cause)
             }
             obstacle => obstacle,
@@ -71,7 +71,7 @@ impl Core {
         }
         match result {
             Ok(()) if publish.confirm => {
-                if let Some((session, packet)) = exchange {
+                if let Some((session, packet)) = receipt {
                     self.begin_exchange(session, Direction::Inbound, packet);
                 }
                 self.confirm(client, link);
@@ -89,13 +89,13 @@ impl Core {
         self.stats.refused += 1;
         let refused = &mut self.clients[client];
         // The embedding program may send all again, so nothing may overtake this one.
-        let will_retry = refused.login == Login::Own && matches!(&answer, Event::Refused(_, why) if why.is_passing());
+        let will_retry = refused.login == Login::Own && matches!(&answer, Event::Refused(_, why) if why.is_transient());
         refused.was_refused = refused.ends_on_refusal || will_retry;
         self.reply(client, answer);
     }
 
     /// Publishes one of the broker's own figures, which does not count as traffic.
-    pub fn announce(&mut self, envelope: Arc<Envelope>) {
+    pub fn publish_internal(&mut self, envelope: Arc<Envelope>) {
         let published = self.stats.published;
         self.publish_regardless(envelope);
         self.stats.published = published;
@@ -104,8 +104,8 @@ impl Core {
     /// Publishes on the broker's own behalf, where nobody can wait or be refused.
     pub(super) fn publish_regardless(&mut self, mut envelope: Arc<Envelope>) {
         TopicRule::apply_first(&self.settings.rules, &mut envelope);
-        if envelope.trip().is_some() {
-            Arc::make_mut(&mut envelope).extras_mut().trip = None;
+        if envelope.bridge_path().is_some() {
+            Arc::make_mut(&mut envelope).extras_mut().bridge_path = None;
         }
         if let Err(obstacle) = self.take_in(&envelope, false, Patience::GiveUp) {
             self.count_unrouted_drop(DropCause::Untaken, &obstacle.into_refusal());
@@ -120,7 +120,7 @@ impl Core {
         let mut targets = std::mem::take(&mut self.targets);
         let result = self.plan(envelope, all_or_nothing, patience, &mut targets);
         if result.is_ok() {
-            self.carry_out(envelope, &mut targets, self.settings.widest_at_once);
+            self.carry_out(envelope, &mut targets, self.settings.max_fan_out_per_turn);
         }
         targets.clear();
         self.targets = targets;
@@ -165,7 +165,12 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn carry_out(&mut self, envelope: &Arc<Envelope>, targets: &mut Vec<Target>, widest_at_once: usize) {
+    pub(super) fn carry_out(
+        &mut self,
+        envelope: &Arc<Envelope>,
+        targets: &mut Vec<Target>,
+        max_fan_out_per_turn: usize,
+    ) {
         self.stats.published += 1;
         if envelope.retain {
             self.retain(envelope);
@@ -173,7 +178,7 @@ impl Core {
             self.stats.unrouted += 1;
             self.trace_arrival(envelope, None, Step::Unrouted, None);
         }
-        if targets.len() > widest_at_once {
+        if targets.len() > max_fan_out_per_turn {
             return self.begin_fan_out(envelope, std::mem::take(targets));
         }
         for target in targets.drain(..) {

@@ -1,66 +1,12 @@
 //! The figures of the whole broker, and notices for the log.
 
-use std::collections::BTreeMap;
-
 use super::Core;
 use crate::memory::Pressure;
 use crate::state::QueueRef;
-use crate::{MemoryUse, Name, Refusal, Span, Time};
+use crate::{DropCause, MemoryUse, Name, Refusal, Span, Stats};
 
 /// A queue that keeps dropping is reported this often.
 const NOTICE_EVERY: Span = Span::seconds(10);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stats {
-    pub published: u64,
-    pub delivered: u64,
-    pub accepted: u64,
-    pub refused: u64,
-    /// Sent to a topic that nobody wants.
-    pub unrouted: u64,
-    /// In the order of [`DropCause::ALL`].
-    pub drops: [u64; DropCause::ALL.len()],
-    pub expired: u64,
-    pub dead_lettered: u64,
-    pub duplicates: u64,
-    /// Replaced by a newer message of their group, under `last_value`.
-    pub superseded: u64,
-    pub sessions: usize,
-    pub sessions_online: usize,
-    pub subscriptions: usize,
-    pub retained: usize,
-    pub messages: usize,
-    pub queues: usize,
-    pub connections: BTreeMap<&'static str, usize>,
-    pub memory: MemoryUse,
-    pub memory_limit: u64,
-    /// Messages wait for memory.
-    pub is_memory_full: bool,
-    pub is_disk_low: bool,
-    drop_noticed_at: Time,
-    memory_noticed_at: Time,
-}
-
-impl Stats {
-    pub fn dropped(&self) -> u64 {
-        self.drops.iter().sum()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DropCause {
-    Full,
-    /// It could not be taken, and its sender expects no answer.
-    Untaken,
-    /// Rejected where there is no dead-letter queue.
-    Rejected,
-    TooLarge,
-    Purged,
-}
-
-impl DropCause {
-    pub const ALL: [&str; 5] = ["full", "untaken", "rejected", "too-large", "purged"];
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {

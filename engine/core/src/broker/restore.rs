@@ -53,7 +53,7 @@ impl Restore {
             Fact::WallOffset(offset) => (core.now, core.wall_offset) = (offset.time_at(core.now.0), *offset),
             Fact::SubscriptionSettings(name, text) => core.redeclare_subscription(name, text)?,
             Fact::RemoteSession(client) => drop(core.remote_sessions.insert(client.clone())),
-            Fact::Identity(identity) => core.identity = Some(*identity),
+            Fact::BrokerId(identity) => core.identity = Some(*identity),
             Fact::Queue(id, kind) => {
                 let queue = core.add_queue(*id, kind.clone());
                 core.queues[queue].durable = true;
@@ -71,7 +71,7 @@ impl Restore {
                 let selector = core.compile(options.selector.as_ref()).unwrap_or(None);
                 core.bind(*self.queues.get(id)?, filter.clone(), options.clone(), selector);
             }
-            Fact::Exchange(id, direction, packet, order) => {
+            Fact::Receipt(id, direction, packet, order) => {
                 core.session(*self.queues.get(id)?).exchanges.insert((*direction, *packet), *order);
             }
             Fact::RetainedScan(id, scan) => self.scans.push((*self.queues.get(id)?, scan.clone())),

@@ -7,22 +7,19 @@ use super::admission::Obstacle;
 use super::timers::Timer;
 use crate::memory::Category;
 use crate::state::Line;
-use crate::{Address, Envelope, Fact, Format, Name, Protocol, Record, Refusal, cost};
+use crate::{Address, Envelope, Fact, Name, Protocol, Record, Refusal, cost};
 
 /// Any client may keep a state under this, so there is one place for each `MEMORY_PER_BRIDGE_STATE`.
 pub(super) const BRIDGE_STATES: &str = "$SYS/broker/connection/";
 const MEMORY_PER_BRIDGE_STATE: u64 = 16 << 10;
 
 fn clears(envelope: &Envelope) -> bool {
-    match envelope.format {
-        Format::Mqtt { body_at } => envelope.payload.len() == body_at as usize,
-        _ => envelope.payload.is_empty(),
-    }
+    envelope.payload.len() == envelope.body_at as usize
 }
 
 /// The broker's own figures would be stale after a restart.
 fn is_worth_storing(envelope: &Envelope) -> bool {
-    envelope.sender.protocol != Protocol::Internal
+    envelope.sender.protocol != Protocol::INTERNAL
 }
 
 impl Core {

@@ -60,7 +60,7 @@ impl Core {
         let rights = client.and_then(|client| self.clients[client].rights.as_ref());
         let sender = &envelope.sender;
         rights.is_none_or(|rights| rights.may_see_on_topic(envelope))
-            && !(sender.protocol == Protocol::Mqtt && options.not_from.as_ref() == Some(&sender.client))
+            && !(sender.protocol == Protocol::OF_SESSIONS && options.no_local.as_ref() == Some(&sender.client))
     }
 
     fn begin_scan(&mut self, at: QueueRef, filter: &Name, from: Name) {

@@ -22,7 +22,7 @@ pub(super) struct Route {
 
 /// What keeps some messages of a matching topic out.
 struct Sieve {
-    not_from: Option<(Protocol, Name)>,
+    no_local: Option<(Protocol, Name)>,
     selector: Option<Arc<dyn Selector>>,
     rights: Granted,
 }
@@ -46,7 +46,7 @@ impl Sieve {
     fn lets_through(&self, envelope: &Envelope) -> bool {
         let sender = &envelope.sender;
         !self
-            .not_from
+            .no_local
             .as_ref()
             .is_some_and(|(protocol, client)| *protocol == sender.protocol && *client == sender.client)
             && self.rights.as_ref().is_none_or(|rights| rights.may_see_on_topic(envelope))
@@ -63,11 +63,11 @@ impl Core {
         selector: Option<Arc<dyn Selector>>,
     ) {
         self.catch_up_with_fan_out(queue);
-        let protocol = if self.queues[queue].is_session() { Protocol::Mqtt } else { Protocol::Amqp };
-        let not_from = options.not_from.clone().map(|client| (protocol, client));
+        let protocol = if self.queues[queue].is_session() { Protocol::OF_SESSIONS } else { Protocol::OF_SUBSCRIPTIONS };
+        let no_local = options.no_local.clone().map(|client| (protocol, client));
         let rights = self.rights_on_route(queue, filter, options);
-        let is_sieved = not_from.is_some() || selector.is_some() || rights.is_some();
-        let sieve = is_sieved.then(|| Box::new(Sieve { not_from, selector, rights }));
+        let is_sieved = no_local.is_some() || selector.is_some() || rights.is_some();
+        let sieve = is_sieved.then(|| Box::new(Sieve { no_local, selector, rights }));
         let route = Route { qos: options.qos, retain_as_published: options.retain_as_published, id: options.id, sieve };
         let new_routes = || Routes::with_capacity(1);
         let replaced = self.routes.edit(filter, |routes| routes.get_or_insert_with(new_routes).insert(queue, route));
@@ -98,7 +98,7 @@ impl Core {
             targets.push(Target::whole(queue));
             return Ok(true);
         }
-        let widest = if self.fan_out.is_some() { self.settings.widest_at_once } else { usize::MAX };
+        let widest = if self.fan_out.is_some() { self.settings.max_fan_out_per_turn } else { usize::MAX };
         let mut may_go_now = true;
         let publish = self.count();
         let queues = &mut self.queues;

@@ -175,7 +175,7 @@ impl Core {
             self.journal.delete(Fact::Session(queue.id, SessionFacts::default()));
             if queue.durable {
                 for ((direction, packet), order) in session.exchanges {
-                    self.journal.delete(Fact::Exchange(queue.id, direction, packet, order));
+                    self.journal.delete(Fact::Receipt(queue.id, direction, packet, order));
                 }
             } else {
                 self.journal.delete(Fact::Queue(queue.id, queue.kind.clone()));
@@ -212,7 +212,7 @@ impl Core {
         self.session(at).exchanges.insert((direction, packet), order);
         self.count_session(at);
         if self.queues[at].durable {
-            self.journal.put(Fact::Exchange(self.queues[at].id, direction, packet, order));
+            self.journal.put(Fact::Receipt(self.queues[at].id, direction, packet, order));
         }
     }
 
@@ -221,7 +221,7 @@ impl Core {
         let existed = self.session(at).exchanges.remove(&(direction, packet)).is_some();
         self.count_session(at);
         if existed && self.queues[at].durable {
-            let fact = Fact::Exchange(self.queues[at].id, direction, packet, Seq(0));
+            let fact = Fact::Receipt(self.queues[at].id, direction, packet, Seq(0));
             self.journal.write_lazily(Record::Delete(Box::new(fact)));
         }
     }

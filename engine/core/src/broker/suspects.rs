@@ -11,7 +11,7 @@ impl Core {
             && self
                 .attempts
                 .get(&entry.seq)
-                .is_some_and(|attempts| attempts.goes_alone || attempts.losses >= threshold())
+                .is_some_and(|attempts| attempts.is_isolated || attempts.losses >= threshold())
     }
 
     /// Delivers it, or else sees to it that it is not the consumer's next choice again.
@@ -38,13 +38,13 @@ impl Core {
 
     /// One that goes alone waits until the consumer holds nothing, and then nothing follows it.
     fn deliver_first_suspect(&mut self, to: ConsumerRef, entry: EntryRef) {
-        let goes_alone = self.attempts_of(entry).goes_alone
+        let is_isolated = self.attempts_of(entry).is_isolated
             && matches!(self.consumers[to].isolation, Isolation::Off | Isolation::On);
-        if !goes_alone || self.consumers[to].flights.is_empty() {
+        if !is_isolated || self.consumers[to].flights.is_empty() {
             self.deliver(to, entry, true);
         }
         let consumer = &mut self.consumers[to];
-        if goes_alone && !consumer.flights.is_empty() {
+        if is_isolated && !consumer.flights.is_empty() {
             consumer.isolation = Isolation::On;
         }
     }
@@ -79,7 +79,7 @@ impl Core {
             if mark.seq != culprit && mark.find(&self.entries).is_some_and(|entry| entry.state != EntryState::InFlight)
             {
                 let attempts = self.attempts_of(mark.entry);
-                self.record_attempts(mark.entry, crate::Attempts { goes_alone: false, ..attempts });
+                self.record_attempts(mark.entry, crate::Attempts { is_isolated: false, ..attempts });
             }
         }
     }

@@ -1,45 +1,14 @@
 //! An operator's work on a whole queue or lane. It is done a slice at a time, between the traffic.
 
 use super::inspect::SLICE;
-use super::{Core, DropCause, OperatorError};
+use super::{AdminError, Core, DropCause};
 use crate::state::{EntryRef, EntryState, Gate, LaneRef, QueueRef, Spot};
 use crate::view::Step;
-use crate::{DeadLetter, DeadReason, Name, Seq};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SweepKind {
-    /// Drops the messages that wait.
-    Purge,
-    Delete,
-    /// Moves the waiting messages of a group to the dead-letter queue, and unparks it.
-    DeadLetter(Name),
-    /// Evens out the lanes of a sticky queue, once.
-    Rebalance,
-    /// Brings lanes up to date with new settings.
-    Refresh,
-}
-
-#[derive(Debug)]
-pub struct Sweep {
-    queue: Name,
-    kind: SweepKind,
-    place: usize,
-    next_delayed: (crate::Time, Seq),
-    /// What comes later is left alone, so that a sweep ends under any load.
-    up_to: Option<Seq>,
-    /// The messages or lanes that it has changed.
-    pub count: u64,
-}
-
-impl Sweep {
-    pub fn new(queue: &str, kind: SweepKind) -> Self {
-        Self { queue: queue.into(), kind, place: 0, next_delayed: Default::default(), up_to: None, count: 0 }
-    }
-}
+use crate::{DeadLetter, DeadReason, Sweep, SweepKind};
 
 impl Core {
     /// Does the next slice. True once all is done.
-    pub fn sweep(&mut self, sweep: &mut Sweep) -> Result<bool, OperatorError> {
+    pub fn sweep(&mut self, sweep: &mut Sweep) -> Result<bool, AdminError> {
         let at = match self.find_queue(&sweep.queue) {
             Ok(at) => at,
             // A subscription may have settings while it does not exist.
@@ -108,9 +77,9 @@ impl Core {
         is_done
     }
 
-    fn dead_letter_lane(&mut self, lane: LaneRef, sweep: &mut Sweep) -> Result<bool, OperatorError> {
+    fn dead_letter_lane(&mut self, lane: LaneRef, sweep: &mut Sweep) -> Result<bool, AdminError> {
         if self.queues[self.lanes[lane].queue].settings.dead_letter == DeadLetter::Never {
-            return Err(OperatorError::Conflict("nothing is dead-lettered out of a dead-letter queue"));
+            return Err(AdminError::Conflict("nothing is dead-lettered out of a dead-letter queue"));
         }
         let entries = self.oldest_waiting_in(lane, sweep, SLICE);
         for &entry in &entries {
@@ -129,7 +98,7 @@ impl Core {
         Ok(entries.len() < SLICE)
     }
 
-    fn rebalance(&mut self, at: QueueRef, sweep: &mut Sweep) -> Result<bool, OperatorError> {
+    fn rebalance(&mut self, at: QueueRef, sweep: &mut Sweep) -> Result<bool, AdminError> {
         let owners: Vec<_> = self.owners(at)?.collect();
         let (lanes, is_last) = self.next_lanes(at, sweep);
         for lane in lanes {

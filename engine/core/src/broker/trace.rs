@@ -8,16 +8,16 @@ use hashbrown::HashSet;
 
 use super::inspect::{number_in, page};
 use super::timers::Timer;
-use super::{Core, OperatorError};
-use crate::address::checked_filter;
-use crate::filter::{self, Level};
+use super::{AdminError, Core};
+use crate::model::checked_filter;
+use crate::model::filter::{self, Level};
 use crate::state::{ConsumerRef, EntryRef, QueueRef};
-use crate::view::{Page, Step, TraceEvent, TraceFilter, Window};
+use crate::view::{Page, PageRequest, Step, TraceEvent, TraceFilter};
 use crate::{Address, Envelope, ReadContent, Refusal, Seq, Span, Time};
 
-const MOST_TRACES: usize = 16;
-const MOST_EVENTS: usize = 10_000;
-const MOST_FOLLOWED: usize = 100_000;
+const MAX_TRACES: usize = 16;
+const MAX_EVENTS: usize = 10_000;
+const MAX_FOLLOWED: usize = 100_000;
 /// A trace that nobody reads for this long ends.
 const PATIENCE: Span = Span::seconds(60);
 const LONGEST_TEXT: usize = 256;
@@ -58,7 +58,7 @@ impl Trace {
         if !seq.is_some_and(|seq| self.followed.contains(&seq)) && !self.matches(event, envelope) {
             return;
         }
-        if self.followed.len() >= MOST_FOLLOWED {
+        if self.followed.len() >= MAX_FOLLOWED {
             self.followed.clear();
         }
         match (seq, event.step) {
@@ -71,16 +71,16 @@ impl Trace {
                 properties.find(|(name, _)| name == "traceparent").map(|(_, value)| shortened(value.to_string()))
             });
         let address = envelope.map(|envelope| shortened(envelope.address.to_string()));
-        self.events.pop_front_if(|oldest| self.next_number - oldest.number >= MOST_EVENTS as u64);
+        self.events.pop_front_if(|oldest| self.next_number - oldest.number >= MAX_EVENTS as u64);
         self.events.push_back(TraceEvent { number: self.next_number, address, traceparent, ..event.clone() });
         self.next_number += 1;
     }
 }
 
 impl Core {
-    pub fn start_trace(&mut self, filter: TraceFilter, read_content: ReadContent) -> Result<u64, OperatorError> {
-        if self.traces.len() >= MOST_TRACES {
-            return Err(OperatorError::Conflict(
+    pub fn start_trace(&mut self, filter: TraceFilter, read_content: ReadContent) -> Result<u64, AdminError> {
+        if self.traces.len() >= MAX_TRACES {
+            return Err(AdminError::Conflict(
                 "16 traces are running: end one, or wait until one has gone unread for a minute",
             ));
         }
@@ -103,13 +103,13 @@ impl Core {
         Ok(id)
     }
 
-    fn find_trace(&self, id: u64) -> Result<usize, OperatorError> {
+    fn find_trace(&self, id: u64) -> Result<usize, AdminError> {
         let place = self.traces.iter().position(|trace| trace.id == id);
-        place.ok_or_else(|| OperatorError::Missing("trace", id.to_string().into()))
+        place.ok_or_else(|| AdminError::Missing("trace", id.to_string().into()))
     }
 
     /// There is always a next page.
-    pub fn read_trace(&mut self, id: u64, window: &Window) -> Result<Page<TraceEvent>, OperatorError> {
+    pub fn read_trace(&mut self, id: u64, window: &PageRequest) -> Result<Page<TraceEvent>, AdminError> {
         let (place, from) = (self.find_trace(id)?, number_in(window)? as u64);
         let trace = &mut self.traces[place];
         trace.read_at = self.now;
@@ -119,7 +119,7 @@ impl Core {
         Ok(page(events, Some(next)))
     }
 
-    pub fn end_trace(&mut self, id: u64) -> Result<(), OperatorError> {
+    pub fn end_trace(&mut self, id: u64) -> Result<(), AdminError> {
         self.find_trace(id).map(|place| drop(self.traces.remove(place)))
     }
 

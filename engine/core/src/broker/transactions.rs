@@ -59,7 +59,7 @@ impl Core {
             let attempts = self.attempts_of(entry);
             if culprit.is_none() && attempts.delivery_count > 0 {
                 self.consumers[consumer].rolled_back.push(Mark { seq: self.entries[entry].seq, entry });
-                self.record_attempts(entry, Attempts { goes_alone: true, ..attempts });
+                self.record_attempts(entry, Attempts { is_isolated: true, ..attempts });
             }
             // Suspects from several queues come apart by coming at different times.
             let waits = is_suspect && Some(entry) != first_suspect;
@@ -71,8 +71,8 @@ impl Core {
     pub(super) fn commit_transaction(&mut self, client: ClientId, transaction: Transaction) -> Result<(), Refusal> {
         let tags: Vec<_> = transaction.settles.iter().map(|(tag, _)| *tag).collect();
         let Err(refusal) = self.try_commit(client, transaction) else { return Ok(()) };
-        if refusal.is_passing() || matches!(refusal, Refusal::Stale | Refusal::OutOfOrder) {
-            self.roll_back_blameless(tags, refusal.is_passing());
+        if refusal.is_transient() || matches!(refusal, Refusal::Stale | Refusal::OutOfOrder) {
+            self.roll_back_blameless(tags, refusal.is_transient());
         } else {
             self.roll_back(tags);
         }
@@ -122,11 +122,11 @@ impl Core {
             }
         }
         // A message that goes back into the queue that it was taken from is no duplicate: it is the only copy.
-        let with_ids = plans.iter().filter(|_| !transaction.sent_on.is_empty());
+        let with_ids = plans.iter().filter(|_| !transaction.forwarded.is_empty());
         let with_ids = with_ids.filter_map(|(envelope, targets)| Some((envelope.dedup_id()?, targets)));
         let arriving: HashSet<_> =
             with_ids.flat_map(|(id, targets)| targets.iter().map(move |target| (target.queue, id))).collect();
-        for (tag, id) in &transaction.sent_on {
+        for (tag, id) in &transaction.forwarded {
             if self.is_unsettled(*tag) && arriving.contains(&(self.consumers[tag.consumer].queue, id)) {
                 self.forget_dedup_id(self.consumers[tag.consumer].queue, id);
             }

@@ -5,10 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{ConsumerRef, QueueRef};
-use crate::{Address, Event, LinkId, Name, Publish, Rights, Time};
-
-/// The bytes of deliveries that may be on their way to a socket. One more message always fits.
-pub const ROOM: i64 = 256 * 1024;
+use crate::{Address, BYTE_CREDIT, Event, LinkId, Name, Publish, Rights, Time};
 
 pub(crate) struct Client {
     pub events: Vec<Event>,
@@ -18,7 +15,7 @@ pub(crate) struct Client {
     pub replies: VecDeque<(u64, Event)>,
     /// The replies that deliveries must not overtake.
     pub gates: u32,
-    pub room: i64,
+    pub byte_credit: i64,
     pub window: i64,
     pub consumers: BTreeMap<LinkId, ConsumerRef>,
     pub awaiting_room: VecDeque<ConsumerRef>,
@@ -90,7 +87,7 @@ impl Client {
             last_event_count: 0,
             replies: VecDeque::new(),
             gates: 0,
-            room: ROOM,
+            byte_credit: BYTE_CREDIT,
             window: i64::from(u32::MAX),
             consumers: BTreeMap::new(),
             awaiting_room: VecDeque::new(),
@@ -113,6 +110,6 @@ impl Client {
     }
 
     pub fn has_room(&self) -> bool {
-        self.room > 0 && self.window > 0 && self.gates == 0 && !self.has_finished
+        self.byte_credit > 0 && self.window > 0 && self.gates == 0 && !self.has_finished
     }
 }

@@ -133,7 +133,7 @@ impl Journal {
     }
 
     /// Clients get further than the broker's own jobs, which have their turn first.
-    pub fn has_room_for_busy_clients(&self) -> bool {
+    pub fn can_serve_busy_clients(&self) -> bool {
         self.open.len() < 2 * MAX_RECORDS
     }
 

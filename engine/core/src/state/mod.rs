@@ -17,7 +17,6 @@ mod slice;
 mod starvation;
 
 pub(crate) use backlog::{Backlog, Next, Scan};
-pub use client::ROOM;
 pub(crate) use client::{Client, Held, Line, Login, Ticket, Visit};
 pub(crate) use consumer::{Consumer, ConsumerHandle, Flight, Isolation, Selection};
 pub(crate) use dedup_ids::{DedupIds, DedupKey, Original, short_form};
@@ -34,12 +33,8 @@ pub(crate) use slice::Slice;
 pub(crate) use starvation::Starvation;
 
 use crate::arena::key;
+pub(crate) use crate::model::{ClientId, ConsumerRef};
 
-key!(
-    /// One connection, or one user of the broker inside the process.
-    pub ClientId
-);
-key!(pub(crate) ConsumerRef);
 key!(pub(crate) EntryRef);
 key!(pub(crate) LaneRef);
 key!(pub(crate) QueueRef);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
-use crate::filter::Level;
+use crate::model::filter::Level;
 use crate::{Envelope, Name};
 
 #[derive(Default)]
@@ -136,7 +136,7 @@ mod tests {
         for _ in 0..600 {
             let topic = Name::from(path(&["", "a", "a-b", "a0", "ab", "$s", "é"]));
             let address = Address::Topic(topic.clone());
-            let envelope = Envelope::new(address, Arc::default(), Format::Plain, Default::default(), Time::ZERO);
+            let envelope = Envelope::new(address, Arc::default(), Format::PLAIN, Default::default(), Time::ZERO);
             retained.replace(&topic, Some(Arc::new(envelope)));
         }
         for round in 0..1000 {

@@ -1,6 +1,6 @@
 //! A pool of workers under default settings: how lanes are shared, and what a stalled worker is told.
 
-use lanemq_core::view::{WaitingFor, Window};
+use lanemq_core::view::{PageRequest, WaitingFor};
 use lanemq_core::*;
 
 use crate::rig::{Rig, bodies};
@@ -14,7 +14,7 @@ fn backlog(groups: u32, each: u32) -> Rig {
 }
 
 fn reasons(rig: &mut Rig) -> Vec<Option<WaitingFor>> {
-    let window = Window { cursor: None, limit: 1000, search: String::new() };
+    let window = PageRequest { cursor: None, limit: 1000, search: String::new() };
     let page = rig.core.groups("q", &window, None, None).expect("a queue");
     page.items.iter().map(|group| group.waiting_for).collect()
 }

@@ -54,7 +54,7 @@ impl World {
         let mut random = SmallRng::seed_from_u64(seed);
         let mut settings = with_queue(QueueSettings { dedup_window: Span(500), ..QueueSettings::default() });
         settings.limits.memory = random.random_range(100..400) << 10;
-        settings.widest_at_once = [1, 3, usize::MAX][random.random_range(0..3)];
+        settings.max_fan_out_per_turn = [1, 3, usize::MAX][random.random_range(0..3)];
         change(&mut settings);
         let mut rig = Rig::new(settings);
         for id in ["0", "1"] {
@@ -130,7 +130,7 @@ impl World {
         let Some(client) = device.client else { return };
         for tag in device.unsettled.drain(..) {
             self.rig.core.handle(client, Command::Settle(tag, Outcome::Accepted));
-            self.rig.core.handle(client, Command::Grant { room: 4000, window: 1 });
+            self.rig.core.handle(client, Command::Grant { byte_credit: 4000, window: 1 });
         }
     }
 
@@ -182,7 +182,7 @@ impl World {
             let is_rejected = envelope.death().is_none() && self.one_in(2);
             self.from_queue.extend(key_of(&envelope).filter(|_| !is_rejected));
             self.rig.settle(&delivery, if is_rejected { Outcome::Rejected } else { Outcome::Accepted });
-            self.rig.core.handle(self.rig.consumer, Command::Grant { room: delivery.room, window: 0 });
+            self.rig.core.handle(self.rig.consumer, Command::Grant { byte_credit: delivery.byte_credit, window: 0 });
         }
         for device in &mut self.devices {
             for event in device.client.map(|client| self.rig.events_so_far(client)).unwrap_or_default() {

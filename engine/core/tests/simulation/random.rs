@@ -320,7 +320,7 @@ impl World {
             require!(delivery.delivery_count > 0 || !self.repeats.contains(&body), "{body} repeats without a flag");
             self.delivered.insert(body.clone());
             self.flights.extend(delivery.tag.map(|tag| (body, tag)));
-            self.rig.core.handle(self.rig.consumer, Command::Grant { room: delivery.room, window: 0 });
+            self.rig.core.handle(self.rig.consumer, Command::Grant { byte_credit: delivery.byte_credit, window: 0 });
         }
         self.rig.check_memory()?;
         self.model.rest(self.rig.core.awaits_commit("q"))?;

@@ -135,8 +135,8 @@ impl Rig {
             _ => None,
         });
         let deliveries: Vec<_> = deliveries.collect();
-        let room = deliveries.iter().map(|(delivery, _)| delivery.room).sum();
-        self.core.handle(client, Command::Grant { room, window: 0 });
+        let byte_credit = deliveries.iter().map(|(delivery, _)| delivery.byte_credit).sum();
+        self.core.handle(client, Command::Grant { byte_credit, window: 0 });
         deliveries
     }
 
@@ -146,8 +146,8 @@ impl Rig {
 
     pub fn envelope(&self, to: &str, text: &str, group: Option<&str>, priority: u64) -> Envelope {
         let (address, payload) = (Address::parse(to).expect("a valid address"), text.as_bytes().to_vec().into());
-        let sender = Sender { protocol: Protocol::Tcp, client: "producer".into(), user: None };
-        let mut envelope = Envelope::new(address, Arc::new(sender), Format::Plain, payload, self.now);
+        let sender = Sender { protocol: Protocol(3), client: "producer".into(), user: None };
+        let mut envelope = Envelope::new(address, Arc::new(sender), Format::PLAIN, payload, self.now);
         envelope.group = group.map(Name::from);
         envelope.priority = Some(Priority::new(priority));
         envelope.durable = true;

@@ -91,7 +91,7 @@ fn a_qos_2_publish_repeated_after_a_crash_is_taken_once() {
     let mut rig = Rig::new(Settings::default());
     for _ in 0..2 {
         let device = open(&mut rig, "device", 60_000, None);
-        let publish = Publish { exchange: Some(7), ..Publish::confirmed(rig.envelope("q", "x", None, 4)) };
+        let publish = Publish { receipt: Some(7), ..Publish::confirmed(rig.envelope("q", "x", None, 4)) };
         rig.core.handle(device, Command::Publish(LinkId(0), publish));
         assert!(matches!(rig.events(device)[..], [_, Event::Confirmed { count: 1, .. }]));
         rig.crash();
@@ -107,7 +107,7 @@ pub fn drain(rig: &mut Rig, client: ClientId) -> Vec<String> {
     {
         for (delivery, body) in deliveries {
             rig.settle(&delivery, Outcome::Accepted);
-            rig.core.handle(client, Command::Grant { room: 0, window: 1 });
+            rig.core.handle(client, Command::Grant { byte_credit: 0, window: 1 });
             all.push(body);
         }
     }

@@ -98,7 +98,7 @@ fn put_copy(out: &mut Vec<u8>, source: Seq, change: &Change) {
     match change {
         Change::None => out.number(0),
         Change::Replay => out.number(1),
-        Change::Revive => out.number(2),
+        Change::ReplayToTail => out.number(2),
         Change::DeadLetter(death) => {
             out.number(if death.remark.is_some() { 4 } else { 3 });
             envelope::put_death(out, death);
@@ -122,7 +122,7 @@ fn take_change(take: &mut Take) -> Decoded<Change> {
     Ok(match take.number()? {
         0 => Change::None,
         1 => Change::Replay,
-        2 => Change::Revive,
+        2 => Change::ReplayToTail,
         kind @ (3 | 4) => Change::DeadLetter(Box::new(envelope::take_death(take, kind == 4)?)),
         _ => return Err(Malformed),
     })

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lanemq_core::{
-    Address, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender, Seq, Time, Trip,
+    Address, BridgePath, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender, Seq, Time,
 };
 
 use super::{Decoded, Malformed, Put, Take, place_of, remark};
 
-const PROTOCOLS: [Protocol; 6] =
-    [Protocol::Internal, Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp, Protocol::Http, Protocol::Udp];
+/// From this id on, a format is stored with the start of its body.
+const FIRST_FORMAT_WITH_BODY_AT: u8 = 3;
 const REASONS: [DeadReason; 3] = [DeadReason::Rejected, DeadReason::MaxDeliveries, DeadReason::Expired];
 pub const QOS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
 
 pub fn put_sender(out: &mut Vec<u8>, sender: &Sender) {
-    out.number(place_of(sender.protocol, &PROTOCOLS));
+    out.number(sender.protocol.0.into());
     out.text(&sender.client);
     out.optional_text(&sender.user);
 }
 
 pub fn take_sender(take: &mut Take) -> Decoded<Arc<Sender>> {
-    Ok(Arc::new(Sender { protocol: take.choice(&PROTOCOLS)?, client: take.text()?, user: take.optional_text()? }))
+    Ok(Arc::new(Sender { protocol: Protocol(take.small()?), client: take.text()?, user: take.optional_text()? }))
 }
 
 /// All but the sender and the payload.
@@ -44,14 +44,9 @@ pub fn put_head(out: &mut Vec<u8>, envelope: &Envelope) {
     if expires {
         out.number(envelope.expires_at.0);
     }
-    out.number(match envelope.format {
-        Format::Plain => 0,
-        Format::Amqp => 1,
-        Format::Json => 2,
-        Format::Mqtt { .. } => 3,
-    });
-    if let Format::Mqtt { body_at } = envelope.format {
-        out.number(body_at.into());
+    out.number(envelope.format.0.into());
+    if envelope.format.0 >= FIRST_FORMAT_WITH_BODY_AT {
+        out.number(envelope.body_at.into());
     }
     envelope.extras.iter().for_each(|extras| put_extras(out, extras));
 }
@@ -61,20 +56,17 @@ pub fn take(head: &[u8], sender: Arc<Sender>, payload: &[u8]) -> Decoded<Envelop
     let [is_topic, has_group, expires, durable, closes_group, retain, has_extras] = take.flags()?;
     let address = if is_topic { Address::Topic(take.text()?) } else { Address::Queue(take.text()?) };
     // A copy, because a slice would keep its whole block in memory.
-    let mut envelope = Envelope::new(address, sender, Format::Plain, Bytes::copy_from_slice(payload), Time::ZERO);
+    let mut envelope = Envelope::new(address, sender, Format::PLAIN, Bytes::copy_from_slice(payload), Time::ZERO);
     (envelope.durable, envelope.closes_group, envelope.retain) = (durable, closes_group, retain);
     envelope.group = take.when(has_group, Take::text)?;
     envelope.priority = take.optional_number()?.map(Priority::new);
     envelope.qos = take.optional_number()?.map(|qos| QOS.get(qos as usize).copied().ok_or(Malformed)).transpose()?;
     envelope.arrived_at = Time(take.number()?);
     envelope.expires_at = take.when(expires, Take::number)?.map_or(Time::NEVER, Time);
-    envelope.format = match take.number()? {
-        0 => Format::Plain,
-        1 => Format::Amqp,
-        2 => Format::Json,
-        3 => Format::Mqtt { body_at: take.small().ok().filter(|&at| at as usize <= payload.len()).ok_or(Malformed)? },
-        _ => return Err(Malformed),
-    };
+    envelope.format = Format(take.small()?);
+    if envelope.format.0 >= FIRST_FORMAT_WITH_BODY_AT {
+        envelope.body_at = take.small().ok().filter(|&at| at as usize <= payload.len()).ok_or(Malformed)?;
+    }
     envelope.extras = take.when(has_extras, take_extras)?.map(Box::new);
     Ok(envelope)
 }
@@ -95,7 +87,7 @@ pub fn take_whole(from: &mut Take) -> Decoded<Arc<Envelope>> {
 
 fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
     let has_remark = extras.death.as_ref().is_some_and(|death| death.remark.is_some());
-    out.flags([extras.death.is_some(), extras.replayed_as.is_some(), extras.trip.is_some(), has_remark]);
+    out.flags([extras.death.is_some(), extras.replayed_as.is_some(), extras.bridge_path.is_some(), has_remark]);
     out.optional_text(&extras.dedup_id);
     out.number(extras.due_at.0);
     extras.death.iter().for_each(|death| put_death(out, death));
@@ -103,7 +95,7 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
         out.number(seq.0);
         out.number(group_seq);
     }
-    extras.trip.iter().for_each(|trip| out.text(&trip.via));
+    extras.bridge_path.iter().for_each(|bridge_path| out.text(&bridge_path.via));
 }
 
 fn take_extras(take: &mut Take) -> Decoded<Extras> {
@@ -113,7 +105,9 @@ fn take_extras(take: &mut Take) -> Decoded<Extras> {
         due_at: Time(take.number()?),
         death: take.when(is_dead, |take| take_death(take, has_remark))?,
         replayed_as: take.when(is_replayed, |take| Ok((Seq(take.number()?), take.number()?)))?,
-        trip: take.when(is_bridged, Take::text)?.map(|via| Box::new(Trip { via, ..Trip::default() })),
+        bridge_path: take
+            .when(is_bridged, Take::text)?
+            .map(|via| Box::new(BridgePath { via, ..BridgePath::default() })),
         ..Extras::default()
     })
 }

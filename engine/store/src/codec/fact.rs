@@ -1,7 +1,7 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    Attempts, Direction, Fact, Identity, ParkedBy, QueueId, QueueKind, RetainedScan, Seq, SessionFacts, Span,
+    Attempts, BrokerId, Direction, Fact, ParkedBy, QueueId, QueueKind, RetainedScan, Seq, SessionFacts, Span,
     SubscriptionName, SubscriptionOptions, Time, WallOffset, Will,
 };
 
@@ -22,7 +22,7 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::Reserved(_) => start(0, 0),
         Fact::Stopped => start(1, 0),
         Fact::WallOffset(_) => start(2, 0),
-        Fact::Identity(_) => start(5, 0),
+        Fact::BrokerId(_) => start(5, 0),
         Fact::RemoteSession(client) => named(6, 0, client),
         Fact::SubscriptionSettings(name, _) => named(7, 0, name),
         Fact::Queue(id, _) => start(10, id.0),
@@ -30,7 +30,7 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::Paused(id) => start(16, id.0),
         Fact::Session(id, _) => start(20, id.0),
         Fact::Subscription(id, filter, _) => named(30, id.0, filter),
-        Fact::Exchange(id, direction, packet, _) => {
+        Fact::Receipt(id, direction, packet, _) => {
             let mut key = start(40, id.0);
             key.number(place_of(*direction, &DIRECTIONS));
             key.number((*packet).into());
@@ -53,8 +53,8 @@ pub fn key(fact: &Fact) -> Vec<u8> {
 pub fn value(fact: &Fact) -> Vec<u8> {
     let mut out = Vec::new();
     match fact {
-        Fact::Reserved(seq) | Fact::Exchange(.., seq) => out.number(seq.0),
-        Fact::Identity(identity) => out.number(identity.0),
+        Fact::Reserved(seq) | Fact::Receipt(.., seq) => out.number(seq.0),
+        Fact::BrokerId(identity) => out.number(identity.0),
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
         Fact::Declared(_, text) | Fact::SubscriptionSettings(_, text) => out.text(text),
         Fact::WallOffset(offset) => out.number(offset.0.cast_unsigned()),
@@ -91,7 +91,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         0 => Fact::Reserved(Seq(take.number()?)),
         1 => Fact::Stopped,
         2 => Fact::WallOffset(WallOffset(take.number()?.cast_signed())),
-        5 => Fact::Identity(Identity(take.number()?)),
+        5 => Fact::BrokerId(BrokerId(take.number()?)),
         6 => Fact::RemoteSession(name(key)?),
         7 => Fact::SubscriptionSettings(name(key)?, take.text()?),
         10 => Fact::Queue(QueueId(id), take_kind(take)?),
@@ -99,7 +99,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         16 => Fact::Paused(QueueId(id)),
         20 => Fact::Session(QueueId(id), take_session(take)?),
         30 => Fact::Subscription(QueueId(id), name(key)?, take_options(take)?),
-        40 => Fact::Exchange(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),
+        40 => Fact::Receipt(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),
         45 => Fact::RetainedScan(QueueId(id), take_scan(Seq(key.number()?), take)?),
         50 => Fact::Retained(envelope::take_whole(take)?),
         55 => Fact::FanOut(envelope::take_whole(take)?),
@@ -117,8 +117,8 @@ fn put_attempts(out: &mut Vec<u8>, attempts: &Attempts) {
         out.number(count.into());
     }
     out.number(attempts.retry_at.0);
-    if attempts.goes_alone || attempts.remark.is_some() {
-        out.flags([attempts.goes_alone, attempts.remark.is_some()]);
+    if attempts.is_isolated || attempts.remark.is_some() {
+        out.flags([attempts.is_isolated, attempts.remark.is_some()]);
     }
     if let Some(said) = &attempts.remark {
         remark::put(out, said);
@@ -128,9 +128,9 @@ fn put_attempts(out: &mut Vec<u8>, attempts: &Attempts) {
 fn take_attempts(take: &mut Take) -> Decoded<Attempts> {
     let (delivery_count, failures, losses) = (take.small()?, take.small()?, take.small()?);
     let retry_at = Time(take.number()?);
-    let [goes_alone, has_remark] = take.when(!take.is_empty(), Take::flags)?.unwrap_or_default();
+    let [is_isolated, has_remark] = take.when(!take.is_empty(), Take::flags)?.unwrap_or_default();
     let remark = take.when(has_remark, remark::take)?;
-    Ok(Attempts { delivery_count, failures, losses, retry_at, goes_alone, remark })
+    Ok(Attempts { delivery_count, failures, losses, retry_at, is_isolated, remark })
 }
 
 fn take_scan(first_seq: Seq, take: &mut Take) -> Decoded<RetainedScan> {
@@ -211,7 +211,7 @@ fn put_options(out: &mut Vec<u8>, options: &SubscriptionOptions) {
     out.flags([options.retain_as_published, options.shared]);
     out.number(options.qos as u64);
     out.optional_number(options.id.map(u64::from));
-    out.optional_text(&options.not_from);
+    out.optional_text(&options.no_local);
     out.optional_text(&options.selector);
     out.optional_text(&options.user);
 }
@@ -221,7 +221,7 @@ fn take_options(take: &mut Take) -> Decoded<SubscriptionOptions> {
     Ok(SubscriptionOptions {
         qos: take.choice(&QOS)?,
         id: take.optional_number()?.map(|id| id as u32),
-        not_from: take.optional_text()?,
+        no_local: take.optional_text()?,
         selector: take.optional_text()?,
         user: take.optional_text()?,
         retain_as_published,

@@ -101,11 +101,11 @@ impl Amqp {
                     filter: filter.clone(),
                     shared: options.shared,
                 };
-                let (selector, not_from) = (options.selector, options.not_from);
+                let (selector, no_local) = (options.selector, options.no_local);
                 Ok(consume(lanemq_core::Attach {
                     origin,
                     selector,
-                    not_from,
+                    no_local,
                     can_overtake: attach.send_mode != Some(PRESETTLED),
                     ..lanemq_core::Attach::to(Source::Topic(filter))
                 }))
@@ -176,7 +176,7 @@ impl Amqp {
         match from {
             Source::Topic(filter) => {
                 check_temporary(node, &filter)?;
-                consumer.not_from = source.is_no_local.then(|| self.sender.client.clone());
+                consumer.no_local = source.is_no_local.then(|| self.sender.client.clone());
                 if (shared || node.is_durable) && created.is_none() {
                     consumer.origin =
                         Origin::Subscription { name: self.subscription_name(attach, Some(node)), filter, shared };
@@ -253,7 +253,7 @@ impl Amqp {
                     fields,
                     filter,
                     options.selector.as_deref(),
-                    options.not_from.is_some(),
+                    options.no_local.is_some(),
                     &capabilities,
                 );
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_core::{Command, Ending, Name, Protocol, Refusal};
+use lanemq_core::{Command, Ending, Name, Refusal};
 use lanemq_runtime::{Credentials, Denied, Turn};
 
 use super::{Amqp, LARGEST_FRAME};
@@ -117,7 +117,7 @@ impl Amqp {
         let idle_timeout = idle_timeout.uint()?.filter(|&timeout| timeout > 0);
         self.heartbeat = idle_timeout.map(|timeout| SHORTEST_HEARTBEAT.max(Duration::from_millis(timeout.into()) / 2));
         let sender = Arc::make_mut(&mut self.sender);
-        (sender.protocol, sender.client) = (Protocol::Amqp, container.clone());
+        (sender.protocol, sender.client) = (crate::PROTOCOL, container.clone());
         turn.commands.push(Command::Claim { container, sole: desired.lists(SOLE_CONNECTION) });
         self.phase = Phase::Claiming;
         Ok(())

@@ -17,7 +17,7 @@ const CREDIT: u32 = 2000;
 /// What a message may have beside a body of `limits.message_size`.
 const SECTION_ROOM: usize = 16 << 10;
 /// The largest messages that one connection may have under way at once.
-const MOST_PARTIAL_MESSAGES: usize = 4;
+const MAX_PARTIAL_MESSAGES: usize = 4;
 
 impl Incoming {
     pub fn flow(&self, handle: u32) -> LinkFlow {
@@ -152,7 +152,7 @@ impl Amqp {
         } else if under_way != incoming.partial_transaction() {
             self.transactions.move_partial_send(under_way, incoming.partial_transaction());
         }
-        require(self.partial_bytes <= MOST_PARTIAL_MESSAGES * largest, || {
+        require(self.partial_bytes <= MAX_PARTIAL_MESSAGES * largest, || {
             over_limit("message_size", limits.message_size)
         })?;
         let Some(message) = message.map_err(|error| Failure::Link(handle, error))? else {
@@ -184,7 +184,7 @@ impl Amqp {
             (Ok(envelope), None) => {
                 incoming.unanswered.push_back(unanswered);
                 session.unanswered_bytes += unanswered.size as usize;
-                turn.commands.push(Command::Publish(id, Publish { envelope, confirm: true, exchange: None }));
+                turn.commands.push(Command::Publish(id, Publish { envelope, confirm: true, receipt: None }));
                 return Ok(());
             }
             (envelope, Some(transaction)) => self.transactions.add_send(transaction, envelope, limits, turn.now),

@@ -28,7 +28,7 @@ pub(super) struct Sending {
     tag: Option<Tag>,
     dedup_hash: Option<DedupHash>,
     is_settled: bool,
-    room: u32,
+    byte_credit: u32,
 }
 
 impl Outgoing {
@@ -77,7 +77,7 @@ impl Session {
             self.unsettled.add(tag.filter(|_| !is_settled).map(|tag| Sent { tag, handle, dedup_hash }));
         }
         if is_last {
-            turn.room += sending.room;
+            turn.byte_credit += sending.byte_credit;
             turn.once_written
                 .extend(sending.tag.filter(|_| sending.is_settled).map(|tag| Command::Settle(tag, Outcome::Accepted)));
         }
@@ -121,7 +121,7 @@ impl Session {
             Waiting::Flow(flow) => flow.handle != handle,
             Waiting::Message(sending, ..) if sending.handle != handle => true,
             Waiting::Message(sending, _, sent) => {
-                turn.room += sending.room;
+                turn.byte_credit += sending.byte_credit;
                 tags.extend(sending.tag.filter(|_| *sent == 0));
                 false
             }
@@ -134,7 +134,7 @@ impl Amqp {
     /// Without an envelope, the message has gone from under a browser.
     pub(super) fn deliver(&mut self, delivery: &Delivery, envelope: Option<&Envelope>, turn: &mut Turn) {
         let give_back = |turn: &mut Turn| {
-            turn.room += delivery.room;
+            turn.byte_credit += delivery.byte_credit;
             turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
         };
         let Some(&place) = self.places.get(&delivery.link) else { return give_back(turn) };
@@ -160,7 +160,7 @@ impl Amqp {
             tag: delivery.tag,
             dedup_hash: envelope.dedup_id().map(DedupHash::of),
             is_settled: outgoing.is_presettled,
-            room: delivery.room,
+            byte_credit: delivery.byte_credit,
         };
 
         let start = session.write_transfer(sending, true, false, &mut turn.output);

@@ -16,7 +16,7 @@ use crate::codec::{Checked, Error, Items, condition, descriptor, require};
 const WINDOW: u32 = 1024;
 /// With this much unanswered the window is not opened again, which holds back large messages that
 /// credit alone would not.
-const MOST_UNANSWERED_BYTES: usize = 16 << 20;
+const MAX_UNANSWERED_BYTES: usize = 16 << 20;
 /// We are never the ones to hold back.
 const OUTGOING_WINDOW: u32 = i32::MAX as u32;
 
@@ -43,7 +43,7 @@ impl Session {
     }
 
     pub fn write_flow(&mut self, link: Option<LinkFlow>, out: &mut Vec<u8>) {
-        if self.unanswered_bytes < MOST_UNANSWERED_BYTES {
+        if self.unanswered_bytes < MAX_UNANSWERED_BYTES {
             self.incoming_window = WINDOW;
         }
         frames::write(out, self.channel, descriptor::FLOW, |fields| {
@@ -59,7 +59,7 @@ impl Session {
     }
 
     pub fn open_window_if_low(&mut self, out: &mut Vec<u8>) {
-        if self.incoming_window <= WINDOW / 2 && self.unanswered_bytes < MOST_UNANSWERED_BYTES {
+        if self.incoming_window <= WINDOW / 2 && self.unanswered_bytes < MAX_UNANSWERED_BYTES {
             self.write_flow(None, out);
         }
     }

@@ -100,8 +100,8 @@ impl Transaction {
         }
         let ids = self.work.sends.iter().filter_map(|envelope| envelope.dedup_id());
         let sent: HashMap<_, _> = ids.map(|id| (DedupHash::of(id), id)).collect();
-        let sent_on = self.accepted_ids.iter().filter_map(|(tag, hash)| Some((*tag, Name::clone(sent.get(hash)?))));
-        self.work.sent_on = sent_on.collect();
+        let forwarded = self.accepted_ids.iter().filter_map(|(tag, hash)| Some((*tag, Name::clone(sent.get(hash)?))));
+        self.work.forwarded = forwarded.collect();
     }
 }
 

@@ -57,7 +57,7 @@ pub fn envelope(
                 .address(sections.property_fields()?[property::TO].text()?.ok_or_else(no_address)?, "x-opt-jms-dest")?
         }
     };
-    let mut envelope = Envelope::new(address, sender.clone(), Format::Amqp, Bytes::new(), now);
+    let mut envelope = Envelope::new(address, sender.clone(), crate::FORMAT, Bytes::new(), now);
     envelope.durable = durable.flag()?;
     envelope.priority = match priority.ulong() {
         Ok(priority @ (None | Some(0..=255))) => priority.map(Priority::new),
@@ -92,8 +92,8 @@ pub fn envelope(
             let (key, value) = pair?;
             let text = || super::identifier(value).filter(|text| !text.is_empty());
             match key.name() {
-                Some(b"x-opt-via") => envelope.trip_mut().via = text().unwrap_or_default(),
-                Some(b"x-opt-topic") => envelope.trip_mut().topic = text(),
+                Some(b"x-opt-via") => envelope.bridge_path_mut().via = text().unwrap_or_default(),
+                Some(b"x-opt-topic") => envelope.bridge_path_mut().topic = text(),
                 Some(b"x-opt-retain") => envelope.retain = value.flag()?,
                 Some(b"x-opt-dedup-id") => envelope.extras_mut().dedup_id = text(),
                 _ => {}
@@ -118,7 +118,7 @@ pub fn envelope(
     envelope.payload = payload.into();
     // As in MQTT, a retained message without a body clears its topic.
     if envelope.retain && super::read_content(&envelope.payload).body.is_empty() {
-        (envelope.format, envelope.payload) = (Format::Plain, Bytes::new());
+        (envelope.format, envelope.payload) = (Format::PLAIN, Bytes::new());
     }
     Ok(envelope)
 }

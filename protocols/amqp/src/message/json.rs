@@ -5,11 +5,11 @@ use crate::codec::{Item, Scalar};
 
 const DEEPEST: usize = 64;
 /// JSON is longer than AMQP, but only a contrived body is longer by more than this.
-const MOST_GROWTH: usize = 16;
+const MAX_GROWTH: usize = 16;
 
 /// One value, or the lists of several sequence sections as one. `None` if JSON cannot hold it.
 pub fn of_body(values: &[Item]) -> Option<Vec<u8>> {
-    let longest = 4096 + MOST_GROWTH * values.iter().map(|value| value.encoded().len()).sum::<usize>();
+    let longest = 4096 + MAX_GROWTH * values.iter().map(|value| value.encoded().len()).sum::<usize>();
     let mut writer = Json { out: Vec::new(), longest };
     match values {
         [value] => writer.value(*value, 0)?,

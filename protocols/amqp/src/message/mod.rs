@@ -16,7 +16,7 @@ use lanemq_core::{Address, AddressError};
 use crate::codec::{Checked, Error, Item, descriptor, require};
 
 /// Each is walked for each delivery and selector, and an empty one takes four bytes.
-const MOST_SECTIONS: u32 = 1 << 16;
+const MAX_SECTIONS: u32 = 1 << 16;
 
 /// The places of the fields that we use in the properties section.
 pub mod property {
@@ -73,7 +73,7 @@ impl<'a> Sections<'a> {
         let (mut last, mut count) = (0, 0);
         while !rest.is_empty() {
             count += 1;
-            require(count <= MOST_SECTIONS, || Error::decode("the message has more than 65,536 sections"))?;
+            require(count <= MAX_SECTIONS, || Error::decode("the message has more than 65,536 sections"))?;
             let (code, value) = Item::take_described(&mut rest)?;
             let is_in_order = match code {
                 descriptor::DATA | descriptor::SEQUENCE | descriptor::VALUE => {

@@ -52,10 +52,10 @@ pub fn write(
         fields.optional(ttl, Writer::uint).bool(false).uint(delivery.delivery_count);
     });
     let start = out.len();
-    if envelope.format != Format::Amqp || write_native(out, delivery, envelope, context, receiver).is_err() {
+    if envelope.format != crate::FORMAT || write_native(out, delivery, envelope, context, receiver).is_err() {
         out.truncate(start);
         match envelope.format {
-            Format::Plain => {
+            Format::PLAIN => {
                 write_foreign(out, delivery, envelope, context, receiver, &Content::default(), &envelope.payload)
             }
             _ => {
@@ -80,12 +80,12 @@ fn write_annotations(
                 map.symbol(key).encoded(value);
             }
         }
-        if let Some(trip) = envelope.leaving() {
-            map.symbol("x-opt-via").string(&trip.via);
+        if let Some(bridge_path) = envelope.bridge_export() {
+            map.symbol("x-opt-via").string(&bridge_path.via);
             if envelope.retain {
                 map.symbol("x-opt-retain").bool(true);
             }
-            trip.topic.iter().for_each(|topic| _ = map.symbol("x-opt-topic").string(topic));
+            bridge_path.topic.iter().for_each(|topic| _ = map.symbol("x-opt-topic").string(topic));
             envelope.dedup_id().iter().for_each(|id| _ = map.symbol("x-opt-dedup-id").string(id));
         }
         map.symbol("x-opt-seq").long(delivery.shown_seq.0 as i64);
@@ -105,7 +105,7 @@ fn write_annotations(
                 write_error(map, remark);
             }
         }
-        if envelope.sender.protocol == Protocol::Mqtt {
+        if envelope.sender.protocol == Protocol::OF_SESSIONS {
             map.symbol("x-opt-mqtt-client-id").string(&envelope.sender.client);
         }
         if let Some(user) = &envelope.sender.user {
@@ -174,7 +174,7 @@ fn write_native(
     receiver: Receiver,
 ) -> Checked<()> {
     let sections = Sections::scan(&envelope.payload)?;
-    let leaving = envelope.leaving();
+    let leaving = envelope.bridge_export();
     let replaced = remark_on(delivery, envelope).map(|remark| {
         let keys = remark.annotations.iter().map(|(key, _)| key.as_bytes());
         keys.filter(|key| !key.starts_with(b"x-opt-jms-")).collect::<hashbrown::HashSet<_>>()
@@ -222,8 +222,8 @@ fn write_native_properties(
     context: &Context,
     group: Option<&lanemq_core::Name>,
 ) -> Checked<()> {
-    let leaving = envelope.leaving();
-    let to = leaving.and_then(|trip| trip.to.as_deref());
+    let leaving = envelope.bridge_export();
+    let to = leaving.and_then(|bridge_path| bridge_path.to.as_deref());
     let has_died =
         envelope.extras.as_ref().is_some_and(|extras| extras.death.is_some() || extras.replayed_as.is_some());
     // A receiver would drop a message by the expiry time of a sender whose clock is slow.
@@ -293,11 +293,11 @@ fn write_foreign(
         map.symbol("x-opt-jms-dest").byte(jms_kind(&envelope.address));
         content.reply_to.iter().for_each(|to| _ = map.symbol("x-opt-jms-reply-to").byte(jms_kind(to)));
     });
-    let leaving = envelope.leaving();
+    let leaving = envelope.bridge_export();
     let is_stamped = delivery.stamp_group && envelope.group.is_some() && leaving.is_none();
     let mut writer = Writer::new(out);
     writer.composite(descriptor::PROPERTIES, |fields| {
-        match leaving.and_then(|trip| trip.to.as_deref()) {
+        match leaving.and_then(|bridge_path| bridge_path.to.as_deref()) {
             Some(to) => fields.null().null().string(to),
             None => write_address(fields.null().null(), &envelope.address),
         };

@@ -15,7 +15,7 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     pub fn new(envelope: &'a Envelope, read_content: ReadContent) -> Self {
-        let sections = (envelope.format == Format::Amqp).then(|| Sections::scan(&envelope.payload).ok()).flatten();
+        let sections = (envelope.format == crate::FORMAT).then(|| Sections::scan(&envelope.payload).ok()).flatten();
         Self { envelope, sections, read_content }
     }
 
@@ -58,7 +58,7 @@ impl<'a> Message<'a> {
     pub fn cost(&self, value: &Property) -> usize {
         match (&self.sections, value) {
             (Some(sections), _) => self.envelope.payload.len() - sections.from_body.len(),
-            (None, _) if self.envelope.format == Format::Plain => 0,
+            (None, _) if self.envelope.format == Format::PLAIN => 0,
             (None, Property::Text(text)) => text.len() + self.search_cost(),
             (None, _) => self.search_cost(),
         }

@@ -16,7 +16,7 @@ use lanemq_core::{Envelope, Name, Property, Selector};
 const LONGEST: usize = 16 << 10;
 const DEEPEST: usize = 64;
 /// The bytes that it may read of one message. Its length times a message's size would be minutes.
-const MOST_READ: usize = 32 << 20;
+const MAX_READ: usize = 32 << 20;
 
 #[derive(Debug)]
 enum Expression {
@@ -71,14 +71,14 @@ impl Selector for Compiled {
         let message = fields::Message::new(envelope, self.read_content);
         let read = Cell::new(0);
         let field = |name: &str| {
-            if read.get() > MOST_READ {
+            if read.get() > MAX_READ {
                 return Property::Null;
             }
             let value = message.field(name);
             read.set(read.get() + message.cost(&value));
             value
         };
-        evaluate::truth(&self.expression, &field) == Some(true) && read.get() <= MOST_READ
+        evaluate::truth(&self.expression, &field) == Some(true) && read.get() <= MAX_READ
     }
 }
 

@@ -15,12 +15,12 @@ use utoipa_axum::routes;
 use crate::guard::Caller;
 use crate::problem::Problem;
 
-const MOST_AT_ONCE: usize = 4;
+const MAX_AT_ONCE: usize = 4;
 /// A backup keeps the space of removed messages, so a reader that stalls loses it.
 const READ_WITHIN: Duration = Duration::from_secs(60);
 
 pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(backup)).layer(Extension(Arc::new(Semaphore::new(MOST_AT_ONCE))))
+    OpenApiRouter::new().routes(routes!(backup)).layer(Extension(Arc::new(Semaphore::new(MAX_AT_ONCE))))
 }
 
 /// All that was acknowledged before the request, for `lanemq restore`.
@@ -30,7 +30,7 @@ async fn backup(
     Extension(turns): Extension<Arc<Semaphore>>,
 ) -> Result<impl IntoResponse, Problem> {
     let busy =
-        |_| Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MOST_AT_ONCE} backups are running: wait for one to end"));
+        |_| Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_AT_ONCE} backups are running: wait for one to end"));
     let (turn, mut image) = (turns.try_acquire_owned().map_err(busy)?, caller.engine.image().await?);
     let (chunks, mut sent) = mpsc::channel(1);
     tokio::spawn(async move {

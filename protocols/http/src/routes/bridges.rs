@@ -1,10 +1,11 @@
 //! The bridges of the configuration.
 
 use axum::{Extension, Json};
-use lanemq_core::view::Page;
 use lanemq_runtime::bridges::{Bridge, Bridges};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+
+use crate::schema::Page;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(list_bridges))

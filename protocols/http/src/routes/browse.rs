@@ -2,8 +2,8 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lanemq_core::view::{self, Handle, Page, Window};
-use lanemq_core::{Content, Core, Delivery, Envelope, Name, OperatorError, Property};
+use lanemq_core::view::{self, EnvelopeRef, PageRequest};
+use lanemq_core::{AdminError, Content, Core, Delivery, Envelope, Name, Property};
 use lanemq_runtime::Context;
 use lanemq_runtime::json::Received;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use super::{Count, Done};
 use crate::guard::Caller;
 use crate::paging::{Paging, Search};
 use crate::problem::{Answer, Problem};
+use crate::schema::Page;
 
 const PREVIEW_BYTES: usize = 1024;
 const PREVIEW_PROPERTIES: usize = 32;
@@ -104,10 +105,10 @@ async fn some_messages(
     caller: &Caller,
     queue: String,
     group: Option<String>,
-    window: Window,
-) -> Result<Page<view::Message>, Problem> {
+    window: PageRequest,
+) -> Result<view::Page<view::Message>, Problem> {
     caller
-        .page_of_at_least(1, window, move |core: &mut Core, window: &Window| {
+        .page_of_at_least(1, window, move |core: &mut Core, window: &PageRequest| {
             core.messages(&queue, group.as_deref(), window)
         })
         .await
@@ -131,7 +132,7 @@ async fn show_message(
     Extension(caller): Extension<Caller>,
     Path((name, id)): Path<(String, String)>,
 ) -> Answer<Browsed> {
-    let gone = OperatorError::Missing("message", id.as_str().into());
+    let gone = AdminError::Missing("message", id.as_str().into());
     let message = caller.look(move |core| core.message(&name, &id)).await?;
     Ok(Json(read(&caller, vec![message], |whole| whole).await?.pop().ok_or(gone)?))
 }
@@ -141,15 +142,15 @@ async fn revive(
     caller: &Caller,
     queue: String,
     messages: Vec<view::Message>,
-) -> Result<Vec<Result<usize, OperatorError>>, Problem> {
+) -> Result<Vec<Result<usize, AdminError>>, Problem> {
     let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
     let sources = caller.engine.load(handles, |_, envelope| envelope.death().map(|death| death.source.clone())).await?;
     let revive_all = move |core: &mut Core| {
         let revive = |(message, source): (view::Message, Option<Option<Name>>)| {
-            core.revive(
+            core.replay_message(
                 &queue,
                 &message.id,
-                &source.flatten().ok_or(OperatorError::Conflict("this message is no dead letter"))?,
+                &source.flatten().ok_or(AdminError::Conflict("this message is no dead letter"))?,
             )
         };
         Ok(messages.into_iter().zip(sources).map(revive).collect())
@@ -177,7 +178,7 @@ async fn replay_queue(
 ) -> Answer<Replayed> {
     // A message that dies again meanwhile stays dead, or this would never end.
     let newest = caller.engine.call(|core| core.last_seq()).await?;
-    let (mut window, mut replayed) = (Window { limit: 1000, ..Window::default() }, Replayed::default());
+    let (mut window, mut replayed) = (PageRequest { limit: 1000, ..PageRequest::default() }, Replayed::default());
     loop {
         let mut page = some_messages(&caller, name.clone(), group.clone(), window.clone()).await?;
         page.items.retain(|message| message.handle.seq <= newest);
@@ -185,7 +186,7 @@ async fn replay_queue(
             match result {
                 Ok(count) => replayed.count += count as u64,
                 // It has gone back with another that parked the same lane.
-                Err(OperatorError::Missing("message", _)) => {}
+                Err(AdminError::Missing("message", _)) => {}
                 Err(error) => {
                     replayed.skipped += 1;
                     replayed.cause.get_or_insert_with(|| error.to_string());
@@ -209,7 +210,7 @@ async fn list_retained(
         id: envelope.address.name().to_string(),
         is_in_flight: false,
         delivery: Delivery::default(),
-        handle: Handle { seq: Default::default(), envelope: Some(envelope) },
+        handle: EnvelopeRef { seq: Default::default(), envelope: Some(envelope) },
     });
     Ok(Json(Page { items: read(&caller, messages.collect(), preview).await?, next: page.next }))
 }

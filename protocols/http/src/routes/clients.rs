@@ -2,7 +2,6 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lanemq_core::view::{Connection, Page, Session, Subscription};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -10,6 +9,7 @@ use super::Done;
 use crate::guard::Caller;
 use crate::paging::{Paging, Search};
 use crate::problem::Answer;
+use crate::schema::{Connection, Page, Session, Subscription};
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -27,7 +27,7 @@ async fn list_connections(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Connection>> {
-    caller.page(paging.searching(search)?, |core, window| core.connections(window)).await.map(Json)
+    caller.page(paging.searching(search)?, |core, window| core.connections(window)).await.map(|page| Json(page.into()))
 }
 
 /// Disconnects a client. It counts as lost: its will is sent, and what it held comes again.
@@ -43,7 +43,7 @@ async fn list_sessions(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Session>> {
-    caller.page(paging.searching(search)?, |core, window| core.sessions(window)).await.map(Json)
+    caller.page(paging.searching(search)?, |core, window| core.sessions(window)).await.map(|page| Json(page.into()))
 }
 
 /// Ends an MQTT session with all that waits in it, and disconnects its client.
@@ -59,5 +59,8 @@ async fn list_subscriptions(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Subscription>> {
-    caller.page(paging.searching(search)?, |core, window| core.subscriptions(window)).await.map(Json)
+    caller
+        .page(paging.searching(search)?, |core, window| core.subscriptions(window))
+        .await
+        .map(|page| Json(page.into()))
 }

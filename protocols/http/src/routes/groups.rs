@@ -3,7 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::SweepKind;
-use lanemq_core::view::{Group, GroupOrder, Page, WaitingFor, Window};
+use lanemq_core::view::{self, PageRequest};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -14,6 +14,7 @@ use crate::given::Given;
 use crate::guard::Caller;
 use crate::paging::{Paging, Search, Slice};
 use crate::problem::{Answer, Problem};
+use crate::schema::{Group, GroupOrder, Page, WaitingFor};
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -43,19 +44,23 @@ struct Move {
     to: Option<String>,
 }
 
-async fn with_ages(caller: &Caller, mut groups: Vec<Group>) -> Result<Vec<Group>, Problem> {
+async fn with_ages(caller: &Caller, mut groups: Vec<view::Group>) -> Result<Vec<view::Group>, Problem> {
     let ages = queues::ages(caller, groups.iter_mut().map(|group| group.oldest.take()).collect()).await?;
-    Ok(groups.into_iter().zip(ages).map(|(group, oldest_age_ms)| Group { oldest_age_ms, ..group }).collect())
+    Ok(groups.into_iter().zip(ages).map(|(group, oldest_age_ms)| view::Group { oldest_age_ms, ..group }).collect())
 }
 
-async fn foremost(caller: &Caller, mut window: Window, slice: impl Slice<Group>) -> Result<Page<Group>, Problem> {
+async fn foremost(
+    caller: &Caller,
+    mut window: PageRequest,
+    slice: impl Slice<view::Group>,
+) -> Result<view::Page<view::Group>, Problem> {
     let mut items = Vec::new();
     loop {
         let page = caller.slice(&window, &slice).await?;
         items.extend(page.items);
         items.sort_by_key(|group| group.rank);
         items.truncate(window.limit);
-        let Some(next) = page.next else { return Ok(Page { items, next: None }) };
+        let Some(next) = page.next else { return Ok(view::Page { items, next: None }) };
         window.cursor = Some(next);
     }
 }
@@ -70,17 +75,19 @@ async fn list_groups(
     Query(Choice { waiting_for, order }): Query<Choice>,
 ) -> Answer<Page<Group>> {
     let window = paging.searching(search)?;
-    let slice = move |core: &mut lanemq_core::Core, window: &Window| core.groups(&name, window, waiting_for, order);
+    let (waiting_for, order) = (waiting_for.map(Into::into), order.map(Into::into));
+    let slice =
+        move |core: &mut lanemq_core::Core, window: &PageRequest| core.groups(&name, window, waiting_for, order);
     let page =
         if order.is_some() { foremost(&caller, window, slice).await? } else { caller.page(window, slice).await? };
-    Ok(Json(Page { items: with_ages(&caller, page.items).await?, next: page.next }))
+    Ok(Json(view::Page { items: with_ages(&caller, page.items).await?, next: page.next }.into()))
 }
 
 /// One lane.
 #[utoipa::path(get, path = "/queues/{name}/groups/{group}", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Group)))]
 async fn show_group(Extension(caller): Extension<Caller>, Path((name, group)): Lane) -> Answer<Group> {
     let group = caller.look(move |core| core.group(&name, &group)).await?;
-    Ok(Json(with_ages(&caller, vec![group]).await?.remove(0)))
+    Ok(Json(with_ages(&caller, vec![group]).await?.remove(0).into()))
 }
 
 /// Stops a lane's deliveries until it is resumed.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use axum::{Extension, Json};
-use lanemq_core::view::Backlog;
 use lanemq_runtime::Stopped;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -13,6 +12,7 @@ use utoipa_axum::routes;
 use crate::MaybeCluster;
 use crate::guard::{Caller, Visitor};
 use crate::problem::{Answer, Problem};
+use crate::schema::Backlog;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(overview))
@@ -50,6 +50,7 @@ struct Overview {
 #[utoipa::path(get, path = "/overview", tag = "broker", responses((status = OK, body = Overview)))]
 async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
     let stats = caller.engine.call(|core| core.stats()).await?;
+    let backlogs = if stats.is_disk_low { caller.engine.largest_backlogs().await? } else { Vec::new() };
     Ok(Json(Overview {
         version: env!("CARGO_PKG_VERSION"),
         published: stats.published,
@@ -68,7 +69,7 @@ async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
         memory_limit_bytes: stats.memory_limit,
         stored_bytes: caller.engine.stored_bytes(),
         disk_low: stats.is_disk_low,
-        largest_backlogs: if stats.is_disk_low { caller.engine.largest_backlogs().await? } else { Vec::new() },
+        largest_backlogs: backlogs.into_iter().map(Backlog::from).collect(),
     }))
 }
 

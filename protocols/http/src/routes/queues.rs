@@ -3,7 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::SweepKind;
-use lanemq_core::view::{Consumer, Handle, Page, Queue};
+use lanemq_core::view::{self, EnvelopeRef};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -11,6 +11,7 @@ use super::{Count, Done};
 use crate::guard::Caller;
 use crate::paging::{Paging, Search};
 use crate::problem::{Answer, Problem};
+use crate::schema::{Consumer, Page, Queue};
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -24,13 +25,13 @@ pub fn routes() -> OpenApiRouter {
 }
 
 /// Only a message's envelope knows when it came.
-pub async fn ages(caller: &Caller, messages: Vec<Option<Handle>>) -> Result<Vec<Option<u64>>, Problem> {
+pub async fn ages(caller: &Caller, messages: Vec<Option<EnvelopeRef>>) -> Result<Vec<Option<u64>>, Problem> {
     let now = caller.engine.now();
     Ok(caller.engine.load(messages, move |_, envelope| (now - envelope.arrived_at).0).await?)
 }
 
 /// Adds what one look at the core does not show.
-pub async fn completed(caller: &Caller, views: Vec<Queue>) -> Result<Vec<Queue>, Problem> {
+pub async fn completed(caller: &Caller, views: Vec<view::Queue>) -> Result<Vec<view::Queue>, Problem> {
     let mut queues = Vec::new();
     for mut queue in views {
         while queue.uncounted_from.is_some() {
@@ -43,7 +44,7 @@ pub async fn completed(caller: &Caller, views: Vec<Queue>) -> Result<Vec<Queue>,
         queues.push(queue);
     }
     let ages = ages(caller, queues.iter_mut().map(|queue| queue.oldest.take()).collect()).await?;
-    Ok(queues.into_iter().zip(ages).map(|(queue, oldest_age_ms)| Queue { oldest_age_ms, ..queue }).collect())
+    Ok(queues.into_iter().zip(ages).map(|(queue, oldest_age_ms)| view::Queue { oldest_age_ms, ..queue }).collect())
 }
 
 /// Queues, shares and AMQP subscriptions, by name.
@@ -54,14 +55,14 @@ async fn list_queues(
     Query(search): Query<Search>,
 ) -> Answer<Page<Queue>> {
     let page = caller.page(paging.searching(search)?, |core, window| Ok(core.queues(window))).await?;
-    Ok(Json(Page { items: completed(&caller, page.items).await?, next: page.next }))
+    Ok(Json(view::Page { items: completed(&caller, page.items).await?, next: page.next }.into()))
 }
 
 /// One queue's figures.
 #[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Queue)))]
 async fn show_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Queue> {
     let queue = caller.look(move |core| core.queue(&name)).await?;
-    Ok(Json(completed(&caller, vec![queue]).await?.remove(0)))
+    Ok(Json(completed(&caller, vec![queue]).await?.remove(0).into()))
 }
 
 /// Deletes a queue with its messages, and ends its consumers.
@@ -78,7 +79,10 @@ async fn list_consumers(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Consumer>> {
-    caller.page(paging.searching(search)?, move |core, window| core.consumers(&name, window)).await.map(Json)
+    caller
+        .page(paging.searching(search)?, move |core, window| core.consumers(&name, window))
+        .await
+        .map(|page| Json(page.into()))
 }
 
 /// Stops a queue's deliveries. It still takes messages.

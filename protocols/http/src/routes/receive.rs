@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use lanemq_core::{Attach, Command, Delivery, Ending, Envelope, Event, LinkId, Outcome, ROOM, Refusal, Source};
+use lanemq_core::{Attach, BYTE_CREDIT, Command, Delivery, Ending, Envelope, Event, LinkId, Outcome, Refusal, Source};
 use lanemq_runtime::Client;
 use lanemq_runtime::json::{self, Received};
 use serde::{Deserialize, Serialize};
@@ -96,7 +96,7 @@ impl Taking {
         for event in self.client.events().await? {
             match event {
                 Event::Deliver(delivery, envelope) => {
-                    self.bytes += u64::from(delivery.room);
+                    self.bytes += u64::from(delivery.byte_credit);
                     self.taken.push((delivery, envelope));
                 }
                 Event::Attached(_, result) => result?,
@@ -139,7 +139,7 @@ async fn receive(
     client.tell(|core, id| core.label(id, label.into()));
     client.submit(vec![
         Command::Attach(LINK, Box::new(attach)),
-        Command::Grant { room: ANSWER_BYTES - ROOM as u32, window: 0 },
+        Command::Grant { byte_credit: ANSWER_BYTES - BYTE_CREDIT as u32, window: 0 },
     ]);
     let mut taking = Taking { client, taken: Vec::new(), bytes: 0 };
     taking.listen().await?;

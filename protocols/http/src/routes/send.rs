@@ -17,6 +17,7 @@ use crate::given;
 use crate::guard::Caller;
 use crate::problem::{Answer, Problem};
 
+const PROTOCOL: Protocol = Protocol(4);
 const LINK: LinkId = LinkId(0);
 /// How long a message may wait for room, before its sender is told that there is none.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -47,11 +48,8 @@ async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Bo
     let limits = caller.engine.limits();
     let text = given::object(body, json::longest_text(limits), "limits.message_size allows").await?;
     // Without the port, so that a sender that connects anew is the same producer.
-    let sender = Sender {
-        protocol: Protocol::Http,
-        client: caller.peer.address.ip().to_string().into(),
-        user: caller.user.clone(),
-    };
+    let sender =
+        Sender { protocol: PROTOCOL, client: caller.peer.address.ip().to_string().into(), user: caller.user.clone() };
     let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.engine.now());
     let envelope = envelope.map_err(Problem::bad_request)?;
     let (client, name) = (caller.client(), envelope.address.name().clone());

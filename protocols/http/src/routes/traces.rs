@@ -2,7 +2,6 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lanemq_core::view::{Page, TraceEvent, TraceFilter};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -13,6 +12,7 @@ use crate::given::Given;
 use crate::guard::Caller;
 use crate::paging::Paging;
 use crate::problem::Answer;
+use crate::schema::{Page, TraceEvent, TraceFilter};
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(start_trace)).routes(routes!(read_trace, end_trace))
@@ -27,7 +27,7 @@ struct Trace {
 #[utoipa::path(post, path = "/traces", tag = "traces", request_body = Option<TraceFilter>, responses((status = OK, body = Trace)))]
 async fn start_trace(Extension(caller): Extension<Caller>, Given(filter): Given<TraceFilter>) -> Answer<Trace> {
     let read_content = caller.engine.context().read_content;
-    Ok(Json(Trace { id: caller.look(move |core| core.start_trace(filter, read_content)).await? }))
+    Ok(Json(Trace { id: caller.look(move |core| core.start_trace(filter.into(), read_content)).await? }))
 }
 
 /// A trace's events, oldest first. There is always a next page.
@@ -38,7 +38,7 @@ async fn read_trace(
     Query(paging): Query<Paging>,
 ) -> Answer<Page<TraceEvent>> {
     let window = paging.window()?;
-    caller.look(move |core| core.read_trace(id, &window)).await.map(Json)
+    caller.look(move |core| core.read_trace(id, &window)).await.map(|page| Json(page.into()))
 }
 
 /// Ends a trace.

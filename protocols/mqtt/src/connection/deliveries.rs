@@ -56,14 +56,14 @@ impl Deliveries {
     }
 
     /// For a delivery that is not sent.
-    pub fn give_back_room(&mut self, delivery: &Delivery, turn: &mut Turn) {
-        turn.room += delivery.room;
+    pub fn return_byte_credit(&mut self, delivery: &Delivery, turn: &mut Turn) {
+        turn.byte_credit += delivery.byte_credit;
         self.window_to_grant += u32::from(delivery.qos > QoS::AtMostOnce);
     }
 
     pub fn grant_window(&mut self, turn: &mut Turn) {
         if self.window_to_grant > 0 {
-            turn.commands.push(Command::Grant { room: 0, window: std::mem::take(&mut self.window_to_grant) });
+            turn.commands.push(Command::Grant { byte_credit: 0, window: std::mem::take(&mut self.window_to_grant) });
         }
     }
 
@@ -104,7 +104,7 @@ impl Mqtt {
     fn send(&mut self, delivery: &Delivery, envelope: &Envelope, turn: &mut Turn) {
         let deliveries = &mut self.deliveries;
         if let Some((id, tag)) = deliveries.received_early(delivery).zip(delivery.tag) {
-            turn.room += delivery.room;
+            turn.byte_credit += delivery.byte_credit;
             turn.commands.push(Command::ReceiveOutbound(tag, id));
             deliveries.flights.insert(id, Flight::Commit);
             return;
@@ -120,7 +120,7 @@ impl Mqtt {
             }
             Some(None) => {
                 turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
-                return deliveries.give_back_room(delivery, turn);
+                return deliveries.return_byte_credit(delivery, turn);
             }
         };
         let retain = match &member {
@@ -135,9 +135,9 @@ impl Mqtt {
                     .tag
                     .map_or(Command::CountDrop, |tag| Command::Settle(tag, Outcome::Undeliverable { was_seen: false })),
             );
-            return deliveries.give_back_room(delivery, turn);
+            return deliveries.return_byte_credit(delivery, turn);
         }
-        turn.room += delivery.room;
+        turn.byte_credit += delivery.byte_credit;
         let Some(tag) = delivery.tag else { return };
         let Some(id) = packet_id else { return turn.once_written.push(Command::Settle(tag, Outcome::Accepted)) };
         let flight =

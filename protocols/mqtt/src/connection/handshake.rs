@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use lanemq_core::{Address, Command, Name, OpenSession, Protocol, Sender, SessionState, Span, Will};
+use lanemq_core::{Address, Command, Name, OpenSession, Sender, SessionState, Span, Will};
 use lanemq_runtime::{Credentials, Turn};
 
 use super::deliveries::{Deliveries, IDS_PER_KIND};
-use super::publishes::MOST_ALIASES;
+use super::publishes::MAX_ALIASES;
 use super::subscriptions::Terms;
 use super::{Mqtt, Phase, SESSION, expiry_span};
 use crate::codec::control::Dialect;
@@ -46,7 +46,7 @@ impl Mqtt {
 
         let mut answer = Vec::new();
         let client = self.client_id(&connect, &mut answer)?;
-        self.sender = Arc::new(Sender { protocol: Protocol::Mqtt, client: client.clone(), user: None });
+        self.sender = Arc::new(Sender { protocol: crate::PROTOCOL, client: client.clone(), user: None });
         self.agree_on_keep_alive(connect.keep_alive, &mut answer);
 
         let (expiry, window) = match version {
@@ -124,7 +124,7 @@ impl Mqtt {
             put_number(&mut answer, properties::SESSION_EXPIRY, seconds.to_be_bytes());
         }
         let needed = answer.len();
-        put_number(&mut answer, properties::ALIAS_MAXIMUM, MOST_ALIASES.to_be_bytes());
+        put_number(&mut answer, properties::ALIAS_MAXIMUM, MAX_ALIASES.to_be_bytes());
         put_number(
             &mut answer,
             properties::MAXIMUM_PACKET,

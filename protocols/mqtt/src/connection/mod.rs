@@ -111,7 +111,7 @@ impl Mqtt {
     fn try_handle(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
         match event {
             Event::Deliver(delivery, envelope) => self.deliver(delivery, envelope, turn),
-            Event::Fetch(delivery) => self.deliveries.give_back_room(&delivery, turn),
+            Event::Fetch(delivery) => self.deliveries.return_byte_credit(&delivery, turn),
             Event::Confirmed { count, .. } => self.confirmed(count, turn),
             Event::Refused(_, refusal) => self.refused(refusal, turn)?,
             Event::Denied(refusal) if !self.dialect.is_v5() => return Err(refusal.into()),

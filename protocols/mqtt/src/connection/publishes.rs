@@ -11,7 +11,7 @@ use crate::codec::packet::{Message, PUBACK, PUBCOMP, PUBREC};
 use crate::codec::{Checked, Fault, code, properties, require};
 use crate::inbound;
 
-pub(super) const MOST_ALIASES: u16 = 256;
+pub(super) const MAX_ALIASES: u16 = 256;
 
 #[derive(Default)]
 pub(super) struct Publishes {
@@ -32,8 +32,8 @@ impl Publishes {
         let Some(alias) = message.properties.number(properties::TOPIC_ALIAS) else {
             return require(!message.topic.is_empty(), no_topic).and_then(|()| parse());
         };
-        let bad_alias = || Fault::new(code::BAD_ALIAS, format!("a topic alias must be from 1 to {MOST_ALIASES}"));
-        require((1..=MOST_ALIASES.into()).contains(&alias), bad_alias)?;
+        let bad_alias = || Fault::new(code::BAD_ALIAS, format!("a topic alias must be from 1 to {MAX_ALIASES}"));
+        require((1..=MAX_ALIASES.into()).contains(&alias), bad_alias)?;
         let place = alias as usize - 1;
         self.aliases.resize(self.aliases.len().max(place + 1), None);
         if !message.topic.is_empty() {
@@ -47,11 +47,11 @@ impl Mqtt {
     pub(super) fn publish(&mut self, message: &Message, id: u16, turn: &mut Turn) -> Checked<()> {
         let address = self.publishes.address(message)?;
         let envelope = Arc::new(inbound::envelope(message, address, &self.sender, &self.context.limits, turn.now)?);
-        let (confirm, exchange) = (message.qos > QoS::AtMostOnce, (message.qos == QoS::ExactlyOnce).then_some(id));
+        let (confirm, receipt) = (message.qos > QoS::AtMostOnce, (message.qos == QoS::ExactlyOnce).then_some(id));
         if confirm {
-            self.publishes.unanswered.push_back((if exchange.is_some() { PUBREC } else { PUBACK }, id));
+            self.publishes.unanswered.push_back((if receipt.is_some() { PUBREC } else { PUBACK }, id));
         }
-        turn.commands.push(Command::Publish(SESSION, Publish { envelope, confirm, exchange }));
+        turn.commands.push(Command::Publish(SESSION, Publish { envelope, confirm, receipt }));
         Ok(())
     }
 

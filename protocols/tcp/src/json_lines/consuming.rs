@@ -81,7 +81,7 @@ impl Consumers {
     }
 
     pub fn deliver(&mut self, delivery: &Delivery, envelope: &Envelope, context: &Context, turn: &mut Turn) {
-        turn.room += delivery.room;
+        turn.byte_credit += delivery.byte_credit;
         let Some(tag) = delivery.tag.filter(|_| self.sources.contains_key(&delivery.link)) else { return };
         self.last_tag += 1;
         self.unsettled.insert(self.last_tag, (tag, delivery.link));

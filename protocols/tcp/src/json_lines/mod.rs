@@ -6,7 +6,7 @@ mod frames;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use lanemq_core::{Command, Ending, Event, LinkId, Name, Outcome, Protocol, Publish, Refusal, Sender};
+use lanemq_core::{Command, Ending, Event, LinkId, Name, Outcome, Publish, Refusal, Sender};
 use lanemq_runtime::{Adapter, Context, Credentials, Denied, Pace, Peer, Turn, json};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -50,7 +50,7 @@ impl JsonLines {
     pub fn new(context: Arc<Context>, peer: &Peer) -> Self {
         Self {
             context,
-            sender: Arc::new(Sender { protocol: Protocol::Tcp, client: peer.address.to_string().into(), user: None }),
+            sender: Arc::new(Sender { protocol: crate::TCP, client: peer.address.to_string().into(), user: None }),
             cutter: Cutter::new(Framing::Lines),
             login: Login::NotAsked,
             sends: VecDeque::new(),
@@ -202,7 +202,7 @@ impl Adapter for JsonLines {
                 self.consumers.attached(link, has_failed, turn);
             }
             Event::Deliver(delivery, envelope) => self.consumers.deliver(&delivery, &envelope, &self.context, turn),
-            Event::Fetch(delivery) => turn.room += delivery.room,
+            Event::Fetch(delivery) => turn.byte_credit += delivery.byte_credit,
             Event::Detached(link, refusal) => self.consumers.detached(link, &refusal, turn),
             Event::Evicted(refusal) => fail(None, refusal.to_string(), turn),
             _ => {}

@@ -4,9 +4,9 @@ use smol_str::ToSmolStr;
 
 use super::{SLICE, fill, number_in, numbers_in, page};
 use crate::arena::Key;
-use crate::broker::{Core, OperatorError};
+use crate::broker::{AdminError, Core};
 use crate::state::{ClientId, Queue};
-use crate::view::{self, Page, Window};
+use crate::view::{self, Page, PageRequest};
 use crate::{Name, QueueKind};
 
 fn client_id(queue: &Queue) -> Option<&Name> {
@@ -22,7 +22,7 @@ impl Core {
     }
 
     /// Oldest first.
-    pub fn connections(&self, window: &Window) -> Result<Page<view::Connection>, OperatorError> {
+    pub fn connections(&self, window: &PageRequest) -> Result<Page<view::Connection>, AdminError> {
         let rest = self.connections.range(number_in(window)? as u64..);
         let next = rest.clone().nth(SLICE).map(|(id, _)| *id);
         let views = rest.take(SLICE).filter_map(|(_, client)| self.view_connection(*client));
@@ -49,7 +49,7 @@ impl Core {
         })
     }
 
-    pub fn sessions(&self, window: &Window) -> Result<Page<view::Session>, OperatorError> {
+    pub fn sessions(&self, window: &PageRequest) -> Result<Page<view::Session>, AdminError> {
         let (queues, next) = self.queues.slice(number_in(window)?, SLICE);
         let found = queues.filter_map(|at| {
             let queue = &self.queues[at];
@@ -74,7 +74,7 @@ impl Core {
     }
 
     /// The cursor is a queue's place, and a place among its filters.
-    pub fn subscriptions(&self, window: &Window) -> Result<Page<view::Subscription>, OperatorError> {
+    pub fn subscriptions(&self, window: &PageRequest) -> Result<Page<view::Subscription>, AdminError> {
         let cursor = numbers_in(window)?;
         let [from, skip] = [0, 1].map(|part| cursor.get(part).copied().unwrap_or(0));
         let ((queues, next), mut items, mut seen) = (self.queues.slice(from, SLICE), Vec::new(), 0);

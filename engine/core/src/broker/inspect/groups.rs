@@ -2,19 +2,19 @@
 
 use super::{SLICE, fill, number_in, page};
 use crate::Time;
-use crate::broker::{BATCH_ADVICE, Core, OperatorError};
+use crate::broker::{AdminError, BATCH_ADVICE, Core};
 use crate::state::{EntryState, Gate, LaneRef, QueueRef};
-use crate::view::{self, GroupOrder, Page, WaitingFor, Window};
+use crate::view::{self, GroupOrder, Page, PageRequest, WaitingFor};
 
 impl Core {
     /// With an `order`, the page holds the first of the whole slice, for the caller to merge.
     pub fn groups(
         &self,
         queue: &str,
-        window: &Window,
+        window: &PageRequest,
         waiting_for: Option<WaitingFor>,
         order: Option<GroupOrder>,
-    ) -> Result<Page<view::Group>, OperatorError> {
+    ) -> Result<Page<view::Group>, AdminError> {
         let at = self.find_queue(queue)?;
         let ((lanes, next), unowned) =
             (self.queues[at].slice(number_in(window)?, SLICE), self.unowned_lanes_wait_for(at));
@@ -31,7 +31,7 @@ impl Core {
         Ok(page(first.map(|(rank, lane)| self.view_group(lane, unowned, rank)).collect(), next))
     }
 
-    pub fn group(&self, queue: &str, group: &str) -> Result<view::Group, OperatorError> {
+    pub fn group(&self, queue: &str, group: &str) -> Result<view::Group, AdminError> {
         let lane = self.find_lane(queue, group)?;
         Ok(self.view_group(lane, self.unowned_lanes_wait_for(self.lanes[lane].queue), 0))
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{SLICE, bad_cursor, page};
 use crate::Envelope;
-use crate::broker::{Core, OperatorError};
+use crate::broker::{AdminError, Core};
 use crate::state::{EntryRef, EntryState, LaneRef, Mark};
-use crate::view::{self, Page, Window};
+use crate::view::{self, Page, PageRequest};
 
 /// The messages of a page may have to be read from disk.
 const PAGE_BYTES: u64 = 16 << 20;
@@ -17,8 +17,8 @@ impl Core {
         &self,
         queue: &str,
         group: Option<&str>,
-        window: &Window,
-    ) -> Result<Page<view::Message>, OperatorError> {
+        window: &PageRequest,
+    ) -> Result<Page<view::Message>, AdminError> {
         let (place, mark) =
             window.cursor.as_deref().map_or(("0", ""), |cursor| cursor.split_once('.').unwrap_or((cursor, "")));
         let (place, mark) = (place.parse().map_err(|_| bad_cursor())?, Mark::parse(mark));
@@ -55,7 +55,7 @@ impl Core {
         self.journal.last_seq()
     }
 
-    pub fn message(&self, queue: &str, id: &str) -> Result<view::Message, OperatorError> {
+    pub fn message(&self, queue: &str, id: &str) -> Result<view::Message, AdminError> {
         self.find_message(queue, id).map(|entry| self.view_message(entry))
     }
 
@@ -69,7 +69,7 @@ impl Core {
     }
 
     /// By topic. As with a wildcard, the broker's own topics come only when they are asked for.
-    pub fn retained(&self, window: &Window) -> Result<Page<Arc<Envelope>>, OperatorError> {
+    pub fn retained(&self, window: &PageRequest) -> Result<Page<Arc<Envelope>>, AdminError> {
         let mut items = Vec::new();
         for (seen, envelope) in self.retained.starting_at(window.cursor.as_deref().unwrap_or_default()).enumerate() {
             let topic = envelope.address.name();

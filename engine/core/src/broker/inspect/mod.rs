@@ -5,24 +5,24 @@ mod groups;
 mod messages;
 mod queues;
 
-use super::{Core, OperatorError};
+use super::{AdminError, Core};
 use crate::state::EntryRef;
-use crate::view::{Handle, Page, Window};
+use crate::view::{EnvelopeRef, Page, PageRequest};
 
 /// The most lanes, messages or clients that one call goes through, which takes about a millisecond.
 pub(super) const SLICE: usize = 4096;
 
-fn bad_cursor() -> OperatorError {
-    OperatorError::Invalid("`cursor` must be the `next` of an earlier page".into())
+fn bad_cursor() -> AdminError {
+    AdminError::Invalid("`cursor` must be the `next` of an earlier page".into())
 }
 
 /// A cursor of numbers between dots. Without a cursor there are none.
-fn numbers_in(window: &Window) -> Result<Vec<usize>, OperatorError> {
+fn numbers_in(window: &PageRequest) -> Result<Vec<usize>, AdminError> {
     let parts = window.cursor.iter().flat_map(|cursor| cursor.split('.'));
     parts.map(|part| part.parse().map_err(|_| bad_cursor())).collect()
 }
 
-pub(super) fn number_in(window: &Window) -> Result<usize, OperatorError> {
+pub(super) fn number_in(window: &PageRequest) -> Result<usize, AdminError> {
     window.cursor.as_ref().map_or(Ok(0), |cursor| cursor.parse().map_err(|_| bad_cursor()))
 }
 
@@ -33,7 +33,7 @@ pub(super) fn page<T>(items: Vec<T>, next: Option<impl ToString>) -> Page<T> {
 /// Takes as many of `found`, each with its cursor, as the window has room for. `next` is where the
 /// slice that they came from ends.
 fn fill<K, T, C: ToString>(
-    window: &Window,
+    window: &PageRequest,
     mut found: impl Iterator<Item = (C, K)>,
     next: Option<C>,
     view: impl FnMut(K) -> T,
@@ -43,7 +43,7 @@ fn fill<K, T, C: ToString>(
 }
 
 impl Core {
-    fn handle_of(&self, entry: EntryRef) -> Handle {
-        Handle { seq: self.entries[entry].seq, envelope: self.entries[entry].envelope.clone() }
+    fn handle_of(&self, entry: EntryRef) -> EnvelopeRef {
+        EnvelopeRef { seq: self.entries[entry].seq, envelope: self.entries[entry].envelope.clone() }
     }
 }

@@ -2,14 +2,14 @@
 
 use super::{SLICE, fill, number_in, page};
 use crate::arena::Key;
-use crate::broker::{Core, OperatorError};
+use crate::broker::{AdminError, Core};
 use crate::state::{ConsumerRef, QueueRef};
-use crate::view::{self, Kind, Page, Window};
+use crate::view::{self, Kind, Page, PageRequest};
 use crate::{Name, QueueKind};
 
 impl Core {
     /// By name.
-    pub fn queues(&self, window: &Window) -> Page<view::Queue> {
+    pub fn queues(&self, window: &PageRequest) -> Page<view::Queue> {
         let from = (Name::new(window.cursor.as_deref().unwrap_or_default()), QueueRef::from_index(0));
         let (mut items, mut work) = (Vec::new(), 0);
         for (name, at) in self.listed.range(from..) {
@@ -25,7 +25,7 @@ impl Core {
         Page { items, next: None }
     }
 
-    pub fn queue(&self, name: &str) -> Result<view::Queue, OperatorError> {
+    pub fn queue(&self, name: &str) -> Result<view::Queue, AdminError> {
         self.find_queue(name).map(|at| self.view_queue(at))
     }
 
@@ -89,7 +89,7 @@ impl Core {
         }
     }
 
-    pub fn consumers(&self, queue: &str, window: &Window) -> Result<Page<view::Consumer>, OperatorError> {
+    pub fn consumers(&self, queue: &str, window: &PageRequest) -> Result<Page<view::Consumer>, AdminError> {
         let all = self.queues[self.find_queue(queue)?].consumers.iter().copied();
         let found =
             all.enumerate().skip(number_in(window)?).filter(|&(_, at)| self.consumer_name(at).contains(&window.search));

@@ -17,7 +17,7 @@ impl Model {
         let holds_suspect = self.messages.iter().any(|held| held.holder == Some(link) && self.is_suspect(held));
         require!(!(holds_suspect && self.is_suspect(message)), "rule 15: a second suspect");
         let mut held = self.messages.iter().filter(|held| held.holder == Some(link));
-        require!(!held.any(|held| held.attempts.goes_alone || message.attempts.goes_alone), "it is not tried alone");
+        require!(!held.any(|held| held.attempts.is_isolated || message.attempts.is_isolated), "it is not tried alone");
         let mut earlier =
             self.messages[..index].iter().filter(|earlier| earlier.group == message.group && earlier.holder.is_none());
         let Some(group) = &message.group else {
@@ -53,7 +53,7 @@ impl Model {
     /// It may have to finish what it holds, so that the next can go alone.
     fn may_be_isolated(&self, link: u32) -> bool {
         self.messages.iter().any(|held| held.holder == Some(link))
-            && (self.consumers[&link].was_maybe_isolated || self.messages.iter().any(|any| any.attempts.goes_alone))
+            && (self.consumers[&link].was_maybe_isolated || self.messages.iter().any(|any| any.attempts.is_isolated))
     }
 
     /// What the consumer is owed: what it may be given, less what the rules leave to the core.

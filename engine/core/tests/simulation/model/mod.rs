@@ -326,7 +326,7 @@ impl Model {
     }
 
     fn is_suspect(&self, message: &Message) -> bool {
-        message.attempts.losses >= 3 || message.attempts.goes_alone
+        message.attempts.losses >= 3 || message.attempts.is_isolated
     }
 
     fn is_safe(&self, message: &Message) -> bool {

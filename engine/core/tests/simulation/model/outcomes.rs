@@ -130,7 +130,7 @@ impl Model {
             } else {
                 let attempts = &mut self.messages[index].attempts;
                 if culprit.is_none() && attempts.delivery_count > 0 {
-                    attempts.goes_alone = true;
+                    attempts.is_isolated = true;
                     new_suspects.push(body.clone());
                 }
                 if culprit.is_none() {
@@ -149,7 +149,7 @@ impl Model {
         };
         let others = std::mem::take(&mut consumer.rolled_back);
         for message in self.messages.iter_mut().filter(|other| other.holder.is_none() && others.contains(&other.body)) {
-            message.attempts.goes_alone = false;
+            message.attempts.is_isolated = false;
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::state::ConsumerRef;
-use crate::{
+use super::ConsumerRef;
+use super::{
     Address, AddressError, Envelope, InvalidField, LinkId, Name, QoS, Remark, Seq, Span, SubscriptionIds,
     SubscriptionOptions,
 };
@@ -94,7 +94,7 @@ pub struct Delivery {
     pub number: u64,
     pub delivery_count: u32,
     /// What to give back with `Grant` once it is written.
-    pub room: u32,
+    pub byte_credit: u32,
     pub first_for_owner: bool,
     pub stamp_group: bool,
     pub qos: QoS,
@@ -173,7 +173,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// The same message may well be taken later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Full(_) | Self::Memory | Self::MemoryFor(_) | Self::Disk)
     }
 

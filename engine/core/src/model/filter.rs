@@ -1,6 +1,6 @@
-//! One topic filter, level by level. [`TopicTree`](crate::topic_tree::TopicTree) is for many at once.
+//! One topic filter, level by level. The topic tree is for many at once.
 
-use crate::Name;
+use super::Name;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Level {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use smol_str::SmolStrBuilder;
 
-use crate::address::checked_filter;
-use crate::filter::{self, Level};
-use crate::rights::ANONYMOUS;
-use crate::{Address, AddressError, Envelope, Name, Priority, Span, Time};
+use super::ANONYMOUS;
+use super::checked_filter;
+use super::filter::{self, Level};
+use super::{Address, AddressError, Envelope, Name, Priority, Span, Time};
 
 #[derive(Clone, Debug)]
 pub struct TopicRule {

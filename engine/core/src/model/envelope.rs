@@ -5,7 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use crate::{Address, Content, Name, Remark, Seq, Span, Time};
+use super::{Address, Content, Name, Remark, Seq, Span, Time};
+
+/// The user whose rights nameless clients have.
+pub(crate) const ANONYMOUS: &str = "anonymous";
 
 /// Ten years. A longer delay is a mistake, such as a time in the wrong unit.
 pub const MAX_DELAY: Span = Span::seconds(3653 * 24 * 3600);
@@ -72,15 +75,17 @@ impl QoS {
     }
 }
 
+/// The id of a protocol, which its own crate chooses. It is stored, so it never changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protocol {
-    #[default]
-    Internal,
-    Amqp,
-    Mqtt,
-    Tcp,
-    Http,
-    Udp,
+pub struct Protocol(pub u8);
+
+impl Protocol {
+    /// The broker itself, or the program that embeds it.
+    pub const INTERNAL: Self = Self(0);
+    /// The protocol that a subscription's `no_local` refers to outside a session. Its record names none.
+    pub const OF_SUBSCRIPTIONS: Self = Self(1);
+    /// The protocol of the clients that open sessions. A session's record names none.
+    pub const OF_SESSIONS: Self = Self(2);
 }
 
 /// Who sent a message. One value serves all messages of a connection.
@@ -92,17 +97,13 @@ pub struct Sender {
     pub user: Option<Name>,
 }
 
-/// How to read an envelope's payload.
+/// The id of a payload's encoding, chosen by the crate that reads it. It is stored, so it never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub struct Format(pub u8);
+
+impl Format {
     /// The body and nothing else.
-    Plain,
-    /// MQTT 5 properties, then the body.
-    Mqtt { body_at: u32 },
-    /// The sections of an AMQP message.
-    Amqp,
-    /// A JSON message.
-    Json,
+    pub const PLAIN: Self = Self(0);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,7 +145,7 @@ pub struct Extras {
     pub death: Option<Death>,
     /// A replayed dead letter shows its first numbers, so that they still rise within its lane.
     pub replayed_as: Option<(Seq, u64)>,
-    pub trip: Option<Box<Trip>>,
+    pub bridge_path: Option<Box<BridgePath>>,
     /// An adapter leaves the refusal to the core, which gives it in the order of the other answers.
     pub invalid: Option<InvalidField>,
     /// The user that it names as its sender, if that is another. It is tested on arrival, and not stored.
@@ -153,30 +154,30 @@ pub struct Extras {
 
 /// What a message carries over a bridge.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Trip {
+pub struct BridgePath {
     /// The brokers that it has left, with spaces between. This alone is stored.
     pub via: Name,
     /// The topic that it was first sent to, while it is on its way into a queue.
     pub topic: Option<Name>,
     /// Only a copy that goes to another broker shows all this.
-    pub is_leaving: bool,
+    pub is_export: bool,
     /// Its address there, where that is not the link's.
     pub to: Option<Name>,
 }
 
-impl Trip {
-    pub fn has_passed(&self, broker: Identity) -> bool {
+impl BridgePath {
+    pub fn has_passed(&self, broker: BrokerId) -> bool {
         self.via.split(' ').any(|passed| u64::from_str_radix(passed, 16) == Ok(broker.0))
     }
 
-    pub fn pass(&mut self, broker: Identity) {
+    pub fn pass(&mut self, broker: BrokerId) {
         self.via = smol_str::format_smolstr!("{} {:x}", self.via, broker.0).trim_start().into();
     }
 }
 
 /// Tells one broker from all others. It is made at the first start, and a cluster has one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Identity(pub u64);
+pub struct BrokerId(pub u64);
 
 /// What happens to an envelope when its message moves to another place.
 #[derive(Clone, Debug, PartialEq)]
@@ -186,7 +187,7 @@ pub enum Change {
     /// Back to its own place in the lane that it parked.
     Replay,
     /// Back to the tail of its lane, as a new message.
-    Revive,
+    ReplayToTail,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -206,6 +207,8 @@ pub struct Envelope {
     pub sender: Arc<Sender>,
     pub extras: Option<Box<Extras>>,
     pub format: Format,
+    /// Where the body starts, for a format that puts its headers first. Zero for any other.
+    pub body_at: u32,
     pub payload: Bytes,
     shared: Shared,
 }
@@ -244,6 +247,7 @@ impl Envelope {
             sender,
             extras: None,
             format,
+            body_at: 0,
             payload,
             shared: Shared::default(),
         }
@@ -262,17 +266,17 @@ impl Envelope {
         self.extras.as_ref()?.dedup_id.as_ref()
     }
 
-    pub fn trip(&self) -> Option<&Trip> {
-        self.extras.as_ref()?.trip.as_deref()
+    pub fn bridge_path(&self) -> Option<&BridgePath> {
+        self.extras.as_ref()?.bridge_path.as_deref()
     }
 
-    pub fn trip_mut(&mut self) -> &mut Trip {
-        self.extras_mut().trip.get_or_insert_default()
+    pub fn bridge_path_mut(&mut self) -> &mut BridgePath {
+        self.extras_mut().bridge_path.get_or_insert_default()
     }
 
     /// The trip, if this copy goes to another broker.
-    pub fn leaving(&self) -> Option<&Trip> {
-        self.trip().filter(|trip| trip.is_leaving)
+    pub fn bridge_export(&self) -> Option<&BridgePath> {
+        self.bridge_path().filter(|bridge_path| bridge_path.is_export)
     }
 
     pub fn due_at(&self) -> Time {
@@ -282,8 +286,8 @@ impl Envelope {
     /// Another broker has taken what comes over a bridge, and a refusal here could lose it.
     pub(crate) fn check_fields(&self) -> Result<(), InvalidField> {
         match self.extras.as_deref() {
-            Some(Extras { invalid: Some(field), trip: None, .. }) => Err(*field),
-            Some(Extras { due_at, trip: None, .. }) if *due_at - self.arrived_at > MAX_DELAY => {
+            Some(Extras { invalid: Some(field), bridge_path: None, .. }) => Err(*field),
+            Some(Extras { due_at, bridge_path: None, .. }) if *due_at - self.arrived_at > MAX_DELAY => {
                 Err(InvalidField::Delay)
             }
             _ => Ok(()),
@@ -311,7 +315,7 @@ impl Envelope {
                 copy.expires_at = Time::NEVER;
                 copy.extras_mut().death = Some(death);
             }
-            Change::Revive => copy.extras_mut().death = None,
+            Change::ReplayToTail => copy.extras_mut().death = None,
             Change::Replay => {
                 let extras = copy.extras_mut();
                 extras.replayed_as = extras.death.take().map(|death| (death.seq, death.group_seq));
@@ -326,7 +330,7 @@ impl Envelope {
     }
 
     /// The reverse of [`Self::hold`]; true for the last.
-    pub(crate) fn let_go(&self) -> bool {
+    pub(crate) fn release(&self) -> bool {
         self.shared.holders.fetch_sub(1, Ordering::Relaxed) == 1
     }
 }

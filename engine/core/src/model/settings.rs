@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::{Access, Envelope, Glob, Name, QueueOverrides, Span, TopicRule};
+use super::{Envelope, Name, QueueOverrides, Span, TopicRule};
+use crate::rights::{Access, Glob};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -24,7 +25,7 @@ pub struct Settings {
     /// How long it takes until a busy consumer may have any number of new lanes.
     pub lane_ramp: Span,
     /// A message for more queues than this reaches them over several turns.
-    pub widest_at_once: usize,
+    pub max_fan_out_per_turn: usize,
 }
 
 /// Reads what the API was told about a queue: its topics and settings. The text is what is stored.
@@ -162,7 +163,7 @@ impl Default for Settings {
             read_declaration: |_| Ok(Default::default()),
             will_grace: Span::ZERO,
             lane_ramp: Span(2800),
-            widest_at_once: 4096,
+            max_fan_out_per_turn: 4096,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Name;
+use super::Name;
 
 /// Temporary queues and topics live under this prefix, where nothing is created on first use.
 pub const TEMPORARY_PREFIX: &str = "$temp/";

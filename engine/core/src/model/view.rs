@@ -1,23 +1,20 @@
-//! What an operator is shown. The API serves these as they are, so their comments describe it.
+//! What an operator is shown.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use super::{Delivery, Envelope, Name, Seq};
 
-use crate::{Delivery, Envelope, Name, Seq};
-
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// The `cursor` for the next page, or null on the last.
+    /// The `cursor` for the next page, or `None` on the last.
     pub next: Option<String>,
 }
 
 /// The part of a list that is wanted. The core looks at a bounded number of things each time, so a
 /// page may be short, or empty, and still have a next.
 #[derive(Clone, Debug, Default)]
-pub struct Window {
+pub struct PageRequest {
     pub cursor: Option<String>,
     pub limit: usize,
     pub search: String,
@@ -25,13 +22,13 @@ pub struct Window {
 
 /// A message's envelope, or else the number by which the store finds it.
 #[derive(Clone, Debug)]
-pub struct Handle {
+pub struct EnvelopeRef {
     pub seq: Seq,
     pub envelope: Option<Arc<Envelope>>,
 }
 
 /// Messages since the broker started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub enqueued: u64,
     pub delivered: u64,
@@ -41,8 +38,7 @@ pub struct Counts {
     pub dropped: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Queue,
     Share,
@@ -51,17 +47,15 @@ pub enum Kind {
 }
 
 /// Where a queue's settings come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeclaredBy {
     File,
     Api,
     Use,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct Queue {
-    #[schema(value_type = String)]
     pub name: Name,
     pub kind: Kind,
     pub declared_by: DeclaredBy,
@@ -82,15 +76,12 @@ pub struct Queue {
     pub parked_groups: usize,
     pub oldest_age_ms: Option<u64>,
     pub counts: Counts,
-    #[serde(skip)]
-    pub oldest: Option<Handle>,
+    pub oldest: Option<EnvelopeRef>,
     /// The place from which its lanes have yet to be counted.
-    #[serde(skip)]
     pub uncounted_from: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitingFor {
     Consumer,
     Credit,
@@ -103,16 +94,14 @@ pub enum WaitingFor {
     Operator,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GroupOrder {
     Age,
     Depth,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct Group {
-    #[schema(value_type = String)]
     pub group: Name,
     /// The name of a consumer.
     pub owner: Option<String>,
@@ -130,10 +119,8 @@ pub struct Group {
     pub retry_in_ms: Option<u64>,
     /// The failed attempts of its first message.
     pub failures: u32,
-    #[serde(skip)]
-    pub oldest: Option<Handle>,
+    pub oldest: Option<EnvelopeRef>,
     /// Lower comes first, in the order that was asked for.
-    #[serde(skip)]
     pub rank: u64,
 }
 
@@ -143,13 +130,13 @@ pub struct Message {
     pub id: String,
     pub is_in_flight: bool,
     pub delivery: Delivery,
-    pub handle: Handle,
+    pub handle: EnvelopeRef,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct Consumer {
     pub name: String,
-    /// The `id` of its connection; null for an HTTP lease.
+    /// The `id` of its connection; `None` for an HTTP lease.
     pub connection: Option<u64>,
     /// How many more messages it could take now.
     pub credit: u32,
@@ -161,15 +148,13 @@ pub struct Consumer {
     pub browsing: bool,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct Connection {
     pub id: u64,
     pub protocol: &'static str,
     pub address: String,
     /// The MQTT client id, the AMQP container id, or else the address.
-    #[schema(value_type = String)]
     pub client: Name,
-    #[schema(value_type = Option<String>)]
     pub user: Option<Name>,
     pub connected_ms: u64,
     pub consumers: usize,
@@ -179,14 +164,12 @@ pub struct Connection {
 }
 
 /// An MQTT session.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct Session {
-    #[schema(value_type = String)]
     pub client: Name,
-    #[schema(value_type = Option<String>)]
     pub user: Option<Name>,
     pub connected: bool,
-    /// Null while it is connected, or if it never expires.
+    /// `None` while it is connected, or if it never expires.
     pub expires_in_ms: Option<u64>,
     pub subscriptions: usize,
     pub ready: u64,
@@ -197,32 +180,27 @@ pub struct Session {
 }
 
 /// What waits in one queue, subscription or session.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct Backlog {
     /// For an MQTT session, `session` and its client id.
-    #[schema(value_type = String)]
     pub name: Name,
     pub messages: u64,
     pub bytes: u64,
 }
 
 /// A topic filter, and what it feeds.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct Subscription {
-    #[schema(value_type = String)]
     pub filter: Name,
-    #[schema(value_type = String)]
     pub subscriber: Name,
     /// Of an MQTT subscription.
     pub qos: Option<u8>,
-    #[schema(value_type = Option<String>)]
     pub selector: Option<Name>,
     pub durable: bool,
 }
 
 /// Which messages to follow. All that is given must match.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default)]
 pub struct TraceFilter {
     pub queue: Option<String>,
     pub group: Option<String>,
@@ -232,8 +210,7 @@ pub struct TraceFilter {
     pub client: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Enqueued,
     Delayed,
@@ -252,21 +229,18 @@ pub enum Step {
     Unrouted,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct TraceEvent {
     /// Rises by one with each event, so a gap shows that the reader fell behind.
     pub number: u64,
     /// Since the Unix epoch.
     pub at_ms: u64,
     pub step: Step,
-    #[schema(value_type = Option<String>)]
     pub queue: Option<Name>,
     pub seq: Option<u64>,
-    #[schema(value_type = Option<String>)]
     pub group: Option<Name>,
     pub address: Option<String>,
     /// Who sent it, or from its delivery on who has it.
-    #[schema(value_type = Option<String>)]
     pub client: Option<Name>,
     pub detail: Option<String>,
     pub traceparent: Option<String>,

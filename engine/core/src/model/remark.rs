@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Name, Property};
+use super::{Name, Property};
 
 /// One AMQP frame, or one MQTT string, can say this much.
 pub const MAX_REMARK_BYTES: usize = 64 << 10;

@@ -1,6 +1,6 @@
 //! The queue settings that one entry of the file, or one request to the API, gives.
 
-use crate::{Affinity, AutoGroup, DeadLetter, GroupInFlight, OnDeadLetter, QueueSettings, Span, WhenFull};
+use super::{Affinity, AutoGroup, DeadLetter, GroupInFlight, OnDeadLetter, QueueSettings, Span, WhenFull};
 
 /// Each field is that of [`QueueSettings`]. `None` leaves it as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

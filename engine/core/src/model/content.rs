@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::{Address, Envelope, Name};
+use super::{Address, Envelope, Name};
 
 /// Reads a payload of any format. Only the root knows all the adapters.
 pub type ReadContent = fn(&Envelope) -> Content;

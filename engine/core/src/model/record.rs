@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
-use crate::{Change, Envelope, Identity, Name, Priority, QoS, Remark, Span, Time, WallOffset};
+use super::{BrokerId, Change, Envelope, Name, Priority, QoS, Remark, Span, Time, WallOffset};
 
 /// The number of a message in one queue. It is never used again, in any queue or after a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,7 +92,7 @@ pub enum Fact {
     /// The last run ended in good order, with every delivery settled or recorded.
     Stopped,
     WallOffset(WallOffset),
-    Identity(Identity),
+    BrokerId(BrokerId),
     /// Another broker has made a session for the bridge with this client id.
     RemoteSession(Name),
     /// What the API was given for the subscription or share of this name, which need not exist.
@@ -104,7 +104,7 @@ pub enum Fact {
     Session(QueueId, SessionFacts),
     Subscription(QueueId, Name, SubscriptionOptions),
     /// An MQTT QoS 2 exchange that is half done. The `Seq` keeps exchanges in order.
-    Exchange(QueueId, Direction, u16, Seq),
+    Receipt(QueueId, Direction, u16, Seq),
     /// Until they are all stored or settled. After a restart the rest are sent again.
     RetainedScan(QueueId, RetainedScan),
     Retained(Arc<Envelope>),
@@ -184,7 +184,7 @@ pub struct SubscriptionName {
 pub struct SubscriptionOptions {
     pub qos: QoS,
     /// Leaves out what this client id sent over the subscriber's own protocol.
-    pub not_from: Option<Name>,
+    pub no_local: Option<Name>,
     pub retain_as_published: bool,
     pub id: Option<u32>,
     pub selector: Option<Name>,
@@ -231,6 +231,6 @@ pub struct Attempts {
     pub losses: u32,
     pub retry_at: Time,
     /// It was rolled back together with others, and so is tried alone from now on.
-    pub goes_alone: bool,
+    pub is_isolated: bool,
     pub remark: Option<Arc<Remark>>,
 }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will};
+use super::{Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will};
+
+/// The bytes of deliveries that may be on their way to a socket. One more message always fits.
+pub const BYTE_CREDIT: i64 = 256 * 1024;
 
 /// A client's own number for one of its consumers or streams of publishes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,7 +27,7 @@ pub enum Command {
     },
     /// Gives back what deliveries used up: bytes now written, and places in the client's window.
     Grant {
-        room: u32,
+        byte_credit: u32,
         window: u32,
     },
     Settle(Tag, Outcome),
@@ -56,7 +59,7 @@ pub enum Command {
         topic: bool,
     },
     /// Answered by `Checked`: may this client send there? Creates a queue on first use.
-    Check(LinkId, Box<crate::Address>),
+    Check(LinkId, Box<super::Address>),
     /// Answered by `Found`.
     FindSubscription(LinkId, Box<SubscriptionName>),
     /// Answered by `Deleted`.
@@ -92,12 +95,12 @@ pub struct Publish {
     /// Without it there is no answer, and a message that cannot be taken is dropped and counted.
     pub confirm: bool,
     /// The packet id of an MQTT QoS 2 publish, which is taken once only.
-    pub exchange: Option<u16>,
+    pub receipt: Option<u16>,
 }
 
 impl Publish {
     pub fn confirmed(envelope: Envelope) -> Self {
-        Self { envelope: Arc::new(envelope), confirm: true, exchange: None }
+        Self { envelope: Arc::new(envelope), confirm: true, receipt: None }
     }
 }
 
@@ -105,7 +108,7 @@ impl Publish {
 pub struct Attach {
     pub origin: Origin,
     pub selector: Option<Name>,
-    pub not_from: Option<Name>,
+    pub no_local: Option<Name>,
     pub browse: bool,
     /// A durable subscription that this creates begins with the retained messages.
     pub wants_retained: bool,
@@ -132,7 +135,7 @@ impl Attach {
         Self {
             origin: Origin::Source(source),
             selector: None,
-            not_from: None,
+            no_local: None,
             browse: false,
             wants_retained: false,
             borrows_lanes: false,
@@ -186,7 +189,7 @@ pub struct Transaction {
     pub sends: Vec<Arc<Envelope>>,
     pub settles: Vec<(Tag, Outcome)>,
     /// Accepted deliveries whose dedup ids some of the sends have too.
-    pub sent_on: Vec<(Tag, Name)>,
+    pub forwarded: Vec<(Tag, Name)>,
 }
 
 #[derive(Debug)]

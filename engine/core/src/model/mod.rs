@@ -1,0 +1,53 @@
+//! The plain data that goes into the core and comes out of it. It uses no other part of the core.
+
+mod address;
+mod admin_error;
+mod command;
+mod content;
+mod envelope;
+mod event;
+pub(crate) mod filter;
+mod keys;
+mod memory_use;
+mod overrides;
+mod record;
+mod remark;
+mod rule;
+mod settings;
+mod stats;
+mod sweep;
+mod time;
+pub mod view;
+
+pub(crate) use address::checked_filter;
+pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX, names_subscription};
+pub use admin_error::AdminError;
+pub use command::{Attach, BYTE_CREDIT, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
+pub use content::{Content, Property, ReadContent};
+pub(crate) use envelope::ANONYMOUS;
+pub use envelope::{
+    BridgePath, BrokerId, Change, DeadReason, Death, Envelope, Extras, Format, InvalidField, MAX_DELAY, Priority,
+    Protocol, QoS, Sender,
+};
+pub use event::{Delivery, Event, Refusal, SessionState, Tag};
+pub use keys::ClientId;
+pub(crate) use keys::{ConsumerRef, Key, key};
+pub(crate) use memory_use::Category;
+pub use memory_use::MemoryUse;
+pub use overrides::QueueOverrides;
+pub use record::{
+    Attempts, Batch, Direction, Enqueued, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record,
+    RetainedScan, SeenId, Seq, SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
+};
+pub use remark::{MAX_REMARK_BYTES, Remark};
+pub use rule::{RuleError, TopicRule};
+pub use settings::{
+    Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, GroupInFlight, Limits, OnDeadLetter, QueuePattern,
+    QueueSettings, ReadDeclaration, Selector, Settings, WhenFull,
+};
+pub use stats::{DropCause, Stats};
+pub use sweep::{Sweep, SweepKind};
+pub use time::{Span, Time, WallOffset};
+
+/// A queue name, topic, group or client id: short ones are inline, and cloning never allocates.
+pub type Name = smol_str::SmolStr;

@@ -1,0 +1,57 @@
+//! The figures of the whole broker.
+
+use std::collections::BTreeMap;
+
+use super::{MemoryUse, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    pub published: u64,
+    pub delivered: u64,
+    pub accepted: u64,
+    pub refused: u64,
+    /// Sent to a topic that nobody wants.
+    pub unrouted: u64,
+    /// In the order of [`DropCause::ALL`].
+    pub drops: [u64; DropCause::ALL.len()],
+    pub expired: u64,
+    pub dead_lettered: u64,
+    pub duplicates: u64,
+    /// Replaced by a newer message of their group, under `last_value`.
+    pub superseded: u64,
+    pub sessions: usize,
+    pub sessions_online: usize,
+    pub subscriptions: usize,
+    pub retained: usize,
+    pub messages: usize,
+    pub queues: usize,
+    pub connections: BTreeMap<&'static str, usize>,
+    pub memory: MemoryUse,
+    pub memory_limit: u64,
+    /// Messages wait for memory.
+    pub is_memory_full: bool,
+    pub is_disk_low: bool,
+    pub(crate) drop_noticed_at: Time,
+    pub(crate) memory_noticed_at: Time,
+}
+
+impl Stats {
+    pub fn dropped(&self) -> u64 {
+        self.drops.iter().sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropCause {
+    Full,
+    /// It could not be taken, and its sender expects no answer.
+    Untaken,
+    /// Rejected where there is no dead-letter queue.
+    Rejected,
+    TooLarge,
+    Purged,
+}
+
+impl DropCause {
+    pub const ALL: [&str; 5] = ["full", "untaken", "rejected", "too-large", "purged"];
+}

@@ -1,0 +1,13 @@
+//! The JSON forms of the core's views. Their comments become the API's description.
+
+mod clients;
+mod groups;
+mod page;
+mod queues;
+mod traces;
+
+pub use clients::{Connection, Session, Subscription};
+pub use groups::{Group, GroupOrder, WaitingFor};
+pub use page::Page;
+pub use queues::{Backlog, Consumer, Queue};
+pub use traces::{TraceEvent, TraceFilter};

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lanemq_core::admin::{GetStats, PublishInternal};
 use lanemq_core::{Address, Envelope, Format, QoS, Stats, Time};
 use lanemq_runtime::{Node, Traffic};
 
@@ -68,15 +69,19 @@ pub async fn publish(node: Node) {
     let started = Instant::now();
     loop {
         let (engine, mut last, mut history) = (node.serving_engine().await, HashMap::new(), History::default());
-        while let Ok(stats) = engine.call(|core| core.stats()).await {
+        while let Ok(stats) = engine.admin(GetStats {}).await {
             let (traffic, uptime) = (engine.traffic(), started.elapsed());
-            let changed = figures(&stats, traffic, uptime).into_iter().chain(history.add(&stats, traffic, uptime));
-            let changed =
-                changed.filter(|(name, value)| last.insert(name.clone(), value.clone()).as_ref() != Some(value));
-            let envelopes: Vec<_> =
-                changed.map(|(name, value)| Arc::new(retained(&name, value, engine.now()))).collect();
-            let _ =
-                engine.call(|core| envelopes.into_iter().for_each(|envelope| core.publish_internal(envelope))).await;
+            let mut all = figures(&stats, traffic, uptime);
+            all.extend(history.add(&stats, traffic, uptime));
+            let mut envelopes = Vec::new();
+            for (name, value) in all {
+                if last.get(&name) != Some(&value) {
+                    envelopes.push(Arc::new(retained(&name, value.clone(), engine.now())));
+                    last.insert(name, value);
+                }
+            }
+            // If the core has stopped, the next request ends the loop.
+            let _ = engine.admin(PublishInternal { envelopes }).await;
             tokio::time::sleep(EVERY).await;
         }
     }

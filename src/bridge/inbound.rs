@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use lanemq_amqp::message::{Sections, property};
 use lanemq_client::{Incoming, Remote, Role};
+use lanemq_core::admin::NoteRemoteSession;
 use lanemq_core::{
     Address, BrokerId, Change, DeadReason, Death, Envelope, Event, Format, Name, Refusal, Remark, Sender, Seq, Time,
 };
-use lanemq_runtime::{Client, Engine, Limits};
+use lanemq_runtime::{Client, ClientSetting, Engine, Limits};
 
 use super::settling::{DEAD_LETTERS, MESSAGES, Outcome, Place, Unsettled};
 use super::{Bridge, HEADER_ROOM, LONGEST_ERROR, LOOK_EVERY, MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT};
@@ -30,7 +31,7 @@ struct Origin {
 impl Bridge {
     pub(super) async fn take_in(&mut self, engine: &Engine, client: Client) -> Result<Infallible> {
         // Each return of a message counts toward RabbitMQ's delivery limit, so a full queue must only hold it back.
-        client.tell(|core, id| core.always_block_when_full(id));
+        client.configure(ClientSetting::AlwaysBlockWhenFull);
         let mut connection =
             self.connect(engine, Role::Receive { credit: MAX_IN_FLIGHT as u32, most: u64::MAX }).await?;
         self.check_session(engine, connection.remote()).await?;
@@ -80,7 +81,7 @@ impl Bridge {
             ));
         }
         let client = Name::from(format!("{} {}", self.client_id(engine), self.config.endpoint.shown()));
-        if engine.call(|core| core.note_remote_session(client)).await? && !is_kept {
+        if engine.admin(NoteRemoteSession { client }).await? && !is_kept {
             self.status.lock().sessions_lost += 1;
             self.report_always("the other broker has forgotten the bridge's session: what was sent meanwhile is lost");
         }

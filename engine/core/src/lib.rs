@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to lanemq and has no stable API.
 
+mod admin_requests;
 mod arena;
 mod broker;
 mod cost;

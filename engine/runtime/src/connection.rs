@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use crate::{Adapter, Client, Denied, Engine, Pace, Peer, Stopped, Turn, buffers, leaving, log_limit};
+use crate::{Adapter, Client, ClientSetting, Denied, Engine, Pace, Peer, Stopped, Turn, buffers, leaving, log_limit};
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MAX_UNREAD_ANSWERS: usize = 1 << 20;
@@ -92,7 +92,7 @@ where
     A: Adapter,
 {
     let (client, address) = (Client::connect(engine, A::READ_AHEAD), peer.address);
-    client.tell(move |core, id| core.set_connection_info(id, A::PROTOCOL, address));
+    client.configure(ClientSetting::Connection { protocol: A::PROTOCOL, address });
     // Boxed, because an async block keeps room for each place that a value is moved to.
     let mut connection = Box::new(Connection {
         client,

@@ -10,10 +10,10 @@ use lanemq_core::{Batch, ClientId, Command, Core, Ending, Span, Time, Urgency};
 use tokio::time::{Instant, Sleep};
 
 use crate::backlogs::Backlogs;
-use crate::client::Mailbox;
 use crate::cold_reads::ColdReads;
-use crate::engine::Input;
+use crate::inbox::{ClientSetting, Input};
 use crate::inputs::Inputs;
+use crate::mailbox::Mailbox;
 use crate::notices;
 use crate::{Engine, Stopped, StoreError};
 
@@ -192,9 +192,9 @@ impl CoreTask {
                 self.mailboxes.insert(id, mailbox);
             }
             Input::Commands(mailbox, commands, bytes) => self.handle_commands(mailbox, commands, bytes),
-            Input::Tell(mailbox, work) => {
+            Input::Configure(mailbox, setting) => {
                 if let Some(id) = mailbox.dequeue(0) {
-                    work(&mut self.core, id);
+                    self.configure(id, *setting);
                 }
             }
             Input::Disconnect(mailbox, ending) => {
@@ -206,6 +206,11 @@ impl CoreTask {
                     }
                 }
             }
+            Input::Admin(request, reply_to) => {
+                let reply = self.core.admin(*request, self.engine.context().read_content);
+                // The request counts even if its sender has stopped waiting.
+                let _ = reply_to.send(reply);
+            }
             Input::Call(work) => work(&mut self.core),
             Input::Envelopes(request, envelopes) => self.core.supply(request, envelopes),
             Input::Backlog(read, placements) => self.core.supply_backlog(read, placements),
@@ -215,6 +220,15 @@ impl CoreTask {
                 let why = *self.stopping.get_or_insert(why);
                 self.mailboxes.values().for_each(|mailbox| mailbox.stop_once_answered(why));
             }
+        }
+    }
+
+    fn configure(&mut self, id: ClientId, setting: ClientSetting) {
+        match setting {
+            ClientSetting::Connection { protocol, address } => self.core.set_connection_info(id, protocol, address),
+            ClientSetting::Label(label) => self.core.label(id, label),
+            ClientSetting::Trusted(label) => self.core.trust(id, label),
+            ClientSetting::AlwaysBlockWhenFull => self.core.always_block_when_full(id),
         }
     }
 

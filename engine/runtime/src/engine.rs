@@ -2,73 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
 use std::time::Instant;
 
+use lanemq_core::admin::{ListLargestBacklogs, Request};
 use lanemq_core::view::{Backlog, EnvelopeRef};
-use lanemq_core::{
-    BacklogRead, ClientId, Command, Core, Ending, Envelope, EnvelopeRequest, Event, LinkId, Name, Placement, Refusal,
-    Time,
-};
+use lanemq_core::{AdminError, Command, Envelope, Event, LinkId, Name, Time};
 use lanemq_store::{Image, Images};
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use tokio::sync::oneshot;
 
-use crate::client::Mailbox;
-use crate::cold_reads::Read;
+use crate::inbox::Inbox;
+pub(crate) use crate::inbox::Input;
 use crate::leader_lease::LeaderLease;
 use crate::node::Commons;
-use crate::{Client, Clock, Context, Credentials, Denied, Limits, Peer, Restored, StoreError, Users};
-
-/// Why an engine has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Stopped {
-    #[error("the broker has stopped")]
-    ForGood,
-    #[error("{}", Refusal::NoLeader)]
-    NoLeader,
-}
+use crate::{
+    Client, Clock, Context, Credentials, Denied, Limits, Peer, RequestError, Restored, Stopped, StoreError, Users,
+};
 
 const LARGEST_BACKLOGS: usize = 5;
-
-type Told = Box<dyn FnOnce(&mut Core, ClientId) + Send>;
-
-pub(crate) enum Input {
-    Connect(Arc<Mailbox>, u64),
-    /// With the bytes that they were read from.
-    Commands(Arc<Mailbox>, std::vec::IntoIter<Command>, usize),
-    Tell(Arc<Mailbox>, Told),
-    Disconnect(Arc<Mailbox>, Ending),
-    Call(Box<dyn FnOnce(&mut Core) + Send>),
-    Envelopes(EnvelopeRequest, Vec<Option<Arc<Envelope>>>),
-    Backlog(BacklogRead, Vec<Placement>),
-    Read(Read),
-    /// The lease is fresh again.
-    Resume,
-    Stop(Stopped),
-}
-
-impl Input {
-    /// The client in whose order it has to stay.
-    pub fn mailbox(&self) -> Option<&Arc<Mailbox>> {
-        match self {
-            Self::Commands(mailbox, ..) | Self::Tell(mailbox, _) | Self::Disconnect(mailbox, _) => Some(mailbox),
-            _ => None,
-        }
-    }
-}
-
-/// Bounded, because each client waits for its turn once it has a read's worth in here.
-#[derive(Default)]
-pub(crate) struct Inbox {
-    pub inputs: Vec<Input>,
-    pub is_committed: bool,
-    pub failure: Option<StoreError>,
-    pub is_stopping: bool,
-    pub stopped: Option<Stopped>,
-    pub waker: Option<Waker>,
-}
 
 struct Shared {
     inbox: Mutex<Inbox>,
@@ -140,14 +92,13 @@ impl Engine {
         self.send(Input::Stop(why));
     }
 
-    /// Runs `work` on the core, between two batches. It must be short.
-    pub async fn call<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Core) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
-        let (answer, answered) = oneshot::channel();
-        self.send(Input::Call(Box::new(move |core| drop(answer.send(work(core))))));
-        answered.await.map_err(|_| self.why_stopped())
+    /// The core carries the request out between two batches of commands. A change is safe only after [`Self::sync`].
+    pub async fn admin<R: Request>(&self, request: R) -> Result<R::Reply, RequestError> {
+        let (reply_to, reply) = oneshot::channel();
+        self.send(Input::Admin(Box::new(request.into()), reply_to));
+        let reply = reply.await.map_err(|_| self.why_stopped())??;
+        let mismatch = AdminError::Conflict("the core has answered another request");
+        Ok(R::unpack(reply).ok_or(mismatch)?)
     }
 
     /// Returns once all that has been done so far is committed.
@@ -177,18 +128,18 @@ impl Engine {
                 };
                 views.push(envelope.map(|envelope| view(index, &envelope)));
             }
-            drop(answer.send(views));
+            let _ = answer.send(views);
             Ok(())
         })));
         answered.await.map_err(|_| self.why_stopped())
     }
 
-    /// Of all queues, subscriptions and sessions, by their bytes.
-    pub async fn largest_backlogs(&self) -> Result<Vec<Backlog>, Stopped> {
+    /// Finds the queues, subscriptions and sessions that hold the most bytes.
+    pub async fn largest_backlogs(&self) -> Result<Vec<Backlog>, RequestError> {
         let (mut largest, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
-            let more;
-            (more, next) = self.call(move |core| core.largest_backlogs(from, LARGEST_BACKLOGS)).await?;
+            let (more, rest) = self.admin(ListLargestBacklogs { from, count: LARGEST_BACKLOGS }).await?;
+            next = rest;
             largest.extend(more);
             largest.sort_by_key(|backlog| std::cmp::Reverse(backlog.bytes));
             largest.truncate(LARGEST_BACKLOGS);
@@ -244,7 +195,7 @@ impl Engine {
         self.0.commons.is_disk_low.load(Relaxed)
     }
 
-    pub(crate) fn may_speak(&self) -> bool {
+    pub(crate) fn has_fresh_lease(&self) -> bool {
         self.0.lease.as_ref().is_none_or(LeaderLease::is_fresh)
     }
 
@@ -263,7 +214,9 @@ impl Engine {
     /// Drops the input if the engine has ended, and tells why it has.
     pub(crate) fn send(&self, input: Input) -> Option<Stopped> {
         self.post(|inbox| {
-            inbox.inputs.extend(inbox.stopped.is_none().then_some(input));
+            if inbox.stopped.is_none() {
+                inbox.inputs.push(input);
+            }
             inbox.stopped
         })
     }
@@ -273,7 +226,9 @@ impl Engine {
         let mut inbox = self.0.inbox.lock();
         let (result, waker) = (change(&mut inbox), inbox.waker.take());
         drop(inbox);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
         result
     }
 

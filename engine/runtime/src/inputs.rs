@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::client::Mailbox;
-use crate::engine::Input;
+use crate::inbox::Input;
+use crate::mailbox::Mailbox;
 
 /// A mailbox's address. Its line keeps the mailbox alive, so no other can have it.
 type Key = usize;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use lanemq_core::admin::Reconfigure;
 use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Restore, Settings};
 use lanemq_store::{BacklogFile, Images, Reader, Store};
 use parking_lot::Mutex;
@@ -178,6 +179,6 @@ impl Node {
             self.engine()
         };
         // An engine that has ended needs no news.
-        let _ = engine.call(move |core| core.reconfigure(rules, access, &logged_out)).await;
+        let _ = engine.admin(Reconfigure { rules, access, logged_out }).await;
     }
 }

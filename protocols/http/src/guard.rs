@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lanemq_core::{AdminError, Command, Core, Name};
+use lanemq_core::{Command, Name, admin};
 use lanemq_runtime::{Client, Credentials, Denied, Engine, Peer};
 
 use crate::problem::Problem;
@@ -38,21 +38,16 @@ impl Caller {
         client
     }
 
-    pub async fn look<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Core) -> Result<T, AdminError> + Send + 'static,
-    ) -> Result<T, Problem> {
-        Ok(self.engine.call(work).await??)
+    /// Is for requests that store nothing. Others need [`Self::change`].
+    pub async fn request<R: admin::Request>(&self, request: R) -> Result<R::Reply, Problem> {
+        Ok(self.engine.admin(request).await?)
     }
 
-    /// Returns once the change is safe.
-    pub async fn change<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Core) -> Result<T, AdminError> + Send + 'static,
-    ) -> Result<T, Problem> {
-        let result = self.look(work).await?;
+    /// Returns once the change is committed.
+    pub async fn change<R: admin::Request>(&self, request: R) -> Result<R::Reply, Problem> {
+        let reply = self.request(request).await?;
         self.engine.sync().await?;
-        Ok(result)
+        Ok(reply)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use lanemq_core::admin::SettleTags;
 use lanemq_core::{Ending, Event, Name, Outcome, Remark, Tag};
 use lanemq_runtime::{Client, Engine};
 use parking_lot::Mutex;
@@ -82,24 +83,18 @@ impl Leases {
     ) -> Result<Vec<u64>, Problem> {
         // A lease that is used up must outlive the outcomes, or its end would give the messages back.
         let mut used_up = Vec::new();
-        let tags: Vec<_> =
-            numbers.into_iter().map(|number| (number, self.take(caller, queue, number, &mut used_up))).collect();
-        let stale = caller.change(move |core| {
-            let mut stale = Vec::new();
-            for (number, tag) in tags {
-                let Some(tag) = tag.filter(|&tag| core.is_unsettled(tag)) else {
-                    stale.push(number);
-                    continue;
-                };
-                if let Some(remark) = &remark {
-                    core.remark(tag, remark.clone());
-                }
-                core.settle(tag, outcome);
+        let taken: Vec<_> = numbers.iter().map(|&number| self.take(caller, queue, number, &mut used_up)).collect();
+        let tags = taken.iter().flatten().copied().collect();
+        let mut was_settled = caller.request(SettleTags { tags, outcome, remark }).await?.into_iter();
+        drop(used_up);
+        caller.engine.sync().await?;
+        let mut stale = Vec::new();
+        for (number, tag) in numbers.into_iter().zip(taken) {
+            if tag.is_none() || was_settled.next() != Some(true) {
+                stale.push(number);
             }
-            drop(used_up);
-            Ok(stale)
-        });
-        stale.await
+        }
+        Ok(stale)
     }
 
     fn take(&self, caller: &Caller, queue: &str, number: u64, used_up: &mut Vec<Lease>) -> Option<Tag> {

@@ -3,6 +3,7 @@
 use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use lanemq_core::admin::{GetStats, ListQueues};
 use lanemq_core::view::{Kind, PageRequest, Queue};
 use lanemq_core::{DropCause, Stats};
 use lanemq_runtime::bridges::{Bridge, Bridges, State};
@@ -179,19 +180,37 @@ pub async fn scrape(
     Extension(bridges): Extension<Bridges>,
 ) -> Result<impl IntoResponse, Problem> {
     let scrape = Scrape::default();
-    let mut added = cluster.iter().try_for_each(|cluster| scrape.add_cluster(&cluster.view()));
-    if cluster.is_none() || caller.engine.is_serving() {
-        let stats = caller.engine.call(|core| core.stats()).await?;
-        let lasting = caller.page(PageRequest { limit: MAX_QUEUES, ..PageRequest::default() }, |core, window| {
-            let mut page = core.queues(window);
-            page.items.retain(|queue| queue.kind != Kind::Temporary);
-            Ok(page)
-        });
-        let queues = queues::completed(&caller, lasting.await?.items).await?;
-        added = added.and_then(|()| scrape.add_broker(&caller, &stats)).and_then(|()| scrape.add_queues(&queues));
-        added = added.and_then(|()| scrape.add_bridges(&bridges));
+    if let Some(cluster) = &cluster {
+        scrape.add_cluster(&cluster.view())?;
     }
-    let text = (added.and_then(|()| TextEncoder.encode_to_string(&scrape.0.gather())))
-        .map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    if cluster.is_none() || caller.engine.is_serving() {
+        let stats = caller.request(GetStats {}).await?;
+        let queues = queues::completed(&caller, permanent_queues(&caller).await?).await?;
+        scrape.add_broker(&caller, &stats)?;
+        scrape.add_queues(&queues)?;
+        scrape.add_bridges(&bridges)?;
+    }
+    let text = TextEncoder.encode_to_string(&scrape.0.gather())?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+/// Temporary queues are left out, because each would leave a time series behind.
+async fn permanent_queues(caller: &Caller) -> Result<Vec<Queue>, Problem> {
+    let mut queues = Vec::new();
+    let mut cursor = None;
+    loop {
+        let page = PageRequest { cursor, limit: MAX_QUEUES - queues.len(), ..PageRequest::default() };
+        let page = caller.request(ListQueues { page }).await?;
+        queues.extend(page.items.into_iter().filter(|queue| queue.kind != Kind::Temporary));
+        if page.next.is_none() || queues.len() >= MAX_QUEUES {
+            return Ok(queues);
+        }
+        cursor = page.next;
+    }
+}
+
+impl From<prometheus::Error> for Problem {
+    fn from(error: prometheus::Error) -> Self {
+        Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    }
 }

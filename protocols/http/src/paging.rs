@@ -1,7 +1,8 @@
 //! Going through the core's lists a slice at a time, so that traffic flows in between.
 
+use lanemq_core::admin::{ContinueSweep, Request};
 use lanemq_core::view::{Page, PageRequest};
-use lanemq_core::{AdminError, Core, Sweep, SweepKind};
+use lanemq_core::{Sweep, SweepKind};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -37,49 +38,41 @@ impl Paging {
     }
 }
 
-pub trait Slice<T>: Fn(&mut Core, &PageRequest) -> Result<Page<T>, AdminError> + Clone + Send + Sync + 'static {}
-impl<T, F: Fn(&mut Core, &PageRequest) -> Result<Page<T>, AdminError> + Clone + Send + Sync + 'static> Slice<T> for F {}
-
 impl Caller {
-    pub async fn slice<T: Send + 'static>(
+    /// Returns a page that is full, or else the last. `list` makes the request for one slice.
+    pub async fn page<T, R: Request<Reply = Page<T>>>(
         &self,
-        window: &PageRequest,
-        slice: &impl Slice<T>,
+        wanted: PageRequest,
+        list: impl Fn(PageRequest) -> R,
     ) -> Result<Page<T>, Problem> {
-        let (window, slice) = (window.clone(), slice.clone());
-        self.look(move |core| slice(core, &window)).await
+        self.page_of_at_least(wanted.limit, wanted, list).await
     }
 
-    /// A page that is full, or else the last.
-    pub async fn page<T: Send + 'static>(&self, window: PageRequest, slice: impl Slice<T>) -> Result<Page<T>, Problem> {
-        self.page_of_at_least(window.limit, window, slice).await
-    }
-
-    pub async fn page_of_at_least<T: Send + 'static>(
+    pub async fn page_of_at_least<T, R: Request<Reply = Page<T>>>(
         &self,
         count: usize,
-        mut window: PageRequest,
-        slice: impl Slice<T>,
+        mut wanted: PageRequest,
+        list: impl Fn(PageRequest) -> R,
     ) -> Result<Page<T>, Problem> {
         let mut items = Vec::new();
         loop {
-            let page = self.slice(&window, &slice).await?;
-            window.limit -= page.items.len();
+            let page = self.request(list(wanted.clone())).await?;
+            wanted.limit -= page.items.len();
             items.extend(page.items);
             if page.next.is_none() || items.len() >= count {
                 return Ok(Page { items, next: page.next });
             }
-            window.cursor = page.next;
+            wanted.cursor = page.next;
         }
     }
 
-    /// Tells how many messages or lanes it changed, once that is safe. It runs to its end even if
-    /// the caller hangs up.
+    /// Returns how many messages or lanes the sweep has changed, once that is committed. It runs in a task of
+    /// its own, so that it reaches its end even if the caller hangs up.
     pub async fn sweep(&self, queue: &str, kind: SweepKind) -> Result<u64, Problem> {
         let (caller, mut sweep, mut is_done) = (self.clone(), Sweep::new(queue, kind), false);
         let sweeping = tokio::spawn(async move {
             while !is_done {
-                (is_done, sweep) = caller.look(move |core| Ok((core.sweep(&mut sweep)?, sweep))).await?;
+                (sweep, is_done) = caller.request(ContinueSweep { sweep }).await?;
             }
             caller.engine.sync().await?;
             Ok(sweep.count)

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use lanemq_core::{AdminError, Refusal};
-use lanemq_runtime::Stopped;
+use lanemq_runtime::{RequestError, Stopped};
 
 pub struct Problem(pub StatusCode, pub String);
 
@@ -38,6 +38,15 @@ pub async fn as_json(response: Response) -> Response {
 impl From<Stopped> for Problem {
     fn from(stopped: Stopped) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
+    }
+}
+
+impl From<RequestError> for Problem {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::Stopped(stopped) => stopped.into(),
+            RequestError::Refused(error) => error.into(),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The plain data that goes into the core and comes out of it. It uses no other part of the core.
 
 mod address;
+pub mod admin;
 mod admin_error;
 mod command;
 mod content;

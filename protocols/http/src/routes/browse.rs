@@ -2,8 +2,11 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
+use lanemq_core::admin::{
+    DeadLetterRef, DeleteRetained, GetLastSeq, GetMessage, ListMessages, ListRetained, ReplayMessages,
+};
 use lanemq_core::view::{self, EnvelopeRef, PageRequest};
-use lanemq_core::{AdminError, Content, Core, Delivery, Envelope, Name, Property};
+use lanemq_core::{AdminError, Content, Delivery, Envelope, Property};
 use lanemq_runtime::Context;
 use lanemq_runtime::json::Received;
 use serde::{Deserialize, Serialize};
@@ -107,11 +110,7 @@ async fn some_messages(
     group: Option<String>,
     window: PageRequest,
 ) -> Result<view::Page<view::Message>, Problem> {
-    caller
-        .page_of_at_least(1, window, move |core: &mut Core, window: &PageRequest| {
-            core.messages(&queue, group.as_deref(), window)
-        })
-        .await
+    caller.page_of_at_least(1, window, |page| ListMessages { queue: queue.clone(), group: group.clone(), page }).await
 }
 
 /// A queue's messages, lane by lane and each lane in its order. Delayed messages are not among them.
@@ -133,7 +132,7 @@ async fn show_message(
     Path((name, id)): Path<(String, String)>,
 ) -> Answer<Browsed> {
     let gone = AdminError::Missing("message", id.as_str().into());
-    let message = caller.look(move |core| core.message(&name, &id)).await?;
+    let message = *caller.request(GetMessage { queue: name, id }).await?;
     Ok(Json(read(&caller, vec![message], |whole| whole).await?.pop().ok_or(gone)?))
 }
 
@@ -145,17 +144,9 @@ async fn revive(
 ) -> Result<Vec<Result<usize, AdminError>>, Problem> {
     let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
     let sources = caller.engine.load(handles, |_, envelope| envelope.death().map(|death| death.source.clone())).await?;
-    let revive_all = move |core: &mut Core| {
-        let revive = |(message, source): (view::Message, Option<Option<Name>>)| {
-            core.replay_message(
-                &queue,
-                &message.id,
-                &source.flatten().ok_or(AdminError::Conflict("this message is no dead letter"))?,
-            )
-        };
-        Ok(messages.into_iter().zip(sources).map(revive).collect())
-    };
-    caller.change(revive_all).await
+    let messages = messages.into_iter().zip(sources);
+    let messages = messages.map(|(message, source)| DeadLetterRef { id: message.id, source: source.flatten() });
+    caller.change(ReplayMessages { queue, messages: messages.collect() }).await
 }
 
 /// Returns a dead letter to its queue: to its own place if it parked its lane, and else to the tail.
@@ -164,7 +155,7 @@ async fn replay_message(
     Extension(caller): Extension<Caller>,
     Path((name, id)): Path<(String, String)>,
 ) -> Answer<Count> {
-    let (name, message) = caller.look(move |core| core.message(&name, &id).map(|message| (name, message))).await?;
+    let message = *caller.request(GetMessage { queue: name.clone(), id }).await?;
     let count = revive(&caller, name, vec![message]).await?.into_iter().sum::<Result<usize, _>>()?;
     Ok(Json(Count { count: count as u64 }))
 }
@@ -177,7 +168,7 @@ async fn replay_queue(
     Query(OfGroup { group }): Query<OfGroup>,
 ) -> Answer<Replayed> {
     // A message that dies again meanwhile stays dead, or this would never end.
-    let newest = caller.engine.call(|core| core.last_seq()).await?;
+    let newest = caller.request(GetLastSeq {}).await?;
     let (mut window, mut replayed) = (PageRequest { limit: 1000, ..PageRequest::default() }, Replayed::default());
     loop {
         let mut page = some_messages(&caller, name.clone(), group.clone(), window.clone()).await?;
@@ -205,7 +196,7 @@ async fn list_retained(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Browsed>> {
-    let page = caller.page(paging.searching(search)?, |core, window| core.retained(window)).await?;
+    let page = caller.page(paging.searching(search)?, |page| ListRetained { page }).await?;
     let messages = page.items.into_iter().map(|envelope| view::Message {
         id: envelope.address.name().to_string(),
         is_in_flight: false,
@@ -218,5 +209,6 @@ async fn list_retained(
 /// Clears a topic's retained message.
 #[utoipa::path(delete, path = "/retained/{topic}", tag = "browsing", params(("topic" = String, Path)), responses((status = OK, body = Done)))]
 async fn delete_retained(Extension(caller): Extension<Caller>, Path(topic): Path<String>) -> Answer<Done> {
-    caller.change(move |core| core.delete_retained(&topic)).await.map(|()| Json(Done {}))
+    caller.change(DeleteRetained { topic }).await?;
+    Ok(Json(Done {}))
 }

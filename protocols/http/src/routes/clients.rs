@@ -2,6 +2,7 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
+use lanemq_core::admin::{DeleteSession, EndConnection, ListConnections, ListSessions, ListSubscriptions};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -27,13 +28,15 @@ async fn list_connections(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Connection>> {
-    caller.page(paging.searching(search)?, |core, window| core.connections(window)).await.map(|page| Json(page.into()))
+    let page = caller.page(paging.searching(search)?, |page| ListConnections { page }).await?;
+    Ok(Json(page.into()))
 }
 
 /// Disconnects a client. It counts as lost: its will is sent, and what it held comes again.
 #[utoipa::path(delete, path = "/connections/{id}", tag = "clients", params(("id" = u64, Path)), responses((status = OK, body = Done)))]
 async fn end_connection(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> Answer<Done> {
-    caller.change(move |core| core.end_connection(id)).await.map(|()| Json(Done {}))
+    caller.change(EndConnection { id }).await?;
+    Ok(Json(Done {}))
 }
 
 /// MQTT sessions, whether connected or not.
@@ -43,13 +46,15 @@ async fn list_sessions(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Session>> {
-    caller.page(paging.searching(search)?, |core, window| core.sessions(window)).await.map(|page| Json(page.into()))
+    let page = caller.page(paging.searching(search)?, |page| ListSessions { page }).await?;
+    Ok(Json(page.into()))
 }
 
 /// Ends an MQTT session with all that waits in it, and disconnects its client.
 #[utoipa::path(delete, path = "/sessions/{client}", tag = "clients", params(("client" = String, Path)), responses((status = OK, body = Done)))]
 async fn delete_session(Extension(caller): Extension<Caller>, Path(client): Path<String>) -> Answer<Done> {
-    caller.change(move |core| core.delete_session(&client)).await.map(|()| Json(Done {}))
+    caller.change(DeleteSession { client }).await?;
+    Ok(Json(Done {}))
 }
 
 /// Every topic filter, and what it feeds.
@@ -59,8 +64,6 @@ async fn list_subscriptions(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Subscription>> {
-    caller
-        .page(paging.searching(search)?, |core, window| core.subscriptions(window))
-        .await
-        .map(|page| Json(page.into()))
+    let page = caller.page(paging.searching(search)?, |page| ListSubscriptions { page }).await?;
+    Ok(Json(page.into()))
 }

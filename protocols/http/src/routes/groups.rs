@@ -3,6 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::SweepKind;
+use lanemq_core::admin::{GetGroup, ListGroups, MoveGroup, ParkGroup, ReplayGroup, ResumeGroup};
 use lanemq_core::view::{self, PageRequest};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -12,7 +13,7 @@ use utoipa_axum::routes;
 use super::{Count, Done, queues};
 use crate::given::Given;
 use crate::guard::Caller;
-use crate::paging::{Paging, Search, Slice};
+use crate::paging::{Paging, Search};
 use crate::problem::{Answer, Problem};
 use crate::schema::{Group, GroupOrder, Page, WaitingFor};
 
@@ -45,23 +46,27 @@ struct Move {
 }
 
 async fn with_ages(caller: &Caller, mut groups: Vec<view::Group>) -> Result<Vec<view::Group>, Problem> {
-    let ages = queues::ages(caller, groups.iter_mut().map(|group| group.oldest.take()).collect()).await?;
-    Ok(groups.into_iter().zip(ages).map(|(group, oldest_age_ms)| view::Group { oldest_age_ms, ..group }).collect())
+    let oldest = groups.iter_mut().map(|group| group.oldest.take()).collect();
+    for (group, age) in groups.iter_mut().zip(queues::ages(caller, oldest).await?) {
+        group.oldest_age_ms = age;
+    }
+    Ok(groups)
 }
 
-async fn foremost(
+/// Goes through all slices, because the core sorts only within one.
+async fn first_by_rank(
     caller: &Caller,
-    mut window: PageRequest,
-    slice: impl Slice<view::Group>,
+    mut wanted: PageRequest,
+    list: impl Fn(PageRequest) -> ListGroups,
 ) -> Result<view::Page<view::Group>, Problem> {
     let mut items = Vec::new();
     loop {
-        let page = caller.slice(&window, &slice).await?;
+        let page = caller.request(list(wanted.clone())).await?;
         items.extend(page.items);
         items.sort_by_key(|group| group.rank);
-        items.truncate(window.limit);
+        items.truncate(wanted.limit);
         let Some(next) = page.next else { return Ok(view::Page { items, next: None }) };
-        window.cursor = Some(next);
+        wanted.cursor = Some(next);
     }
 }
 
@@ -76,50 +81,53 @@ async fn list_groups(
 ) -> Answer<Page<Group>> {
     let window = paging.searching(search)?;
     let (waiting_for, order) = (waiting_for.map(Into::into), order.map(Into::into));
-    let slice =
-        move |core: &mut lanemq_core::Core, window: &PageRequest| core.groups(&name, window, waiting_for, order);
-    let page =
-        if order.is_some() { foremost(&caller, window, slice).await? } else { caller.page(window, slice).await? };
+    let list = |page| ListGroups { queue: name.clone(), page, waiting_for, order };
+    let page = match order {
+        Some(_) => first_by_rank(&caller, window, list).await?,
+        None => caller.page(window, list).await?,
+    };
     Ok(Json(view::Page { items: with_ages(&caller, page.items).await?, next: page.next }.into()))
 }
 
 /// One lane.
 #[utoipa::path(get, path = "/queues/{name}/groups/{group}", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Group)))]
-async fn show_group(Extension(caller): Extension<Caller>, Path((name, group)): Lane) -> Answer<Group> {
-    let group = caller.look(move |core| core.group(&name, &group)).await?;
+async fn show_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Group> {
+    let group = *caller.request(GetGroup { queue, group }).await?;
     Ok(Json(with_ages(&caller, vec![group]).await?.remove(0).into()))
 }
 
 /// Stops a lane's deliveries until it is resumed.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/park", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Done)))]
-async fn park_group(Extension(caller): Extension<Caller>, Path((name, group)): Lane) -> Answer<Done> {
-    caller.change(move |core| core.park(&name, &group)).await.map(|()| Json(Done {}))
+async fn park_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Done> {
+    caller.change(ParkGroup { queue, group }).await?;
+    Ok(Json(Done {}))
 }
 
 /// Lets a parked lane go on, and leaves its dead letters where they are.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/resume", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Done)))]
-async fn resume_group(Extension(caller): Extension<Caller>, Path((name, group)): Lane) -> Answer<Done> {
-    caller.change(move |core| core.resume(&name, &group)).await.map(|()| Json(Done {}))
+async fn resume_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Done> {
+    caller.change(ResumeGroup { queue, group }).await?;
+    Ok(Json(Done {}))
 }
 
 /// Returns the dead letters that parked a lane to their own places, and lets it go on.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/replay", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Count)))]
-async fn replay_group(Extension(caller): Extension<Caller>, Path((name, group)): Lane) -> Answer<Count> {
-    Ok(Json(Count { count: caller.change(move |core| core.replay(&name, &group)).await? as u64 }))
+async fn replay_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Count> {
+    Ok(Json(Count { count: caller.change(ReplayGroup { queue, group }).await? as u64 }))
 }
 
 /// Gives a lane to another consumer, once all of it that is in flight has settled.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/move", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), request_body = Option<Move>, responses((status = OK, body = Move)))]
 async fn move_group(
     Extension(caller): Extension<Caller>,
-    Path((name, group)): Lane,
+    Path((queue, group)): Lane,
     Given(Move { to }): Given<Move>,
 ) -> Answer<Move> {
-    Ok(Json(Move { to: Some(caller.look(move |core| core.move_group(&name, &group, to.as_deref())).await?) }))
+    Ok(Json(Move { to: Some(caller.request(MoveGroup { queue, group, to }).await?) }))
 }
 
 /// Moves a lane's waiting messages to the dead-letter queue, and unparks it.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/dead-letter", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Count)))]
-async fn dead_letter_group(Extension(caller): Extension<Caller>, Path((name, group)): Lane) -> Answer<Count> {
-    Ok(Json(Count { count: caller.sweep(&name, SweepKind::DeadLetter(group.into())).await? }))
+async fn dead_letter_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Count> {
+    Ok(Json(Count { count: caller.sweep(&queue, SweepKind::DeadLetter(group.into())).await? }))
 }

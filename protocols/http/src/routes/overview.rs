@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Extension, Json};
+use lanemq_core::admin::{GetStats, Ping};
 use lanemq_runtime::Stopped;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -49,7 +50,7 @@ struct Overview {
 /// The figures of the whole broker.
 #[utoipa::path(get, path = "/overview", tag = "broker", responses((status = OK, body = Overview)))]
 async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
-    let stats = caller.engine.call(|core| core.stats()).await?;
+    let stats = caller.request(GetStats {}).await?;
     let backlogs = if stats.is_disk_low { caller.engine.largest_backlogs().await? } else { Vec::new() };
     Ok(Json(Overview {
         version: env!("CARGO_PKG_VERSION"),
@@ -62,7 +63,7 @@ async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
         messages: stats.messages,
         queues: stats.queues,
         sessions: stats.sessions,
-        connections: stats.connections,
+        connections: stats.connections.clone(),
         memory_bytes: stats.memory.total(),
         memory_by_category: stats.memory.by_name().collect(),
         memory_full: stats.is_memory_full,
@@ -78,7 +79,10 @@ pub async fn ready(
     Extension(cluster): Extension<MaybeCluster>,
 ) -> Result<&'static str, Problem> {
     match cluster.map(|cluster| cluster.view().problem) {
-        None => Ok(visitor.engine.call(|_| "ok\n").await?),
+        None => {
+            visitor.engine.admin(Ping {}).await?;
+            Ok("ok\n")
+        }
         Some(None) => Ok("ok\n"),
         // Anybody may ask here, so the members' names stay out of it.
         Some(Some(_)) => Err(Stopped::NoLeader.into()),

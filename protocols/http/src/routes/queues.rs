@@ -3,6 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::SweepKind;
+use lanemq_core::admin::{CountLanes, GetQueue, ListConsumers, ListQueues, SetPaused};
 use lanemq_core::view::{self, EnvelopeRef};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -35,16 +36,15 @@ pub async fn completed(caller: &Caller, views: Vec<view::Queue>) -> Result<Vec<v
     let mut queues = Vec::new();
     for mut queue in views {
         while queue.uncounted_from.is_some() {
-            let count_on = move |core: &mut lanemq_core::Core| {
-                core.count_lanes(&mut queue);
-                queue
-            };
-            queue = caller.engine.call(count_on).await?;
+            queue = *caller.request(CountLanes { view: Box::new(queue) }).await?;
         }
         queues.push(queue);
     }
-    let ages = ages(caller, queues.iter_mut().map(|queue| queue.oldest.take()).collect()).await?;
-    Ok(queues.into_iter().zip(ages).map(|(queue, oldest_age_ms)| view::Queue { oldest_age_ms, ..queue }).collect())
+    let oldest = queues.iter_mut().map(|queue| queue.oldest.take()).collect();
+    for (queue, age) in queues.iter_mut().zip(ages(caller, oldest).await?) {
+        queue.oldest_age_ms = age;
+    }
+    Ok(queues)
 }
 
 /// Queues, shares and AMQP subscriptions, by name.
@@ -54,14 +54,14 @@ async fn list_queues(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Queue>> {
-    let page = caller.page(paging.searching(search)?, |core, window| Ok(core.queues(window))).await?;
+    let page = caller.page(paging.searching(search)?, |page| ListQueues { page }).await?;
     Ok(Json(view::Page { items: completed(&caller, page.items).await?, next: page.next }.into()))
 }
 
 /// One queue's figures.
 #[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Queue)))]
 async fn show_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Queue> {
-    let queue = caller.look(move |core| core.queue(&name)).await?;
+    let queue = *caller.request(GetQueue { queue: name }).await?;
     Ok(Json(completed(&caller, vec![queue]).await?.remove(0).into()))
 }
 
@@ -79,22 +79,22 @@ async fn list_consumers(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> Answer<Page<Consumer>> {
-    caller
-        .page(paging.searching(search)?, move |core, window| core.consumers(&name, window))
-        .await
-        .map(|page| Json(page.into()))
+    let page = caller.page(paging.searching(search)?, |page| ListConsumers { queue: name.clone(), page }).await?;
+    Ok(Json(page.into()))
 }
 
 /// Stops a queue's deliveries. It still takes messages.
 #[utoipa::path(post, path = "/queues/{name}/pause", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Done)))]
 async fn pause_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Done> {
-    caller.change(move |core| core.set_paused(&name, true)).await.map(|()| Json(Done {}))
+    caller.change(SetPaused { queue: name, is_paused: true }).await?;
+    Ok(Json(Done {}))
 }
 
 /// Lets a paused queue deliver again.
 #[utoipa::path(post, path = "/queues/{name}/resume", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Done)))]
 async fn resume_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Done> {
-    caller.change(move |core| core.set_paused(&name, false)).await.map(|()| Json(Done {}))
+    caller.change(SetPaused { queue: name, is_paused: false }).await?;
+    Ok(Json(Done {}))
 }
 
 /// Drops the messages that wait or are delayed. Those in flight stay.

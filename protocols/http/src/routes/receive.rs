@@ -7,8 +7,8 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use lanemq_core::{Attach, BYTE_CREDIT, Command, Delivery, Ending, Envelope, Event, LinkId, Outcome, Refusal, Source};
-use lanemq_runtime::Client;
 use lanemq_runtime::json::{self, Received};
+use lanemq_runtime::{Client, ClientSetting};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -136,7 +136,7 @@ async fn receive(
     let (mut client, label) = (caller.client(), format!("http {}", caller.peer.address.ip()));
     // A caller that hangs up before the answer has seen nothing.
     client.ending = Ending::Unseen;
-    client.tell(|core, id| core.label(id, label.into()));
+    client.configure(ClientSetting::Label(label.into()));
     client.submit(vec![
         Command::Attach(LINK, Box::new(attach)),
         Command::Grant { byte_credit: ANSWER_BYTES - BYTE_CREDIT as u32, window: 0 },

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
+use lanemq_core::admin::GetStats;
 use lanemq_core::{Command, Ending, Event, LinkId, Protocol, Publish, Refusal, Sender};
 use lanemq_runtime::json::{self, Sent};
 use serde_json::{Map, Value};
@@ -65,7 +66,7 @@ async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Bo
     match events.into_iter().next() {
         Some(Event::Confirmed { .. }) => Ok(Json(Done {})),
         Some(Event::Refused(_, refusal) | Event::Evicted(refusal)) => Err(refusal.into()),
-        _ => Err(match caller.engine.call(|core| core.stats()).await? {
+        _ => Err(match caller.request(GetStats {}).await? {
             stats if stats.is_disk_low => Refusal::Disk,
             stats if stats.is_memory_full => Refusal::Memory,
             _ => Refusal::Full(name),

@@ -3,6 +3,7 @@
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use lanemq_core::admin::{DeclareQueue, GetDeclaration};
 use lanemq_core::{
     Affinity, AutoGroup, DeadLetter, GroupInFlight, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull,
 };
@@ -101,7 +102,7 @@ impl Settings {
 /// The settings in force.
 #[utoipa::path(get, path = "/queues/{name}/settings", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Settings)))]
 async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Settings> {
-    let (topics, settings) = caller.look(move |core| core.declaration(&name)).await?;
+    let (topics, settings) = caller.request(GetDeclaration { queue: name }).await?;
     Ok(Json(Settings::new(&topics, &settings)))
 }
 
@@ -110,10 +111,9 @@ async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<St
 async fn declare_queue(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    Given(given): Given<Value>,
+    Given(settings): Given<Value>,
 ) -> Result<(StatusCode, Json<Settings>), Problem> {
-    let queue = name.clone();
-    let is_new = caller.look(move |core| core.declare(&queue, &given.to_string())).await?;
+    let is_new = caller.request(DeclareQueue { queue: name.clone(), json: settings.to_string() }).await?;
     caller.sweep(&name, SweepKind::Refresh).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, show_settings(Extension(caller), Path(name)).await?))

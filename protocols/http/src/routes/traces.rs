@@ -2,6 +2,7 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
+use lanemq_core::admin::{EndTrace, ReadTrace, StartTrace};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -26,8 +27,7 @@ struct Trace {
 /// Starts a trace. It keeps its last 10,000 events, and ends when nobody has read it for a minute.
 #[utoipa::path(post, path = "/traces", tag = "traces", request_body = Option<TraceFilter>, responses((status = OK, body = Trace)))]
 async fn start_trace(Extension(caller): Extension<Caller>, Given(filter): Given<TraceFilter>) -> Answer<Trace> {
-    let read_content = caller.engine.context().read_content;
-    Ok(Json(Trace { id: caller.look(move |core| core.start_trace(filter.into(), read_content)).await? }))
+    Ok(Json(Trace { id: caller.request(StartTrace { filter: filter.into() }).await? }))
 }
 
 /// A trace's events, oldest first. There is always a next page.
@@ -37,12 +37,13 @@ async fn read_trace(
     Path(id): Path<u64>,
     Query(paging): Query<Paging>,
 ) -> Answer<Page<TraceEvent>> {
-    let window = paging.window()?;
-    caller.look(move |core| core.read_trace(id, &window)).await.map(|page| Json(page.into()))
+    let page = caller.request(ReadTrace { id, page: paging.window()? }).await?;
+    Ok(Json(page.into()))
 }
 
 /// Ends a trace.
 #[utoipa::path(delete, path = "/traces/{id}", tag = "traces", params(("id" = u64, Path)), responses((status = OK, body = Done)))]
 async fn end_trace(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> Answer<Done> {
-    caller.look(move |core| core.end_trace(id)).await.map(|()| Json(Done {}))
+    caller.request(EndTrace { id }).await?;
+    Ok(Json(Done {}))
 }

@@ -53,7 +53,7 @@ pub(super) struct Member {
     pub terms: Terms,
     pub unsettled: u32,
     /// It keeps its lanes until it has settled what it was sent.
-    is_export: bool,
+    is_unsubscribed: bool,
 }
 
 impl Member {
@@ -64,11 +64,11 @@ impl Member {
 
 impl Subscriptions {
     pub fn active_member(&mut self, link: LinkId) -> Option<&mut Member> {
-        self.members.get_mut(&link).filter(|member| !member.is_export)
+        self.members.get_mut(&link).filter(|member| !member.is_unsubscribed)
     }
 
     pub fn forget(&mut self, link: LinkId) {
-        if let Some(member) = self.members.remove(&link).filter(|member| !member.is_export) {
+        if let Some(member) = self.members.remove(&link).filter(|member| !member.is_unsubscribed) {
             self.links.remove(&member.filter);
         }
     }
@@ -82,13 +82,13 @@ impl Subscriptions {
 
     fn leave(&mut self, filter: &Name, turn: &mut Turn) {
         let Some(link) = self.links.remove(filter) else { return };
-        self.members.entry(link).and_modify(|member| member.is_export = true);
+        self.members.entry(link).and_modify(|member| member.is_unsubscribed = true);
         turn.commands.push(Command::Credit { link, limit: 0, drain: false });
         self.detach_if_done(link, turn);
     }
 
     fn detach_if_done(&mut self, link: LinkId, turn: &mut Turn) {
-        if self.members.get(&link).is_some_and(|member| member.is_export && member.unsettled == 0) {
+        if self.members.get(&link).is_some_and(|member| member.is_unsubscribed && member.unsettled == 0) {
             self.members.remove(&link);
             // Deliveries at QoS 0 that are on their way into the socket settle first.
             turn.once_written.push(Command::Detach(link, Ending::Unseen));
@@ -196,7 +196,7 @@ impl Mqtt {
         subscriptions.last_link = subscriptions.last_link.checked_add(1).unwrap_or(1);
         let link = LinkId(subscriptions.last_link);
         subscriptions.links.insert(filter.clone(), link);
-        subscriptions.members.insert(link, Member { filter, terms, unsettled: 0, is_export: false });
+        subscriptions.members.insert(link, Member { filter, terms, unsettled: 0, is_unsubscribed: false });
         // MQTT acknowledges in order, and has no way to give a message back.
         let mut attach = Attach { can_overtake: false, qos: terms.qos, ..Attach::to(source) };
         if !self.dialect.is_v5() {

@@ -1,0 +1,64 @@
+//! What other tasks and threads hand to the core's task.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Waker;
+
+use lanemq_core::admin::{AdminReply, AdminRequest};
+use lanemq_core::{AdminError, BacklogRead, Command, Core, Ending, Envelope, EnvelopeRequest, Name, Placement};
+use tokio::sync::oneshot;
+
+use crate::cold_reads::Read;
+use crate::mailbox::Mailbox;
+use crate::{Stopped, StoreError};
+
+pub(crate) enum Input {
+    /// The number is the client's read-ahead in bytes.
+    Connect(Arc<Mailbox>, u64),
+    /// The number is the bytes of input that the commands were read from.
+    Commands(Arc<Mailbox>, std::vec::IntoIter<Command>, usize),
+    Configure(Arc<Mailbox>, Box<ClientSetting>),
+    Disconnect(Arc<Mailbox>, Ending),
+    /// The request is boxed, because every input would otherwise be as large as the largest request.
+    Admin(Box<AdminRequest>, oneshot::Sender<Result<AdminReply, AdminError>>),
+    Call(Box<dyn FnOnce(&mut Core) + Send>),
+    Envelopes(EnvelopeRequest, Vec<Option<Arc<Envelope>>>),
+    Backlog(BacklogRead, Vec<Placement>),
+    Read(Read),
+    /// The leader's lease is fresh again, so clients that waited for it may go on.
+    Resume,
+    Stop(Stopped),
+}
+
+impl Input {
+    /// Returns the client that this input belongs to. One client's inputs must stay in order.
+    pub fn mailbox(&self) -> Option<&Arc<Mailbox>> {
+        match self {
+            Self::Commands(mailbox, ..) | Self::Configure(mailbox, _) | Self::Disconnect(mailbox, _) => Some(mailbox),
+            _ => None,
+        }
+    }
+}
+
+/// What the broker decides about a client. These are no commands, so that no adapter can give them.
+pub enum ClientSetting {
+    /// Operators see the client in the list of connections.
+    Connection { protocol: &'static str, address: SocketAddr },
+    /// Operators see the client's consumers under this name.
+    Label(Name),
+    /// The client has every right, and this label.
+    Trusted(Name),
+    /// The client's publishes wait where others would be refused, so it has to bound them itself.
+    AlwaysBlockWhenFull,
+}
+
+/// It is bounded, because a client stops reading once it has one read's worth of input in here.
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pub inputs: Vec<Input>,
+    pub is_committed: bool,
+    pub failure: Option<StoreError>,
+    pub is_stopping: bool,
+    pub stopped: Option<Stopped>,
+    pub waker: Option<Waker>,
+}

@@ -1,18 +1,18 @@
 //! Starting, reloading and stopping a broker.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_client::discovery::Mdns;
 use lanemq_cluster::{Cluster, Host};
 use lanemq_runtime::bridges::Bridges;
-use lanemq_runtime::{Node, Running, Setup, Stopped, StoreError};
+use lanemq_runtime::{Node, Running, Setup, SocketKind, Stopped};
 use tokio::task::JoinSet;
 
 use crate::bridge::Bridge;
-use crate::listener::{Admission, Door, Listener, Listening, Tls, UdpListener, open_socket};
-use crate::{Config, Error, formats, sys_topics};
+use crate::listener::{Acceptor, Admission, Listener, Listening, UdpListener, open_socket};
+use crate::tls::Tls;
+use crate::{Config, Error, sys_topics};
 
 /// How long connections get to hand over their last words once the engine has stopped.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -30,10 +30,6 @@ pub struct Broker {
     announcer: Option<Mdns>,
 }
 
-pub(crate) fn data_error(data_dir: &Path, error: &StoreError) -> Error {
-    Error(format!("cannot use the data directory {data_dir:?}: {error}"))
-}
-
 impl Broker {
     /// Opens the data directory and the listeners. It needs a tokio runtime with I/O and time.
     /// A cluster's member returns before the cluster has a leader.
@@ -42,33 +38,42 @@ impl Broker {
             settings: config.settings.clone(),
             limits: config.limits,
             users: config.users.clone(),
-            selectors: formats::selectors,
-            read_content: formats::read_content,
+            selectors: lanemq_protocols::selector_compiler,
+            read_content: lanemq_protocols::read_content,
         });
         let node = node.map_err(|error| Error(error.to_string()))?;
         let admission = Arc::new(Admission::new(&config.limits, config.cluster.is_some()));
         let bridges: Vec<_> = config.bridges.iter().cloned().map(Bridge::new).collect();
-        let (cluster, running, listening, certificates, tasks, announcer) = Default::default();
-        let mut broker = Self { config, node, cluster, running, listening, certificates, admission, tasks, announcer };
-        let door = broker.open(bridges.iter().map(|bridge| bridge.status.clone()).collect()).await?;
+        let mut broker = Self {
+            config,
+            node,
+            cluster: None,
+            running: None,
+            listening: Vec::new(),
+            certificates: Vec::new(),
+            admission,
+            tasks: JoinSet::new(),
+            announcer: None,
+        };
+        let acceptor = broker.open(bridges.iter().map(|bridge| bridge.status.clone()).collect()).await?;
         for bridge in bridges {
             broker.tasks.spawn(bridge.run(broker.node.clone()));
         }
         // A bridge's subscription should stand before the first message comes.
         tokio::task::yield_now().await;
-        if let Err(error) = broker.listen(&door).and_then(|()| broker.announce()) {
+        if let Err(error) = broker.listen(&acceptor).and_then(|()| broker.announce()) {
             return broker.stop().await.and(Err(error));
         }
         broker.tasks.spawn(sys_topics::publish(broker.node.clone()));
         Ok(broker)
     }
 
-    async fn open(&mut self, bridges: Bridges) -> Result<Arc<Door>, Error> {
+    async fn open(&mut self, bridges: Bridges) -> Result<Arc<Acceptor>, Error> {
         let (node, data_dir) = (self.node.clone(), self.config.data_dir.clone());
-        let unusable = |error| data_error(&self.config.data_dir, &error);
+        let unusable = |error| Error::in_data_dir(&self.config.data_dir, &error);
         let Some(config) = &self.config.cluster else {
             self.running = Some(node.run_alone(data_dir).await.map_err(unusable)?);
-            return Ok(Door::new(node, None, bridges, self.admission.clone()));
+            return Ok(Acceptor::new(node, None, bridges, self.admission.clone()));
         };
         let socket = open_socket(config.bind).map_err(|error| {
             Error(format!("cannot listen for the cluster on {}: {error}; free it, or set cluster.bind", config.bind))
@@ -76,28 +81,28 @@ impl Broker {
         let (name, members, trust) = (config.node.clone(), config.members.clone(), config.trust.clone());
         let setup = lanemq_cluster::Setup { name, members, trust, fingerprint: config.fingerprint, data_dir, socket };
         let (cluster, member) = Cluster::open(node.clone(), setup).await.map_err(unusable)?;
-        let door = Door::new(node, Some(cluster.clone()), bridges, self.admission.clone());
-        let hosting = door.clone();
-        let host: Host = Arc::new(move |preamble, stream| Box::pin(hosting.clone().host(preamble, stream)));
+        let acceptor = Acceptor::new(node, Some(cluster.clone()), bridges, self.admission.clone());
+        let hosting = acceptor.clone();
+        let host: Host = Arc::new(move |preamble, stream| Box::pin(hosting.clone().serve_relayed(preamble, stream)));
         (self.cluster, self.running) = (Some(cluster), Some(member.run(host)));
-        Ok(door)
+        Ok(acceptor)
     }
 
-    fn listen(&mut self, door: &Arc<Door>) -> Result<(), Error> {
+    fn listen(&mut self, acceptor: &Arc<Acceptor>) -> Result<(), Error> {
         for config in &self.config.listeners {
-            if config.service.is_udp() {
-                let listener = UdpListener::bind(config)?;
+            if let SocketKind::Udp { put_datagram } = config.service.protocol.socket {
+                let listener = UdpListener::bind(config, put_datagram)?;
                 self.listening.push(listener.listening.clone());
-                self.tasks.spawn(listener.run(door.clone()));
+                self.tasks.spawn(listener.run(acceptor.clone()));
                 continue;
             }
             let listener = Listener::bind(config, self.config.is_open_by_default)?;
             self.listening.push(listener.listening.clone());
-            if let Some(tls) = &listener.entrance.tls {
+            if let Some(tls) = listener.tls() {
                 self.certificates.push(tls.clone());
                 self.tasks.spawn(tls.clone().watch());
             }
-            self.tasks.spawn(listener.run(door.clone()));
+            self.tasks.spawn(listener.run(acceptor.clone()));
         }
         Ok(())
     }

@@ -25,9 +25,10 @@ mod broker;
 mod config;
 mod embedded;
 mod error;
-mod formats;
 mod listener;
+mod origins;
 mod sys_topics;
+mod tls;
 
 pub use broker::Broker;
 pub use config::Config;

@@ -5,14 +5,16 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
+use lanemq_core::Envelope;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep};
 
 use crate::protocol::{Protocol, State, Take};
-use crate::{Endpoint, Incoming, Outgoing, Plan, Role, amqp, endpoint, mqtt, with_remedy};
+use crate::{Answer, Endpoint, Incoming, Outgoing, Plan, Remote, Role, amqp, endpoint, mqtt, with_remedy};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 const MAX_UNWRITTEN: usize = 64 << 10;
 /// A broker that leaves this much of our acknowledgements unread is not read from.
@@ -21,16 +23,16 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(50);
 
 pub struct Connection {
     stream: Box<dyn endpoint::Stream>,
-    pub(crate) protocol: Box<dyn Protocol>,
-    pub(crate) state: State,
+    protocol: Box<dyn Protocol>,
+    state: State,
     input: Vec<u8>,
     has_unseen_input: bool,
     needs_flush: bool,
     next_heartbeat: Pin<Box<Sleep>>,
     is_receiver: bool,
-    pub(crate) is_paused: bool,
+    is_paused: bool,
     /// When the broker last showed that it is there.
-    pub(crate) alive_at: Instant,
+    alive_at: Instant,
 }
 
 impl Connection {
@@ -42,7 +44,7 @@ impl Connection {
     /// `found` is where to look for the endpoint's host, in place of DNS.
     pub async fn open_at(endpoint: &Endpoint, found: Option<std::net::SocketAddr>, plan: &Plan) -> Result<Self> {
         let opening = async {
-            anyhow::ensure!(!endpoint.url()?.scheme().starts_with("http"), "--url takes amqp:// or mqtt://");
+            ensure!(!endpoint.url()?.scheme().starts_with("http"), "--url takes amqp:// or mqtt://");
             let (stream, login) = (endpoint.connect(found).await?, endpoint.login()?);
             let mut state = State::default();
             let protocol: Box<dyn Protocol> = match endpoint.is_mqtt() {
@@ -162,5 +164,47 @@ impl Connection {
             anyhow::Ok(())
         };
         tokio::time::timeout(CLOSE_WITHIN, closing).await.unwrap_or(Ok(()))
+    }
+}
+
+/// A bridge sends whole envelopes, hears about each, and settles what it has received only once that is safe.
+impl Connection {
+    /// Gives the id that its [`Answer`] will have. After an error nothing was sent, and the connection is good.
+    pub fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context) -> Result<u32> {
+        self.protocol.forward(envelope, context, &mut self.state)
+    }
+
+    pub fn answers(&mut self) -> Vec<Answer> {
+        std::mem::take(&mut self.state.answers)
+    }
+
+    /// Settles the oldest message that was received and not acknowledged.
+    pub fn settle(&mut self, refusal: Option<&str>) {
+        if let Some(id) = self.state.unsettled.pop_front() {
+            self.protocol.settle(id, refusal, &mut self.state);
+        }
+    }
+
+    /// Passes over the oldest message, so that the other broker keeps it.
+    pub fn leave_unsettled(&mut self) {
+        self.state.unsettled.pop_front();
+    }
+
+    pub fn remote(&self) -> Remote {
+        self.state.remote
+    }
+
+    /// While it is paused nothing is read, and silence is not the other side's fault.
+    pub fn pause(&mut self, is_paused: bool) {
+        if std::mem::replace(&mut self.is_paused, is_paused) {
+            self.alive_at = Instant::now();
+        }
+    }
+
+    pub fn check_alive(&self) -> Result<()> {
+        ensure!(self.alive_at.elapsed() < LONGEST_SILENCE, "nothing came from the broker for {LONGEST_SILENCE:?}");
+        let is_overdue = self.state.subscribing_since.is_some_and(|since| since.elapsed() > LONGEST_SILENCE);
+        ensure!(!is_overdue, "the broker has not answered the subscription");
+        Ok(())
     }
 }

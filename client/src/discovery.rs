@@ -8,17 +8,6 @@ use futures_util::StreamExt;
 use futures_util::stream::select_all;
 use mdns_sd::{ResolvedService, ServiceDaemon, ServiceEvent, ServiceInfo};
 
-const SERVICES: [(&str, &str); 9] = [
-    ("amqp", "_amqp._tcp.local."),
-    ("amqps", "_amqps._tcp.local."),
-    ("mqtt", "_mqtt._tcp.local."),
-    ("mqtts", "_secure-mqtt._tcp.local."),
-    ("http", "_http._tcp.local."),
-    ("https", "_https._tcp.local."),
-    ("tcp", "_lanemq._tcp.local."),
-    ("tcps", "_lanemq-tls._tcp.local."),
-    ("udp", "_lanemq._udp.local."),
-];
 /// The TXT key for the broker's name. The nodes of a cluster share it.
 const NAME: &str = "lanemq";
 const MAX_FOUND: usize = 10_000;
@@ -26,7 +15,7 @@ const MAX_FOUND: usize = 10_000;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Found {
     pub name: String,
-    pub scheme: &'static str,
+    pub scheme: String,
     pub address: SocketAddr,
 }
 
@@ -46,7 +35,7 @@ impl Mdns {
 
     /// `instance` tells this node from others of the same name.
     pub fn announce(&self, name: &str, instance: &str, scheme: &str, address: SocketAddr) -> Result<()> {
-        let Some((_, service)) = SERVICES.iter().find(|(known, _)| *known == scheme) else { return Ok(()) };
+        let Some((_, service)) = service_types().into_iter().find(|(known, _)| known == scheme) else { return Ok(()) };
         let fixed = Some(address.ip()).filter(|ip| !ip.is_unspecified());
         let (instance, addresses) = (format!("{instance}-{}", address.port()), Vec::from_iter(fixed));
         let info = ServiceInfo::new(
@@ -62,17 +51,18 @@ impl Mdns {
 
     /// All that is announced within `wait`.
     pub async fn browse(&self, wait: Duration) -> Result<Vec<Found>> {
-        let browse = |&(scheme, service): &(&'static str, &str)| {
-            anyhow::Ok(self.0.browse(service)?.into_stream().map(move |event| (scheme, event)))
-        };
-        let (mut events, mut found) =
-            (select_all(SERVICES.iter().map(browse).collect::<Result<Vec<_>>>()?), Vec::new());
+        let mut streams = Vec::new();
+        for (scheme, service) in service_types() {
+            streams.push(self.0.browse(service)?.into_stream().map(move |event| (scheme.clone(), event)));
+        }
+        let mut events = select_all(streams);
+        let mut found = Vec::new();
         let listening = async {
             while found.len() < MAX_FOUND
                 && let Some((scheme, event)) = events.next().await
             {
                 if let ServiceEvent::ServiceResolved(service) = event {
-                    found.extend(listeners(scheme, &service));
+                    found.extend(listeners(&scheme, &service));
                 }
             }
         };
@@ -83,10 +73,23 @@ impl Mdns {
     }
 }
 
-fn listeners(scheme: &'static str, service: &ResolvedService) -> Vec<Found> {
+/// Returns each scheme with the mDNS service type that announces it.
+fn service_types() -> Vec<(String, &'static str)> {
+    let mut types = Vec::new();
+    for protocol in lanemq_protocols::ALL {
+        for (has_tls, service) in [(false, protocol.mdns_service), (true, protocol.mdns_tls_service)] {
+            if let Some(service) = service {
+                types.push((protocol.scheme(has_tls), service));
+            }
+        }
+    }
+    types
+}
+
+fn listeners(scheme: &str, service: &ResolvedService) -> Vec<Found> {
     let Some(name) = service.get_property_val_str(NAME) else { return Vec::new() };
     // A link-local address cannot be written in a URL without its interface.
     let is_usable = |ip: &IpAddr| !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     let addresses = service.addresses.iter().map(|address| address.to_ip_addr()).filter(is_usable);
-    addresses.map(|ip| Found { name: name.into(), scheme, address: (ip, service.port).into() }).collect()
+    addresses.map(|ip| Found { name: name.into(), scheme: scheme.into(), address: (ip, service.port).into() }).collect()
 }

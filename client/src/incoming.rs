@@ -94,7 +94,7 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
 fn decode_mqtt(message: &Message) -> Result<(Delivery, Envelope, Content)> {
     let address = Address::parse_mqtt(message.topic)?;
     let mut envelope = lanemq_mqtt::envelope(message, address, &Arc::default(), &no_limits(), wall_clock())?;
-    let mut content = lanemq_mqtt::read_content(&envelope.payload, envelope.body_at);
+    let mut content = lanemq_mqtt::read_content(&envelope);
     let mut take =
         |name| content.properties.extract_if(.., |(key, _)| key == name).next().map(|(_, value)| value.to_string());
     let number = take("group-seq").and_then(|number| number.parse().ok()).unwrap_or(0);

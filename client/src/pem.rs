@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use lanemq_runtime::without_bom;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -14,7 +15,8 @@ pub fn read(path: &Path) -> Result<String, String> {
         )
     };
     // Files that were joined together may each bring a BOM.
-    Ok(String::from_utf8(bytes).map_err(not_text)?.replace('\u{feff}', ""))
+    let lines: Vec<_> = bytes.split_inclusive(|&byte| byte == b'\n').map(without_bom).collect();
+    String::from_utf8(lines.concat()).map_err(not_text)
 }
 
 pub fn certificates(path: &Path, text: &str) -> Result<Vec<CertificateDer<'static>>, String> {

@@ -9,7 +9,7 @@ fn content(_: &Envelope) -> Content {
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    if let Ok(selector) = lanemq_amqp::compile_selector(text, content) {
+    if let Ok(selector) = lanemq_selector::compile(text, content, |_, _| None) {
         selector.selects(&Envelope::new(
             Address::Queue("q".into()),
             Default::default(),

@@ -4,7 +4,6 @@
 mod inbound;
 mod outbound;
 mod settling;
-mod target;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,9 +17,7 @@ use lanemq_runtime::{BRIDGE_PREFIX, Client, Engine, Node};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub(crate) use target::Target;
-
-use crate::config::{BridgeConfig, Direction};
+use crate::config::{BridgeConfig, Direction, Target};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

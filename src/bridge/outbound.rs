@@ -13,8 +13,8 @@ use lanemq_core::{
 };
 use lanemq_runtime::{Client, Engine};
 
-use super::{Bridge, LONGEST_ERROR, LOOK_EVERY, MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT, Target};
-use crate::config::Direction;
+use super::{Bridge, LONGEST_ERROR, LOOK_EVERY, MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT};
+use crate::config::{Direction, Target};
 
 const LINK: LinkId = LinkId(0);
 /// After the other broker has had no room.

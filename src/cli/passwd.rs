@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Result, ensure};
+use lanemq_runtime::without_bom;
 
 pub fn run() -> Result<()> {
     let password = if stdin().is_terminal() {
@@ -10,9 +11,10 @@ pub fn run() -> Result<()> {
         ensure!(password == rpassword::prompt_password("Again: ")?, "the two passwords differ");
         password
     } else {
-        stdin().lines().next().transpose()?.unwrap_or_default().trim_start_matches('\u{feff}').to_owned()
+        stdin().lines().next().transpose()?.unwrap_or_default()
     };
+    let password = without_bom(password.as_bytes());
     ensure!(!password.is_empty(), "the password is empty: type one, or pipe it in");
-    println!("{}", lanemq_runtime::hash_password(password.as_bytes())?);
+    println!("{}", lanemq_runtime::hash_password(password)?);
     Ok(())
 }

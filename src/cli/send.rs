@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use lanemq_runtime::without_bom;
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
 use lanemq_client::{Connection, Endpoint, Outgoing, Plan, Role};
@@ -62,7 +63,7 @@ impl Send {
                 biased;
                 line = lines.next_segment(), if next.is_none() && !has_ended => match line? {
                     Some(line) => {
-                        let line = line.strip_prefix("\u{feff}".as_bytes()).filter(|_| is_first_line).unwrap_or(&line);
+                        let line = if is_first_line { without_bom(&line) } else { &line };
                         (next, is_first_line) = (Some(line.strip_suffix(b"\r").unwrap_or(line).into()), false);
                     }
                     None => has_ended = true,

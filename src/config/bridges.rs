@@ -6,10 +6,10 @@ use lanemq_client::{Endpoint, Trust, mqtt_topic};
 use lanemq_core::{Address, Name, Source};
 use lanemq_runtime::cluster::check_name;
 
+use super::Target;
 use super::document::Value;
 use super::section::{Problem, Section};
 use super::values::{choice, parsed, text};
-use crate::bridge::Target;
 
 const KEYS: [&str; 8] = ["name", "url", "direction", "local", "remote", "tls", "mqtt_version", "discover"];
 const MAX_BRIDGES: usize = 1000;

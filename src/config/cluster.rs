@@ -34,7 +34,7 @@ pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<
     let unlisted = || section.problem("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
     let own = members.get(&node).and_then(|address| split_address(address).ok()).ok_or_else(unlisted)?;
     let bind = section.get("bind", parsed(socket_address))?.unwrap_or_else(|| default_bind(own));
-    if listeners.iter().any(|listener| !listener.service.is_udp() && collide(listener.bind, bind)) {
+    if listeners.iter().any(|listener| !listener.service.protocol.is_udp() && collide(listener.bind, bind)) {
         return Err(section.problem("members", format!("a listener has {bind} already: give the cluster its own port")));
     }
     let trust = match (section.has("secret"), section.has("tls")) {

@@ -1,23 +1,19 @@
 //! `[[listeners]]`.
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use lanemq_core::{Address, Name};
-use lanemq_runtime::Users;
-use lanemq_tcp::Framing;
+use lanemq_core::Name;
+use lanemq_runtime::{Descriptor, KeyError, ListenerEntry, ListenerOptions, Users};
 
+use super::document::Value;
 use super::section::{Problem, Section};
 use super::values::{choice, list, parsed, text};
-use crate::listener::{Tls, origins};
+use crate::origins;
+use crate::tls::{Tls, TlsFiles};
 
-const RAW_KEYS: [&str; 3] = ["to", "framing", "user"];
-const DEFAULTS: [(&str, Service, u16); 4] = [
-    ("amqp", Service::Amqp, 5672),
-    ("mqtt", Service::Mqtt, 1883),
-    ("tcp", Service::Tcp, 5690),
-    ("http", Service::Http, 8161),
-];
+/// Each protocol may add keys of its own to these.
+const COMMON_KEYS: [&str; 5] = ["protocol", "bind", "tls", "interface", "origins"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListenerConfig {
@@ -30,69 +26,68 @@ pub struct ListenerConfig {
     pub origins: Option<Vec<String>>,
 }
 
+/// Says what a listener speaks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Service {
-    Amqp,
-    Mqtt,
-    Tcp,
-    Raw { to: Address, framing: Framing, user: Option<Name> },
-    Http,
-}
-
-impl Service {
-    pub fn is_udp(&self) -> bool {
-        matches!(self, Self::Raw { framing: Framing::Datagram, .. })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TlsFiles {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-    pub client_ca: Option<PathBuf>,
+pub struct Service {
+    pub protocol: &'static Descriptor,
+    pub options: ListenerOptions,
 }
 
 pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerConfig>, Problem> {
     if !top.has("listeners") {
-        let on_loopback = |(_, service, port)| ListenerConfig {
-            service,
-            bind: (Ipv4Addr::LOCALHOST, port).into(),
-            tls: None,
-            interface: None,
-            origins: None,
-        };
-        return Ok(DEFAULTS.map(on_loopback).into());
+        return Ok(lanemq_protocols::ALL.iter().filter_map(default_listener).collect());
+    }
+    let mut keys = COMMON_KEYS.to_vec();
+    for key in lanemq_protocols::ALL.iter().flat_map(own_keys) {
+        if !keys.contains(key) {
+            keys.push(key);
+        }
     }
     let mut listeners: Vec<ListenerConfig> = Vec::new();
-    for section in
-        top.tables("listeners", &[&["protocol", "bind", "tls", "interface", "origins"][..], &RAW_KEYS].concat())?
-    {
-        let (service, bind) = (service(&section, users)?, section.need("bind", parsed(socket_address))?);
-        if let Some(other) =
-            listeners.iter().find(|other| other.service.is_udp() == service.is_udp() && collide(other.bind, bind))
-        {
-            return Err(
-                section.problem("bind", format!("another listener has {} already: give each its own port", other.bind))
-            );
+    for section in top.tables("listeners", &keys)? {
+        let service = service(&section, users)?;
+        let is_udp = service.protocol.is_udp();
+        let bind = section.need("bind", parsed(socket_address))?;
+        let collides = |other: &&ListenerConfig| other.service.protocol.is_udp() == is_udp && collide(other.bind, bind);
+        if let Some(other) = listeners.iter().find(collides) {
+            let message = format!("another listener has {} already: give each its own port", other.bind);
+            return Err(section.problem("bind", message));
         }
-        if service.is_udp() && section.has("tls") {
+        if is_udp && section.has("tls") {
             return Err(section.problem("tls", "UDP has no TLS here: use protocol = \"tcp\""));
         }
-        if section.has("interface") && !(service.is_udp() && bind.is_ipv4() && bind.ip().is_multicast()) {
+        if section.has("interface") && !(is_udp && bind.is_ipv4() && bind.ip().is_multicast()) {
             return Err(section.problem("interface", "needs protocol = \"udp\", and an IPv4 multicast group in `bind`"));
         }
-        if section.has("origins") && !matches!(service, Service::Amqp | Service::Mqtt) {
-            return Err(section.problem("origins", "is for WebSocket, which needs protocol = \"amqp\" or \"mqtt\""));
+        if section.has("origins") && !service.protocol.takes_websocket() {
+            let able = lanemq_protocols::ALL.iter().filter(|protocol| protocol.takes_websocket());
+            let names: Vec<_> = able.map(|protocol| format!("{:?}", protocol.name)).collect();
+            let message = format!("is for WebSocket, which needs protocol = {}", names.join(" or "));
+            return Err(section.problem("origins", message));
         }
         listeners.push(ListenerConfig {
             origins: section.get("origins", list(parsed(origins::parse)))?,
             interface: section.get("interface", parsed(str::parse))?,
             service,
             bind,
-            tls: section.has("tls").then(|| tls(&section, base)).transpose()?,
+            tls: if section.has("tls") { Some(tls(&section, base)?) } else { None },
         });
     }
     Ok(listeners)
+}
+
+fn default_listener(protocol: &'static Descriptor) -> Option<ListenerConfig> {
+    Some(ListenerConfig {
+        bind: (Ipv4Addr::LOCALHOST, protocol.default_port?).into(),
+        service: Service { protocol, options: ListenerOptions::default() },
+        tls: None,
+        interface: None,
+        origins: None,
+    })
+}
+
+fn own_keys(protocol: &Descriptor) -> &'static [&'static str] {
+    protocol.listener_keys.as_ref().map_or(&[], |own| own.keys)
 }
 
 pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
@@ -108,29 +103,55 @@ pub fn collide(a: SocketAddr, b: SocketAddr) -> bool {
 }
 
 fn service(section: &Section, users: &Users) -> Result<Service, Problem> {
-    let defaults = DEFAULTS;
-    let mut choices: Vec<_> = defaults.iter().map(|(name, service, _)| (*name, Some(service))).collect();
-    choices.push(("udp", None));
-    let service = section.need("protocol", choice(&choices))?;
-    match (service, RAW_KEYS.into_iter().find(|key| section.has(key))) {
-        (Some(service), None) => return Ok(service.clone()),
-        (None, _) if section.has("framing") => {
-            return Err(section.problem("framing", "a datagram is one message: remove this"));
+    let choices: Vec<_> = lanemq_protocols::ALL.iter().map(|protocol| (protocol.name, protocol)).collect();
+    let protocol = section.need("protocol", choice(&choices))?;
+    for other in lanemq_protocols::ALL.iter().filter_map(|other| other.listener_keys.as_ref()) {
+        if let Some(key) = other.keys.iter().find(|key| section.has(key) && !own_keys(protocol).contains(key)) {
+            return Err(section.problem(key, other.if_misplaced));
         }
-        (Some(service), Some(key)) if *service != Service::Tcp || !section.has("to") => {
-            return Err(
-                section.problem(key, "belongs to raw mode, which needs protocol = \"tcp\" or \"udp\", and `to`")
-            );
+    }
+    let options = match &protocol.listener_keys {
+        Some(own) => {
+            (own.read)(&Entry { section, users }).map_err(|error| section.problem(error.key, error.message))?
         }
-        _ => {}
+        None => ListenerOptions::default(),
+    };
+    Ok(Service { protocol, options })
+}
+
+/// Shows a listener's keys to its protocol.
+struct Entry<'a> {
+    section: &'a Section<'a>,
+    users: &'a Users,
+}
+
+impl Entry<'_> {
+    fn get<T>(&self, key: &'static str, read: impl Fn(&Value) -> Result<T, String>) -> Result<Option<T>, KeyError> {
+        self.section.get(key, read).map_err(|problem| KeyError::new(key, problem.message))
     }
-    let user = section.get("user", text)?.map(Name::from);
-    if let Some(user) = user.as_ref().filter(|user| !users.secrets.contains_key(*user)) {
-        return Err(section.problem("user", format!("there is no user {user:?}: add it under [[users]]")));
+}
+
+impl ListenerEntry for Entry<'_> {
+    fn has(&self, key: &str) -> bool {
+        self.section.has(key)
     }
-    let framing = section.get("framing", choice(&[("lines", Framing::Lines), ("length", Framing::Length)]))?;
-    let framing = if service.is_none() { Framing::Datagram } else { framing.unwrap_or_default() };
-    Ok(Service::Raw { to: section.need("to", parsed(Address::parse))?, framing, user })
+
+    fn text(&self, key: &'static str) -> Result<Option<String>, KeyError> {
+        self.get(key, text)
+    }
+
+    fn choice(&self, key: &'static str, choices: &[&'static str]) -> Result<Option<&'static str>, KeyError> {
+        let choices: Vec<_> = choices.iter().map(|&name| (name, name)).collect();
+        self.get(key, choice(&choices))
+    }
+
+    fn user(&self, key: &'static str) -> Result<Option<Name>, KeyError> {
+        let Some(user) = self.text(key)?.map(Name::from) else { return Ok(None) };
+        if !self.users.secrets.contains_key(&user) {
+            return Err(KeyError::new(key, format!("there is no user {user:?}: add it under [[users]]")));
+        }
+        Ok(Some(user))
+    }
 }
 
 fn tls(listener: &Section, base: &Path) -> Result<TlsFiles, Problem> {

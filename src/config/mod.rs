@@ -1,5 +1,6 @@
 //! The configuration: a TOML file, overridden by the environment, checked as a whole.
 
+mod bridge_target;
 mod bridges;
 mod cluster;
 mod document;
@@ -15,8 +16,9 @@ use std::path::{Path, PathBuf};
 use lanemq_core::{Settings, Span};
 use lanemq_runtime::{Limits, Users};
 
+pub(crate) use bridge_target::Target;
 pub(crate) use bridges::{BridgeConfig, Direction};
-pub(crate) use listeners::{ListenerConfig, Service, TlsFiles};
+pub(crate) use listeners::{ListenerConfig, Service};
 use section::{Problem, Section};
 
 use crate::Error;
@@ -110,7 +112,7 @@ impl Config {
 
         let data_dir = base.join(top.get("data_dir", values::text)?.as_deref().unwrap_or("lanemq-data"));
         lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
-            .map_err(|error| top.problem("data_dir", crate::broker::data_error(&data_dir, &error)))?;
+            .map_err(|error| top.problem("data_dir", Error::in_data_dir(&data_dir, &error)))?;
         let threads = top.get("threads", values::number(1..=256))?;
         let (bridges, discovery) = (bridges::read(&top, base)?, bridges::discovery(&top)?);
         Ok(Self {

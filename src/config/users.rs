@@ -75,7 +75,8 @@ pub fn decide_anonymous(top: &Section, listeners: &[ListenerConfig], users: &mut
     }
     users.allow_anonymous = said.unwrap_or(is_undecided);
     let is_nameless = |listener: &&ListenerConfig| {
-        matches!(listener.service, super::Service::Raw { user: None, .. })
+        listener.service.options.cannot_log_in
+            && listener.service.options.user.is_none()
             && listener.tls.as_ref().is_none_or(|tls| tls.client_ca.is_none())
     };
     match listeners.iter().find(is_nameless).filter(|_| !users.allow_anonymous) {

@@ -8,7 +8,7 @@ use lanemq_core::{Attach, Command, Content, Ending, Envelope, Event, LinkId, Out
 use lanemq_runtime::Client;
 
 use super::failed;
-use crate::{Broker, Error, formats};
+use crate::{Broker, Error};
 
 const LINK: LinkId = LinkId(0);
 
@@ -137,7 +137,7 @@ impl Delivery {
     }
 
     fn content(&self) -> &Content {
-        self.envelope.content(formats::read_content)
+        self.envelope.content(lanemq_protocols::read_content)
     }
 }
 

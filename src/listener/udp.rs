@@ -1,21 +1,21 @@
 //! A UDP listener. Its datagrams become the frames of one raw connection, which a follower relays like any other.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::Peer;
-use lanemq_tcp::put_datagram;
+use lanemq_runtime::{Peer, PutDatagram, Stream};
 use socket2::{Domain, Socket, Type};
-use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
-use super::door::Arrival;
-use super::{Door, Listening, cannot_listen};
+use super::acceptor::{Acceptor, ConnectionInfo};
+use super::{Listening, cannot_listen};
 use crate::Error;
 use crate::config::{ListenerConfig, Service};
+use crate::origins::Origins;
 
 /// What the kernel is asked to hold while the broker is busy. It drops what comes beyond.
 const KERNEL_BUFFER: usize = 4 << 20;
@@ -25,6 +25,7 @@ const REOPEN_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct UdpListener {
     socket: UdpSocket,
     service: Service,
+    put_datagram: PutDatagram,
     pub listening: Listening,
 }
 
@@ -49,44 +50,58 @@ fn open_socket(config: &ListenerConfig) -> io::Result<UdpSocket> {
 }
 
 impl UdpListener {
-    pub fn bind(config: &ListenerConfig) -> Result<Self, Error> {
-        let cannot = |error| cannot_listen("udp", config.bind, &error);
-        let socket = open_socket(config).map_err(cannot)?;
-        let listening = Listening { scheme: "udp".into(), address: socket.local_addr().map_err(cannot)? };
-        Ok(Self { socket, service: config.service.clone(), listening })
+    pub fn bind(config: &ListenerConfig, put_datagram: PutDatagram) -> Result<Self, Error> {
+        let failed = |error| cannot_listen(config, &error);
+        let socket = open_socket(config).map_err(failed)?;
+        let scheme = config.service.protocol.scheme(false);
+        let listening = Listening { scheme, address: socket.local_addr().map_err(failed)? };
+        Ok(Self { socket, service: config.service.clone(), put_datagram, listening })
     }
 
-    pub async fn run(self, door: Arc<Door>) {
-        let vouched_user = if let Service::Raw { user, .. } = &self.service { user.clone() } else { None };
-        let peer = Peer { address: self.listening.address, vouched_user };
+    pub async fn run(self, acceptor: Arc<Acceptor>) {
         loop {
-            // Small, so that what has to wait does so in the kernel's buffer, which outlasts a failover.
+            // The pipe is small, so that what has to wait does so in the kernel's buffer, which outlasts a failover.
             let (near, far) = duplex(2 * LARGEST_DATAGRAM);
-            let (service, peer, accepted_at) = (self.service.clone(), peer.clone(), Instant::now());
-            let arrival = Arrival { service, peer, is_websocket: false, origins: super::Origins::Any, accepted_at };
-            if door.has_leader()
-                && let Ok(serving) = door.take(far, arrival).await
+            let info = ConnectionInfo {
+                protocol: self.service.protocol,
+                options: self.service.options.values.clone(),
+                peer: Peer { address: self.listening.address, vouched_user: self.service.options.user.clone() },
+                is_websocket: false,
+                origins: Origins::Any,
+                accepted_at: Instant::now(),
+            };
+            if acceptor.has_leader()
+                && let Ok(serving) = acceptor.accept(Stream::Other(Box::new(far)), info).await
             {
                 // It goes on after this task is aborted, to hand over what it has.
                 tokio::spawn(serving);
-                self.feed(near, &door).await;
+                self.feed(near, &acceptor).await;
             }
             tokio::time::sleep(REOPEN_PAUSE).await;
         }
     }
 
     /// Returns when the connection ends, as it does with the leader's term.
-    async fn feed(&self, mut connection: DuplexStream, door: &Door) {
-        let (mut datagram, mut frames) = (vec![0; LARGEST_DATAGRAM], Vec::new());
+    async fn feed(&self, mut connection: DuplexStream, acceptor: &Acceptor) {
+        let limit = acceptor.limits().message_size;
+        let mut datagram = vec![0; LARGEST_DATAGRAM];
+        let mut frames = Vec::new();
         loop {
             tokio::select! {
                 biased;
-                _ = tokio::io::AsyncReadExt::read_u8(&mut connection) => return,
+                _ = connection.read_u8() => return,
                 _ = self.socket.readable() => {}
             }
             for _ in 0..256 {
                 let Ok((length, from)) = self.socket.try_recv_from(&mut datagram) else { break };
-                add(&mut frames, from.ip(), &datagram[..length], door);
+                let from = from.ip();
+                if length > limit {
+                    acceptor
+                        .admission()
+                        .warn(format_args!("dropping a datagram from {from}: limits.message_size is {limit}"));
+                    continue;
+                }
+                (self.put_datagram)(&mut frames, from, &datagram[..length]);
                 if frames.len() >= LARGEST_DATAGRAM {
                     break;
                 }
@@ -96,14 +111,5 @@ impl UdpListener {
             }
             frames.clear();
         }
-    }
-}
-
-fn add(frames: &mut Vec<u8>, from: IpAddr, body: &[u8], door: &Door) {
-    match door.node.limits().message_size {
-        limit if body.len() > limit => {
-            door.admission.warn(format_args!("dropping a datagram from {from}: limits.message_size is {limit}"))
-        }
-        _ => put_datagram(frames, from, body),
     }
 }

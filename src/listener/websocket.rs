@@ -1,4 +1,4 @@
-//! WebSocket as a plain stream of bytes, which is how MQTT and AMQP use it.
+//! WebSocket as a plain stream of bytes, which is how the protocols use it.
 
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
@@ -13,11 +13,8 @@ use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse,
 use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, header};
 use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig, WebSocketContext};
 
-use super::Origins;
+use crate::origins::Origins;
 
-/// Subprotocols, the preferred one first.
-pub const MQTT: [&str; 2] = ["mqtt", "mqttv3.1"];
-pub const AMQP: [&str; 2] = ["amqp", "AMQPWSB10"];
 const LARGEST_WRITE: usize = 64 << 10;
 /// A client may put several packets into one WebSocket message.
 const ROOM_FOR_MORE: usize = 1 << 20;
@@ -31,7 +28,7 @@ struct WebSocket {
 }
 
 pub struct Handshake {
-    pub subprotocols: [&'static str; 2],
+    pub subprotocols: &'static [&'static str],
     pub origins: Origins,
     pub peer: SocketAddr,
 }
@@ -69,7 +66,7 @@ impl Callback for Handshake {
         let offered =
             request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|value| value.to_str().ok());
         let offered: Vec<_> = offered.flat_map(|names| names.split(',')).map(str::trim).collect();
-        if let Some(name) = self.subprotocols.into_iter().find(|name| offered.contains(name)) {
+        if let Some(name) = self.subprotocols.iter().find(|name| offered.contains(name)) {
             response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
         }
         Ok(response)

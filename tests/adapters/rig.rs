@@ -1,8 +1,5 @@
 //! Adapters joined to a real core, without sockets, disk or clock. The fuzz targets use it too.
 
-#[path = "../../src/formats.rs"]
-mod formats;
-
 use std::sync::Arc;
 
 use lanemq_amqp::Amqp;
@@ -31,8 +28,8 @@ impl Default for Rig {
     fn default() -> Self {
         let now = Time(1_700_000_000_000);
         let limits = Limits { message_size: 1 << 20, ..Limits::default() };
-        let core = Restore::new(Settings::default(), formats::selectors(), now).finish();
-        Self { core, context: Arc::new(Context::new(limits, formats::read_content)), now }
+        let core = Restore::new(Settings::default(), lanemq_protocols::selector_compiler(), now).finish();
+        Self { core, context: Arc::new(Context::new(limits, lanemq_protocols::read_content)), now }
     }
 }
 

@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use lanemq_core::{Command, Ending, Event, Name};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
-use crate::{Adapter, Client, ClientSetting, Denied, Engine, Pace, Peer, Stopped, Turn, buffers, leaving, log_limit};
+use crate::{
+    Adapter, Client, ClientSetting, Denied, Engine, Pace, Peer, Stopped, Transport, Turn, buffers, leaving, log_limit,
+};
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MAX_UNREAD_ANSWERS: usize = 1 << 20;
@@ -20,26 +21,6 @@ const GRANT_AT: u32 = 64 << 10;
 /// How long a closing connection may take to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
 const FAR_OFF: Duration = Duration::from_secs(86_400);
-
-/// What a connection runs over.
-pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
-    /// The client has logged in, and may be trusted with more memory.
-    fn trust(&mut self) {}
-}
-
-impl Transport for TcpStream {}
-
-impl Transport for tokio::io::DuplexStream {}
-
-impl Transport for tokio_rustls::server::TlsStream<TcpStream> {}
-
-impl Transport for tokio_rustls::client::TlsStream<TcpStream> {}
-
-impl<T: Transport + ?Sized> Transport for Box<T> {
-    fn trust(&mut self) {
-        T::trust(self);
-    }
-}
 
 type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, Denied>> + Send>>;
 
@@ -80,7 +61,7 @@ struct Connection<S, A> {
 }
 
 /// Runs one connection to its end.
-pub fn serve<S, A>(
+pub(crate) fn serve<S, A>(
     engine: &Engine,
     stream: S,
     adapter: A,

@@ -13,10 +13,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{Context, Limits};
+use crate::{Context, FormatReader, Limits};
 
 /// A message in JSON, as its sender wrote it.
-pub const FORMAT: Format = Format(2);
+const FORMAT: Format = Format(2);
+
+pub const READER: FormatReader =
+    FormatReader { id: FORMAT, read_content: |envelope| read_content(&envelope.payload), select_in_place: None };
 
 /// A message to send.
 #[derive(Default, Deserialize, ToSchema)]
@@ -155,7 +158,7 @@ fn json_property((name, value): &(Name, Property)) -> (String, Value) {
 }
 
 /// Reads a payload that [`envelope`] has accepted.
-pub fn read_content(payload: &[u8]) -> Content {
+fn read_content(payload: &[u8]) -> Content {
     serde_json::from_slice(payload).ok().and_then(|mut sent: Sent| sent.take_content().ok()).unwrap_or_default()
 }
 

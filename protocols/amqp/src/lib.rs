@@ -4,13 +4,14 @@
 
 pub mod codec;
 mod connection;
+mod descriptor;
 pub mod message;
-mod selector;
+
+use lanemq_core::{Format, Protocol};
 
 pub use connection::Amqp;
-pub use message::read_content;
-pub use selector::compile as compile_selector;
+pub use descriptor::DESCRIPTOR;
 
-pub const PROTOCOL: lanemq_core::Protocol = lanemq_core::Protocol::OF_SUBSCRIPTIONS;
-/// The sections of an AMQP message.
-pub const FORMAT: lanemq_core::Format = lanemq_core::Format(1);
+pub const PROTOCOL: Protocol = Protocol::OF_SUBSCRIPTIONS;
+/// The payload is the sections of an AMQP message.
+const FORMAT: Format = Format(1);

@@ -11,8 +11,8 @@ use hyper_util::rt::TokioIo;
 use lanemq_runtime::cluster::{Cluster, Relay};
 use parking_lot::Mutex;
 
-use crate::problem::Problem;
-use crate::routes::PREFIX;
+use crate::PREFIX;
+use crate::error::Problem;
 
 /// For the requests of one connection.
 pub struct Forwarder {

@@ -11,8 +11,8 @@ use lanemq_runtime::{Client, Engine};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::guard::Caller;
-use crate::problem::Problem;
+use crate::auth::Caller;
+use crate::error::Problem;
 
 const MAX_LEASES: usize = 100_000;
 

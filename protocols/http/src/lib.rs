@@ -2,68 +2,28 @@
 //!
 //! This crate is internal to lanemq and has no stable API.
 
-mod console;
-mod description;
+mod auth;
+mod descriptor;
+mod error;
 mod forward;
-mod given;
-mod guard;
+mod json_body;
 mod leases;
-mod metrics;
+mod openapi;
 mod paging;
-mod problem;
 mod routes;
 mod schema;
-mod unasked;
+mod server;
+mod strict_input;
 
 use std::sync::Arc;
 
-use axum::{Extension, Router};
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use lanemq_runtime::bridges::Bridges;
+use lanemq_core::Protocol;
 use lanemq_runtime::cluster::Cluster;
-use lanemq_runtime::{Node, Peer};
-use tokio::io::{AsyncRead, AsyncWrite};
 
-use forward::Forwarder;
-use guard::Visitor;
+pub use descriptor::DESCRIPTOR;
 
-/// `None` for a broker that runs alone.
+const PROTOCOL: Protocol = Protocol(4);
+const PREFIX: &str = "/api/v1";
+
+/// This is `None` for a broker that runs alone.
 type MaybeCluster = Option<Arc<dyn Cluster>>;
-
-/// One serves all HTTP listeners of a broker, so that a lease can be settled through any.
-#[derive(Clone)]
-pub struct Api {
-    routes: TowerToHyperService<Router>,
-    node: Node,
-    cluster: MaybeCluster,
-}
-
-impl Api {
-    pub fn new(node: Node, cluster: MaybeCluster, bridges: Bridges) -> Self {
-        let routes =
-            routes::all().layer(Extension(Arc::new(leases::Leases::default()))).layer(Extension(cluster.clone()));
-        Self { routes: TowerToHyperService::new(routes.layer(Extension(bridges))), node, cluster }
-    }
-
-    /// Runs one connection to its end. Without a `preamble`, another node has forwarded it.
-    pub async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, preamble: Option<Vec<u8>>) {
-        let (mut http, limits) = (hyper::server::conn::http1::Builder::new(), self.node.limits());
-        // The node that forwards keeps the time. Two clocks would race.
-        http.timer(TokioTimer::new()).header_read_timeout(preamble.is_some().then_some(limits.handshake_timeout));
-        http.max_buf_size(limits.pre_login_size.max(8192));
-        let forwarder = self.cluster.clone().zip(preamble).map(|(cluster, preamble)| Forwarder::new(cluster, preamble));
-        let service = service_fn(|mut request: hyper::Request<_>| async {
-            if let Some(forwarder) = forwarder.as_ref().filter(|_| forward::is_for_leader(&request))
-                && let Some(leader) = forwarder.leader().await
-            {
-                return Ok(forwarder.ask(leader, request).await);
-            }
-            request.extensions_mut().insert(Visitor { engine: self.node.engine(), peer: peer.clone() });
-            self.routes.call(request).await
-        });
-        // hyper has answered a malformed request by then.
-        let _ = http.serve_connection(TokioIo::new(stream), service).await;
-    }
-}

@@ -6,9 +6,9 @@ use lanemq_core::{Sweep, SweepKind};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::given::within;
-use crate::guard::Caller;
-use crate::problem::Problem;
+use crate::auth::Caller;
+use crate::error::Problem;
+use crate::json_body::within;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

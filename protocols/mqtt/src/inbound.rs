@@ -119,9 +119,10 @@ pub fn remark(code: u8, properties: Properties) -> Remark {
     remark
 }
 
-/// Reads a payload of [`crate::FORMAT`].
-pub fn read_content(payload: &Bytes, body_at: u32) -> Content {
-    let body_at = payload.len().min(body_at as usize);
+/// Reads the payload of an envelope that [`envelope`] has made.
+pub fn read_content(envelope: &Envelope) -> Content {
+    let payload = &envelope.payload;
+    let body_at = payload.len().min(envelope.body_at as usize);
     let mut content = Content { body: payload.slice(body_at..), ..Content::default() };
     // Other protocols have one value for a name: the last, in the place of the first.
     let mut places = hashbrown::HashMap::new();

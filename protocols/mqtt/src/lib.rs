@@ -4,13 +4,17 @@
 
 pub mod codec;
 mod connection;
+mod descriptor;
 mod inbound;
 mod outbound;
 
+use lanemq_core::{Format, Protocol};
+
 pub use connection::Mqtt;
+pub use descriptor::DESCRIPTOR;
 pub use inbound::{envelope, read_content};
 pub use outbound::{Encoder, Publishing, Way};
 
-pub const PROTOCOL: lanemq_core::Protocol = lanemq_core::Protocol::OF_SESSIONS;
-/// MQTT 5 properties, then the body.
-pub const FORMAT: lanemq_core::Format = lanemq_core::Format(3);
+pub const PROTOCOL: Protocol = Protocol::OF_SESSIONS;
+/// The payload is MQTT 5 properties, and then the body.
+const FORMAT: Format = Format(3);

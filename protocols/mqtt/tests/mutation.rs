@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use lanemq_core::{ClientId, Command, Content, Core, Ending, Envelope, Restore, Settings, Span, Time};
-use lanemq_mqtt::Mqtt;
+use lanemq_core::{ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
 use lanemq_mqtt::codec::packet::header;
 use lanemq_mqtt::codec::wire::Put;
+use lanemq_mqtt::{Mqtt, read_content};
 use lanemq_runtime::{Adapter, Context, Limits, Turn};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -69,13 +69,6 @@ fn mutated(mut packets: Vec<(u8, Vec<u8>)>, changes: usize, random: &mut SmallRn
         bytes.extend(body);
     }
     bytes
-}
-
-fn read_content(envelope: &Envelope) -> Content {
-    match envelope.format {
-        lanemq_mqtt::FORMAT => lanemq_mqtt::read_content(&envelope.payload, envelope.body_at),
-        _ => Content::default(),
-    }
 }
 
 /// False if there was nothing left to do.

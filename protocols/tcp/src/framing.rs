@@ -2,11 +2,13 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-const BOM: &[u8] = "\u{feff}".as_bytes();
+use lanemq_runtime::without_bom;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// An unfinished line may be this much over the limit, for a BOM and a CR.
+const TRIMMED_BYTES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
-    #[default]
     Lines,
     /// Four bytes of length, big-endian, before each frame.
     Length,
@@ -55,7 +57,7 @@ impl Cutter {
         }
         let Some(end) = memchr::memchr(b'\n', &input[self.searched..]).map(|at| self.searched + at) else {
             self.searched = input.len();
-            return if input.len() > longest + BOM.len() + 1 { Err(TooLong) } else { Ok(None) };
+            return if input.len() > longest + TRIMMED_BYTES { Err(TooLong) } else { Ok(None) };
         };
         self.searched = 0;
         let line = self.trimmed(&input[..end]);
@@ -64,7 +66,7 @@ impl Cutter {
 
     /// A file sent through `nc` may start with a BOM and end its lines with CRLF.
     pub fn trimmed<'a>(&mut self, line: &'a [u8]) -> &'a [u8] {
-        let line = line.strip_prefix(BOM).filter(|_| self.is_at_start).unwrap_or(line);
+        let line = if self.is_at_start { without_bom(line) } else { line };
         self.is_at_start = false;
         line.strip_suffix(b"\r").unwrap_or(line)
     }

@@ -2,13 +2,15 @@
 //!
 //! This crate is internal to lanemq and has no stable API.
 
+mod descriptor;
 mod framing;
 mod json_lines;
 mod raw;
 
-pub use framing::{Framing, put_datagram};
-pub use json_lines::JsonLines;
-pub use raw::Raw;
+use lanemq_core::Protocol;
 
-const TCP: lanemq_core::Protocol = lanemq_core::Protocol(3);
-const UDP: lanemq_core::Protocol = lanemq_core::Protocol(5);
+pub use descriptor::{TCP_DESCRIPTOR, UDP_DESCRIPTOR};
+pub use json_lines::JsonLines;
+
+const TCP: Protocol = Protocol(3);
+const UDP: Protocol = Protocol(5);

@@ -6,9 +6,14 @@ pub mod descriptor;
 mod encode;
 mod error;
 pub mod frames;
+mod identifier;
+pub(crate) mod json;
 pub mod outcome;
+mod property;
 pub mod terminus;
 
 pub use decode::{Item, Items, Scalar};
 pub use encode::Writer;
 pub use error::{Checked, Error, condition, require};
+pub use identifier::identifier;
+pub(crate) use property::to_property;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use lanemq_core::{InvalidField, MAX_DELAY, Name, Outcome, Property, Refusal, Remark, Span, Time, WallOffset};
 
-use super::{Checked, Item, Scalar, descriptor};
+use super::{Checked, Item, Scalar, descriptor, identifier, to_property};
 
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
 const DELIVERY_DELAY: &str = "x-opt-delivery-delay";
@@ -54,7 +54,7 @@ pub fn remark(state: Item) -> Checked<Option<Arc<Remark>>> {
 }
 
 pub fn details(info: Item) -> Checked<Vec<(Name, Property)>> {
-    Ok(named(info)?.map(|(name, value)| (name, crate::message::neutral(value))).collect())
+    Ok(named(info)?.map(|(name, value)| (name, to_property(value))).collect())
 }
 
 /// The pairs of a map, with the last value for a repeated key.
@@ -62,7 +62,7 @@ fn named(map: Item<'_>) -> Checked<impl Iterator<Item = (Name, Item<'_>)>> {
     let mut pairs = std::collections::BTreeMap::new();
     for pair in map.pairs()? {
         let (key, value) = pair?;
-        pairs.extend(crate::message::identifier(key).map(|key| (key, value)));
+        pairs.extend(identifier(key).map(|key| (key, value)));
     }
     Ok(pairs.into_iter())
 }

@@ -1,12 +1,12 @@
 //! An AMQP message in neutral fields, for receivers of other protocols.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use lanemq_core::{Content, Name, Property};
+use lanemq_core::{Content, Name};
+use lanemq_selector::broker_properties;
 
 use super::inbound::{names_dedup_id, names_group};
-use super::{Sections, jms, json, property};
-use crate::codec::{Checked, Item, Scalar, descriptor};
+use super::{Sections, property};
+use crate::codec::{Checked, Item, Scalar, descriptor, identifier, json, to_property};
 
 /// Reads a payload that [`envelope`](super::envelope) has accepted.
 pub fn read_content(payload: &Bytes) -> Content {
@@ -32,14 +32,16 @@ fn try_read(payload: &Bytes) -> Checked<Content> {
     for pair in sections.application_properties.pairs()? {
         let (key, value) = pair?;
         let is_own = |key: &&str| {
-            !names_group(key.as_bytes()) && !names_dedup_id(key.as_bytes()) && !jms::is_broker_property(key.as_bytes())
+            !names_group(key.as_bytes())
+                && !names_dedup_id(key.as_bytes())
+                && !broker_properties::is_reserved(key.as_bytes())
         };
-        content.properties.extend(key.text().ok().flatten().filter(is_own).map(|key| (key.into(), neutral(value))));
+        content.properties.extend(key.text().ok().flatten().filter(is_own).map(|key| (key.into(), to_property(value))));
     }
     // Some clients keep the trace context among the annotations, which other protocols do not have.
     for name in ["traceparent", "tracestate"] {
         let annotated = sections.annotations.get(name).filter(|_| sections.application_properties.get(name).is_none());
-        content.properties.extend(annotated.map(|value| (Name::new_static(name), neutral(value))));
+        content.properties.extend(annotated.map(|value| (Name::new_static(name), to_property(value))));
     }
     Ok(content)
 }
@@ -64,35 +66,5 @@ fn read_body(payload: &Bytes, mut rest: &[u8]) -> Checked<Content> {
             Some(text) => typed(text.into(), true, "application/json"),
             None => typed(payload.slice_ref(whole), false, "application/x-amqp"),
         },
-    })
-}
-
-pub(crate) fn neutral(value: Item) -> Property {
-    match value.scalar() {
-        None => {
-            json::of_body(&[value]).map_or(Property::Null, |text| Property::Text(String::from_utf8_lossy(&text).into()))
-        }
-        Some(Scalar::Null) => Property::Null,
-        Some(Scalar::Bool(value)) => Property::Bool(value),
-        Some(Scalar::Signed(value) | Scalar::Timestamp(value)) => Property::Integer(value),
-        Some(Scalar::Unsigned(value)) if value <= i64::MAX as u64 => Property::Integer(value as i64),
-        Some(Scalar::Float(value)) => Property::Float(value),
-        Some(_) => identifier(value).map_or(Property::Null, Property::Text),
-    }
-}
-
-/// A value that names something, as text.
-pub fn identifier(value: Item) -> Option<Name> {
-    Some(match value.scalar()? {
-        Scalar::Text(text) => text.into(),
-        Scalar::Unsigned(number) => number.to_string().into(),
-        Scalar::Signed(number) => number.to_string().into(),
-        Scalar::Char(character) => character.to_string().into(),
-        Scalar::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
-        Scalar::Uuid(uuid) => {
-            let hex = format!("{uuid:032x}");
-            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-").into()
-        }
-        _ => return None,
     })
 }

@@ -8,7 +8,7 @@ use lanemq_runtime::Limits;
 
 use super::{Sections, property};
 use crate::codec::outcome::due_at;
-use crate::codec::{Checked, Error, Item, Scalar, condition, require};
+use crate::codec::{Checked, Error, Item, Scalar, condition, identifier, require};
 
 /// JMS closes a group with -1, which arrives as an unsigned number.
 const CLOSING_SEQUENCE: u32 = 1 << 31;
@@ -90,7 +90,7 @@ pub fn envelope(
     if !sections.annotations.is_null() {
         for pair in sections.annotations.pairs()? {
             let (key, value) = pair?;
-            let text = || super::identifier(value).filter(|text| !text.is_empty());
+            let text = || identifier(value).filter(|text| !text.is_empty());
             match key.name() {
                 Some(b"x-opt-via") => envelope.bridge_path_mut().via = text().unwrap_or_default(),
                 Some(b"x-opt-topic") => envelope.bridge_path_mut().topic = text(),
@@ -107,7 +107,7 @@ pub fn envelope(
     }
     for pair in sections.application_properties.pairs()? {
         let (key, value) = pair?;
-        let text = || super::identifier(value).filter(|text| !text.is_empty());
+        let text = || identifier(value).filter(|text| !text.is_empty());
         match key.name().ok_or_else(|| Error::decode("the name of an application property is not a string"))? {
             key if names_group(key) && envelope.group.is_none() => envelope.group = text(),
             key if names_dedup_id(key) => envelope.extras_mut().dedup_id = text(),

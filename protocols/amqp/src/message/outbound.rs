@@ -2,6 +2,7 @@
 
 use lanemq_core::{Address, Content, Delivery, Envelope, Format, Property, Protocol, Remark, TEMPORARY_PREFIX, Time};
 use lanemq_runtime::Context;
+use lanemq_selector::broker_properties;
 
 use super::{Sections, jms, property};
 use crate::codec::{Checked, Item, Writer, descriptor};
@@ -200,7 +201,7 @@ fn write_native(
     }
     Writer::new(out).descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
         copy_pairs(map, own, |key| {
-            (is_stamped && key == FIRST_FOR_CONSUMER.as_bytes()) || jms::is_broker_property(key)
+            (is_stamped && key == FIRST_FOR_CONSUMER.as_bytes()) || broker_properties::is_reserved(key)
         });
         if is_stamped && delivery.first_for_owner {
             map.string(FIRST_FOR_CONSUMER).bool(true);
@@ -321,7 +322,7 @@ fn write_foreign(
         writer.descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
             let is_replaced = |name: &str| {
                 name == FIRST_FOR_CONSUMER
-                    || jms::is_broker_property(name.as_bytes())
+                    || broker_properties::is_reserved(name.as_bytes())
                     || (name == "dedup-id" && envelope.dedup_id().is_some())
             };
             for (name, value) in content.properties.iter().filter(|(name, _)| !is_replaced(name.as_str())) {

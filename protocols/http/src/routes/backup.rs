@@ -12,8 +12,8 @@ use tokio::task::spawn_blocking;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::guard::Caller;
-use crate::problem::Problem;
+use crate::auth::Caller;
+use crate::error::Problem;
 
 const MAX_AT_ONCE: usize = 4;
 /// A backup keeps the space of removed messages, so a reader that stalls loses it.

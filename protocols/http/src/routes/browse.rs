@@ -16,9 +16,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Count, Done};
-use crate::guard::Caller;
+use crate::auth::Caller;
+use crate::error::{Answer, Problem};
 use crate::paging::{Paging, Search};
-use crate::problem::{Answer, Problem};
 use crate::schema::Page;
 
 const PREVIEW_BYTES: usize = 1024;

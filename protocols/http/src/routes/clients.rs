@@ -7,9 +7,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Done;
-use crate::guard::Caller;
+use crate::auth::Caller;
+use crate::error::Answer;
 use crate::paging::{Paging, Search};
-use crate::problem::Answer;
 use crate::schema::{Connection, Page, Session, Subscription};
 
 pub fn routes() -> OpenApiRouter {

@@ -11,8 +11,8 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::MaybeCluster;
-use crate::given::Given;
-use crate::problem::{Answer, Problem};
+use crate::error::{Answer, Problem};
+use crate::json_body::Given;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()

@@ -11,10 +11,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Count, Done, queues};
-use crate::given::Given;
-use crate::guard::Caller;
+use crate::auth::Caller;
+use crate::error::{Answer, Problem};
+use crate::json_body::Given;
 use crate::paging::{Paging, Search};
-use crate::problem::{Answer, Problem};
 use crate::schema::{Group, GroupOrder, Page, WaitingFor};
 
 pub fn routes() -> OpenApiRouter {

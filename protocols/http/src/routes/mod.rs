@@ -5,9 +5,11 @@ mod bridges;
 mod browse;
 mod clients;
 mod cluster;
+mod console;
 mod groups;
+mod metrics;
 mod overview;
-pub mod queues;
+mod queues;
 mod receive;
 mod send;
 mod settings;
@@ -22,10 +24,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::problem::Problem;
-use crate::{console, description, guard, metrics, problem, unasked};
-
-pub const PREFIX: &str = "/api/v1";
+use crate::error::Problem;
+use crate::{PREFIX, auth, error, openapi, strict_input};
 
 /// The answer of a change that has nothing to tell.
 #[derive(Serialize, ToSchema)]
@@ -51,21 +51,21 @@ pub fn all() -> Router {
         bridges::routes,
     ];
     let management = management.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
-    let management = unasked::refused_by(management).route_layer(from_fn(guard::admins_only));
+    let management = strict_input::enforce(management).route_layer(from_fn(auth::admins_only));
     let (api, described) = OpenApiRouter::new()
-        .nest(PREFIX, management.merge(unasked::refused_by(send::routes().merge(receive::routes()))))
+        .nest(PREFIX, management.merge(strict_input::enforce(send::routes().merge(receive::routes()))))
         .split_for_parts();
-    api.route("/api/v1/openapi.json", get(Json(description::complete(described))))
-        .route("/metrics", get(metrics::scrape).route_layer(from_fn(guard::admins_only)))
+    api.route("/api/v1/openapi.json", get(Json(openapi::complete(described))))
+        .route("/metrics", get(metrics::scrape).route_layer(from_fn(auth::admins_only)))
         .merge(console::routes())
         .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))
         .method_not_allowed_fallback(async || {
             Problem(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
         })
-        .layer(from_fn(guard::admit))
+        .layer(from_fn(auth::admit))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(overview::ready))
-        .layer(map_response(problem::as_json))
+        .layer(map_response(error::as_json))
         .layer(map_response(restrain_browser))
 }
 

@@ -11,8 +11,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::MaybeCluster;
-use crate::guard::{Caller, Visitor};
-use crate::problem::{Answer, Problem};
+use crate::auth::{Caller, Visitor};
+use crate::error::{Answer, Problem};
 use crate::schema::Backlog;
 
 pub fn routes() -> OpenApiRouter {

@@ -16,10 +16,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Done;
-use crate::given::{Given, within};
-use crate::guard::Caller;
+use crate::auth::Caller;
+use crate::error::{Answer, Problem};
+use crate::json_body::{Given, within};
 use crate::leases::Leases;
-use crate::problem::{Answer, Problem};
 
 const LINK: LinkId = LinkId(0);
 /// An answer ends with the message that takes it past this.

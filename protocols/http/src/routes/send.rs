@@ -7,18 +7,17 @@ use axum::body::{Body, Bytes};
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use lanemq_core::admin::GetStats;
-use lanemq_core::{Command, Ending, Event, LinkId, Protocol, Publish, Refusal, Sender};
+use lanemq_core::{Command, Ending, Event, LinkId, Publish, Refusal, Sender};
 use lanemq_runtime::json::{self, Sent};
 use serde_json::{Map, Value};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Done;
-use crate::given;
-use crate::guard::Caller;
-use crate::problem::{Answer, Problem};
+use crate::auth::Caller;
+use crate::error::{Answer, Problem};
+use crate::json_body;
 
-const PROTOCOL: Protocol = Protocol(4);
 const LINK: LinkId = LinkId(0);
 /// How long a message may wait for room, before its sender is told that there is none.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -47,10 +46,13 @@ fn with_trace_context(text: Bytes, headers: &HeaderMap) -> Bytes {
 #[utoipa::path(post, path = "/messages", tag = "messages", request_body = Sent, responses((status = OK, body = Done)))]
 async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> Answer<Done> {
     let limits = caller.engine.limits();
-    let text = given::object(body, json::longest_text(limits), "limits.message_size allows").await?;
+    let text = json_body::object(body, json::longest_text(limits), "limits.message_size allows").await?;
     // Without the port, so that a sender that connects anew is the same producer.
-    let sender =
-        Sender { protocol: PROTOCOL, client: caller.peer.address.ip().to_string().into(), user: caller.user.clone() };
+    let sender = Sender {
+        protocol: crate::PROTOCOL,
+        client: caller.peer.address.ip().to_string().into(),
+        user: caller.user.clone(),
+    };
     let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.engine.now());
     let envelope = envelope.map_err(Problem::bad_request)?;
     let (client, name) = (caller.client(), envelope.address.name().clone());

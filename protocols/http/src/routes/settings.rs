@@ -13,9 +13,9 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::given::Given;
-use crate::guard::Caller;
-use crate::problem::{Answer, Problem};
+use crate::auth::Caller;
+use crate::error::{Answer, Problem};
+use crate::json_body::Given;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(declare_queue)).routes(routes!(show_settings))

@@ -9,10 +9,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Done;
-use crate::given::Given;
-use crate::guard::Caller;
+use crate::auth::Caller;
+use crate::error::Answer;
+use crate::json_body::Given;
 use crate::paging::Paging;
-use crate::problem::Answer;
 use crate::schema::{Page, TraceEvent, TraceFilter};
 
 pub fn routes() -> OpenApiRouter {

@@ -1,6 +1,10 @@
-//! JMS message selectors.
+//! JMS message selectors, for messages of any protocol.
+//!
+//! This crate is internal to lanemq and has no stable API.
 
+pub mod broker_properties;
 mod evaluate;
+mod expression;
 mod fields;
 mod lexer;
 mod like;
@@ -9,76 +13,57 @@ mod parser;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use lanemq_core::ReadContent;
-use lanemq_core::{Envelope, Name, Property, Selector};
+use lanemq_core::{Envelope, Property, ReadContent, Selector};
 
-/// A selector runs inside the core for every message that it is shown.
-const LONGEST: usize = 16 << 10;
-const DEEPEST: usize = 64;
-/// The bytes that it may read of one message. Its length times a message's size would be minutes.
+use expression::Expression;
+use fields::ContentFields;
+pub use fields::{Fields, SelectInPlace};
+
+/// A selector has to be short, because the core runs it on every message that it could match.
+const MAX_LENGTH: usize = 16 << 10;
+/// A selector may read this many bytes of one message. A long one could otherwise take minutes on a large message.
 const MAX_READ: usize = 32 << 20;
-
-#[derive(Debug)]
-enum Expression {
-    Literal(Property),
-    Field(Name),
-    Not(Box<Self>),
-    Negate(Box<Self>),
-    /// Chains are flat, so that a long one is not deep.
-    All(Vec<Self>),
-    Any(Vec<Self>),
-    Arithmetic(Box<Self>, Vec<(Operator, Self)>),
-    Compare(Box<(Self, Comparison, Self)>),
-    Between(Box<[Self; 3]>),
-    /// The choices are sorted.
-    In(Box<Self>, Vec<Name>),
-    Like(Box<Self>, like::Pattern),
-    IsNull(Box<Self>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Operator {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Comparison {
-    Equal,
-    Unequal,
-    Less,
-    AtMost,
-    Greater,
-    AtLeast,
-}
 
 struct Compiled {
     expression: Expression,
     read_content: ReadContent,
+    select_in_place: SelectInPlace,
 }
 
-pub fn compile(text: &str, read_content: ReadContent) -> Result<Arc<dyn Selector>, String> {
-    if text.len() > LONGEST {
-        return Err(format!("it is longer than {LONGEST} bytes"));
+/// A message is read with `read_content`, unless `select_in_place` knows its format.
+pub fn compile(
+    text: &str,
+    read_content: ReadContent,
+    select_in_place: SelectInPlace,
+) -> Result<Arc<dyn Selector>, String> {
+    if text.len() > MAX_LENGTH {
+        return Err(format!("it is longer than {MAX_LENGTH} bytes"));
     }
-    Ok(Arc::new(Compiled { expression: parser::parse(lexer::tokens(text)?)?, read_content }))
+    let expression = parser::parse(lexer::tokens(text)?)?;
+    Ok(Arc::new(Compiled { expression, read_content, select_in_place }))
+}
+
+impl Compiled {
+    fn matches(&self, envelope: &Envelope, fields: &dyn Fields) -> bool {
+        let bytes_read = Cell::new(0);
+        let field = |name: &str| {
+            if bytes_read.get() > MAX_READ {
+                return Property::Null;
+            }
+            let value = fields::of_envelope(envelope, name).unwrap_or_else(|| fields.get(name));
+            bytes_read.set(bytes_read.get() + fields.cost(&value));
+            value
+        };
+        evaluate::truth(&self.expression, &field) == Some(true) && bytes_read.get() <= MAX_READ
+    }
 }
 
 impl Selector for Compiled {
     fn selects(&self, envelope: &Envelope) -> bool {
-        let message = fields::Message::new(envelope, self.read_content);
-        let read = Cell::new(0);
-        let field = |name: &str| {
-            if read.get() > MAX_READ {
-                return Property::Null;
-            }
-            let value = message.field(name);
-            read.set(read.get() + message.cost(&value));
-            value
-        };
-        evaluate::truth(&self.expression, &field) == Some(true) && read.get() <= MAX_READ
+        match (self.select_in_place)(envelope, &|fields| self.matches(envelope, fields)) {
+            Some(is_selected) => is_selected,
+            None => self.matches(envelope, &ContentFields { envelope, read_content: self.read_content }),
+        }
     }
 }
 
@@ -137,7 +122,7 @@ mod tests {
             (&"n".repeat(20_000), "longer"),
         ];
         for (text, cause) in cases {
-            let error = compile(text, |_| Default::default()).err().unwrap();
+            let error = compile(text, |_| Default::default(), |_, _| None).err().unwrap();
             assert!(error.contains(cause), "{error}");
         }
     }

@@ -6,7 +6,7 @@ use axum::routing::get;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {
-        [$((concat!("/console/", $name), include_str!(concat!("../console/", $name)))),*]
+        [$((concat!("/console/", $name), include_str!(concat!("../../console/", $name)))),*]
     };
 }
 
@@ -32,7 +32,7 @@ const FILES: &[(&str, &str)] = &files![
 ];
 
 pub fn routes() -> Router {
-    let page = ("/", include_str!("../console/index.html"));
+    let page = ("/", include_str!("../../console/index.html"));
     FILES.iter().copied().chain([page]).fold(Router::new(), |router, (path, text)| {
         let kind = match path.rsplit_once('.') {
             Some((_, "js")) => "text/javascript; charset=utf-8",

@@ -2,7 +2,7 @@
 
 use lanemq_core::Property;
 
-use super::{Comparison, Expression, Operator};
+use crate::expression::{Comparison, Expression, Operator};
 
 type Fields<'a> = &'a dyn Fn(&str) -> Property;
 

@@ -1,11 +1,13 @@
 //! One listener's TLS, which follows its files while the broker runs.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lanemq_client::pem;
 use lanemq_core::Name;
+use lanemq_runtime::KeyError;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -15,21 +17,20 @@ use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
 use tokio_rustls::server::TlsStream;
 use x509_parser::parse_x509_certificate;
 
-use crate::config::TlsFiles;
-
 /// Reading the files works through symbolic links and on any file system, as notifications do not.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const REMIND_EVERY: Duration = Duration::from_secs(24 * 3600);
 const WARN_WITHIN: time::Duration = time::Duration::days(21);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
-    pub key: &'static str,
-    pub message: String,
+pub struct TlsFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
 }
 
 #[derive(PartialEq, Eq)]
-struct Texts {
+struct PemTexts {
     cert: String,
     key: String,
     client_ca: Option<String>,
@@ -44,26 +45,26 @@ pub struct Tls {
     files: TlsFiles,
     loaded: Mutex<Loaded>,
     /// What the files held when they were last tried, so that a bad one is reported once.
-    tried: Mutex<Result<Texts, Fault>>,
+    tried: Mutex<Result<PemTexts, KeyError>>,
 }
 
-fn under(key: &'static str) -> impl Fn(String) -> Fault {
-    move |message| Fault { key, message }
+fn at_key(key: &'static str) -> impl Fn(String) -> KeyError {
+    move |message| KeyError { key, message }
 }
 
-fn read(files: &TlsFiles) -> Result<Texts, Fault> {
-    Ok(Texts {
-        cert: pem::read(&files.cert).map_err(under("cert"))?,
-        key: pem::read(&files.key).map_err(under("key"))?,
-        client_ca: files.client_ca.as_deref().map(pem::read).transpose().map_err(under("client_ca"))?,
+fn read(files: &TlsFiles) -> Result<PemTexts, KeyError> {
+    Ok(PemTexts {
+        cert: pem::read(&files.cert).map_err(at_key("cert"))?,
+        key: pem::read(&files.key).map_err(at_key("key"))?,
+        client_ca: files.client_ca.as_deref().map(pem::read).transpose().map_err(at_key("client_ca"))?,
     })
 }
 
-fn build(files: &TlsFiles, texts: &Texts) -> Result<Loaded, Fault> {
+fn build(files: &TlsFiles, texts: &PemTexts) -> Result<Loaded, KeyError> {
     let TlsFiles { cert, key, client_ca } = files;
-    let chain = pem::certificates(cert, &texts.cert).map_err(under("cert"))?;
+    let chain = pem::certificates(cert, &texts.cert).map_err(at_key("cert"))?;
     let broken =
-        |error| under("cert")(format!("{cert:?} holds a broken certificate ({error}): copy or export it again"));
+        |error| at_key("cert")(format!("{cert:?} holds a broken certificate ({error}): copy or export it again"));
     let expires_at = parse_x509_certificate(&chain[0]).map_err(broken)?.1.validity().not_after.to_datetime();
 
     let provider = Arc::new(aws_lc_rs::default_provider());
@@ -71,23 +72,23 @@ fn build(files: &TlsFiles, texts: &Texts) -> Result<Loaded, Fault> {
         None => WebPkiClientVerifier::no_client_auth(),
         Some((path, text)) => {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(pem::certificates(path, text).map_err(under("client_ca"))?);
+            roots.add_parsable_certificates(pem::certificates(path, text).map_err(at_key("client_ca"))?);
             let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
             verifier.map_err(|error| {
-                under("client_ca")(format!("{path:?} holds no usable certificate ({error}): export it again"))
+                at_key("client_ca")(format!("{path:?} holds no usable certificate ({error}): export it again"))
             })?
         }
     };
-    let private_key = pem::key(key, &texts.key).map_err(under("key"))?;
+    let private_key = pem::key(key, &texts.key).map_err(at_key("key"))?;
     let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let config =
         builder.and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, private_key));
     let mut config = config.map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => under("key")(format!(
+        rustls::Error::InconsistentKeys(_) => at_key("key")(format!(
             "{key:?} does not belong to the first certificate in {cert:?}: use the matching key, and put the server's own certificate first"
         )),
-        rustls::Error::InvalidCertificate(_) => under("cert")(format!("{cert:?} cannot be used ({error}): issue an X.509 version 3 certificate")),
-        _ => under("key")(format!("{key:?} cannot be used ({error}): use RSA of 2048 bits or more, ECDSA or Ed25519")),
+        rustls::Error::InvalidCertificate(_) => at_key("cert")(format!("{cert:?} cannot be used ({error}): issue an X.509 version 3 certificate")),
+        _ => at_key("key")(format!("{key:?} cannot be used ({error}): use RSA of 2048 bits or more, ECDSA or Ed25519")),
     })?;
     // A resumed session would outlast the client's certificate.
     if client_ca.is_some() {
@@ -97,11 +98,11 @@ fn build(files: &TlsFiles, texts: &Texts) -> Result<Loaded, Fault> {
 }
 
 impl Tls {
-    pub fn check(files: &TlsFiles) -> Result<(), Fault> {
+    pub fn check(files: &TlsFiles) -> Result<(), KeyError> {
         build(files, &read(files)?).map(drop)
     }
 
-    pub fn load(files: TlsFiles) -> Result<Self, Fault> {
+    pub fn load(files: TlsFiles) -> Result<Self, KeyError> {
         let texts = read(&files)?;
         Ok(Self { loaded: Mutex::new(build(&files, &texts)?), tried: Mutex::new(Ok(texts)), files })
     }
@@ -140,13 +141,13 @@ impl Tls {
         if texts == *tried {
             return;
         }
-        match texts.as_ref().map_err(Fault::clone).and_then(|texts| build(&self.files, texts)) {
+        match texts.as_ref().map_err(KeyError::clone).and_then(|texts| build(&self.files, texts)) {
             Ok(loaded) => {
                 *self.loaded.lock() = loaded;
                 tracing::info!(file = ?self.files.cert, "the new certificate is in use");
                 self.warn_of_expiry();
             }
-            Err(fault) => tracing::warn!("the old certificate stays in use: {}", fault.message),
+            Err(error) => tracing::warn!("the old certificate stays in use: {}", error.message),
         }
         *tried = texts;
     }

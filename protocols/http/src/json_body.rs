@@ -6,9 +6,10 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use lanemq_runtime::without_bom;
 use serde::de::DeserializeOwned;
 
-use crate::problem::Problem;
+use crate::error::Problem;
 
 const LARGEST_REQUEST: usize = 1 << 20;
 const READ_WITHIN: Duration = Duration::from_secs(120);
@@ -34,7 +35,7 @@ pub async fn object(body: Body, largest: usize, limit: &str) -> Result<Bytes, Pr
     let too_slow = |_| Problem(StatusCode::REQUEST_TIMEOUT, format!("the body did not come within {READ_WITHIN:?}"));
     let bytes = tokio::time::timeout(READ_WITHIN, axum::body::to_bytes(body, largest)).await.map_err(too_slow)?;
     let bytes = bytes.map_err(|_| too_large())?;
-    match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
+    match without_bom(&bytes).trim_ascii() {
         [] if bytes.is_empty() => Ok(Bytes::from_static(b"{}")),
         text @ [b'{', ..] => Ok(bytes.slice_ref(text)),
         _ => Err(Problem::bad_request("the body is not a JSON object")),

@@ -4,11 +4,14 @@ use std::iter::Peekable;
 
 use lanemq_core::{Name, Property};
 
-use super::lexer::Token;
-use super::like::Pattern;
-use super::{Comparison, DEEPEST, Expression, Operator};
+use crate::expression::{Comparison, Expression, Operator};
+use crate::lexer::Token;
+use crate::like::Pattern;
 
 type Parsed<T = Expression> = Result<T, String>;
+
+/// Parsing and evaluating both recurse once for each level.
+const DEEPEST: usize = 64;
 
 const COMPARISONS: [(&str, Comparison); 6] = [
     ("=", Comparison::Equal),

@@ -10,10 +10,10 @@ use lanemq_runtime::bridges::{Bridge, Bridges, State};
 use lanemq_runtime::cluster::{Member, Role, View};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
+use super::queues;
 use crate::MaybeCluster;
-use crate::guard::Caller;
-use crate::problem::Problem;
-use crate::routes::queues;
+use crate::auth::Caller;
+use crate::error::Problem;
 
 /// Clients create queues, so their number and their names are bounded here.
 const MAX_QUEUES: usize = 1000;

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lanemq_core::{Command, Name, admin};
 use lanemq_runtime::{Client, Credentials, Denied, Engine, Peer};
 
-use crate::problem::Problem;
+use crate::error::Problem;
 
 /// Where a request came from.
 #[derive(Clone)]

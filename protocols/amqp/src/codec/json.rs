@@ -1,7 +1,6 @@
 //! A map, list or other typed body as JSON.
 
-use super::identifier;
-use crate::codec::{Item, Scalar};
+use super::{Item, Scalar, identifier};
 
 const DEEPEST: usize = 64;
 /// JSON is longer than AMQP, but only a contrived body is longer by more than this.

@@ -1,0 +1,38 @@
+//! The byte streams that connections run over.
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// The client has logged in, and may be trusted with more memory.
+    fn trust(&mut self) {}
+}
+
+impl Transport for TcpStream {}
+
+impl Transport for tokio::io::DuplexStream {}
+
+impl Transport for tokio_rustls::server::TlsStream<TcpStream> {}
+
+impl Transport for tokio_rustls::client::TlsStream<TcpStream> {}
+
+impl<T: Transport + ?Sized> Transport for Box<T> {
+    fn trust(&mut self) {
+        T::trust(self);
+    }
+}
+
+/// Plain TCP is kept apart, so that its reads and writes need no virtual call.
+pub enum Stream {
+    Tcp(TcpStream),
+    Other(Box<dyn Transport>),
+}
+
+impl Stream {
+    pub fn boxed(self) -> Box<dyn Transport> {
+        match self {
+            Self::Tcp(stream) => Box::new(stream),
+            Self::Other(stream) => stream,
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Hands a connection whose TLS has ended to its protocol, on this node or on the cluster's leader.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lanemq_runtime::bridges::Bridges;
+use lanemq_runtime::cluster::Cluster;
+use lanemq_runtime::{
+    Accepted, Descriptor, Limits, Node, Peer, RequestServer, Server, Serving, Stream, Transport, log_limit,
+};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Admission, preamble, relay, websocket};
+use crate::origins::Origins;
+
+/// Holds all that a listener has found out about a connection.
+pub struct ConnectionInfo {
+    pub protocol: &'static Descriptor,
+    /// These are the listener's options for the adapter.
+    pub options: Value,
+    pub peer: Peer,
+    pub is_websocket: bool,
+    pub origins: Origins,
+    pub accepted_at: Instant,
+}
+
+pub struct Acceptor {
+    node: Node,
+    cluster: Option<Arc<dyn Cluster>>,
+    admission: Arc<Admission>,
+    /// They are found by the name of their protocol.
+    request_servers: HashMap<&'static str, Box<dyn RequestServer>>,
+}
+
+impl Acceptor {
+    pub fn new(
+        node: Node,
+        cluster: Option<Arc<dyn Cluster>>,
+        bridges: Bridges,
+        admission: Arc<Admission>,
+    ) -> Arc<Self> {
+        let mut request_servers = HashMap::new();
+        for protocol in lanemq_protocols::ALL {
+            if let Server::Requests(start) = protocol.server {
+                request_servers.insert(protocol.name, start(node.clone(), cluster.clone(), bridges.clone()));
+            }
+        }
+        Arc::new(Self { node, cluster, admission, request_servers })
+    }
+
+    pub(super) fn admission(&self) -> &Arc<Admission> {
+        &self.admission
+    }
+
+    pub(super) fn limits(&self) -> &Limits {
+        self.node.limits()
+    }
+
+    /// Logs why a handshake has failed, and then returns `None`.
+    pub(super) async fn within_handshake_timeout(
+        &self,
+        peer: SocketAddr,
+        handshake: impl Future<Output = io::Result<Serving>>,
+    ) -> Option<Serving> {
+        let limit = self.node.limits().handshake_timeout;
+        let cause = match tokio::time::timeout(limit, handshake).await {
+            Ok(Ok(serving)) => return Some(serving),
+            // A load balancer's probe connects and leaves.
+            Ok(Err(error)) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
+                return None;
+            }
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("no login within limits.handshake_timeout ({limit:?})"),
+        };
+        if log_limit::ENDINGS.allows() {
+            tracing::warn!(%peer, cause, "closing a connection");
+        }
+        None
+    }
+
+    /// Takes a client of one of this node's own listeners.
+    pub(super) async fn accept(&self, stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
+        if let Some(server) = self.request_servers.get(info.protocol.name) {
+            let preamble = preamble::encode(&info, self.has_users())?;
+            return Ok(server.serve(stream.boxed(), info.peer, Some(preamble)));
+        }
+        if let Some(cluster) = &self.cluster
+            && let Some(leader) = cluster.clone().relay(preamble::encode(&info, self.has_users())?).await
+        {
+            return Ok(match stream {
+                Stream::Tcp(stream) => Box::pin(relay::copy_both_ways(stream, leader)),
+                Stream::Other(stream) => Box::pin(relay::copy_both_ways(stream, leader)),
+            });
+        }
+        self.serve_here(stream, info).await
+    }
+
+    /// Serves a client that another node has relayed.
+    pub async fn serve_relayed(self: Arc<Self>, preamble: Bytes, stream: Box<dyn Transport>) {
+        let Some((info, expects_users)) = preamble::decode(&preamble) else {
+            self.admission.warn(format_args!("another node has relayed a kind of client that this one does not know"));
+            return;
+        };
+        if expects_users && !self.has_users() {
+            self.admission
+                .warn(format_args!("refusing the client of a node that has users, because this one has none"));
+            return;
+        }
+        let address = info.peer.address;
+        let Some(_permit) = self.admission.admit(address.ip()) else { return };
+        let handshake = Box::pin(self.within_handshake_timeout(address, self.serve_here(Stream::Other(stream), info)));
+        if let Some(serving) = handshake.await {
+            serving.await;
+        }
+    }
+
+    pub(super) fn has_leader(&self) -> bool {
+        self.cluster.as_ref().is_none_or(|cluster| cluster.view().problem.is_none())
+    }
+
+    fn has_users(&self) -> bool {
+        !self.node.engine().users().secrets.is_empty()
+    }
+
+    async fn serve_here(&self, mut stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
+        let ConnectionInfo { protocol, options, peer, is_websocket, origins, accepted_at } = info;
+        if is_websocket {
+            let handshake =
+                websocket::Handshake { subprotocols: protocol.websocket_subprotocols, origins, peer: peer.address };
+            stream = Stream::Other(Box::pin(websocket::accept(stream.boxed(), self.limits(), handshake)).await?);
+        }
+        match protocol.server {
+            Server::Adapter(serve) => {
+                serve(Accepted { engine: self.node.engine(), stream, peer, options, accepted_at })
+            }
+            Server::Requests(_) => Ok(self.request_servers[protocol.name].serve(stream.boxed(), peer, None)),
+        }
+    }
+}

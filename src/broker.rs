@@ -15,7 +15,7 @@ use crate::tls::Tls;
 use crate::{Config, Error, sys_topics};
 
 /// How long connections get to hand over their last words once the engine has stopped.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A running broker. Dropping it stops it, without waiting.
 pub struct Broker {
@@ -72,7 +72,7 @@ impl Broker {
         let (node, data_dir) = (self.node.clone(), self.config.data_dir.clone());
         let unusable = |error| Error::in_data_dir(&self.config.data_dir, &error);
         let Some(config) = &self.config.cluster else {
-            self.running = Some(node.run_alone(data_dir).await.map_err(unusable)?);
+            self.running = Some(node.run_standalone(data_dir).await.map_err(unusable)?);
             return Ok(Acceptor::new(node, None, bridges, self.admission.clone()));
         };
         let socket = open_socket(config.bind).map_err(|error| {
@@ -82,8 +82,9 @@ impl Broker {
         let setup = lanemq_cluster::Setup { name, members, trust, fingerprint: config.fingerprint, data_dir, socket };
         let (cluster, member) = Cluster::open(node.clone(), setup).await.map_err(unusable)?;
         let acceptor = Acceptor::new(node, Some(cluster.clone()), bridges, self.admission.clone());
-        let hosting = acceptor.clone();
-        let host: Host = Arc::new(move |preamble, stream| Box::pin(hosting.clone().serve_relayed(preamble, stream)));
+        let for_relayed = acceptor.clone();
+        let host: Host =
+            Arc::new(move |preamble, stream| Box::pin(for_relayed.clone().serve_relayed(preamble, stream)));
         (self.cluster, self.running) = (Some(cluster), Some(member.run(host)));
         Ok(acceptor)
     }
@@ -160,7 +161,7 @@ impl Broker {
         self.tasks.shutdown().await;
         self.ask_to_stop();
         let result = self.wait().await;
-        let _ = tokio::time::timeout(FAREWELL, self.admission.until_empty()).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.admission.until_empty()).await;
         result
     }
 

@@ -8,15 +8,15 @@ use lanemq_core::admin::{GetStats, PublishInternal};
 use lanemq_core::{Address, Envelope, Format, QoS, Stats, Time};
 use lanemq_runtime::{Node, Traffic};
 
-const EVERY: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(10);
 const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
 
 /// What the figures need that look back.
 #[derive(Default)]
 struct History {
     uptime: Duration,
-    most_clients: usize,
-    most_memory: u64,
+    max_clients: usize,
+    max_memory: u64,
     loads: HashMap<&'static str, Load>,
 }
 
@@ -40,11 +40,11 @@ impl Load {
 impl History {
     fn add(&mut self, stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(String, String)> {
         let elapsed = uptime.saturating_sub(std::mem::replace(&mut self.uptime, uptime));
-        self.most_clients = self.most_clients.max(stats.sessions_online);
-        self.most_memory = self.most_memory.max(stats.memory.total());
+        self.max_clients = self.max_clients.max(stats.sessions_online);
+        self.max_memory = self.max_memory.max(stats.memory.total());
         let mut figures = vec![
-            ("clients/maximum".into(), self.most_clients.to_string()),
-            ("heap/maximum".into(), self.most_memory.to_string()),
+            ("clients/maximum".into(), self.max_clients.to_string()),
+            ("heap/maximum".into(), self.max_memory.to_string()),
         ];
         for (name, count) in [
             ("messages/received", stats.published),
@@ -82,7 +82,7 @@ pub async fn publish(node: Node) {
             }
             // If the core has stopped, the next request ends the loop.
             let _ = engine.admin(PublishInternal { envelopes }).await;
-            tokio::time::sleep(EVERY).await;
+            tokio::time::sleep(INTERVAL).await;
         }
     }
 }

@@ -18,9 +18,9 @@ use tokio_rustls::server::TlsStream;
 use x509_parser::parse_x509_certificate;
 
 /// Reading the files works through symbolic links and on any file system, as notifications do not.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const REMIND_EVERY: Duration = Duration::from_secs(24 * 3600);
-const WARN_WITHIN: time::Duration = time::Duration::days(21);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+const EXPIRY_WARNING: time::Duration = time::Duration::days(21);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsFiles {
@@ -126,11 +126,11 @@ impl Tls {
     pub async fn watch(self: Arc<Self>) {
         let mut reminded_at: Option<Instant> = None;
         loop {
-            if reminded_at.is_none_or(|at| at.elapsed() >= REMIND_EVERY) {
+            if reminded_at.is_none_or(|at| at.elapsed() >= REMINDER_INTERVAL) {
                 reminded_at = Some(Instant::now());
                 self.warn_of_expiry();
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
             self.reload();
         }
     }
@@ -155,7 +155,7 @@ impl Tls {
     fn warn_of_expiry(&self) {
         let expires_at = self.loaded.lock().expires_at;
         let left = expires_at - time::OffsetDateTime::now_utc();
-        if left < WARN_WITHIN {
+        if left < EXPIRY_WARNING {
             let verb = if left.is_negative() { "expired" } else { "expires" };
             tracing::warn!(file = ?self.files.cert, "the certificate {verb} on {}: renew it", expires_at.date());
         }

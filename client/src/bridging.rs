@@ -7,18 +7,18 @@ use std::time::Duration;
 pub const KEEP_ALIVE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub struct Bridging {
+pub struct BridgeOptions {
     /// The same at each attempt, so that an MQTT session goes on.
     pub client: String,
     /// With all that surrounds its body. A larger one is skipped.
-    pub largest_message: usize,
+    pub max_message_size: usize,
     /// Each message names its own address.
     pub is_anonymous: bool,
 }
 
 /// What the other broker has said as the connection opened.
 #[derive(Clone, Copy, Default)]
-pub struct Remote {
+pub struct RemoteInfo {
     pub is_lanemq: bool,
     /// `None` where the connection has asked for no session that lasts.
     pub has_kept_session: Option<bool>,
@@ -29,22 +29,22 @@ pub struct Remote {
 pub struct Answer {
     /// They may wrap around.
     pub ids: RangeInclusive<u32>,
-    pub verdict: Verdict,
+    pub remote_outcome: RemoteOutcome,
 }
 
-pub enum Verdict {
+pub enum RemoteOutcome {
     Accepted,
     /// It was acknowledged, and went to nobody.
     NoSubscriber,
     /// The message is not at fault.
-    NotNow(String),
+    TryLater(String),
     Refused(String),
 }
 
-impl Verdict {
+impl RemoteOutcome {
     /// Both protocols have one code for a lack of room and for a message that breaks a limit for good.
     /// Another lanemq starts the second kind with the limit's name.
     pub(crate) fn over_limit(cause: String) -> Self {
-        if cause.starts_with("limits.") { Self::Refused(cause) } else { Self::NotNow(cause) }
+        if cause.starts_with("limits.") { Self::Refused(cause) } else { Self::TryLater(cause) }
     }
 }

@@ -10,20 +10,22 @@ use lanemq_core::Envelope;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep};
 
-use crate::protocol::{Protocol, State, Take};
-use crate::{Answer, Endpoint, Incoming, Outgoing, Plan, Remote, Role, amqp, endpoint, mqtt, with_remedy};
+use crate::protocol::{ClientProtocol, OnMessage, State};
+use crate::{
+    Answer, ConnectOptions, Endpoint, Incoming, Outgoing, RemoteInfo, Role, amqp, endpoint, mqtt, with_remedy,
+};
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(30);
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
-const CLOSE_WITHIN: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_UNWRITTEN: usize = 64 << 10;
 /// A broker that leaves this much of our acknowledgements unread is not read from.
 const MAX_UNREAD: usize = 1 << 20;
-const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(50);
+const MIN_HEARTBEAT: Duration = Duration::from_millis(50);
 
 pub struct Connection {
     stream: Box<dyn endpoint::Stream>,
-    protocol: Box<dyn Protocol>,
+    protocol: Box<dyn ClientProtocol>,
     state: State,
     input: Vec<u8>,
     has_unseen_input: bool,
@@ -37,19 +39,23 @@ pub struct Connection {
 
 impl Connection {
     /// Returns once messages can be sent, or the subscription stands.
-    pub async fn open(endpoint: &Endpoint, plan: &Plan) -> Result<Self> {
-        Self::open_at(endpoint, None, plan).await
+    pub async fn open(endpoint: &Endpoint, options: &ConnectOptions) -> Result<Self> {
+        Self::open_at(endpoint, None, options).await
     }
 
     /// `found` is where to look for the endpoint's host, in place of DNS.
-    pub async fn open_at(endpoint: &Endpoint, found: Option<std::net::SocketAddr>, plan: &Plan) -> Result<Self> {
+    pub async fn open_at(
+        endpoint: &Endpoint,
+        found: Option<std::net::SocketAddr>,
+        options: &ConnectOptions,
+    ) -> Result<Self> {
         let opening = async {
             ensure!(!endpoint.url()?.scheme().starts_with("http"), "--url takes amqp:// or mqtt://");
             let (stream, login) = (endpoint.connect(found).await?, endpoint.login()?);
             let mut state = State::default();
-            let protocol: Box<dyn Protocol> = match endpoint.is_mqtt() {
-                true => Box::new(mqtt::Mqtt::start(plan, login, &mut state)?),
-                false => Box::new(amqp::Amqp::start(plan, login, endpoint.virtual_host(), &mut state)),
+            let protocol: Box<dyn ClientProtocol> = match endpoint.is_mqtt() {
+                true => Box::new(mqtt::Mqtt::start(options, login, &mut state)?),
+                false => Box::new(amqp::Amqp::start(options, login, endpoint.virtual_host(), &mut state)),
             };
             let next_heartbeat = Box::pin(tokio::time::sleep(Duration::ZERO));
             let mut connection = Self {
@@ -60,7 +66,7 @@ impl Connection {
                 has_unseen_input: false,
                 needs_flush: false,
                 next_heartbeat,
-                is_receiver: plan.role != Role::Send,
+                is_receiver: options.role != Role::Send,
                 is_paused: false,
                 alive_at: Instant::now(),
             };
@@ -69,10 +75,12 @@ impl Connection {
             }
             anyhow::Ok(connection)
         };
-        let result =
-            tokio::time::timeout(CONNECT_WITHIN, opening).await.context("it does not answer").and_then(|opened| opened);
+        let result = tokio::time::timeout(CONNECT_TIMEOUT, opening)
+            .await
+            .context("it does not answer")
+            .and_then(|opened| opened);
         let result = result.map_err(with_remedy);
-        result.with_context(|| format!("cannot use the broker at {}", endpoint.shown()))
+        result.with_context(|| format!("cannot use the broker at {}", endpoint.redacted()))
     }
 
     pub fn can_send(&self) -> bool {
@@ -94,19 +102,19 @@ impl Connection {
     }
 
     /// Writes and reads, and returns once either has got somewhere. It may be cancelled.
-    pub async fn turn(&mut self, mut take: impl FnMut(Incoming) -> Result<bool>) -> Result<()> {
-        poll_fn(|context| match self.poll_turn(context, &mut take) {
+    pub async fn turn(&mut self, mut on_message: impl FnMut(Incoming) -> Result<bool>) -> Result<()> {
+        poll_fn(|context| match self.poll_turn(context, &mut on_message) {
             Ok(false) => Poll::Pending,
             result => Poll::Ready(result.map(drop)),
         })
         .await
     }
 
-    fn poll_turn(&mut self, context: &mut Context, take: Take) -> Result<bool> {
+    fn poll_turn(&mut self, context: &mut Context, on_message: OnMessage) -> Result<bool> {
         if let Some(every) = self.state.heartbeat
             && self.next_heartbeat.as_mut().poll(context).is_ready()
         {
-            self.next_heartbeat.as_mut().reset(Instant::now() + every.max(SHORTEST_HEARTBEAT));
+            self.next_heartbeat.as_mut().reset(Instant::now() + every.max(MIN_HEARTBEAT));
             self.protocol.heartbeat(&mut self.state);
         }
         self.protocol.end_turn(&mut self.state);
@@ -127,7 +135,7 @@ impl Connection {
             }
         }
         let was_ready = self.state.is_ready;
-        let used = self.protocol.receive(&self.input, &mut self.state, take)?;
+        let used = self.protocol.receive(&self.input, &mut self.state, on_message)?;
         self.input.drain(..used);
         self.has_unseen_input = !was_ready && used > 0;
         Ok(true)
@@ -163,7 +171,7 @@ impl Connection {
             let _ = tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await;
             anyhow::Ok(())
         };
-        tokio::time::timeout(CLOSE_WITHIN, closing).await.unwrap_or(Ok(()))
+        tokio::time::timeout(CLOSE_TIMEOUT, closing).await.unwrap_or(Ok(()))
     }
 }
 
@@ -190,7 +198,7 @@ impl Connection {
         self.state.unsettled.pop_front();
     }
 
-    pub fn remote(&self) -> Remote {
+    pub fn remote(&self) -> RemoteInfo {
         self.state.remote
     }
 
@@ -202,8 +210,8 @@ impl Connection {
     }
 
     pub fn check_alive(&self) -> Result<()> {
-        ensure!(self.alive_at.elapsed() < LONGEST_SILENCE, "nothing came from the broker for {LONGEST_SILENCE:?}");
-        let is_overdue = self.state.subscribing_since.is_some_and(|since| since.elapsed() > LONGEST_SILENCE);
+        ensure!(self.alive_at.elapsed() < IDLE_TIMEOUT, "nothing came from the broker for {IDLE_TIMEOUT:?}");
+        let is_overdue = self.state.subscribing_since.is_some_and(|since| since.elapsed() > IDLE_TIMEOUT);
         ensure!(!is_overdue, "the broker has not answered the subscription");
         Ok(())
     }

@@ -50,7 +50,7 @@ pub struct Trust {
 
 impl std::fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.shown())
+        f.write_str(&self.redacted())
     }
 }
 
@@ -77,7 +77,7 @@ impl Endpoint {
     }
 
     /// Without the password.
-    pub fn shown(&self) -> String {
+    pub fn redacted(&self) -> String {
         self.url().map_or("that URL".into(), |url| {
             let path = if self.virtual_host().is_some() { url.path() } else { "" };
             format!("{}://{}{path}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])

@@ -11,14 +11,14 @@ pub mod discovery;
 mod endpoint;
 mod incoming;
 mod mqtt;
+mod options;
 pub mod pem;
-mod plan;
 mod protocol;
 
-pub use bridging::{Answer, Bridging, Remote, Verdict};
+pub use bridging::{Answer, BridgeOptions, RemoteInfo, RemoteOutcome};
 pub use connection::Connection;
 pub use endpoint::{DEFAULT_URL, Endpoint, Trust, with_remedy};
 pub use incoming::Incoming;
 pub use mqtt::topic_of as mqtt_topic;
-pub use plan::{Plan, Role};
+pub use options::{ConnectOptions, Role};
 pub use protocol::Outgoing;

@@ -19,7 +19,7 @@ pub struct Outgoing<'a> {
 }
 
 /// Gets each message, and says whether to acknowledge it.
-pub type Take<'a> = &'a mut dyn FnMut(Incoming) -> Result<bool>;
+pub type OnMessage<'a> = &'a mut dyn FnMut(Incoming) -> Result<bool>;
 
 #[derive(Default)]
 pub struct State {
@@ -28,7 +28,7 @@ pub struct State {
     pub sent: u64,
     pub confirmed: u64,
     pub heartbeat: Option<Duration>,
-    pub remote: crate::Remote,
+    pub remote: crate::RemoteInfo,
     /// A bridge takes its session's messages before its SUBSCRIBE is answered.
     pub subscribing_since: Option<Instant>,
     /// For a bridge: what the broker has said about its messages.
@@ -37,10 +37,10 @@ pub struct State {
     pub unsettled: VecDeque<Option<u32>>,
 }
 
-pub trait Protocol: Send {
+pub trait ClientProtocol: Send {
     /// Handles the whole frames at the start of `input`, and tells how many bytes they took. Until
     /// the connection is ready it stops after each, so that no message comes before it is wanted.
-    fn receive(&mut self, input: &[u8], state: &mut State, take: Take) -> Result<usize>;
+    fn receive(&mut self, input: &[u8], state: &mut State, on_message: OnMessage) -> Result<usize>;
     fn can_send(&self) -> bool;
     fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()>;
     /// Gives the id that its answer will have.

@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use lanemq_amqp::message::{Sections, property};
-use lanemq_client::{Incoming, Remote, Role};
+use lanemq_client::{Incoming, RemoteInfo, Role};
 use lanemq_core::admin::NoteRemoteSession;
 use lanemq_core::{
     Address, BrokerId, Change, DeadReason, Death, Envelope, Event, Format, Name, Refusal, Remark, Sender, Seq, Time,
 };
 use lanemq_runtime::{Client, ClientSetting, Engine, Limits};
 
-use super::settling::{DEAD_LETTERS, MESSAGES, Outcome, Place, Unsettled};
-use super::{Bridge, HEADER_ROOM, LONGEST_ERROR, LOOK_EVERY, MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT};
+use super::unsettled::{DEAD_LETTERS, MESSAGES, Outcome, Position, Unsettled};
+use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_HEADER_BYTES, MAX_IN_FLIGHT};
 
 /// MQTT 3.1.1 has no credit, so past this it is not read.
 const MAX_UNSETTLED: usize = 4 * MAX_IN_FLIGHT;
 
 /// What does not change from message to message.
-struct Origin {
+struct Inbound {
     sender: Arc<Sender>,
     remote: BrokerId,
     /// Where messages go, unless their topics decide.
@@ -29,34 +29,34 @@ struct Origin {
 }
 
 impl Bridge {
-    pub(super) async fn take_in(&mut self, engine: &Engine, client: Client) -> Result<Infallible> {
+    pub(super) async fn run_inbound(&mut self, engine: &Engine, client: Client) -> Result<Infallible> {
         // Each return of a message counts toward RabbitMQ's delivery limit, so a full queue must only hold it back.
         client.configure(ClientSetting::AlwaysBlockWhenFull);
         let mut connection =
-            self.connect(engine, Role::Receive { credit: MAX_IN_FLIGHT as u32, most: u64::MAX }).await?;
+            self.connect(engine, Role::Receive { credit: MAX_IN_FLIGHT as u32, max: u64::MAX }).await?;
         self.check_session(engine, connection.remote()).await?;
         let name = Name::from(&self.config.name);
         let protocol = if self.config.is_mqtt { lanemq_mqtt::PROTOCOL } else { lanemq_amqp::PROTOCOL };
-        let origin = Origin {
+        let inbound = Inbound {
             sender: Arc::new(Sender { protocol, client: name.clone(), user: None }),
             remote: self.remote_identity(engine),
             fixed: Address::parse(&self.config.local).unwrap_or(Address::Queue(name)),
             keeps_rejected: connection.remote().is_lanemq,
         };
-        let (mut unsettled, mut ticks) = (Unsettled::default(), tokio::time::interval(LOOK_EVERY));
+        let (mut unsettled, mut ticks) = (Unsettled::default(), tokio::time::interval(CHECK_INTERVAL));
         loop {
             let mut events = Vec::new();
             connection.pause(unsettled.len() >= MAX_UNSETTLED || unsettled.bytes() >= 4 * MAX_BYTES_IN_FLIGHT);
             let take = |message: Incoming| {
-                self.receive(&message, &origin, engine, &mut unsettled);
+                self.receive(&message, &inbound, engine, &mut unsettled);
                 Ok(false)
             };
             tokio::select! {
-                came = client.events() => events = came?,
-                turned = connection.turn(take) => turned?,
+                received = client.events() => events = received?,
+                result = connection.turn(take) => result?,
                 _ = ticks.tick() => connection.check_alive()?,
             }
-            let taken = events.into_iter().try_for_each(|event| self.take_event(event, &origin, &mut unsettled));
+            let taken = events.into_iter().try_for_each(|event| self.take_event(event, &inbound, &mut unsettled));
             unsettled.settle_decided(&mut connection);
             if let Err(error) = taken {
                 // What was taken is still acknowledged. The rest comes again, in order.
@@ -71,7 +71,7 @@ impl Bridge {
         }
     }
 
-    async fn check_session(&mut self, engine: &Engine, remote: Remote) -> Result<()> {
+    async fn check_session(&mut self, engine: &Engine, remote: RemoteInfo) -> Result<()> {
         let Some(is_kept) = remote.has_kept_session else { return Ok(()) };
         if let Some(expiry) = remote.shortened_session {
             self.status.lock().sessions_shortened += 1;
@@ -80,7 +80,7 @@ impl Bridge {
                 humantime::format_duration(expiry)
             ));
         }
-        let client = Name::from(format!("{} {}", self.client_id(engine), self.config.endpoint.shown()));
+        let client = Name::from(format!("{} {}", self.client_id(engine), self.config.endpoint.redacted()));
         if engine.admin(NoteRemoteSession { client }).await? && !is_kept {
             self.status.lock().sessions_lost += 1;
             self.report_always("the other broker has forgotten the bridge's session: what was sent meanwhile is lost");
@@ -88,41 +88,41 @@ impl Bridge {
         Ok(())
     }
 
-    fn receive(&mut self, message: &Incoming, origin: &Origin, engine: &Engine, unsettled: &mut Unsettled) {
-        let place = unsettled.add(message.tail().len());
-        match self.envelope(message, origin, engine, engine.limits()) {
-            Ok(envelope) => unsettled.publish(place, MESSAGES, envelope),
+    fn receive(&mut self, message: &Incoming, inbound: &Inbound, engine: &Engine, unsettled: &mut Unsettled) {
+        let position = unsettled.add(message.tail().len());
+        match self.envelope(message, inbound, engine, engine.limits()) {
+            Ok(envelope) => unsettled.publish(position, MESSAGES, envelope),
             Err(cause) => {
                 let no_limits = Limits { message_size: usize::MAX / 2, properties: usize::MAX, ..*engine.limits() };
-                let whole = self.read(message, origin, engine, &no_limits).ok().map(|(envelope, _)| envelope);
+                let whole = self.read(message, inbound, engine, &no_limits).ok().map(|(envelope, _)| envelope);
                 let as_bytes = || {
-                    let (sender, bytes) = (origin.sender.clone(), message.tail().to_vec().into());
+                    let (sender, bytes) = (inbound.sender.clone(), message.tail().to_vec().into());
                     let is_read = !matches!(message, Incoming::Unreadable(_));
-                    is_read.then(|| Envelope::new(origin.fixed.clone(), sender, Format::PLAIN, bytes, engine.now()))
+                    is_read.then(|| Envelope::new(inbound.fixed.clone(), sender, Format::PLAIN, bytes, engine.now()))
                 };
-                self.refuse(place, whole.or_else(as_bytes), &cause, origin, unsettled);
+                self.refuse(position, whole.or_else(as_bytes), &cause, inbound, unsettled);
             }
         }
     }
 
-    fn take_event(&mut self, event: Event, origin: &Origin, unsettled: &mut Unsettled) -> Result<()> {
+    fn take_event(&mut self, event: Event, inbound: &Inbound, unsettled: &mut Unsettled) -> Result<()> {
         match event {
             Event::Confirmed { link, count } => {
                 for _ in 0..count {
-                    if let Some((place, _)) = unsettled.answered(link) {
-                        unsettled.decide(place, Outcome::Accept);
+                    if let Some((position, _)) = unsettled.answered(link) {
+                        unsettled.decide(position, Outcome::Accept);
                     }
                 }
                 let mut status = self.status.lock();
                 *if link == MESSAGES { &mut status.forwarded } else { &mut status.set_aside } += u64::from(count);
             }
             Event::Refused(link, refusal) => {
-                let Some((place, envelope)) = unsettled.answered(link) else { return Ok(()) };
+                let Some((position, envelope)) = unsettled.answered(link) else { return Ok(()) };
                 let mut kept = (link == MESSAGES).then(|| Envelope::clone(&envelope));
                 if let (Some(kept), Refusal::Limit { key: "group_length", .. }) = (&mut kept, &refusal) {
                     kept.group = None;
                 }
-                self.refuse(place, kept, &refusal.to_string(), origin, unsettled);
+                self.refuse(position, kept, &refusal.to_string(), inbound, unsettled);
             }
             Event::Evicted(refusal) => bail!("at this broker: {refusal}"),
             _ => {}
@@ -133,26 +133,26 @@ impl Bridge {
     /// For a message that can never be taken: one side has to keep it.
     fn refuse(
         &mut self,
-        place: Place,
+        position: Position,
         kept: Option<Envelope>,
         cause: &str,
-        origin: &Origin,
+        inbound: &Inbound,
         unsettled: &mut Unsettled,
     ) {
-        let cause = format!("at this broker: {}", &cause[..cause.floor_char_boundary(LONGEST_ERROR / 2)]);
+        let cause = format!("at this broker: {}", &cause[..cause.floor_char_boundary(MAX_ERROR_BYTES / 2)]);
         match kept {
-            _ if origin.keeps_rejected => {
+            _ if inbound.keeps_rejected => {
                 self.report_refusal(&cause);
-                unsettled.decide(place, Outcome::Reject(cause));
+                unsettled.decide(position, Outcome::Reject(cause));
             }
             Some(envelope) => {
                 let dead_letter = self.dead_letter(envelope, &cause);
                 self.report_refusal(&format!("{cause}; it is kept in {}", dead_letter.address));
-                unsettled.publish(place, DEAD_LETTERS, dead_letter);
+                unsettled.publish(position, DEAD_LETTERS, dead_letter);
             }
             None => {
                 self.report_refusal(&format!("{cause}; it stays unacknowledged at the other broker"));
-                unsettled.decide(place, Outcome::Leave);
+                unsettled.decide(position, Outcome::Leave);
             }
         }
     }
@@ -175,13 +175,13 @@ impl Bridge {
     fn read(
         &self,
         message: &Incoming,
-        Origin { sender, fixed, .. }: &Origin,
+        Inbound { sender, fixed, .. }: &Inbound,
         engine: &Engine,
         limits: &Limits,
     ) -> Result<(Envelope, Option<Name>), String> {
         let now = engine.now();
         Ok(match message {
-            Incoming::Amqp(payload, _) if payload.len() > limits.message_size + HEADER_ROOM => {
+            Incoming::Amqp(payload, _) if payload.len() > limits.message_size + MAX_HEADER_BYTES => {
                 return Err(Refusal::limit("message_size", limits.message_size).to_string());
             }
             Incoming::Amqp(payload, _) => {
@@ -211,13 +211,13 @@ impl Bridge {
     fn envelope(
         &self,
         message: &Incoming,
-        origin: &Origin,
+        inbound: &Inbound,
         engine: &Engine,
         limits: &Limits,
     ) -> Result<Envelope, String> {
-        let (mut envelope, topic) = self.read(message, origin, engine, limits)?;
+        let (mut envelope, topic) = self.read(message, inbound, engine, limits)?;
         let bridge_path = envelope.bridge_path_mut();
-        bridge_path.pass(origin.remote);
+        bridge_path.pass(inbound.remote);
         // A topic that the message has at the other broker comes before one that it had earlier.
         let is_by_topic = self.config.is_mqtt && topic.is_some();
         bridge_path.topic = if is_by_topic { topic } else { bridge_path.topic.take().or(topic) };

@@ -3,14 +3,14 @@
 
 mod inbound;
 mod outbound;
-mod settling;
+mod unsettled;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lanemq_client::discovery::{Found, Mdns};
-use lanemq_client::{Bridging, Connection, Plan, Role};
+use lanemq_client::{BridgeOptions, ConnectOptions, Connection, Role};
 use lanemq_core::BrokerId;
 use lanemq_runtime::bridges::{self, State};
 use lanemq_runtime::{BRIDGE_PREFIX, Client, Engine, Node};
@@ -19,30 +19,30 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::config::{BridgeConfig, Direction, Target};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const DISCOVER_WITHIN: Duration = Duration::from_secs(2);
-const MAX_TRIED: usize = 8;
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const DISCOVERY_TIME: Duration = Duration::from_secs(2);
+const MAX_DISCOVERED: usize = 8;
 /// How often a connection is checked for silence.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_IN_FLIGHT: usize = 1000;
 /// Below what another lanemq reads ahead, so that a full queue there makes us wait and refuses nothing.
 const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
 /// What a message may have beside a body of `limits.message_size`.
-const HEADER_ROOM: usize = 64 << 10;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 /// A message that is too large is still read up to this, or to twice the limit, so that it can be set aside.
 const MAX_SET_ASIDE: usize = 32 << 20;
-const UNCONFIRMED: &str =
+const MQTT_3_WARNING: &str =
     "nobody confirms these messages: MQTT 3.1.1 acknowledges also what it denies or has no subscriber for";
-const LONGEST_ERROR: usize = 500;
-const LOG_EVERY: Duration = Duration::from_secs(10);
+const MAX_ERROR_BYTES: usize = 500;
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Bridge {
     config: BridgeConfig,
     pub status: Arc<Mutex<bridges::Bridge>>,
     logged_at: Option<Instant>,
     /// The last connection ended with messages in flight, and accepted none.
-    is_wary: bool,
+    is_probing: bool,
 }
 
 impl Bridge {
@@ -50,35 +50,36 @@ impl Bridge {
         let status = bridges::Bridge {
             name: config.name.clone(),
             direction: if matches!(config.direction, Direction::In) { "in" } else { "out" },
-            url: config.endpoint.shown(),
+            url: config.endpoint.redacted(),
             local: config.local.clone(),
             remote: config.remote.clone(),
-            warning: (config.is_mqtt && !config.is_mqtt_5 && config.direction != Direction::In).then_some(UNCONFIRMED),
+            warning: (config.is_mqtt && !config.is_mqtt_5 && config.direction != Direction::In)
+                .then_some(MQTT_3_WARNING),
             ..Default::default()
         };
-        Self { config, status: Arc::new(Mutex::new(status)), logged_at: None, is_wary: false }
+        Self { config, status: Arc::new(Mutex::new(status)), logged_at: None, is_probing: false }
     }
 
     /// In a cluster it runs while this node leads.
     pub async fn run(mut self, node: Node) {
-        let mut pause = SHORTEST_PAUSE;
+        let mut pause = MIN_BACKOFF;
         loop {
             self.status.lock().state = State::Standby;
             let engine = node.serving_engine().await;
             let (started, before) = (Instant::now(), self.status.lock().forwarded);
-            let client = Client::own(&engine, format!("bridge {}", self.config.name).into());
+            let client = Client::internal(&engine, format!("bridge {}", self.config.name).into());
             let Err(error) = match self.config.direction.clone() {
-                Direction::Out(source) => self.send_out(&engine, client, source).await,
-                Direction::In => self.take_in(&engine, client).await,
+                Direction::Out(source) => self.run_outbound(&engine, client, source).await,
+                Direction::In => self.run_inbound(&engine, client).await,
             };
             self.report(&format!("{error:#}"));
             let has_worked = {
                 let mut status = self.status.lock();
-                let has_lasted = status.state == State::Connected && started.elapsed() > LONGEST_PAUSE;
+                let has_lasted = status.state == State::Connected && started.elapsed() > MAX_BACKOFF;
                 (status.state, status.in_flight, status.failures) = (State::Waiting, 0, status.failures + 1);
                 has_lasted || status.forwarded > before
             };
-            pause = if has_worked { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(2 * pause) };
+            pause = if has_worked { MIN_BACKOFF } else { MAX_BACKOFF.min(2 * pause) };
             // So that the sites of a centre that has restarted do not all call at once.
             tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
         }
@@ -87,31 +88,35 @@ impl Bridge {
     async fn connect(&self, engine: &Engine, role: Role) -> Result<Connection> {
         self.status.lock().state = State::Connecting;
         let BridgeConfig { name, remote, endpoint, target, .. } = &self.config;
-        let bridging = Bridging {
+        let bridging = BridgeOptions {
             client: self.client_id(engine),
-            largest_message: MAX_SET_ASIDE.max(2 * engine.limits().message_size) + HEADER_ROOM,
+            max_message_size: MAX_SET_ASIDE.max(2 * engine.limits().message_size) + MAX_HEADER_BYTES,
             is_anonymous: role == Role::Send && matches!(target, Target::Topics { .. }),
         };
-        let plan = Plan { is_mqtt_5: self.config.is_mqtt_5, bridging: Some(bridging), ..Plan::new(remote, role) };
+        let options = ConnectOptions {
+            is_mqtt_5: self.config.is_mqtt_5,
+            bridging: Some(bridging),
+            ..ConnectOptions::new(remote, role)
+        };
         let mut found = Vec::new();
         if let Some(wanted) = &self.config.discover {
             let url = endpoint.url()?;
             let is_wanted = |found: &Found| found.name == *wanted && found.scheme == url.scheme();
-            let all = Mdns::start()?.browse(DISCOVER_WITHIN).await?;
+            let all = Mdns::start()?.browse(DISCOVERY_TIME).await?;
             found.extend(all.into_iter().filter(is_wanted).map(|found| found.address));
             // So that one that answers and is no good cannot keep the bridge from the others.
             rand::seq::SliceRandom::shuffle(&mut found[..], &mut rand::rng());
-            found.truncate(MAX_TRIED);
+            found.truncate(MAX_DISCOVERED);
             ensure!(!found.is_empty(), "no broker named {wanted:?} announces {} on this network", url.scheme());
         }
-        let mut opened = Connection::open_at(endpoint, found.pop(), &plan).await;
+        let mut opened = Connection::open_at(endpoint, found.pop(), &options).await;
         while opened.is_err() && !found.is_empty() {
-            opened = Connection::open_at(endpoint, found.pop(), &plan).await;
+            opened = Connection::open_at(endpoint, found.pop(), &options).await;
         }
         let connection = opened?;
         self.status.lock().state = State::Connected;
-        if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) || self.status.lock().failures <= 1 {
-            tracing::info!(bridge = name, url = endpoint.shown(), "a bridge is connected");
+        if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) || self.status.lock().failures <= 1 {
+            tracing::info!(bridge = name, url = endpoint.redacted(), "a bridge is connected");
         }
         Ok(connection)
     }
@@ -125,9 +130,9 @@ impl Bridge {
 
     /// Stands for the other broker, which may have no identity, in the way that a message has come.
     fn remote_identity(&self, engine: &Engine) -> BrokerId {
-        let url = self.config.endpoint.shown();
-        let place = url.split_once("://").map_or(url.as_str(), |(_, place)| place);
-        BrokerId(xxh3_64_with_seed(place.as_bytes(), engine.context().identity.0))
+        let url = self.config.endpoint.redacted();
+        let host = url.split_once("://").map_or(url.as_str(), |(_, host)| host);
+        BrokerId(xxh3_64_with_seed(host.as_bytes(), engine.context().identity.0))
     }
 
     fn report_refusal(&mut self, cause: &str) {
@@ -142,8 +147,8 @@ impl Bridge {
     }
 
     fn report(&mut self, cause: &str) {
-        let (cause, mut status) = (&cause[..cause.floor_char_boundary(LONGEST_ERROR)], self.status.lock());
-        if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+        let (cause, mut status) = (&cause[..cause.floor_char_boundary(MAX_ERROR_BYTES)], self.status.lock());
+        if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             self.logged_at = Some(Instant::now());
             tracing::warn!(bridge = self.config.name, cause, "a bridge has trouble");
         }

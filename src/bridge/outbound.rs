@@ -6,25 +6,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use lanemq_client::{Answer, Connection, Role, Verdict};
+use lanemq_client::{Answer, Connection, RemoteOutcome, Role};
 use lanemq_core::{
     Address, Attach, Command, Delivery, Envelope, Event, LinkId, Origin, Outcome, Remark, Source, Span,
     SubscriptionName, Tag, Time,
 };
 use lanemq_runtime::{Client, Engine};
 
-use super::{Bridge, LONGEST_ERROR, LOOK_EVERY, MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT};
+use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_IN_FLIGHT};
 use crate::config::{Direction, Target};
 
 const LINK: LinkId = LinkId(0);
 /// After the other broker has had no room.
 const RETRY_AFTER: Span = Span::seconds(1);
 /// A connection that ends later than this after a send has not ended because of it.
-const HANGS_UP_WITHIN: Duration = Duration::from_secs(2);
+const DISCONNECT_BLAME_TIME: Duration = Duration::from_secs(2);
 /// MQTT's packet ids come round again after this many, so an unanswered message holds up the rest.
-const WIDEST_SPAN: u64 = 60_000;
+const MAX_ID_SPAN: u64 = 60_000;
 
-struct Flight {
+struct InFlight {
     id: u32,
     number: u64,
     tag: Tag,
@@ -33,15 +33,15 @@ struct Flight {
 }
 
 #[derive(Default)]
-struct Flow {
+struct Outbox {
     /// Bounded by the room that the core gives a client.
     waiting: VecDeque<(Delivery, Arc<Envelope>)>,
-    flights: VecDeque<Flight>,
+    in_flight: VecDeque<InFlight>,
     bytes_in_flight: usize,
     sent: u64,
     /// Of the first message.
     sent_at: Option<Instant>,
-    has_heard: bool,
+    has_answer: bool,
     /// Since the last that was accepted. With many, the other side takes nothing now, and sending pauses.
     deferred: usize,
     paused_until: Time,
@@ -50,11 +50,11 @@ struct Flow {
 
 /// So that a dead letter says why the other broker did not take it.
 fn remark(cause: &str) -> Arc<Remark> {
-    Arc::new(Remark::described(&cause[..cause.floor_char_boundary(LONGEST_ERROR)]))
+    Arc::new(Remark::described(&cause[..cause.floor_char_boundary(MAX_ERROR_BYTES)]))
 }
 
 impl Bridge {
-    pub(super) async fn send_out(&mut self, engine: &Engine, client: Client, source: Source) -> Result<Infallible> {
+    pub(super) async fn run_outbound(&mut self, engine: &Engine, client: Client, source: Source) -> Result<Infallible> {
         // A subscription that lasts, and has lanes, keeps a topic's messages while the link is down.
         let name =
             SubscriptionName { scope: Some("$bridge".into()), name: self.config.name.as_str().into(), durable: true };
@@ -63,51 +63,53 @@ impl Bridge {
             attach.origin = Origin::Subscription { name, filter, shared: true };
         }
         client.submit(vec![Command::Attach(LINK, Box::new(attach))]);
-        let (mut connection, mut flow) = (self.connect(engine, Role::Send).await?, Flow::default());
+        let (mut connection, mut outbox) = (self.connect(engine, Role::Send).await?, Outbox::default());
         client.submit(vec![Command::Credit { link: LINK, limit: u64::MAX, drain: false }]);
-        let ended = self.pump(engine, &client, &mut connection, &mut flow).await;
+        let ended = self.forward_all(engine, &client, &mut connection, &mut outbox).await;
 
         // Some brokers refuse a message by hanging up. Sent alone, it can be told from the others.
-        connection.answers().into_iter().for_each(|answer| self.take_answer(answer, &mut flow, engine.now()));
-        if let Some(flight) = flow.flights.front().filter(|_| {
-            self.is_wary && !flow.has_heard && flow.sent_at.is_some_and(|at| at.elapsed() < HANGS_UP_WITHIN)
+        connection.answers().into_iter().for_each(|answer| self.take_answer(answer, &mut outbox, engine.now()));
+        if let Some(message) = outbox.in_flight.front().filter(|_| {
+            self.is_probing
+                && !outbox.has_answer
+                && outbox.sent_at.is_some_and(|at| at.elapsed() < DISCONNECT_BLAME_TIME)
         }) {
-            flow.commands.push(Command::Settle(flight.tag, Outcome::FAILED));
+            outbox.commands.push(Command::Settle(message.tag, Outcome::FAILED));
         }
-        self.is_wary = !flow.flights.is_empty() && !flow.has_heard;
-        client.submit(flow.commands);
+        self.is_probing = !outbox.in_flight.is_empty() && !outbox.has_answer;
+        client.submit(outbox.commands);
         ended
     }
 
-    async fn pump(
+    async fn forward_all(
         &mut self,
         engine: &Engine,
         client: &Client,
         connection: &mut Connection,
-        flow: &mut Flow,
+        outbox: &mut Outbox,
     ) -> Result<Infallible> {
-        let mut ticks = tokio::time::interval(LOOK_EVERY);
+        let mut ticks = tokio::time::interval(CHECK_INTERVAL);
         loop {
             tokio::select! {
-                events = client.events() => events?.into_iter().try_for_each(|event| flow.take_event(event))?,
-                turned = connection.turn(|_| Ok(false)) => turned?,
+                events = client.events() => events?.into_iter().try_for_each(|event| outbox.take_event(event))?,
+                result = connection.turn(|_| Ok(false)) => result?,
                 _ = ticks.tick() => connection.check_alive()?,
             }
-            connection.answers().into_iter().for_each(|answer| self.take_answer(answer, flow, engine.now()));
+            connection.answers().into_iter().for_each(|answer| self.take_answer(answer, outbox, engine.now()));
             let mut byte_credit = 0;
             while connection.can_send()
-                && flow.has_room(self.is_wary)
-                && flow.paused_until <= engine.now()
-                && let Some((delivery, envelope)) = flow.waiting.pop_front()
+                && outbox.can_send(self.is_probing)
+                && outbox.paused_until <= engine.now()
+                && let Some((delivery, envelope)) = outbox.waiting.pop_front()
             {
                 byte_credit += delivery.byte_credit;
-                self.forward(engine, connection, flow, &delivery, &envelope);
+                self.forward(engine, connection, outbox, &delivery, &envelope);
             }
-            flow.commands.extend((byte_credit > 0).then_some(Command::Grant { byte_credit, window: 0 }));
-            if !flow.commands.is_empty() {
-                client.submit(std::mem::take(&mut flow.commands));
+            outbox.commands.extend((byte_credit > 0).then_some(Command::Grant { byte_credit, window: 0 }));
+            if !outbox.commands.is_empty() {
+                client.submit(std::mem::take(&mut outbox.commands));
             }
-            self.status.lock().in_flight = flow.flights.len();
+            self.status.lock().in_flight = outbox.in_flight.len();
         }
     }
 
@@ -115,80 +117,86 @@ impl Bridge {
         &mut self,
         engine: &Engine,
         connection: &mut Connection,
-        flow: &mut Flow,
+        outbox: &mut Outbox,
         delivery: &Delivery,
         envelope: &Envelope,
     ) {
         let Some(tag) = delivery.tag else { return };
-        let has_come_from_there =
+        let is_from_remote =
             envelope.bridge_path().is_some_and(|bridge_path| bridge_path.has_passed(self.remote_identity(engine)));
         // From a queue to one address is a move, and this is the only copy.
         let is_mirror =
             matches!(self.config.direction, Direction::Out(Source::Topic(_))) || self.config.target != Target::Fixed;
-        if has_come_from_there && is_mirror && matches!(envelope.address, Address::Topic(_)) {
+        if is_from_remote && is_mirror && matches!(envelope.address, Address::Topic(_)) {
             self.status.lock().echoes += 1;
-            return flow.commands.push(Command::Settle(tag, Outcome::Accepted));
+            return outbox.commands.push(Command::Settle(tag, Outcome::Accepted));
         }
-        let mut leaving = lanemq_runtime::leaving(envelope, delivery.seq, engine.context().identity);
+        let mut export = lanemq_runtime::export_copy(envelope, delivery.seq, engine.context().identity);
         let sent = self.config.target.topic_for(envelope.address.name()).and_then(|topic| {
             let spell =
                 |topic: Address| if self.config.is_mqtt { topic.name().clone() } else { topic.to_string().into() };
-            leaving.bridge_path_mut().to = topic.map(spell);
-            connection.forward(&leaving, engine.context()).map_err(|error| error.to_string())
+            export.bridge_path_mut().to = topic.map(spell);
+            connection.forward(&export, engine.context()).map_err(|error| error.to_string())
         });
         match sent {
             Ok(id) => {
                 let bytes = envelope.size() as usize;
-                flow.sent_at.get_or_insert_with(Instant::now);
-                flow.flights.push_back(Flight { id, number: flow.sent, tag, bytes, is_retained: envelope.retain });
-                (flow.sent, flow.bytes_in_flight) = (flow.sent + 1, flow.bytes_in_flight + bytes);
+                outbox.sent_at.get_or_insert_with(Instant::now);
+                outbox.in_flight.push_back(InFlight {
+                    id,
+                    number: outbox.sent,
+                    tag,
+                    bytes,
+                    is_retained: envelope.retain,
+                });
+                (outbox.sent, outbox.bytes_in_flight) = (outbox.sent + 1, outbox.bytes_in_flight + bytes);
             }
             Err(cause) => {
                 self.report_refusal(&cause);
-                flow.commands.push(Command::Remark(tag, remark(&cause)));
-                flow.commands.push(Command::Settle(tag, Outcome::Rejected));
+                outbox.commands.push(Command::Remark(tag, remark(&cause)));
+                outbox.commands.push(Command::Settle(tag, Outcome::Rejected));
             }
         }
     }
 
-    fn take_answer(&mut self, Answer { ids, verdict }: Answer, flow: &mut Flow, now: Time) {
-        let answered = flow.land(*ids.start(), *ids.end());
-        flow.has_heard |= !answered.is_empty();
+    fn take_answer(&mut self, Answer { ids, remote_outcome }: Answer, outbox: &mut Outbox, now: Time) {
+        let answered = outbox.take_answered(*ids.start(), *ids.end());
+        outbox.has_answer |= !answered.is_empty();
         // A topic promises nothing to those who do not subscribe, but a queue's message has to reach somebody.
         let is_from_queue = matches!(self.config.direction, Direction::Out(Source::Queue(_)));
-        let verdict = match verdict {
-            Verdict::NoSubscriber if is_from_queue && !answered.iter().all(|flight| flight.is_retained) => {
-                Verdict::NotNow("the other broker has no subscriber for it, so it stays here".into())
+        let remote_outcome = match remote_outcome {
+            RemoteOutcome::NoSubscriber if is_from_queue && !answered.iter().all(|message| message.is_retained) => {
+                RemoteOutcome::TryLater("the other broker has no subscriber for it, so it stays here".into())
             }
-            verdict => verdict,
+            remote_outcome => remote_outcome,
         };
-        let outcome = match &verdict {
-            Verdict::Accepted | Verdict::NoSubscriber => {
+        let outcome = match &remote_outcome {
+            RemoteOutcome::Accepted | RemoteOutcome::NoSubscriber => {
                 self.status.lock().forwarded += answered.len() as u64;
-                flow.deferred = 0;
+                outbox.deferred = 0;
                 Outcome::Accepted
             }
-            Verdict::NotNow(_) => {
-                flow.deferred += answered.len();
-                if flow.deferred >= MAX_IN_FLIGHT {
-                    (flow.deferred, flow.paused_until) = (0, now + RETRY_AFTER);
+            RemoteOutcome::TryLater(_) => {
+                outbox.deferred += answered.len();
+                if outbox.deferred >= MAX_IN_FLIGHT {
+                    (outbox.deferred, outbox.paused_until) = (0, now + RETRY_AFTER);
                 }
                 Outcome::Deferred(now + RETRY_AFTER)
             }
-            Verdict::Refused(_) => Outcome::FAILED,
+            RemoteOutcome::Refused(_) => Outcome::FAILED,
         };
-        if let Verdict::NotNow(cause) | Verdict::Refused(cause) = &verdict {
+        if let RemoteOutcome::TryLater(cause) | RemoteOutcome::Refused(cause) = &remote_outcome {
             answered.iter().for_each(|_| self.report_refusal(cause));
         }
-        if let Verdict::Refused(cause) = &verdict {
+        if let RemoteOutcome::Refused(cause) = &remote_outcome {
             let remark = remark(cause);
-            flow.commands.extend(answered.iter().map(|flight| Command::Remark(flight.tag, remark.clone())));
+            outbox.commands.extend(answered.iter().map(|message| Command::Remark(message.tag, remark.clone())));
         }
-        flow.commands.extend(answered.into_iter().map(|flight| Command::Settle(flight.tag, outcome)));
+        outbox.commands.extend(answered.into_iter().map(|message| Command::Settle(message.tag, outcome)));
     }
 }
 
-impl Flow {
+impl Outbox {
     fn take_event(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Deliver(delivery, envelope) => self.waiting.push_back((delivery, envelope)),
@@ -201,23 +209,23 @@ impl Flow {
         Ok(())
     }
 
-    fn has_room(&self, is_wary: bool) -> bool {
-        self.flights.front().is_none_or(|oldest| {
-            (self.has_heard || !is_wary)
+    fn can_send(&self, is_probing: bool) -> bool {
+        self.in_flight.front().is_none_or(|oldest| {
+            (self.has_answer || !is_probing)
                 && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
-                && self.sent - oldest.number < WIDEST_SPAN
+                && self.sent - oldest.number < MAX_ID_SPAN
         })
     }
 
     /// Takes out the flights with these ids, which are nearly always the oldest.
-    fn land(&mut self, first: u32, last: u32) -> Vec<Flight> {
-        let (span, mut landed) = (last.wrapping_sub(first), Vec::new());
-        while landed.len() <= span as usize
-            && let Some(place) = self.flights.iter().position(|flight| flight.id.wrapping_sub(first) <= span)
+    fn take_answered(&mut self, first: u32, last: u32) -> Vec<InFlight> {
+        let (span, mut answered) = (last.wrapping_sub(first), Vec::new());
+        while answered.len() <= span as usize
+            && let Some(position) = self.in_flight.iter().position(|message| message.id.wrapping_sub(first) <= span)
         {
-            landed.extend(self.flights.remove(place));
+            answered.extend(self.in_flight.remove(position));
         }
-        self.bytes_in_flight -= landed.iter().map(|flight| flight.bytes).sum::<usize>();
-        landed
+        self.bytes_in_flight -= answered.iter().map(|message| message.bytes).sum::<usize>();
+        answered
     }
 }

@@ -14,7 +14,7 @@ use url::Position;
 
 use lanemq_client::{Endpoint, Trust, with_remedy};
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Api {
@@ -41,11 +41,11 @@ impl Api {
     /// The body of a successful answer, as it comes. `route` is what follows `/api/v1/`.
     pub async fn open(&self, method: Method, route: &str, body: Option<Value>) -> Result<Incoming> {
         let endpoint = Endpoint { url: self.url.clone(), trust: self.trust.clone() };
-        let asking = async {
+        let sending = async {
             let url = endpoint.url()?;
             ensure!(url.scheme().starts_with("http"), "--api takes http:// or https://");
             let stream =
-                tokio::time::timeout(CONNECT_WITHIN, endpoint.connect(None)).await.context("it does not answer")??;
+                tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect(None)).await.context("it does not answer")??;
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
             let path = format!("{}/api/v1/{route}", url.path().trim_end_matches('/'));
@@ -59,8 +59,10 @@ impl Api {
             }
             Ok(sender.send_request(request.body(body.map(|body| body.to_string()).unwrap_or_default())?).await?)
         };
-        let response =
-            asking.await.map_err(with_remedy).with_context(|| format!("cannot use the API at {}", endpoint.shown()))?;
+        let response = sending
+            .await
+            .map_err(with_remedy)
+            .with_context(|| format!("cannot use the API at {}", endpoint.redacted()))?;
         let (status, body) = (response.status(), response.into_body());
         if !status.is_success() {
             let problem = read(body).await.unwrap_or_default();
@@ -69,19 +71,19 @@ impl Api {
         Ok(body)
     }
 
-    pub async fn ask(&self, method: Method, route: &str, body: Option<Value>) -> Result<Value> {
+    pub async fn request(&self, method: Method, route: &str, body: Option<Value>) -> Result<Value> {
         read(self.open(method, route, body).await?).await
     }
 
     /// The first `most` items of a list, as one page. `route` ends with its query.
-    pub async fn list(&self, route: &str, most: usize) -> Result<Value> {
+    pub async fn list(&self, route: &str, max: usize) -> Result<Value> {
         let (mut items, mut cursor) = (Vec::new(), String::new());
         loop {
-            let route = format!("{route}&limit={}&cursor={}", (most - items.len()).min(1000), encoded(&cursor));
-            let mut page = self.ask(Method::GET, &route, None).await?;
+            let route = format!("{route}&limit={}&cursor={}", (max - items.len()).min(1000), encoded(&cursor));
+            let mut page = self.request(Method::GET, &route, None).await?;
             items.append(page["items"].as_array_mut().context("the answer is no list")?);
             match page["next"].as_str() {
-                Some(next) if items.len() < most => cursor = next.into(),
+                Some(next) if items.len() < max => cursor = next.into(),
                 next => return Ok(json!({ "items": items, "next": next })),
             }
         }

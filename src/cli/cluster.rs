@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::api::{Api, encoded};
 use super::{table, terminal};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// Catching up takes as long as it takes, but not without a leader or with the member gone.
-const PATIENCE: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Cluster {
@@ -64,48 +64,50 @@ impl Cluster {
                 self.view_without(old).await?
             }
             Some(Change::Remove { name }) => {
-                self.api.ask(Method::DELETE, &format!("cluster/members/{}", encoded(name)), None).await?;
+                self.api.request(Method::DELETE, &format!("cluster/members/{}", encoded(name)), None).await?;
                 self.view_without(name).await?
             }
             Some(Change::Handover { name }) => {
                 let before = self.view().await?;
-                self.api.ask(Method::POST, "cluster/handover", Some(json!({ "to": name }))).await?;
+                self.api.request(Method::POST, "cluster/handover", Some(json!({ "to": name }))).await?;
                 let stays = name.as_deref().is_some_and(|name| before["leader"] == name);
-                self.view_once(|view| stays || view["epoch"].as_u64() > before["epoch"].as_u64(), |_| false).await?
+                self.wait_for_view(|view| stays || view["epoch"].as_u64() > before["epoch"].as_u64(), |_| false).await?
             }
         };
         terminal::print(if self.json { terminal::json(&view) } else { describe(&view) }).map(drop)
     }
 
     async fn view(&self) -> Result<Value> {
-        self.api.ask(Method::GET, "cluster", None).await
+        self.api.request(Method::GET, "cluster", None).await
     }
 
     async fn add(&self, name: &str, body: Value) -> Result<Value> {
-        self.api.ask(Method::PUT, &format!("cluster/members/{}", encoded(name)), Some(body)).await?;
+        self.api.request(Method::PUT, &format!("cluster/members/{}", encoded(name)), Some(body)).await?;
         eprintln!("It is catching up. That goes on if you stop this command.");
         let has_vote = |view: &Value| matches!(member(view, name)["role"].as_str(), Some("follower" | "leader"));
-        self.view_once(has_vote, |view| !view["leader"].is_null() && member(view, name)["reachable"] == true).await
+        self.wait_for_view(has_vote, |view| !view["leader"].is_null() && member(view, name)["reachable"] == true).await
     }
 
     async fn view_without(&self, name: &str) -> Result<Value> {
-        self.view_once(|view| member(view, name).is_null(), |_| false).await
+        self.wait_for_view(|view| member(view, name).is_null(), |_| false).await
     }
 
-    async fn view_once(
+    async fn wait_for_view(
         &self,
         is_done: impl Fn(&Value) -> bool,
         is_under_way: impl Fn(&Value) -> bool,
     ) -> Result<Value> {
-        let mut hopeful_at = Instant::now();
+        let mut progress_at = Instant::now();
         loop {
             match self.view().await? {
                 view if is_done(&view) => return Ok(view),
-                view if is_under_way(&view) => hopeful_at = Instant::now(),
-                view if hopeful_at.elapsed() > PATIENCE => bail!("the change has not come about:\n{}", describe(&view)),
+                view if is_under_way(&view) => progress_at = Instant::now(),
+                view if progress_at.elapsed() > STALL_TIMEOUT => {
+                    bail!("the change has not come about:\n{}", describe(&view))
+                }
                 _ => {}
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 }

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use lanemq::{Broker, Config};
 use tokio::sync::watch;
 
-use lanemq_client::{Connection, Endpoint, Incoming, Outgoing, Plan, Role};
+use lanemq_client::{ConnectOptions, Connection, Endpoint, Incoming, Outgoing, Role};
 
 const DEVICES: usize = 30;
 const READINGS: u64 = 20;
@@ -18,7 +18,7 @@ const MESSAGES: usize = DEVICES * READINGS as usize + 1;
 const WORKERS: usize = 3;
 /// The last worker dies on this message, without acknowledging it.
 const FATAL_MESSAGE: usize = 70;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 const CONFIG: &str = r#"
 listeners = [{ protocol = "mqtt", bind = "127.0.0.1:0" }, { protocol = "amqp", bind = "127.0.0.1:0" }]
@@ -47,7 +47,7 @@ pub async fn run() -> Result<()> {
         .map(|at| Endpoint::at(format!("{}://{}", at.scheme, at.address)));
     println!("A broker runs in this process. One rule makes each device a group, another gives alarms priority 9.\n");
     let handled =
-        tokio::time::timeout(PATIENCE, play(&mqtt, &amqp)).await.context("the messages did not all arrive")??;
+        tokio::time::timeout(TIMEOUT, play(&mqtt, &amqp)).await.context("the messages did not all arrive")??;
     broker.stop().await?;
     verify(&handled)
 }
@@ -61,15 +61,17 @@ async fn play(mqtt: &Endpoint, amqp: &Endpoint) -> Result<Vec<Handled>> {
         "3. {WORKERS} AMQP workers start on the queue. Worker {WORKERS} will die on its {FATAL_MESSAGE}th message.\n"
     );
 
-    let plan = Plan::new("telemetry", Role::Receive { credit: 1, most: u64::MAX });
-    let workers = try_join_all((0..WORKERS).map(|_| Connection::open(amqp, &plan))).await?;
+    let options = ConnectOptions::new("telemetry", Role::Receive { credit: 1, max: u64::MAX });
+    let workers = try_join_all((0..WORKERS).map(|_| Connection::open(amqp, &options))).await?;
     let (handled, done) = (RefCell::new(Vec::new()), watch::Sender::new(false));
     try_join_all((1..).zip(workers).map(|(worker, connection)| work(worker, connection, &handled, &done))).await?;
     Ok(handled.into_inner())
 }
 
 async fn publish(endpoint: &Endpoint, topic: String, numbers: impl Iterator<Item = u64>) -> Result<()> {
-    let mut device = Connection::open(endpoint, &Plan { is_mqtt_5: false, ..Plan::new(&topic, Role::Send) }).await?;
+    let mut device =
+        Connection::open(endpoint, &ConnectOptions { is_mqtt_5: false, ..ConnectOptions::new(&topic, Role::Send) })
+            .await?;
     for number in numbers {
         device.send(&Outgoing { body: number.to_string().as_bytes(), ..Outgoing::default() })?;
     }

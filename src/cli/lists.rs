@@ -82,7 +82,7 @@ pub struct Bridges {
 
 impl Bridges {
     pub async fn run(self) -> Result<()> {
-        let page = self.api.ask(hyper::Method::GET, "bridges", None).await?;
+        let page = self.api.request(hyper::Method::GET, "bridges", None).await?;
         let keys = ["name", "direction", "url", "state", "forwarded", "in_flight", "refused", "last_error", "warning"];
         let text =
             if self.json { terminal::json(&page) } else { table::table(&page["items"], &keys, "There is no bridge.") };

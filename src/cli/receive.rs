@@ -7,7 +7,7 @@ use clap::Args;
 use lanemq_runtime::json::Received;
 use tokio::signal::unix::{SignalKind, signal};
 
-use lanemq_client::{Connection, Endpoint, Incoming, Plan, Role};
+use lanemq_client::{ConnectOptions, Connection, Endpoint, Incoming, Role};
 
 use super::terminal;
 
@@ -30,8 +30,8 @@ pub struct Receive {
 impl Receive {
     pub async fn run(self) -> Result<()> {
         let mut left = self.count.unwrap_or(u64::MAX);
-        let plan = Plan::new(&self.address, Role::Receive { credit: CREDIT, most: left });
-        let mut connection = Connection::open(&self.endpoint, &plan).await?;
+        let options = ConnectOptions::new(&self.address, Role::Receive { credit: CREDIT, max: left });
+        let mut connection = Connection::open(&self.endpoint, &options).await?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         while left > 0 {
             let take = |message: Incoming| {

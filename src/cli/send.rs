@@ -7,7 +7,7 @@ use clap::Args;
 use lanemq_runtime::without_bom;
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
-use lanemq_client::{Connection, Endpoint, Outgoing, Plan, Role};
+use lanemq_client::{ConnectOptions, Connection, Endpoint, Outgoing, Role};
 
 const WINDOW: u64 = 1000;
 
@@ -34,7 +34,7 @@ pub struct Send {
 impl Send {
     pub async fn run(self) -> Result<()> {
         ensure!(self.ttl.is_none_or(|ttl| ttl >= Duration::from_millis(1)), "--ttl must be at least 1ms");
-        let mut connection = Connection::open(&self.endpoint, &Plan::new(&self.address, Role::Send)).await?;
+        let mut connection = Connection::open(&self.endpoint, &ConnectOptions::new(&self.address, Role::Send)).await?;
         let result = self.send_all(&mut connection).await;
         let confirmed = connection.confirmed();
         result.with_context(|| format!("sending stopped with {confirmed} confirmed"))?;

@@ -58,7 +58,8 @@ impl Serve {
         let (mut hangup, mut terminate, mut interrupt) = (hangup?, terminate?, interrupt?);
         let mut broker = Broker::start(config).await?;
         // A closed standard output is no reason to stop, and nor is a service manager out of reach.
-        let _ = std::io::stdout().write_all(greeting(self.config.config.as_deref(), broker.listeners()).as_bytes());
+        let _ =
+            std::io::stdout().write_all(startup_banner(self.config.config.as_deref(), broker.listeners()).as_bytes());
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         loop {
             tokio::select! {
@@ -77,7 +78,7 @@ impl Serve {
     }
 }
 
-fn greeting(file: Option<&Path>, listeners: &[Listening]) -> String {
+fn startup_banner(file: Option<&Path>, listeners: &[Listening]) -> String {
     let source = file.map_or("no --config".into(), |file| format!("{file:?}"));
     let mut text = format!("lanemq {}, with {source}, listens on\n", env!("CARGO_PKG_VERSION"));
     for Listening { scheme, address, .. } in listeners {

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::api::Api;
 use super::{table, terminal};
 
-const ASK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Trace {
@@ -50,21 +50,21 @@ impl Trace {
     pub async fn run(self) -> Result<()> {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let filter = json!({ "queue": self.queue, "group": self.group, "topic": self.topic, "client": self.client });
-        let route = format!("traces/{}", self.api.ask(Method::POST, "traces", Some(filter)).await?["id"]);
+        let route = format!("traces/{}", self.api.request(Method::POST, "traces", Some(filter)).await?["id"]);
         eprintln!("Tracing. Ctrl-C ends it.");
         tokio::select! {
             result = self.follow(&route) => result?,
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-        self.api.ask(Method::DELETE, &route, None).await.map(drop)
+        self.api.request(Method::DELETE, &route, None).await.map(drop)
     }
 
     async fn follow(&self, route: &str) -> Result<()> {
         let (mut next, mut left) = (0, self.count.unwrap_or(usize::MAX));
         while left > 0 {
             let page =
-                self.api.ask(Method::GET, &format!("{route}?limit={}&cursor={next}", left.min(1000)), None).await?;
+                self.api.request(Method::GET, &format!("{route}?limit={}&cursor={next}", left.min(1000)), None).await?;
             let events = page["items"].as_array().map_or(&[][..], Vec::as_slice);
             for event in events {
                 let number = event["number"].as_u64().unwrap_or(next);
@@ -77,7 +77,7 @@ impl Trace {
                 }
             }
             if events.is_empty() {
-                tokio::time::sleep(ASK_EVERY).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use lanemq_runtime::cluster::check_name;
 
 use super::Target;
 use super::document::Value;
-use super::section::{Problem, Section};
+use super::section::{ConfigError, Section};
 use super::values::{choice, parsed, text};
 
 const KEYS: [&str; 8] = ["name", "url", "direction", "local", "remote", "tls", "mqtt_version", "discover"];
@@ -38,41 +38,41 @@ fn name(value: &Value) -> Result<String, String> {
 }
 
 /// The name under which the listeners are announced.
-pub fn discovery(top: &Section) -> Result<Option<String>, Problem> {
+pub fn discovery(top: &Section) -> Result<Option<String>, ConfigError> {
     // With a number and a port after it, it has to fit a DNS label.
     let short = |value: &Value| {
         name(value)
             .and_then(|name| if name.len() <= 40 { Ok(name) } else { Err("may have 40 characters at most".into()) })
     };
-    top.has("discovery").then(|| top.table("discovery", &["name"])?.need("name", short)).transpose()
+    top.has("discovery").then(|| top.table("discovery", &["name"])?.require("name", short)).transpose()
 }
 
-pub fn read(top: &Section, base: &Path) -> Result<Vec<BridgeConfig>, Problem> {
+pub fn read(top: &Section, base: &Path) -> Result<Vec<BridgeConfig>, ConfigError> {
     let mut bridges: Vec<BridgeConfig> = Vec::new();
     for section in top.tables("bridges", &KEYS)? {
         let bridge = bridge(&section, base)?;
         if bridges.iter().any(|other| other.name == bridge.name) {
-            return Err(section.problem("name", "another bridge has this name already"));
+            return Err(section.error("name", "another bridge has this name already"));
         }
         if bridges.len() == MAX_BRIDGES {
-            return Err(section.problem("name", format!("{MAX_BRIDGES} bridges are the most")));
+            return Err(section.error("name", format!("{MAX_BRIDGES} bridges are the most")));
         }
         bridges.push(bridge);
     }
     Ok(bridges)
 }
 
-fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, Problem> {
+fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, ConfigError> {
     let endpoint = endpoint(section, base)?;
     let is_mqtt = endpoint.is_mqtt();
     if section.has("mqtt_version") && !is_mqtt {
-        return Err(section.problem("mqtt_version", "needs a url with mqtt:// or mqtts://"));
+        return Err(section.error("mqtt_version", "needs a url with mqtt:// or mqtts://"));
     }
-    let (local, remote) = (section.need("local", text)?, section.need("remote", text)?);
-    let here = section.need("local", parsed(Source::parse))?;
+    let (local, remote) = (section.require("local", text)?, section.require("remote", text)?);
+    let local_source = section.require("local", parsed(Source::parse))?;
     // An AMQP broker has its own ways to write an address, which are left to it.
-    let there = match is_mqtt || remote.starts_with("topic://") {
-        true => Some(section.need("remote", parsed(|remote| Source::parse_mqtt(&mqtt_topic(remote))))?),
+    let remote_source = match is_mqtt || remote.starts_with("topic://") {
+        true => Some(section.require("remote", parsed(|remote| Source::parse_mqtt(&mqtt_topic(remote))))?),
         false => None,
     };
     for (key, address) in [("local", &local), ("remote", &remote)] {
@@ -80,16 +80,19 @@ fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, Problem> {
             !address.starts_with("topic://") && !address.starts_with("$share/") && (key == "local" || !is_mqtt);
         if is_queue && address.split('/').any(|level| level == "#" || level == "+") {
             return Err(
-                section.problem(key, format!("this names a queue; did you mean {:?}?", format!("topic://{address}")))
+                section.error(key, format!("this names a queue; did you mean {:?}?", format!("topic://{address}")))
             );
         }
     }
-    let is_out = section.need("direction", choice(&[("out", true), ("in", false)]))?;
-    let (source, target, target_key) =
-        if is_out { (Some(&here), there.as_ref(), "remote") } else { (there.as_ref(), Some(&here), "local") };
+    let is_out = section.require("direction", choice(&[("out", true), ("in", false)]))?;
+    let (source, target, target_key) = if is_out {
+        (Some(&local_source), remote_source.as_ref(), "remote")
+    } else {
+        (remote_source.as_ref(), Some(&local_source), "local")
+    };
     let target = match target {
         Some(Source::Share { .. }) => {
-            return Err(section.problem(target_key, "a shared subscription only receives: name a topic"));
+            return Err(section.error(target_key, "a shared subscription only receives: name a topic"));
         }
         Some(Source::Topic(filter)) if Address::topic(filter).is_err() => {
             let source = match source {
@@ -97,7 +100,7 @@ fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, Problem> {
                 _ => Name::default(),
             };
             if filter.contains('+') && !source.is_empty() && source != *filter {
-                return Err(section.problem(
+                return Err(section.error(
                     target_key,
                     "only a # at the end moves topics: write PREFIX/#, or the same filter on both sides",
                 ));
@@ -106,14 +109,12 @@ fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, Problem> {
         }
         _ => Target::Fixed,
     };
-    if is_out && matches!(here, Source::Share { .. }) {
-        return Err(
-            section.problem("local", "a share would end while the link is down: name a queue, or topic://FILTER")
-        );
+    if is_out && matches!(local_source, Source::Share { .. }) {
+        return Err(section.error("local", "a share would end while the link is down: name a queue, or topic://FILTER"));
     }
     Ok(BridgeConfig {
-        name: section.need("name", name)?,
-        direction: if is_out { Direction::Out(here) } else { Direction::In },
+        name: section.require("name", name)?,
+        direction: if is_out { Direction::Out(local_source) } else { Direction::In },
         is_mqtt_5: section.get("mqtt_version", mqtt_version)?.unwrap_or(true),
         discover: section.get("discover", name)?,
         endpoint,
@@ -128,23 +129,22 @@ fn mqtt_version(value: &Value) -> Result<bool, String> {
     if matches!(value, Value::Integer(5)) { Ok(true) } else { choice(&[("5", true), ("3.1.1", false)])(value) }
 }
 
-fn endpoint(bridge: &Section, base: &Path) -> Result<Endpoint, Problem> {
+fn endpoint(bridge: &Section, base: &Path) -> Result<Endpoint, ConfigError> {
     let tls = bridge.table("tls", &["ca", "cert", "key"])?;
     let path = |value: &Value| text(value).map(|path| base.join(path));
     let trust = Trust { ca: tls.get("ca", path)?, cert: tls.get("cert", path)?, key: tls.get("key", path)? };
-    let endpoint = Endpoint { url: bridge.need("url", text)?, trust };
+    let endpoint = Endpoint { url: bridge.require("url", text)?, trust };
     // The error must not quote it, for it may hold a password.
     let url = endpoint.url().ok().filter(|url| !url.scheme().starts_with("http") && endpoint.login().is_ok());
     let form = "write it as amqp://USER:PASSWORD@HOST:PORT, or with amqps, mqtt or mqtts; in a password, write / as %2F, ? as %3F and # as %23";
-    let has_tls = url.ok_or_else(|| bridge.problem("url", form))?.scheme().ends_with('s');
+    let has_tls = url.ok_or_else(|| bridge.error("url", form))?.scheme().ends_with('s');
     match (bridge.has("tls"), bridge.has("discover")) {
-        (true, _) if !has_tls => Err(bridge.problem("tls", "needs a url with amqps:// or mqtts://")),
+        (true, _) if !has_tls => Err(bridge.error("tls", "needs a url with amqps:// or mqtts://")),
         (_, true) if !has_tls => {
-            Err(bridge
-                .problem("discover", "anybody can announce any name, so it needs a url with amqps:// or mqtts://"))
+            Err(bridge.error("discover", "anybody can announce any name, so it needs a url with amqps:// or mqtts://"))
         }
-        _ if tls.has("cert") != tls.has("key") => Err(bridge.problem("tls", "`cert` and `key` go together")),
-        (true, _) => endpoint.trust.tls().map(|_| endpoint.clone()).map_err(|error| bridge.problem("tls", error)),
+        _ if tls.has("cert") != tls.has("key") => Err(bridge.error("tls", "`cert` and `key` go together")),
+        (true, _) => endpoint.trust.tls().map(|_| endpoint.clone()).map_err(|error| bridge.error("tls", error)),
         _ => Ok(endpoint),
     }
 }

@@ -11,10 +11,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::document::Value;
 use super::listeners::{ListenerConfig, collide, socket_address};
-use super::section::{Problem, Section};
+use super::section::{ConfigError, Section};
 use super::values::{parsed, text};
 
-const SHORTEST_SECRET: usize = 16;
+const MIN_SECRET_LENGTH: usize = 16;
 /// What the leader applies to the clients of all nodes.
 const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
 
@@ -28,21 +28,21 @@ pub struct ClusterConfig {
     pub fingerprint: u64,
 }
 
-pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, Problem> {
+pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, ConfigError> {
     let section = top.table("cluster", &["node", "members", "secret", "tls", "bind"])?;
-    let (node, members) = (section.need("node", text)?, members(&section)?);
-    let unlisted = || section.problem("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
+    let (node, members) = (section.require("node", text)?, members(&section)?);
+    let unlisted = || section.error("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
     let own = members.get(&node).and_then(|address| split_address(address).ok()).ok_or_else(unlisted)?;
     let bind = section.get("bind", parsed(socket_address))?.unwrap_or_else(|| default_bind(own));
     if listeners.iter().any(|listener| !listener.service.protocol.is_udp() && collide(listener.bind, bind)) {
-        return Err(section.problem("members", format!("a listener has {bind} already: give the cluster its own port")));
+        return Err(section.error("members", format!("a listener has {bind} already: give the cluster its own port")));
     }
     let trust = match (section.has("secret"), section.has("tls")) {
-        (true, false) => section.need("secret", |value| by_secret(&text(value)?))?,
+        (true, false) => section.require("secret", |value| by_secret(&text(value)?))?,
         (false, true) => by_certificates(&section, base)?,
         _ => {
             return Err(
-                section.problem("secret", "members prove themselves by `secret` or by `tls`: give one of the two")
+                section.error("secret", "members prove themselves by `secret` or by `tls`: give one of the two")
             );
         }
     };
@@ -50,19 +50,20 @@ pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<
     Ok(ClusterConfig { node, bind, members, trust, fingerprint: xxh3_64(shared.join("\n").as_bytes()) })
 }
 
-fn members(cluster: &Section) -> Result<BTreeMap<String, String>, Problem> {
+fn members(cluster: &Section) -> Result<BTreeMap<String, String>, ConfigError> {
     let mut members = BTreeMap::new();
     for section in cluster.tables("members", &["name", "address"])? {
-        let name = section.need("name", parsed(|name| check_name(name).map(|()| name.to_owned())))?;
-        let address = section.need("address", parsed(|address| split_address(address).map(|_| address.to_owned())))?;
+        let name = section.require("name", parsed(|name| check_name(name).map(|()| name.to_owned())))?;
+        let address =
+            section.require("address", parsed(|address| split_address(address).map(|_| address.to_owned())))?;
         if members.values().any(|other| *other == address) {
-            return Err(section.problem("address", "another member has this address already"));
+            return Err(section.error("address", "another member has this address already"));
         }
         if members.insert(name, address).is_some() {
-            return Err(section.problem("name", "another member has this name already"));
+            return Err(section.error("name", "another member has this name already"));
         }
         if members.len() > MAX_MEMBERS {
-            return Err(section.problem("name", format!("{MAX_MEMBERS} members are the most")));
+            return Err(section.error("name", format!("{MAX_MEMBERS} members are the most")));
         }
     }
     Ok(members)
@@ -75,20 +76,22 @@ fn default_bind((host, port): (&str, u16)) -> SocketAddr {
 }
 
 fn by_secret(secret: &str) -> Result<Trust, String> {
-    if secret.len() < SHORTEST_SECRET {
-        return Err(format!("must have {SHORTEST_SECRET} characters or more: `openssl rand -hex 32` makes a good one"));
+    if secret.len() < MIN_SECRET_LENGTH {
+        return Err(format!(
+            "must have {MIN_SECRET_LENGTH} characters or more: `openssl rand -hex 32` makes a good one"
+        ));
     }
     Trust::from_secret(secret).map_err(|error| error.to_string())
 }
 
-fn by_certificates(cluster: &Section, base: &Path) -> Result<Trust, Problem> {
+fn by_certificates(cluster: &Section, base: &Path) -> Result<Trust, ConfigError> {
     let section = cluster.table("tls", &["cert", "key", "ca"])?;
     let file = |value: &Value| text(value).map(|path| base.join(path)).and_then(|path| Ok((pem::read(&path)?, path)));
     let certificates = |value: &Value| file(value).and_then(|(text, path)| pem::certificates(&path, &text));
-    let key = section.need("key", |value| file(value).and_then(|(text, path)| pem::key(&path, &text)))?;
-    Trust::from_certificates(section.need("cert", certificates)?, key, section.need("ca", certificates)?).map_err(
+    let key = section.require("key", |value| file(value).and_then(|(text, path)| pem::key(&path, &text)))?;
+    Trust::from_certificates(section.require("cert", certificates)?, key, section.require("ca", certificates)?).map_err(
         |error| {
-            cluster.problem(
+            cluster.error(
                 "tls",
                 format!("these files cannot be used ({error}): `key` must belong to the first certificate in `cert`"),
             )

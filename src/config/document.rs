@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use toml::de::{DeTable, DeValue};
 
-use super::section::Problem;
+use super::section::ConfigError;
 
 const PREFIX: &str = "LANEMQ__";
 
@@ -32,11 +32,11 @@ pub enum Value {
     Table(Vec<(String, Node)>),
 }
 
-pub fn parse(text: &str) -> Result<Node, Problem> {
+pub fn parse(text: &str) -> Result<Node, ConfigError> {
     let line_starts: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let line_of = |offset| Origin::Line(line_starts.partition_point(|&at| at < offset) + 1);
     // The parser's full report quotes the line, which may hold a password.
-    let table = DeTable::parse(text).map_err(|error| Problem {
+    let table = DeTable::parse(text).map_err(|error| ConfigError {
         origin: error.span().map_or(Origin::Default, |span| line_of(span.start)),
         key: String::new(),
         message: format!("this is not TOML: {}", error.message()),
@@ -86,7 +86,7 @@ pub fn from_json(json: serde_json::Value) -> Node {
 pub fn override_with(
     document: &mut Node,
     variables: impl Iterator<Item = (OsString, OsString)>,
-) -> Result<(), Problem> {
+) -> Result<(), ConfigError> {
     let ours = variables
         .filter_map(|(name, value)| Some((name.into_string().ok().filter(|name| name.starts_with(PREFIX))?, value)));
     let mut ours: Vec<_> = ours.collect();
@@ -94,11 +94,11 @@ pub fn override_with(
     ours.sort_by_cached_key(|(name, _)| name.split("__").map(|part| (part.len(), part.to_owned())).collect::<Vec<_>>());
     for (name, value) in ours {
         let origin = Origin::Variable(name.clone());
-        let problem = |message: &str| Problem { origin: origin.clone(), key: String::new(), message: message.into() };
-        let value = value.into_string().map_err(|_| problem("the value is not UTF-8"))?;
+        let error = |message: &str| ConfigError { origin: origin.clone(), key: String::new(), message: message.into() };
+        let value = value.into_string().map_err(|_| error("the value is not UTF-8"))?;
         let mut path = name[PREFIX.len()..].split("__").map(str::to_lowercase);
         let node = path.try_fold(&mut *document, |node, key| child(node, key, &origin));
-        *node.ok_or_else(|| problem("this names no key: the entries of a list are numbered from 0, without gaps"))? =
+        *node.ok_or_else(|| error("this names no key: the entries of a list are numbered from 0, without gaps"))? =
             Node { origin: origin.clone(), value: Value::Untyped(value) };
     }
     Ok(())

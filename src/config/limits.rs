@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use lanemq_core::Span;
 
-use super::section::{Problem, Section};
+use super::section::{ConfigError, Section};
 use super::values::{number, size, timeout};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
-const MOST: usize = 1_000_000_000;
+const MAX_COUNT: usize = 1_000_000_000;
 /// Far enough off to be never, and near enough to add to a clock.
-const LONGEST: Span = Span::seconds(365 * 24 * 3600);
+const MAX_TIMEOUT: Span = Span::seconds(365 * 24 * 3600);
 
 const KEYS: [&str; 21] = [
     "message_size",
@@ -37,31 +37,37 @@ const KEYS: [&str; 21] = [
     "failed_logins",
 ];
 
-pub fn read(top: &Section, core: &mut lanemq_core::Limits, edge: &mut lanemq_runtime::Limits) -> Result<(), Problem> {
+pub fn read(
+    top: &Section,
+    core: &mut lanemq_core::Limits,
+    runtime: &mut lanemq_runtime::Limits,
+) -> Result<(), ConfigError> {
     let section = top.table("limits", &KEYS)?;
     // The core counts messages in 32 bits, which this much memory does not exhaust.
     section.set("memory", &mut core.memory, size(MIB..=128 * 1024 * MIB))?;
-    section.set("idle_groups", &mut core.idle_groups, number(0..=MOST))?;
-    section.set("queues", &mut core.queues, number(1..=MOST))?;
-    section.set("sessions", &mut core.sessions, number(1..=MOST))?;
-    section.set("subscriptions", &mut core.subscriptions, number(1..=MOST))?;
+    section.set("idle_groups", &mut core.idle_groups, number(0..=MAX_COUNT))?;
+    section.set("queues", &mut core.queues, number(1..=MAX_COUNT))?;
+    section.set("sessions", &mut core.sessions, number(1..=MAX_COUNT))?;
+    section.set("subscriptions", &mut core.subscriptions, number(1..=MAX_COUNT))?;
     section.set("group_length", &mut core.group_length, number(1..=32_768))?;
     section.set("topic_depth", &mut core.topic_depth, number(4..=256))?;
 
     // MQTT cannot carry more than 256 MiB.
-    section.set("message_size", &mut edge.message_size, size(1..=255 * MIB))?;
-    section.set("pre_login_size", &mut edge.pre_login_size, size(KIB..=MIB))?;
-    section.set("transaction_size", &mut edge.transaction_size, size(KIB..=1024 * MIB))?;
-    section.set("disk_free", &mut edge.disk_free, size(0..=1 << 60))?;
-    section.set("connections", &mut edge.connections, number(1..=MOST))?;
-    section.set("connections_per_address", &mut edge.connections_per_address, number(1..=MOST))?;
-    section.set("amqp_sessions", &mut edge.amqp_sessions, number(1..=65_536))?;
-    section.set("links", &mut edge.links, number(1..=MOST))?;
-    section.set("properties", &mut edge.properties, number(0..=MOST))?;
-    section.set("failed_logins", &mut edge.failed_logins, number(1..=u32::MAX))?;
-    let optional = |value: &_| timeout(value).map(|span| (span < LONGEST).then(|| Duration::from(span)));
-    section.set("handshake_timeout", &mut edge.handshake_timeout, |value| Ok(timeout(value)?.min(LONGEST).into()))?;
-    section.set("transaction_timeout", &mut edge.transaction_timeout, optional)?;
-    section.set("keep_alive", &mut edge.keep_alive, optional)?;
-    section.set("amqp_idle_timeout", &mut edge.amqp_idle_timeout, optional)
+    section.set("message_size", &mut runtime.message_size, size(1..=255 * MIB))?;
+    section.set("pre_login_size", &mut runtime.pre_login_size, size(KIB..=MIB))?;
+    section.set("transaction_size", &mut runtime.transaction_size, size(KIB..=1024 * MIB))?;
+    section.set("disk_free", &mut runtime.disk_free, size(0..=1 << 60))?;
+    section.set("connections", &mut runtime.connections, number(1..=MAX_COUNT))?;
+    section.set("connections_per_address", &mut runtime.connections_per_address, number(1..=MAX_COUNT))?;
+    section.set("amqp_sessions", &mut runtime.amqp_sessions, number(1..=65_536))?;
+    section.set("links", &mut runtime.links, number(1..=MAX_COUNT))?;
+    section.set("properties", &mut runtime.properties, number(0..=MAX_COUNT))?;
+    section.set("failed_logins", &mut runtime.failed_logins, number(1..=u32::MAX))?;
+    let optional = |value: &_| timeout(value).map(|span| (span < MAX_TIMEOUT).then(|| Duration::from(span)));
+    section.set("handshake_timeout", &mut runtime.handshake_timeout, |value| {
+        Ok(timeout(value)?.min(MAX_TIMEOUT).into())
+    })?;
+    section.set("transaction_timeout", &mut runtime.transaction_timeout, optional)?;
+    section.set("keep_alive", &mut runtime.keep_alive, optional)?;
+    section.set("amqp_idle_timeout", &mut runtime.amqp_idle_timeout, optional)
 }

@@ -7,7 +7,7 @@ use lanemq_core::Name;
 use lanemq_runtime::{Descriptor, KeyError, ListenerEntry, ListenerOptions, Users};
 
 use super::document::Value;
-use super::section::{Problem, Section};
+use super::section::{ConfigError, Section};
 use super::values::{choice, list, parsed, text};
 use crate::origins;
 use crate::tls::{Tls, TlsFiles};
@@ -33,7 +33,7 @@ pub struct Service {
     pub options: ListenerOptions,
 }
 
-pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerConfig>, Problem> {
+pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerConfig>, ConfigError> {
     if !top.has("listeners") {
         return Ok(lanemq_protocols::ALL.iter().filter_map(default_listener).collect());
     }
@@ -47,23 +47,23 @@ pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerCon
     for section in top.tables("listeners", &keys)? {
         let service = service(&section, users)?;
         let is_udp = service.protocol.is_udp();
-        let bind = section.need("bind", parsed(socket_address))?;
+        let bind = section.require("bind", parsed(socket_address))?;
         let collides = |other: &&ListenerConfig| other.service.protocol.is_udp() == is_udp && collide(other.bind, bind);
         if let Some(other) = listeners.iter().find(collides) {
             let message = format!("another listener has {} already: give each its own port", other.bind);
-            return Err(section.problem("bind", message));
+            return Err(section.error("bind", message));
         }
         if is_udp && section.has("tls") {
-            return Err(section.problem("tls", "UDP has no TLS here: use protocol = \"tcp\""));
+            return Err(section.error("tls", "UDP has no TLS here: use protocol = \"tcp\""));
         }
         if section.has("interface") && !(is_udp && bind.is_ipv4() && bind.ip().is_multicast()) {
-            return Err(section.problem("interface", "needs protocol = \"udp\", and an IPv4 multicast group in `bind`"));
+            return Err(section.error("interface", "needs protocol = \"udp\", and an IPv4 multicast group in `bind`"));
         }
         if section.has("origins") && !service.protocol.takes_websocket() {
             let able = lanemq_protocols::ALL.iter().filter(|protocol| protocol.takes_websocket());
             let names: Vec<_> = able.map(|protocol| format!("{:?}", protocol.name)).collect();
             let message = format!("is for WebSocket, which needs protocol = {}", names.join(" or "));
-            return Err(section.problem("origins", message));
+            return Err(section.error("origins", message));
         }
         listeners.push(ListenerConfig {
             origins: section.get("origins", list(parsed(origins::parse)))?,
@@ -102,18 +102,16 @@ pub fn collide(a: SocketAddr, b: SocketAddr) -> bool {
     a.port() == b.port() && a.port() != 0 && (a.ip() == b.ip() || is_either_any)
 }
 
-fn service(section: &Section, users: &Users) -> Result<Service, Problem> {
+fn service(section: &Section, users: &Users) -> Result<Service, ConfigError> {
     let choices: Vec<_> = lanemq_protocols::ALL.iter().map(|protocol| (protocol.name, protocol)).collect();
-    let protocol = section.need("protocol", choice(&choices))?;
+    let protocol = section.require("protocol", choice(&choices))?;
     for other in lanemq_protocols::ALL.iter().filter_map(|other| other.listener_keys.as_ref()) {
         if let Some(key) = other.keys.iter().find(|key| section.has(key) && !own_keys(protocol).contains(key)) {
-            return Err(section.problem(key, other.if_misplaced));
+            return Err(section.error(key, other.if_misplaced));
         }
     }
     let options = match &protocol.listener_keys {
-        Some(own) => {
-            (own.read)(&Entry { section, users }).map_err(|error| section.problem(error.key, error.message))?
-        }
+        Some(own) => (own.read)(&Entry { section, users }).map_err(|error| section.error(error.key, error.message))?,
         None => ListenerOptions::default(),
     };
     Ok(Service { protocol, options })
@@ -127,7 +125,7 @@ struct Entry<'a> {
 
 impl Entry<'_> {
     fn get<T>(&self, key: &'static str, read: impl Fn(&Value) -> Result<T, String>) -> Result<Option<T>, KeyError> {
-        self.section.get(key, read).map_err(|problem| KeyError::new(key, problem.message))
+        self.section.get(key, read).map_err(|error| KeyError::new(key, error.message))
     }
 }
 
@@ -154,14 +152,14 @@ impl ListenerEntry for Entry<'_> {
     }
 }
 
-fn tls(listener: &Section, base: &Path) -> Result<TlsFiles, Problem> {
+fn tls(listener: &Section, base: &Path) -> Result<TlsFiles, ConfigError> {
     let section = listener.table("tls", &["cert", "key", "client_ca"])?;
     let path = |value: &_| text(value).map(|path| base.join(path));
     let files = TlsFiles {
-        cert: section.need("cert", path)?,
-        key: section.need("key", path)?,
+        cert: section.require("cert", path)?,
+        key: section.require("key", path)?,
         client_ca: section.get("client_ca", path)?,
     };
-    Tls::check(&files).map_err(|fault| section.problem(fault.key, fault.message))?;
+    Tls::check(&files).map_err(|fault| section.error(fault.key, fault.message))?;
     Ok(files)
 }

@@ -8,6 +8,7 @@ mod limits;
 mod listeners;
 mod queues;
 mod section;
+mod topics;
 mod users;
 mod values;
 
@@ -19,7 +20,7 @@ use lanemq_runtime::{Limits, Users};
 pub(crate) use bridge_target::Target;
 pub(crate) use bridges::{BridgeConfig, Direction};
 pub(crate) use listeners::{ListenerConfig, Service};
-use section::{Problem, Section};
+use section::{ConfigError, Section};
 
 use crate::Error;
 
@@ -65,17 +66,17 @@ impl Config {
         let file = file.as_ref();
         let text = std::fs::read_to_string(file).map_err(|error| Error(format!("cannot read {file:?}: {error}")))?;
         let base = file.parent().unwrap_or(Path::new(""));
-        Self::read(&text, base, true).map_err(|problem| problem.within(&file.display().to_string()))
+        Self::read(&text, base, true).map_err(|error| error.in_file(&file.display().to_string()))
     }
 
     /// The defaults, and then the `LANEMQ__` variables of the environment.
     pub fn from_environment() -> Result<Self, Error> {
-        Self::read("", Path::new(""), true).map_err(|problem| problem.within("the default configuration"))
+        Self::read("", Path::new(""), true).map_err(|error| error.in_file("the default configuration"))
     }
 
     /// Reads TOML and nothing else. Relative paths are relative to `base`.
     pub fn parse(text: &str, base: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::read(text, base.as_ref(), false).map_err(|problem| problem.within("the configuration"))
+        Self::read(text, base.as_ref(), false).map_err(|error| error.in_file("the configuration"))
     }
 
     /// For the `lanemq` command, and no part of the API.
@@ -92,7 +93,7 @@ impl Config {
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)))
     }
 
-    fn read(text: &str, base: &Path, with_environment: bool) -> Result<Self, Problem> {
+    fn read(text: &str, base: &Path, with_environment: bool) -> Result<Self, ConfigError> {
         let mut document = document::parse(text)?;
         if with_environment {
             document::override_with(&mut document, std::env::vars_os())?;
@@ -100,6 +101,7 @@ impl Config {
         let top = Section::new(String::new(), Some(&document), &KEYS)?;
         let (mut settings, mut limits) = (Settings::default(), Limits::default());
         limits::read(&top, &mut settings.limits, &mut limits)?;
+        settings.rules = topics::read(&top)?;
         queues::read(&top, &mut settings)?;
         let (mut users, access) = users::read(&top)?;
         settings.access = access;
@@ -112,7 +114,7 @@ impl Config {
 
         let data_dir = base.join(top.get("data_dir", values::text)?.as_deref().unwrap_or("lanemq-data"));
         lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
-            .map_err(|error| top.problem("data_dir", Error::in_data_dir(&data_dir, &error)))?;
+            .map_err(|error| top.error("data_dir", Error::in_data_dir(&data_dir, &error)))?;
         let threads = top.get("threads", values::number(1..=256))?;
         let (bridges, discovery) = (bridges::read(&top, base)?, bridges::discovery(&top)?);
         Ok(Self {

@@ -1,16 +1,16 @@
-//! `[[topics]]`, `[[queues]]`, `[queue_defaults]` and `[subscriptions]`.
+//! `[[queues]]`, `[queue_defaults]` and `[subscriptions]`.
 
 use std::collections::HashSet;
 
 use lanemq_core::{
-    Address, Affinity, AutoGroup, DeadLetter, DeclaredQueue, Glob, GroupInFlight, Name, OnDeadLetter, Priority,
-    QueueOverrides, QueuePattern, QueueSettings, RuleError, Settings, Source, TEMPORARY_PREFIX, TopicRule, WhenFull,
-    names_subscription,
+    Address, Affinity, AutoGroup, DeadLetter, DeclaredQueue, Glob, GroupInFlight, Name, OnDeadLetter, QueueOverrides,
+    QueuePattern, QueueSettings, Settings, Source, TEMPORARY_PREFIX, WhenFull, names_subscription,
 };
 
 use super::document::Value;
-use super::section::{Problem, Section};
-use super::values::{choice, flag, list, number, parsed, size, text, timeout, wait, wait_or_never};
+use super::section::{ConfigError, Section};
+use super::topics::topic_filter;
+use super::values::{choice, duration, duration_or_never, flag, list, number, parsed, size, timeout};
 
 const SETTINGS: [&str; 20] = [
     "affinity",
@@ -40,13 +40,8 @@ const WHEN_FULL: [(&str, WhenFull); 3] =
     [("block", WhenFull::Block), ("reject", WhenFull::Reject), ("drop-oldest", WhenFull::DropOldest)];
 const MAX_MESSAGES: u64 = u32::MAX as u64;
 
-pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
+pub fn read(top: &Section, settings: &mut Settings) -> Result<(), ConfigError> {
     settings.read_declaration = read_declaration;
-    settings.rules = top
-        .tables("topics", &["match", "group", "priority", "ttl", "durable"])?
-        .iter()
-        .map(rule)
-        .collect::<Result<_, _>>()?;
     settings.queue_defaults = overrides(&top.table("queue_defaults", &SETTINGS)?)?.on(QueueSettings::default());
     read_entries(&top.tables("queues", &[&["name", "topics"][..], &SETTINGS].concat())?, settings)?;
 
@@ -54,23 +49,21 @@ pub fn read(top: &Section, settings: &mut Settings) -> Result<(), Problem> {
     section.set("max_messages", &mut settings.subscriptions.max_messages, number(1..=MAX_MESSAGES))?;
     section.set("max_bytes", &mut settings.subscriptions.max_bytes, size(1..=1 << 60))?;
     section.set("when_full", &mut settings.subscriptions.when_full, choice(&WHEN_FULL[1..]))?;
-    section.set("session_expiry", &mut settings.session_expiry, wait_or_never)
+    section.set("session_expiry", &mut settings.session_expiry, duration_or_never)
 }
 
-fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), Problem> {
+fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), ConfigError> {
     let (mut names, mut seen, mut patterns) = (Vec::new(), HashSet::new(), Vec::new());
     for section in sections {
-        let name = section.need("name", parsed(entry_name))?;
+        let name = section.require("name", parsed(entry_name))?;
         if !seen.insert(name.clone()) {
-            return Err(section.problem("name", format!("{name:?} is declared twice: merge the two entries")));
+            return Err(section.error("name", format!("{name:?} is declared twice: merge the two entries")));
         }
         names.push(name.clone());
         let topics = section.get("topics", list(parsed(topic_filter)))?.unwrap_or_default();
         let overrides = overrides(section)?;
         if !topics.is_empty() && names_subscription(&name) {
-            return Err(
-                section.problem("topics", "a subscription's filter is its subscriber's choice: remove this key")
-            );
+            return Err(section.error("topics", "a subscription's filter is its subscriber's choice: remove this key"));
         }
         if !name.contains('*') {
             settings.queues.push(DeclaredQueue { name, topics, overrides });
@@ -78,7 +71,7 @@ fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), Pro
             patterns.push((name.replace('*', "").len(), QueuePattern { names: Glob::plain(&name), overrides }));
         } else {
             return Err(
-                section.problem("topics", "a name with * only gives settings: declare each queue that has topics")
+                section.error("topics", "a name with * only gives settings: declare each queue that has topics")
             );
         }
     }
@@ -91,7 +84,7 @@ fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), Pro
         let key = NOT_FOR_DEAD_LETTERS.into_iter().find(|key| section.has(key));
         if let Some(key) = key.filter(|_| !names_subscription(&name) && settings.is_dead_letter_queue(&name)) {
             let cause = "is a dead-letter queue, and nothing is dead-lettered out of one: remove this key";
-            return Err(section.problem(key, format!("{name:?} {cause}")));
+            return Err(section.error(key, format!("{name:?} {cause}")));
         }
     }
     Ok(())
@@ -105,7 +98,7 @@ fn read_declaration(json: &str) -> Result<(Vec<Name>, QueueOverrides), String> {
         let overrides = overrides(&section)?;
         Ok((section.get("topics", list(parsed(topic_filter)))?.unwrap_or_default(), overrides))
     };
-    read().map_err(|problem: Problem| format!("{}: {}", problem.key, problem.message))
+    read().map_err(|error: ConfigError| format!("{}: {}", error.key, error.message))
 }
 
 fn entry_name(text: &str) -> Result<Name, String> {
@@ -135,28 +128,7 @@ fn group_in_flight(value: &Value) -> Result<GroupInFlight, String> {
     read.map_err(|message| format!("{message}; or \"auto\" or \"credit\""))
 }
 
-fn topic_filter(text: &str) -> Result<Name, String> {
-    match Source::parse_mqtt(text.strip_prefix("topic://").unwrap_or(text)).map_err(|error| error.to_string())? {
-        Source::Topic(filter) => Ok(filter),
-        _ => Err("this is a queue or a shared subscription: give a topic filter".into()),
-    }
-}
-
-fn rule(section: &Section) -> Result<TopicRule, Problem> {
-    let (pattern, group) = (section.need("match", parsed(topic_filter))?, section.get("group", text)?);
-    let mut rule = TopicRule::new(&pattern, group.as_deref()).map_err(|error| {
-        section.problem(
-            if matches!(error, RuleError::Unknown(_) | RuleError::Unclosed) { "group" } else { "match" },
-            error,
-        )
-    })?;
-    rule.priority = section.get("priority", number(0..=9))?.map(Priority::new);
-    rule.ttl = section.get("ttl", timeout)?;
-    rule.durable = section.get("durable", flag)?.unwrap_or(false);
-    Ok(rule)
-}
-
-fn overrides(section: &Section) -> Result<QueueOverrides, Problem> {
+fn overrides(section: &Section) -> Result<QueueOverrides, ConfigError> {
     let affinities = [("sticky", Affinity::Sticky), ("balanced", Affinity::Balanced)];
     let auto_groups = [("none", AutoGroup::None), ("producer", AutoGroup::Producer), ("queue", AutoGroup::Queue)];
     let on_dead_letter = [("continue", OnDeadLetter::Continue), ("park", OnDeadLetter::Park)];
@@ -165,18 +137,18 @@ fn overrides(section: &Section) -> Result<QueueOverrides, Problem> {
         auto_group: section.get("auto_group", choice(&auto_groups))?,
         require_group: section.get("require_group", flag)?,
         group_in_flight: section.get("group_in_flight", group_in_flight)?,
-        group_idle: section.get("group_idle", wait_or_never)?,
+        group_idle: section.get("group_idle", duration_or_never)?,
         stamp_groups: section.get("stamp_groups", flag)?,
         max_wait: section.get("max_wait", timeout)?,
         ack_timeout: section.get("ack_timeout", timeout)?,
         max_deliveries: section.get("max_deliveries", number(1..=u32::MAX))?,
-        retry_delay: section.get("retry_delay", wait)?,
-        retry_max_delay: section.get("retry_max_delay", wait)?,
+        retry_delay: section.get("retry_delay", duration)?,
+        retry_max_delay: section.get("retry_max_delay", duration)?,
         dead_letter: section.get("dead_letter", parsed(dead_letter))?,
         on_dead_letter: section.get("on_dead_letter", choice(&on_dead_letter))?,
         dead_letter_expired: section.get("dead_letter_expired", flag)?,
         ttl: section.get("ttl", timeout)?,
-        dedup_window: section.get("dedup_window", wait)?,
+        dedup_window: section.get("dedup_window", duration)?,
         last_value: section.get("last_value", flag)?,
         max_messages: section.get("max_messages", number(1..=MAX_MESSAGES))?,
         max_bytes: section.get("max_bytes", size(1..=1 << 60))?,

@@ -5,14 +5,14 @@ use std::fmt::Display;
 use super::document::{Node, Origin, Value};
 use crate::Error;
 
-pub struct Problem {
+pub struct ConfigError {
     pub origin: Origin,
     pub key: String,
     pub message: String,
 }
 
-impl Problem {
-    pub fn within(self, file: &str) -> Error {
+impl ConfigError {
+    pub fn in_file(self, file: &str) -> Error {
         let place = match self.origin {
             Origin::Line(line) => format!("{file}, line {line}"),
             Origin::Variable(name) => format!("the environment variable {}", name.escape_debug()),
@@ -30,20 +30,24 @@ pub struct Section<'a> {
 }
 
 /// The choice that `given` is most likely a slip for.
-pub fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
-    let likeness = |choice: &str| strsim::jaro_winkler(&given.to_lowercase(), choice);
-    choices.iter().copied().filter(|choice| likeness(choice) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+pub fn closest_key<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
+    let similarity = |choice: &str| strsim::jaro_winkler(&given.to_lowercase(), choice);
+    choices
+        .iter()
+        .copied()
+        .filter(|choice| similarity(choice) > 0.8)
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }
 
 impl<'a> Section<'a> {
     /// A table that is left out is an empty one.
-    pub fn new(path: String, node: Option<&'a Node>, keys: &[&str]) -> Result<Self, Problem> {
+    pub fn new(path: String, node: Option<&'a Node>, keys: &[&str]) -> Result<Self, ConfigError> {
         let origin = node.map_or(Origin::Default, |node| node.origin.clone());
         let entries = match node.map(|node| &node.value) {
             None => &[][..],
             Some(Value::Table(entries)) => entries,
             Some(_) => {
-                return Err(Problem {
+                return Err(ConfigError {
                     origin,
                     key: path,
                     message: format!("must be one table, with keys such as {}", keys[0]),
@@ -54,9 +58,9 @@ impl<'a> Section<'a> {
         let Some((unknown, _)) = entries.iter().find(|(key, _)| !keys.contains(&key.as_str())) else {
             return Ok(section);
         };
-        Err(section.problem(
+        Err(section.error(
             unknown,
-            match nearest(unknown, keys) {
+            match closest_key(unknown, keys) {
                 Some(key) => format!("there is no such key; did you mean {key}?"),
                 None => format!("there is no such key; the keys here are {}", keys.join(", ")),
             },
@@ -75,29 +79,34 @@ impl<'a> Section<'a> {
         self.node(key).is_some()
     }
 
-    pub fn problem(&self, key: &str, message: impl Display) -> Problem {
+    pub fn error(&self, key: &str, message: impl Display) -> ConfigError {
         let origin = self.node(key).map_or(&self.origin, |node| &node.origin).clone();
-        Problem { origin, key: self.path_of(key), message: message.to_string() }
+        ConfigError { origin, key: self.path_of(key), message: message.to_string() }
     }
 
-    pub fn get<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<Option<T>, Problem> {
-        self.node(key).map(|node| read(&node.value).map_err(|message| self.problem(key, message))).transpose()
+    pub fn get<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<Option<T>, ConfigError> {
+        self.node(key).map(|node| read(&node.value).map_err(|message| self.error(key, message))).transpose()
     }
 
-    pub fn need<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<T, Problem> {
-        self.get(key, read)?.ok_or_else(|| self.problem(key, "is missing: add it"))
+    pub fn require<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<T, ConfigError> {
+        self.get(key, read)?.ok_or_else(|| self.error(key, "is missing: add it"))
     }
 
     /// Replaces the default in `target`, if the key is there.
-    pub fn set<T>(&self, key: &str, target: &mut T, read: impl Fn(&Value) -> Result<T, String>) -> Result<(), Problem> {
+    pub fn set<T>(
+        &self,
+        key: &str,
+        target: &mut T,
+        read: impl Fn(&Value) -> Result<T, String>,
+    ) -> Result<(), ConfigError> {
         self.get(key, read).map(|value| value.into_iter().for_each(|value| *target = value))
     }
 
-    pub fn table(&self, key: &str, keys: &[&str]) -> Result<Self, Problem> {
+    pub fn table(&self, key: &str, keys: &[&str]) -> Result<Self, ConfigError> {
         Self::new(self.path_of(key), self.node(key), keys)
     }
 
-    pub fn tables(&self, key: &str, keys: &[&str]) -> Result<Vec<Self>, Problem> {
+    pub fn tables(&self, key: &str, keys: &[&str]) -> Result<Vec<Self>, ConfigError> {
         match self.node(key).map(|node| &node.value) {
             None => Ok(Vec::new()),
             Some(Value::List(items)) => items
@@ -105,9 +114,7 @@ impl<'a> Section<'a> {
                 .enumerate()
                 .map(|(index, item)| Self::new(format!("{}[{index}]", self.path_of(key)), Some(item), keys))
                 .collect(),
-            Some(_) => {
-                Err(self.problem(key, format!("must be a list: start each entry with [[{}]]", self.path_of(key))))
-            }
+            Some(_) => Err(self.error(key, format!("must be a list: start each entry with [[{}]]", self.path_of(key)))),
         }
     }
 }

@@ -6,7 +6,7 @@ use lanemq_core::{Access, Glob, Name, Pattern, Rights};
 use lanemq_runtime::{Secret, Users};
 
 use super::ListenerConfig;
-use super::section::{Problem, Section};
+use super::section::{ConfigError, Section};
 use super::values::{flag, list, parsed, text};
 
 const KEYS: [&str; 10] = [
@@ -22,10 +22,10 @@ const KEYS: [&str; 10] = [
     "admin",
 ];
 
-pub fn read(top: &Section) -> Result<(Users, Access), Problem> {
+pub fn read(top: &Section) -> Result<(Users, Access), ConfigError> {
     let (mut users, mut access) = (Users::default(), Access::new());
     for section in top.tables("users", &KEYS)? {
-        let name = Name::from(section.need("name", text)?);
+        let name = Name::from(section.require("name", text)?);
         let patterns =
             |key| section.get(key, list(parsed(|pattern| Pattern::new(pattern, &name)))).map(Option::unwrap_or_default);
         let rights = Rights {
@@ -39,48 +39,48 @@ pub fn read(top: &Section) -> Result<(Users, Access), Problem> {
         };
         if let Some(key) = ["deny", "groups"].into_iter().find(|key| rights.admin && section.has(key)) {
             return Err(
-                section.problem(key, "has no effect, because admin = true allows everything: remove one of the two")
+                section.error(key, "has no effect, because admin = true allows everything: remove one of the two")
             );
         }
         users.admins.extend(rights.admin.then(|| name.clone()));
         users.secrets.insert(name.clone(), secret(&section)?);
         if access.insert(name.clone(), Arc::new(rights)).is_some() {
-            return Err(section.problem("name", format!("{name:?} is declared twice: merge the two entries")));
+            return Err(section.error("name", format!("{name:?} is declared twice: merge the two entries")));
         }
     }
     Ok((users, access))
 }
 
-fn secret(section: &Section) -> Result<Secret, Problem> {
+fn secret(section: &Section) -> Result<Secret, ConfigError> {
     let hash = |value: &_| {
         Secret::hash(&text(value)?).ok_or_else(|| "is no Argon2 hash: make one with `lanemq passwd`".to_owned())
     };
     match (section.get("password", text)?, section.get("password_hash", hash)?) {
-        (Some(_), Some(_)) => Err(section.problem("password", "stands beside password_hash: keep one of the two")),
+        (Some(_), Some(_)) => Err(section.error("password", "stands beside password_hash: keep one of the two")),
         (password, hash) => Ok(password.map(Secret::Password).or(hash).unwrap_or(Secret::None)),
     }
 }
 
 /// True if anonymous clients are let in only because nothing speaks against it.
-pub fn decide_anonymous(top: &Section, listeners: &[ListenerConfig], users: &mut Users) -> Result<bool, Problem> {
+pub fn decide_anonymous(top: &Section, listeners: &[ListenerConfig], users: &mut Users) -> Result<bool, ConfigError> {
     let section = top.table("auth", &["anonymous"])?;
-    let said = section.get("anonymous", flag)?;
-    let is_undecided = said.is_none() && users.secrets.is_empty();
+    let configured = section.get("anonymous", flag)?;
+    let is_undecided = configured.is_none() && users.secrets.is_empty();
     if let Some(public) = listeners.iter().find(|listener| is_undecided && !listener.bind.ip().is_loopback()) {
         let remedy = "add [[users]], or put anonymous = true under [auth] to let anyone in";
-        return Err(section.problem(
+        return Err(section.error(
             "anonymous",
             format!("{} can be reached from other machines, and there are no users: {remedy}", public.bind),
         ));
     }
-    users.allow_anonymous = said.unwrap_or(is_undecided);
-    let is_nameless = |listener: &&ListenerConfig| {
+    users.allow_anonymous = configured.unwrap_or(is_undecided);
+    let is_anonymous = |listener: &&ListenerConfig| {
         listener.service.options.cannot_log_in
             && listener.service.options.user.is_none()
             && listener.tls.as_ref().is_none_or(|tls| tls.client_ca.is_none())
     };
-    match listeners.iter().find(is_nameless).filter(|_| !users.allow_anonymous) {
-        Some(raw) => Err(top.problem(
+    match listeners.iter().find(is_anonymous).filter(|_| !users.allow_anonymous) {
+        Some(raw) => Err(top.error(
             "listeners",
             format!("senders to the raw listener on {} cannot log in: give it user = \"NAME\"", raw.bind),
         )),

@@ -67,7 +67,7 @@ pub fn size<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&Value) -> R
 }
 
 /// Zero is allowed.
-pub fn wait(value: &Value) -> Read<Span> {
+pub fn duration(value: &Value) -> Read<Span> {
     let duration = as_text(value).and_then(|text| humantime::parse_duration(text).ok());
     let is_whole = |duration: &Duration| duration.subsec_nanos().is_multiple_of(1_000_000);
     let duration = duration
@@ -80,16 +80,16 @@ pub fn wait(value: &Value) -> Read<Span> {
     }
 }
 
-pub fn wait_or_never(value: &Value) -> Read<Span> {
+pub fn duration_or_never(value: &Value) -> Read<Span> {
     match as_text(value) {
         Some(text) if text.eq_ignore_ascii_case("never") => Ok(Span::FOREVER),
-        _ => wait(value).map_err(|message| format!("{message}; or \"never\"")),
+        _ => duration(value).map_err(|message| format!("{message}; or \"never\"")),
     }
 }
 
 /// Above zero, or never.
 pub fn timeout(value: &Value) -> Read<Span> {
-    Some(wait_or_never(value)?).filter(|span| *span > Span::ZERO).ok_or("must be above zero, or \"never\"".into())
+    Some(duration_or_never(value)?).filter(|span| *span > Span::ZERO).ok_or("must be above zero, or \"never\"".into())
 }
 
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Read<T> {

@@ -11,8 +11,8 @@ use super::{NAME, failed};
 use crate::{Broker, Error};
 
 /// Of one [`Broker::send_all`], this many share a flush.
-const PORTION: usize = 1000;
-const PORTION_BYTES: usize = 2 << 20;
+const MAX_BATCH_MESSAGES: usize = 1000;
+const MAX_BATCH_BYTES: usize = 2 << 20;
 
 /// A message to send. It is durable, unless it says otherwise.
 #[derive(Clone, Debug)]
@@ -80,8 +80,8 @@ impl Broker {
         let sender = Arc::new(Sender { client: NAME.into(), ..Sender::default() });
         while messages.peek().is_some() {
             let (mut publishes, mut bytes) = (Vec::new(), 0);
-            while publishes.len() < PORTION
-                && bytes < PORTION_BYTES
+            while publishes.len() < MAX_BATCH_MESSAGES
+                && bytes < MAX_BATCH_BYTES
                 && let Some(message) = messages.next()
             {
                 let text = message.with("to", address).0.to_string();

@@ -76,7 +76,7 @@ impl Acceptor {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no login within limits.handshake_timeout ({limit:?})"),
         };
-        if log_limit::ENDINGS.allows() {
+        if log_limit::DISCONNECTS.allows() {
             tracing::warn!(%peer, cause, "closing a connection");
         }
         None

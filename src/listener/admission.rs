@@ -12,12 +12,12 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::Notify;
 
 /// Descriptors that connections never get, because the store stops the broker if it finds none.
-const KEPT_FOR_FILES: u64 = 200;
-const WARN_EVERY: Duration = Duration::from_secs(1);
+const RESERVED_DESCRIPTORS: u64 = 200;
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Admission {
-    most: usize,
-    most_per_address: usize,
+    max: usize,
+    max_per_address: usize,
     descriptors: usize,
     open: Mutex<Open>,
     emptied: Notify,
@@ -31,30 +31,30 @@ struct Open {
 }
 
 /// Held for as long as its connection is open.
-pub struct Pass(Arc<Admission>, IpAddr);
+pub struct Permit(Arc<Admission>, IpAddr);
 
 impl Admission {
     /// A relayed client takes two descriptors.
     pub fn new(limits: &Limits, may_relay: bool) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
-            most: limits.connections,
-            most_per_address: limits.connections_per_address,
-            descriptors: ((descriptors - KEPT_FOR_FILES.min(descriptors / 2)) >> u8::from(may_relay)) as usize,
+            max: limits.connections,
+            max_per_address: limits.connections_per_address,
+            descriptors: ((descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)) >> u8::from(may_relay)) as usize,
             open: Mutex::default(),
             emptied: Notify::new(),
             warned_at: Mutex::default(),
         }
     }
 
-    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Pass> {
+    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Permit> {
         let mut open = self.open.lock();
         let limits = [
-            (open.count, self.most, "limits.connections"),
+            (open.count, self.max, "limits.connections"),
             (open.count, self.descriptors, "what the limit on open files (ulimit -n) leaves for connections"),
             (
                 open.by_address.get(&address).copied().unwrap_or(0),
-                self.most_per_address,
+                self.max_per_address,
                 "limits.connections_per_address",
             ),
         ];
@@ -64,13 +64,13 @@ impl Admission {
         }
         open.count += 1;
         *open.by_address.entry(address).or_default() += 1;
-        Some(Pass(self.clone(), address))
+        Some(Permit(self.clone(), address))
     }
 
     /// A flood of connections must not become a flood of lines.
     pub fn warn(&self, message: std::fmt::Arguments) {
         let mut warned_at = self.warned_at.lock();
-        if warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+        if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *warned_at = Some(Instant::now());
             tracing::warn!("{message}");
         }
@@ -83,7 +83,7 @@ impl Admission {
     }
 }
 
-impl Drop for Pass {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut open = self.0.open.lock();
         open.count -= 1;

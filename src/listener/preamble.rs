@@ -33,7 +33,7 @@ pub fn encode(info: &ConnectionInfo, has_users: bool) -> io::Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Preamble {
         protocol,
         address: info.peer.address,
-        user: info.peer.vouched_user.clone(),
+        user: info.peer.external_user.clone(),
         is_websocket: info.is_websocket,
         is_open_by_default: matches!(info.origins, Origins::Local),
         origins: if let Origins::Listed(listed) = &info.origins { Some(listed.clone()) } else { None },
@@ -49,7 +49,7 @@ pub fn decode(bytes: &[u8]) -> Option<(ConnectionInfo, bool)> {
         protocol,
         options,
         origins: Origins::of(preamble.origins, preamble.user.is_some(), preamble.is_open_by_default),
-        peer: Peer { address: preamble.address, vouched_user: preamble.user },
+        peer: Peer { address: preamble.address, external_user: preamble.user },
         is_websocket: preamble.is_websocket,
         accepted_at: Instant::now(),
     };

@@ -103,7 +103,7 @@ impl Shared {
         let mut info = ConnectionInfo {
             protocol: self.service.protocol,
             options: self.service.options.values.clone(),
-            peer: Peer { address, vouched_user: self.service.options.user.clone() },
+            peer: Peer { address, external_user: self.service.options.user.clone() },
             is_websocket: false,
             origins: self.origins.clone(),
             accepted_at: Instant::now(),
@@ -118,7 +118,7 @@ impl Shared {
             return acceptor.accept(Stream::Tcp(stream), info).await;
         };
         let (mut stream, common_name) = Box::pin(tls.accept(stream)).await?;
-        info.peer.vouched_user = common_name.or(info.peer.vouched_user);
+        info.peer.external_user = common_name.or(info.peer.external_user);
         info.is_websocket = takes_websocket && stream.fill_buf().await?.starts_with(b"G");
         acceptor.accept(Stream::Other(stream), info).await
     }

@@ -19,7 +19,7 @@ use crate::origins::Origins;
 
 /// What the kernel is asked to hold while the broker is busy. It drops what comes beyond.
 const KERNEL_BUFFER: usize = 4 << 20;
-const LARGEST_DATAGRAM: usize = 64 << 10;
+const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 const REOPEN_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct UdpListener {
@@ -61,21 +61,21 @@ impl UdpListener {
     pub async fn run(self, acceptor: Arc<Acceptor>) {
         loop {
             // The pipe is small, so that what has to wait does so in the kernel's buffer, which outlasts a failover.
-            let (near, far) = duplex(2 * LARGEST_DATAGRAM);
+            let (writer, reader) = duplex(2 * MAX_DATAGRAM_BYTES);
             let info = ConnectionInfo {
                 protocol: self.service.protocol,
                 options: self.service.options.values.clone(),
-                peer: Peer { address: self.listening.address, vouched_user: self.service.options.user.clone() },
+                peer: Peer { address: self.listening.address, external_user: self.service.options.user.clone() },
                 is_websocket: false,
                 origins: Origins::Any,
                 accepted_at: Instant::now(),
             };
             if acceptor.has_leader()
-                && let Ok(serving) = acceptor.accept(Stream::Other(Box::new(far)), info).await
+                && let Ok(serving) = acceptor.accept(Stream::Other(Box::new(reader)), info).await
             {
                 // It goes on after this task is aborted, to hand over what it has.
                 tokio::spawn(serving);
-                self.feed(near, &acceptor).await;
+                self.feed(writer, &acceptor).await;
             }
             tokio::time::sleep(REOPEN_PAUSE).await;
         }
@@ -84,7 +84,7 @@ impl UdpListener {
     /// Returns when the connection ends, as it does with the leader's term.
     async fn feed(&self, mut connection: DuplexStream, acceptor: &Acceptor) {
         let limit = acceptor.limits().message_size;
-        let mut datagram = vec![0; LARGEST_DATAGRAM];
+        let mut datagram = vec![0; MAX_DATAGRAM_BYTES];
         let mut frames = Vec::new();
         loop {
             tokio::select! {
@@ -102,7 +102,7 @@ impl UdpListener {
                     continue;
                 }
                 (self.put_datagram)(&mut frames, from, &datagram[..length]);
-                if frames.len() >= LARGEST_DATAGRAM {
+                if frames.len() >= MAX_DATAGRAM_BYTES {
                     break;
                 }
             }

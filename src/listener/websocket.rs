@@ -15,16 +15,16 @@ use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig, W
 
 use crate::origins::Origins;
 
-const LARGEST_WRITE: usize = 64 << 10;
+const MAX_WRITE_BYTES: usize = 64 << 10;
 /// A client may put several packets into one WebSocket message.
-const ROOM_FOR_MORE: usize = 1 << 20;
+const MAX_EXTRA_BYTES: usize = 1 << 20;
 
 /// It drives tungstenite directly, because its tokio wrapper cannot raise a limit after the login.
 struct WebSocket {
     stream: Box<dyn Transport>,
     protocol: WebSocketContext,
     unread: Bytes,
-    largest_when_trusted: usize,
+    max_size_after_login: usize,
 }
 
 pub struct Handshake {
@@ -38,15 +38,17 @@ pub async fn accept(
     limits: &Limits,
     handshake: Handshake,
 ) -> io::Result<Box<dyn Transport>> {
-    let config =
-        WebSocketConfig::default().read_buffer_size(4096).write_buffer_size(0).max_write_buffer_size(4 * LARGEST_WRITE);
+    let config = WebSocketConfig::default()
+        .read_buffer_size(4096)
+        .write_buffer_size(0)
+        .max_write_buffer_size(4 * MAX_WRITE_BYTES);
     let config = config.max_message_size(Some(limits.pre_login_size)).max_frame_size(Some(limits.pre_login_size));
     let accepted = tokio_tungstenite::accept_hdr_async_with_config(stream, handshake, Some(config)).await;
     Ok(Box::new(WebSocket {
         stream: accepted.map_err(into_io)?.into_inner(),
         protocol: WebSocketContext::new(Role::Server, Some(config)),
         unread: Bytes::new(),
-        largest_when_trusted: limits.message_size + ROOM_FOR_MORE,
+        max_size_after_login: limits.message_size + MAX_EXTRA_BYTES,
     }))
 }
 
@@ -56,7 +58,7 @@ impl Callback for Handshake {
         if let Some(origin) = text(header::ORIGIN)
             && let Err(cause) = self.origins.check(origin, text(header::HOST).unwrap_or_default())
         {
-            if log_limit::ENDINGS.allows() {
+            if log_limit::DISCONNECTS.allows() {
                 tracing::warn!(peer = %self.peer, origin = log_limit::shortened(origin), cause, "refusing a web page");
             }
             let mut refusal = ErrorResponse::new(Some(format!("{cause}\n")));
@@ -121,9 +123,9 @@ impl WebSocket {
 }
 
 impl Transport for WebSocket {
-    fn trust(&mut self) {
-        let largest = Some(self.largest_when_trusted);
-        self.protocol.set_config(|config| (config.max_message_size, config.max_frame_size) = (largest, largest));
+    fn raise_limits(&mut self) {
+        let max_size = Some(self.max_size_after_login);
+        self.protocol.set_config(|config| (config.max_message_size, config.max_frame_size) = (max_size, max_size));
     }
 }
 
@@ -151,7 +153,7 @@ impl AsyncRead for WebSocket {
 impl AsyncWrite for WebSocket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.as_mut().poll_flush(context))?;
-        let bytes = &bytes[..bytes.len().min(LARGEST_WRITE)];
+        let bytes = &bytes[..bytes.len().min(MAX_WRITE_BYTES)];
         // A message that the socket has no room for is kept for the next flush.
         let _ = self
             .poll(context, |protocol, stream| protocol.write(stream, Message::Binary(Bytes::copy_from_slice(bytes))))?;

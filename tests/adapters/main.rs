@@ -19,8 +19,8 @@ const PROTOCOLS: [Protocol; 3] = [Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp]
 const EDGE_BYTES: [u8; 12] = [0, 1, 2, 0x40, 0x7F, 0x80, 0xB0, 0xC0, 0xD0, 0xD1, 0xF0, 0xFF];
 
 fn split<'a>(mut bytes: &'a [u8], random: &mut SmallRng) -> Vec<&'a [u8]> {
-    let longest = [1, 7, 100, 5000][random.random_range(0..4)] + bytes.len() / 1000;
-    std::iter::from_fn(|| bytes.split_off(..random.random_range(1..=longest).min(bytes.len().max(1)))).collect()
+    let max_length = [1, 7, 100, 5000][random.random_range(0..4)] + bytes.len() / 1000;
+    std::iter::from_fn(|| bytes.split_off(..random.random_range(1..=max_length).min(bytes.len().max(1)))).collect()
 }
 
 fn mutate(frames: &mut Vec<Vec<u8>>, random: &mut SmallRng) {

@@ -36,7 +36,7 @@ impl Default for Rig {
 impl Rig {
     /// Plays one whole connection, and gives what it was sent and why it was closed.
     pub fn play<'a>(&mut self, protocol: Protocol, reads: impl Iterator<Item = &'a [u8]>) -> Turn {
-        let (context, peer) = (self.context.clone(), Peer { address: ([127, 0, 0, 1], 1).into(), vouched_user: None });
+        let (context, peer) = (self.context.clone(), Peer { address: ([127, 0, 0, 1], 1).into(), external_user: None });
         match protocol {
             Protocol::Amqp => self.connect(Amqp::new(context, &peer), reads),
             Protocol::Mqtt => self.connect(Mqtt::new(context), reads),
@@ -71,7 +71,7 @@ impl Rig {
         input.drain(..used);
         adapter.end_turn(turn);
         let has_logged_in = turn.login.take().map(|_| adapter.logged_in(Ok(None), turn)).is_some();
-        turn.commands.append(&mut turn.once_written);
+        turn.commands.append(&mut turn.after_write);
         let mut is_busy = used > 0 || has_logged_in || !turn.commands.is_empty();
         turn.commands.push(Command::Grant { byte_credit: std::mem::take(&mut turn.byte_credit), window: 0 });
         turn.commands.drain(..).for_each(|command| self.core.handle(id, command));

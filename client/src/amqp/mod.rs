@@ -1,5 +1,6 @@
 //! The client's AMQP: one session with one link.
 
+mod outcome;
 mod receiving;
 mod sending;
 
@@ -8,26 +9,27 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use lanemq_amqp::codec::frames::{self, AMQP_HEADER, Disposition, Flow, RECEIVER, SASL_HEADER, Transfer};
-use lanemq_amqp::codec::{Item, Items, Writer, condition, descriptor};
+use lanemq_amqp::codec::{Item, Writer, condition, descriptor};
 use lanemq_amqp::message;
 use lanemq_core::{Delivery, Envelope};
 
-use crate::bridging::{Answer, KEEP_ALIVE, Verdict};
+use self::outcome::{cause, remote_outcome};
+use crate::bridging::{Answer, KEEP_ALIVE, RemoteOutcome};
 use crate::endpoint::Login;
-use crate::protocol::{Protocol, State, Take};
-use crate::{Outgoing, Plan, Role};
+use crate::protocol::{ClientProtocol, OnMessage, State};
+use crate::{ConnectOptions, Outgoing, Role};
 
-const LARGEST_FRAME: u32 = 128 << 10;
+const MAX_FRAME_SIZE: u32 = 128 << 10;
 const WINDOW: u32 = 1 << 30;
 /// How durable a terminus is.
 const UNSETTLED_STATE: u32 = 2;
 
 pub struct Amqp {
-    plan: Plan,
+    options: ConnectOptions,
     virtual_host: Option<String>,
     awaits_header: bool,
     has_opened: bool,
-    peer_largest_frame: usize,
+    peer_max_frame_size: usize,
     next_outgoing_id: u32,
     next_incoming_id: u32,
     /// The transfer id and the delivery count up to which the broker lets us send.
@@ -44,47 +46,13 @@ pub struct Amqp {
     accepted: Option<(u32, u32)>,
     message: Vec<u8>,
     is_too_large: bool,
-    peer_largest_message: u64,
+    peer_max_message_size: u64,
     /// Frames that wait for the session's window.
     unsent: VecDeque<Vec<u8>>,
 }
 
-/// What an `error` field says.
-fn cause(error: Item) -> String {
-    let fields =
-        error.described().ok().flatten().and_then(|(_, fields)| fields.items().and_then(Items::fields::<2>).ok());
-    match fields.map(|fields| fields.map(|field| field.text().ok().flatten())) {
-        Some([Some(condition), description]) => format!("{} ({condition})", description.unwrap_or_default()),
-        _ => "it gave no reason".into(),
-    }
-}
-
-/// RabbitMQ rejects when a queue is full or out of reach. It gives no error then, or one with a `reason`.
-fn rejection(error: Item) -> Result<Verdict> {
-    let Some((_, fields)) = error.described()? else {
-        return Ok(Verdict::NotNow("it has rejected the message without an error: its queue may be full".into()));
-    };
-    let [_, _, info] = fields.items()?.fields()?;
-    Ok(match (cause(error), info.get("reason").and_then(Item::name)) {
-        (cause, Some(b"maxlen" | b"unavailable")) => Verdict::NotNow(cause),
-        (cause, _) if cause.ends_with(&format!("({})", condition::LIMIT)) => Verdict::over_limit(cause),
-        (cause, _) => Verdict::Refused(cause),
-    })
-}
-
-/// `None` for a state that is no outcome yet.
-fn verdict(state: Item) -> Result<Option<Verdict>> {
-    Ok(Some(match state.described()? {
-        Some((descriptor::ACCEPTED, _)) => Verdict::Accepted,
-        Some((descriptor::REJECTED, fields)) => rejection(fields.items()?.field()?)?,
-        Some((descriptor::MODIFIED, _)) => Verdict::Refused("it has modified the message, and not taken it".into()),
-        Some((descriptor::RELEASED, _)) => Verdict::Refused("it has released the message: no queue may want it".into()),
-        _ => return Ok(None),
-    }))
-}
-
 impl Amqp {
-    pub fn start(plan: &Plan, login: Login, virtual_host: Option<String>, state: &mut State) -> Self {
+    pub fn start(options: &ConnectOptions, login: Login, virtual_host: Option<String>, state: &mut State) -> Self {
         state.output.extend_from_slice(SASL_HEADER);
         frames::write(&mut state.output, 0, descriptor::SASL_INIT, |fields| {
             match login {
@@ -93,11 +61,11 @@ impl Amqp {
             };
         });
         Self {
-            plan: plan.clone(),
+            options: options.clone(),
             virtual_host,
             awaits_header: true,
             has_opened: false,
-            peer_largest_frame: 512,
+            peer_max_frame_size: 512,
             next_outgoing_id: 0,
             next_incoming_id: 0,
             window_end: 0,
@@ -110,7 +78,7 @@ impl Amqp {
             accepted: None,
             message: Vec::new(),
             is_too_large: false,
-            peer_largest_message: u64::MAX,
+            peer_max_message_size: u64::MAX,
             unsent: VecDeque::new(),
         }
     }
@@ -121,23 +89,24 @@ impl Amqp {
         frames::write(out, 0, descriptor::OPEN, |fields| {
             let hostname = self.virtual_host.as_ref().map(|name| format!("vhost:{name}"));
             fields
-                .string(&self.plan.client_name())
+                .string(&self.options.client_name())
                 .optional(hostname.as_deref(), Writer::string)
-                .uint(LARGEST_FRAME)
+                .uint(MAX_FRAME_SIZE)
                 .null();
-            fields.optional(self.plan.bridging.as_ref().map(|_| KEEP_ALIVE.as_millis() as u32), Writer::uint);
+            fields.optional(self.options.bridging.as_ref().map(|_| KEEP_ALIVE.as_millis() as u32), Writer::uint);
         });
         frames::write(out, 0, descriptor::BEGIN, |fields| _ = fields.null().uint(0).uint(WINDOW).uint(WINDOW));
-        let is_receiver = self.plan.role != Role::Send;
-        let is_anonymous = self.plan.bridging.as_ref().is_some_and(|bridging| bridging.is_anonymous);
+        let is_receiver = self.options.role != Role::Send;
+        let is_anonymous = self.options.bridging.as_ref().is_some_and(|bridging| bridging.is_anonymous);
         // Otherwise a topic's messages would be lost while the link is down.
-        let lasts = is_receiver && self.plan.bridging.is_some() && self.plan.address.starts_with("topic://");
+        let is_persistent =
+            is_receiver && self.options.bridging.is_some() && self.options.address.starts_with("topic://");
         frames::write(out, 0, descriptor::ATTACH, |fields| {
-            fields.string("lanemq").uint(0).bool(is_receiver).ubyte(u8::from(self.plan.qos == 0)).ubyte(0);
+            fields.string("lanemq").uint(0).bool(is_receiver).ubyte(u8::from(self.options.qos == 0)).ubyte(0);
             for (terminus, is_theirs) in [(descriptor::SOURCE, is_receiver), (descriptor::TARGET, !is_receiver)] {
                 fields.composite(terminus, |fields| {
-                    fields.optional((is_theirs && !is_anonymous).then_some(&*self.plan.address), Writer::string);
-                    if is_theirs && lasts {
+                    fields.optional((is_theirs && !is_anonymous).then_some(&*self.options.address), Writer::string);
+                    if is_theirs && is_persistent {
                         fields.uint(UNSETTLED_STATE).symbol("never");
                     }
                 });
@@ -146,27 +115,28 @@ impl Amqp {
         });
     }
 
-    fn take_frame(&mut self, mut payload: &[u8], state: &mut State, take: Take) -> Result<()> {
+    fn take_frame(&mut self, mut payload: &[u8], state: &mut State, on_message: OnMessage) -> Result<()> {
         let (performative, fields) = Item::take_described(&mut payload)?;
         let mut fields = fields.items()?;
         match performative {
-            descriptor::TRANSFER if self.plan.role == Role::Send || !state.is_ready => {
+            descriptor::TRANSFER if self.options.role == Role::Send || !state.is_ready => {
                 bail!("it sent a message unasked")
             }
-            descriptor::TRANSFER => self.transfer(&Transfer::parse(fields)?, payload, state, take)?,
+            descriptor::TRANSFER => self.transfer(&Transfer::parse(fields)?, payload, state, on_message)?,
             descriptor::DISPOSITION => {
                 let Disposition { first, last, state: outcome, is_settled, .. } = Disposition::parse(fields)?;
-                let no_outcome =
-                    || is_settled.then(|| Verdict::Refused("it has settled the message without an outcome".into()));
-                match (verdict(outcome)?.or_else(no_outcome), self.plan.bridging.is_some()) {
+                let no_outcome = || {
+                    is_settled.then(|| RemoteOutcome::Refused("it has settled the message without an outcome".into()))
+                };
+                match (remote_outcome(outcome)?.or_else(no_outcome), self.options.bridging.is_some()) {
                     (None, _) => {}
-                    (Some(verdict), true) => state
-                        .answers
-                        .extend((self.plan.role == Role::Send).then_some(Answer { ids: first..=last, verdict })),
-                    (Some(Verdict::Accepted | Verdict::NoSubscriber), false) => {
+                    (Some(remote_outcome), true) => state.answers.extend(
+                        (self.options.role == Role::Send).then_some(Answer { ids: first..=last, remote_outcome }),
+                    ),
+                    (Some(RemoteOutcome::Accepted | RemoteOutcome::NoSubscriber), false) => {
                         state.confirmed += u64::from(last.wrapping_sub(first)) + 1
                     }
-                    (Some(Verdict::NotNow(cause) | Verdict::Refused(cause)), false) => {
+                    (Some(RemoteOutcome::TryLater(cause) | RemoteOutcome::Refused(cause)), false) => {
                         bail!("the broker refused a message: {cause}")
                     }
                 }
@@ -184,9 +154,10 @@ impl Amqp {
                 self.open(&mut state.output);
             }
             descriptor::OPEN => {
-                let [_, _, largest_frame, _, idle_timeout, _, _, _, _, properties] = fields.fields()?;
+                let [_, _, max_frame_size, _, idle_timeout, _, _, _, _, properties] = fields.fields()?;
                 state.remote.is_lanemq = properties.get("product").and_then(Item::name) == Some(b"lanemq");
-                self.peer_largest_frame = largest_frame.uint()?.unwrap_or(u32::MAX).clamp(512, LARGEST_FRAME) as usize;
+                self.peer_max_frame_size =
+                    max_frame_size.uint()?.unwrap_or(u32::MAX).clamp(512, MAX_FRAME_SIZE) as usize;
                 state.heartbeat =
                     idle_timeout.uint()?.filter(|&time| time > 1).map(|time| Duration::from_millis(time.into()) / 2);
             }
@@ -197,7 +168,7 @@ impl Amqp {
             }
             descriptor::ATTACH => {
                 let attach = frames::Attach::parse(fields)?;
-                (self.first_count, self.peer_largest_message) = (attach.delivery_count, attach.largest_message);
+                (self.first_count, self.peer_max_message_size) = (attach.delivery_count, attach.max_message_size);
                 state.is_ready = !if attach.is_receiver { attach.target } else { attach.source }.is_null();
             }
             descriptor::DETACH => bail!("the broker ended the link: {}", cause(fields.fields::<3>()?[2])),
@@ -208,8 +179,8 @@ impl Amqp {
     }
 }
 
-impl Protocol for Amqp {
-    fn receive(&mut self, input: &[u8], state: &mut State, take: Take) -> Result<usize> {
+impl ClientProtocol for Amqp {
+    fn receive(&mut self, input: &[u8], state: &mut State, on_message: OnMessage) -> Result<usize> {
         if self.awaits_header {
             let Some(header) = input.first_chunk::<8>() else { return Ok(0) };
             ensure!(
@@ -221,11 +192,11 @@ impl Protocol for Amqp {
         }
         let (mut used, was_ready) = (0, state.is_ready);
         while (was_ready || used == 0)
-            && let Some(frame) = frames::next(&input[used..], LARGEST_FRAME as usize)?
+            && let Some(frame) = frames::next(&input[used..], MAX_FRAME_SIZE as usize)?
         {
             used += frame.length;
             if !frame.body.is_empty() {
-                self.take_frame(frame.body, state, take)?;
+                self.take_frame(frame.body, state, on_message)?;
             }
         }
         self.end_turn(state);
@@ -252,7 +223,7 @@ impl Protocol for Amqp {
     fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()> {
         self.encode(message)?;
         self.transmit(&mut state.output);
-        state.confirmed += u64::from(self.plan.qos == 0);
+        state.confirmed += u64::from(self.options.qos == 0);
         Ok(())
     }
 
@@ -266,8 +237,8 @@ impl Protocol for Amqp {
             message::Receiver::Other,
             context.clock.now(),
         );
-        let largest = self.peer_largest_message;
-        ensure!(self.message.len() as u64 <= largest, "it takes messages of at most {largest} bytes");
+        let max_size = self.peer_max_message_size;
+        ensure!(self.message.len() as u64 <= max_size, "it takes messages of at most {max_size} bytes");
         Ok(self.transmit(&mut state.output))
     }
 

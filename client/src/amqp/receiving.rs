@@ -5,7 +5,7 @@ use lanemq_amqp::codec::descriptor;
 use lanemq_amqp::codec::frames::{self, RECEIVER, Transfer};
 
 use super::{Amqp, WINDOW};
-use crate::protocol::{Protocol, State, Take};
+use crate::protocol::{ClientProtocol, OnMessage, State};
 use crate::{Incoming, Role};
 
 impl Amqp {
@@ -14,11 +14,11 @@ impl Amqp {
         transfer: &Transfer,
         payload: &[u8],
         state: &mut State,
-        take: Take,
+        on_message: OnMessage,
     ) -> Result<()> {
         self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
         self.delivery_id = transfer.delivery_id.or(self.delivery_id).filter(|_| !transfer.is_settled);
-        self.is_too_large |= self.partial.len() + payload.len() > self.plan.largest_message();
+        self.is_too_large |= self.partial.len() + payload.len() > self.options.max_message_size();
         if !self.is_too_large && (transfer.has_more || !self.partial.is_empty()) {
             self.partial.extend_from_slice(payload);
         }
@@ -29,13 +29,13 @@ impl Amqp {
         let whole = if self.partial.is_empty() { payload } else { &self.partial };
         let message = match std::mem::take(&mut self.is_too_large) {
             true => Incoming::Unreadable("it is far larger than limits.message_size".into()),
-            false => Incoming::Amqp(whole, &self.plan.address),
+            false => Incoming::Amqp(whole, &self.options.address),
         };
-        let (is_accepted, id) = (!transfer.is_aborted && take(message)?, self.delivery_id.take());
+        let (is_accepted, id) = (!transfer.is_aborted && on_message(message)?, self.delivery_id.take());
         self.partial.clear();
         if is_accepted {
             self.settle(id, None, state);
-        } else if self.plan.bridging.is_some() && !transfer.is_aborted {
+        } else if self.options.bridging.is_some() && !transfer.is_aborted {
             state.unsettled.push_back(id);
         }
         Ok(())
@@ -50,8 +50,8 @@ impl Amqp {
     }
 
     pub(super) fn give_credit(&mut self, State { output: out, unsettled, .. }: &mut State) {
-        let Role::Receive { credit, most } = self.plan.role else { return };
-        let limit = most.min(self.count + u64::from(credit).saturating_sub(unsettled.len() as u64));
+        let Role::Receive { credit, max } = self.options.role else { return };
+        let limit = max.min(self.count + u64::from(credit).saturating_sub(unsettled.len() as u64));
         if limit > self.granted.max(self.count) && self.granted.saturating_sub(self.count) <= u64::from(credit / 2) {
             self.granted = limit;
             frames::write(out, 0, descriptor::FLOW, |fields| {

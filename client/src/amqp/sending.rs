@@ -20,7 +20,7 @@ impl Amqp {
         self.message.clear();
         let mut writer = Writer::new(&mut self.message);
         writer.composite(descriptor::HEADER, |fields| {
-            fields.bool(self.plan.is_durable).optional(message.priority, Writer::ubyte).optional(ttl, Writer::uint);
+            fields.bool(self.options.is_durable).optional(message.priority, Writer::ubyte).optional(ttl, Writer::uint);
         });
         if let Some(group) = message.group {
             writer.composite(descriptor::PROPERTIES, |fields| {
@@ -36,8 +36,8 @@ impl Amqp {
 
     /// Sends `self.message`, and gives its delivery id.
     pub(super) fn transmit(&mut self, out: &mut Vec<u8>) -> u32 {
-        let (id, is_settled) = (self.count as u32, self.plan.qos == 0);
-        let mut pieces = self.message.chunks(self.peer_largest_frame - TRANSFER_BYTES).peekable();
+        let (id, is_settled) = (self.count as u32, self.options.qos == 0);
+        let mut pieces = self.message.chunks(self.peer_max_frame_size - TRANSFER_BYTES).peekable();
         while let Some(piece) = pieces.next() {
             let has_window = self.has_window();
             let out = if has_window { &mut *out } else { self.unsent.push_back_mut(Vec::new()) };

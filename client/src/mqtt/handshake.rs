@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lanemq_mqtt::codec::properties::{self, Value, put_number};
-use lanemq_mqtt::codec::wire::{Put, Take as Bytes};
+use lanemq_mqtt::codec::wire::{Put, Reader};
 use lanemq_mqtt::codec::{Version, packet};
 
 use super::{Mqtt, cause, topic_of, write};
 use crate::endpoint::Login;
 use crate::protocol::State;
-use crate::{Plan, Role, bridging};
+use crate::{ConnectOptions, Role, bridging};
 
 const KEEP_ALIVE: u16 = 600;
 /// Thirty days.
@@ -19,73 +19,74 @@ const SESSION_EXPIRY: u32 = 2_592_000;
 const BRIDGE_OPTIONS: u8 = 0x18;
 
 impl Mqtt {
-    pub fn start(plan: &Plan, login: Login, state: &mut State) -> Result<Self> {
-        let (topic, is_bridge) = (topic_of(&plan.address), plan.bridging.is_some());
-        let lasts = is_bridge && plan.role != Role::Send;
+    pub fn start(options: &ConnectOptions, login: Login, state: &mut State) -> Result<Self> {
+        let (topic, is_bridge) = (topic_of(&options.address), options.bridging.is_some());
+        let is_persistent = is_bridge && options.role != Role::Send;
         let keep_alive = if is_bridge { bridging::KEEP_ALIVE.as_secs() as u16 } else { KEEP_ALIVE };
         ensure!(topic.len() <= u16::MAX.into(), "the address is too long for MQTT");
-        let version = if plan.is_mqtt_5 { Version::V5 } else { Version::V311 };
+        let version = if options.is_mqtt_5 { Version::V5 } else { Version::V311 };
         let mut body = Vec::new();
         body.binary(b"MQTT");
         body.extend([
-            4 + u8::from(plan.is_mqtt_5),
-            if login.is_some() { 0xC0 } else { 0 } | if lasts { 0 } else { 0x02 },
+            4 + u8::from(options.is_mqtt_5),
+            if login.is_some() { 0xC0 } else { 0 } | if is_persistent { 0 } else { 0x02 },
         ]);
         body.extend(keep_alive.to_be_bytes());
-        match plan.role {
-            _ if !plan.is_mqtt_5 => {}
+        match options.role {
+            _ if !options.is_mqtt_5 => {}
             Role::Send => body.push(0),
-            Role::Receive { credit, most } => {
-                body.push(if lasts { 8 } else { 3 });
-                if lasts {
+            Role::Receive { credit, max } => {
+                body.push(if is_persistent { 8 } else { 3 });
+                if is_persistent {
                     put_number(&mut body, properties::SESSION_EXPIRY, SESSION_EXPIRY.to_be_bytes());
                 }
                 put_number(
                     &mut body,
                     properties::RECEIVE_MAXIMUM,
-                    (most.min(credit.into()).min(65_535) as u16).to_be_bytes(),
+                    (max.min(credit.into()).min(65_535) as u16).to_be_bytes(),
                 );
             }
         }
-        body.binary(plan.client_name().as_bytes());
+        body.binary(options.client_name().as_bytes());
         login.into_iter().flat_map(<[String; 2]>::from).for_each(|text| body.binary(text.as_bytes()));
         write(&mut state.output, packet::CONNECT, &body);
         Ok(Self {
             topic,
             version,
-            qos: plan.qos,
-            is_receiver: plan.role != Role::Send,
+            qos: options.qos,
+            is_receiver: options.role != Role::Send,
             quota: 65_535,
             last_id: 0,
             properties: Vec::new(),
             keep_alive,
             is_bridge,
-            largest_message: plan.largest_message(),
-            peer_largest_packet: u32::MAX,
+            max_message_size: options.max_message_size(),
+            peer_max_packet_size: u32::MAX,
             peer_retains: true,
             to_skip: 0,
         })
     }
 
-    pub(super) fn connected(&mut self, body: &mut Bytes, state: &mut State) -> Result<()> {
-        let (flags, code, told) = (body.u8()?, body.u8()?, self.take_properties(body)?);
-        ensure!(code == 0, "it refused the connection: {}", cause(code, told));
+    pub(super) fn connected(&mut self, body: &mut Reader, state: &mut State) -> Result<()> {
+        let (flags, code, announced) = (body.u8()?, body.u8()?, self.take_properties(body)?);
+        ensure!(code == 0, "it refused the connection: {}", cause(code, announced));
         let is_product = |property: properties::Property| matches!(property.value, Value::Pair("product", "lanemq"));
-        state.remote.is_lanemq = told.iter().any(is_product);
+        state.remote.is_lanemq = announced.iter().any(is_product);
         if self.is_bridge && self.is_receiver {
-            let expiry = told.number(properties::SESSION_EXPIRY).filter(|&seconds| seconds < SESSION_EXPIRY);
+            let expiry = announced.number(properties::SESSION_EXPIRY).filter(|&seconds| seconds < SESSION_EXPIRY);
             state.remote.shortened_session = expiry.map(|seconds| Duration::from_secs(seconds.into()));
             state.remote.has_kept_session = Some(flags & 1 == 1);
         }
-        self.quota = told.number(properties::RECEIVE_MAXIMUM).unwrap_or(self.quota);
+        self.quota = announced.number(properties::RECEIVE_MAXIMUM).unwrap_or(self.quota);
         ensure!(self.quota > 0, "its receive maximum is 0");
         ensure!(
-            told.number(properties::MAXIMUM_QOS) != Some(0) || !self.is_bridge,
+            announced.number(properties::MAXIMUM_QOS) != Some(0) || !self.is_bridge,
             "it takes only QoS 0, at which messages could be lost"
         );
-        self.peer_largest_packet = told.number(properties::MAXIMUM_PACKET).unwrap_or(u32::MAX);
-        self.peer_retains = told.number(properties::RETAIN_AVAILABLE) != Some(0);
-        let keep_alive = told.number(properties::SERVER_KEEP_ALIVE).filter(|&seconds| seconds > 0).unwrap_or(u32::MAX);
+        self.peer_max_packet_size = announced.number(properties::MAXIMUM_PACKET).unwrap_or(u32::MAX);
+        self.peer_retains = announced.number(properties::RETAIN_AVAILABLE) != Some(0);
+        let keep_alive =
+            announced.number(properties::SERVER_KEEP_ALIVE).filter(|&seconds| seconds > 0).unwrap_or(u32::MAX);
         state.heartbeat = Some(Duration::from_secs(keep_alive.min(self.keep_alive.into()).into()) / 2);
         // A session's messages may come before the SUBACK.
         state.is_ready = !self.is_receiver || self.is_bridge;

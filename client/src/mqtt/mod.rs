@@ -4,18 +4,18 @@ mod handshake;
 
 use anyhow::{Result, bail, ensure};
 use lanemq_core::{Delivery, Envelope, QoS};
-use lanemq_mqtt::codec::control::Dialect;
+use lanemq_mqtt::codec::control::PeerCapabilities;
 use lanemq_mqtt::codec::packet::{self, Packet};
 use lanemq_mqtt::codec::properties::{self, Properties, Value, put_number, put_user};
-use lanemq_mqtt::codec::wire::{LONGEST_PACKET, Put, Take as Bytes, varint_length};
+use lanemq_mqtt::codec::wire::{MAX_PACKET_SIZE, Put, Reader, varint_length};
 use lanemq_mqtt::codec::{Version, code};
-use lanemq_mqtt::{Encoder, Publishing, Way};
+use lanemq_mqtt::{DeliveryPath, Encoder, OutgoingPublish};
 
-use crate::protocol::{Protocol, State, Take};
-use crate::{Answer, Incoming, Outgoing, Verdict};
+use crate::protocol::{ClientProtocol, OnMessage, State};
+use crate::{Answer, Incoming, Outgoing, RemoteOutcome};
 
 /// The most that comes before the end of a publish's packet id.
-const LONGEST_HEAD: usize = 2 + 65_535 + 2;
+const MAX_HEAD_BYTES: usize = 2 + 65_535 + 2;
 const NO_MATCHING_SUBSCRIBERS: u8 = 0x10;
 
 pub struct Mqtt {
@@ -29,8 +29,8 @@ pub struct Mqtt {
     properties: Vec<u8>,
     keep_alive: u16,
     is_bridge: bool,
-    largest_message: usize,
-    peer_largest_packet: u32,
+    max_message_size: usize,
+    peer_max_packet_size: u32,
     peer_retains: bool,
     /// What is left of a publish that is too large to read.
     to_skip: usize,
@@ -51,7 +51,7 @@ fn write(out: &mut Vec<u8>, first: u8, body: &[u8]) {
 }
 
 impl Mqtt {
-    fn take_properties<'a>(&self, body: &mut Bytes<'a>) -> Result<Properties<'a>> {
+    fn take_properties<'a>(&self, body: &mut Reader<'a>) -> Result<Properties<'a>> {
         if self.version < Version::V5 || body.is_empty() {
             return Ok(Properties::default());
         }
@@ -59,32 +59,34 @@ impl Mqtt {
         Ok(Properties(body.slice(length as usize)?))
     }
 
-    fn take_packet(&mut self, first: u8, body: &[u8], state: &mut State, take: Take) -> Result<()> {
-        let rest = &mut Bytes(body);
+    fn take_packet(&mut self, first: u8, body: &[u8], state: &mut State, on_message: OnMessage) -> Result<()> {
+        let rest = &mut Reader(body);
         match first & 0xF0 {
             packet::PUBLISH => match packet::parse(first, body, self.version) {
                 Ok(Packet::Publish(message, _)) => {
-                    self.take_publish(first, body, Incoming::Mqtt(&message), state, take)?
+                    self.take_publish(first, body, Incoming::Mqtt(&message), state, on_message)?
                 }
                 other => {
                     let cause = other.err().map(|fault| fault.to_string()).unwrap_or_default();
-                    self.take_publish(first, body, Incoming::Unreadable(cause), state, take)?;
+                    self.take_publish(first, body, Incoming::Unreadable(cause), state, on_message)?;
                 }
             },
             packet::PUBACK => {
                 let (id, code) = (u32::from(rest.u16()?), rest.u8().unwrap_or(0));
-                let verdict = match code {
-                    NO_MATCHING_SUBSCRIBERS => Verdict::NoSubscriber,
-                    ..0x80 => Verdict::Accepted,
-                    code::QUOTA_EXCEEDED => Verdict::over_limit(cause(code, self.take_properties(rest)?)),
-                    _ => Verdict::Refused(cause(code, self.take_properties(rest)?)),
+                let remote_outcome = match code {
+                    NO_MATCHING_SUBSCRIBERS => RemoteOutcome::NoSubscriber,
+                    ..0x80 => RemoteOutcome::Accepted,
+                    code::QUOTA_EXCEEDED => RemoteOutcome::over_limit(cause(code, self.take_properties(rest)?)),
+                    _ => RemoteOutcome::Refused(cause(code, self.take_properties(rest)?)),
                 };
-                match verdict {
+                match remote_outcome {
                     _ if self.is_bridge => {
-                        state.answers.extend((!self.is_receiver).then_some(Answer { ids: id..=id, verdict }))
+                        state.answers.extend((!self.is_receiver).then_some(Answer { ids: id..=id, remote_outcome }))
                     }
-                    Verdict::NotNow(cause) | Verdict::Refused(cause) => bail!("the broker refused a message: {cause}"),
-                    Verdict::Accepted | Verdict::NoSubscriber => state.confirmed += 1,
+                    RemoteOutcome::TryLater(cause) | RemoteOutcome::Refused(cause) => {
+                        bail!("the broker refused a message: {cause}")
+                    }
+                    RemoteOutcome::Accepted | RemoteOutcome::NoSubscriber => state.confirmed += 1,
                 }
                 self.quota = self.quota.saturating_add(1);
             }
@@ -106,11 +108,18 @@ impl Mqtt {
     }
 
     /// `head` reaches at least to the packet id.
-    fn take_publish(&mut self, first: u8, head: &[u8], message: Incoming, state: &mut State, take: Take) -> Result<()> {
-        let (head, qos) = (&mut Bytes(head), first >> 1 & 3);
+    fn take_publish(
+        &mut self,
+        first: u8,
+        head: &[u8],
+        message: Incoming,
+        state: &mut State,
+        on_message: OnMessage,
+    ) -> Result<()> {
+        let (head, qos) = (&mut Reader(head), first >> 1 & 3);
         ensure!(self.is_receiver && qos < 2, "it sent a message unasked, or at QoS 2");
         let id = (qos > 0).then(|| head.binary().and_then(|_topic| head.packet_id())).transpose()?.map(u32::from);
-        match take(message)? {
+        match on_message(message)? {
             true => self.settle(id, None, state),
             false => state.unsettled.extend(self.is_bridge.then_some(id)),
         }
@@ -155,8 +164,8 @@ fn cause(code: u8, properties: Properties) -> String {
     format!("{} (code {code:#04x})", reason.unwrap_or(meaning))
 }
 
-impl Protocol for Mqtt {
-    fn receive(&mut self, input: &[u8], state: &mut State, take: Take) -> Result<usize> {
+impl ClientProtocol for Mqtt {
+    fn receive(&mut self, input: &[u8], state: &mut State, on_message: OnMessage) -> Result<usize> {
         let (mut used, was_ready) = (self.to_skip.min(input.len()), state.is_ready);
         self.to_skip -= used;
         while (was_ready || used == 0)
@@ -167,9 +176,9 @@ impl Protocol for Mqtt {
                 was_ready || self.is_receiver || first == packet::CONNACK,
                 "it does not speak MQTT on this port, or it expects TLS"
             );
-            let is_too_large = length > self.largest_message;
+            let is_too_large = length > self.max_message_size;
             ensure!(!is_too_large || first & 0xF0 == packet::PUBLISH, "it sent a packet of {length} bytes");
-            let wanted = if is_too_large { length.min(LONGEST_HEAD) } else { length };
+            let wanted = if is_too_large { length.min(MAX_HEAD_BYTES) } else { length };
             let Some(body) = input.get(used + start..used + start + wanted) else { break };
             match is_too_large {
                 true => self.take_publish(
@@ -177,9 +186,9 @@ impl Protocol for Mqtt {
                     body,
                     Incoming::Unreadable("it is far larger than limits.message_size".into()),
                     state,
-                    take,
+                    on_message,
                 )?,
-                false => self.take_packet(first, body, state, take)?,
+                false => self.take_packet(first, body, state, on_message)?,
             }
             self.to_skip = (used + start + length).saturating_sub(input.len());
             used += start + length - self.to_skip;
@@ -193,20 +202,21 @@ impl Protocol for Mqtt {
             .and_then(|bridge_path| bridge_path.to.clone())
             .unwrap_or_else(|| self.topic.as_str().into());
         ensure!(topic.len() <= u16::MAX.into(), "its topic is too long for MQTT");
-        let publishing = Publishing {
+        let outgoing = OutgoingPublish {
             delivery: &Delivery { qos: QoS::AtLeastOnce, ..Delivery::default() },
             envelope,
-            way: Way::Queue(&topic),
+            path: DeliveryPath::Queue(&topic),
             retain: envelope.retain && self.peer_retains,
             packet_id: self.next_id(),
             subscription_ids: &[],
         };
-        let dialect = Dialect { largest_packet: self.peer_largest_packet, ..Dialect::new(self.version) };
-        if !Encoder::default().publish(&mut state.output, &publishing, dialect, context, context.clock.now()) {
+        let capabilities =
+            PeerCapabilities { max_packet_size: self.peer_max_packet_size, ..PeerCapabilities::new(self.version) };
+        if !Encoder::default().publish(&mut state.output, &outgoing, capabilities, context, context.clock.now()) {
             self.quota += 1;
-            bail!("it takes packets of at most {} bytes", self.peer_largest_packet.min(LONGEST_PACKET as u32));
+            bail!("it takes packets of at most {} bytes", self.peer_max_packet_size.min(MAX_PACKET_SIZE as u32));
         }
-        Ok(publishing.packet_id.into())
+        Ok(outgoing.packet_id.into())
     }
 
     fn settle(&mut self, id: Option<u32>, refusal: Option<&str>, state: &mut State) {
@@ -227,7 +237,7 @@ impl Protocol for Mqtt {
             self.encode_properties(message);
             length += varint_length(self.properties.len()) + self.properties.len();
         }
-        ensure!(length <= LONGEST_PACKET, "the message is too large for MQTT");
+        ensure!(length <= MAX_PACKET_SIZE, "the message is too large for MQTT");
         let out = &mut state.output;
         out.push(packet::PUBLISH | self.qos << 1);
         out.varint(length);

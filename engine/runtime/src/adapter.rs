@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use lanemq_core::{BrokerId, Command, Content, Ending, Envelope, Event, Name, ReadContent, Sender, Time, WallOffset};
 
-use crate::{Clock, Credentials, Denied, Limits};
+use crate::{Clock, Credentials, Limits, LoginError};
 
 pub trait Adapter {
     /// For the log.
-    const PROTOCOL: &str;
+    const NAME: &str;
     /// The bytes of publishes that the core may hold for one connection while they wait for room.
     const READ_AHEAD: u64 = 4 << 20;
     /// A client says that it leaves, so one that only closes its socket is worth a line in the log.
-    const HAS_GOODBYE: bool = false;
+    const HAS_CLOSE_FRAME: bool = false;
 
     /// Handles the frame that `input` starts with, and tells its length. `None` if it is not whole yet,
     /// or has ended the connection.
@@ -41,7 +41,7 @@ pub trait Adapter {
     fn handle(&mut self, event: Event, turn: &mut Turn);
 
     /// The answer to [`Turn::log_in`].
-    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn);
+    fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn);
 
     /// Called before the turn's commands and output leave.
     fn end_turn(&mut self, _turn: &mut Turn) {}
@@ -56,36 +56,36 @@ pub trait Adapter {
         false
     }
 
-    fn pace(&self) -> Pace;
+    fn timeouts(&self) -> Timeouts;
 
-    /// Nothing came within [`Pace::silence`], or the handshake took too long. The connection ends.
+    /// Nothing came within [`Timeouts::idle_timeout`], or the handshake took too long. The connection ends.
     fn timed_out(&mut self, _turn: &mut Turn) {}
 
-    /// Nothing was written within [`Pace::heartbeat`].
+    /// Nothing was written within [`Timeouts::heartbeat`].
     fn heartbeat(&mut self, _turn: &mut Turn) {}
 
-    /// The time of [`Pace::alarm`] has come.
-    fn alarm(&mut self, _turn: &mut Turn) {}
+    /// The time of [`Timeouts::wake_at`] has come.
+    fn woken(&mut self, _turn: &mut Turn) {}
 
     /// The broker stops, and the connection ends.
     fn shut_down(&mut self, turn: &mut Turn);
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Pace {
+pub struct Timeouts {
     /// Until then `limits.handshake_timeout` runs.
     pub is_established: bool,
-    pub silence: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
     pub heartbeat: Option<Duration>,
     /// Each change sets a timer, so it should not change with each message.
-    pub alarm: Option<Time>,
+    pub wake_at: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub address: SocketAddr,
     /// The user that a client certificate, or the listener's configuration, vouches for.
-    pub vouched_user: Option<Name>,
+    pub external_user: Option<Name>,
 }
 
 /// What is the same for all adapters of a broker.
@@ -122,7 +122,7 @@ pub struct Turn {
     pub output: Vec<u8>,
     pub commands: Vec<Command>,
     /// Commands that wait until `output` is in the socket.
-    pub once_written: Vec<Command>,
+    pub after_write: Vec<Command>,
     /// The room of the deliveries in `output`, and of those that were given up.
     pub byte_credit: u32,
     pub login: Option<Box<Credentials>>,

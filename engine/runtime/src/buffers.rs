@@ -3,17 +3,17 @@
 use std::cell::RefCell;
 
 pub const READ_BYTES: usize = 64 << 10;
-const LARGEST_KEPT: usize = 1 << 20;
-const MAX_KEPT: usize = 8;
+const MAX_POOLED_BYTES: usize = 1 << 20;
+const MAX_POOLED_BUFFERS: usize = 8;
 
 thread_local! {
-    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Gives `buffer` room for a whole read, and keeps what it holds.
 pub fn enlarge(buffer: &mut Vec<u8>) {
     if buffer.capacity() < READ_BYTES {
-        let mut large = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+        let mut large = POOL.with_borrow_mut(Vec::pop).unwrap_or_default();
         large.reserve(READ_BYTES + buffer.len());
         large.append(buffer);
         *buffer = large;
@@ -28,9 +28,9 @@ pub fn shrink(buffer: &mut Vec<u8>) {
     }
     let mut large = std::mem::replace(buffer, buffer.to_vec());
     large.clear();
-    SPARE.with_borrow_mut(|spare| {
-        if spare.len() < MAX_KEPT && large.capacity() <= LARGEST_KEPT {
-            spare.push(large);
+    POOL.with_borrow_mut(|pool| {
+        if pool.len() < MAX_POOLED_BUFFERS && large.capacity() <= MAX_POOLED_BYTES {
+            pool.push(large);
         }
     });
 }

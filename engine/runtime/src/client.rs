@@ -31,7 +31,7 @@ impl Client {
     }
 
     /// A client within the broker's own process. It has every right, and is never charged as lost.
-    pub fn own(engine: &Engine, label: Name) -> Self {
+    pub fn internal(engine: &Engine, label: Name) -> Self {
         let mut client = Self::connect(engine, u64::MAX);
         client.ending = Ending::Unseen;
         client.configure(ClientSetting::Trusted(label));

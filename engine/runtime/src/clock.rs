@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use lanemq_core::{Span, Time, WallOffset};
 
 /// A smaller difference may only be the time between reading one clock and the other.
-const SMALLEST_STEP: Span = Span(20);
+const MIN_STEP: Span = Span(20);
 
 #[derive(Clone)]
 pub struct Clock(Arc<Shared>);
@@ -40,7 +40,7 @@ impl Clock {
         let now = self.read();
         let offset = wall_clock().0.wrapping_sub(now.0).cast_signed();
         // A thread that was put to sleep between the two readings has seen no step.
-        if offset.abs_diff(self.wall_offset().0) > SMALLEST_STEP.0 && self.read() - now <= Span(1) {
+        if offset.abs_diff(self.wall_offset().0) > MIN_STEP.0 && self.read() - now <= Span(1) {
             self.0.wall_offset.store(offset, Relaxed);
         }
         now

@@ -11,22 +11,23 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
 use crate::{
-    Adapter, Client, ClientSetting, Denied, Engine, Pace, Peer, Stopped, Transport, Turn, buffers, leaving, log_limit,
+    Adapter, Client, ClientSetting, Engine, LoginError, Peer, Stopped, Timeouts, Transport, Turn, bridge_export,
+    buffers, log_limit,
 };
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MAX_UNREAD_ANSWERS: usize = 1 << 20;
 /// Room goes back in portions, well before the core would run out of it.
-const GRANT_AT: u32 = 64 << 10;
+const MIN_GRANT_BYTES: u32 = 64 << 10;
 /// How long a closing connection may take to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
-const FAR_OFF: Duration = Duration::from_secs(86_400);
+const MAX_SLEEP: Duration = Duration::from_secs(86_400);
 
-type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, Denied>> + Send>>;
+type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, LoginError>> + Send>>;
 
 /// Output that is on its way into the socket, and what follows once it is there.
 #[derive(Default)]
-struct Writing {
+struct PendingWrite {
     bytes: Vec<u8>,
     done: usize,
     delivery_bytes: usize,
@@ -50,10 +51,10 @@ struct Connection<S, A> {
     /// The part of the turn's output that deliveries made.
     delivery_bytes: usize,
     /// Only while the socket is full.
-    writing: Option<Box<Writing>>,
+    pending: Option<Box<PendingWrite>>,
     credit_to_grant: u32,
     login: Option<Login>,
-    pace: Pace,
+    timeouts: Timeouts,
     is_timer_set: bool,
     /// Until the connection is established: when it was accepted.
     read_at: Instant,
@@ -73,7 +74,7 @@ where
     A: Adapter,
 {
     let (client, address) = (Client::connect(engine, A::READ_AHEAD), peer.address);
-    client.configure(ClientSetting::Connection { protocol: A::PROTOCOL, address });
+    client.configure(ClientSetting::Connection { protocol: A::NAME, address });
     // Boxed, because an async block keeps room for each place that a value is moved to.
     let mut connection = Box::new(Connection {
         client,
@@ -84,10 +85,10 @@ where
         bytes_read: 0,
         command_count: 0,
         delivery_bytes: 0,
-        writing: None,
+        pending: None,
         credit_to_grant: 0,
         login: None,
-        pace: Pace::default(),
+        timeouts: Timeouts::default(),
         is_timer_set: false,
         read_at: accepted_at,
         written_at: accepted_at,
@@ -117,20 +118,20 @@ fn warm(events: &[Event]) {
 
 impl<S: Transport, A: Adapter> Connection<S, A> {
     fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
-        let post = ready!(self.client.collect(context));
+        let polled = ready!(self.client.collect(context));
         // The rest of a delivery must not leave a deposed leader, and nothing else can follow half of one.
-        if post.stopped == Some(Stopped::NoLeader) && self.writing.is_some() {
+        if polled.stopped == Some(Stopped::NoLeader) && self.pending.is_some() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         self.turn.now = self.client.engine.now();
-        self.take_events(post.events);
-        if post.stopped.is_some() && !self.turn.is_closing() {
+        self.take_events(polled.events);
+        if polled.stopped.is_some() && !self.turn.is_closing() {
             self.adapter.shut_down(&mut self.turn);
             self.turn.close(Ending::Seen);
         }
         // The log has one line for a change of leader, not one for each client.
-        self.turn.fault.take_if(|_| post.stopped == Some(Stopped::NoLeader));
-        let mut may_read = post.may_read;
+        self.turn.fault.take_if(|_| polled.stopped == Some(Stopped::NoLeader));
+        let mut may_read = polled.may_read;
         loop {
             let could_read = self.can_read();
             let mut has_more = self.poll_login(context);
@@ -139,8 +140,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             self.adapter.end_turn(&mut self.turn);
             // A peer that has gone may still have left acks and publishes to read.
             if self.poll_output(context).is_err() {
-                self.give_up_writing();
-                (self.writing, self.delivery_bytes) = (None, 0);
+                self.abandon_write();
+                (self.pending, self.delivery_bytes) = (None, 0);
                 self.turn.output.clear();
                 if !has_more && may_read {
                     self.turn.close(Ending::Lost);
@@ -164,7 +165,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     fn take_events(&mut self, mut events: Vec<Event>) {
         if !events.is_empty() {
             if self.adapter.serves_bridge() {
-                leaving::send_away(&mut events, self.client.engine.context().identity);
+                bridge_export::export_deliveries(&mut events, self.client.engine.context().identity);
             }
             buffers::enlarge(&mut self.turn.output);
         }
@@ -193,7 +194,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         // The wait for a hash was not the client's time.
         (self.read_at, self.is_timer_set) = (Instant::now(), false);
         if let Ok(user) = &result {
-            self.stream.trust();
+            self.stream.raise_limits();
             self.turn.commands.push(Command::LogIn(user.clone()));
         }
         self.adapter.logged_in(result, &mut self.turn);
@@ -201,8 +202,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     }
 
     fn can_read(&self) -> bool {
-        let stuck = self.writing.as_ref().map_or(0, |writing| writing.bytes.len() - writing.delivery_bytes);
-        stuck + self.turn.output.len() - self.delivery_bytes < MAX_UNREAD_ANSWERS
+        let unwritten = self.pending.as_ref().map_or(0, |pending| pending.bytes.len() - pending.delivery_bytes);
+        unwritten + self.turn.output.len() - self.delivery_bytes < MAX_UNREAD_ANSWERS
             && !self.turn.is_closing()
             && !self.has_input_ended
             && self.adapter.wants_input()
@@ -228,7 +229,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 return Ok(true);
             }
             self.client.engine.count_received(count);
-            if self.pace.is_established {
+            if self.timeouts.is_established {
                 self.read_at = Instant::now();
             }
         }
@@ -243,97 +244,102 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     /// The timer is set anew only when it fires or the pace changes, never for a message.
     fn poll_timer(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>, may_read: bool) {
-        let pace = self.adapter.pace();
-        if pace == self.pace && !sleep.is_elapsed() && self.is_timer_set {
+        let timeouts = self.adapter.timeouts();
+        if timeouts == self.timeouts && !sleep.is_elapsed() && self.is_timer_set {
             return;
         }
         let now = Instant::now();
         // Silence is not the peer's fault while it is we who do not read.
-        let has_new_terms = (pace.is_established, pace.silence) != (self.pace.is_established, self.pace.silence);
-        if pace.is_established && (has_new_terms || !may_read) {
+        let has_new_timeout = (timeouts.is_established, timeouts.idle_timeout)
+            != (self.timeouts.is_established, self.timeouts.idle_timeout);
+        if timeouts.is_established && (has_new_timeout || !may_read) {
             self.read_at = now;
         }
-        (self.pace, self.is_timer_set) = (pace, true);
+        (self.timeouts, self.is_timer_set) = (timeouts, true);
         let handshake = self.client.engine.limits().handshake_timeout;
-        let silence = if pace.is_established { pace.silence } else { Some(handshake).filter(|_| self.login.is_none()) };
-        if let Some(silence) = silence.filter(|&silence| now >= self.read_at + silence) {
+        let idle_timeout = if timeouts.is_established {
+            timeouts.idle_timeout
+        } else {
+            Some(handshake).filter(|_| self.login.is_none())
+        };
+        if let Some(idle_timeout) = idle_timeout.filter(|&idle_timeout| now >= self.read_at + idle_timeout) {
             self.adapter.timed_out(&mut self.turn);
-            return self.turn.fail(match pace.is_established {
-                true => format!("nothing came for {silence:?}"),
-                false => format!("no login within limits.handshake_timeout ({silence:?})"),
+            return self.turn.fail(match timeouts.is_established {
+                true => format!("nothing came for {idle_timeout:?}"),
+                false => format!("no login within limits.handshake_timeout ({idle_timeout:?})"),
             });
         }
-        if pace.heartbeat.is_some_and(|every| now >= self.written_at + every) {
+        if timeouts.heartbeat.is_some_and(|every| now >= self.written_at + every) {
             self.written_at = now;
             self.adapter.heartbeat(&mut self.turn);
         }
-        if pace.alarm.is_some_and(|alarm| alarm <= self.turn.now) {
-            self.adapter.alarm(&mut self.turn);
-            self.pace.alarm = self.adapter.pace().alarm;
+        if timeouts.wake_at.is_some_and(|wake_at| wake_at <= self.turn.now) {
+            self.adapter.woken(&mut self.turn);
+            self.timeouts.wake_at = self.adapter.timeouts().wake_at;
         }
         let deadlines = [
-            silence.map(|silence| self.read_at + silence),
-            pace.heartbeat.map(|every| self.written_at + every),
-            self.pace.alarm.map(|alarm| now + (alarm - self.turn.now).into()),
+            idle_timeout.map(|idle_timeout| self.read_at + idle_timeout),
+            timeouts.heartbeat.map(|every| self.written_at + every),
+            self.timeouts.wake_at.map(|wake_at| now + (wake_at - self.turn.now).into()),
         ];
-        sleep.as_mut().reset(deadlines.into_iter().flatten().fold(now + FAR_OFF, Instant::min));
+        sleep.as_mut().reset(deadlines.into_iter().flatten().fold(now + MAX_SLEEP, Instant::min));
         if sleep.poll(context).is_ready() {
             context.waker().wake_by_ref();
         }
     }
 
     fn poll_output(&mut self, context: &mut Context) -> io::Result<()> {
-        if let Some(mut writing) = self.writing.take() {
-            let progress = self.poll_write(context, &mut writing);
-            let Poll::Ready(Ok(())) = progress else { return self.keep(writing, progress) };
-            buffers::shrink(&mut writing.bytes);
+        if let Some(mut pending) = self.pending.take() {
+            let progress = self.poll_write(context, &mut pending);
+            let Poll::Ready(Ok(())) = progress else { return self.keep(pending, progress) };
+            buffers::shrink(&mut pending.bytes);
         }
-        let mut writing = Writing {
+        let mut pending = PendingWrite {
             bytes: std::mem::take(&mut self.turn.output),
             done: 0,
             delivery_bytes: std::mem::take(&mut self.delivery_bytes),
             byte_credit: std::mem::take(&mut self.turn.byte_credit),
-            commands: std::mem::take(&mut self.turn.once_written),
+            commands: std::mem::take(&mut self.turn.after_write),
         };
-        let progress = self.poll_write(context, &mut writing);
-        let Poll::Ready(Ok(())) = progress else { return self.keep(Box::new(writing), progress) };
-        self.turn.output = writing.bytes;
+        let progress = self.poll_write(context, &mut pending);
+        let Poll::Ready(Ok(())) = progress else { return self.keep(Box::new(pending), progress) };
+        self.turn.output = pending.bytes;
         Ok(())
     }
 
-    fn keep(&mut self, writing: Box<Writing>, progress: Poll<io::Result<()>>) -> io::Result<()> {
-        self.writing = Some(writing);
+    fn keep(&mut self, pending: Box<PendingWrite>, progress: Poll<io::Result<()>>) -> io::Result<()> {
+        self.pending = Some(pending);
         if let Poll::Ready(result) = progress { result } else { Ok(()) }
     }
 
     /// Part of the output may have arrived, and what is delivered at most once must not come again.
-    fn give_up_writing(&mut self) {
-        self.writing.iter_mut().for_each(|writing| self.turn.commands.append(&mut writing.commands));
-        self.turn.commands.append(&mut self.turn.once_written);
+    fn abandon_write(&mut self) {
+        self.pending.iter_mut().for_each(|pending| self.turn.commands.append(&mut pending.commands));
+        self.turn.commands.append(&mut self.turn.after_write);
     }
 
-    fn poll_write(&mut self, context: &mut Context, writing: &mut Writing) -> Poll<io::Result<()>> {
-        if !writing.bytes.is_empty() {
-            while writing.done < writing.bytes.len() {
-                match ready!(Pin::new(&mut self.stream).poll_write(context, &writing.bytes[writing.done..]))? {
+    fn poll_write(&mut self, context: &mut Context, pending: &mut PendingWrite) -> Poll<io::Result<()>> {
+        if !pending.bytes.is_empty() {
+            while pending.done < pending.bytes.len() {
+                match ready!(Pin::new(&mut self.stream).poll_write(context, &pending.bytes[pending.done..]))? {
                     0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    count => writing.done += count,
+                    count => pending.done += count,
                 }
             }
             ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-            self.client.engine.count_sent(writing.bytes.len());
-            if self.pace.heartbeat.is_some() {
+            self.client.engine.count_sent(pending.bytes.len());
+            if self.timeouts.heartbeat.is_some() {
                 self.written_at = Instant::now();
             }
         }
-        writing.bytes.clear();
-        self.credit_to_grant += writing.byte_credit;
-        self.turn.commands.append(&mut writing.commands);
+        pending.bytes.clear();
+        self.credit_to_grant += pending.byte_credit;
+        self.turn.commands.append(&mut pending.commands);
         Poll::Ready(Ok(()))
     }
 
     fn submit(&mut self) -> bool {
-        if self.credit_to_grant >= GRANT_AT {
+        if self.credit_to_grant >= MIN_GRANT_BYTES {
             self.turn
                 .commands
                 .push(Command::Grant { byte_credit: std::mem::take(&mut self.credit_to_grant), window: 0 });
@@ -347,18 +353,18 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     }
 
     fn log_end(&self, result: &io::Result<()>) {
-        let (protocol, peer, sender) = (A::PROTOCOL, self.peer.address, self.adapter.sender());
-        let user = sender.user.as_ref().or(self.peer.vouched_user.as_ref()).map(|user| log_limit::shortened(user));
+        let (protocol, peer, sender) = (A::NAME, self.peer.address, self.adapter.sender());
+        let user = sender.user.as_ref().or(self.peer.external_user.as_ref()).map(|user| log_limit::shortened(user));
         let client = Some(log_limit::shortened(&sender.client)).filter(|client| !client.is_empty());
         let (cause, is_fault) = match (&self.turn.fault, result) {
             (Some(cause), _) => (cause.to_string(), true),
             (None, Err(error)) => (error.to_string(), error.kind() == io::ErrorKind::InvalidData),
             (None, Ok(())) => ("the client has closed its socket".into(), false),
         };
-        let is_abrupt = result.is_err() || (A::HAS_GOODBYE && self.turn.ending == Some(Ending::Lost));
+        let is_abrupt = result.is_err() || (A::HAS_CLOSE_FRAME && self.turn.ending == Some(Ending::Lost));
         // A load balancer's probe leaves before it has logged in.
-        let is_notable = is_fault || (is_abrupt && self.pace.is_established);
-        match (is_notable && log_limit::ENDINGS.allows(), is_fault) {
+        let is_notable = is_fault || (is_abrupt && self.timeouts.is_established);
+        match (is_notable && log_limit::DISCONNECTS.allows(), is_fault) {
             (true, true) => tracing::warn!(protocol, %peer, user, client, cause, "closing a connection"),
             (true, false) => tracing::info!(protocol, %peer, user, client, cause, "a connection was lost"),
             (false, _) => tracing::debug!(protocol, %peer, user, client, "a connection has ended"),
@@ -366,26 +372,26 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     }
 
     async fn finish(mut self: Box<Self>, result: io::Result<()>) {
-        self.give_up_writing();
+        self.abandon_write();
         self.submit();
         self.log_end(&result);
-        let Self { mut stream, mut client, mut turn, mut input, writing, .. } = *self;
+        let Self { mut stream, mut client, mut turn, mut input, pending, .. } = *self;
         // A whole fleet may be leaving at once.
         input.clear();
         buffers::shrink(&mut input);
         buffers::shrink(&mut turn.output);
         client.ending = turn.ending.unwrap_or(Ending::Lost);
         drop(client);
-        let farewell = async {
+        let close = async {
             result?;
-            if let Some(writing) = &writing {
-                stream.write_all(&writing.bytes[writing.done..]).await?;
+            if let Some(pending) = &pending {
+                stream.write_all(&pending.bytes[pending.done..]).await?;
             }
             stream.write_all(&turn.output).await?;
             stream.shutdown().await?;
             // Closing with input unread would reset the connection, and could destroy the last words.
             tokio::io::copy_buf(&mut BufReader::with_capacity(512, &mut stream), &mut tokio::io::sink()).await
         };
-        let _ = tokio::time::timeout(LINGER, farewell).await;
+        let _ = tokio::time::timeout(LINGER, close).await;
     }
 }

@@ -12,9 +12,9 @@ use tokio::time::{Instant, Sleep};
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::inbox::{ClientSetting, Input};
-use crate::inputs::Inputs;
 use crate::mailbox::Mailbox;
 use crate::notices;
+use crate::scheduler::Scheduler;
 use crate::{Engine, Stopped, StoreError};
 
 /// Past this the core takes no input until the disk has caught up.
@@ -26,9 +26,9 @@ const STEPS_PER_INPUT: u64 = 4096;
 /// How long records that nobody waits for may wait for company.
 const LAZY_DELAY: Span = Span(20);
 /// A step of the wall clock is noticed and stored within this.
-const LONGEST_SLEEP: Span = Span::seconds(5);
+const MAX_SLEEP: Span = Span::seconds(5);
 /// How long clients get to leave when the broker stops, counted from their last answers.
-const GRACE: Span = Span::seconds(3);
+const STOP_TIMEOUT: Span = Span::seconds(3);
 
 type Commit = Box<dyn Fn(&Engine, Batch) + Send>;
 
@@ -39,7 +39,7 @@ pub(crate) struct CoreTask {
     reads: ColdReads,
     backlogs: Backlogs,
     mailboxes: HashMap<ClientId, Arc<Mailbox>>,
-    inputs: Inputs,
+    scheduler: Scheduler,
     is_disk_low: bool,
     is_committing: bool,
     lazy_until: Option<Time>,
@@ -57,7 +57,7 @@ impl CoreTask {
             reads,
             mailboxes: HashMap::new(),
             backlogs,
-            inputs: Inputs::default(),
+            scheduler: Scheduler::default(),
             is_disk_low: false,
             is_committing: false,
             lazy_until: None,
@@ -68,13 +68,13 @@ impl CoreTask {
     }
 
     pub async fn run(mut self) -> Result<(), StoreError> {
-        let mut sleep = pin!(tokio::time::sleep(LONGEST_SLEEP.into()));
+        let mut sleep = pin!(tokio::time::sleep(MAX_SLEEP.into()));
         let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
         let (was_deposed, stopped) = self.engine.post(|inbox| {
-            self.inputs.extend(inbox.inputs.drain(..));
+            self.scheduler.extend(inbox.inputs.drain(..));
             (inbox.stopped.is_some(), *inbox.stopped.get_or_insert(self.stopping.unwrap_or(Stopped::ForGood)))
         });
-        let connecting = self.inputs.drain_common().filter_map(|input| match input {
+        let connecting = self.scheduler.drain_normal().filter_map(|input| match input {
             Input::Connect(mailbox, _) => Some(mailbox),
             _ => None,
         });
@@ -97,16 +97,16 @@ impl CoreTask {
         let now = self.engine.now();
         self.core.set_wall_offset(self.engine.context().clock.wall_offset());
         self.core.advance(now);
-        if !self.empty_inbox(context)? {
+        if !self.drain_inbox(context)? {
             return Poll::Ready(Ok(()));
         }
-        self.serve(Self::may_take_input, Inputs::next_common);
-        self.serve(Self::may_serve_busy_clients, Inputs::next_busy);
+        self.serve(Self::may_take_input, Scheduler::next_normal);
+        self.serve(Self::may_serve_busy_clients, Scheduler::next_busy);
         self.core.dispatch();
-        self.hand_out();
+        self.distribute_output();
         self.commit_if_due(now);
         if self.stopping.is_some() && (self.is_committing || self.stop_by.is_none()) {
-            self.stop_by = Some(now + GRACE);
+            self.stop_by = Some(now + STOP_TIMEOUT);
         }
         if self.stop_by.is_some_and(|deadline| self.mailboxes.is_empty() || now >= deadline) {
             return Poll::Ready(Ok(()));
@@ -114,9 +114,9 @@ impl CoreTask {
 
         // Setting a timer costs more than waking early, so a later deadline leaves it as it is.
         let deadlines = [self.core.next_deadline(), self.lazy_until, self.stop_by];
-        let deadline = deadlines.into_iter().flatten().fold(now + LONGEST_SLEEP, Time::min);
-        let has_input = (self.inputs.has_common() && self.may_take_input())
-            || (self.inputs.has_busy() && self.may_serve_busy_clients());
+        let deadline = deadlines.into_iter().flatten().fold(now + MAX_SLEEP, Time::min);
+        let has_input = (self.scheduler.has_normal() && self.may_take_input())
+            || (self.scheduler.has_busy() && self.may_serve_busy_clients());
         if has_input || deadline <= now {
             // Unlike a plain wake, this lets tokio read the sockets first.
             let _ = pin!(tokio::task::yield_now()).poll(context);
@@ -131,12 +131,12 @@ impl CoreTask {
     }
 
     /// False if the engine was deposed.
-    fn empty_inbox(&mut self, context: &Context) -> Result<bool, StoreError> {
+    fn drain_inbox(&mut self, context: &Context) -> Result<bool, StoreError> {
         let mut inbox = self.engine.inbox().lock();
         inbox.failure.take().map_or(Ok(()), Err)?;
         inbox.waker = Some(context.waker().clone());
-        self.inputs.extend(inbox.inputs.drain(..));
-        let (is_committed, goes_on) = (std::mem::take(&mut inbox.is_committed), inbox.stopped.is_none());
+        self.scheduler.extend(inbox.inputs.drain(..));
+        let (is_committed, is_running) = (std::mem::take(&mut inbox.is_committed), inbox.stopped.is_none());
         drop(inbox);
         let was_disk_low = std::mem::replace(&mut self.is_disk_low, self.engine.is_disk_low());
         self.core.set_disk_low(self.is_disk_low);
@@ -147,7 +147,7 @@ impl CoreTask {
             self.is_committing = false;
             self.core.committed();
         }
-        Ok(goes_on)
+        Ok(is_running)
     }
 
     fn may_take_input(&self) -> bool {
@@ -160,11 +160,11 @@ impl CoreTask {
             && !self.backlogs.is_behind()
     }
 
-    fn serve(&mut self, may_go_on: fn(&Self) -> bool, next: fn(&mut Inputs) -> Option<Input>) {
+    fn serve(&mut self, may_continue: fn(&Self) -> bool, next: fn(&mut Scheduler) -> Option<Input>) {
         let until = self.core.steps() + STEPS_PER_TURN;
         while self.core.steps() < until
-            && may_go_on(self)
-            && let Some(input) = next(&mut self.inputs)
+            && may_continue(self)
+            && let Some(input) = next(&mut self.scheduler)
         {
             self.handle(input);
         }
@@ -178,7 +178,7 @@ impl CoreTask {
             self.core.handle(id, command);
             if self.core.steps() >= until || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED {
                 let rest = (commands.len() > 0).then(|| Input::Commands(mailbox.clone(), commands, 0));
-                return self.inputs.make_busy(mailbox, rest);
+                return self.scheduler.make_busy(mailbox, rest);
             }
         }
     }
@@ -232,7 +232,7 @@ impl CoreTask {
         }
     }
 
-    fn hand_out(&mut self) {
+    fn distribute_output(&mut self) {
         while let Some((id, events)) = self.core.poll_events() {
             if let Some(mailbox) = self.mailboxes.get(&id)
                 && let Some(events) = mailbox.deliver_unless_cold(events)

@@ -15,16 +15,16 @@ use tokio::sync::oneshot;
 use crate::inbox::Inbox;
 pub(crate) use crate::inbox::Input;
 use crate::leader_lease::LeaderLease;
-use crate::node::Commons;
+use crate::node_shared::NodeShared;
 use crate::{
-    Client, Clock, Context, Credentials, Denied, Limits, Peer, RequestError, Restored, Stopped, StoreError, Users,
+    Client, Clock, Context, Credentials, Limits, LoginError, Peer, RequestError, Restored, Stopped, StoreError, Users,
 };
 
 const LARGEST_BACKLOGS: usize = 5;
 
 struct Shared {
     inbox: Mutex<Inbox>,
-    commons: Arc<Commons>,
+    node: Arc<NodeShared>,
     context: Arc<Context>,
     images: Option<Images>,
     lease: Option<LeaderLease>,
@@ -42,17 +42,17 @@ pub struct Engine(Arc<Shared>);
 
 impl Engine {
     /// With an epoch it leads a cluster, and needs a lease.
-    pub(crate) fn new(commons: Arc<Commons>, restored: &Restored, epoch: Option<u64>) -> Self {
+    pub(crate) fn new(node: Arc<NodeShared>, restored: &Restored, epoch: Option<u64>) -> Self {
         let clock = Clock::start(restored.core.wall_offset());
-        let context = Arc::new(Context { epoch, identity: restored.identity, clock, ..commons.context });
+        let context = Arc::new(Context { epoch, identity: restored.identity, clock, ..node.context });
         let (images, lease) = (Some(restored.images.clone()), epoch.map(|_| LeaderLease::default()));
-        Self(Arc::new(Shared { inbox: Mutex::default(), commons, context, images, lease }))
+        Self(Arc::new(Shared { inbox: Mutex::default(), node, context, images, lease }))
     }
 
     /// Lets clients log in, and then tells them that there is no leader.
-    pub(crate) fn absent(commons: Arc<Commons>) -> Self {
+    pub(crate) fn without_leader(node: Arc<NodeShared>) -> Self {
         let inbox = Mutex::new(Inbox { stopped: Some(Stopped::NoLeader), ..Inbox::default() });
-        Self(Arc::new(Shared { inbox, context: Arc::new(commons.context.clone()), commons, images: None, lease: None }))
+        Self(Arc::new(Shared { inbox, context: Arc::new(node.context.clone()), node, images: None, lease: None }))
     }
 
     pub fn is_serving(&self) -> bool {
@@ -70,7 +70,7 @@ impl Engine {
     }
 
     pub fn set_disk_low(&self, is_low: bool) {
-        if self.0.commons.is_disk_low.swap(is_low, Relaxed) != is_low {
+        if self.0.node.is_disk_low.swap(is_low, Relaxed) != is_low {
             self.post(|_| ());
         }
     }
@@ -136,15 +136,15 @@ impl Engine {
 
     /// Finds the queues, subscriptions and sessions that hold the most bytes.
     pub async fn largest_backlogs(&self) -> Result<Vec<Backlog>, RequestError> {
-        let (mut largest, mut next) = (Vec::new(), Some(0));
+        let (mut max_size, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
             let (more, rest) = self.admin(ListLargestBacklogs { from, count: LARGEST_BACKLOGS }).await?;
             next = rest;
-            largest.extend(more);
-            largest.sort_by_key(|backlog| std::cmp::Reverse(backlog.bytes));
-            largest.truncate(LARGEST_BACKLOGS);
+            max_size.extend(more);
+            max_size.sort_by_key(|backlog| std::cmp::Reverse(backlog.bytes));
+            max_size.truncate(LARGEST_BACKLOGS);
         }
-        Ok(largest)
+        Ok(max_size)
     }
 
     /// The stored state, with all that has been done so far.
@@ -159,7 +159,7 @@ impl Engine {
     }
 
     pub fn flushes(&self) -> &Histogram {
-        &self.0.commons.flushes
+        &self.0.node.flushes
     }
 
     pub fn limits(&self) -> &Limits {
@@ -171,28 +171,28 @@ impl Engine {
     }
 
     pub fn traffic(&self) -> Traffic {
-        Traffic { received: self.0.commons.bytes_received.load(Relaxed), sent: self.0.commons.bytes_sent.load(Relaxed) }
+        Traffic { received: self.0.node.bytes_received.load(Relaxed), sent: self.0.node.bytes_sent.load(Relaxed) }
     }
 
     pub(crate) fn count_received(&self, bytes: usize) {
-        self.0.commons.bytes_received.fetch_add(bytes as u64, Relaxed);
+        self.0.node.bytes_received.fetch_add(bytes as u64, Relaxed);
     }
 
     pub(crate) fn count_sent(&self, bytes: usize) {
-        self.0.commons.bytes_sent.fetch_add(bytes as u64, Relaxed);
+        self.0.node.bytes_sent.fetch_add(bytes as u64, Relaxed);
     }
 
     /// The user's name, or `None` for a nameless client that is let in.
-    pub async fn log_in(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, Denied> {
-        self.0.commons.logins.check(peer, credentials).await
+    pub async fn log_in(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, LoginError> {
+        self.0.node.logins.check(peer, credentials).await
     }
 
     pub fn users(&self) -> Arc<Users> {
-        self.0.commons.logins.users()
+        self.0.node.logins.users()
     }
 
     pub(crate) fn is_disk_low(&self) -> bool {
-        self.0.commons.is_disk_low.load(Relaxed)
+        self.0.node.is_disk_low.load(Relaxed)
     }
 
     pub(crate) fn has_fresh_lease(&self) -> bool {

@@ -8,7 +8,7 @@ const MAX_LINES: u64 = 200;
 const PERIOD: Duration = Duration::from_secs(10);
 
 /// Each kind has its own, so that one flood hides no other line.
-pub static ENDINGS: LogLimit = LogLimit::new("ended connections");
+pub static DISCONNECTS: LogLimit = LogLimit::new("ended connections");
 pub(crate) static LOGINS: LogLimit = LogLimit::new("refused logins");
 pub(crate) static RIGHTS: LogLimit = LogLimit::new("missing rights");
 

@@ -5,56 +5,21 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use argon2::password_hash::SaltString;
 use argon2::password_hash::rand_core::{OsRng, RngCore};
-use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
+use argon2::{Argon2, PasswordHash, PasswordVerifier};
 use blake2::{Blake2s256, Digest};
 use hashbrown::HashMap;
 use lanemq_core::Name;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
-use crate::guesses::{Fingerprint, Guesses, Origin};
-use crate::{Peer, log_limit};
+use crate::failed_logins::{FailedLogins, Fingerprint, LoginSource};
+use crate::{Peer, Secret, Users, log_limit};
 
 /// How long an address that guesses across many users waits for each refusal.
-const GUESSER_WAITS: Duration = Duration::from_secs(1);
+const GUESSING_DELAY: Duration = Duration::from_secs(1);
 /// Devices that share a user may each have another of its old passwords.
 const WRONG_PASSWORDS_KEPT: usize = 16;
-
-#[derive(Clone, Debug, Default)]
-pub struct Users {
-    pub secrets: std::collections::HashMap<Name, Secret>,
-    pub admins: std::collections::HashSet<Name>,
-    pub allow_anonymous: bool,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub enum Secret {
-    Password(String),
-    /// Argon2, in the PHC form.
-    Hash(String),
-    /// The user logs in with a certificate only.
-    None,
-}
-
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Secret")
-    }
-}
-
-impl Secret {
-    pub fn hash(text: &str) -> Option<Self> {
-        let hash = PasswordHash::new(text).ok()?;
-        let is_usable = argon2::Algorithm::try_from(hash.algorithm).is_ok() && argon2::Params::try_from(&hash).is_ok();
-        (is_usable && hash.hash.is_some()).then(|| Self::Hash(text.into()))
-    }
-}
-
-pub fn hash_password(password: &[u8]) -> Result<String, argon2::password_hash::Error> {
-    Ok(Argon2::default().hash_password(password, &SaltString::generate(OsRng))?.to_string())
-}
 
 #[derive(Default)]
 pub enum Credentials {
@@ -64,20 +29,20 @@ pub enum Credentials {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Denied {
+pub enum LoginError {
     #[error("this broker takes no anonymous clients: give a user and a password")]
     Anonymous,
     #[error("wrong user or password")]
-    Wrong,
+    WrongPassword,
     #[error("the certificate's common name is not a user of this broker")]
-    Stranger,
+    UnknownCertificate,
     #[error("more than limits.failed_logins within a minute: wait, and try again")]
     TooManyFailures,
 }
 
 /// What is known of one hash, so that no password is tested against it twice.
 #[derive(Default)]
-struct Verdicts {
+struct TestedPasswords {
     right: Option<Fingerprint>,
     wrong: VecDeque<Fingerprint>,
 }
@@ -85,24 +50,24 @@ struct Verdicts {
 pub(crate) struct Logins {
     users: RwLock<Arc<Users>>,
     /// By hash. Each is locked while a password is tested against it.
-    verdicts: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Verdicts>>>>,
+    tested: Mutex<HashMap<String, Arc<tokio::sync::Mutex<TestedPasswords>>>>,
     /// Makes fingerprints useless outside this process, and comparing them safe to time.
     pepper: [u8; 32],
     hashing: Arc<Semaphore>,
-    guesses: Mutex<Guesses>,
+    failed_logins: Mutex<FailedLogins>,
 }
 
 impl Logins {
-    pub fn new(users: Users, most_failures: u32) -> Self {
+    pub fn new(users: Users, max_failures: u32) -> Self {
         let mut pepper = [0; 32];
         OsRng.fill_bytes(&mut pepper);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             users: RwLock::new(Arc::new(users)),
-            verdicts: Mutex::default(),
+            tested: Mutex::default(),
             pepper,
             hashing: Arc::new(Semaphore::new((cores / 2).clamp(1, 8))),
-            guesses: Mutex::new(Guesses::new(most_failures as usize)),
+            failed_logins: Mutex::new(FailedLogins::new(max_failures as usize)),
         }
     }
 
@@ -116,59 +81,66 @@ impl Logins {
         let changed = old.secrets.iter().filter(|(name, secret)| new.secrets.get(*name) != Some(secret));
         let forget = |(name, secret): (&Name, &Secret)| {
             if let Secret::Hash(hash) = secret {
-                self.verdicts.lock().remove(hash);
+                self.tested.lock().remove(hash);
             }
             Some(name.clone())
         };
         changed.map(forget).chain((!new.allow_anonymous).then_some(None)).collect()
     }
 
-    pub async fn check(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, Denied> {
+    pub async fn check(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, LoginError> {
         let name = if let Credentials::Password(name, _) = &credentials { Some(name.clone()) } else { None };
         let result = self.identify(peer, credentials).await;
         // Browsers and TCP clients are asked for a name only after they have come without one.
-        if let Err(denied @ (Denied::Wrong | Denied::Stranger | Denied::TooManyFailures)) = result
+        if let Err(denied @ (LoginError::WrongPassword | LoginError::UnknownCertificate | LoginError::TooManyFailures)) =
+            result
             && log_limit::LOGINS.allows()
         {
-            let user = peer.vouched_user.as_ref().or(name.as_ref()).map(|name| log_limit::shortened(name));
+            let user = peer.external_user.as_ref().or(name.as_ref()).map(|name| log_limit::shortened(name));
             tracing::warn!(user, peer = %peer.address, cause = denied.to_string(), "refusing a login");
         }
         result
     }
 
-    async fn identify(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, Denied> {
+    async fn identify(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, LoginError> {
         let users = self.users();
-        match (&peer.vouched_user, credentials) {
+        match (&peer.external_user, credentials) {
             (Some(name), _) if users.secrets.is_empty() || users.secrets.contains_key(name) => Ok(Some(name.clone())),
-            (Some(_), _) => Err(Denied::Stranger),
+            (Some(_), _) => Err(LoginError::UnknownCertificate),
             (None, Credentials::Password(name, password)) if !users.secrets.is_empty() => {
                 self.check_password(&users, peer.address.ip(), &name, password).await?;
                 // The users may have been reloaded while the hash was worked out.
                 let is_current = self.users().secrets.get(&name) == users.secrets.get(&name);
-                is_current.then_some(Some(name)).ok_or(Denied::Wrong)
+                is_current.then_some(Some(name)).ok_or(LoginError::WrongPassword)
             }
             (None, _) if users.allow_anonymous => Ok(None),
-            (None, _) => Err(Denied::Anonymous),
+            (None, _) => Err(LoginError::Anonymous),
         }
     }
 
-    async fn check_password(&self, users: &Users, from: IpAddr, name: &Name, password: Vec<u8>) -> Result<(), Denied> {
-        let origin = Origin { address: from, user: self.fingerprint(name.as_bytes()) };
-        self.check_guesses(origin)?;
-        let (given, secret) = (self.fingerprint(&password), users.secrets.get(name));
+    async fn check_password(
+        &self,
+        users: &Users,
+        from: IpAddr,
+        name: &Name,
+        password: Vec<u8>,
+    ) -> Result<(), LoginError> {
+        let source = LoginSource { address: from, user: self.fingerprint(name.as_bytes()) };
+        self.check_failed_logins(source)?;
+        let (offered, secret) = (self.fingerprint(&password), users.secrets.get(name));
         let is_right = match secret {
-            Some(Secret::Password(expected)) => self.fingerprint(expected.as_bytes()) == given,
-            Some(Secret::Hash(hash)) => self.matches_hash(hash, password, given, origin).await?,
+            Some(Secret::Password(expected)) => self.fingerprint(expected.as_bytes()) == offered,
+            Some(Secret::Hash(hash)) => self.matches_hash(hash, password, offered, source).await?,
             Some(Secret::None) | None => false,
         };
         if is_right {
             return Ok(());
         }
-        self.guesses.lock().count(origin, given, secret.is_some());
-        if self.guesses.lock().is_guessing(from) {
-            tokio::time::sleep(GUESSER_WAITS).await;
+        self.failed_logins.lock().count(source, offered, secret.is_some());
+        if self.failed_logins.lock().is_guessing(from) {
+            tokio::time::sleep(GUESSING_DELAY).await;
         }
-        Err(Denied::Wrong)
+        Err(LoginError::WrongPassword)
     }
 
     /// The verdict is kept even if the client has gone by then, for it will be back.
@@ -176,31 +148,31 @@ impl Logins {
         &self,
         hash: &str,
         password: Vec<u8>,
-        given: Fingerprint,
-        origin: Origin,
-    ) -> Result<bool, Denied> {
-        let verdicts = self.verdicts.lock().entry_ref(hash).or_default().clone();
-        let mut verdicts = verdicts.lock_owned().await;
-        self.check_guesses(origin)?;
-        if verdicts.right.is_some() || verdicts.wrong.contains(&given) {
-            return Ok(verdicts.right == Some(given));
+        offered: Fingerprint,
+        source: LoginSource,
+    ) -> Result<bool, LoginError> {
+        let tested = self.tested.lock().entry_ref(hash).or_default().clone();
+        let mut tested = tested.lock_owned().await;
+        self.check_failed_logins(source)?;
+        if tested.right.is_some() || tested.wrong.contains(&offered) {
+            return Ok(tested.right == Some(offered));
         }
         let (permit, hash) = (self.hashing.clone().acquire_owned().await, hash.to_owned());
         let verifying = tokio::task::spawn_blocking(move || {
             let _held = permit;
             if PasswordHash::new(&hash).is_ok_and(|hash| Argon2::default().verify_password(&password, &hash).is_ok()) {
-                verdicts.right = Some(given);
+                tested.right = Some(offered);
             } else {
-                verdicts.wrong.truncate(WRONG_PASSWORDS_KEPT - 1);
-                verdicts.wrong.push_front(given);
+                tested.wrong.truncate(WRONG_PASSWORDS_KEPT - 1);
+                tested.wrong.push_front(offered);
             }
-            verdicts.right.is_some()
+            tested.right.is_some()
         });
         Ok(verifying.await.unwrap_or(false))
     }
 
-    fn check_guesses(&self, origin: Origin) -> Result<(), Denied> {
-        if self.guesses.lock().is_over_limit(origin) { Err(Denied::TooManyFailures) } else { Ok(()) }
+    fn check_failed_logins(&self, source: LoginSource) -> Result<(), LoginError> {
+        if self.failed_logins.lock().is_over_limit(source) { Err(LoginError::TooManyFailures) } else { Ok(()) }
     }
 
     fn fingerprint(&self, secret: &[u8]) -> Fingerprint {

@@ -11,10 +11,10 @@ use crate::Stopped;
 const MAX_QUEUED: usize = 48 << 10;
 
 #[derive(Default)]
-pub(crate) struct Mailbox(Mutex<Mail>);
+pub(crate) struct Mailbox(Mutex<State>);
 
 #[derive(Default)]
-struct Mail {
+struct State {
     id: Option<ClientId>,
     events: Vec<Event>,
     queued: usize,
@@ -36,10 +36,10 @@ enum Stopping {
 
 impl Mailbox {
     /// Wakes the client if `change` returns true, but only after the lock is released.
-    fn change(&self, change: impl FnOnce(&mut Mail) -> bool) {
-        let mut mail = self.0.lock();
-        let waker = if change(&mut mail) { mail.waker.take() } else { None };
-        drop(mail);
+    fn change(&self, change: impl FnOnce(&mut State) -> bool) {
+        let mut state = self.0.lock();
+        let waker = if change(&mut state) { state.waker.take() } else { None };
+        drop(state);
         if let Some(waker) = waker {
             waker.wake();
         }
@@ -52,10 +52,10 @@ impl Mailbox {
     /// Notes that the core takes `bytes` of this client's input.
     pub fn dequeue(&self, bytes: usize) -> Option<ClientId> {
         let mut id = None;
-        self.change(|mail| {
-            id = mail.id;
-            mail.queued -= bytes;
-            mail.queued + bytes >= MAX_QUEUED
+        self.change(|state| {
+            id = state.id;
+            state.queued -= bytes;
+            state.queued + bytes >= MAX_QUEUED
         });
         id
     }
@@ -64,12 +64,12 @@ impl Mailbox {
     pub fn deliver_unless_cold(&self, events: Vec<Event>) -> Option<Vec<Event>> {
         let has_cold = events.iter().any(|event| matches!(event, Event::Fetch(_)));
         let mut cold = None;
-        self.change(|mail| {
-            if has_cold || mail.cold_reads > 0 {
-                mail.cold_reads += 1;
+        self.change(|state| {
+            if has_cold || state.cold_reads > 0 {
+                state.cold_reads += 1;
                 cold = Some(events);
             } else {
-                mail.add(events);
+                state.add(events);
             }
             cold.is_none()
         });
@@ -77,17 +77,17 @@ impl Mailbox {
     }
 
     pub fn deliver_read(&self, events: Vec<Event>) {
-        self.change(|mail| {
-            mail.cold_reads -= 1;
-            mail.add(events);
+        self.change(|state| {
+            state.cold_reads -= 1;
+            state.add(events);
             true
         });
     }
 
     pub fn stop_once_answered(&self, stopped: Stopped) {
-        self.change(|mail| {
-            if let Stopping::No = mail.stopping {
-                mail.stopping = Stopping::Asked(stopped);
+        self.change(|state| {
+            if let Stopping::No = state.stopping {
+                state.stopping = Stopping::Asked(stopped);
             }
             true
         });
@@ -95,11 +95,11 @@ impl Mailbox {
 
     /// A deposed leader hands out nothing that it had prepared.
     pub fn stop(&self, stopped: Stopped) {
-        self.change(|mail| {
-            if mail.stopped.is_none() {
-                mail.stopped = Some(stopped);
+        self.change(|state| {
+            if state.stopped.is_none() {
+                state.stopped = Some(stopped);
                 if stopped == Stopped::NoLeader {
-                    mail.events = vec![Event::Evicted(Refusal::NoLeader)];
+                    state.events = vec![Event::Evicted(Refusal::NoLeader)];
                 }
             }
             true
@@ -121,24 +121,24 @@ impl Mailbox {
 
     /// Takes what has come, and wakes the task when there is more. It is pending while the leader's lease is stale.
     pub fn poll(&self, context: &Context, has_fresh_lease: impl FnOnce() -> bool) -> Poll<Polled> {
-        let mut mail = self.0.lock();
-        if !mail.waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
-            mail.waker = Some(context.waker().clone());
+        let mut state = self.0.lock();
+        if !state.waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            state.waker = Some(context.waker().clone());
         }
-        if mail.id.is_some() && mail.stopped.is_none() && !has_fresh_lease() {
+        if state.id.is_some() && state.stopped.is_none() && !has_fresh_lease() {
             return Poll::Pending;
         }
-        let may_read = mail.may_read();
+        let may_read = state.may_read();
         let mut must_finish = false;
-        if let Stopping::Asked(stopped) = mail.stopping {
-            mail.stopping = Stopping::AwaitingAnswers(stopped);
+        if let Stopping::Asked(stopped) = state.stopping {
+            state.stopping = Stopping::AwaitingAnswers(stopped);
             must_finish = true;
         }
-        Poll::Ready(Polled { events: std::mem::take(&mut mail.events), may_read, must_finish, stopped: mail.stopped })
+        Poll::Ready(Polled { events: std::mem::take(&mut state.events), may_read, must_finish, stopped: state.stopped })
     }
 }
 
-impl Mail {
+impl State {
     fn add(&mut self, mut events: Vec<Event>) {
         if self.stopped == Some(Stopped::NoLeader) {
             return;

@@ -4,25 +4,22 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use lanemq_core::admin::Reconfigure;
 use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Restore, Settings};
 use lanemq_store::{BacklogFile, Images, Reader, Store};
 use parking_lot::Mutex;
-use prometheus::{Histogram, HistogramOpts};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
-use crate::logins::Logins;
+use crate::node_shared::NodeShared;
 use crate::restoring::Restoring;
-use crate::{Context, Engine, Limits, Report, StoreError, Users, Writer};
+use crate::{Engine, Limits, Report, StoreError, Users, Writer};
 
-const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
-const LARGEST_CACHE: u64 = 24 << 20;
+const MAX_CACHE_BYTES: u64 = 24 << 20;
 
 pub struct Setup {
     pub settings: Settings,
@@ -32,19 +29,9 @@ pub struct Setup {
     pub read_content: ReadContent,
 }
 
-/// What outlasts an engine.
-pub(crate) struct Commons {
-    pub context: Context,
-    pub logins: Logins,
-    pub flushes: Histogram,
-    pub bytes_received: AtomicU64,
-    pub bytes_sent: AtomicU64,
-    pub is_disk_low: AtomicBool,
-}
-
 #[derive(Clone)]
 pub struct Node {
-    commons: Arc<Commons>,
+    shared: Arc<NodeShared>,
     settings: Arc<Mutex<Settings>>,
     selectors: fn() -> CompileSelector,
     engine: watch::Sender<Engine>,
@@ -65,21 +52,13 @@ pub type Running = JoinHandle<Result<(), StoreError>>;
 impl Node {
     pub fn new(setup: Setup) -> io::Result<Self> {
         let Setup { settings, limits, users, selectors, read_content } = setup;
-        let flushes = HistogramOpts::new("lanemq_flush_seconds", "How long a batch of records took to become safe.");
-        let commons = Arc::new(Commons {
-            context: Context::new(limits, read_content),
-            logins: Logins::new(users, limits.failed_logins),
-            flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(io::Error::other)?,
-            bytes_received: AtomicU64::new(0),
-            bytes_sent: AtomicU64::new(0),
-            is_disk_low: AtomicBool::new(false),
-        });
-        let engine = watch::Sender::new(Engine::absent(commons.clone()));
-        Ok(Self { commons, settings: Arc::new(Mutex::new(settings)), selectors, engine })
+        let shared = Arc::new(NodeShared::new(limits, users, read_content)?);
+        let engine = watch::Sender::new(Engine::without_leader(shared.clone()));
+        Ok(Self { shared, settings: Arc::new(Mutex::new(settings)), selectors, engine })
     }
 
     /// Serves without a cluster: a commit is a flush. Restoring takes seconds for a large backlog.
-    pub async fn run_alone(&self, data_dir: PathBuf) -> Result<Running, StoreError> {
+    pub async fn run_standalone(&self, data_dir: PathBuf) -> Result<Running, StoreError> {
         let node = self.clone();
         let restoring = tokio::task::spawn_blocking(move || {
             let mut restore = node.begin_restore(&data_dir);
@@ -91,7 +70,7 @@ impl Node {
             Ok::<_, StoreError>((restored, store))
         });
         let (restored, store) = restoring.await.map_err(io::Error::other)??;
-        let engine = Engine::new(self.commons.clone(), &restored, None);
+        let engine = Engine::new(self.shared.clone(), &restored, None);
         let reported = engine.clone();
         let writer = Writer::start(store, self.limits().disk_free, move |report| match report {
             Report::DiskLow(is_low) => reported.set_disk_low(is_low),
@@ -120,7 +99,7 @@ impl Node {
         epoch: u64,
         commit: impl Fn(&Engine, Batch) + Send + 'static,
     ) -> io::Result<(Engine, Running)> {
-        let engine = Engine::new(self.commons.clone(), &restored, Some(epoch));
+        let engine = Engine::new(self.shared.clone(), &restored, Some(epoch));
         Ok((engine.clone(), self.run(engine, restored, commit)?))
     }
 
@@ -129,7 +108,7 @@ impl Node {
     }
 
     fn finish_restore(&self, restoring: Restoring, store: &Store) -> Result<Restored, StoreError> {
-        let cache = LARGEST_CACHE.min(self.settings.lock().limits.memory / 8);
+        let cache = MAX_CACHE_BYTES.min(self.settings.lock().limits.memory / 8);
         let (mut core, backlog_file) = restoring.finish()?;
         Ok(Restored {
             identity: core.identify(BrokerId(rand::random())),
@@ -167,12 +146,12 @@ impl Node {
     }
 
     pub fn limits(&self) -> &Limits {
-        &self.commons.context.limits
+        &self.shared.context.limits
     }
 
     /// Takes the users, and of `settings` the topic rules and the rights.
     pub async fn reconfigure(&self, users: Users, Settings { rules, access, .. }: Settings) {
-        let logged_out = self.commons.logins.replace(users);
+        let logged_out = self.shared.logins.replace(users);
         let engine = {
             let mut settings = self.settings.lock();
             (settings.rules, settings.access) = (rules.clone(), access.clone());

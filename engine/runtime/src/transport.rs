@@ -5,7 +5,7 @@ use tokio::net::TcpStream;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     /// The client has logged in, and may be trusted with more memory.
-    fn trust(&mut self) {}
+    fn raise_limits(&mut self) {}
 }
 
 impl Transport for TcpStream {}
@@ -17,8 +17,8 @@ impl Transport for tokio_rustls::server::TlsStream<TcpStream> {}
 impl Transport for tokio_rustls::client::TlsStream<TcpStream> {}
 
 impl<T: Transport + ?Sized> Transport for Box<T> {
-    fn trust(&mut self) {
-        T::trust(self);
+    fn raise_limits(&mut self) {
+        T::raise_limits(self);
     }
 }
 

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 /// One more than the characters that a pattern can have beside `%`.
-const PLACES: u32 = u128::BITS;
+const MAX_POSITIONS: u32 = u128::BITS;
 
 #[derive(Debug, Default)]
 pub struct Pattern {
@@ -11,7 +11,7 @@ pub struct Pattern {
     by_character: HashMap<char, u128>,
     by_any: u128,
     /// The places at which `%` may stay.
-    staying: u128,
+    after_percent: u128,
     length: u32,
 }
 
@@ -20,32 +20,32 @@ impl Pattern {
         let escape = escape.map(str::parse::<char>).transpose().map_err(|_| "ESCAPE takes one character")?;
         let (mut pattern, mut characters) = (Self::default(), text.chars());
         while let Some(character) = characters.next() {
-            let place = 1 << pattern.length;
+            let position = 1 << pattern.length;
             match character {
                 _ if Some(character) == escape => {
                     let escaped = characters.next().ok_or("a LIKE pattern ends with its escape character")?;
-                    *pattern.by_character.entry(escaped).or_default() |= place;
+                    *pattern.by_character.entry(escaped).or_default() |= position;
                 }
                 '%' => {
-                    pattern.staying |= place;
+                    pattern.after_percent |= position;
                     continue;
                 }
-                '_' => pattern.by_any |= place,
-                _ => *pattern.by_character.entry(character).or_default() |= place,
+                '_' => pattern.by_any |= position,
+                _ => *pattern.by_character.entry(character).or_default() |= position,
             }
             pattern.length += 1;
-            if pattern.length == PLACES {
-                return Err(format!("a LIKE pattern is longer than {} characters", PLACES - 1));
+            if pattern.length == MAX_POSITIONS {
+                return Err(format!("a LIKE pattern is longer than {} characters", MAX_POSITIONS - 1));
             }
         }
         Ok(pattern)
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        let step = |places: u128, character| {
-            let leading_on = self.by_any | self.by_character.get(&character).unwrap_or(&0);
-            Some((places & leading_on) << 1 | places & self.staying).filter(|&places| places != 0)
+        let step = |positions: u128, character| {
+            let advancing = self.by_any | self.by_character.get(&character).unwrap_or(&0);
+            Some((positions & advancing) << 1 | positions & self.after_percent).filter(|&positions| positions != 0)
         };
-        text.chars().try_fold(1, step).is_some_and(|places| places >> self.length == 1)
+        text.chars().try_fold(1, step).is_some_and(|positions| positions >> self.length == 1)
     }
 }

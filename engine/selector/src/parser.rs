@@ -11,7 +11,7 @@ use crate::like::Pattern;
 type Parsed<T = Expression> = Result<T, String>;
 
 /// Parsing and evaluating both recurse once for each level.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 const COMPARISONS: [(&str, Comparison); 6] = [
     ("=", Comparison::Equal),
@@ -77,8 +77,8 @@ impl Parser {
     }
 
     fn nested(&mut self, inner: fn(&mut Self) -> Parsed) -> Parsed {
-        if self.depth == DEEPEST {
-            return Err(format!("it is nested deeper than {DEEPEST}"));
+        if self.depth == MAX_DEPTH {
+            return Err(format!("it is nested deeper than {MAX_DEPTH}"));
         }
         self.depth += 1;
         let expression = inner(self);

@@ -10,18 +10,18 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lanemq_core::{Command, Name, admin};
-use lanemq_runtime::{Client, Credentials, Denied, Engine, Peer};
+use lanemq_runtime::{Client, Credentials, Engine, LoginError, Peer};
 
-use crate::error::Problem;
+use crate::error::ApiError;
 
 /// Where a request came from.
 #[derive(Clone)]
-pub struct Visitor {
+pub struct RequestSource {
     pub engine: Engine,
     pub peer: Peer,
 }
 
-/// Who has been let in. Only [`admit`] makes one.
+/// Who has been let in. Only [`authenticate`] makes one.
 #[derive(Clone)]
 pub struct Caller {
     pub engine: Engine,
@@ -39,42 +39,42 @@ impl Caller {
     }
 
     /// Is for requests that store nothing. Others need [`Self::change`].
-    pub async fn request<R: admin::Request>(&self, request: R) -> Result<R::Reply, Problem> {
+    pub async fn request<R: admin::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
         Ok(self.engine.admin(request).await?)
     }
 
     /// Returns once the change is committed.
-    pub async fn change<R: admin::Request>(&self, request: R) -> Result<R::Reply, Problem> {
+    pub async fn change<R: admin::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
         let reply = self.request(request).await?;
         self.engine.sync().await?;
         Ok(reply)
     }
 }
 
-fn forbidden(cause: &str) -> Problem {
-    Problem(StatusCode::FORBIDDEN, cause.into())
+fn forbidden(cause: &str) -> ApiError {
+    ApiError(StatusCode::FORBIDDEN, cause.into())
 }
 
-pub async fn admit(
-    Extension(visitor): Extension<Visitor>,
+pub async fn authenticate(
+    Extension(source): Extension<RequestSource>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Problem> {
-    let Visitor { engine, peer } = visitor;
+) -> Result<Response, ApiError> {
+    let RequestSource { engine, peer } = source;
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?").to_owned());
     let [host, origin] = [header::HOST, header::ORIGIN].map(text);
     if origin.is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host.as_deref()) {
         return Err(forbidden("a request from another origin is refused"));
     }
     let users = engine.users();
-    if users.secrets.is_empty() && host.is_some_and(|host| !is_beyond_rebinding(&host)) {
+    if users.secrets.is_empty() && host.is_some_and(|host| !is_safe_from_dns_rebinding(&host)) {
         return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
     }
     let user = match engine.log_in(&peer, credentials(request.headers()).unwrap_or_default()).await {
-        Err(denied @ Denied::TooManyFailures) => Err(Problem(StatusCode::TOO_MANY_REQUESTS, denied.to_string())),
-        Err(denied) => Err(Problem(StatusCode::UNAUTHORIZED, denied.to_string())),
+        Err(denied @ LoginError::TooManyFailures) => Err(ApiError(StatusCode::TOO_MANY_REQUESTS, denied.to_string())),
+        Err(denied) => Err(ApiError(StatusCode::UNAUTHORIZED, denied.to_string())),
         Ok(None) if !users.secrets.is_empty() => {
-            Err(Problem(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into()))
+            Err(ApiError(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into()))
         }
         Ok(user) => Ok(user),
     }?;
@@ -88,7 +88,7 @@ pub async fn admins_only(
     Extension(caller): Extension<Caller>,
     request: Request,
     next: Next,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     if !caller.is_admin {
         return Err(forbidden("this needs a user with admin = true"));
     }
@@ -102,7 +102,7 @@ pub async fn admins_only(
 }
 
 /// A web page can point a name of its own at this machine, but not these.
-fn is_beyond_rebinding(host: &str) -> bool {
+fn is_safe_from_dns_rebinding(host: &str) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     let name = authority.host().trim_matches(['[', ']']);
     name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()

@@ -6,17 +6,17 @@ use axum::response::{IntoResponse, Response};
 use lanemq_core::{AdminError, Refusal};
 use lanemq_runtime::{RequestError, Stopped};
 
-pub struct Problem(pub StatusCode, pub String);
+pub struct ApiError(pub StatusCode, pub String);
 
-pub type Answer<T> = Result<Json<T>, Problem>;
+pub type ApiResult<T> = Result<Json<T>, ApiError>;
 
-impl Problem {
+impl ApiError {
     pub fn bad_request(cause: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, cause.to_string())
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge = (self.0 == StatusCode::UNAUTHORIZED)
             .then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"lanemq\", charset=\"UTF-8\"")]);
@@ -32,16 +32,16 @@ pub async fn as_json(response: Response) -> Response {
         return response;
     }
     let (status, text) = (response.status(), axum::body::to_bytes(response.into_body(), usize::MAX).await);
-    Problem(status, String::from_utf8_lossy(&text.unwrap_or_default()).into()).into_response()
+    ApiError(status, String::from_utf8_lossy(&text.unwrap_or_default()).into()).into_response()
 }
 
-impl From<Stopped> for Problem {
+impl From<Stopped> for ApiError {
     fn from(stopped: Stopped) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
     }
 }
 
-impl From<RequestError> for Problem {
+impl From<RequestError> for ApiError {
     fn from(error: RequestError) -> Self {
         match error {
             RequestError::Stopped(stopped) => stopped.into(),
@@ -50,7 +50,7 @@ impl From<RequestError> for Problem {
     }
 }
 
-impl From<Refusal> for Problem {
+impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
@@ -65,7 +65,7 @@ impl From<Refusal> for Problem {
     }
 }
 
-impl From<AdminError> for Problem {
+impl From<AdminError> for ApiError {
     fn from(error: AdminError) -> Self {
         let status = match error {
             AdminError::Refused(refusal) => return refusal.into(),

@@ -12,13 +12,13 @@ use lanemq_runtime::cluster::{Cluster, Relay};
 use parking_lot::Mutex;
 
 use crate::PREFIX;
-use crate::error::Problem;
+use crate::error::ApiError;
 
 /// For the requests of one connection.
 pub struct Forwarder {
     cluster: Arc<dyn Cluster>,
     preamble: Vec<u8>,
-    kept: Mutex<Option<SendRequest<Incoming>>>,
+    idle_connection: Mutex<Option<SendRequest<Incoming>>>,
 }
 
 pub fn is_for_leader(request: &Request<Incoming>) -> bool {
@@ -27,13 +27,13 @@ pub fn is_for_leader(request: &Request<Incoming>) -> bool {
 
 impl Forwarder {
     pub fn new(cluster: Arc<dyn Cluster>, preamble: Vec<u8>) -> Self {
-        Self { cluster, preamble, kept: Mutex::default() }
+        Self { cluster, preamble, idle_connection: Mutex::default() }
     }
 
     /// `None` if this node has to answer.
     pub async fn leader(&self) -> Option<SendRequest<Incoming>> {
-        let kept = self.kept.lock().take();
-        if let Some(mut leader) = kept
+        let idle_connection = self.idle_connection.lock().take();
+        if let Some(mut leader) = idle_connection
             && leader.ready().await.is_ok()
         {
             return Some(leader);
@@ -44,13 +44,13 @@ impl Forwarder {
         Some(leader)
     }
 
-    pub async fn ask(&self, mut leader: SendRequest<Incoming>, request: Request<Incoming>) -> Response {
+    pub async fn forward(&self, mut leader: SendRequest<Incoming>, request: Request<Incoming>) -> Response {
         let Ok(response) = leader.send_request(request).await else {
             let cause = "the leader was lost before it answered, and may or may not have done this: try again";
-            return Problem(StatusCode::SERVICE_UNAVAILABLE, cause.into()).into_response();
+            return ApiError(StatusCode::SERVICE_UNAVAILABLE, cause.into()).into_response();
         };
         // A node that no longer leads is not asked again.
-        *self.kept.lock() = Some(leader).filter(|_| response.status() != StatusCode::SERVICE_UNAVAILABLE);
+        *self.idle_connection.lock() = Some(leader).filter(|_| response.status() != StatusCode::SERVICE_UNAVAILABLE);
         response.map(Body::new)
     }
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::auth::Caller;
-use crate::error::Problem;
+use crate::error::ApiError;
 
 const MAX_LEASES: usize = 100_000;
 
@@ -46,10 +46,10 @@ impl Leases {
         mut client: Client,
         tags: Vec<Tag>,
         time: Duration,
-    ) -> Result<u64, Problem> {
+    ) -> Result<u64, ApiError> {
         let mut table = self.0.lock();
         if table.leases.len() >= MAX_LEASES {
-            return Err(Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_LEASES} leases are open: settle some")));
+            return Err(ApiError(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_LEASES} leases are open: settle some")));
         }
         // By the clock, so that a number from before a restart names nothing. JavaScript can hold it.
         let first = table.next_number.max(lanemq_runtime::wall_clock().0 * 1000);
@@ -80,13 +80,13 @@ impl Leases {
         numbers: Vec<u64>,
         outcome: Outcome,
         remark: Option<Arc<Remark>>,
-    ) -> Result<Vec<u64>, Problem> {
+    ) -> Result<Vec<u64>, ApiError> {
         // A lease that is used up must outlive the outcomes, or its end would give the messages back.
-        let mut used_up = Vec::new();
-        let taken: Vec<_> = numbers.iter().map(|&number| self.take(caller, queue, number, &mut used_up)).collect();
+        let mut finished = Vec::new();
+        let taken: Vec<_> = numbers.iter().map(|&number| self.take(caller, queue, number, &mut finished)).collect();
         let tags = taken.iter().flatten().copied().collect();
         let mut was_settled = caller.request(SettleTags { tags, outcome, remark }).await?.into_iter();
-        drop(used_up);
+        drop(finished);
         caller.engine.sync().await?;
         let mut stale = Vec::new();
         for (number, tag) in numbers.into_iter().zip(taken) {
@@ -97,14 +97,14 @@ impl Leases {
         Ok(stale)
     }
 
-    fn take(&self, caller: &Caller, queue: &str, number: u64, used_up: &mut Vec<Lease>) -> Option<Tag> {
+    fn take(&self, caller: &Caller, queue: &str, number: u64, finished: &mut Vec<Lease>) -> Option<Tag> {
         let leases = &mut self.0.lock().leases;
         let is_own = |lease: &Lease| lease.queue == queue && lease.user == caller.user && lease.engine == caller.engine;
         let (&first, lease) = leases.range_mut(..=number).next_back().filter(|(_, lease)| is_own(lease))?;
         let tag = lease.tags.get_mut(usize::try_from(number - first).ok()?)?.take()?;
         lease.unsettled -= 1;
         if lease.unsettled == 0 {
-            used_up.extend(leases.remove(&first));
+            finished.extend(leases.remove(&first));
         }
         Some(tag)
     }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::auth::Caller;
-use crate::error::Problem;
-use crate::json_body::within;
+use crate::error::ApiError;
+use crate::json_body::check_range;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -28,13 +28,13 @@ pub struct Search {
 }
 
 impl Paging {
-    pub fn window(self) -> Result<PageRequest, Problem> {
-        let limit = within("limit", self.limit.unwrap_or(100), 1..=1000)? as usize;
+    pub fn page_request(self) -> Result<PageRequest, ApiError> {
+        let limit = check_range("limit", self.limit.unwrap_or(100), 1..=1000)? as usize;
         Ok(PageRequest { cursor: self.cursor.filter(|cursor| !cursor.is_empty()), limit, search: String::new() })
     }
 
-    pub fn searching(self, Search { search }: Search) -> Result<PageRequest, Problem> {
-        Ok(PageRequest { search: search.unwrap_or_default(), ..self.window()? })
+    pub fn search_request(self, Search { search }: Search) -> Result<PageRequest, ApiError> {
+        Ok(PageRequest { search: search.unwrap_or_default(), ..self.page_request()? })
     }
 }
 
@@ -44,7 +44,7 @@ impl Caller {
         &self,
         wanted: PageRequest,
         list: impl Fn(PageRequest) -> R,
-    ) -> Result<Page<T>, Problem> {
+    ) -> Result<Page<T>, ApiError> {
         self.page_of_at_least(wanted.limit, wanted, list).await
     }
 
@@ -53,7 +53,7 @@ impl Caller {
         count: usize,
         mut wanted: PageRequest,
         list: impl Fn(PageRequest) -> R,
-    ) -> Result<Page<T>, Problem> {
+    ) -> Result<Page<T>, ApiError> {
         let mut items = Vec::new();
         loop {
             let page = self.request(list(wanted.clone())).await?;
@@ -68,7 +68,7 @@ impl Caller {
 
     /// Returns how many messages or lanes the sweep has changed, once that is committed. It runs in a task of
     /// its own, so that it reaches its end even if the caller hangs up.
-    pub async fn sweep(&self, queue: &str, kind: SweepKind) -> Result<u64, Problem> {
+    pub async fn sweep(&self, queue: &str, kind: SweepKind) -> Result<u64, ApiError> {
         let (caller, mut sweep, mut is_done) = (self.clone(), Sweep::new(queue, kind), false);
         let sweeping = tokio::spawn(async move {
             while !is_done {

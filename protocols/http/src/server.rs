@@ -9,7 +9,7 @@ use hyper_util::service::TowerToHyperService;
 use lanemq_runtime::bridges::Bridges;
 use lanemq_runtime::{Node, Peer, RequestServer, Serving, Transport};
 
-use crate::auth::Visitor;
+use crate::auth::RequestSource;
 use crate::forward::{self, Forwarder};
 use crate::leases::Leases;
 use crate::{MaybeCluster, routes};
@@ -41,9 +41,9 @@ impl Api {
             if let Some(forwarder) = forwarder.as_ref().filter(|_| forward::is_for_leader(&request))
                 && let Some(leader) = forwarder.leader().await
             {
-                return Ok(forwarder.ask(leader, request).await);
+                return Ok(forwarder.forward(leader, request).await);
             }
-            request.extensions_mut().insert(Visitor { engine: self.node.engine(), peer: peer.clone() });
+            request.extensions_mut().insert(RequestSource { engine: self.node.engine(), peer: peer.clone() });
             self.routes.call(request).await
         });
         // hyper has answered a malformed request by then.

@@ -15,7 +15,7 @@ use utoipa::openapi::RefOr;
 use utoipa::openapi::path::{Operation, ParameterIn};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::error::Problem;
+use crate::error::ApiError;
 use crate::{PREFIX, json_body};
 
 /// Says what one route reads.
@@ -60,19 +60,19 @@ async fn check(
     path: MatchedPath,
     mut request: Request,
     next: Next,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     let Some(allowed) = by_route.get(&(request.method().clone(), path.as_str().to_owned())) else {
         return Ok(next.run(request).await);
     };
-    let Query(query) = Query::<HashMap<String, String>>::try_from_uri(request.uri()).map_err(Problem::bad_request)?;
+    let Query(query) = Query::<HashMap<String, String>>::try_from_uri(request.uri()).map_err(ApiError::bad_request)?;
     if let Some(key) = query.keys().find(|key| !allowed.query_keys.contains(key)) {
-        return Err(Problem::bad_request(format!("this route takes no {key:?} in its query")));
+        return Err(ApiError::bad_request(format!("this route takes no {key:?} in its query")));
     }
     if !allowed.has_body {
         let body = std::mem::replace(request.body_mut(), Body::empty());
         let text = json_body::object(body, 1024, "1 KiB").await?;
         if !serde_json::from_slice::<Map<String, Value>>(&text).is_ok_and(|fields| fields.is_empty()) {
-            return Err(Problem::bad_request("this route takes no body"));
+            return Err(ApiError::bad_request("this route takes no body"));
         }
     }
     Ok(next.run(request).await)

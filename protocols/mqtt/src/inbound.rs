@@ -1,17 +1,17 @@
-//! From an MQTT message to an envelope, and from its payload to neutral fields.
+//! From an MQTT message to an envelope.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use lanemq_core::{
-    Address, Content, Envelope, Format, InvalidField, MAX_REMARK_BYTES, Name, Priority, Property, QoS, Refusal, Remark,
-    Sender, Span, Time,
+    Address, Envelope, Format, InvalidField, MAX_REMARK_BYTES, Priority, Property, QoS, Refusal, Remark, Sender, Span,
+    Time,
 };
 use lanemq_runtime::Limits;
 
 use crate::codec::packet::Message;
 use crate::codec::properties::{self, Properties, Value};
-use crate::codec::{Checked, Fault, code, require};
+use crate::codec::{Checked, ProtocolError, code, require};
 
 /// User properties that pass between brokers, and reach no other receiver.
 pub const VIA: &str = "lanemq-via";
@@ -46,7 +46,8 @@ pub fn envelope(
     limits: &Limits,
     now: Time,
 ) -> Checked<Envelope> {
-    let too_large = || Fault::new(code::TOO_LARGE, Refusal::limit("message_size", limits.message_size).to_string());
+    let too_large =
+        || ProtocolError::new(code::TOO_LARGE, Refusal::limit("message_size", limits.message_size).to_string());
     require(message.body.len() <= limits.message_size, too_large)?;
     let mut envelope = Envelope::new(address, sender.clone(), Format::PLAIN, Bytes::new(), now);
     envelope.qos = Some(message.qos);
@@ -67,7 +68,7 @@ pub fn envelope(
                 payload.extend_from_slice(property.encoded);
                 if let Value::Pair(name, value) = value {
                     user_properties += 1;
-                    fill_in(&mut envelope, name, value);
+                    apply_user_property(&mut envelope, name, value);
                 }
             }
         }
@@ -82,7 +83,7 @@ pub fn envelope(
     Ok(envelope)
 }
 
-fn fill_in(envelope: &mut Envelope, name: &str, value: &str) {
+fn apply_user_property(envelope: &mut Envelope, name: &str, value: &str) {
     let field = Field::of(name, value);
     match name {
         "priority" if !value.parse::<u8>().is_ok_and(|priority| priority <= 9) => {
@@ -117,33 +118,4 @@ pub fn remark(code: u8, properties: Properties) -> Remark {
         }
     }
     remark
-}
-
-/// Reads the payload of an envelope that [`envelope`] has made.
-pub fn read_content(envelope: &Envelope) -> Content {
-    let payload = &envelope.payload;
-    let body_at = payload.len().min(envelope.body_at as usize);
-    let mut content = Content { body: payload.slice(body_at..), ..Content::default() };
-    // Other protocols have one value for a name: the last, in the place of the first.
-    let mut places = hashbrown::HashMap::new();
-    for property in Properties(&payload[..body_at]).iter() {
-        match (property.id, property.value) {
-            (properties::PAYLOAD_FORMAT, Value::Number(1)) => content.is_text = str::from_utf8(&content.body).is_ok(),
-            (properties::CONTENT_TYPE, Value::Text(text)) => content.content_type = Some(text.into()),
-            (properties::RESPONSE_TOPIC, Value::Text(topic)) => content.reply_to = Address::parse_mqtt(topic).ok(),
-            (properties::CORRELATION_DATA, Value::Binary(data)) => {
-                content.correlation_id = Some(payload.slice_ref(data))
-            }
-            (_, Value::Pair(name, value)) if Field::of(name, value).is_none() => {
-                let property = (Name::new(name), Property::Text(value.into()));
-                let place = *places.entry(name).or_insert(content.properties.len());
-                match content.properties.get_mut(place) {
-                    Some(earlier) => *earlier = property,
-                    None => content.properties.push(property),
-                }
-            }
-            _ => {}
-        }
-    }
-    content
 }

@@ -4,6 +4,7 @@
 
 pub mod codec;
 mod connection;
+mod content;
 mod descriptor;
 mod inbound;
 mod outbound;
@@ -11,9 +12,10 @@ mod outbound;
 use lanemq_core::{Format, Protocol};
 
 pub use connection::Mqtt;
+pub use content::read_content;
 pub use descriptor::DESCRIPTOR;
-pub use inbound::{envelope, read_content};
-pub use outbound::{Encoder, Publishing, Way};
+pub use inbound::envelope;
+pub use outbound::{DeliveryPath, Encoder, OutgoingPublish};
 
 pub const PROTOCOL: Protocol = Protocol::OF_SESSIONS;
 /// The payload is MQTT 5 properties, and then the body.

@@ -4,10 +4,10 @@ use hashbrown::HashMap;
 use lanemq_core::{Address, Content, Delivery, Envelope, Format, Name, QoS, Time};
 use lanemq_runtime::Context;
 
-use crate::codec::control::Dialect;
+use crate::codec::control::PeerCapabilities;
 use crate::codec::packet::{DUP, PUBLISH};
 use crate::codec::properties::{self, Properties, Value, put_binary, put_number, put_text, put_user};
-use crate::codec::wire::{Put, allowed, varint_length};
+use crate::codec::wire::{Put, sanitized, varint_length};
 use crate::inbound::{FIRST_TOPIC, Field, VIA};
 
 /// A sender cannot set these for a consumer of a queue or a share.
@@ -18,17 +18,17 @@ const ALIAS_BYTES: usize = 3;
 
 /// How a delivery reaches the client.
 #[derive(Clone, Copy)]
-pub enum Way<'a> {
+pub enum DeliveryPath<'a> {
     Session,
     Share,
     /// Under this topic.
     Queue(&'a Name),
 }
 
-pub struct Publishing<'a> {
+pub struct OutgoingPublish<'a> {
     pub delivery: &'a Delivery,
     pub envelope: &'a Envelope,
-    pub way: Way<'a>,
+    pub path: DeliveryPath<'a>,
     pub retain: bool,
     pub packet_id: u16,
     pub subscription_ids: &'a [u32],
@@ -36,7 +36,7 @@ pub struct Publishing<'a> {
 
 #[derive(Default)]
 pub struct Encoder {
-    most_aliases: u16,
+    max_aliases: u16,
     scratch: Option<Box<Scratch>>,
 }
 
@@ -49,61 +49,62 @@ struct Scratch {
 
 impl Encoder {
     pub fn new(client_aliases: u16) -> Self {
-        Self { most_aliases: client_aliases.min(MAX_ALIASES), ..Self::default() }
+        Self { max_aliases: client_aliases.min(MAX_ALIASES), ..Self::default() }
     }
 
     /// False if the packet would be larger than the client takes.
     pub fn publish(
         &mut self,
         out: &mut Vec<u8>,
-        publishing: &Publishing,
-        dialect: Dialect,
+        outgoing: &OutgoingPublish,
+        capabilities: PeerCapabilities,
         context: &Context,
         now: Time,
     ) -> bool {
-        let Publishing { delivery, envelope, way, .. } = *publishing;
+        let OutgoingPublish { delivery, envelope, path, .. } = *outgoing;
         let (content, (own, body)) = match envelope.format {
             Format::PLAIN => (None, (&[][..], &envelope.payload[..])),
             crate::FORMAT => (None, envelope.payload.split_at(envelope.body_at as usize)),
             _ => (Some(context.content(envelope)), (&[][..], &context.content(envelope).body[..])),
         };
-        let name = if let Way::Queue(topic) = way { topic } else { envelope.address.name() };
+        let name = if let DeliveryPath::Queue(topic) = path { topic } else { envelope.address.name() };
         let mut topic = if envelope.sender.protocol == crate::PROTOCOL && envelope.extras.is_none() {
             name.as_str().into()
         } else {
-            allowed(name)
+            sanitized(name)
         };
         let mut new_alias = None;
         let mut remaining = body.len() + if delivery.qos > QoS::AtMostOnce { 4 } else { 2 };
-        let mut scratch = dialect.is_v5().then(|| &mut **self.scratch.get_or_insert_default());
+        let mut scratch = capabilities.is_v5().then(|| &mut **self.scratch.get_or_insert_default());
         if let Some(Scratch { aliases, properties: encoded }) = scratch.as_deref_mut() {
             encoded.clear();
-            put_properties(encoded, publishing, Properties(own), content, now);
+            put_properties(encoded, outgoing, Properties(own), content, now);
             // An alias must never be the reason that a message is too large for the client.
             let with_alias = encoded.len() + ALIAS_BYTES;
-            let fits_with_alias =
-                |topic: &str| dialect.can_take(remaining + varint_length(with_alias) + with_alias + topic.len());
+            let fits_with_alias = |topic: &str| {
+                capabilities.accepts_size(remaining + varint_length(with_alias) + with_alias + topic.len())
+            };
             if let Some(alias) = aliases.get(name).filter(|_| fits_with_alias("")) {
                 put_number(encoded, properties::TOPIC_ALIAS, alias.to_be_bytes());
                 topic = "".into();
-            } else if aliases.len() < self.most_aliases.into() && fits_with_alias(&topic) {
+            } else if aliases.len() < self.max_aliases.into() && fits_with_alias(&topic) {
                 let alias = *new_alias.insert(aliases.len() as u16 + 1);
                 put_number(encoded, properties::TOPIC_ALIAS, alias.to_be_bytes());
             }
             remaining += varint_length(encoded.len()) + encoded.len();
         }
         remaining += topic.len();
-        if !dialect.can_take(remaining) {
+        if !capabilities.accepts_size(remaining) {
             return false;
         }
 
         let is_repeat = delivery.delivery_count > 0 && delivery.qos > QoS::AtMostOnce;
         out.reserve(5 + remaining);
-        out.push(PUBLISH | if is_repeat { DUP } else { 0 } | (delivery.qos as u8) << 1 | u8::from(publishing.retain));
+        out.push(PUBLISH | if is_repeat { DUP } else { 0 } | (delivery.qos as u8) << 1 | u8::from(outgoing.retain));
         out.varint(remaining);
         out.binary(topic.as_bytes());
         if delivery.qos > QoS::AtMostOnce {
-            out.extend_from_slice(&publishing.packet_id.to_be_bytes());
+            out.extend_from_slice(&outgoing.packet_id.to_be_bytes());
         }
         if let Some(Scratch { aliases, properties: encoded }) = scratch {
             out.varint(encoded.len());
@@ -117,23 +118,30 @@ impl Encoder {
     }
 }
 
-fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, content: Option<&Content>, now: Time) {
-    let Publishing { delivery, envelope, way, .. } = *publishing;
+fn put_properties(
+    out: &mut Vec<u8>,
+    outgoing: &OutgoingPublish,
+    own: Properties,
+    content: Option<&Content>,
+    now: Time,
+) {
+    let OutgoingPublish { delivery, envelope, path, .. } = *outgoing;
     if let Some(left) = envelope.expires_at.left_at(now) {
         let seconds = u32::try_from(left.0.div_ceil(1000).max(1)).unwrap_or(u32::MAX);
         put_number(out, properties::MESSAGE_EXPIRY, seconds.to_be_bytes());
     }
-    for &id in publishing.subscription_ids {
+    for &id in outgoing.subscription_ids {
         out.push(properties::SUBSCRIPTION_ID);
         out.varint(id as usize);
     }
-    let is_laned = !matches!(way, Way::Session);
-    let leaving = envelope.bridge_export();
-    if !is_laned && envelope.sender.protocol == crate::PROTOCOL && leaving.is_none() {
+    let has_lanes = !matches!(path, DeliveryPath::Session);
+    let export = envelope.bridge_export();
+    if !has_lanes && envelope.sender.protocol == crate::PROTOCOL && export.is_none() {
         return out.extend_from_slice(own.0);
     }
 
-    let is_forged = |name: &str| SET_BY_BROKER.contains(&name) && (name != "source" || matches!(way, Way::Queue(_)));
+    let is_forged =
+        |name: &str| SET_BY_BROKER.contains(&name) && (name != "source" || matches!(path, DeliveryPath::Queue(_)));
     let (mut has_group, mut has_priority, mut has_dedup_id) = (false, false, false);
     for property in own.iter() {
         if let Value::Pair(name, value) = property.value {
@@ -142,7 +150,7 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
             has_priority |= matches!(field, Some(Field::Priority(_)));
             has_dedup_id |= matches!(field, Some(Field::DedupId(_)));
             // A delay has passed here, and must not begin again there.
-            if is_forged(name) || (leaving.is_some() && matches!(field, Some(Field::Delay(_)))) {
+            if is_forged(name) || (export.is_some() && matches!(field, Some(Field::Delay(_)))) {
                 continue;
             }
         }
@@ -160,11 +168,11 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
     if let Some(id) = envelope.dedup_id().filter(|_| !has_dedup_id) {
         put_user(out, "dedup-id", id);
     }
-    if let Some(bridge_path) = leaving {
+    if let Some(bridge_path) = export {
         put_user(out, VIA, &bridge_path.via);
         return bridge_path.topic.iter().for_each(|topic| put_user(out, FIRST_TOPIC, topic));
     }
-    if is_laned && delivery.number > 0 {
+    if has_lanes && delivery.number > 0 {
         put_user(out, "group-seq", &delivery.number.to_string());
     }
     if let Some(death) = envelope.death() {
@@ -177,7 +185,7 @@ fn put_properties(out: &mut Vec<u8>, publishing: &Publishing, own: Properties, c
             }
         }
     }
-    if let Way::Queue(_) = way {
+    if let DeliveryPath::Queue(_) = path {
         put_user(out, "source", &envelope.address.to_string());
     }
 }

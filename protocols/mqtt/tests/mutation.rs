@@ -78,7 +78,7 @@ fn exchange(core: &mut Core, client: ClientId, adapter: &mut Mqtt, turn: &mut Tu
         adapter.logged_in(Ok(None), turn);
     }
     adapter.end_turn(turn);
-    turn.commands.append(&mut turn.once_written);
+    turn.commands.append(&mut turn.after_write);
     let has_commands = !turn.commands.is_empty();
     for command in turn.commands.drain(..) {
         if let Command::Publish(_, publish) = &command {
@@ -104,9 +104,9 @@ fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
     let mut core = Restore::new(Settings::default(), Box::new(|_| Err(String::new())), Time::ZERO).finish();
     let (client, mut turn, mut input) = (core.connect(Mqtt::READ_AHEAD), Turn::default(), Vec::new());
     let mut adapter = Mqtt::new(Arc::new(Context::new(Limits::default(), read_content)));
-    let longest = random.random_range(1..100);
+    let max_length = random.random_range(1..100);
     while !bytes.is_empty() && !turn.is_closing() {
-        let (piece, rest) = bytes.split_at(random.random_range(1..=longest).min(bytes.len()));
+        let (piece, rest) = bytes.split_at(random.random_range(1..=max_length).min(bytes.len()));
         bytes = rest;
         input.extend_from_slice(piece);
         let comes_to_rest = (0..100).any(|_| {

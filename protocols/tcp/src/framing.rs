@@ -32,24 +32,24 @@ pub fn take_datagram(frame: &[u8]) -> Option<(IpAddr, &[u8])> {
 
 pub struct TooLong;
 
-pub struct Cutter {
+pub struct Framer {
     framing: Framing,
     /// How much of an unfinished line has been searched, so that a long one is searched once.
     searched: usize,
     is_at_start: bool,
 }
 
-impl Cutter {
+impl Framer {
     pub fn new(framing: Framing) -> Self {
         Self { framing, searched: 0, is_at_start: true }
     }
 
     /// The piece that `input` starts with, once it is whole, and the bytes that it took.
-    pub fn next<'a>(&mut self, input: &'a [u8], longest: usize) -> Result<Option<(&'a [u8], usize)>, TooLong> {
+    pub fn next<'a>(&mut self, input: &'a [u8], max_length: usize) -> Result<Option<(&'a [u8], usize)>, TooLong> {
         if self.framing != Framing::Lines {
             let Some((length, rest)) = input.split_first_chunk() else { return Ok(None) };
             let length = u32::from_be_bytes(*length) as usize;
-            return if length > longest {
+            return if length > max_length {
                 Err(TooLong)
             } else {
                 Ok(rest.get(..length).map(|frame| (frame, 4 + length)))
@@ -57,11 +57,11 @@ impl Cutter {
         }
         let Some(end) = memchr::memchr(b'\n', &input[self.searched..]).map(|at| self.searched + at) else {
             self.searched = input.len();
-            return if input.len() > longest + TRIMMED_BYTES { Err(TooLong) } else { Ok(None) };
+            return if input.len() > max_length + TRIMMED_BYTES { Err(TooLong) } else { Ok(None) };
         };
         self.searched = 0;
         let line = self.trimmed(&input[..end]);
-        if line.len() > longest { Err(TooLong) } else { Ok(Some((line, end + 1))) }
+        if line.len() > max_length { Err(TooLong) } else { Ok(Some((line, end + 1))) }
     }
 
     /// A file sent through `nc` may start with a BOM and end its lines with CRLF.

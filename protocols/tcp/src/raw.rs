@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lanemq_core::{Address, Command, Ending, Envelope, Event, Format, LinkId, Name, Publish, Refusal, Sender};
-use lanemq_runtime::{Adapter, Context, Credentials, Denied, Pace, Peer, Turn};
+use lanemq_runtime::{Adapter, Context, Credentials, LoginError, Peer, Timeouts, Turn};
 
-use crate::framing::{Cutter, Framing, TooLong, take_datagram};
+use crate::framing::{Framer, Framing, TooLong, take_datagram};
 
 /// The sender cannot be refused, so past this it is held back by not reading.
 const MAX_UNCONFIRMED: usize = 1 << 20;
@@ -18,7 +18,7 @@ pub struct Raw {
     context: Arc<Context>,
     to: Address,
     sender: Arc<Sender>,
-    cutter: Cutter,
+    framer: Framer,
     login: Login,
     unconfirmed: VecDeque<usize>,
     unconfirmed_bytes: usize,
@@ -27,8 +27,8 @@ pub struct Raw {
 
 #[derive(PartialEq, Eq)]
 enum Login {
-    NotAsked,
-    Asked,
+    NotStarted,
+    Pending,
     Done,
 }
 
@@ -43,8 +43,8 @@ impl Raw {
                 client: peer.address.ip().to_string().into(),
                 user: None,
             }),
-            cutter: Cutter::new(framing),
-            login: Login::NotAsked,
+            framer: Framer::new(framing),
+            login: Login::NotStarted,
             unconfirmed: VecDeque::new(),
             unconfirmed_bytes: 0,
             has_input_ended: false,
@@ -52,7 +52,7 @@ impl Raw {
     }
 
     fn publish(&mut self, mut body: &[u8], turn: &mut Turn) {
-        if self.cutter.framing() == Framing::Datagram {
+        if self.framer.framing() == Framing::Datagram {
             let Some((from, rest)) = take_datagram(body) else { return };
             let client = from.to_string();
             if self.sender.client != client {
@@ -60,7 +60,7 @@ impl Raw {
             }
             body = rest;
         }
-        if body.is_empty() && self.cutter.framing() == Framing::Lines {
+        if body.is_empty() && self.framer.framing() == Framing::Lines {
             return;
         }
         let mut envelope =
@@ -73,14 +73,14 @@ impl Raw {
 }
 
 impl Adapter for Raw {
-    const PROTOCOL: &str = "tcp";
+    const NAME: &str = "tcp";
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         // The listener has measured a datagram already.
-        let longest =
-            if self.cutter.framing() == Framing::Datagram { 1 << 17 } else { self.context.limits.message_size };
-        let next = self.cutter.next(input, longest);
-        let (body, length) = next.map_err(|TooLong| turn.fail(Refusal::limit("message_size", longest))).ok()??;
+        let max_length =
+            if self.framer.framing() == Framing::Datagram { 1 << 17 } else { self.context.limits.message_size };
+        let next = self.framer.next(input, max_length);
+        let (body, length) = next.map_err(|TooLong| turn.fail(Refusal::limit("message_size", max_length))).ok()??;
         self.publish(body, turn);
         Some(length)
     }
@@ -96,7 +96,7 @@ impl Adapter for Raw {
                 self.unconfirmed_bytes -= self.unconfirmed.drain(..confirmed).sum::<usize>();
             }
             // It is counted, and must not take other senders' datagrams with it.
-            Event::Refused(..) if self.cutter.framing() == Framing::Datagram => {
+            Event::Refused(..) if self.framer.framing() == Framing::Datagram => {
                 self.unconfirmed_bytes -= self.unconfirmed.pop_front().unwrap_or(0);
             }
             Event::Refused(_, refusal) | Event::Evicted(refusal) => turn.fail(refusal),
@@ -108,7 +108,7 @@ impl Adapter for Raw {
         &self.sender
     }
 
-    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+    fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         match result {
             Ok(user) => (Arc::make_mut(&mut self.sender).user, self.login) = (user, Login::Done),
             Err(denied) => turn.fail(denied),
@@ -116,8 +116,8 @@ impl Adapter for Raw {
     }
 
     fn end_turn(&mut self, turn: &mut Turn) {
-        if self.login == Login::NotAsked {
-            self.login = Login::Asked;
+        if self.login == Login::NotStarted {
+            self.login = Login::Pending;
             turn.log_in(Credentials::None);
         }
         if self.has_input_ended && self.unconfirmed.is_empty() {
@@ -127,9 +127,9 @@ impl Adapter for Raw {
 
     fn input_ended(&mut self, rest: &[u8], turn: &mut Turn) {
         self.has_input_ended = true;
-        match self.cutter.framing() {
+        match self.framer.framing() {
             Framing::Lines => {
-                let last_line = self.cutter.trimmed(rest);
+                let last_line = self.framer.trimmed(rest);
                 self.publish(last_line, turn);
             }
             _ if rest.is_empty() => {}
@@ -137,8 +137,8 @@ impl Adapter for Raw {
         }
     }
 
-    fn pace(&self) -> Pace {
-        Pace { is_established: self.login == Login::Done, ..Pace::default() }
+    fn timeouts(&self) -> Timeouts {
+        Timeouts { is_established: self.login == Login::Done, ..Timeouts::default() }
     }
 
     fn shut_down(&mut self, _: &mut Turn) {}

@@ -1,8 +1,8 @@
 //! `lanemq bench`: load on any MQTT or AMQP broker, from one thread.
 
+mod counters;
 mod process;
 mod report;
-mod tally;
 mod workers;
 
 use std::rc::Rc;
@@ -13,14 +13,14 @@ use clap::{Args, value_parser};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinSet;
 
-use lanemq_client::{Connection, Endpoint, Plan, Role};
+use lanemq_client::{ConnectOptions, Connection, Endpoint, Role};
 use process::Usage;
-use report::{Mark, Report};
+use report::{Report, Sample};
 use workers::Run;
 
 /// How long nothing may move before the messages that are missing count as lost.
-const PATIENCE: Duration = Duration::from_secs(10);
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const CONNECTING_AT_ONCE: usize = 50;
 
 #[derive(Args)]
@@ -52,7 +52,7 @@ pub struct Bench {
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u8).range(0..=10))]
     priorities: u8,
     /// The bytes of a body
-    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(tally::STAMP_BYTES as i64..))]
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(counters::STAMP_BYTES as i64..))]
     size: u32,
     /// 0 for no acknowledgements (presettled in AMQP), or 1
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(0..=1))]
@@ -104,12 +104,12 @@ impl Bench {
         let producers = bench.connect(bench.producers, &bench.endpoint, &bench.to, Role::Send).await?;
         let mut from = bench.endpoint.clone();
         from.url = bench.from_url.clone().unwrap_or(from.url);
-        let most = bench.count.filter(|_| bench.producers == 0).unwrap_or(u64::MAX);
-        let role = Role::Receive { credit: bench.window, most };
+        let max = bench.count.filter(|_| bench.producers == 0).unwrap_or(u64::MAX);
+        let role = Role::Receive { credit: bench.window, max };
         let consumers = bench.connect(bench.consumers, &from, bench.from.as_ref().unwrap_or(&bench.to), role).await?;
 
         run.start();
-        let mut start = run.mark()?;
+        let mut start = run.sample()?;
         for (index, connection) in (0..).zip(producers) {
             workers.spawn_local(run.clone().produce(index, connection));
         }
@@ -120,12 +120,12 @@ impl Bench {
         if bench.count.is_none() {
             watch(&run, &mut workers, || run.is_flowing()).await?;
             start = after(bench.warm_up, &run, &mut workers).await?;
-            run.tally.borrow_mut().forget_times();
+            run.counters.borrow_mut().forget_times();
             end = Some(after(bench.duration, &run, &mut workers).await?);
             run.stop_sending();
         }
         watch(&run, &mut workers, || run.is_complete()).await?;
-        let end = end.map_or_else(|| run.mark(), Ok)?;
+        let end = end.map_or_else(|| run.sample(), Ok)?;
         run.finish();
         while let Some(worker) = workers.join_next().await {
             worker??;
@@ -143,7 +143,14 @@ impl Bench {
             let address = address.replace("{n}", &index.to_string());
             Connection::open(
                 endpoint,
-                &Plan { address, role, qos: self.qos, is_durable: self.durable, is_mqtt_5: self.mqtt5, bridging: None },
+                &ConnectOptions {
+                    address,
+                    role,
+                    qos: self.qos,
+                    is_durable: self.durable,
+                    is_mqtt_5: self.mqtt5,
+                    bridging: None,
+                },
             )
             .await
         };
@@ -151,19 +158,19 @@ impl Bench {
     }
 }
 
-async fn after(time: Duration, run: &Run, workers: &mut JoinSet<Result<()>>) -> Result<Mark> {
+async fn after(time: Duration, run: &Run, workers: &mut JoinSet<Result<()>>) -> Result<Sample> {
     let until = Instant::now() + time;
     while Instant::now() < until {
         watch(run, workers, || Instant::now() >= until).await?;
     }
-    run.mark()
+    run.sample()
 }
 
 /// Returns when `is_done`, or when nothing has moved for too long.
 async fn watch(run: &Run, workers: &mut JoinSet<Result<()>>, is_done: impl Fn() -> bool) -> Result<()> {
     let (mut progress, mut moved_at) = (run.progress(), Instant::now());
-    while !is_done() && moved_at.elapsed() < PATIENCE {
-        tokio::time::sleep(LOOK_EVERY).await;
+    while !is_done() && moved_at.elapsed() < STALL_TIMEOUT {
+        tokio::time::sleep(CHECK_INTERVAL).await;
         workers.try_join_next().transpose()?.transpose()?;
         if std::mem::replace(&mut progress, run.progress()) != progress {
             moved_at = Instant::now();

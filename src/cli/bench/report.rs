@@ -9,7 +9,7 @@ use super::process::Usage;
 use super::workers::Run;
 
 /// How things stood at one moment.
-pub struct Mark {
+pub struct Sample {
     pub time: Duration,
     pub messages: u64,
     pub usage: Option<Usage>,
@@ -45,30 +45,30 @@ fn times(nanoseconds: &mut [u64]) -> Option<Times> {
 }
 
 impl Report {
-    pub fn new(run: &Run, at_start: Option<Usage>, start: &Mark, end: &Mark) -> Self {
+    pub fn new(run: &Run, at_start: Option<Usage>, start: &Sample, end: &Sample) -> Self {
         let (expected, has_producers) = (run.expected(), run.bench.producers > 0);
-        let tally = &mut *run.tally.borrow_mut();
+        let counters = &mut *run.counters.borrow_mut();
         let (messages, seconds) = (end.messages - start.messages, (end.time - start.time).as_secs_f64());
         let cpu = start.usage.zip(end.usage).filter(|_| messages > 0).map(|(start, end)| end.cpu - start.cpu);
         let has_cancelled_out = has_producers
-            && tally.received == expected
-            && tally.received_checksum != tally.sent_checksum.wrapping_mul(run.copies());
+            && counters.received == expected
+            && counters.received_checksum != counters.sent_checksum.wrapping_mul(run.copies());
         Self {
             messages,
             seconds,
             per_second: messages as f64 / seconds,
             // Stamps from another run are on another clock.
-            latency_us: times(&mut tally.times_ns).filter(|_| has_producers),
-            alarm_latency_us: times(&mut tally.alarm_times_ns).filter(|_| has_producers),
+            latency_us: times(&mut counters.times_ns).filter(|_| has_producers),
+            alarm_latency_us: times(&mut counters.alarm_times_ns).filter(|_| has_producers),
             broker_cpu_us_per_message: cpu.map(|cpu| cpu.as_secs_f64() * 1e6 / messages as f64),
             broker_resident_bytes: end.usage.map(|usage| usage.resident_bytes),
             broker_growth_bytes: at_start
                 .zip(end.usage)
                 .map(|(start, end)| end.resident_bytes.saturating_sub(start.resident_bytes)),
-            lost: expected.saturating_sub(tally.received).max(tally.sent.saturating_sub(tally.confirmed))
+            lost: expected.saturating_sub(counters.received).max(counters.sent.saturating_sub(counters.confirmed))
                 + u64::from(has_cancelled_out),
-            duplicated: tally.received.saturating_sub(expected) + u64::from(has_cancelled_out),
-            out_of_order: tally.out_of_order,
+            duplicated: counters.received.saturating_sub(expected) + u64::from(has_cancelled_out),
+            out_of_order: counters.out_of_order,
         }
     }
 

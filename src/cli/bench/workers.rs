@@ -11,16 +11,16 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
 use super::Bench;
-use super::report::Mark;
-use super::tally::{ALARM, Stamp, Tally};
+use super::counters::{ALARM, Counters, Stamp};
+use super::report::Sample;
 use lanemq_client::{Connection, Incoming, Outgoing};
 
-const ALARM_EVERY: Duration = Duration::from_millis(100);
-const FILLED_YET_EVERY: Duration = Duration::from_millis(10);
+const ALARM_INTERVAL: Duration = Duration::from_millis(100);
+const BACKLOG_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Run {
     pub bench: Bench,
-    pub tally: RefCell<Tally>,
+    pub counters: RefCell<Counters>,
     started: Cell<Instant>,
     /// One for each message that may be sent before more have been received.
     permits: Semaphore,
@@ -50,7 +50,7 @@ impl Run {
         let ahead =
             if bench.consumers == 0 { Semaphore::MAX_PERMITS } else { bench.ahead as usize + bench.backlog as usize };
         Ok(Self {
-            tally: RefCell::default(),
+            counters: RefCell::default(),
             started: Cell::new(Instant::now()),
             permits: Semaphore::new(ahead),
             returned: Cell::new(0),
@@ -79,26 +79,27 @@ impl Run {
     }
 
     pub fn expected(&self) -> u64 {
-        self.copies() * if self.bench.producers == 0 { self.bench.count.unwrap_or(0) } else { self.tally.borrow().sent }
+        self.copies()
+            * if self.bench.producers == 0 { self.bench.count.unwrap_or(0) } else { self.counters.borrow().sent }
     }
 
     pub fn progress(&self) -> u64 {
-        self.tally.borrow().received + self.tally.borrow().confirmed
+        self.counters.borrow().received + self.counters.borrow().confirmed
     }
 
     pub fn is_flowing(&self) -> bool {
-        self.tally.borrow().confirmed >= self.bench.backlog.into()
+        self.counters.borrow().confirmed >= self.bench.backlog.into()
     }
 
     pub fn is_complete(&self) -> bool {
-        let tally = self.tally.borrow();
-        self.unsent.get() == 0 && tally.confirmed >= tally.sent && tally.received >= self.expected()
+        let counters = self.counters.borrow();
+        self.unsent.get() == 0 && counters.confirmed >= counters.sent && counters.received >= self.expected()
     }
 
-    pub fn mark(&self) -> Result<Mark> {
-        let tally = self.tally.borrow();
-        let messages = if self.bench.consumers == 0 { tally.confirmed } else { tally.received };
-        Ok(Mark { time: self.started.get().elapsed(), messages, usage: self.bench.usage()? })
+    pub fn sample(&self) -> Result<Sample> {
+        let counters = self.counters.borrow();
+        let messages = if self.bench.consumers == 0 { counters.confirmed } else { counters.received };
+        Ok(Sample { time: self.started.get().elapsed(), messages, usage: self.bench.usage()? })
     }
 
     fn now_ns(&self) -> u64 {
@@ -113,10 +114,10 @@ impl Run {
 
     /// The permits to wait for. Handed out singly to many producers, they would have each message
     /// written alone whenever the consumers lag, and make any broker's cost depend on that luck.
-    fn portion(&self, connection: &Connection) -> u32 {
+    fn batch_size(&self, connection: &Connection) -> u32 {
         let Bench { producers, ahead, window, rate, .. } = self.bench;
-        let room = window.saturating_sub(connection.unconfirmed() as u32);
-        if producers == 1 || rate.is_some() { 1 } else { room.min(ahead / producers).max(1) }
+        let free = window.saturating_sub(connection.unconfirmed() as u32);
+        if producers == 1 || rate.is_some() { 1 } else { free.min(ahead / producers).max(1) }
     }
 
     pub async fn produce(self: Rc<Self>, index: u32, mut connection: Connection) -> Result<()> {
@@ -125,27 +126,27 @@ impl Run {
             Producer { index, count: 0, numbers, body, group: String::new(), next_alarm: Instant::now() };
         let (mut confirmed, mut finishing) = (0, self.is_finished.subscribe());
         let mut finished = pin!(finishing.changed());
-        let has_room = |connection: &Connection| {
+        let can_send = |connection: &Connection| {
             self.unsent.get() > 0 && connection.can_send() && connection.unconfirmed() < self.bench.window.into()
         };
         loop {
-            self.tally.borrow_mut().confirmed +=
+            self.counters.borrow_mut().confirmed +=
                 connection.confirmed() - std::mem::replace(&mut confirmed, connection.confirmed());
             let now = Instant::now();
             let early_until = self.due(&producer).filter(|&due| due > now);
-            let portion = self.portion(&connection);
+            let batch_size = self.batch_size(&connection);
             tokio::select! {
                 biased;
-                permits = self.permits.acquire_many(portion), if has_room(&connection) && early_until.is_none() => {
+                permits = self.permits.acquire_many(batch_size), if can_send(&connection) && early_until.is_none() => {
                     permits?.forget();
                     let (now, now_ns) = (Instant::now(), self.now_ns());
-                    let (available, mut used) = (self.permits.available_permits() + portion as usize, 0);
-                    while used < available && has_room(&connection) && self.due(&producer).is_none_or(|due| due <= now) {
+                    let (available, mut used) = (self.permits.available_permits() + batch_size as usize, 0);
+                    while used < available && can_send(&connection) && self.due(&producer).is_none_or(|due| due <= now) {
                         self.send(&mut producer, &mut connection, now, now_ns)?;
                         used += 1;
                     }
-                    self.permits.forget_permits(used.saturating_sub(portion as usize));
-                    self.permits.add_permits((portion as usize).saturating_sub(used));
+                    self.permits.forget_permits(used.saturating_sub(batch_size as usize));
+                    self.permits.add_permits((batch_size as usize).saturating_sub(used));
                 }
                 turn = connection.turn(|_| Ok(false)) => turn?,
                 () = async { tokio::time::sleep_until(early_until.unwrap_or(now)).await }, if early_until.is_some() => {}
@@ -167,15 +168,16 @@ impl Run {
         };
         producer.group.clear();
         if backlog > 0 && producer.index == 0 && now >= producer.next_alarm {
-            (producer.next_alarm, priority, stamp.stream) = (now + ALARM_EVERY, Some(9), ALARM);
+            (producer.next_alarm, priority, stamp.stream) = (now + ALARM_INTERVAL, Some(9), ALARM);
             write!(producer.group, "alarm-{sent_ns}")?;
         } else {
             (producer.numbers[own as usize], producer.count) = (stamp.number, producer.count + 1);
             producer.group.push_str(itoa::Buffer::new().format(stamp.stream));
         }
         stamp.write(&mut producer.body);
-        let mut tally = self.tally.borrow_mut();
-        (tally.sent, tally.sent_checksum) = (tally.sent + 1, tally.sent_checksum.wrapping_add(stamp.checksum()));
+        let mut counters = self.counters.borrow_mut();
+        (counters.sent, counters.sent_checksum) =
+            (counters.sent + 1, counters.sent_checksum.wrapping_add(stamp.checksum()));
         self.unsent.set(self.unsent.get() - 1);
         connection.send(&Outgoing {
             body: &producer.body,
@@ -188,7 +190,7 @@ impl Run {
     pub async fn consume(self: Rc<Self>, index: u32, mut connection: Connection) -> Result<()> {
         let mut finishing = self.is_finished.subscribe();
         while !self.is_flowing() && !*finishing.borrow() {
-            tokio::time::sleep(FILLED_YET_EVERY).await;
+            tokio::time::sleep(BACKLOG_CHECK_INTERVAL).await;
         }
         let mut finished = pin!(finishing.wait_for(|is_finished| *is_finished));
         // A group is in order across the consumers that share it; all else, at each consumer.
@@ -199,15 +201,15 @@ impl Run {
             let take = |message: Incoming| {
                 let stamp =
                     Stamp::read(message.tail()).context("a message is not the benchmark's: use an empty queue")?;
-                let mut tally = self.tally.borrow_mut();
-                (tally.received, tally.received_checksum) =
-                    (tally.received + 1, tally.received_checksum.wrapping_add(stamp.checksum()));
+                let mut counters = self.counters.borrow_mut();
+                (counters.received, counters.received_checksum) =
+                    (counters.received + 1, counters.received_checksum.wrapping_add(stamp.checksum()));
                 if stamp.stream != ALARM {
-                    tally.check_order(u64::from(stamp.stream) * u64::from(places) + u64::from(own), stamp.number);
+                    counters.check_order(u64::from(stamp.stream) * u64::from(places) + u64::from(own), stamp.number);
                 }
                 // At full speed one message in 16 is timed.
                 if stamp.stream == ALARM || taken % 16 == 0 || self.bench.rate.is_some() {
-                    tally.note_time(&stamp, *now_ns.get_or_insert_with(|| self.now_ns()));
+                    counters.note_time(&stamp, *now_ns.get_or_insert_with(|| self.now_ns()));
                 }
                 taken += 1;
                 Ok(true)
@@ -217,7 +219,7 @@ impl Run {
                 turn = connection.turn(take) => turn?,
                 _ = &mut finished => return connection.close().await,
             }
-            let whole = self.tally.borrow().received / self.copies();
+            let whole = self.counters.borrow().received / self.copies();
             self.permits.add_permits((whole - self.returned.replace(whole)) as usize);
         }
     }

@@ -6,7 +6,7 @@ const DESCRIBED: u8 = 0x00;
 const NULL: u8 = 0x40;
 
 #[cold]
-fn cut_short() -> Error {
+fn truncated() -> Error {
     Error::decode("a value is longer than what holds it")
 }
 
@@ -45,8 +45,8 @@ fn measure(code: u8, rest: &[u8]) -> Checked<(u8, usize)> {
     Ok(match code >> 4 {
         0x4 => (0, 0),
         width @ 0x5..=0x9 => (0, 1 << (width - 0x5)),
-        0xA | 0xC | 0xE => (1, (*rest.first().ok_or_else(cut_short)?).into()),
-        0xB | 0xD | 0xF => (4, u32::from_be_bytes(*rest.first_chunk().ok_or_else(cut_short)?) as usize),
+        0xA | 0xC | 0xE => (1, (*rest.first().ok_or_else(truncated)?).into()),
+        0xB | 0xD | 0xF => (4, u32::from_be_bytes(*rest.first_chunk().ok_or_else(truncated)?) as usize),
         _ => return Err(Error::decode("a type code is unknown")),
     })
 }
@@ -54,7 +54,7 @@ fn measure(code: u8, rest: &[u8]) -> Checked<(u8, usize)> {
 /// The bytes that follow a type code and its size.
 fn data<'a>(code: u8, input: &mut &'a [u8]) -> Checked<&'a [u8]> {
     let (size_bytes, length) = measure(code, input)?;
-    Ok(&input.split_off(..usize::from(size_bytes) + length).ok_or_else(cut_short)?[size_bytes.into()..])
+    Ok(&input.split_off(..usize::from(size_bytes) + length).ok_or_else(truncated)?[size_bytes.into()..])
 }
 
 #[inline]
@@ -72,10 +72,10 @@ impl<'a> Item<'a> {
     /// Takes the value that `input` starts with.
     #[inline(always)]
     pub fn take(input: &mut &'a [u8]) -> Checked<Self> {
-        let (&code, rest) = input.split_first().ok_or_else(cut_short)?;
+        let (&code, rest) = input.split_first().ok_or_else(truncated)?;
         let (size_bytes, length) = if code == DESCRIBED { (0, described_length(rest)?) } else { measure(code, rest)? };
         let data_at = 1 + size_bytes;
-        Ok(Self { bytes: input.split_off(..usize::from(data_at) + length).ok_or_else(cut_short)?, code, data_at })
+        Ok(Self { bytes: input.split_off(..usize::from(data_at) + length).ok_or_else(truncated)?, code, data_at })
     }
 
     /// The whole value; null for an element of an array.
@@ -215,10 +215,10 @@ impl<'a> Item<'a> {
             0xD0 | 0xD1 | 0xF0 => 4,
             _ => return Err(wrong_type()),
         };
-        let left = number(rest.split_off(..count_bytes).ok_or_else(cut_short)?) as u32;
+        let left = number(rest.split_off(..count_bytes).ok_or_else(truncated)?) as u32;
         let element = if self.code >= 0xE0 && left > 0 { Some(element_code(&mut rest)?) } else { None };
         // An array of nulls could claim billions of elements in ten bytes.
-        require(left as usize <= rest.len() || (element.is_some() && left <= 256), cut_short)?;
+        require(left as usize <= rest.len() || (element.is_some() && left <= 256), truncated)?;
         Ok(Items { rest, left, element })
     }
 
@@ -248,7 +248,7 @@ fn described_length(start: &[u8]) -> Checked<usize> {
     let input = &mut { start };
     let mut missing = 2_usize;
     while missing > 0 {
-        match *input.split_off_first().ok_or_else(cut_short)? {
+        match *input.split_off_first().ok_or_else(truncated)? {
             DESCRIBED => missing += 1,
             code => missing -= data(code, input).map(|_| 1)?,
         }
@@ -259,7 +259,7 @@ fn described_length(start: &[u8]) -> Checked<usize> {
 /// The type of an array's elements, less any descriptors.
 fn element_code(input: &mut &[u8]) -> Checked<u8> {
     loop {
-        match *input.split_off_first().ok_or_else(cut_short)? {
+        match *input.split_off_first().ok_or_else(truncated)? {
             DESCRIBED => drop(Item::take(input)?),
             code => return Ok(code),
         }

@@ -8,7 +8,7 @@ use lanemq_core::Refusal;
 use super::{Writer, descriptor};
 
 /// Short enough for the smallest frame that a peer may ask for.
-const LONGEST_DESCRIPTION: usize = 300;
+const MAX_DESCRIPTION_BYTES: usize = 300;
 
 pub mod condition {
     pub const DECODE: &str = "amqp:decode-error";
@@ -61,7 +61,7 @@ impl Error {
 
     pub fn write_fields(&self, fields: &mut Writer) {
         let (condition, description) = &*self.0;
-        fields.symbol(condition).string(&description[..description.floor_char_boundary(LONGEST_DESCRIPTION)]);
+        fields.symbol(condition).string(&description[..description.floor_char_boundary(MAX_DESCRIPTION_BYTES)]);
     }
 }
 

@@ -19,12 +19,12 @@ pub struct Frame<'a> {
 
 /// The frame that `input` starts with, once it is whole.
 #[inline]
-pub fn next(input: &[u8], largest: usize) -> Checked<Option<Frame<'_>>> {
+pub fn next(input: &[u8], max_size: usize) -> Checked<Option<Frame<'_>>> {
     let Some(&[a, b, c, d, offset, kind, high, low]) = input.first_chunk() else { return Ok(None) };
     let (length, offset) = (u32::from_be_bytes([a, b, c, d]) as usize, usize::from(offset) * 4);
     let framing = |description: String| Error::new(condition::FRAMING, description);
-    require(length <= largest, || {
-        framing(format!("a frame of {length} bytes is larger than the {largest} that were agreed"))
+    require(length <= max_size, || {
+        framing(format!("a frame of {length} bytes is larger than the {max_size} that were agreed"))
     })?;
     require((8..=length).contains(&offset) && kind <= 1, || framing("a frame's header is malformed".into()))?;
     Ok(input.get(offset..length).map(|body| Frame {
@@ -65,13 +65,13 @@ pub struct Attach<'a> {
     pub source: Item<'a>,
     pub target: Item<'a>,
     pub delivery_count: u32,
-    pub largest_message: u64,
+    pub max_message_size: u64,
     pub desired: Item<'a>,
 }
 
 impl<'a> Attach<'a> {
     pub fn parse(fields: Items<'a>) -> Checked<Self> {
-        let [name, handle, role, send_mode, receive_mode, source, target, _, _, count, largest, _, desired] =
+        let [name, handle, role, send_mode, receive_mode, source, target, _, _, count, max_size, _, desired] =
             fields.fields()?;
         receive_mode.uint()?;
         Ok(Self {
@@ -80,7 +80,7 @@ impl<'a> Attach<'a> {
             is_receiver: mandatory(role.bool()?, "role")?,
             send_mode: send_mode.uint()?,
             delivery_count: count.uint()?.unwrap_or(0),
-            largest_message: largest.ulong()?.filter(|&size| size > 0).unwrap_or(u64::MAX),
+            max_message_size: max_size.ulong()?.filter(|&size| size > 0).unwrap_or(u64::MAX),
             receive_mode,
             source,
             target,

@@ -2,14 +2,14 @@
 
 use super::{Item, Scalar, identifier};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 /// JSON is longer than AMQP, but only a contrived body is longer by more than this.
 const MAX_GROWTH: usize = 16;
 
 /// One value, or the lists of several sequence sections as one. `None` if JSON cannot hold it.
 pub fn of_body(values: &[Item]) -> Option<Vec<u8>> {
-    let longest = 4096 + MAX_GROWTH * values.iter().map(|value| value.encoded().len()).sum::<usize>();
-    let mut writer = Json { out: Vec::new(), longest };
+    let max_length = 4096 + MAX_GROWTH * values.iter().map(|value| value.encoded().len()).sum::<usize>();
+    let mut writer = Json { out: Vec::new(), max_length };
     match values {
         [value] => writer.value(*value, 0)?,
         lists => {
@@ -22,12 +22,12 @@ pub fn of_body(values: &[Item]) -> Option<Vec<u8>> {
 
 struct Json {
     out: Vec<u8>,
-    longest: usize,
+    max_length: usize,
 }
 
 impl Json {
     fn value(&mut self, item: Item, depth: usize) -> Option<()> {
-        if depth > DEEPEST || self.out.len() > self.longest {
+        if depth > MAX_DEPTH || self.out.len() > self.max_length {
             return None;
         }
         let out = &mut self.out;

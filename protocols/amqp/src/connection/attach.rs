@@ -8,8 +8,8 @@ use lanemq_core::{
 };
 use lanemq_runtime::Turn;
 
-use super::link::{Destination, Incoming, Link, Outgoing, Place, Role};
-use super::{Amqp, Failure, Handled, over_limit, session_on};
+use super::link::{Destination, Incoming, Link, LinkKey, Outgoing, Role};
+use super::{Amqp, Handled, ScopedError, over_limit, session_on};
 use crate::codec::frames::{self, Attach};
 use crate::codec::terminus::{self, Target, Terminus};
 use crate::codec::{Checked, Error, Item, Writer, condition, descriptor, outcome, require};
@@ -18,8 +18,8 @@ use crate::message;
 const PRESETTLED: u32 = 1;
 
 /// What the core is working on.
-pub(super) struct Request {
-    pub place: Place,
+pub(super) struct PendingRequest {
+    pub key: LinkKey,
     pub link: LinkId,
     /// The attach frame, which is read again for each step. Empty while a subscription is deleted.
     pub frame: Vec<u8>,
@@ -43,22 +43,22 @@ impl Amqp {
         let attach = parse(frame)?;
         let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
         if session.links.contains_key(&attach.handle) {
-            return Err(Failure::Session(Error::new(
+            return Err(ScopedError::Session(Error::new(
                 condition::HANDLE_IN_USE,
                 format!("handle {} has a link", attach.handle),
             )));
         }
         // Refused links stay until the peer detaches them, so they need a bound too.
         let limit = self.context.limits.links;
-        require(self.places.len() < 2 * limit, || over_limit("links", limit))?;
+        require(self.link_keys.len() < 2 * limit, || over_limit("links", limit))?;
         self.last_link =
             self.last_link.checked_add(1).ok_or_else(|| Error::new(condition::LIMIT, "too many links were made"))?;
-        let (link, place) = (LinkId(self.last_link), Place { channel, handle: attach.handle });
+        let (link, key) = (LinkId(self.last_link), LinkKey { channel, handle: attach.handle });
         session.links.insert(attach.handle, Link { id: link, role: Role::Detaching });
-        self.places.insert(link, place);
+        self.link_keys.insert(link, key);
 
-        let request = Box::new(Request { place, link, frame: frame.to_vec(), created: None, found: None });
-        let command = require(self.places.len() <= limit, || over_limit("links", limit))
+        let request = Box::new(PendingRequest { key, link, frame: frame.to_vec(), created: None, found: None });
+        let command = require(self.link_keys.len() <= limit, || over_limit("links", limit))
             .and_then(|()| self.first_step(&attach, link));
         Ok(self.step(request, command, turn)?)
     }
@@ -82,7 +82,7 @@ impl Amqp {
         })
     }
 
-    pub(super) fn go_on_attaching(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
+    pub(super) fn continue_attach(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
         let Some(mut request) = self.request.take() else { return Ok(()) };
         let (attach, link) = (parse(&request.frame)?, request.link);
         let consume = |consumer| Some(Command::Attach(link, Box::new(consumer)));
@@ -126,7 +126,12 @@ impl Amqp {
         self.step(request, command, turn)
     }
 
-    fn step(&mut self, request: Box<Request>, command: Checked<Option<Command>>, turn: &mut Turn) -> Checked<()> {
+    fn step(
+        &mut self,
+        request: Box<PendingRequest>,
+        command: Checked<Option<Command>>,
+        turn: &mut Turn,
+    ) -> Checked<()> {
         let start = turn.output.len();
         match command {
             Ok(Some(command)) => {
@@ -137,7 +142,7 @@ impl Amqp {
             Ok(None) => self.accept(&request, turn)?,
             Err(error) => self.refuse(&request, &error, turn)?,
         }
-        if let Err(error) = frames::next(&turn.output[start..], self.peer_largest_frame) {
+        if let Err(error) = frames::next(&turn.output[start..], self.peer_max_frame_size) {
             turn.output.truncate(start);
             return Err(Error::new(condition::FRAME_SIZE, format!("the answer to an attach does not fit: {error}")));
         }
@@ -193,7 +198,7 @@ impl Amqp {
         Ok(consumer)
     }
 
-    fn accept(&mut self, request: &Request, turn: &mut Turn) -> Checked<()> {
+    fn accept(&mut self, request: &PendingRequest, turn: &mut Turn) -> Checked<()> {
         let attach = parse(&request.frame)?;
         let created = request.created.as_ref().map(Address::to_string);
         let mut role = if attach.is_receiver {
@@ -210,13 +215,13 @@ impl Amqp {
                 destination,
                 delivery_count,
                 credit: 0,
-                unanswered: VecDeque::new(),
+                unconfirmed: VecDeque::new(),
                 partial: None,
             })
         };
-        if let Some(session) = session_on(&mut self.sessions, request.place.channel) {
+        if let Some(session) = session_on(&mut self.sessions, request.key.channel) {
             if let Role::Incoming(incoming) = &mut role {
-                session.write_flow(incoming.top_up(attach.handle), &mut turn.output);
+                session.write_flow(incoming.renew_credit(attach.handle), &mut turn.output);
             }
             session.links.insert(attach.handle, Link { id: request.link, role });
         }
@@ -225,7 +230,7 @@ impl Amqp {
 
     fn accept_receiver(
         &self,
-        request: &Request,
+        request: &PendingRequest,
         attach: &Attach,
         created: Option<&str>,
         turn: &mut Turn,
@@ -268,33 +273,33 @@ impl Amqp {
             skew: 0,
             is_draining: false,
             was_drained: false,
-            is_giving_back: false,
+            is_returning: false,
             is_rolling_back: false,
             is_presettled,
-            largest_message: attach.largest_message,
+            max_message_size: attach.max_message_size,
             default_outcome,
             durable_subscription: subscription.filter(|name| name.durable).map(Box::new),
         })
     }
 
     /// The standard's way: an attach without our terminus, and then a detach that says why.
-    fn refuse(&mut self, request: &Request, error: &Error, turn: &mut Turn) -> Checked<()> {
+    fn refuse(&mut self, request: &PendingRequest, error: &Error, turn: &mut Turn) -> Checked<()> {
         let attach = parse(&request.frame)?;
         self.write_attach(request, &attach, attach.send_mode, turn, |fields| _ = fields.null());
-        super::detach::write(request.place, true, Some(error), turn);
+        super::detach::write(request.key, true, Some(error), turn);
         turn.commands.extend(request.created.as_ref().map(|_| Command::Detach(request.link, Ending::Unseen)));
         Ok(())
     }
 
     fn write_attach(
         &self,
-        request: &Request,
+        request: &PendingRequest,
         attach: &Attach,
         send_mode: Option<u32>,
         turn: &mut Turn,
         our_terminus: impl FnOnce(&mut Writer),
     ) {
-        frames::write(&mut turn.output, request.place.channel, descriptor::ATTACH, |fields| {
+        frames::write(&mut turn.output, request.key.channel, descriptor::ATTACH, |fields| {
             fields.string(attach.name).uint(attach.handle).bool(!attach.is_receiver);
             fields.optional(send_mode.map(|mode| mode.min(2) as u8), Writer::ubyte);
             if attach.is_receiver {
@@ -303,7 +308,7 @@ impl Amqp {
             } else {
                 // We settle what we receive at once, whatever the sender would like.
                 our_terminus(fields.ubyte(0).item(attach.source));
-                fields.null().null().null().ulong(self.largest_message() as u64);
+                fields.null().null().null().ulong(self.max_message_size() as u64);
             }
             fields.symbols(&[if attach.is_receiver { "SHARED-SUBS" } else { "DELAYED_DELIVERY" }]);
         });

@@ -4,7 +4,7 @@ use lanemq_core::{Command, LinkId, Outcome, Refusal};
 use lanemq_runtime::Turn;
 
 use super::link::Role;
-use super::{Amqp, Failure, Handled, session_on, transactions};
+use super::{Amqp, Handled, ScopedError, session_on, transactions};
 use crate::codec::frames::{self, Disposition, SENDER};
 use crate::codec::{Error, condition, descriptor, outcome};
 
@@ -12,7 +12,7 @@ use crate::codec::{Error, condition, descriptor, outcome};
 pub(super) const NO_LINK: LinkId = LinkId(0);
 
 /// Deliveries whose outcome the peer has given, and which it waits for us to settle.
-pub(super) struct Settling {
+pub(super) struct PendingSettlement {
     /// `None` once the session has ended.
     pub channel: Option<u16>,
     first: u32,
@@ -20,7 +20,7 @@ pub(super) struct Settling {
     outcome: u64,
 }
 
-impl Settling {
+impl PendingSettlement {
     pub fn write(&self, has_outcome: bool, turn: &mut Turn) {
         let Some(channel) = self.channel else { return };
         frames::write(&mut turn.output, channel, descriptor::DISPOSITION, |fields| {
@@ -41,13 +41,13 @@ impl Amqp {
             return Ok(());
         }
         let unknown =
-            || Failure::Session(Error::new(condition::UNKNOWN_TRANSACTION, "an outcome names no open transaction"));
+            || ScopedError::Session(Error::new(condition::UNKNOWN_TRANSACTION, "an outcome names no open transaction"));
         let transaction = transaction.map(transactions::number_of);
         if transaction.is_some_and(|number| !self.transactions.open.contains_key(&number)) {
             return Err(unknown());
         }
-        if transaction.is_some() && session.unsettled.has_taken_back(first, last) {
-            self.transactions.doom(transaction, || Refusal::Stale.into());
+        if transaction.is_some() && session.unsettled.has_returned(first, last) {
+            self.transactions.mark_rollback_only(transaction, || Refusal::Stale.into());
         }
         let taken = session.unsettled.take_range(first, last, |sent| {
             if let Some(remark) = &remark {
@@ -83,12 +83,12 @@ impl Amqp {
         // Not the peer's own range, which may reach over deliveries that are sent in the meantime.
         if !is_settled && let Some((first, last)) = taken {
             let outcome = state.described()?.map_or(descriptor::RELEASED, |(code, _)| code);
-            let settling = Settling { channel: Some(channel), first, last, outcome };
+            let settlement = PendingSettlement { channel: Some(channel), first, last, outcome };
             match transaction.and_then(|number| self.transactions.open.get_mut(&number)) {
-                Some(transaction) => transaction.settling.push(settling),
+                Some(transaction) => transaction.pending_settlements.push(settlement),
                 None => {
                     turn.commands.push(Command::Sync(NO_LINK));
-                    self.settling.push_back(settling);
+                    self.pending_settlements.push_back(settlement);
                 }
             }
         }
@@ -96,13 +96,13 @@ impl Amqp {
     }
 
     pub(super) fn settle_next(&mut self, turn: &mut Turn) {
-        self.settling.pop_front().iter().for_each(|settling| settling.write(true, turn));
+        self.pending_settlements.pop_front().iter().for_each(|settlement| settlement.write(true, turn));
     }
 
     /// The channel may be used again, for deliveries with the same ids.
-    pub(super) fn forget_settling(&mut self, channel: u16) {
-        for settling in self.settling.iter_mut().chain(self.transactions.all_settling()) {
-            settling.channel.take_if(|own| *own == channel);
+    pub(super) fn forget_pending_settlements(&mut self, channel: u16) {
+        for settlement in self.pending_settlements.iter_mut().chain(self.transactions.all_pending_settlements()) {
+            settlement.channel.take_if(|own| *own == channel);
         }
     }
 }

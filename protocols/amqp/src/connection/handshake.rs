@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_core::{Command, Ending, Name, Refusal};
-use lanemq_runtime::{Credentials, Denied, Turn};
+use lanemq_runtime::{Credentials, LoginError, Turn};
 
-use super::{Amqp, LARGEST_FRAME};
+use super::{Amqp, MAX_FRAME_SIZE};
 use crate::codec::frames::{self, AMQP_HEADER, Frame, SASL_HEADER, mandatory};
 use crate::codec::{Checked, Error, Item, Items, Writer, condition, descriptor, require};
 
 const SOLE_CONNECTION: &str = "sole-connection-for-container";
-const SMALLEST_FRAME: u32 = 512;
-const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
+const MIN_FRAME_SIZE: u32 = 512;
+const MIN_HEARTBEAT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -90,7 +90,7 @@ impl Amqp {
         Ok(())
     }
 
-    pub(super) fn finish_login(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+    pub(super) fn finish_login(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         let with_sasl = self.phase == Phase::LoggingIn { with_sasl: true };
         match result {
             Ok(user) if with_sasl => {
@@ -106,16 +106,16 @@ impl Amqp {
     }
 
     fn open(&mut self, fields: Items, turn: &mut Turn) -> Checked<()> {
-        let [container, _, largest_frame, _, idle_timeout, _, _, _, desired, properties] = fields.fields()?;
+        let [container, _, max_frame_size, _, idle_timeout, _, _, _, desired, properties] = fields.fields()?;
         self.is_qpid_jms = properties.get("product").and_then(Item::name) == Some(b"QpidJMS");
         let container = Name::new(mandatory(container.text()?, "container-id")?);
-        let largest_frame = largest_frame.uint()?.unwrap_or(u32::MAX);
-        require(largest_frame >= SMALLEST_FRAME, || {
+        let max_frame_size = max_frame_size.uint()?.unwrap_or(u32::MAX);
+        require(max_frame_size >= MIN_FRAME_SIZE, || {
             Error::new(condition::INVALID_FIELD, "max-frame-size is below 512")
         })?;
-        self.peer_largest_frame = LARGEST_FRAME.min(largest_frame as usize);
+        self.peer_max_frame_size = MAX_FRAME_SIZE.min(max_frame_size as usize);
         let idle_timeout = idle_timeout.uint()?.filter(|&timeout| timeout > 0);
-        self.heartbeat = idle_timeout.map(|timeout| SHORTEST_HEARTBEAT.max(Duration::from_millis(timeout.into()) / 2));
+        self.heartbeat = idle_timeout.map(|timeout| MIN_HEARTBEAT.max(Duration::from_millis(timeout.into()) / 2));
         let sender = Arc::make_mut(&mut self.sender);
         (sender.protocol, sender.client) = (crate::PROTOCOL, container.clone());
         turn.commands.push(Command::Claim { container, sole: desired.lists(SOLE_CONNECTION) });
@@ -144,7 +144,7 @@ impl Amqp {
         let idle_timeout =
             limits.amqp_idle_timeout.map(|timeout| u32::try_from(timeout.as_millis() / 2).unwrap_or(u32::MAX));
         frames::write(&mut turn.output, 0, descriptor::OPEN, |fields| {
-            fields.string("lanemq").null().uint(LARGEST_FRAME as u32).ushort(self.last_channel());
+            fields.string("lanemq").null().uint(MAX_FRAME_SIZE as u32).ushort(self.last_channel());
             fields.optional(idle_timeout, Writer::uint).null().null();
             fields.symbols(&["ANONYMOUS-RELAY", "DELAYED_DELIVERY", "SHARED-SUBS", SOLE_CONNECTION]).null();
             fields.map(|properties| {
@@ -161,17 +161,17 @@ impl Amqp {
     }
 
     pub(super) fn close(&mut self, mut fields: Items, turn: &mut Turn) -> Checked<()> {
-        let is_in_good_order = fields.field()?.is_null();
+        let is_clean = fields.field()?.is_null();
         for channel in 0..self.sessions.len() {
-            self.end_links(channel as u16, is_in_good_order, turn);
+            self.end_links(channel as u16, is_clean, turn);
         }
         frames::write(&mut turn.output, 0, descriptor::CLOSE, |_| {});
-        turn.close(if is_in_good_order { Ending::Seen } else { Ending::Lost });
+        turn.close(if is_clean { Ending::Seen } else { Ending::Lost });
         Ok(())
     }
 
     /// Tells the peer of an error that ends the connection, in the way that its phase allows.
-    pub(super) fn say_why(&self, error: &Error, turn: &mut Turn) {
+    pub(super) fn write_error(&self, error: &Error, turn: &mut Turn) {
         match self.phase {
             Phase::Header | Phase::HeaderAfterSasl => return,
             // The standard's way to say that SASL is needed.

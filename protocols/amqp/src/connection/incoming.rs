@@ -5,9 +5,9 @@ use std::sync::Arc;
 use lanemq_core::{Command, LinkId, Publish, Refusal};
 use lanemq_runtime::Turn;
 
-use super::link::{Destination, Incoming, LinkFlow, Partial, Place, Role, Unanswered};
+use super::link::{Destination, Incoming, LinkFlow, LinkKey, Partial, Role, Unconfirmed};
 use super::session::Session;
-use super::{Amqp, Failure, Handled, over_limit, session_on, transactions};
+use super::{Amqp, Handled, ScopedError, over_limit, session_on, transactions};
 use crate::codec::frames::{self, RECEIVER, Transfer, mandatory};
 use crate::codec::{Checked, Error, Writer, condition, descriptor, require};
 use crate::message;
@@ -15,7 +15,7 @@ use crate::message;
 /// Credit comes back only as messages are answered, which is how a full queue slows a sender.
 const CREDIT: u32 = 2000;
 /// What a message may have beside a body of `limits.message_size`.
-const SECTION_ROOM: usize = 16 << 10;
+const MAX_SECTION_OVERHEAD: usize = 16 << 10;
 /// The largest messages that one connection may have under way at once.
 const MAX_PARTIAL_MESSAGES: usize = 4;
 
@@ -30,14 +30,14 @@ impl Incoming {
     }
 
     /// The flow to send, if enough credit has come free to be worth one.
-    pub fn top_up(&mut self, handle: u32) -> Option<LinkFlow> {
-        let free = CREDIT.saturating_sub(self.credit + self.unanswered.len() as u32);
+    pub fn renew_credit(&mut self, handle: u32) -> Option<LinkFlow> {
+        let free = CREDIT.saturating_sub(self.credit + self.unconfirmed.len() as u32);
         self.credit += Some(free).filter(|&free| free >= CREDIT / 4)?;
         Some(self.flow(handle))
     }
 
     /// Adds a frame to the message under way, and gives the message once it is whole.
-    fn gather(&mut self, transfer: &Transfer, transaction: Option<u64>, payload: &[u8]) -> Checked<Option<Partial>> {
+    fn add_frame(&mut self, transfer: &Transfer, transaction: Option<u64>, payload: &[u8]) -> Checked<Option<Partial>> {
         let mut message = match self.partial.take() {
             Some(mut message) => {
                 let is_same = transfer.delivery_id.is_none_or(|id| id == message.delivery_id);
@@ -81,9 +81,9 @@ impl Incoming {
 
 impl Session {
     /// Gives the peer as much more credit and window as is due.
-    fn invite_more(&mut self, handle: u32, turn: &mut Turn) {
+    fn replenish(&mut self, handle: u32, turn: &mut Turn) {
         if let Some(Role::Incoming(incoming)) = self.links.get_mut(&handle).map(|link| &mut link.role)
-            && let Some(flow) = incoming.top_up(handle)
+            && let Some(flow) = incoming.renew_credit(handle)
         {
             self.write_flow(Some(flow), &mut turn.output);
         }
@@ -102,14 +102,14 @@ pub(super) fn write_accepted(state: &mut Writer) {
 }
 
 impl Amqp {
-    pub(super) fn largest_message(&self) -> usize {
-        self.context.limits.message_size + SECTION_ROOM
+    pub(super) fn max_message_size(&self) -> usize {
+        self.context.limits.message_size + MAX_SECTION_OVERHEAD
     }
 
     pub(super) fn transfer(&mut self, channel: u16, transfer: &Transfer, payload: &[u8], turn: &mut Turn) -> Handled {
         let transaction = frames::split_transaction(transfer.state)?.0.map(transactions::number_of);
         self.take_transfer(channel, transfer, transaction, payload, turn)
-            .inspect_err(|_| self.transactions.lose_send(transaction))
+            .inspect_err(|_| self.transactions.note_lost_send(transaction))
     }
 
     fn take_transfer(
@@ -120,58 +120,62 @@ impl Amqp {
         payload: &[u8],
         turn: &mut Turn,
     ) -> Handled {
-        let (handle, largest, limits) = (transfer.handle, self.largest_message(), &self.context.limits);
+        let (handle, max_size, limits) = (transfer.handle, self.max_message_size(), &self.context.limits);
         let Some(session) = session_on(&mut self.sessions, channel).filter(|session| !session.is_ending) else {
-            self.transactions.lose_send(transaction);
+            self.transactions.note_lost_send(transaction);
             return Ok(());
         };
-        let shut = || Failure::Session(Error::new(condition::WINDOW, "a transfer came while the window was shut"));
-        session.incoming_window = session.incoming_window.checked_sub(1).ok_or_else(shut)?;
+        let window_closed =
+            || ScopedError::Session(Error::new(condition::WINDOW, "a transfer came while the window was shut"));
+        session.incoming_window = session.incoming_window.checked_sub(1).ok_or_else(window_closed)?;
         session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
         session.open_window_if_low(&mut turn.output);
         let link = session.link(handle)?;
         let incoming = match &mut link.role {
             Role::Incoming(incoming) => incoming,
             Role::Outgoing(_) => {
-                return Err(Failure::Link(handle, Error::new(condition::ILLEGAL_STATE, "a receiver sent a transfer")));
+                return Err(ScopedError::Link(
+                    handle,
+                    Error::new(condition::ILLEGAL_STATE, "a receiver sent a transfer"),
+                ));
             }
             Role::Detaching => {
-                self.transactions.lose_send(transaction);
+                self.transactions.note_lost_send(transaction);
                 return Ok(());
             }
         };
-        if incoming.partial_bytes() + payload.len() > largest {
-            return Err(Failure::Link(handle, too_large(limits.message_size)));
+        if incoming.partial_bytes() + payload.len() > max_size {
+            return Err(ScopedError::Link(handle, too_large(limits.message_size)));
         }
         self.partial_bytes -= incoming.partial_bytes();
-        let under_way = incoming.partial_transaction();
-        let message = incoming.gather(transfer, transaction, payload);
+        let partial_transaction = incoming.partial_transaction();
+        let message = incoming.add_frame(transfer, transaction, payload);
         self.partial_bytes += incoming.partial_bytes();
         if message.is_err() {
-            self.transactions.lose_send(under_way);
-        } else if under_way != incoming.partial_transaction() {
-            self.transactions.move_partial_send(under_way, incoming.partial_transaction());
+            self.transactions.note_lost_send(partial_transaction);
+        } else if partial_transaction != incoming.partial_transaction() {
+            self.transactions.move_partial_send(partial_transaction, incoming.partial_transaction());
         }
-        require(self.partial_bytes <= MAX_PARTIAL_MESSAGES * largest, || {
+        require(self.partial_bytes <= MAX_PARTIAL_MESSAGES * max_size, || {
             over_limit("message_size", limits.message_size)
         })?;
-        let Some(message) = message.map_err(|error| Failure::Link(handle, error))? else {
-            session.invite_more(handle, turn);
+        let Some(message) = message.map_err(|error| ScopedError::Link(handle, error))? else {
+            session.replenish(handle, turn);
             return Ok(());
         };
 
-        let (place, id) = (Place { channel, handle }, link.id);
+        let (key, id) = (LinkKey { channel, handle }, link.id);
         let Partial { delivery_id, is_settled, transaction, format, payload } = message;
-        let unanswered =
-            Unanswered { delivery_id: Some(delivery_id).filter(|_| !is_settled), size: payload.len() as u32 };
+        let unconfirmed =
+            Unconfirmed { delivery_id: Some(delivery_id).filter(|_| !is_settled), size: payload.len() as u32 };
         let address = match &incoming.destination {
             Destination::Fixed(address) => Some(address),
             Destination::Relay => None,
             Destination::Coordinator => {
-                session.invite_more(handle, turn);
+                session.replenish(handle, turn);
                 return self
-                    .control(place, id, unanswered.delivery_id, &payload, turn)
-                    .map_err(|error| Failure::Link(handle, error));
+                    .control(key, id, unconfirmed.delivery_id, &payload, turn)
+                    .map_err(|error| ScopedError::Link(handle, error));
             }
         };
         let offset = self.context.clock.wall_offset();
@@ -182,22 +186,22 @@ impl Amqp {
                 });
         let result = match (envelope, transaction) {
             (Ok(envelope), None) => {
-                incoming.unanswered.push_back(unanswered);
-                session.unanswered_bytes += unanswered.size as usize;
+                incoming.unconfirmed.push_back(unconfirmed);
+                session.unconfirmed_bytes += unconfirmed.size as usize;
                 turn.commands.push(Command::Publish(id, Publish { envelope, confirm: true, receipt: None }));
                 return Ok(());
             }
             (envelope, Some(transaction)) => self.transactions.add_send(transaction, envelope, limits, turn.now),
             (Err(error), None) => Err(error),
         };
-        session.invite_more(handle, turn);
-        self.answer_at_once(place, unanswered.delivery_id, transaction, result, turn);
+        session.replenish(handle, turn);
+        self.answer_at_once(key, unconfirmed.delivery_id, transaction, result, turn);
         Ok(())
     }
 
     fn answer_at_once(
         &mut self,
-        place: Place,
+        key: LinkKey,
         delivery_id: Option<u32>,
         transaction: Option<u64>,
         result: Checked<()>,
@@ -210,8 +214,8 @@ impl Amqp {
         match (delivery_id, &result) {
             (None, Ok(())) => {}
             // The peer has settled the message, so only the link can carry the news.
-            (None, Err(error)) => self.fail_link(place, error, turn),
-            (Some(id), _) => write_outcome(place.channel, id, id, turn, |state| match transaction {
+            (None, Err(error)) => self.fail_link(key, error, turn),
+            (Some(id), _) => write_outcome(key.channel, id, id, turn, |state| match transaction {
                 Some(transaction) => {
                     state.composite(descriptor::TRANSACTIONAL_STATE, |fields| {
                         outcome(fields.binary(&transaction.to_be_bytes()))
@@ -228,18 +232,18 @@ impl Amqp {
         link: LinkId,
         count: u32,
         turn: &mut Turn,
-        mut visit: impl FnMut(Place, Option<u32>, &mut Turn),
+        mut visit: impl FnMut(LinkKey, Option<u32>, &mut Turn),
     ) {
-        let Some(&place) = self.places.get(&link) else { return };
-        let Some(session) = session_on(&mut self.sessions, place.channel) else { return };
-        let Some(Role::Incoming(incoming)) = session.links.get_mut(&place.handle).map(|link| &mut link.role) else {
+        let Some(&key) = self.link_keys.get(&link) else { return };
+        let Some(session) = session_on(&mut self.sessions, key.channel) else { return };
+        let Some(Role::Incoming(incoming)) = session.links.get_mut(&key.handle).map(|link| &mut link.role) else {
             return;
         };
-        for message in incoming.unanswered.drain(..incoming.unanswered.len().min(count as usize)) {
-            session.unanswered_bytes -= message.size as usize;
-            visit(place, message.delivery_id, turn);
+        for message in incoming.unconfirmed.drain(..incoming.unconfirmed.len().min(count as usize)) {
+            session.unconfirmed_bytes -= message.size as usize;
+            visit(key, message.delivery_id, turn);
         }
-        session.invite_more(place.handle, turn);
+        session.replenish(key.handle, turn);
     }
 
     /// One disposition for each run of consecutive ids.
@@ -249,19 +253,19 @@ impl Amqp {
             run.into_iter()
                 .for_each(|(channel, first, last)| write_outcome(channel, first, last, turn, write_accepted));
         };
-        self.answer(link, count, turn, |place, id, turn| match (&mut run, id) {
+        self.answer(link, count, turn, |key, id, turn| match (&mut run, id) {
             (_, None) => {}
             (Some((_, _, last)), Some(id)) if last.checked_add(1) == Some(id) => *last = id,
-            (run, Some(id)) => write(run.replace((place.channel, id, id)), turn),
+            (run, Some(id)) => write(run.replace((key.channel, id, id)), turn),
         });
         write(run, turn);
     }
 
     pub(super) fn refused(&mut self, link: LinkId, error: &Error, turn: &mut Turn) {
         let mut refused = None;
-        self.answer(link, 1, turn, |place, id, _| refused = Some((place, id)));
-        if let Some((place, id)) = refused {
-            self.answer_at_once(place, id, None, Err(error.clone()), turn);
+        self.answer(link, 1, turn, |key, id, _| refused = Some((key, id)));
+        if let Some((key, id)) = refused {
+            self.answer_at_once(key, id, None, Err(error.clone()), turn);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use lanemq_core::{Address, LinkId, Outcome, SubscriptionName};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct LinkKey {
     pub channel: u16,
     pub handle: u32,
 }
@@ -28,7 +28,7 @@ pub(super) struct Incoming {
     pub delivery_count: u32,
     pub credit: u32,
     /// Messages that the core has yet to answer, in order.
-    pub unanswered: VecDeque<Unanswered>,
+    pub unconfirmed: VecDeque<Unconfirmed>,
     pub partial: Option<Box<Partial>>,
 }
 
@@ -40,7 +40,7 @@ pub(super) enum Destination {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Unanswered {
+pub(super) struct Unconfirmed {
     /// `None` if the peer has settled it.
     pub delivery_id: Option<u32>,
     pub size: u32,
@@ -67,12 +67,12 @@ pub(super) struct Outgoing {
     pub was_drained: bool,
     /// A delivery was given back for lack of credit. Those on their way from the core must follow
     /// it, or they would overtake it, so the core has no credit until it has answered a `Sync`.
-    pub is_giving_back: bool,
+    pub is_returning: bool,
     /// A transaction with its deliveries has been rolled back, and it has not given credit since. What it
     /// releases now was only prefetched.
     pub is_rolling_back: bool,
     pub is_presettled: bool,
-    pub largest_message: u64,
+    pub max_message_size: u64,
     pub default_outcome: Option<Outcome>,
     /// Deleted when the link is closed.
     pub durable_subscription: Option<Box<SubscriptionName>>,

@@ -1,6 +1,7 @@
 //! One AMQP connection. Each file of this module adds one job to [`Amqp`].
 
 mod attach;
+mod coordinator;
 mod detach;
 mod dispositions;
 mod handshake;
@@ -17,15 +18,15 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use lanemq_core::{Ending, Event, LinkId, Name, Refusal, Sender};
-use lanemq_runtime::{Adapter, Context, Denied, Pace, Peer, Turn};
+use lanemq_runtime::{Adapter, Context, LoginError, Peer, Timeouts, Turn};
 
 use crate::codec::frames::{self, Disposition, Flow, Frame, Transfer};
 use crate::codec::{Checked, Error, Item, condition, descriptor, require};
 use handshake::Phase;
-use link::Place;
+use link::LinkKey;
 use session::Session;
 
-const LARGEST_FRAME: usize = 64 << 10;
+const MAX_FRAME_SIZE: usize = 64 << 10;
 
 pub struct Amqp {
     context: Arc<Context>,
@@ -35,54 +36,54 @@ pub struct Amqp {
     is_qpid_jms: bool,
     has_input_ended: bool,
     sender: Arc<Sender>,
-    peer_largest_frame: usize,
+    peer_max_frame_size: usize,
     heartbeat: Option<Duration>,
     /// By channel. We begin nothing ourselves, so we answer with the peer's channels and handles.
     sessions: Vec<Option<Box<Session>>>,
-    places: HashMap<LinkId, Place>,
+    link_keys: HashMap<LinkId, LinkKey>,
     last_link: u32,
     /// While the core works on an attach or an unsubscribe, no frame is read. So no frame can meet
     /// a link that is half made.
-    request: Option<Box<attach::Request>>,
+    request: Option<Box<attach::PendingRequest>>,
     /// Of messages that have come only in part.
     partial_bytes: usize,
     /// Outcomes that the peer wants us to settle, once they are safe.
-    settling: VecDeque<dispositions::Settling>,
+    pending_settlements: VecDeque<dispositions::PendingSettlement>,
     transactions: transactions::Transactions,
 }
 
 /// What an error ends.
-enum Failure {
+enum ScopedError {
     Connection(Error),
     Session(Error),
     Link(u32, Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for ScopedError {
     fn from(error: Error) -> Self {
         Self::Connection(error)
     }
 }
 
-type Handled = Result<(), Failure>;
+type Handled = Result<(), ScopedError>;
 
 impl Amqp {
     pub fn new(context: Arc<Context>, peer: &Peer) -> Self {
         Self {
             context,
             phase: Phase::Header,
-            has_certificate: peer.vouched_user.is_some(),
+            has_certificate: peer.external_user.is_some(),
             is_qpid_jms: false,
             has_input_ended: false,
             sender: Arc::default(),
-            peer_largest_frame: LARGEST_FRAME,
+            peer_max_frame_size: MAX_FRAME_SIZE,
             heartbeat: None,
             sessions: Vec::new(),
-            places: HashMap::new(),
+            link_keys: HashMap::new(),
             last_link: 0,
             request: None,
             partial_bytes: 0,
-            settling: VecDeque::new(),
+            pending_settlements: VecDeque::new(),
             transactions: transactions::Transactions::default(),
         }
     }
@@ -92,17 +93,19 @@ impl Amqp {
             return Ok(self.protocol_header(input, turn));
         }
         let is_open = self.phase == Phase::Open;
-        let largest = if is_open { LARGEST_FRAME } else { LARGEST_FRAME.min(self.context.limits.pre_login_size) };
-        let Some(frame) = frames::next(input, largest)? else { return Ok(None) };
+        let max_size = if is_open { MAX_FRAME_SIZE } else { MAX_FRAME_SIZE.min(self.context.limits.pre_login_size) };
+        let Some(frame) = frames::next(input, max_size)? else { return Ok(None) };
         if frame.body.is_empty() {
             return Ok(Some(frame.length));
         }
         let result = if is_open { self.handle_frame(&frame, turn) } else { Ok(self.handshake(&frame, turn)?) };
         match result {
             Ok(()) => {}
-            Err(Failure::Connection(error)) => return Err(error),
-            Err(Failure::Session(error)) => self.fail_session(frame.channel, &error, turn),
-            Err(Failure::Link(handle, error)) => self.fail_link(Place { channel: frame.channel, handle }, &error, turn),
+            Err(ScopedError::Connection(error)) => return Err(error),
+            Err(ScopedError::Session(error)) => self.fail_session(frame.channel, &error, turn),
+            Err(ScopedError::Link(handle, error)) => {
+                self.fail_link(LinkKey { channel: frame.channel, handle }, &error, turn)
+            }
         }
         Ok(Some(frame.length))
     }
@@ -133,7 +136,7 @@ impl Amqp {
     }
 
     fn fail(&mut self, error: &Error, turn: &mut Turn) {
-        self.say_why(error, turn);
+        self.write_error(error, turn);
         match self.sender.client.as_str() {
             "" => turn.fail(error),
             container => turn.fail(format_args!("container {container}: {error}")),
@@ -146,8 +149,8 @@ fn session_on(sessions: &mut [Option<Box<Session>>], channel: u16) -> Option<&mu
 }
 
 impl Adapter for Amqp {
-    const PROTOCOL: &str = "amqp";
-    const HAS_GOODBYE: bool = true;
+    const NAME: &str = "amqp";
+    const HAS_CLOSE_FRAME: bool = true;
     /// More than a session can send before its window shuts, so that it waits and is not refused.
     const READ_AHEAD: u64 = 128 << 20;
 
@@ -167,14 +170,14 @@ impl Adapter for Amqp {
             Event::Refused(link, refusal) => self.refused(link, &refusal.into(), turn),
             Event::Drained(link, count) => self.drained(link, count, turn),
             Event::Synced(dispositions::NO_LINK) => self.settle_next(turn),
-            Event::Synced(link) => self.all_given_back(link, turn),
+            Event::Synced(link) => self.all_returned(link, turn),
             Event::Committed(_, result) => self.committed(result, turn),
             Event::Claimed(result) => self.claimed(result, turn),
             Event::Detached(link, refusal) => self.detached(link, &refusal.into(), turn),
             Event::Evicted(refusal) => self.fail(&refusal.into(), turn),
             Event::Deleted(link, result) => self.deleted(link, result, turn),
             Event::Attached(..) | Event::Checked(..) | Event::Created(..) | Event::Found(..) => {
-                if let Err(error) = self.go_on_attaching(event, turn) {
+                if let Err(error) = self.continue_attach(event, turn) {
                     self.fail(&error, turn);
                 }
             }
@@ -186,7 +189,7 @@ impl Adapter for Amqp {
         &self.sender
     }
 
-    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+    fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         self.finish_login(result, turn);
     }
 
@@ -201,7 +204,7 @@ impl Adapter for Amqp {
         }
     }
 
-    fn alarm(&mut self, turn: &mut Turn) {
+    fn woken(&mut self, turn: &mut Turn) {
         self.time_out_transactions(turn);
     }
 
@@ -209,19 +212,19 @@ impl Adapter for Amqp {
         self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX)
     }
 
-    fn pace(&self) -> Pace {
-        let silence = self.context.limits.amqp_idle_timeout;
-        Pace {
+    fn timeouts(&self) -> Timeouts {
+        let idle_timeout = self.context.limits.amqp_idle_timeout;
+        Timeouts {
             is_established: self.phase == Phase::Open,
-            silence,
+            idle_timeout,
             heartbeat: self.heartbeat,
-            alarm: self.transactions.alarm,
+            wake_at: self.transactions.wake_at,
         }
     }
 
     fn timed_out(&mut self, turn: &mut Turn) {
         let key = if self.phase == Phase::Open { "amqp_idle_timeout" } else { "handshake_timeout" };
-        self.say_why(&Error::new(condition::LIMIT, format!("nothing came within limits.{key}")), turn);
+        self.write_error(&Error::new(condition::LIMIT, format!("nothing came within limits.{key}")), turn);
     }
 
     fn heartbeat(&mut self, turn: &mut Turn) {
@@ -229,7 +232,7 @@ impl Adapter for Amqp {
     }
 
     fn shut_down(&mut self, turn: &mut Turn) {
-        self.say_why(&Error::new(condition::FORCED, "the broker is stopping"), turn);
+        self.write_error(&Error::new(condition::FORCED, "the broker is stopping"), turn);
     }
 }
 

@@ -6,7 +6,7 @@ use lanemq_runtime::Turn;
 use super::link::{LinkFlow, Outgoing, Role};
 use super::session::Session;
 use super::transactions::DedupHash;
-use super::unsettled::Sent;
+use super::unsettled::SentDelivery;
 use super::{Amqp, session_on};
 use crate::codec::frames::{self, Flow};
 use crate::codec::{Error, condition, descriptor};
@@ -15,15 +15,15 @@ use crate::message;
 /// The most that a frame's header and a transfer take.
 const TRANSFER_BYTES: usize = 40;
 
-pub(super) enum Waiting {
+pub(super) enum QueuedFrame {
     /// With the part of the message that is sent.
-    Message(Sending, Vec<u8>, usize),
+    Message(OutgoingDelivery, Vec<u8>, usize),
     /// It tells a delivery count, so it must not overtake the deliveries that it counts.
     Flow(LinkFlow),
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Sending {
+pub(super) struct OutgoingDelivery {
     handle: u32,
     tag: Option<Tag>,
     dedup_hash: Option<DedupHash>,
@@ -44,11 +44,11 @@ impl Outgoing {
         }
         (self.is_draining, self.was_drained) = (flow.drain, flow.drain);
         self.is_rolling_back &= flow.drain || self.limit == self.sent;
-        self.tell_core(link, turn);
+        self.send_credit_to_core(link, turn);
     }
 
-    fn tell_core(&self, link: LinkId, turn: &mut Turn) {
-        if !self.is_giving_back {
+    fn send_credit_to_core(&self, link: LinkId, turn: &mut Turn) {
+        if !self.is_returning {
             turn.commands.push(Command::Credit { link, limit: self.limit + self.skew, drain: self.is_draining });
         }
     }
@@ -56,47 +56,48 @@ impl Outgoing {
 
 impl Session {
     /// Starts the frame; the payload and `frames::set_length` are to follow.
-    fn write_transfer(&self, sending: Sending, is_first: bool, has_more: bool, out: &mut Vec<u8>) -> usize {
+    fn write_transfer(&self, transfer: OutgoingDelivery, is_first: bool, has_more: bool, out: &mut Vec<u8>) -> usize {
         let id = self.unsettled.next_id.wrapping_sub(u64::from(!is_first)) as u32;
         frames::write(out, self.channel, descriptor::TRANSFER, |fields| {
             fields
-                .uint(sending.handle)
+                .uint(transfer.handle)
                 .uint(id)
                 .binary(&id.to_be_bytes())
                 .uint(0)
-                .bool(sending.is_settled)
+                .bool(transfer.is_settled)
                 .bool(has_more);
         })
     }
 
-    fn count_frame(&mut self, sending: Sending, is_first: bool, is_last: bool, turn: &mut Turn) {
+    fn count_frame(&mut self, transfer: OutgoingDelivery, is_first: bool, is_last: bool, turn: &mut Turn) {
         self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
         self.peer_window -= 1;
         if is_first {
-            let Sending { handle, dedup_hash, tag, is_settled, .. } = sending;
-            self.unsettled.add(tag.filter(|_| !is_settled).map(|tag| Sent { tag, handle, dedup_hash }));
+            let OutgoingDelivery { handle, dedup_hash, tag, is_settled, .. } = transfer;
+            self.unsettled.add(tag.filter(|_| !is_settled).map(|tag| SentDelivery { tag, handle, dedup_hash }));
         }
         if is_last {
-            turn.byte_credit += sending.byte_credit;
-            turn.once_written
-                .extend(sending.tag.filter(|_| sending.is_settled).map(|tag| Command::Settle(tag, Outcome::Accepted)));
+            turn.byte_credit += transfer.byte_credit;
+            turn.after_write.extend(
+                transfer.tag.filter(|_| transfer.is_settled).map(|tag| Command::Settle(tag, Outcome::Accepted)),
+            );
         }
     }
 
-    pub fn send_waiting(&mut self, largest_frame: usize, turn: &mut Turn) {
+    pub fn send_waiting(&mut self, max_frame_size: usize, turn: &mut Turn) {
         while let Some(next) =
-            self.waiting.pop_front_if(|next| self.peer_window > 0 || matches!(next, Waiting::Flow(_)))
+            self.waiting.pop_front_if(|next| self.peer_window > 0 || matches!(next, QueuedFrame::Flow(_)))
         {
             match next {
-                Waiting::Flow(flow) => self.write_flow(Some(flow), &mut turn.output),
-                Waiting::Message(sending, bytes, sent) => {
-                    let end = bytes.len().min(sent + largest_frame - TRANSFER_BYTES);
-                    let start = self.write_transfer(sending, sent == 0, end < bytes.len(), &mut turn.output);
+                QueuedFrame::Flow(flow) => self.write_flow(Some(flow), &mut turn.output),
+                QueuedFrame::Message(transfer, bytes, sent) => {
+                    let end = bytes.len().min(sent + max_frame_size - TRANSFER_BYTES);
+                    let start = self.write_transfer(transfer, sent == 0, end < bytes.len(), &mut turn.output);
                     turn.output.extend_from_slice(&bytes[sent..end]);
                     frames::set_length(&mut turn.output, start);
-                    self.count_frame(sending, sent == 0, end == bytes.len(), turn);
+                    self.count_frame(transfer, sent == 0, end == bytes.len(), turn);
                     if end < bytes.len() {
-                        self.waiting.push_front(Waiting::Message(sending, bytes, end));
+                        self.waiting.push_front(QueuedFrame::Message(transfer, bytes, end));
                     }
                 }
             }
@@ -104,12 +105,11 @@ impl Session {
     }
 
     pub fn send_in_order(&mut self, flow: LinkFlow, turn: &mut Turn) {
-        let is_own =
-            |waiting: &Waiting| matches!(waiting, Waiting::Message(sending, ..) if sending.handle == flow.handle);
+        let is_own = |waiting: &QueuedFrame| matches!(waiting, QueuedFrame::Message(transfer, ..) if transfer.handle == flow.handle);
         // A newer flow says all that an older one would.
-        self.waiting.retain(|waiting| !matches!(waiting, Waiting::Flow(older) if older.handle == flow.handle));
+        self.waiting.retain(|waiting| !matches!(waiting, QueuedFrame::Flow(older) if older.handle == flow.handle));
         match self.waiting.iter().any(is_own) {
-            true => self.waiting.push_back(Waiting::Flow(flow)),
+            true => self.waiting.push_back(QueuedFrame::Flow(flow)),
             false => self.write_flow(Some(flow), &mut turn.output),
         }
     }
@@ -118,11 +118,11 @@ impl Session {
     pub fn drop_waiting(&mut self, handle: u32, turn: &mut Turn) -> Vec<Tag> {
         let mut tags = Vec::new();
         self.waiting.retain(|waiting| match waiting {
-            Waiting::Flow(flow) => flow.handle != handle,
-            Waiting::Message(sending, ..) if sending.handle != handle => true,
-            Waiting::Message(sending, _, sent) => {
-                turn.byte_credit += sending.byte_credit;
-                tags.extend(sending.tag.filter(|_| *sent == 0));
+            QueuedFrame::Flow(flow) => flow.handle != handle,
+            QueuedFrame::Message(transfer, ..) if transfer.handle != handle => true,
+            QueuedFrame::Message(transfer, _, sent) => {
+                turn.byte_credit += transfer.byte_credit;
+                tags.extend(transfer.tag.filter(|_| *sent == 0));
                 false
             }
         });
@@ -133,87 +133,87 @@ impl Session {
 impl Amqp {
     /// Without an envelope, the message has gone from under a browser.
     pub(super) fn deliver(&mut self, delivery: &Delivery, envelope: Option<&Envelope>, turn: &mut Turn) {
-        let give_back = |turn: &mut Turn| {
+        let return_delivery = |turn: &mut Turn| {
             turn.byte_credit += delivery.byte_credit;
             turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
         };
-        let Some(&place) = self.places.get(&delivery.link) else { return give_back(turn) };
-        let Some(session) = session_on(&mut self.sessions, place.channel) else { return give_back(turn) };
-        let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&place.handle).map(|link| &mut link.role) else {
-            return give_back(turn);
+        let Some(&key) = self.link_keys.get(&delivery.link) else { return return_delivery(turn) };
+        let Some(session) = session_on(&mut self.sessions, key.channel) else { return return_delivery(turn) };
+        let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&key.handle).map(|link| &mut link.role) else {
+            return return_delivery(turn);
         };
         // The peer may have taken credit away since. A browser's copy cannot be given back.
-        let has_credit = outgoing.sent < outgoing.limit && !outgoing.is_giving_back;
+        let has_credit = outgoing.sent < outgoing.limit && !outgoing.is_returning;
         let Some(envelope) = envelope.filter(|_| has_credit || delivery.tag.is_none()) else {
             outgoing.skew += 1;
-            if delivery.tag.is_some() && !std::mem::replace(&mut outgoing.is_giving_back, true) {
+            if delivery.tag.is_some() && !std::mem::replace(&mut outgoing.is_returning, true) {
                 let link = delivery.link;
                 turn.commands.extend([Command::Credit { link, limit: 0, drain: false }, Command::Sync(link)]);
             }
-            outgoing.tell_core(delivery.link, turn);
-            return give_back(turn);
+            outgoing.send_credit_to_core(delivery.link, turn);
+            return return_delivery(turn);
         };
         outgoing.sent += 1;
-        let largest_message = outgoing.largest_message;
-        let sending = Sending {
-            handle: place.handle,
+        let max_message_size = outgoing.max_message_size;
+        let transfer = OutgoingDelivery {
+            handle: key.handle,
             tag: delivery.tag,
             dedup_hash: envelope.dedup_id().map(DedupHash::of),
             is_settled: outgoing.is_presettled,
             byte_credit: delivery.byte_credit,
         };
 
-        let start = session.write_transfer(sending, true, false, &mut turn.output);
+        let start = session.write_transfer(transfer, true, false, &mut turn.output);
         let message_at = turn.output.len();
         let receiver = if self.is_qpid_jms { message::Receiver::QpidJms } else { message::Receiver::Other };
         message::write(&mut turn.output, delivery, envelope, &self.context, receiver, turn.now);
         let size = turn.output.len() - message_at;
-        if size as u64 > largest_message {
+        if size as u64 > max_message_size {
             turn.output.truncate(start);
-            give_back(turn);
+            return_delivery(turn);
             let description = format!("a message of {size} bytes is larger than the link's max-message-size");
-            self.fail_link(place, &Error::new(condition::MESSAGE_SIZE, description), turn);
+            self.fail_link(key, &Error::new(condition::MESSAGE_SIZE, description), turn);
         } else if session.waiting.is_empty()
             && session.peer_window > 0
-            && turn.output.len() - start <= self.peer_largest_frame
+            && turn.output.len() - start <= self.peer_max_frame_size
         {
             frames::set_length(&mut turn.output, start);
-            session.count_frame(sending, true, true, turn);
+            session.count_frame(transfer, true, true, turn);
         } else {
-            session.waiting.push_back(Waiting::Message(sending, turn.output[message_at..].to_vec(), 0));
+            session.waiting.push_back(QueuedFrame::Message(transfer, turn.output[message_at..].to_vec(), 0));
             turn.output.truncate(start);
-            session.send_waiting(self.peer_largest_frame, turn);
+            session.send_waiting(self.peer_max_frame_size, turn);
         }
     }
 
     /// Nothing that the core sent before it lost its credit is still on its way.
-    pub(super) fn all_given_back(&mut self, link: LinkId, turn: &mut Turn) {
-        if let Some(&place) = self.places.get(&link)
-            && let Some(session) = session_on(&mut self.sessions, place.channel)
-            && let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&place.handle).map(|link| &mut link.role)
+    pub(super) fn all_returned(&mut self, link: LinkId, turn: &mut Turn) {
+        if let Some(&key) = self.link_keys.get(&link)
+            && let Some(session) = session_on(&mut self.sessions, key.channel)
+            && let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&key.handle).map(|link| &mut link.role)
         {
-            outgoing.is_giving_back = false;
-            outgoing.tell_core(link, turn);
+            outgoing.is_returning = false;
+            outgoing.send_credit_to_core(link, turn);
         }
     }
 
     /// `count` is the core's. The peer may have sent another flow since the core saw its drain.
     pub(super) fn drained(&mut self, link: LinkId, count: u64, turn: &mut Turn) {
-        let Some(&place) = self.places.get(&link) else { return };
-        let Some(session) = session_on(&mut self.sessions, place.channel) else { return };
-        let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&place.handle).map(|link| &mut link.role) else {
+        let Some(&key) = self.link_keys.get(&link) else { return };
+        let Some(session) = session_on(&mut self.sessions, key.channel) else { return };
+        let Some(Role::Outgoing(outgoing)) = session.links.get_mut(&key.handle).map(|link| &mut link.role) else {
             return;
         };
-        let is_wanted = outgoing.is_draining && !outgoing.is_giving_back;
+        let is_wanted = outgoing.is_draining && !outgoing.is_returning;
         if is_wanted {
             // Even if it is only part of the credit. As skew it would move the goal of a later
             // drain, whose answer would fall short in turn, and so on without end.
             outgoing.sent = outgoing.sent.max(outgoing.limit.min(count.saturating_sub(outgoing.skew)));
         }
-        let (flow, skew) = (outgoing.flow(place.handle), count.saturating_sub(outgoing.sent));
+        let (flow, skew) = (outgoing.flow(key.handle), count.saturating_sub(outgoing.sent));
         outgoing.is_draining &= !is_wanted || flow.credit > 0;
         if std::mem::replace(&mut outgoing.skew, skew) != skew {
-            outgoing.tell_core(link, turn);
+            outgoing.send_credit_to_core(link, turn);
         }
         if is_wanted {
             session.send_in_order(flow, turn);

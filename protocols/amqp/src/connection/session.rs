@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use hashbrown::HashMap;
 use lanemq_runtime::Turn;
 
-use super::link::{Link, LinkFlow, Place, Role};
-use super::outgoing::Waiting;
+use super::link::{Link, LinkFlow, LinkKey, Role};
+use super::outgoing::QueuedFrame;
 use super::unsettled::Unsettled;
-use super::{Amqp, Failure, Handled, over_limit, session_on};
+use super::{Amqp, Handled, ScopedError, over_limit, session_on};
 use crate::codec::frames::{self, Flow, mandatory};
 use crate::codec::{Checked, Error, Items, condition, descriptor, require};
 
@@ -16,7 +16,7 @@ use crate::codec::{Checked, Error, Items, condition, descriptor, require};
 const WINDOW: u32 = 1024;
 /// With this much unanswered the window is not opened again, which holds back large messages that
 /// credit alone would not.
-const MAX_UNANSWERED_BYTES: usize = 16 << 20;
+const MAX_UNCONFIRMED_BYTES: usize = 16 << 20;
 /// We are never the ones to hold back.
 const OUTGOING_WINDOW: u32 = i32::MAX as u32;
 
@@ -26,24 +26,25 @@ pub(super) struct Session {
     pub links: HashMap<u32, Link>,
     pub next_incoming_id: u32,
     pub incoming_window: u32,
-    pub unanswered_bytes: usize,
+    pub unconfirmed_bytes: usize,
     pub next_outgoing_id: u32,
     pub peer_window: u32,
     pub unsettled: Unsettled,
     /// What the peer's window has no room for, bounded by the room that the core gives a client.
-    pub waiting: VecDeque<Waiting>,
+    pub waiting: VecDeque<QueuedFrame>,
     /// We have ended it. Until the peer has too, what it sends is ignored.
     pub is_ending: bool,
 }
 
 impl Session {
-    pub fn link(&mut self, handle: u32) -> Result<&mut Link, Failure> {
-        let unattached = || Failure::Session(Error::new(condition::UNATTACHED, format!("handle {handle} has no link")));
+    pub fn link(&mut self, handle: u32) -> Result<&mut Link, ScopedError> {
+        let unattached =
+            || ScopedError::Session(Error::new(condition::UNATTACHED, format!("handle {handle} has no link")));
         self.links.get_mut(&handle).ok_or_else(unattached)
     }
 
     pub fn write_flow(&mut self, link: Option<LinkFlow>, out: &mut Vec<u8>) {
-        if self.unanswered_bytes < MAX_UNANSWERED_BYTES {
+        if self.unconfirmed_bytes < MAX_UNCONFIRMED_BYTES {
             self.incoming_window = WINDOW;
         }
         frames::write(out, self.channel, descriptor::FLOW, |fields| {
@@ -59,7 +60,7 @@ impl Session {
     }
 
     pub fn open_window_if_low(&mut self, out: &mut Vec<u8>) {
-        if self.incoming_window <= WINDOW / 2 && self.unanswered_bytes < MAX_UNANSWERED_BYTES {
+        if self.incoming_window <= WINDOW / 2 && self.unconfirmed_bytes < MAX_UNCONFIRMED_BYTES {
             self.write_flow(None, out);
         }
     }
@@ -67,11 +68,11 @@ impl Session {
 
 impl Amqp {
     pub(super) fn begin(&mut self, channel: u16, fields: Items, turn: &mut Turn) -> Checked<()> {
-        let [answers, next_id, window] = fields.fields()?;
+        let [remote_channel, next_id, window] = fields.fields()?;
         require(channel <= self.last_channel(), || {
             Error::new(condition::FRAMING, over_limit("amqp_sessions", self.context.limits.amqp_sessions).to_string())
         })?;
-        let is_new = answers.is_null() && session_on(&mut self.sessions, channel).is_none();
+        let is_new = remote_channel.is_null() && session_on(&mut self.sessions, channel).is_none();
         require(is_new, || {
             Error::new(condition::ILLEGAL_STATE, format!("a session cannot begin on channel {channel}"))
         })?;
@@ -82,9 +83,9 @@ impl Amqp {
             peer_window: mandatory(window.uint()?, "incoming-window")?,
             ..Session::default()
         };
-        let place = usize::from(channel);
-        self.sessions.resize_with(self.sessions.len().max(place + 1), || None);
-        self.sessions[place] = Some(Box::new(session));
+        let index = usize::from(channel);
+        self.sessions.resize_with(self.sessions.len().max(index + 1), || None);
+        self.sessions[index] = Some(Box::new(session));
         frames::write(&mut turn.output, channel, descriptor::BEGIN, |fields| {
             fields.ushort(channel).uint(0).uint(WINDOW).uint(OUTGOING_WINDOW);
         });
@@ -108,7 +109,7 @@ impl Amqp {
         }
     }
 
-    pub(super) fn end_links(&mut self, channel: u16, is_in_good_order: bool, turn: &mut Turn) {
+    pub(super) fn end_links(&mut self, channel: u16, is_clean: bool, turn: &mut Turn) {
         let Some(session) = session_on(&mut self.sessions, channel) else { return };
         // Nothing more is invited on it.
         session.incoming_window = WINDOW;
@@ -118,17 +119,17 @@ impl Amqp {
         let mut handles: Vec<_> = session.links.keys().copied().collect();
         handles.sort_unstable();
         for handle in handles {
-            self.end_link(Place { channel, handle }, is_in_good_order, turn);
-            self.forget_link(Place { channel, handle });
+            self.end_link(LinkKey { channel, handle }, is_clean, turn);
+            self.forget_link(LinkKey { channel, handle });
         }
-        self.forget_settling(channel);
+        self.forget_pending_settlements(channel);
     }
 
     pub(super) fn flow(&mut self, channel: u16, flow: &Flow, turn: &mut Turn) -> Handled {
         let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
         let unseen = session.next_outgoing_id.wrapping_sub(flow.next_incoming_id.unwrap_or(0));
         session.peer_window = flow.incoming_window.saturating_sub(unseen);
-        session.send_waiting(self.peer_largest_frame, turn);
+        session.send_waiting(self.peer_max_frame_size, turn);
         let Some(handle) = flow.handle else {
             if flow.echo {
                 session.write_flow(None, &mut turn.output);
@@ -140,7 +141,7 @@ impl Amqp {
             Role::Outgoing(_) if flow.is_transactional => {
                 let error =
                     Error::new(condition::NOT_IMPLEMENTED, "acquiring messages within a transaction is not supported");
-                return Err(Failure::Link(handle, error));
+                return Err(ScopedError::Link(handle, error));
             }
             Role::Outgoing(outgoing) => {
                 outgoing.take_credit(flow, link.id, turn);
@@ -155,7 +156,7 @@ impl Amqp {
                 if skipped <= incoming.credit {
                     incoming.use_credit(skipped);
                 }
-                if let Some(state) = incoming.top_up(handle).or(flow.echo.then(|| incoming.flow(handle))) {
+                if let Some(state) = incoming.renew_credit(handle).or(flow.echo.then(|| incoming.flow(handle))) {
                     session.write_flow(Some(state), &mut turn.output);
                 }
             }

@@ -7,7 +7,7 @@ use lanemq_core::Tag;
 use super::transactions::DedupHash;
 
 #[derive(Clone, Copy)]
-pub(super) struct Sent {
+pub(super) struct SentDelivery {
     pub tag: Tag,
     pub handle: u32,
     pub dedup_hash: Option<DedupHash>,
@@ -16,10 +16,10 @@ pub(super) struct Sent {
 /// Sorted by id. A settled one leaves a gap, and the gaps are closed when they are the majority.
 #[derive(Default)]
 pub(super) struct Unsettled {
-    deliveries: VecDeque<(u64, Option<Sent>)>,
+    deliveries: VecDeque<(u64, Option<SentDelivery>)>,
     count: usize,
     /// The lowest and the highest id of the deliveries that were unsettled when their links ended.
-    taken_back: Option<(u64, u64)>,
+    returned_range: Option<(u64, u64)>,
     /// It does not wrap; the wire has its lower half.
     pub next_id: u64,
 }
@@ -33,7 +33,7 @@ fn unwrapped(next_id: u64, first: u32, last: u32) -> (u64, u64) {
 
 impl Unsettled {
     /// Uses up an id, and remembers the delivery if there is one to settle.
-    pub fn add(&mut self, delivery: Option<Sent>) {
+    pub fn add(&mut self, delivery: Option<SentDelivery>) {
         if delivery.is_some() {
             self.deliveries.push_back((self.next_id, delivery));
             self.count += 1;
@@ -43,7 +43,7 @@ impl Unsettled {
 
     /// Removes the deliveries from `first` to `last`, and tells the first and last that there were.
     /// The work does not depend on the range's width.
-    pub fn take_range(&mut self, first: u32, last: u32, mut visit: impl FnMut(Sent)) -> Option<(u32, u32)> {
+    pub fn take_range(&mut self, first: u32, last: u32, mut visit: impl FnMut(SentDelivery)) -> Option<(u32, u32)> {
         let mut taken = None;
         let (from, to) = unwrapped(self.next_id, first, last);
         let is_from_start = self.deliveries.front().is_none_or(|(id, _)| *id >= from);
@@ -60,8 +60,8 @@ impl Unsettled {
     }
 
     /// Whether the range names a delivery that has gone back to its queue with its link.
-    pub fn has_taken_back(&self, first: u32, last: u32) -> bool {
-        let Some((lowest, highest)) = self.taken_back else { return false };
+    pub fn has_returned(&self, first: u32, last: u32) -> bool {
+        let Some((lowest, highest)) = self.returned_range else { return false };
         let (from, to) = unwrapped(self.next_id, first, last);
         let (from, to) = (from.max(lowest), to.min(highest + 1));
         let start = self.deliveries.partition_point(|(id, _)| *id < from);
@@ -72,8 +72,8 @@ impl Unsettled {
     pub fn take_links(&mut self, is_wanted: impl Fn(u32) -> bool, mut visit: impl FnMut(Tag)) {
         for (id, delivery) in &mut self.deliveries {
             if let Some(sent) = delivery.take_if(|sent| is_wanted(sent.handle)) {
-                let (lowest, highest) = self.taken_back.unwrap_or((*id, *id));
-                self.taken_back = Some((lowest.min(*id), highest.max(*id)));
+                let (lowest, highest) = self.returned_range.unwrap_or((*id, *id));
+                self.returned_range = Some((lowest.min(*id), highest.max(*id)));
                 self.count -= 1;
                 visit(sent.tag);
             }

@@ -16,7 +16,7 @@ pub fn read_content(payload: &Bytes) -> Content {
 fn try_read(payload: &Bytes) -> Checked<Content> {
     let sections = Sections::scan(payload)?;
     let properties = sections.property_fields()?;
-    let text = |place: usize| properties[place].text().ok().flatten().filter(|text| !text.is_empty());
+    let text = |index: usize| properties[index].text().ok().flatten().filter(|text| !text.is_empty());
     let mut content = read_body(payload, sections.from_body)?;
     content.content_type = content.content_type.or(text(property::CONTENT_TYPE).map(Name::new));
     content.reply_to = text(property::REPLY_TO).and_then(|to| sections.address(to, "x-opt-jms-reply-to").ok());

@@ -14,12 +14,12 @@ use crate::codec::{Checked, Error, Item, Scalar, condition, identifier, require}
 const CLOSING_SEQUENCE: u32 = 1 << 31;
 
 /// A sender's own deadline counts beside its time to live only if the two differ by less than this, and by less than a tenth.
-const CLOCKS_AGREE_WITHIN: Span = Span::seconds(1);
+const MAX_CLOCK_SKEW: Span = Span::seconds(1);
 
 /// A time to live counts from the arrival, so that it does not depend on the sender's clock.
 fn expires_at(ttl: Option<Span>, deadline: Option<Time>, now: Time) -> Time {
     match (ttl, deadline) {
-        (Some(ttl), Some(deadline)) if now + ttl - deadline <= CLOCKS_AGREE_WITHIN.min(Span(ttl.0 / 10)) => {
+        (Some(ttl), Some(deadline)) if now + ttl - deadline <= MAX_CLOCK_SKEW.min(Span(ttl.0 / 10)) => {
             deadline.min(now + ttl)
         }
         (Some(ttl), _) => now + ttl,

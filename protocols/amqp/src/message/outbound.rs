@@ -53,15 +53,15 @@ pub fn write(
         fields.optional(ttl, Writer::uint).bool(false).uint(delivery.delivery_count);
     });
     let start = out.len();
-    if envelope.format != crate::FORMAT || write_native(out, delivery, envelope, context, receiver).is_err() {
+    if envelope.format != crate::FORMAT || write_original(out, delivery, envelope, context, receiver).is_err() {
         out.truncate(start);
         match envelope.format {
             Format::PLAIN => {
-                write_foreign(out, delivery, envelope, context, receiver, &Content::default(), &envelope.payload)
+                write_converted(out, delivery, envelope, context, receiver, &Content::default(), &envelope.payload)
             }
             _ => {
                 let content = context.content(envelope);
-                write_foreign(out, delivery, envelope, context, receiver, content, &content.body);
+                write_converted(out, delivery, envelope, context, receiver, content, &content.body);
             }
         }
     }
@@ -103,7 +103,7 @@ fn write_annotations(
             map.symbol("x-opt-dead-reason").string(death.reason.as_str());
             map.symbol("x-opt-dead-source").string(&death.source);
             if let Some(remark) = &death.remark {
-                write_error(map, remark);
+                write_dead_letter_error(map, remark);
             }
         }
         if envelope.sender.protocol == Protocol::OF_SESSIONS {
@@ -120,7 +120,7 @@ fn remark_on<'a>(delivery: &'a Delivery, envelope: &'a Envelope) -> Option<&'a R
     delivery.remark.as_deref().or_else(|| envelope.death()?.remark.as_deref())
 }
 
-fn write_error(map: &mut Writer, remark: &Remark) {
+fn write_dead_letter_error(map: &mut Writer, remark: &Remark) {
     if let Some(condition) = &remark.condition {
         map.symbol("x-opt-dead-condition").string(condition);
     }
@@ -167,7 +167,7 @@ fn group_sequence(delivery: &Delivery) -> u32 {
 }
 
 /// The sender's own bare message, but for the stamp, an expiry time that is not true, and the properties for JMS.
-fn write_native(
+fn write_original(
     out: &mut Vec<u8>,
     delivery: &Delivery,
     envelope: &Envelope,
@@ -175,7 +175,7 @@ fn write_native(
     receiver: Receiver,
 ) -> Checked<()> {
     let sections = Sections::scan(&envelope.payload)?;
-    let leaving = envelope.bridge_export();
+    let export = envelope.bridge_export();
     let replaced = remark_on(delivery, envelope).map(|remark| {
         let keys = remark.annotations.iter().map(|(key, _)| key.as_bytes());
         keys.filter(|key| !key.starts_with(b"x-opt-jms-")).collect::<hashbrown::HashSet<_>>()
@@ -183,16 +183,16 @@ fn write_native(
     let is_left_out = |key: &[u8]| {
         // A delay has passed here, and must not begin again there.
         is_set_by_broker(key)
-            || (leaving.is_some() && key == b"x-opt-delivery-delay")
+            || (export.is_some() && key == b"x-opt-delivery-delay")
             || replaced.as_ref().is_some_and(|replaced| replaced.contains(key))
     };
     write_annotations(out, delivery, envelope, context, |map| copy_pairs(map, sections.annotations, is_left_out));
-    let group = envelope.group.as_ref().filter(|_| leaving.is_some() || (delivery.stamp_group && !sections.has_footer));
-    write_native_properties(out, &sections, delivery, envelope, context, group)?;
+    let group = envelope.group.as_ref().filter(|_| export.is_some() || (delivery.stamp_group && !sections.has_footer));
+    write_original_properties(out, &sections, delivery, envelope, context, group)?;
 
     // A forwarded message may still have the flag from its last queue.
     let own = sections.application_properties;
-    let is_stamped = group.is_some() && leaving.is_none();
+    let is_stamped = group.is_some() && export.is_none();
     let has_flag =
         is_stamped && (delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some()));
     if !has_flag && receiver != Receiver::QpidJms {
@@ -215,7 +215,7 @@ fn write_native(
 }
 
 #[inline]
-fn write_native_properties(
+fn write_original_properties(
     out: &mut Vec<u8>,
     sections: &Sections,
     delivery: &Delivery,
@@ -223,9 +223,9 @@ fn write_native_properties(
     context: &Context,
     group: Option<&lanemq_core::Name>,
 ) -> Checked<()> {
-    let leaving = envelope.bridge_export();
-    let to = leaving.and_then(|bridge_path| bridge_path.to.as_deref());
-    let has_died =
+    let export = envelope.bridge_export();
+    let to = export.and_then(|bridge_path| bridge_path.to.as_deref());
+    let is_dead_letter =
         envelope.extras.as_ref().is_some_and(|extras| extras.death.is_some() || extras.replayed_as.is_some());
     // A receiver would drop a message by the expiry time of a sender whose clock is slow.
     let mut true_expiry = None;
@@ -234,7 +234,7 @@ fn write_native_properties(
         let own = sections.envelope_fields()?.expiry_time.milliseconds();
         true_expiry = own.is_some_and(|own| own > 0 && own < deadline).then_some(deadline);
     }
-    if group.is_none() && to.is_none() && true_expiry.is_none() && (!has_died || sections.properties.is_null()) {
+    if group.is_none() && to.is_none() && true_expiry.is_none() && (!is_dead_letter || sections.properties.is_null()) {
         let length = sections.from_properties.len() - sections.from_application_properties.len();
         out.extend_from_slice(&sections.from_properties[..length]);
         return Ok(());
@@ -252,7 +252,7 @@ fn write_native_properties(
         }
         match true_expiry {
             Some(deadline) => fields.timestamp(deadline),
-            None => fields.item(if has_died { Item::NULL } else { own.expiry_time }),
+            None => fields.item(if is_dead_letter { Item::NULL } else { own.expiry_time }),
         };
         fields.item(own.creation_time);
         match group {
@@ -260,7 +260,7 @@ fn write_native_properties(
             _ => fields.item(own.group_id),
         };
         // Proton writes 0 for a sequence that was never set.
-        match group.is_some() && leaving.is_none() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
+        match group.is_some() && export.is_none() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
             true => fields.uint(group_sequence(delivery)),
             false => fields.item(own.group_sequence),
         };
@@ -281,7 +281,7 @@ fn write_address<'a, 'b>(fields: &'a mut Writer<'b>, address: &Address) -> &'a m
     }
 }
 
-fn write_foreign(
+fn write_converted(
     out: &mut Vec<u8>,
     delivery: &Delivery,
     envelope: &Envelope,
@@ -294,11 +294,11 @@ fn write_foreign(
         map.symbol("x-opt-jms-dest").byte(jms_kind(&envelope.address));
         content.reply_to.iter().for_each(|to| _ = map.symbol("x-opt-jms-reply-to").byte(jms_kind(to)));
     });
-    let leaving = envelope.bridge_export();
-    let is_stamped = delivery.stamp_group && envelope.group.is_some() && leaving.is_none();
+    let export = envelope.bridge_export();
+    let is_stamped = delivery.stamp_group && envelope.group.is_some() && export.is_none();
     let mut writer = Writer::new(out);
     writer.composite(descriptor::PROPERTIES, |fields| {
-        match leaving.and_then(|bridge_path| bridge_path.to.as_deref()) {
+        match export.and_then(|bridge_path| bridge_path.to.as_deref()) {
             Some(to) => fields.null().null().string(to),
             None => write_address(fields.null().null(), &envelope.address),
         };
@@ -309,7 +309,7 @@ fn write_foreign(
         });
         fields.optional(content.content_type.as_deref().filter(|kind| kind.is_ascii()), Writer::symbol).null();
         // Another broker goes by the time that is left, because its clock may differ.
-        let has_deadline = envelope.expires_at != Time::NEVER && leaving.is_none();
+        let has_deadline = envelope.expires_at != Time::NEVER && export.is_none();
         let offset = context.clock.wall_offset();
         fields.optional(has_deadline.then(|| offset.unix_milliseconds(envelope.expires_at)), Writer::timestamp);
         fields

@@ -13,31 +13,35 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::auth::Caller;
-use crate::error::Problem;
+use crate::error::ApiError;
 
-const MAX_AT_ONCE: usize = 4;
+const MAX_RUNNING_BACKUPS: usize = 4;
 /// A backup keeps the space of removed messages, so a reader that stalls loses it.
-const READ_WITHIN: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(backup)).layer(Extension(Arc::new(Semaphore::new(MAX_AT_ONCE))))
+    OpenApiRouter::new().routes(routes!(backup)).layer(Extension(Arc::new(Semaphore::new(MAX_RUNNING_BACKUPS))))
 }
 
 /// All that was acknowledged before the request, for `lanemq restore`.
 #[utoipa::path(get, path = "/backup", tag = "broker", responses((status = OK, content_type = "application/octet-stream")))]
 async fn backup(
     Extension(caller): Extension<Caller>,
-    Extension(turns): Extension<Arc<Semaphore>>,
-) -> Result<impl IntoResponse, Problem> {
-    let busy =
-        |_| Problem(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_AT_ONCE} backups are running: wait for one to end"));
-    let (turn, mut image) = (turns.try_acquire_owned().map_err(busy)?, caller.engine.image().await?);
+    Extension(permits): Extension<Arc<Semaphore>>,
+) -> Result<impl IntoResponse, ApiError> {
+    let busy = |_| {
+        ApiError(
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("{MAX_RUNNING_BACKUPS} backups are running: wait for one to end"),
+        )
+    };
+    let (permit, mut image) = (permits.try_acquire_owned().map_err(busy)?, caller.engine.image().await?);
     let (chunks, mut sent) = mpsc::channel(1);
     tokio::spawn(async move {
-        let _held = turn;
+        let _held = permit;
         while let Ok((Some(chunk), rest)) = spawn_blocking(|| (image.next_chunk().transpose(), image)).await {
             let has_failed = chunk.is_err();
-            if chunks.send_timeout(chunk, READ_WITHIN).await.is_err() || has_failed {
+            if chunks.send_timeout(chunk, READ_TIMEOUT).await.is_err() || has_failed {
                 break;
             }
             image = rest;

@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 
 use super::{Count, Done};
 use crate::auth::Caller;
-use crate::error::{Answer, Problem};
+use crate::error::{ApiError, ApiResult};
 use crate::paging::{Paging, Search};
 use crate::schema::Page;
 
@@ -62,7 +62,7 @@ struct Replayed {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct OfGroup {
+struct GroupFilter {
     group: Option<String>,
 }
 
@@ -77,9 +77,14 @@ fn preview(mut content: Content) -> Content {
     content
 }
 
-fn browsed(message: &view::Message, envelope: &Envelope, context: &Context, cut: fn(Content) -> Content) -> Browsed {
+fn browsed(
+    message: &view::Message,
+    envelope: &Envelope,
+    context: &Context,
+    shorten: fn(Content) -> Content,
+) -> Browsed {
     let (whole, now) = ((context.read_content)(envelope), context.clock.now());
-    let shown = cut(whole.clone());
+    let shown = shorten(whole.clone());
     Browsed {
         id: message.id.clone(),
         in_flight: message.is_in_flight,
@@ -95,33 +100,37 @@ fn browsed(message: &view::Message, envelope: &Envelope, context: &Context, cut:
 async fn read(
     caller: &Caller,
     messages: Vec<view::Message>,
-    cut: fn(Content) -> Content,
-) -> Result<Vec<Browsed>, Problem> {
+    shorten: fn(Content) -> Content,
+) -> Result<Vec<Browsed>, ApiError> {
     let (handles, context) =
         (messages.iter().map(|message| Some(message.handle.clone())).collect(), caller.engine.context().clone());
-    let views =
-        caller.engine.load(handles, move |index, envelope| browsed(&messages[index], envelope, &context, cut)).await?;
+    let views = caller
+        .engine
+        .load(handles, move |index, envelope| browsed(&messages[index], envelope, &context, shorten))
+        .await?;
     Ok(views.into_iter().flatten().collect())
 }
 
-async fn some_messages(
+async fn next_messages(
     caller: &Caller,
     queue: String,
     group: Option<String>,
-    window: PageRequest,
-) -> Result<view::Page<view::Message>, Problem> {
-    caller.page_of_at_least(1, window, |page| ListMessages { queue: queue.clone(), group: group.clone(), page }).await
+    page_request: PageRequest,
+) -> Result<view::Page<view::Message>, ApiError> {
+    caller
+        .page_of_at_least(1, page_request, |page| ListMessages { queue: queue.clone(), group: group.clone(), page })
+        .await
 }
 
 /// A queue's messages, lane by lane and each lane in its order. Delayed messages are not among them.
-#[utoipa::path(get, path = "/queues/{name}/messages", tag = "browsing", params(("name" = String, Path), Paging, OfGroup), responses((status = OK, body = Page<Browsed>)))]
+#[utoipa::path(get, path = "/queues/{name}/messages", tag = "browsing", params(("name" = String, Path), Paging, GroupFilter), responses((status = OK, body = Page<Browsed>)))]
 async fn list_messages(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
-    Query(OfGroup { group }): Query<OfGroup>,
-) -> Answer<Page<Browsed>> {
-    let page = some_messages(&caller, name, group, paging.window()?).await?;
+    Query(GroupFilter { group }): Query<GroupFilter>,
+) -> ApiResult<Page<Browsed>> {
+    let page = next_messages(&caller, name, group, paging.page_request()?).await?;
     Ok(Json(Page { items: read(&caller, page.items, preview).await?, next: page.next }))
 }
 
@@ -130,18 +139,18 @@ async fn list_messages(
 async fn show_message(
     Extension(caller): Extension<Caller>,
     Path((name, id)): Path<(String, String)>,
-) -> Answer<Browsed> {
+) -> ApiResult<Browsed> {
     let gone = AdminError::Missing("message", id.as_str().into());
     let message = *caller.request(GetMessage { queue: name, id }).await?;
     Ok(Json(read(&caller, vec![message], |whole| whole).await?.pop().ok_or(gone)?))
 }
 
 /// Tells for each message how many went back with it.
-async fn revive(
+async fn replay_all(
     caller: &Caller,
     queue: String,
     messages: Vec<view::Message>,
-) -> Result<Vec<Result<usize, AdminError>>, Problem> {
+) -> Result<Vec<Result<usize, AdminError>>, ApiError> {
     let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
     let sources = caller.engine.load(handles, |_, envelope| envelope.death().map(|death| death.source.clone())).await?;
     let messages = messages.into_iter().zip(sources);
@@ -154,26 +163,26 @@ async fn revive(
 async fn replay_message(
     Extension(caller): Extension<Caller>,
     Path((name, id)): Path<(String, String)>,
-) -> Answer<Count> {
+) -> ApiResult<Count> {
     let message = *caller.request(GetMessage { queue: name.clone(), id }).await?;
-    let count = revive(&caller, name, vec![message]).await?.into_iter().sum::<Result<usize, _>>()?;
+    let count = replay_all(&caller, name, vec![message]).await?.into_iter().sum::<Result<usize, _>>()?;
     Ok(Json(Count { count: count as u64 }))
 }
 
 /// Returns each dead letter in this queue to where it came from, and tells of those that cannot go.
-#[utoipa::path(post, path = "/queues/{name}/replay", tag = "browsing", params(("name" = String, Path), OfGroup), responses((status = OK, body = Replayed)))]
+#[utoipa::path(post, path = "/queues/{name}/replay", tag = "browsing", params(("name" = String, Path), GroupFilter), responses((status = OK, body = Replayed)))]
 async fn replay_queue(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    Query(OfGroup { group }): Query<OfGroup>,
-) -> Answer<Replayed> {
+    Query(GroupFilter { group }): Query<GroupFilter>,
+) -> ApiResult<Replayed> {
     // A message that dies again meanwhile stays dead, or this would never end.
     let newest = caller.request(GetLastSeq {}).await?;
-    let (mut window, mut replayed) = (PageRequest { limit: 1000, ..PageRequest::default() }, Replayed::default());
+    let (mut page_request, mut replayed) = (PageRequest { limit: 1000, ..PageRequest::default() }, Replayed::default());
     loop {
-        let mut page = some_messages(&caller, name.clone(), group.clone(), window.clone()).await?;
+        let mut page = next_messages(&caller, name.clone(), group.clone(), page_request.clone()).await?;
         page.items.retain(|message| message.handle.seq <= newest);
-        for result in revive(&caller, name.clone(), page.items).await? {
+        for result in replay_all(&caller, name.clone(), page.items).await? {
             match result {
                 Ok(count) => replayed.count += count as u64,
                 // It has gone back with another that parked the same lane.
@@ -185,7 +194,7 @@ async fn replay_queue(
             }
         }
         let Some(next) = page.next else { return Ok(Json(replayed)) };
-        window.cursor = Some(next);
+        page_request.cursor = Some(next);
     }
 }
 
@@ -195,8 +204,8 @@ async fn list_retained(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
-) -> Answer<Page<Browsed>> {
-    let page = caller.page(paging.searching(search)?, |page| ListRetained { page }).await?;
+) -> ApiResult<Page<Browsed>> {
+    let page = caller.page(paging.search_request(search)?, |page| ListRetained { page }).await?;
     let messages = page.items.into_iter().map(|envelope| view::Message {
         id: envelope.address.name().to_string(),
         is_in_flight: false,
@@ -208,7 +217,7 @@ async fn list_retained(
 
 /// Clears a topic's retained message.
 #[utoipa::path(delete, path = "/retained/{topic}", tag = "browsing", params(("topic" = String, Path)), responses((status = OK, body = Done)))]
-async fn delete_retained(Extension(caller): Extension<Caller>, Path(topic): Path<String>) -> Answer<Done> {
+async fn delete_retained(Extension(caller): Extension<Caller>, Path(topic): Path<String>) -> ApiResult<Done> {
     caller.change(DeleteRetained { topic }).await?;
     Ok(Json(Done {}))
 }

@@ -8,7 +8,7 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::auth::Caller;
-use crate::error::Answer;
+use crate::error::ApiResult;
 use crate::paging::{Paging, Search};
 use crate::schema::{Connection, Page, Session, Subscription};
 
@@ -27,14 +27,14 @@ async fn list_connections(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
-) -> Answer<Page<Connection>> {
-    let page = caller.page(paging.searching(search)?, |page| ListConnections { page }).await?;
+) -> ApiResult<Page<Connection>> {
+    let page = caller.page(paging.search_request(search)?, |page| ListConnections { page }).await?;
     Ok(Json(page.into()))
 }
 
 /// Disconnects a client. It counts as lost: its will is sent, and what it held comes again.
 #[utoipa::path(delete, path = "/connections/{id}", tag = "clients", params(("id" = u64, Path)), responses((status = OK, body = Done)))]
-async fn end_connection(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> Answer<Done> {
+async fn end_connection(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> ApiResult<Done> {
     caller.change(EndConnection { id }).await?;
     Ok(Json(Done {}))
 }
@@ -45,14 +45,14 @@ async fn list_sessions(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
-) -> Answer<Page<Session>> {
-    let page = caller.page(paging.searching(search)?, |page| ListSessions { page }).await?;
+) -> ApiResult<Page<Session>> {
+    let page = caller.page(paging.search_request(search)?, |page| ListSessions { page }).await?;
     Ok(Json(page.into()))
 }
 
 /// Ends an MQTT session with all that waits in it, and disconnects its client.
 #[utoipa::path(delete, path = "/sessions/{client}", tag = "clients", params(("client" = String, Path)), responses((status = OK, body = Done)))]
-async fn delete_session(Extension(caller): Extension<Caller>, Path(client): Path<String>) -> Answer<Done> {
+async fn delete_session(Extension(caller): Extension<Caller>, Path(client): Path<String>) -> ApiResult<Done> {
     caller.change(DeleteSession { client }).await?;
     Ok(Json(Done {}))
 }
@@ -63,7 +63,7 @@ async fn list_subscriptions(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
-) -> Answer<Page<Subscription>> {
-    let page = caller.page(paging.searching(search)?, |page| ListSubscriptions { page }).await?;
+) -> ApiResult<Page<Subscription>> {
+    let page = caller.page(paging.search_request(search)?, |page| ListSubscriptions { page }).await?;
     Ok(Json(page.into()))
 }

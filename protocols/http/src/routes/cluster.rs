@@ -11,8 +11,8 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::MaybeCluster;
-use crate::error::{Answer, Problem};
-use crate::json_body::Given;
+use crate::error::{ApiError, ApiResult};
+use crate::json_body::JsonBody;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -37,8 +37,8 @@ struct Handover {
     to: Option<String>,
 }
 
-async fn change(cluster: MaybeCluster, change: Change) -> Answer<Done> {
-    let conflict = |cause| Problem(StatusCode::CONFLICT, cause);
+async fn change(cluster: MaybeCluster, change: Change) -> ApiResult<Done> {
+    let conflict = |cause| ApiError(StatusCode::CONFLICT, cause);
     let cluster =
         cluster.ok_or_else(|| conflict("this broker runs alone: its configuration has no [cluster]".into()))?;
     cluster.change(change).await.map(|()| Json(Done {})).map_err(conflict)
@@ -55,14 +55,14 @@ async fn show_cluster(Extension(cluster): Extension<MaybeCluster>) -> Json<View>
 async fn add_member(
     Extension(cluster): Extension<MaybeCluster>,
     Path(name): Path<String>,
-    Given(NewMember { address, replaces }): Given<NewMember>,
-) -> Answer<Done> {
+    JsonBody(NewMember { address, replaces }): JsonBody<NewMember>,
+) -> ApiResult<Done> {
     change(cluster, Change::Add { name, address, replaces }).await
 }
 
 /// Removes a member other than the leader.
 #[utoipa::path(delete, path = "/cluster/members/{name}", tag = "cluster", params(("name" = String, Path)), responses((status = OK, body = Done)))]
-async fn remove_member(Extension(cluster): Extension<MaybeCluster>, Path(name): Path<String>) -> Answer<Done> {
+async fn remove_member(Extension(cluster): Extension<MaybeCluster>, Path(name): Path<String>) -> ApiResult<Done> {
     change(cluster, Change::Remove(name)).await
 }
 
@@ -70,7 +70,7 @@ async fn remove_member(Extension(cluster): Extension<MaybeCluster>, Path(name): 
 #[utoipa::path(post, path = "/cluster/handover", tag = "cluster", request_body = Handover, responses((status = OK, body = Done)))]
 async fn hand_over(
     Extension(cluster): Extension<MaybeCluster>,
-    Given(Handover { to }): Given<Handover>,
-) -> Answer<Done> {
+    JsonBody(Handover { to }): JsonBody<Handover>,
+) -> ApiResult<Done> {
     change(cluster, Change::HandOver(to)).await
 }

@@ -12,8 +12,8 @@ use utoipa_axum::routes;
 
 use super::{Count, Done, queues};
 use crate::auth::Caller;
-use crate::error::{Answer, Problem};
-use crate::json_body::Given;
+use crate::error::{ApiError, ApiResult};
+use crate::json_body::JsonBody;
 use crate::paging::{Paging, Search};
 use crate::schema::{Group, GroupOrder, Page, WaitingFor};
 
@@ -32,7 +32,7 @@ type Lane = Path<(String, String)>;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Choice {
+struct GroupQuery {
     waiting_for: Option<WaitingFor>,
     /// Gives one page: the parked lanes, and then the oldest or deepest.
     order: Option<GroupOrder>,
@@ -45,7 +45,7 @@ struct Move {
     to: Option<String>,
 }
 
-async fn with_ages(caller: &Caller, mut groups: Vec<view::Group>) -> Result<Vec<view::Group>, Problem> {
+async fn with_ages(caller: &Caller, mut groups: Vec<view::Group>) -> Result<Vec<view::Group>, ApiError> {
     let oldest = groups.iter_mut().map(|group| group.oldest.take()).collect();
     for (group, age) in groups.iter_mut().zip(queues::ages(caller, oldest).await?) {
         group.oldest_age_ms = age;
@@ -58,7 +58,7 @@ async fn first_by_rank(
     caller: &Caller,
     mut wanted: PageRequest,
     list: impl Fn(PageRequest) -> ListGroups,
-) -> Result<view::Page<view::Group>, Problem> {
+) -> Result<view::Page<view::Group>, ApiError> {
     let mut items = Vec::new();
     loop {
         let page = caller.request(list(wanted.clone())).await?;
@@ -71,48 +71,48 @@ async fn first_by_rank(
 }
 
 /// A queue's lanes, each with what it waits for. Listing changes nothing.
-#[utoipa::path(get, path = "/queues/{name}/groups", tag = "groups", params(("name" = String, Path), Paging, Search, Choice), responses((status = OK, body = Page<Group>)))]
+#[utoipa::path(get, path = "/queues/{name}/groups", tag = "groups", params(("name" = String, Path), Paging, Search, GroupQuery), responses((status = OK, body = Page<Group>)))]
 async fn list_groups(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
-    Query(Choice { waiting_for, order }): Query<Choice>,
-) -> Answer<Page<Group>> {
-    let window = paging.searching(search)?;
+    Query(GroupQuery { waiting_for, order }): Query<GroupQuery>,
+) -> ApiResult<Page<Group>> {
+    let page_request = paging.search_request(search)?;
     let (waiting_for, order) = (waiting_for.map(Into::into), order.map(Into::into));
     let list = |page| ListGroups { queue: name.clone(), page, waiting_for, order };
     let page = match order {
-        Some(_) => first_by_rank(&caller, window, list).await?,
-        None => caller.page(window, list).await?,
+        Some(_) => first_by_rank(&caller, page_request, list).await?,
+        None => caller.page(page_request, list).await?,
     };
     Ok(Json(view::Page { items: with_ages(&caller, page.items).await?, next: page.next }.into()))
 }
 
 /// One lane.
 #[utoipa::path(get, path = "/queues/{name}/groups/{group}", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Group)))]
-async fn show_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Group> {
+async fn show_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> ApiResult<Group> {
     let group = *caller.request(GetGroup { queue, group }).await?;
     Ok(Json(with_ages(&caller, vec![group]).await?.remove(0).into()))
 }
 
 /// Stops a lane's deliveries until it is resumed.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/park", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Done)))]
-async fn park_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Done> {
+async fn park_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> ApiResult<Done> {
     caller.change(ParkGroup { queue, group }).await?;
     Ok(Json(Done {}))
 }
 
 /// Lets a parked lane go on, and leaves its dead letters where they are.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/resume", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Done)))]
-async fn resume_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Done> {
+async fn resume_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> ApiResult<Done> {
     caller.change(ResumeGroup { queue, group }).await?;
     Ok(Json(Done {}))
 }
 
 /// Returns the dead letters that parked a lane to their own places, and lets it go on.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/replay", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Count)))]
-async fn replay_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Count> {
+async fn replay_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> ApiResult<Count> {
     Ok(Json(Count { count: caller.change(ReplayGroup { queue, group }).await? as u64 }))
 }
 
@@ -121,13 +121,13 @@ async fn replay_group(Extension(caller): Extension<Caller>, Path((queue, group))
 async fn move_group(
     Extension(caller): Extension<Caller>,
     Path((queue, group)): Lane,
-    Given(Move { to }): Given<Move>,
-) -> Answer<Move> {
+    JsonBody(Move { to }): JsonBody<Move>,
+) -> ApiResult<Move> {
     Ok(Json(Move { to: Some(caller.request(MoveGroup { queue, group, to }).await?) }))
 }
 
 /// Moves a lane's waiting messages to the dead-letter queue, and unparks it.
 #[utoipa::path(post, path = "/queues/{name}/groups/{group}/dead-letter", tag = "groups", params(("name" = String, Path), ("group" = String, Path)), responses((status = OK, body = Count)))]
-async fn dead_letter_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> Answer<Count> {
+async fn dead_letter_group(Extension(caller): Extension<Caller>, Path((queue, group)): Lane) -> ApiResult<Count> {
     Ok(Json(Count { count: caller.sweep(&queue, SweepKind::DeadLetter(group.into())).await? }))
 }

@@ -13,15 +13,15 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use super::queues;
 use crate::MaybeCluster;
 use crate::auth::Caller;
-use crate::error::Problem;
+use crate::error::ApiError;
 
 /// Clients create queues, so their number and their names are bounded here.
 const MAX_QUEUES: usize = 1000;
-const LONGEST_LABEL: usize = 256;
+const MAX_LABEL_BYTES: usize = 256;
 
-type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
+type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const OF_BROKER: [Figure<Stats>; 19] = [
+const BROKER_METRICS: [Metric<Stats>; 19] = [
     ("published_total", "Messages taken from senders.", |stats| stats.published as f64),
     ("delivered_total", "Deliveries, repeats too.", |stats| stats.delivered as f64),
     ("accepted_total", "Deliveries that their consumer accepted.", |stats| stats.accepted as f64),
@@ -43,7 +43,7 @@ const OF_BROKER: [Figure<Stats>; 19] = [
     ("disk_low", "1 while free space is below limits.disk_free.", |stats| stats.is_disk_low.into()),
 ];
 
-const OF_QUEUE: [Figure<Queue>; 16] = [
+const QUEUE_METRICS: [Metric<Queue>; 16] = [
     ("ready", "Messages that wait.", |queue| queue.ready as f64),
     ("in_flight", "Messages that are delivered and not settled.", |queue| queue.in_flight as f64),
     ("delayed", "Messages that are not due yet.", |queue| queue.delayed as f64),
@@ -64,13 +64,13 @@ const OF_QUEUE: [Figure<Queue>; 16] = [
     ("dropped_total", "Messages dropped or purged.", |queue| queue.counts.dropped as f64),
 ];
 
-const OF_CLUSTER: [Figure<View>; 3] = [
+const CLUSTER_METRICS: [Metric<View>; 3] = [
     ("ready", "1 while this node has a leader for its clients.", |view| view.problem.is_none().into()),
     ("leader", "1 while this node is the leader.", |view| (view.leader == view.node).into()),
     ("epoch", "Rises with each new leader; 0 while there is none.", |view| view.epoch.unwrap_or(0) as f64),
 ];
 
-const OF_MEMBER: [Figure<Member>; 5] = [
+const MEMBER_METRICS: [Metric<Member>; 5] = [
     ("reachable", "1 while it answers this node.", |member| member.reachable.into()),
     ("voter", "1 once it has caught up and has a vote.", |member| (member.role != Role::Learner).into()),
     ("lag", "About how many batches it is behind the leader.", |member| member.lag.unwrap_or(0) as f64),
@@ -78,7 +78,7 @@ const OF_MEMBER: [Figure<Member>; 5] = [
     ("config_differs", "1 if its users, rules or queues are not this node's.", |member| member.config_differs.into()),
 ];
 
-const OF_BRIDGE: [Figure<Bridge>; 10] = [
+const BRIDGE_METRICS: [Metric<Bridge>; 10] = [
     ("connected", "1 while it is connected.", |bridge| (bridge.state == State::Connected).into()),
     ("forwarded_total", "Messages that the other side has accepted.", |bridge| bridge.forwarded as f64),
     ("refused_total", "Times that a message was not accepted.", |bridge| bridge.refused as f64),
@@ -120,7 +120,7 @@ impl Scrape {
     }
 
     fn add_broker(&self, caller: &Caller, stats: &Stats) -> prometheus::Result<()> {
-        OF_BROKER.iter().try_for_each(|(name, help, read)| self.add((name, help), [], [([], read(stats))]))?;
+        BROKER_METRICS.iter().try_for_each(|(name, help, read)| self.add((name, help), [], [([], read(stats))]))?;
         let drops = DropCause::ALL.iter().zip(stats.drops).map(|(cause, count)| ([cause.to_string()], count as f64));
         self.add(("dropped_total", "Messages dropped."), ["cause"], drops)?;
         let memory = stats.memory.by_name().map(|(category, bytes)| ([category.to_string()], bytes as f64));
@@ -134,17 +134,17 @@ impl Scrape {
     }
 
     fn add_cluster(&self, view: &View) -> prometheus::Result<()> {
-        for (name, help, read) in OF_CLUSTER {
+        for (name, help, read) in CLUSTER_METRICS {
             self.add((&format!("cluster_{name}"), help), [], [([], read(view))])?;
         }
-        OF_MEMBER.iter().try_for_each(|(name, help, read)| {
+        MEMBER_METRICS.iter().try_for_each(|(name, help, read)| {
             let samples = view.members.iter().map(|member| ([member.name.clone()], read(member)));
             self.add((&format!("cluster_member_{name}"), help), ["member"], samples)
         })
     }
 
     fn add_bridges(&self, bridges: &Bridges) -> prometheus::Result<()> {
-        OF_BRIDGE.iter().try_for_each(|(name, help, read)| {
+        BRIDGE_METRICS.iter().try_for_each(|(name, help, read)| {
             let samples =
                 bridges.iter().map(|bridge| bridge.lock()).map(|bridge| ([bridge.name.clone()], read(&bridge)));
             self.add((&format!("bridge_{name}"), help), ["bridge"], samples)
@@ -152,7 +152,7 @@ impl Scrape {
     }
 
     fn add_queues(&self, queues: &[Queue]) -> prometheus::Result<()> {
-        for (name, help, read) in OF_QUEUE {
+        for (name, help, read) in QUEUE_METRICS {
             let samples = queues.iter().map(|queue| ([label(&queue.name)], read(queue)));
             self.add((&format!("queue_{name}"), help), ["queue"], samples)?;
         }
@@ -170,7 +170,7 @@ fn label(name: &str) -> String {
         true => character.escape_default().to_string(),
         false => character.into(),
     };
-    name[..name.floor_char_boundary(LONGEST_LABEL)].chars().map(escape).collect()
+    name[..name.floor_char_boundary(MAX_LABEL_BYTES)].chars().map(escape).collect()
 }
 
 /// Of a cluster's nodes only the leader has the broker's figures, so that a sum counts them once.
@@ -178,14 +178,14 @@ pub async fn scrape(
     Extension(caller): Extension<Caller>,
     Extension(cluster): Extension<MaybeCluster>,
     Extension(bridges): Extension<Bridges>,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<impl IntoResponse, ApiError> {
     let scrape = Scrape::default();
     if let Some(cluster) = &cluster {
         scrape.add_cluster(&cluster.view())?;
     }
     if cluster.is_none() || caller.engine.is_serving() {
         let stats = caller.request(GetStats {}).await?;
-        let queues = queues::completed(&caller, permanent_queues(&caller).await?).await?;
+        let queues = queues::with_counts_and_ages(&caller, permanent_queues(&caller).await?).await?;
         scrape.add_broker(&caller, &stats)?;
         scrape.add_queues(&queues)?;
         scrape.add_bridges(&bridges)?;
@@ -195,7 +195,7 @@ pub async fn scrape(
 }
 
 /// Temporary queues are left out, because each would leave a time series behind.
-async fn permanent_queues(caller: &Caller) -> Result<Vec<Queue>, Problem> {
+async fn permanent_queues(caller: &Caller) -> Result<Vec<Queue>, ApiError> {
     let mut queues = Vec::new();
     let mut cursor = None;
     loop {
@@ -209,7 +209,7 @@ async fn permanent_queues(caller: &Caller) -> Result<Vec<Queue>, Problem> {
     }
 }
 
-impl From<prometheus::Error> for Problem {
+impl From<prometheus::Error> for ApiError {
     fn from(error: prometheus::Error) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
     }

@@ -24,7 +24,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::error::Problem;
+use crate::error::ApiError;
 use crate::{PREFIX, auth, error, openapi, strict_input};
 
 /// The answer of a change that has nothing to tell.
@@ -58,19 +58,19 @@ pub fn all() -> Router {
     api.route("/api/v1/openapi.json", get(Json(openapi::complete(described))))
         .route("/metrics", get(metrics::scrape).route_layer(from_fn(auth::admins_only)))
         .merge(console::routes())
-        .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))
+        .fallback(async || ApiError(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))
         .method_not_allowed_fallback(async || {
-            Problem(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
+            ApiError(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
         })
-        .layer(from_fn(auth::admit))
+        .layer(from_fn(auth::authenticate))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(overview::ready))
         .layer(map_response(error::as_json))
-        .layer(map_response(restrain_browser))
+        .layer(map_response(add_security_headers))
 }
 
 /// Should a user's text ever reach a page as markup, it still cannot run or load anything.
-async fn restrain_browser(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     let headers = [
         (header::CONTENT_SECURITY_POLICY, policy),

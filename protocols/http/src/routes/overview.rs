@@ -11,8 +11,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::MaybeCluster;
-use crate::auth::{Caller, Visitor};
-use crate::error::{Answer, Problem};
+use crate::auth::{Caller, RequestSource};
+use crate::error::{ApiError, ApiResult};
 use crate::schema::Backlog;
 
 pub fn routes() -> OpenApiRouter {
@@ -49,7 +49,7 @@ struct Overview {
 
 /// The figures of the whole broker.
 #[utoipa::path(get, path = "/overview", tag = "broker", responses((status = OK, body = Overview)))]
-async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
+async fn overview(Extension(caller): Extension<Caller>) -> ApiResult<Overview> {
     let stats = caller.request(GetStats {}).await?;
     let backlogs = if stats.is_disk_low { caller.engine.largest_backlogs().await? } else { Vec::new() };
     Ok(Json(Overview {
@@ -75,12 +75,12 @@ async fn overview(Extension(caller): Extension<Caller>) -> Answer<Overview> {
 }
 
 pub async fn ready(
-    Extension(visitor): Extension<Visitor>,
+    Extension(source): Extension<RequestSource>,
     Extension(cluster): Extension<MaybeCluster>,
-) -> Result<&'static str, Problem> {
+) -> Result<&'static str, ApiError> {
     match cluster.map(|cluster| cluster.view().problem) {
         None => {
-            visitor.engine.admin(Ping {}).await?;
+            source.engine.admin(Ping {}).await?;
             Ok("ok\n")
         }
         Some(None) => Ok("ok\n"),

@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 
 use super::{Count, Done};
 use crate::auth::Caller;
-use crate::error::{Answer, Problem};
+use crate::error::{ApiError, ApiResult};
 use crate::paging::{Paging, Search};
 use crate::schema::{Consumer, Page, Queue};
 
@@ -26,13 +26,13 @@ pub fn routes() -> OpenApiRouter {
 }
 
 /// Only a message's envelope knows when it came.
-pub async fn ages(caller: &Caller, messages: Vec<Option<EnvelopeRef>>) -> Result<Vec<Option<u64>>, Problem> {
+pub async fn ages(caller: &Caller, messages: Vec<Option<EnvelopeRef>>) -> Result<Vec<Option<u64>>, ApiError> {
     let now = caller.engine.now();
     Ok(caller.engine.load(messages, move |_, envelope| (now - envelope.arrived_at).0).await?)
 }
 
 /// Adds what one look at the core does not show.
-pub async fn completed(caller: &Caller, views: Vec<view::Queue>) -> Result<Vec<view::Queue>, Problem> {
+pub async fn with_counts_and_ages(caller: &Caller, views: Vec<view::Queue>) -> Result<Vec<view::Queue>, ApiError> {
     let mut queues = Vec::new();
     for mut queue in views {
         while queue.uncounted_from.is_some() {
@@ -53,21 +53,21 @@ async fn list_queues(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
-) -> Answer<Page<Queue>> {
-    let page = caller.page(paging.searching(search)?, |page| ListQueues { page }).await?;
-    Ok(Json(view::Page { items: completed(&caller, page.items).await?, next: page.next }.into()))
+) -> ApiResult<Page<Queue>> {
+    let page = caller.page(paging.search_request(search)?, |page| ListQueues { page }).await?;
+    Ok(Json(view::Page { items: with_counts_and_ages(&caller, page.items).await?, next: page.next }.into()))
 }
 
 /// One queue's figures.
 #[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Queue)))]
-async fn show_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Queue> {
+async fn show_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Queue> {
     let queue = *caller.request(GetQueue { queue: name }).await?;
-    Ok(Json(completed(&caller, vec![queue]).await?.remove(0).into()))
+    Ok(Json(with_counts_and_ages(&caller, vec![queue]).await?.remove(0).into()))
 }
 
 /// Deletes a queue with its messages, and ends its consumers.
 #[utoipa::path(delete, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Count)))]
-async fn delete_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Count> {
+async fn delete_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Count> {
     Ok(Json(Count { count: caller.sweep(&name, SweepKind::Delete).await? }))
 }
 
@@ -78,33 +78,33 @@ async fn list_consumers(
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
-) -> Answer<Page<Consumer>> {
-    let page = caller.page(paging.searching(search)?, |page| ListConsumers { queue: name.clone(), page }).await?;
+) -> ApiResult<Page<Consumer>> {
+    let page = caller.page(paging.search_request(search)?, |page| ListConsumers { queue: name.clone(), page }).await?;
     Ok(Json(page.into()))
 }
 
 /// Stops a queue's deliveries. It still takes messages.
 #[utoipa::path(post, path = "/queues/{name}/pause", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Done)))]
-async fn pause_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Done> {
+async fn pause_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Done> {
     caller.change(SetPaused { queue: name, is_paused: true }).await?;
     Ok(Json(Done {}))
 }
 
 /// Lets a paused queue deliver again.
 #[utoipa::path(post, path = "/queues/{name}/resume", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Done)))]
-async fn resume_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Done> {
+async fn resume_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Done> {
     caller.change(SetPaused { queue: name, is_paused: false }).await?;
     Ok(Json(Done {}))
 }
 
 /// Drops the messages that wait or are delayed. Those in flight stay.
 #[utoipa::path(post, path = "/queues/{name}/purge", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Count)))]
-async fn purge_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Count> {
+async fn purge_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Count> {
     Ok(Json(Count { count: caller.sweep(&name, SweepKind::Purge).await? }))
 }
 
 /// Evens out a sticky queue's lanes among its consumers, once. Each moves when it has settled.
 #[utoipa::path(post, path = "/queues/{name}/rebalance", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Count)))]
-async fn rebalance_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Count> {
+async fn rebalance_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Count> {
     Ok(Json(Count { count: caller.sweep(&name, SweepKind::Rebalance).await? }))
 }

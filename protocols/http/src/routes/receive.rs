@@ -17,8 +17,8 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::auth::Caller;
-use crate::error::{Answer, Problem};
-use crate::json_body::{Given, within};
+use crate::error::{ApiError, ApiResult};
+use crate::json_body::{JsonBody, check_range};
 use crate::leases::Leases;
 
 const LINK: LinkId = LinkId(0);
@@ -83,15 +83,15 @@ impl From<Tags> for Failed {
 }
 
 /// A consumer that lives for one request and its lease.
-struct Taking {
+struct LeaseConsumer {
     client: Client,
     taken: Vec<(Delivery, Arc<Envelope>)>,
     bytes: u64,
 }
 
-impl Taking {
+impl LeaseConsumer {
     /// Takes the events that have come. True if a drain has ended.
-    async fn listen(&mut self) -> Result<bool, Problem> {
+    async fn take_events(&mut self) -> Result<bool, ApiError> {
         let mut is_drained = false;
         for event in self.client.events().await? {
             match event {
@@ -108,9 +108,9 @@ impl Taking {
     }
 
     /// Takes all that there is now, up to `limit` counted from the attach.
-    async fn drain(&mut self, limit: u64) -> Result<(), Problem> {
+    async fn drain(&mut self, limit: u64) -> Result<(), ApiError> {
         self.client.submit(vec![Command::Credit { link: LINK, limit, drain: true }]);
-        while self.bytes < ANSWER_BYTES.into() && !self.listen().await? {}
+        while self.bytes < ANSWER_BYTES.into() && !self.take_events().await? {}
         Ok(())
     }
 }
@@ -121,11 +121,11 @@ async fn receive(
     Extension(caller): Extension<Caller>,
     Extension(leases): Extension<Arc<Leases>>,
     Path(name): Path<String>,
-    Given(request): Given<Receive>,
-) -> Answer<Messages> {
-    let max = within("max", request.max.unwrap_or(1), 1..=10_000)?;
-    let wait = Duration::from_millis(within("wait_ms", request.wait_ms.unwrap_or(0), 0..=300_000)?);
-    let lease = Duration::from_millis(within("lease_ms", request.lease_ms.unwrap_or(30_000), 1..=86_400_000)?);
+    JsonBody(request): JsonBody<Receive>,
+) -> ApiResult<Messages> {
+    let max = check_range("max", request.max.unwrap_or(1), 1..=10_000)?;
+    let wait = Duration::from_millis(check_range("wait_ms", request.wait_ms.unwrap_or(0), 0..=300_000)?);
+    let lease = Duration::from_millis(check_range("lease_ms", request.lease_ms.unwrap_or(30_000), 1..=86_400_000)?);
     let source = Source::parse(&if name.starts_with("$share/") { name.clone() } else { format!("queue://{name}") });
     let attach = Attach {
         borrows_lanes: true,
@@ -141,16 +141,16 @@ async fn receive(
         Command::Attach(LINK, Box::new(attach)),
         Command::Grant { byte_credit: ANSWER_BYTES - BYTE_CREDIT as u32, window: 0 },
     ]);
-    let mut taking = Taking { client, taken: Vec::new(), bytes: 0 };
-    taking.listen().await?;
-    taking.drain(max).await?;
-    if taking.taken.is_empty() && !wait.is_zero() {
-        taking.client.submit(vec![Command::Credit { link: LINK, limit: 2 * max, drain: false }]);
-        tokio::time::timeout(wait, taking.listen()).await.unwrap_or(Ok(false))?;
-        taking.drain(2 * max).await?;
+    let mut consumer = LeaseConsumer { client, taken: Vec::new(), bytes: 0 };
+    consumer.take_events().await?;
+    consumer.drain(max).await?;
+    if consumer.taken.is_empty() && !wait.is_zero() {
+        consumer.client.submit(vec![Command::Credit { link: LINK, limit: 2 * max, drain: false }]);
+        tokio::time::timeout(wait, consumer.take_events()).await.unwrap_or(Ok(false))?;
+        consumer.drain(2 * max).await?;
     }
 
-    let Taking { client, taken, .. } = taking;
+    let LeaseConsumer { client, taken, .. } = consumer;
     let tags: Vec<_> = taken.iter().filter_map(|(delivery, _)| delivery.tag).collect();
     let first = if tags.is_empty() { 0 } else { leases.grant(&caller, &name, client, tags, lease)? };
     let (context, now) = (caller.engine.context(), caller.engine.now());
@@ -165,18 +165,18 @@ async fn settle(
     caller: &Caller,
     leases: &Leases,
     queue: &str,
-    given: impl Into<Failed>,
+    request: impl Into<Failed>,
     outcome: Outcome,
-) -> Answer<Done> {
-    let Failed { tags, description } = given.into();
-    let remark = description.as_deref().map(json::remark).transpose().map_err(Problem::bad_request)?;
+) -> ApiResult<Done> {
+    let Failed { tags, description } = request.into();
+    let remark = description.as_deref().map(json::remark).transpose().map_err(ApiError::bad_request)?;
     let stale = leases.settle(caller, queue, tags, outcome, remark).await?;
     let Some(first) = stale.first() else { return Ok(Json(Done {})) };
     let cause = format!(
         "{} of the tags, the first of them {first}, are unknown, settled already or past their lease; any others are settled",
         stale.len()
     );
-    Err(Problem(StatusCode::CONFLICT, cause))
+    Err(ApiError(StatusCode::CONFLICT, cause))
 }
 
 /// Accepts messages, which removes them.
@@ -185,8 +185,8 @@ async fn ack(
     caller: Extension<Caller>,
     leases: Extension<Arc<Leases>>,
     name: Path<String>,
-    tags: Given<Tags>,
-) -> Answer<Done> {
+    tags: JsonBody<Tags>,
+) -> ApiResult<Done> {
     settle(&caller, &leases, &name, tags.0, Outcome::Accepted).await
 }
 
@@ -196,8 +196,8 @@ async fn release(
     caller: Extension<Caller>,
     leases: Extension<Arc<Leases>>,
     name: Path<String>,
-    tags: Given<Tags>,
-) -> Answer<Done> {
+    tags: JsonBody<Tags>,
+) -> ApiResult<Done> {
     settle(&caller, &leases, &name, tags.0, Outcome::RELEASED).await
 }
 
@@ -207,8 +207,8 @@ async fn retry(
     caller: Extension<Caller>,
     leases: Extension<Arc<Leases>>,
     name: Path<String>,
-    tags: Given<Failed>,
-) -> Answer<Done> {
+    tags: JsonBody<Failed>,
+) -> ApiResult<Done> {
     settle(&caller, &leases, &name, tags.0, Outcome::FAILED).await
 }
 
@@ -218,7 +218,7 @@ async fn reject(
     caller: Extension<Caller>,
     leases: Extension<Arc<Leases>>,
     name: Path<String>,
-    tags: Given<Failed>,
-) -> Answer<Done> {
+    tags: JsonBody<Failed>,
+) -> ApiResult<Done> {
     settle(&caller, &leases, &name, tags.0, Outcome::Rejected).await
 }

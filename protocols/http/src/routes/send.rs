@@ -15,12 +15,12 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::auth::Caller;
-use crate::error::{Answer, Problem};
+use crate::error::{ApiError, ApiResult};
 use crate::json_body;
 
 const LINK: LinkId = LinkId(0);
 /// How long a message may wait for room, before its sender is told that there is none.
-const PATIENCE: Duration = Duration::from_secs(10);
+const FULL_QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(send))
@@ -44,9 +44,9 @@ fn with_trace_context(text: Bytes, headers: &HeaderMap) -> Bytes {
 
 /// Sends a message, and answers once it is safe.
 #[utoipa::path(post, path = "/messages", tag = "messages", request_body = Sent, responses((status = OK, body = Done)))]
-async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> Answer<Done> {
+async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> ApiResult<Done> {
     let limits = caller.engine.limits();
-    let text = json_body::object(body, json::longest_text(limits), "limits.message_size allows").await?;
+    let text = json_body::object(body, json::max_text_bytes(limits), "limits.message_size allows").await?;
     // Without the port, so that a sender that connects anew is the same producer.
     let sender = Sender {
         protocol: crate::PROTOCOL,
@@ -54,10 +54,10 @@ async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Bo
         user: caller.user.clone(),
     };
     let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.engine.now());
-    let envelope = envelope.map_err(Problem::bad_request)?;
+    let envelope = envelope.map_err(ApiError::bad_request)?;
     let (client, name) = (caller.client(), envelope.address.name().clone());
     client.submit(vec![Command::Publish(LINK, Publish::confirmed(envelope))]);
-    let events = match tokio::time::timeout(PATIENCE, client.events()).await {
+    let events = match tokio::time::timeout(FULL_QUEUE_TIMEOUT, client.events()).await {
         Ok(events) => events?,
         // If it is only a slow disk, the confirmation still comes before this answer.
         Err(_) => {

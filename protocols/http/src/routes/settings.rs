@@ -14,8 +14,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::auth::Caller;
-use crate::error::{Answer, Problem};
-use crate::json_body::Given;
+use crate::error::{ApiError, ApiResult};
+use crate::json_body::JsonBody;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(declare_queue)).routes(routes!(show_settings))
@@ -73,13 +73,13 @@ impl Settings {
             group_in_flight: Some(match queue.group_in_flight {
                 GroupInFlight::Auto => "auto".into(),
                 GroupInFlight::Credit => "credit".into(),
-                GroupInFlight::AtMost(most) => most.into(),
+                GroupInFlight::AtMost(max) => max.into(),
             }),
             group_idle: time(queue.group_idle),
             stamp_groups: Some(queue.stamp_groups),
             max_wait: time(queue.max_wait),
             ack_timeout: time(queue.ack_timeout),
-            max_deliveries: Some(queue.max_deliveries).filter(|&most| most < u32::MAX),
+            max_deliveries: Some(queue.max_deliveries).filter(|&max| max < u32::MAX),
             retry_delay: time(queue.retry_delay),
             retry_max_delay: time(queue.retry_max_delay),
             dead_letter: if let DeadLetter::Queue(name) = &queue.dead_letter { Some(name.to_string()) } else { None },
@@ -88,8 +88,8 @@ impl Settings {
             ttl: time(queue.ttl),
             dedup_window: time(queue.dedup_window),
             last_value: Some(queue.last_value),
-            max_messages: Some(queue.max_messages).filter(|&most| most < u64::MAX),
-            max_bytes: Some(queue.max_bytes).filter(|&most| most < u64::MAX).map(Value::from),
+            max_messages: Some(queue.max_messages).filter(|&max| max < u64::MAX),
+            max_bytes: Some(queue.max_bytes).filter(|&max| max < u64::MAX).map(Value::from),
             when_full: Some(match queue.when_full {
                 WhenFull::Block => "block",
                 WhenFull::Reject => "reject",
@@ -101,7 +101,7 @@ impl Settings {
 
 /// The settings in force.
 #[utoipa::path(get, path = "/queues/{name}/settings", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Settings)))]
-async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Answer<Settings> {
+async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Settings> {
     let (topics, settings) = caller.request(GetDeclaration { queue: name }).await?;
     Ok(Json(Settings::new(&topics, &settings)))
 }
@@ -111,8 +111,8 @@ async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<St
 async fn declare_queue(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    Given(settings): Given<Value>,
-) -> Result<(StatusCode, Json<Settings>), Problem> {
+    JsonBody(settings): JsonBody<Value>,
+) -> Result<(StatusCode, Json<Settings>), ApiError> {
     let is_new = caller.request(DeclareQueue { queue: name.clone(), json: settings.to_string() }).await?;
     caller.sweep(&name, SweepKind::Refresh).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };

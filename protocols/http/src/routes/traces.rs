@@ -10,8 +10,8 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::auth::Caller;
-use crate::error::Answer;
-use crate::json_body::Given;
+use crate::error::ApiResult;
+use crate::json_body::JsonBody;
 use crate::paging::Paging;
 use crate::schema::{Page, TraceEvent, TraceFilter};
 
@@ -26,7 +26,10 @@ struct Trace {
 
 /// Starts a trace. It keeps its last 10,000 events, and ends when nobody has read it for a minute.
 #[utoipa::path(post, path = "/traces", tag = "traces", request_body = Option<TraceFilter>, responses((status = OK, body = Trace)))]
-async fn start_trace(Extension(caller): Extension<Caller>, Given(filter): Given<TraceFilter>) -> Answer<Trace> {
+async fn start_trace(
+    Extension(caller): Extension<Caller>,
+    JsonBody(filter): JsonBody<TraceFilter>,
+) -> ApiResult<Trace> {
     Ok(Json(Trace { id: caller.request(StartTrace { filter: filter.into() }).await? }))
 }
 
@@ -36,14 +39,14 @@ async fn read_trace(
     Extension(caller): Extension<Caller>,
     Path(id): Path<u64>,
     Query(paging): Query<Paging>,
-) -> Answer<Page<TraceEvent>> {
-    let page = caller.request(ReadTrace { id, page: paging.window()? }).await?;
+) -> ApiResult<Page<TraceEvent>> {
+    let page = caller.request(ReadTrace { id, page: paging.page_request()? }).await?;
     Ok(Json(page.into()))
 }
 
 /// Ends a trace.
 #[utoipa::path(delete, path = "/traces/{id}", tag = "traces", params(("id" = u64, Path)), responses((status = OK, body = Done)))]
-async fn end_trace(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> Answer<Done> {
+async fn end_trace(Extension(caller): Extension<Caller>, Path(id): Path<u64>) -> ApiResult<Done> {
     caller.request(EndTrace { id }).await?;
     Ok(Json(Done {}))
 }

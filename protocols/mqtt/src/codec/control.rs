@@ -2,28 +2,28 @@
 
 use super::packet::{CONNACK, DISCONNECT, SUBACK};
 use super::properties::{REASON_STRING, put_text};
-use super::wire::{LONGEST_PACKET, Put, varint_length};
-use super::{Fault, Version, code};
+use super::wire::{MAX_PACKET_SIZE, Put, varint_length};
+use super::{ProtocolError, Version, code};
 
 /// What a client has said that it can read.
 #[derive(Clone, Copy)]
-pub struct Dialect {
+pub struct PeerCapabilities {
     pub version: Version,
-    pub largest_packet: u32,
+    pub max_packet_size: u32,
     pub wants_problems: bool,
 }
 
-impl Dialect {
+impl PeerCapabilities {
     pub fn new(version: Version) -> Self {
-        Self { version, largest_packet: u32::MAX, wants_problems: true }
+        Self { version, max_packet_size: u32::MAX, wants_problems: true }
     }
 
     pub fn is_v5(self) -> bool {
         self.version == Version::V5
     }
 
-    pub fn can_take(self, remaining: usize) -> bool {
-        remaining <= LONGEST_PACKET && 1 + varint_length(remaining) + remaining <= self.largest_packet as usize
+    pub fn accepts_size(self, remaining: usize) -> bool {
+        remaining <= MAX_PACKET_SIZE && 1 + varint_length(remaining) + remaining <= self.max_packet_size as usize
     }
 
     pub fn accept(self, out: &mut Vec<u8>, is_resumed: bool, properties: &[u8]) {
@@ -31,8 +31,8 @@ impl Dialect {
     }
 
     /// Before MQTT 5 there is no code for a packet that breaks the protocol, and so no answer.
-    pub fn refuse(self, out: &mut Vec<u8>, fault: &Fault) {
-        let reason = match fault.code {
+    pub fn refuse(self, out: &mut Vec<u8>, error: &ProtocolError) {
+        let reason = match error.code {
             code::TAKEN_OVER | code::SHUTTING_DOWN | code::ADMINISTRATIVE if self.is_v5() => 0x88,
             code if self.is_v5() => code,
             code::BAD_VERSION => 1,
@@ -42,7 +42,7 @@ impl Dialect {
             code::NOT_AUTHORIZED => 5,
             _ => return,
         };
-        self.explained(out, CONNACK, &[0, reason], Some(&fault.cause), &[]);
+        self.packet_with_reason(out, CONNACK, &[0, reason], Some(&error.cause), &[]);
     }
 
     pub fn ack(self, out: &mut Vec<u8>, kind: u8, id: u16) {
@@ -51,9 +51,9 @@ impl Dialect {
     }
 
     /// In MQTT 5 only.
-    pub fn failed_ack(self, out: &mut Vec<u8>, kind: u8, id: u16, fault: &Fault) {
+    pub fn failed_ack(self, out: &mut Vec<u8>, kind: u8, id: u16, error: &ProtocolError) {
         let [high, low] = id.to_be_bytes();
-        self.explained(out, kind, &[high, low, fault.code], self.wants_problems.then_some(&fault.cause), &[]);
+        self.packet_with_reason(out, kind, &[high, low, error.code], self.wants_problems.then_some(&error.cause), &[]);
     }
 
     /// SUBACK or UNSUBACK.
@@ -62,20 +62,20 @@ impl Dialect {
             codes.iter_mut().for_each(|code| *code = code::UNSPECIFIED.min(*code));
             codes.retain(|_| kind == SUBACK);
         }
-        self.explained(out, kind, &id.to_be_bytes(), cause.filter(|_| self.wants_problems), &codes);
+        self.packet_with_reason(out, kind, &id.to_be_bytes(), cause.filter(|_| self.wants_problems), &codes);
     }
 
-    pub fn disconnect(self, out: &mut Vec<u8>, fault: &Fault) {
+    pub fn disconnect(self, out: &mut Vec<u8>, error: &ProtocolError) {
         if self.is_v5() {
-            self.explained(out, DISCONNECT, &[fault.code], Some(&fault.cause), &[]);
+            self.packet_with_reason(out, DISCONNECT, &[error.code], Some(&error.cause), &[]);
         }
     }
 
     /// With a reason string, if there is room for it.
-    fn explained(self, out: &mut Vec<u8>, kind: u8, head: &[u8], cause: Option<&str>, tail: &[u8]) {
+    fn packet_with_reason(self, out: &mut Vec<u8>, kind: u8, head: &[u8], cause: Option<&str>, tail: &[u8]) {
         let mut properties = Vec::new();
         cause.into_iter().for_each(|cause| put_text(&mut properties, REASON_STRING, cause));
-        if !self.can_take(head.len() + varint_length(properties.len()) + properties.len() + tail.len()) {
+        if !self.accepts_size(head.len() + varint_length(properties.len()) + properties.len() + tail.len()) {
             properties.clear();
         }
         self.packet(out, kind, head, &properties, tail);
@@ -84,7 +84,7 @@ impl Dialect {
     fn packet(self, out: &mut Vec<u8>, kind: u8, head: &[u8], properties: &[u8], tail: &[u8]) {
         let with_properties = if self.is_v5() { varint_length(properties.len()) + properties.len() } else { 0 };
         let remaining = head.len() + with_properties + tail.len();
-        if !self.can_take(remaining) {
+        if !self.accepts_size(remaining) {
             return;
         }
         out.push(kind);

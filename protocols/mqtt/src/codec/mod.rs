@@ -44,14 +44,14 @@ pub mod code {
 
 /// Why a packet is not taken.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct ProtocolError {
     pub code: u8,
     pub cause: Cow<'static, str>,
 }
 
-pub type Checked<T> = Result<T, Fault>;
+pub type Checked<T> = Result<T, ProtocolError>;
 
-impl Fault {
+impl ProtocolError {
     pub fn new(code: u8, cause: impl Into<Cow<'static, str>>) -> Self {
         Self { code, cause: cause.into() }
     }
@@ -65,15 +65,15 @@ impl Fault {
     }
 }
 
-impl std::fmt::Display for Fault {
+impl std::fmt::Display for ProtocolError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.cause)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ProtocolError {}
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for ProtocolError {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
             Refusal::Full(_) | Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::Limit { .. } => {
@@ -89,6 +89,6 @@ impl From<Refusal> for Fault {
     }
 }
 
-pub fn require(holds: bool, fault: impl FnOnce() -> Fault) -> Checked<()> {
-    if holds { Ok(()) } else { Err(fault()) }
+pub fn require(holds: bool, error: impl FnOnce() -> ProtocolError) -> Checked<()> {
+    if holds { Ok(()) } else { Err(error()) }
 }

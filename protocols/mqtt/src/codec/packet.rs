@@ -3,8 +3,8 @@
 use lanemq_core::QoS;
 
 use super::properties::{self, Allowed, Properties};
-use super::wire::Take;
-use super::{Checked, Fault, Version, code, require};
+use super::wire::Reader;
+use super::{Checked, ProtocolError, Version, code, require};
 
 pub const CONNECT: u8 = 0x10;
 pub const CONNACK: u8 = 0x20;
@@ -82,143 +82,150 @@ pub struct Connect<'a> {
 /// The first byte, the length of the fixed header and that of the rest, once they have all come.
 pub fn header(input: &[u8]) -> Checked<Option<(u8, usize, usize)>> {
     let Some((&first, rest)) = input.split_first() else { return Ok(None) };
-    let take = &mut Take(rest);
-    Ok(take.partial_varint()?.map(|length| (first, input.len() - take.0.len(), length as usize)))
+    let reader = &mut Reader(rest);
+    Ok(reader.partial_varint()?.map(|length| (first, input.len() - reader.0.len(), length as usize)))
 }
 
 fn qos(bits: u8) -> Checked<QoS> {
-    QoS::from_bits(bits & 3).ok_or_else(|| Fault::malformed("the QoS is 3"))
+    QoS::from_bits(bits & 3).ok_or_else(|| ProtocolError::malformed("the QoS is 3"))
 }
 
-fn properties_of<'a>(take: &mut Take<'a>, version: Version, allowed: Allowed) -> Checked<Properties<'a>> {
-    if version == Version::V5 { Properties::take(take, allowed) } else { Ok(Properties::default()) }
+fn properties_of<'a>(reader: &mut Reader<'a>, version: Version, allowed: Allowed) -> Checked<Properties<'a>> {
+    if version == Version::V5 { Properties::read(reader, allowed) } else { Ok(Properties::default()) }
 }
 
 /// The start of a CONNECT: the version, and whether the client is a bridge.
-pub fn version(take: &mut Take) -> Checked<(Version, bool)> {
-    let (name, level) = (take.binary()?, take.u8()?);
+pub fn version(reader: &mut Reader) -> Checked<(Version, bool)> {
+    let (name, level) = (reader.binary()?, reader.u8()?);
     let version = match (name, level & !BRIDGE) {
         (b"MQIsdp", 3) => Version::V31,
         (b"MQTT", 4) => Version::V311,
         (b"MQTT", 5) if level == 5 => Version::V5,
         (b"MQIsdp" | b"MQTT", _) => {
-            return Err(Fault::new(code::BAD_VERSION, format!("protocol level {level} is unknown")));
+            return Err(ProtocolError::new(code::BAD_VERSION, format!("protocol level {level} is unknown")));
         }
-        _ => return Err(Fault::malformed("the protocol name is not MQTT")),
+        _ => return Err(ProtocolError::malformed("the protocol name is not MQTT")),
     };
     Ok((version, level & BRIDGE != 0))
 }
 
 /// The rest of a CONNECT.
-pub fn connect<'a>(take: &mut Take<'a>, version: Version) -> Checked<Connect<'a>> {
-    let flags = take.u8()?;
+pub fn connect<'a>(reader: &mut Reader<'a>, version: Version) -> Checked<Connect<'a>> {
+    let flags = reader.u8()?;
     let [is_reserved, is_clean, has_will, _, _, retain, has_password, has_user] =
         std::array::from_fn(|bit| flags >> bit & 1 == 1);
     let will_qos = qos(flags >> 3)?;
     if version > Version::V31 {
-        require(!is_reserved, || Fault::malformed("the reserved connect flag is set"))?;
-        require(has_will || flags & 0x38 == 0, || Fault::malformed("there are will flags but no will"))?;
+        require(!is_reserved, || ProtocolError::malformed("the reserved connect flag is set"))?;
+        require(has_will || flags & 0x38 == 0, || ProtocolError::malformed("there are will flags but no will"))?;
     }
     require(has_user || !has_password || version == Version::V5, || {
-        Fault::malformed("there is a password but no user")
+        ProtocolError::malformed("there is a password but no user")
     })?;
-    let keep_alive = take.u16()?;
-    let properties = properties_of(take, version, properties::IN_CONNECT)?;
-    let client = take.string()?;
-    let take_will = || -> Checked<_> {
-        let properties = properties_of(take, version, properties::IN_WILL)?;
-        Ok(Message { topic: take.string()?, qos: will_qos, retain, properties, body: take.binary()? })
+    let keep_alive = reader.u16()?;
+    let properties = properties_of(reader, version, properties::IN_CONNECT)?;
+    let client = reader.string()?;
+    let read_will = || -> Checked<_> {
+        let properties = properties_of(reader, version, properties::IN_WILL)?;
+        Ok(Message { topic: reader.string()?, qos: will_qos, retain, properties, body: reader.binary()? })
     };
-    let will = has_will.then(take_will).transpose()?;
+    let will = has_will.then(read_will).transpose()?;
     // MQTT 3.1 lets the packet end although the flags promise more.
-    let is_there = |take: &Take, flag: bool| flag && (version > Version::V31 || !take.is_empty());
-    let user = is_there(take, has_user).then(|| take.string()).transpose()?;
-    let password = is_there(take, has_password).then(|| take.binary()).transpose()?;
-    take.finish()?;
+    let is_there = |reader: &Reader, flag: bool| flag && (version > Version::V31 || !reader.is_empty());
+    let user = is_there(reader, has_user).then(|| reader.string()).transpose()?;
+    let password = is_there(reader, has_password).then(|| reader.binary()).transpose()?;
+    reader.finish()?;
     Ok(Connect { is_clean, keep_alive, properties, client, will, user, password })
 }
 
 /// Any packet after the CONNECT.
 pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
-    let take = &mut Take(body);
+    let reader = &mut Reader(body);
     if first & 0xF0 == PUBLISH {
         let qos = qos(first >> 1)?;
-        require(qos > QoS::AtMostOnce || first & DUP == 0, || Fault::malformed("DUP is set at QoS 0"))?;
-        let topic = take.string()?;
-        let id = if qos > QoS::AtMostOnce { take.packet_id()? } else { 0 };
-        let properties = properties_of(take, version, properties::IN_PUBLISH)?;
-        return Ok(Packet::Publish(Message { topic, qos, retain: first & 1 == 1, properties, body: take.0 }, id));
+        require(qos > QoS::AtMostOnce || first & DUP == 0, || ProtocolError::malformed("DUP is set at QoS 0"))?;
+        let topic = reader.string()?;
+        let id = if qos > QoS::AtMostOnce { reader.packet_id()? } else { 0 };
+        let properties = properties_of(reader, version, properties::IN_PUBLISH)?;
+        return Ok(Packet::Publish(Message { topic, qos, retain: first & 1 == 1, properties, body: reader.0 }, id));
     }
     let packet = match if version == Version::V31 { first & !DUP } else { first } {
         kind @ (PUBACK | PUBREC | PUBREL | PUBCOMP) => {
-            let id = take.packet_id()?;
+            let id = reader.packet_id()?;
             let known: &[u8] = match kind {
                 PUBACK | PUBREC => &[0, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99],
                 _ => &[0, 0x92],
             };
-            let (code, properties) = reason(take, version, known, properties::IN_ACK)?;
+            let (code, properties) = reason(reader, version, known, properties::IN_ACK)?;
             Packet::Ack { kind, id, failure: (code >= code::UNSPECIFIED).then_some((code, properties)) }
         }
         SUBSCRIBE => {
-            let (id, properties) = (take.packet_id()?, properties_of(take, version, properties::IN_SUBSCRIBE)?);
-            let filters = filters(take, |take| Ok((take.string()?, filter_options(take.u8()?, version)?)))?;
+            let (id, properties) = (reader.packet_id()?, properties_of(reader, version, properties::IN_SUBSCRIBE)?);
+            let filters = filters(reader, |reader| Ok((reader.string()?, filter_options(reader.u8()?, version)?)))?;
             Packet::Subscribe { id, subscription_id: properties.number(properties::SUBSCRIPTION_ID), filters }
         }
         UNSUBSCRIBE => {
-            let (id, _) = (take.packet_id()?, properties_of(take, version, properties::IN_UNSUBSCRIBE)?);
-            Packet::Unsubscribe { id, filters: filters(take, Take::string)? }
+            let (id, _) = (reader.packet_id()?, properties_of(reader, version, properties::IN_UNSUBSCRIBE)?);
+            Packet::Unsubscribe { id, filters: filters(reader, Reader::string)? }
         }
         PINGREQ => Packet::Ping,
         DISCONNECT => {
             let known = [0, 4, 0x80, 0x81, 0x82, 0x83, 0x90, 0x93, 0x94, 0x95, 0x96, 0x97, 0x98, 0x99];
-            let (reason, properties) = reason(take, version, &known, properties::IN_DISCONNECT)?;
+            let (reason, properties) = reason(reader, version, &known, properties::IN_DISCONNECT)?;
             Packet::Disconnect {
                 wants_will: reason != 0,
                 session_expiry: properties.number(properties::SESSION_EXPIRY),
             }
         }
-        CONNECT => return Err(Fault::protocol("there is a second CONNECT")),
-        CONNACK | SUBACK | UNSUBACK | PINGRESP => return Err(Fault::protocol("only a server sends this packet")),
-        0xF0 => return Err(Fault::protocol("there is an AUTH packet but no authentication method")),
-        _ => return Err(Fault::new(code::MALFORMED, format!("no packet starts with {first:#04x}"))),
+        CONNECT => return Err(ProtocolError::protocol("there is a second CONNECT")),
+        CONNACK | SUBACK | UNSUBACK | PINGRESP => {
+            return Err(ProtocolError::protocol("only a server sends this packet"));
+        }
+        0xF0 => return Err(ProtocolError::protocol("there is an AUTH packet but no authentication method")),
+        _ => return Err(ProtocolError::new(code::MALFORMED, format!("no packet starts with {first:#04x}"))),
     };
-    take.finish()?;
+    reader.finish()?;
     Ok(packet)
 }
 
 /// The reason code and the properties, each of which may be left out.
-fn reason<'a>(take: &mut Take<'a>, version: Version, known: &[u8], allowed: Allowed) -> Checked<(u8, Properties<'a>)> {
-    if version < Version::V5 || take.is_empty() {
+fn reason<'a>(
+    reader: &mut Reader<'a>,
+    version: Version,
+    known: &[u8],
+    allowed: Allowed,
+) -> Checked<(u8, Properties<'a>)> {
+    if version < Version::V5 || reader.is_empty() {
         return Ok((code::SUCCESS, Properties::default()));
     }
-    let reason = take.u8()?;
-    let properties = if take.is_empty() { Properties::default() } else { Properties::take(take, allowed)? };
-    take.finish()?;
-    require(known.contains(&reason), || Fault::protocol("the reason code does not belong in this packet"))?;
+    let reason = reader.u8()?;
+    let properties = if reader.is_empty() { Properties::default() } else { Properties::read(reader, allowed)? };
+    reader.finish()?;
+    require(known.contains(&reason), || ProtocolError::protocol("the reason code does not belong in this packet"))?;
     Ok((reason, properties))
 }
 
-fn filters<'a, T>(take: &mut Take<'a>, mut one: impl FnMut(&mut Take<'a>) -> Checked<T>) -> Checked<Vec<T>> {
+fn filters<'a, T>(reader: &mut Reader<'a>, mut one: impl FnMut(&mut Reader<'a>) -> Checked<T>) -> Checked<Vec<T>> {
     /// Far above what any client sends at once; it keeps one packet from becoming millions of commands.
-    const MOST: usize = 65_536;
-    require(!take.is_empty(), || Fault::protocol("the packet has no topic filter"))?;
+    const MAX_FILTERS: usize = 65_536;
+    require(!reader.is_empty(), || ProtocolError::protocol("the packet has no topic filter"))?;
     let mut filters = Vec::new();
-    while !take.is_empty() {
-        require(filters.len() < MOST, || {
-            Fault::new(code::TOO_LARGE, format!("the packet has more than {MOST} filters"))
+    while !reader.is_empty() {
+        require(filters.len() < MAX_FILTERS, || {
+            ProtocolError::new(code::TOO_LARGE, format!("the packet has more than {MAX_FILTERS} filters"))
         })?;
-        filters.push(one(take)?);
+        filters.push(one(reader)?);
     }
     Ok(filters)
 }
 
 fn filter_options(bits: u8, version: Version) -> Checked<FilterOptions> {
     let reserved = if version == Version::V5 { 0xC0 } else { 0xFC };
-    require(bits & reserved == 0, || Fault::malformed("a reserved bit of the subscription options is set"))?;
+    require(bits & reserved == 0, || ProtocolError::malformed("a reserved bit of the subscription options is set"))?;
     let retain_handling = bits >> 4;
-    require(retain_handling < 3, || Fault::protocol("retain handling is 3"))?;
+    require(retain_handling < 3, || ProtocolError::protocol("retain handling is 3"))?;
     Ok(FilterOptions {
-        qos: QoS::from_bits(bits & 3).ok_or_else(|| Fault::protocol("the QoS is 3"))?,
+        qos: QoS::from_bits(bits & 3).ok_or_else(|| ProtocolError::protocol("the QoS is 3"))?,
         no_local: bits & 4 != 0,
         retain_as_published: bits & 8 != 0,
         retained_if_new: retain_handling < 2,

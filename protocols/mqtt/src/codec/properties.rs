@@ -1,7 +1,7 @@
 //! The properties of MQTT 5.
 
-use super::wire::{Put, Take, allowed};
-use super::{Checked, Fault, require};
+use super::wire::{Put, Reader, sanitized};
+use super::{Checked, ProtocolError, require};
 
 pub const PAYLOAD_FORMAT: u8 = 0x01;
 pub const MESSAGE_EXPIRY: u8 = 0x02;
@@ -80,26 +80,26 @@ pub struct Property<'a> {
 pub struct Properties<'a>(pub &'a [u8]);
 
 impl<'a> Properties<'a> {
-    pub fn take(packet: &mut Take<'a>, allowed: Allowed) -> Checked<Self> {
+    pub fn read(packet: &mut Reader<'a>, allowed: Allowed) -> Checked<Self> {
         let length = packet.varint()?;
         let all = packet.slice(length as usize)?;
-        let (take, mut seen) = (&mut Take(all), 0_u64);
-        while let Some(&id) = take.0.first() {
+        let (reader, mut seen) = (&mut Reader(all), 0_u64);
+        while let Some(&id) = reader.0.first() {
             let bit = 1_u64.checked_shl(id.into()).unwrap_or(0);
             if id == SUBSCRIPTION_ID && allowed.0 == IN_PUBLISH.0 {
-                return Err(Fault::protocol("a client's PUBLISH has a subscription identifier"));
+                return Err(ProtocolError::protocol("a client's PUBLISH has a subscription identifier"));
             }
-            require(allowed.0 & bit != 0, || Fault::malformed("a property does not belong in this packet"))?;
-            check(take_one(take)?)?;
-            require(seen & bit == 0 || id == USER, || Fault::protocol("a property is there twice"))?;
+            require(allowed.0 & bit != 0, || ProtocolError::malformed("a property does not belong in this packet"))?;
+            check(read_one(reader)?)?;
+            require(seen & bit == 0 || id == USER, || ProtocolError::protocol("a property is there twice"))?;
             seen |= bit;
         }
         Ok(Self(all))
     }
 
     pub fn iter(self) -> impl Iterator<Item = Property<'a>> {
-        let mut take = Take(self.0);
-        std::iter::from_fn(move || if take.is_empty() { None } else { take_one(&mut take).ok() })
+        let mut reader = Reader(self.0);
+        std::iter::from_fn(move || if reader.is_empty() { None } else { read_one(&mut reader).ok() })
     }
 
     pub fn has(self, id: u8) -> bool {
@@ -114,36 +114,36 @@ impl<'a> Properties<'a> {
     }
 }
 
-fn take_one<'a>(take: &mut Take<'a>) -> Checked<Property<'a>> {
-    let start = take.0;
-    let id = take.u8()?;
+fn read_one<'a>(reader: &mut Reader<'a>) -> Checked<Property<'a>> {
+    let start = reader.0;
+    let id = reader.u8()?;
     let value = match id {
         PAYLOAD_FORMAT
         | WANTS_PROBLEMS
         | WANTS_RESPONSE
         | MAXIMUM_QOS
         | RETAIN_AVAILABLE
-        | WILDCARDS_AVAILABLE..=SHARES_AVAILABLE => Value::Number(take.u8()?.into()),
-        RECEIVE_MAXIMUM | ALIAS_MAXIMUM | TOPIC_ALIAS | SERVER_KEEP_ALIVE => Value::Number(take.u16()?.into()),
-        MESSAGE_EXPIRY | SESSION_EXPIRY | WILL_DELAY | MAXIMUM_PACKET => Value::Number(take.u32()?),
-        SUBSCRIPTION_ID => Value::Number(take.varint()?),
-        CORRELATION_DATA | AUTH_DATA => Value::Binary(take.binary()?),
-        USER => Value::Pair(take.string()?, take.string()?),
-        _ => Value::Text(take.string()?),
+        | WILDCARDS_AVAILABLE..=SHARES_AVAILABLE => Value::Number(reader.u8()?.into()),
+        RECEIVE_MAXIMUM | ALIAS_MAXIMUM | TOPIC_ALIAS | SERVER_KEEP_ALIVE => Value::Number(reader.u16()?.into()),
+        MESSAGE_EXPIRY | SESSION_EXPIRY | WILL_DELAY | MAXIMUM_PACKET => Value::Number(reader.u32()?),
+        SUBSCRIPTION_ID => Value::Number(reader.varint()?),
+        CORRELATION_DATA | AUTH_DATA => Value::Binary(reader.binary()?),
+        USER => Value::Pair(reader.string()?, reader.string()?),
+        _ => Value::Text(reader.string()?),
     };
-    Ok(Property { id, value, encoded: &start[..start.len() - take.0.len()] })
+    Ok(Property { id, value, encoded: &start[..start.len() - reader.0.len()] })
 }
 
 fn check(property: Property) -> Checked<()> {
     match (property.id, property.value) {
         (PAYLOAD_FORMAT | WANTS_PROBLEMS | WANTS_RESPONSE, Value::Number(2..)) => {
-            Err(Fault::protocol("a property that can be 0 or 1 is neither"))
+            Err(ProtocolError::protocol("a property that can be 0 or 1 is neither"))
         }
         (RECEIVE_MAXIMUM | MAXIMUM_PACKET | SUBSCRIPTION_ID, Value::Number(0)) => {
-            Err(Fault::protocol("a property that cannot be 0 is 0"))
+            Err(ProtocolError::protocol("a property that cannot be 0 is 0"))
         }
         (RESPONSE_TOPIC, Value::Text(topic)) if topic.is_empty() || topic.contains(['+', '#']) => {
-            Err(Fault::protocol("the response topic is empty or has a wildcard"))
+            Err(ProtocolError::protocol("the response topic is empty or has a wildcard"))
         }
         _ => Ok(()),
     }
@@ -163,12 +163,12 @@ pub fn put_binary(out: &mut Vec<u8>, id: u8, bytes: &[u8]) {
 }
 
 pub fn put_text(out: &mut Vec<u8>, id: u8, text: &str) {
-    put_binary(out, id, allowed(text).as_bytes());
+    put_binary(out, id, sanitized(text).as_bytes());
 }
 
 pub fn put_user(out: &mut Vec<u8>, name: &str, value: &str) {
     if name.len().max(value.len()) <= u16::MAX.into() {
         put_text(out, USER, name);
-        out.binary(allowed(value).as_bytes());
+        out.binary(sanitized(value).as_bytes());
     }
 }

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::{Checked, Fault, require};
+use super::{Checked, ProtocolError, require};
 
 /// The most that a packet's remaining length can say.
-pub const LONGEST_PACKET: usize = 268_435_455;
+pub const MAX_PACKET_SIZE: usize = 268_435_455;
 
-fn cut_short() -> Fault {
-    Fault::malformed("the packet ends in the middle of a field")
+fn truncated() -> ProtocolError {
+    ProtocolError::malformed("the packet ends in the middle of a field")
 }
 
 /// Control characters and non-characters, on which many clients drop their connection.
@@ -21,7 +21,7 @@ fn is_plain_ascii(bytes: &[u8]) -> bool {
 }
 
 /// Text from another protocol, made fit for any client.
-pub fn allowed(text: &str) -> Cow<'_, str> {
+pub fn sanitized(text: &str) -> Cow<'_, str> {
     match is_plain_ascii(text.as_bytes()) || !text.contains(is_disallowed) {
         true => text.into(),
         false => text.replace(is_disallowed, "?").into(),
@@ -30,23 +30,23 @@ pub fn allowed(text: &str) -> Cow<'_, str> {
 
 /// What is left of a packet.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Take<'a>(pub &'a [u8]);
+pub struct Reader<'a>(pub &'a [u8]);
 
-impl<'a> Take<'a> {
+impl<'a> Reader<'a> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     pub fn finish(&self) -> Checked<()> {
-        require(self.is_empty(), || Fault::malformed("the packet has bytes left over"))
+        require(self.is_empty(), || ProtocolError::malformed("the packet has bytes left over"))
     }
 
     pub fn slice(&mut self, length: usize) -> Checked<&'a [u8]> {
-        self.0.split_off(..length).ok_or_else(cut_short)
+        self.0.split_off(..length).ok_or_else(truncated)
     }
 
     fn array<const N: usize>(&mut self) -> Checked<[u8; N]> {
-        let (array, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        let (array, rest) = self.0.split_first_chunk().ok_or_else(truncated)?;
         self.0 = rest;
         Ok(*array)
     }
@@ -64,25 +64,25 @@ impl<'a> Take<'a> {
     }
 
     pub fn packet_id(&mut self) -> Checked<u16> {
-        Some(self.u16()?).filter(|&id| id != 0).ok_or_else(|| Fault::protocol("the packet id is 0"))
+        Some(self.u16()?).filter(|&id| id != 0).ok_or_else(|| ProtocolError::protocol("the packet id is 0"))
     }
 
     /// `None` if the bytes end first.
     pub fn partial_varint(&mut self) -> Checked<Option<u32>> {
         let mut value = 0;
-        for place in 0..4 {
+        for index in 0..4 {
             let Some(&byte) = self.0.split_off_first() else { return Ok(None) };
-            value |= u32::from(byte & 0x7F) << (7 * place);
+            value |= u32::from(byte & 0x7F) << (7 * index);
             if byte < 0x80 {
-                require(byte > 0 || place == 0, || Fault::malformed("a length is not in its shortest form"))?;
+                require(byte > 0 || index == 0, || ProtocolError::malformed("a length is not in its shortest form"))?;
                 return Ok(Some(value));
             }
         }
-        Err(Fault::malformed("a length has more than four bytes"))
+        Err(ProtocolError::malformed("a length has more than four bytes"))
     }
 
     pub fn varint(&mut self) -> Checked<u32> {
-        self.partial_varint()?.ok_or_else(cut_short)
+        self.partial_varint()?.ok_or_else(truncated)
     }
 
     pub fn binary(&mut self) -> Checked<&'a [u8]> {
@@ -91,9 +91,9 @@ impl<'a> Take<'a> {
     }
 
     pub fn string(&mut self) -> Checked<&'a str> {
-        let text = str::from_utf8(self.binary()?).map_err(|_| Fault::malformed("a string is not UTF-8"))?;
+        let text = str::from_utf8(self.binary()?).map_err(|_| ProtocolError::malformed("a string is not UTF-8"))?;
         let is_allowed = is_plain_ascii(text.as_bytes()) || !text.contains(is_disallowed);
-        require(is_allowed, || Fault::malformed("a string holds a control character or a non-character"))?;
+        require(is_allowed, || ProtocolError::malformed("a string holds a control character or a non-character"))?;
         Ok(text)
     }
 }

@@ -13,15 +13,15 @@ use lanemq_runtime::Turn;
 use super::{Mqtt, SESSION};
 use crate::codec::packet::{PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::codec::properties::Properties;
-use crate::codec::{Checked, Fault};
+use crate::codec::{Checked, ProtocolError};
 use crate::inbound;
-use crate::outbound::{Encoder, Publishing, Way};
+use crate::outbound::{DeliveryPath, Encoder, OutgoingPublish};
 
 pub(super) const IDS_PER_KIND: u16 = 32_767;
 
 #[derive(Default)]
 pub(super) struct Deliveries {
-    flights: HashMap<u16, Flight>,
+    in_flight: HashMap<u16, InFlight>,
     /// Session deliveries, the first of which waits for its id to be free.
     held: VecDeque<(Delivery, Arc<Envelope>)>,
     /// The QoS 2 ids of an earlier connection that have yet to be sent again, and whether their
@@ -34,7 +34,7 @@ pub(super) struct Deliveries {
 
 /// What a packet id waits for.
 #[derive(Clone, Copy)]
-enum Flight {
+enum InFlight {
     Puback(Tag, LinkId),
     Pubrec(Tag),
     /// The record that the client has the message.
@@ -68,7 +68,7 @@ impl Deliveries {
     }
 
     fn is_free(&self, delivery: &Delivery) -> bool {
-        session_id(delivery).is_none_or(|id| !self.flights.contains_key(&id))
+        session_id(delivery).is_none_or(|id| !self.in_flight.contains_key(&id))
     }
 
     pub fn expect_again(&mut self, numbers: Vec<u64>) {
@@ -85,7 +85,7 @@ impl Deliveries {
     fn free_shared_id(&mut self) -> u16 {
         loop {
             self.last_shared_id = self.last_shared_id.wrapping_add(1).max(IDS_PER_KIND + 1);
-            if !self.flights.contains_key(&self.last_shared_id) {
+            if !self.in_flight.contains_key(&self.last_shared_id) {
                 return self.last_shared_id;
             }
         }
@@ -106,17 +106,19 @@ impl Mqtt {
         if let Some((id, tag)) = deliveries.received_early(delivery).zip(delivery.tag) {
             turn.byte_credit += delivery.byte_credit;
             turn.commands.push(Command::ReceiveOutbound(tag, id));
-            deliveries.flights.insert(id, Flight::Commit);
+            deliveries.in_flight.insert(id, InFlight::Commit);
             return;
         }
         let member = (delivery.link != SESSION).then(|| self.subscriptions.active_member(delivery.link));
-        let (way, packet_id, subscription_ids) = match &member {
-            None => {
-                (Way::Session, session_id(delivery), delivery.subscription_ids.as_deref().map_or(&[][..], |ids| ids))
-            }
+        let (path, packet_id, subscription_ids) = match &member {
+            None => (
+                DeliveryPath::Session,
+                session_id(delivery),
+                delivery.subscription_ids.as_deref().map_or(&[][..], |ids| ids),
+            ),
             Some(Some(member)) => {
                 let id = (delivery.qos > QoS::AtMostOnce).then(|| deliveries.free_shared_id());
-                (member.way(), id, member.terms.subscription_id.as_slice())
+                (member.path(), id, member.member_options.subscription_id.as_slice())
             }
             Some(None) => {
                 turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
@@ -124,12 +126,12 @@ impl Mqtt {
             }
         };
         let retain = match &member {
-            Some(Some(member)) => member.terms.retain_as_published && envelope.retain,
+            Some(Some(member)) => member.member_options.retain_as_published && envelope.retain,
             _ => delivery.retain,
         };
-        let publishing =
-            Publishing { delivery, envelope, way, retain, packet_id: packet_id.unwrap_or(0), subscription_ids };
-        if !deliveries.encoder.publish(&mut turn.output, &publishing, self.dialect, &self.context, turn.now) {
+        let outgoing =
+            OutgoingPublish { delivery, envelope, path, retain, packet_id: packet_id.unwrap_or(0), subscription_ids };
+        if !deliveries.encoder.publish(&mut turn.output, &outgoing, self.capabilities, &self.context, turn.now) {
             turn.commands.push(
                 delivery
                     .tag
@@ -139,10 +141,10 @@ impl Mqtt {
         }
         turn.byte_credit += delivery.byte_credit;
         let Some(tag) = delivery.tag else { return };
-        let Some(id) = packet_id else { return turn.once_written.push(Command::Settle(tag, Outcome::Accepted)) };
-        let flight =
-            if delivery.qos == QoS::ExactlyOnce { Flight::Pubrec(tag) } else { Flight::Puback(tag, delivery.link) };
-        deliveries.flights.insert(id, flight);
+        let Some(id) = packet_id else { return turn.after_write.push(Command::Settle(tag, Outcome::Accepted)) };
+        let awaited =
+            if delivery.qos == QoS::ExactlyOnce { InFlight::Pubrec(tag) } else { InFlight::Puback(tag, delivery.link) };
+        deliveries.in_flight.insert(id, awaited);
         if let Some(Some(member)) = member {
             member.unsettled += 1;
         }
@@ -156,9 +158,9 @@ impl Mqtt {
         failure: Option<(u8, Properties)>,
         turn: &mut Turn,
     ) -> Checked<()> {
-        let (flight, has_failed) = (self.deliveries.flights.remove(&id), failure.is_some());
-        match (kind, flight) {
-            (PUBACK, Some(Flight::Puback(tag, link))) if link != SESSION => {
+        let (awaited, has_failed) = (self.deliveries.in_flight.remove(&id), failure.is_some());
+        match (kind, awaited) {
+            (PUBACK, Some(InFlight::Puback(tag, link))) if link != SESSION => {
                 if let Some((code, properties)) = failure {
                     turn.commands.push(Command::Remark(tag, Arc::new(inbound::remark(code, properties))));
                 }
@@ -166,12 +168,12 @@ impl Mqtt {
                     .push(Command::Settle(tag, if has_failed { Outcome::Rejected } else { Outcome::Accepted }));
                 self.subscriptions.settled(link, turn);
             }
-            (PUBACK, Some(Flight::Puback(tag, _))) => turn.commands.push(Command::Settle(tag, Outcome::Accepted)),
-            (PUBREC, Some(Flight::Pubrec(tag))) if has_failed => {
+            (PUBACK, Some(InFlight::Puback(tag, _))) => turn.commands.push(Command::Settle(tag, Outcome::Accepted)),
+            (PUBREC, Some(InFlight::Pubrec(tag))) if has_failed => {
                 turn.commands.push(Command::Settle(tag, Outcome::Accepted))
             }
-            (PUBCOMP, Some(Flight::Pubcomp)) => turn.commands.push(Command::FinishOutbound(id)),
-            (PUBREC, _) => return self.received(id, flight, has_failed, turn),
+            (PUBCOMP, Some(InFlight::Pubcomp)) => turn.commands.push(Command::FinishOutbound(id)),
+            (PUBREC, _) => return self.received(id, awaited, has_failed, turn),
             (_, None) => return Ok(()),
             (_, Some(_)) => return Err(wrong_acknowledgement()),
         }
@@ -187,30 +189,30 @@ impl Mqtt {
     }
 
     /// A PUBREC that leaves its id in use.
-    fn received(&mut self, id: u16, flight: Option<Flight>, has_failed: bool, turn: &mut Turn) -> Checked<()> {
-        match flight {
-            Some(Flight::Pubrec(tag)) => {
+    fn received(&mut self, id: u16, awaited: Option<InFlight>, has_failed: bool, turn: &mut Turn) -> Checked<()> {
+        match awaited {
+            Some(InFlight::Pubrec(tag)) => {
                 turn.commands.push(Command::ReceiveOutbound(tag, id));
-                self.deliveries.flights.insert(id, Flight::Commit);
+                self.deliveries.in_flight.insert(id, InFlight::Commit);
             }
-            Some(Flight::Commit) => drop(self.deliveries.flights.insert(id, Flight::Commit)),
-            Some(Flight::Pubcomp) => self.release(id, turn),
-            Some(Flight::Puback(..)) => return Err(wrong_acknowledgement()),
+            Some(InFlight::Commit) => drop(self.deliveries.in_flight.insert(id, InFlight::Commit)),
+            Some(InFlight::Pubcomp) => self.release(id, turn),
+            Some(InFlight::Puback(..)) => return Err(wrong_acknowledgement()),
             None if has_failed => {}
             None => match self.deliveries.in_doubt.get_mut(&id) {
                 Some(has_come) => *has_come = true,
-                None => self.dialect.ack(&mut turn.output, PUBREL, id),
+                None => self.capabilities.ack(&mut turn.output, PUBREL, id),
             },
         }
         Ok(())
     }
 
     pub(super) fn release(&mut self, id: u16, turn: &mut Turn) {
-        self.deliveries.flights.insert(id, Flight::Pubcomp);
-        self.dialect.ack(&mut turn.output, PUBREL, id);
+        self.deliveries.in_flight.insert(id, InFlight::Pubcomp);
+        self.capabilities.ack(&mut turn.output, PUBREL, id);
     }
 }
 
-fn wrong_acknowledgement() -> Fault {
-    Fault::protocol("an acknowledgement is of the wrong kind for its packet id")
+fn wrong_acknowledgement() -> ProtocolError {
+    ProtocolError::protocol("an acknowledgement is of the wrong kind for its packet id")
 }

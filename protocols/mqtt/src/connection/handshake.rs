@@ -7,42 +7,49 @@ use lanemq_runtime::{Credentials, Turn};
 
 use super::deliveries::{Deliveries, IDS_PER_KIND};
 use super::publishes::MAX_ALIASES;
-use super::subscriptions::Terms;
+use super::subscriptions::MemberOptions;
 use super::{Mqtt, Phase, SESSION, expiry_span};
-use crate::codec::control::Dialect;
+use crate::codec::control::PeerCapabilities;
 use crate::codec::packet::{self, Connect, Message};
 use crate::codec::properties::{self, put_number, put_text};
-use crate::codec::wire::{LONGEST_PACKET, Take};
-use crate::codec::{Checked, Fault, Version, code, require};
+use crate::codec::wire::{MAX_PACKET_SIZE, Reader};
+use crate::codec::{Checked, ProtocolError, Version, code, require};
 use crate::inbound;
 
 /// Before MQTT 5 a client cannot say how many unacknowledged messages it takes. With few, one
 /// subscriber of many publishers falls behind.
-const OLD_WINDOW: u32 = 10_000;
+const V3_WINDOW: u32 = 10_000;
 
-pub(super) struct Opening {
+pub(super) struct PendingConnect {
     /// Until the login is done.
     request: Option<Box<OpenSession>>,
-    asked_expiry: Span,
+    requested_expiry: Span,
     /// For the CONNACK.
     properties: Vec<u8>,
 }
 
 impl Mqtt {
     pub(super) fn connect(&mut self, first: u8, body: &[u8], turn: &mut Turn) -> Checked<()> {
-        let take = &mut Take(body);
-        let (version, is_bridge) = packet::version(take)?;
-        (self.dialect, self.is_bridge) = (Dialect::new(version), is_bridge);
-        require(first == packet::CONNECT || version == Version::V31, || Fault::malformed("the CONNECT has flags set"))?;
-        let connect = packet::connect(take, version)?;
-        let asked = connect.properties;
-        self.dialect.largest_packet = asked.number(properties::MAXIMUM_PACKET).unwrap_or(u32::MAX);
-        self.dialect.wants_problems = asked.number(properties::WANTS_PROBLEMS) != Some(0);
+        let reader = &mut Reader(body);
+        let (version, is_bridge) = packet::version(reader)?;
+        (self.capabilities, self.is_bridge) = (PeerCapabilities::new(version), is_bridge);
+        require(first == packet::CONNECT || version == Version::V31, || {
+            ProtocolError::malformed("the CONNECT has flags set")
+        })?;
+        let connect = packet::connect(reader, version)?;
+        let requested = connect.properties;
+        self.capabilities.max_packet_size = requested.number(properties::MAXIMUM_PACKET).unwrap_or(u32::MAX);
+        self.capabilities.wants_problems = requested.number(properties::WANTS_PROBLEMS) != Some(0);
         let no_method = || {
-            Fault::new(code::BAD_AUTH_METHOD, "there are no authentication methods: use a password or a certificate")
+            ProtocolError::new(
+                code::BAD_AUTH_METHOD,
+                "there are no authentication methods: use a password or a certificate",
+            )
         };
-        require(!asked.has(properties::AUTH_METHOD), no_method)?;
-        require(!asked.has(properties::AUTH_DATA), || Fault::protocol("there is authentication data but no method"))?;
+        require(!requested.has(properties::AUTH_METHOD), no_method)?;
+        require(!requested.has(properties::AUTH_DATA), || {
+            ProtocolError::protocol("there is authentication data but no method")
+        })?;
 
         let mut answer = Vec::new();
         let client = self.client_id(&connect, &mut answer)?;
@@ -51,23 +58,23 @@ impl Mqtt {
 
         let (expiry, window) = match version {
             Version::V5 => (
-                expiry_span(asked.number(properties::SESSION_EXPIRY).unwrap_or(0)),
-                asked.number(properties::RECEIVE_MAXIMUM).unwrap_or(u32::MAX).min(IDS_PER_KIND.into()),
+                expiry_span(requested.number(properties::SESSION_EXPIRY).unwrap_or(0)),
+                requested.number(properties::RECEIVE_MAXIMUM).unwrap_or(u32::MAX).min(IDS_PER_KIND.into()),
             ),
-            _ => (if connect.is_clean { Span::ZERO } else { Span::FOREVER }, OLD_WINDOW),
+            _ => (if connect.is_clean { Span::ZERO } else { Span::FOREVER }, V3_WINDOW),
         };
         self.has_session_expiry = expiry > Span::ZERO;
         // Before the session is touched, with room to say that its expiry was cut.
-        require(self.dialect.can_take(3 + answer.len() + 5 * usize::from(self.has_session_expiry)), || {
-            Fault::new(code::TOO_LARGE, "the client's maximum packet size is too small for the CONNACK")
+        require(self.capabilities.accepts_size(3 + answer.len() + 5 * usize::from(self.has_session_expiry)), || {
+            ProtocolError::new(code::TOO_LARGE, "the client's maximum packet size is too small for the CONNACK")
         })?;
-        self.deliveries = Deliveries::new(asked.number(properties::ALIAS_MAXIMUM).unwrap_or(0) as u16);
+        self.deliveries = Deliveries::new(requested.number(properties::ALIAS_MAXIMUM).unwrap_or(0) as u16);
         let will = connect.will.as_ref().map(|will| self.will(will, turn)).transpose()?;
         let (clean, ends_on_refusal) = (connect.is_clean, version < Version::V5);
         let request = OpenSession { link: SESSION, client, clean, ends_on_refusal, expiry, will, window };
-        self.phase = Phase::Opening(Box::new(Opening {
+        self.phase = Phase::PendingConnect(Box::new(PendingConnect {
             request: Some(Box::new(request)),
-            asked_expiry: expiry,
+            requested_expiry: expiry,
             properties: answer,
         }));
         turn.log_in(match connect.user.filter(|user| !user.is_empty()) {
@@ -81,33 +88,37 @@ impl Mqtt {
         if !connect.client.is_empty() {
             return Ok(connect.client.into());
         }
-        let may_be_empty = self.dialect.is_v5() || (self.dialect.version == Version::V311 && connect.is_clean);
-        require(may_be_empty, || Fault::new(code::BAD_CLIENT_ID, "a persistent session needs a client id"))?;
+        let may_be_empty =
+            self.capabilities.is_v5() || (self.capabilities.version == Version::V311 && connect.is_clean);
+        require(may_be_empty, || ProtocolError::new(code::BAD_CLIENT_ID, "a persistent session needs a client id"))?;
         // It is the key to a session, so it must be hard to guess.
         let assigned = format!("auto-{:032x}", rand::random::<u128>());
         put_text(answer, properties::ASSIGNED_CLIENT_ID, &assigned);
         Ok(assigned.into())
     }
 
-    fn agree_on_keep_alive(&mut self, asked: u16, answer: &mut Vec<u8>) {
-        self.keep_alive = asked;
-        let longest = self.context.limits.keep_alive.map(|longest| longest.as_secs().clamp(1, u16::MAX.into()) as u16);
-        if let Some(longest) = longest.filter(|&longest| self.dialect.is_v5() && (asked == 0 || asked > longest)) {
-            self.keep_alive = longest;
-            put_number(answer, properties::SERVER_KEEP_ALIVE, longest.to_be_bytes());
+    fn agree_on_keep_alive(&mut self, requested: u16, answer: &mut Vec<u8>) {
+        self.keep_alive = requested;
+        let max_length =
+            self.context.limits.keep_alive.map(|max_length| max_length.as_secs().clamp(1, u16::MAX.into()) as u16);
+        if let Some(max_length) =
+            max_length.filter(|&max_length| self.capabilities.is_v5() && (requested == 0 || requested > max_length))
+        {
+            self.keep_alive = max_length;
+            put_number(answer, properties::SERVER_KEEP_ALIVE, max_length.to_be_bytes());
         }
     }
 
     fn will(&self, will: &Message, turn: &Turn) -> Checked<Will> {
         let address = Address::parse_mqtt(will.topic)
-            .map_err(|error| Fault::new(code::BAD_TOPIC, format!("bad will topic: {error}")))?;
+            .map_err(|error| ProtocolError::new(code::BAD_TOPIC, format!("bad will topic: {error}")))?;
         let envelope = inbound::envelope(will, address, &self.sender, &self.context.limits, turn.now)?;
         let delay = Span::seconds(will.properties.number(properties::WILL_DELAY).unwrap_or(0).into());
         Ok(Will { envelope: Arc::new(envelope), delay })
     }
 
     pub(super) fn open_session(&mut self, user: Option<Name>, turn: &mut Turn) {
-        let Phase::Opening(opening) = &mut self.phase else { return };
+        let Phase::PendingConnect(opening) = &mut self.phase else { return };
         let Some(mut request) = opening.request.take() else { return };
         Arc::make_mut(&mut self.sender).user = user;
         if let Some(will) = &mut request.will {
@@ -117,9 +128,9 @@ impl Mqtt {
     }
 
     pub(super) fn session_opened(&mut self, state: SessionState, turn: &mut Turn) {
-        let Phase::Opening(opening) = &mut self.phase else { return };
+        let Phase::PendingConnect(opening) = &mut self.phase else { return };
         let mut answer = std::mem::take(&mut opening.properties);
-        if state.expiry != opening.asked_expiry {
+        if state.expiry != opening.requested_expiry {
             let seconds = u32::try_from(state.expiry.0 / 1000).unwrap_or(u32::MAX);
             put_number(&mut answer, properties::SESSION_EXPIRY, seconds.to_be_bytes());
         }
@@ -128,22 +139,22 @@ impl Mqtt {
         put_number(
             &mut answer,
             properties::MAXIMUM_PACKET,
-            (self.largest_packet().min(LONGEST_PACKET) as u32).to_be_bytes(),
+            (self.max_packet_size().min(MAX_PACKET_SIZE) as u32).to_be_bytes(),
         );
         if self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX) {
             properties::put_user(&mut answer, "product", "lanemq");
         }
-        if !self.dialect.can_take(3 + answer.len()) {
+        if !self.capabilities.accepts_size(3 + answer.len()) {
             answer.truncate(needed);
         }
-        self.dialect.accept(&mut turn.output, state.resumed, &answer);
+        self.capabilities.accept(&mut turn.output, state.resumed, &answer);
         self.deliveries.expect_again(state.in_doubt);
         self.phase = Phase::Open;
         for id in state.outbound {
             self.release(id, turn);
         }
         for (filter, options) in state.shared {
-            self.join(filter, Terms::of(&options), turn);
+            self.join(filter, MemberOptions::of(&options), turn);
         }
     }
 }

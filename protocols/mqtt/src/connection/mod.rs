@@ -9,16 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_core::{Command, Ending, Event, LinkId, Name, Refusal, Sender, Span};
-use lanemq_runtime::{Adapter, Context, Denied, Pace, Turn};
+use lanemq_runtime::{Adapter, Context, LoginError, Timeouts, Turn};
 
-use crate::codec::control::Dialect;
+use crate::codec::control::PeerCapabilities;
 use crate::codec::packet::{self, Packet};
-use crate::codec::{Checked, Fault, Version, code, require};
+use crate::codec::{Checked, ProtocolError, Version, code, require};
 
 /// The link of the client's publishes, and of its session's own messages.
 const SESSION: LinkId = LinkId(0);
 /// What a packet may have beside a body of `limits.message_size`.
-const HEADER_ROOM: usize = 64 << 10;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// The first byte of a TLS handshake, which could pass for a CONNECT with odd flags.
 const TLS_HELLO: u8 = 0x16;
@@ -26,7 +26,7 @@ const TLS_HELLO: u8 = 0x16;
 pub struct Mqtt {
     context: Arc<Context>,
     phase: Phase,
-    dialect: Dialect,
+    capabilities: PeerCapabilities,
     sender: Arc<Sender>,
     keep_alive: u16,
     is_bridge: bool,
@@ -38,7 +38,7 @@ pub struct Mqtt {
 
 enum Phase {
     AwaitingConnect,
-    Opening(Box<handshake::Opening>),
+    PendingConnect(Box<handshake::PendingConnect>),
     Open,
 }
 
@@ -47,7 +47,7 @@ impl Mqtt {
         Self {
             context,
             phase: Phase::AwaitingConnect,
-            dialect: Dialect::new(Version::V311),
+            capabilities: PeerCapabilities::new(Version::V311),
             sender: Arc::default(),
             keep_alive: 0,
             is_bridge: false,
@@ -58,28 +58,30 @@ impl Mqtt {
         }
     }
 
-    fn largest_packet(&self) -> usize {
-        self.context.limits.message_size + HEADER_ROOM
+    fn max_packet_size(&self) -> usize {
+        self.context.limits.message_size + MAX_HEADER_BYTES
     }
 
     /// The length of the packet that `input` starts with, once it is whole and handled.
     fn read_packet(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
         let is_open = matches!(self.phase, Phase::Open);
-        let starts_well =
+        let starts_with_connect =
             is_open || input.first().is_none_or(|&first| first & 0xF0 == packet::CONNECT && first != TLS_HELLO);
-        require(starts_well, || {
-            Fault::protocol("the first packet is no CONNECT: is this an MQTT client, and does it expect TLS?")
+        require(starts_with_connect, || {
+            ProtocolError::protocol("the first packet is no CONNECT: is this an MQTT client, and does it expect TLS?")
         })?;
         let Some((first, start, length)) = packet::header(input)? else { return Ok(None) };
         let limits = &self.context.limits;
-        let (key, limit, largest) = match is_open {
-            true => ("message_size", limits.message_size, self.largest_packet()),
+        let (key, limit, max_size) = match is_open {
+            true => ("message_size", limits.message_size, self.max_packet_size()),
             false => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
         };
-        require(start + length <= largest, || Fault::new(code::TOO_LARGE, Refusal::limit(key, limit).to_string()))?;
+        require(start + length <= max_size, || {
+            ProtocolError::new(code::TOO_LARGE, Refusal::limit(key, limit).to_string())
+        })?;
         let Some(body) = input.get(start..start + length) else { return Ok(None) };
         match is_open {
-            true => self.handle_packet(packet::parse(first, body, self.dialect.version)?, turn)?,
+            true => self.handle_packet(packet::parse(first, body, self.capabilities.version)?, turn)?,
             false => self.connect(first, body, turn)?,
         }
         Ok(Some(start + length))
@@ -98,7 +100,7 @@ impl Mqtt {
             Packet::Disconnect { wants_will, session_expiry } => {
                 let is_allowed = self.has_session_expiry || session_expiry.is_none_or(|expiry| expiry == 0);
                 require(is_allowed, || {
-                    Fault::protocol("a session that was opened without an expiry cannot be given one")
+                    ProtocolError::protocol("a session that was opened without an expiry cannot be given one")
                 })?;
                 turn.commands
                     .push(Command::CloseSession { expiry: session_expiry.map(expiry_span), send_will: wants_will });
@@ -114,7 +116,7 @@ impl Mqtt {
             Event::Fetch(delivery) => self.deliveries.return_byte_credit(&delivery, turn),
             Event::Confirmed { count, .. } => self.confirmed(count, turn),
             Event::Refused(_, refusal) => self.refused(refusal, turn)?,
-            Event::Denied(refusal) if !self.dialect.is_v5() => return Err(refusal.into()),
+            Event::Denied(refusal) if !self.capabilities.is_v5() => return Err(refusal.into()),
             Event::InboundDone(id) => self.completed(id, turn),
             Event::OutboundReceived(id) => self.release(id, turn),
             Event::SessionOpened(state) => self.session_opened(*state?, turn),
@@ -128,20 +130,20 @@ impl Mqtt {
         Ok(())
     }
 
-    fn say_why(&self, fault: &Fault, turn: &mut Turn) {
+    fn write_error(&self, error: &ProtocolError, turn: &mut Turn) {
         match self.phase {
-            Phase::Open => self.dialect.disconnect(&mut turn.output, fault),
+            Phase::Open => self.capabilities.disconnect(&mut turn.output, error),
             // The client's version is not known yet, so no answer is sure to be understood.
-            Phase::AwaitingConnect if fault.code == code::SHUTTING_DOWN => {}
-            _ => self.dialect.refuse(&mut turn.output, fault),
+            Phase::AwaitingConnect if error.code == code::SHUTTING_DOWN => {}
+            _ => self.capabilities.refuse(&mut turn.output, error),
         }
     }
 
-    fn fail(&self, fault: &Fault, turn: &mut Turn) {
-        self.say_why(fault, turn);
+    fn fail(&self, error: &ProtocolError, turn: &mut Turn) {
+        self.write_error(error, turn);
         match self.sender.client.as_str() {
-            "" => turn.fail(&fault.cause),
-            client => turn.fail(format_args!("client {client}: {}", fault.cause)),
+            "" => turn.fail(&error.cause),
+            client => turn.fail(format_args!("client {client}: {}", error.cause)),
         }
     }
 }
@@ -151,20 +153,20 @@ fn expiry_span(seconds: u32) -> Span {
 }
 
 impl Adapter for Mqtt {
-    const PROTOCOL: &str = "mqtt";
-    const HAS_GOODBYE: bool = true;
+    const NAME: &str = "mqtt";
+    const HAS_CLOSE_FRAME: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
-        self.read_packet(input, turn).map_err(|fault| self.fail(&fault, turn)).ok()?
+        self.read_packet(input, turn).map_err(|error| self.fail(&error, turn)).ok()?
     }
 
     fn wants_input(&self) -> bool {
-        !matches!(self.phase, Phase::Opening(_))
+        !matches!(self.phase, Phase::PendingConnect(_))
     }
 
     fn handle(&mut self, event: Event, turn: &mut Turn) {
-        if let Err(fault) = self.try_handle(event, turn) {
-            self.fail(&fault, turn);
+        if let Err(error) = self.try_handle(event, turn) {
+            self.fail(&error, turn);
         }
     }
 
@@ -172,15 +174,15 @@ impl Adapter for Mqtt {
         &self.sender
     }
 
-    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+    fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         let code = |denied| match denied {
-            Denied::Wrong => code::BAD_PASSWORD,
-            Denied::TooManyFailures => code::TOO_MANY_CONNECTS,
-            Denied::Anonymous | Denied::Stranger => code::NOT_AUTHORIZED,
+            LoginError::WrongPassword => code::BAD_PASSWORD,
+            LoginError::TooManyFailures => code::TOO_MANY_CONNECTS,
+            LoginError::Anonymous | LoginError::UnknownCertificate => code::NOT_AUTHORIZED,
         };
         match result {
             Ok(user) => self.open_session(user, turn),
-            Err(denied) => self.fail(&Fault::new(code(denied), denied.to_string()), turn),
+            Err(denied) => self.fail(&ProtocolError::new(code(denied), denied.to_string()), turn),
         }
     }
 
@@ -192,20 +194,23 @@ impl Adapter for Mqtt {
         self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX)
     }
 
-    fn pace(&self) -> Pace {
-        let silence = (self.keep_alive > 0).then(|| Duration::from_millis(1500 * u64::from(self.keep_alive)));
-        Pace { is_established: matches!(self.phase, Phase::Open), silence, ..Pace::default() }
+    fn timeouts(&self) -> Timeouts {
+        let idle_timeout = (self.keep_alive > 0).then(|| Duration::from_millis(1500 * u64::from(self.keep_alive)));
+        Timeouts { is_established: matches!(self.phase, Phase::Open), idle_timeout, ..Timeouts::default() }
     }
 
     fn timed_out(&mut self, turn: &mut Turn) {
         if matches!(self.phase, Phase::Open) {
-            self.fail(&Fault::new(code::KEEP_ALIVE_TIMEOUT, "nothing came within one and a half keep-alives"), turn);
+            self.fail(
+                &ProtocolError::new(code::KEEP_ALIVE_TIMEOUT, "nothing came within one and a half keep-alives"),
+                turn,
+            );
         }
     }
 
     fn shut_down(&mut self, turn: &mut Turn) {
         if !matches!(self.phase, Phase::AwaitingConnect) {
-            self.say_why(&Fault::new(code::SHUTTING_DOWN, "the broker is stopping"), turn);
+            self.write_error(&ProtocolError::new(code::SHUTTING_DOWN, "the broker is stopping"), turn);
         }
     }
 }

@@ -8,7 +8,7 @@ use lanemq_runtime::Turn;
 
 use super::{Mqtt, SESSION};
 use crate::codec::packet::{Message, PUBACK, PUBCOMP, PUBREC};
-use crate::codec::{Checked, Fault, code, properties, require};
+use crate::codec::{Checked, ProtocolError, code, properties, require};
 use crate::inbound;
 
 pub(super) const MAX_ALIASES: u16 = 256;
@@ -26,20 +26,21 @@ impl Publishes {
     fn address(&mut self, message: &Message) -> Checked<Address> {
         let parse = || {
             Address::parse_mqtt(message.topic)
-                .map_err(|error| Fault::new(code::BAD_TOPIC, format!("bad topic: {error}")))
+                .map_err(|error| ProtocolError::new(code::BAD_TOPIC, format!("bad topic: {error}")))
         };
-        let no_topic = || Fault::protocol("the topic is empty, and no alias stands for one");
+        let no_topic = || ProtocolError::protocol("the topic is empty, and no alias stands for one");
         let Some(alias) = message.properties.number(properties::TOPIC_ALIAS) else {
             return require(!message.topic.is_empty(), no_topic).and_then(|()| parse());
         };
-        let bad_alias = || Fault::new(code::BAD_ALIAS, format!("a topic alias must be from 1 to {MAX_ALIASES}"));
+        let bad_alias =
+            || ProtocolError::new(code::BAD_ALIAS, format!("a topic alias must be from 1 to {MAX_ALIASES}"));
         require((1..=MAX_ALIASES.into()).contains(&alias), bad_alias)?;
-        let place = alias as usize - 1;
-        self.aliases.resize(self.aliases.len().max(place + 1), None);
+        let index = alias as usize - 1;
+        self.aliases.resize(self.aliases.len().max(index + 1), None);
         if !message.topic.is_empty() {
-            self.aliases[place] = Some(parse()?);
+            self.aliases[index] = Some(parse()?);
         }
-        self.aliases[place].clone().ok_or_else(no_topic)
+        self.aliases[index].clone().ok_or_else(no_topic)
     }
 }
 
@@ -59,26 +60,26 @@ impl Mqtt {
         let unanswered = &mut self.publishes.unanswered;
         for (kind, id) in unanswered.drain(..unanswered.len().min(count as usize)) {
             self.publishes.refused.remove(&id);
-            self.dialect.ack(&mut turn.output, kind, id);
+            self.capabilities.ack(&mut turn.output, kind, id);
         }
     }
 
     pub(super) fn completed(&mut self, id: u16, turn: &mut Turn) {
         if self.publishes.refused.remove(&id) {
-            let fault = Fault::new(code::UNKNOWN_PACKET_ID, "the message was refused");
-            return self.dialect.failed_ack(&mut turn.output, PUBCOMP, id, &fault);
+            let error = ProtocolError::new(code::UNKNOWN_PACKET_ID, "the message was refused");
+            return self.capabilities.failed_ack(&mut turn.output, PUBCOMP, id, &error);
         }
-        self.dialect.ack(&mut turn.output, PUBCOMP, id);
+        self.capabilities.ack(&mut turn.output, PUBCOMP, id);
     }
 
     pub(super) fn refused(&mut self, refusal: Refusal, turn: &mut Turn) -> Checked<()> {
-        let fault = Fault::from(refusal);
+        let error = ProtocolError::from(refusal);
         // Before MQTT 5 an acknowledgement can only mean success.
-        let Some((kind, id)) = self.publishes.unanswered.pop_front().filter(|_| self.dialect.is_v5()) else {
-            return Err(fault);
+        let Some((kind, id)) = self.publishes.unanswered.pop_front().filter(|_| self.capabilities.is_v5()) else {
+            return Err(error);
         };
         self.publishes.refused.extend((kind == PUBREC).then_some(id));
-        self.dialect.failed_ack(&mut turn.output, kind, id, &fault);
+        self.capabilities.failed_ack(&mut turn.output, kind, id, &error);
         Ok(())
     }
 }

@@ -7,17 +7,17 @@ use lanemq_runtime::Turn;
 
 use super::Mqtt;
 use crate::codec::packet::{FilterOptions, SUBACK, UNSUBACK};
-use crate::codec::{Checked, Fault, code, require};
-use crate::outbound::Way;
+use crate::codec::{Checked, ProtocolError, code, require};
+use crate::outbound::DeliveryPath;
 
 /// Before MQTT 5 a client cannot say how much credit it gives. It starts with this, and gets more if it
 /// acknowledges in larger batches.
-const OLD_PREFETCH: u32 = 100;
+const V3_PREFETCH: u32 = 100;
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
     /// One for each filter that the core has yet to answer, in order.
-    asked: VecDeque<Asked>,
+    requested: VecDeque<PendingFilter>,
     /// The results so far of the oldest packet, and the first cause of a failure in it.
     results: Vec<u8>,
     cause: Option<Box<str>>,
@@ -26,22 +26,22 @@ pub(super) struct Subscriptions {
     last_link: u32,
 }
 
-struct Asked {
+struct PendingFilter {
     filter: Name,
-    terms: Terms,
+    member_options: MemberOptions,
     /// Set on the last filter of a packet.
     packet_id: Option<u16>,
 }
 
 /// The options that differ from member to member, so that a share cannot apply them itself.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Terms {
+pub(super) struct MemberOptions {
     qos: QoS,
     pub subscription_id: Option<u32>,
     pub retain_as_published: bool,
 }
 
-impl Terms {
+impl MemberOptions {
     pub fn of(options: &SubscriptionOptions) -> Self {
         Self { qos: options.qos, subscription_id: options.id, retain_as_published: options.retain_as_published }
     }
@@ -50,15 +50,15 @@ impl Terms {
 /// The client as a consumer of one queue or share.
 pub(super) struct Member {
     filter: Name,
-    pub terms: Terms,
+    pub member_options: MemberOptions,
     pub unsettled: u32,
     /// It keeps its lanes until it has settled what it was sent.
     is_unsubscribed: bool,
 }
 
 impl Member {
-    pub fn way(&self) -> Way<'_> {
-        if self.filter.starts_with("$queue/") { Way::Queue(&self.filter) } else { Way::Share }
+    pub fn path(&self) -> DeliveryPath<'_> {
+        if self.filter.starts_with("$queue/") { DeliveryPath::Queue(&self.filter) } else { DeliveryPath::Share }
     }
 }
 
@@ -91,19 +91,23 @@ impl Subscriptions {
         if self.members.get(&link).is_some_and(|member| member.is_unsubscribed && member.unsettled == 0) {
             self.members.remove(&link);
             // Deliveries at QoS 0 that are on their way into the socket settle first.
-            turn.once_written.push(Command::Detach(link, Ending::Unseen));
+            turn.after_write.push(Command::Detach(link, Ending::Unseen));
         }
     }
 }
 
 fn source(filter: &str) -> Checked<Source> {
-    Source::parse_mqtt(filter).map_err(|error| Fault::new(code::BAD_FILTER, format!("bad topic filter: {error}")))
+    Source::parse_mqtt(filter)
+        .map_err(|error| ProtocolError::new(code::BAD_FILTER, format!("bad topic filter: {error}")))
 }
 
 impl Mqtt {
-    fn check_room_for_results(&self, count: usize) -> Checked<()> {
-        require(self.dialect.can_take(3 + count), || {
-            Fault::new(code::TOO_LARGE, "the answer to so many filters would pass the client's maximum packet size")
+    fn check_answer_fits(&self, count: usize) -> Checked<()> {
+        require(self.capabilities.accepts_size(3 + count), || {
+            ProtocolError::new(
+                code::TOO_LARGE,
+                "the answer to so many filters would pass the client's maximum packet size",
+            )
         })
     }
 
@@ -114,24 +118,33 @@ impl Mqtt {
         filters: &[(&str, FilterOptions)],
         turn: &mut Turn,
     ) -> Checked<()> {
-        self.check_room_for_results(filters.len())?;
+        self.check_answer_fits(filters.len())?;
         let sources: Vec<_> = filters.iter().map(|(filter, _)| source(filter)).collect::<Checked<_>>()?;
-        let is_bad_share =
-            |(source, (_, asked)): (_, &(_, FilterOptions))| matches!(source, &Source::Share { .. }) && asked.no_local;
+        let is_bad_share = |(source, (_, requested)): (_, &(_, FilterOptions))| {
+            matches!(source, &Source::Share { .. }) && requested.no_local
+        };
         require(!sources.iter().zip(filters).any(is_bad_share), || {
-            Fault::protocol("a shared subscription cannot be no-local")
+            ProtocolError::protocol("a shared subscription cannot be no-local")
         })?;
-        for (index, (&(filter, asked), source)) in filters.iter().zip(sources).enumerate() {
+        for (index, (&(filter, requested), source)) in filters.iter().zip(sources).enumerate() {
             let options = SubscriptionOptions {
-                qos: if matches!(source, Source::Topic(_)) { asked.qos } else { asked.qos.min(QoS::AtLeastOnce) },
-                no_local: (asked.no_local || self.is_bridge).then(|| self.sender.client.clone()),
-                retain_as_published: asked.retain_as_published || self.is_bridge,
+                qos: if matches!(source, Source::Topic(_)) {
+                    requested.qos
+                } else {
+                    requested.qos.min(QoS::AtLeastOnce)
+                },
+                no_local: (requested.no_local || self.is_bridge).then(|| self.sender.client.clone()),
+                retain_as_published: requested.retain_as_published || self.is_bridge,
                 id: subscription_id,
                 ..SubscriptionOptions::default()
             };
             let packet_id = (index + 1 == filters.len()).then_some(id);
-            self.subscriptions.asked.push_back(Asked { filter: filter.into(), terms: Terms::of(&options), packet_id });
-            let FilterOptions { retained_if_new, retained_if_known, .. } = asked;
+            self.subscriptions.requested.push_back(PendingFilter {
+                filter: filter.into(),
+                member_options: MemberOptions::of(&options),
+                packet_id,
+            });
+            let FilterOptions { retained_if_new, retained_if_known, .. } = requested;
             turn.commands.push(Command::Subscribe {
                 filter: filter.into(),
                 options: Box::new(options),
@@ -143,64 +156,68 @@ impl Mqtt {
     }
 
     pub(super) fn unsubscribe(&mut self, id: u16, filters: &[&str], turn: &mut Turn) -> Checked<()> {
-        self.check_room_for_results(filters.len())?;
+        self.check_answer_fits(filters.len())?;
         filters.iter().try_for_each(|filter| source(filter).map(drop))?;
         for (index, &filter) in filters.iter().enumerate() {
             let packet_id = (index + 1 == filters.len()).then_some(id);
-            self.subscriptions.asked.push_back(Asked { filter: filter.into(), terms: Terms::default(), packet_id });
+            self.subscriptions.requested.push_back(PendingFilter {
+                filter: filter.into(),
+                member_options: MemberOptions::default(),
+                packet_id,
+            });
             turn.commands.push(Command::Unsubscribe(filter.into()));
         }
         Ok(())
     }
 
     pub(super) fn subscribed(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
-        let Some(asked) = self.subscriptions.asked.pop_front() else { return };
-        let result = match result.map_err(Fault::from) {
+        let Some(requested) = self.subscriptions.requested.pop_front() else { return };
+        let result = match result.map_err(ProtocolError::from) {
             Ok(()) => {
-                self.join(asked.filter, asked.terms, turn);
-                asked.terms.qos as u8
+                self.join(requested.filter, requested.member_options, turn);
+                requested.member_options.qos as u8
             }
-            Err(fault) => {
-                self.subscriptions.cause.get_or_insert(fault.cause.into());
-                fault.code
+            Err(error) => {
+                self.subscriptions.cause.get_or_insert(error.cause.into());
+                error.code
             }
         };
-        self.answer(SUBACK, result, asked.packet_id, turn);
+        self.answer(SUBACK, result, requested.packet_id, turn);
     }
 
     pub(super) fn unsubscribed(&mut self, existed: bool, turn: &mut Turn) {
-        let Some(asked) = self.subscriptions.asked.pop_front() else { return };
-        self.subscriptions.leave(&asked.filter, turn);
-        self.answer(UNSUBACK, if existed { code::SUCCESS } else { code::NO_SUBSCRIPTION }, asked.packet_id, turn);
+        let Some(requested) = self.subscriptions.requested.pop_front() else { return };
+        self.subscriptions.leave(&requested.filter, turn);
+        self.answer(UNSUBACK, if existed { code::SUCCESS } else { code::NO_SUBSCRIPTION }, requested.packet_id, turn);
     }
 
     fn answer(&mut self, kind: u8, result: u8, packet_id: Option<u16>, turn: &mut Turn) {
-        let Subscriptions { results, cause, asked, .. } = &mut self.subscriptions;
+        let Subscriptions { results, cause, requested, .. } = &mut self.subscriptions;
         results.push(result);
         if let Some(id) = packet_id {
-            self.dialect.results(&mut turn.output, kind, id, std::mem::take(results), cause.take().as_deref());
-            asked.shrink_to(2 * asked.len());
+            self.capabilities.results(&mut turn.output, kind, id, std::mem::take(results), cause.take().as_deref());
+            requested.shrink_to(2 * requested.len());
         }
     }
 
     /// Becomes a consumer, if the filter names a queue or a share.
-    pub(super) fn join(&mut self, filter: Name, terms: Terms, turn: &mut Turn) {
+    pub(super) fn join(&mut self, filter: Name, member_options: MemberOptions, turn: &mut Turn) {
         let Ok(source @ (Source::Queue(_) | Source::Share { .. })) = Source::parse_mqtt(&filter) else { return };
         let subscriptions = &mut self.subscriptions;
         let known = subscriptions.links.get(&filter).and_then(|link| subscriptions.members.get_mut(link));
-        if let Some(member) = known.filter(|member| member.terms.qos == terms.qos) {
-            member.terms = terms;
+        if let Some(member) = known.filter(|member| member.member_options.qos == member_options.qos) {
+            member.member_options = member_options;
             return;
         }
         subscriptions.leave(&filter, turn);
         subscriptions.last_link = subscriptions.last_link.checked_add(1).unwrap_or(1);
         let link = LinkId(subscriptions.last_link);
         subscriptions.links.insert(filter.clone(), link);
-        subscriptions.members.insert(link, Member { filter, terms, unsettled: 0, is_unsubscribed: false });
+        subscriptions.members.insert(link, Member { filter, member_options, unsettled: 0, is_unsubscribed: false });
         // MQTT acknowledges in order, and has no way to give a message back.
-        let mut attach = Attach { can_overtake: false, qos: terms.qos, ..Attach::to(source) };
-        if !self.dialect.is_v5() {
-            (attach.prefetch, attach.prefetch_grows) = (OLD_PREFETCH, true);
+        let mut attach = Attach { can_overtake: false, qos: member_options.qos, ..Attach::to(source) };
+        if !self.capabilities.is_v5() {
+            (attach.prefetch, attach.prefetch_grows) = (V3_PREFETCH, true);
         }
         turn.commands.push(Command::Attach(link, Box::new(attach)));
         turn.commands.push(Command::Credit { link, limit: u64::MAX, drain: false });

@@ -34,8 +34,8 @@ impl JsonLines {
         consumers.sources.insert(link, (request.from, source.clone()));
         let (prefetch, selector) = (request.credit.map_or(DEFAULT_CREDIT, u32::from), request.selector.map(Name::from));
         turn.commands.push(Command::Attach(link, Box::new(Attach { prefetch, selector, ..Attach::to(source) })));
-        self.others.push_back(id);
-        self.has_spoken = true;
+        self.other_requests.push_back(id);
+        self.is_too_late_for_auth = true;
         Ok(())
     }
 
@@ -50,7 +50,7 @@ impl JsonLines {
         if !self.consumers.end(source.as_ref(), Ending::Seen, turn) {
             return Err("there is no such subscription".into());
         }
-        self.answer_once_safe(id, turn);
+        self.answer_after_commit(id, turn);
         Ok(())
     }
 }

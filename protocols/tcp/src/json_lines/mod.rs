@@ -7,37 +7,37 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use lanemq_core::{Command, Ending, Event, LinkId, Name, Outcome, Publish, Refusal, Sender};
-use lanemq_runtime::{Adapter, Context, Credentials, Denied, Pace, Peer, Turn, json};
+use lanemq_runtime::{Adapter, Context, Credentials, LoginError, Peer, Timeouts, Turn, json};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::framing::{Cutter, Framing, TooLong};
+use crate::framing::{Framer, Framing, TooLong};
 use frames::{Request, answer};
 
 const SENDS: LinkId = LinkId(0);
 const OTHER_REQUESTS: LinkId = LinkId(1);
 /// Ids are kept until they are answered.
-const LONGEST_ID: usize = 256;
+const MAX_ID_BYTES: usize = 256;
 
 pub struct JsonLines {
     context: Arc<Context>,
     sender: Arc<Sender>,
-    cutter: Cutter,
+    framer: Framer,
     login: Login,
     /// The ids of the sends that the core has yet to answer.
     sends: VecDeque<Option<Value>>,
     /// The same for other requests. They are apart, so that they do not wait for a full queue.
-    others: VecDeque<Option<Value>>,
+    other_requests: VecDeque<Option<Value>>,
     consumers: consuming::Consumers,
     has_input_ended: bool,
-    has_spoken: bool,
+    is_too_late_for_auth: bool,
 }
 
 enum Login {
-    NotAsked,
+    NotStarted,
     /// Trying what the connection gets without an `auth`.
     Implicit,
-    Needed(Denied),
+    Needed(LoginError),
     Checking(Option<Value>),
     Done,
 }
@@ -51,13 +51,13 @@ impl JsonLines {
         Self {
             context,
             sender: Arc::new(Sender { protocol: crate::TCP, client: peer.address.to_string().into(), user: None }),
-            cutter: Cutter::new(Framing::Lines),
-            login: Login::NotAsked,
+            framer: Framer::new(Framing::Lines),
+            login: Login::NotStarted,
             sends: VecDeque::new(),
-            others: VecDeque::new(),
+            other_requests: VecDeque::new(),
             consumers: consuming::Consumers::default(),
             has_input_ended: false,
-            has_spoken: false,
+            is_too_late_for_auth: false,
         }
     }
 
@@ -67,22 +67,22 @@ impl JsonLines {
         }
         let request = match parse::<Request>(line) {
             Ok(request) if line.trim_ascii().starts_with(b"{") => request,
-            Ok(_) => return self.give_up("the line is not a JSON object".into(), turn),
-            Err(error) => return self.give_up(format!("the line is not a JSON object: {error}"), turn),
+            Ok(_) => return self.fail_input("the line is not a JSON object".into(), turn),
+            Err(error) => return self.fail_input(format!("the line is not a JSON object: {error}"), turn),
         };
-        let is_short = |id: &Value| id.is_number() || id.as_str().is_some_and(|id| id.len() <= LONGEST_ID);
+        let is_short = |id: &Value| id.is_number() || id.as_str().is_some_and(|id| id.len() <= MAX_ID_BYTES);
         if !request.id.as_ref().is_none_or(is_short) {
-            let reason = format!("`id` must be a number, or text of at most {LONGEST_ID} bytes");
+            let reason = format!("`id` must be a number, or text of at most {MAX_ID_BYTES} bytes");
             return answer(&mut turn.output, None, Err(reason));
         }
         let id = request.id.clone();
-        if let Err(reason) = self.carry_out(request, line, turn) {
+        if let Err(reason) = self.execute(request, line, turn) {
             answer(&mut turn.output, id.as_ref(), Err(reason));
         }
     }
 
     /// Reads no more, but still answers what came before.
-    fn give_up(&mut self, reason: String, turn: &mut Turn) {
+    fn fail_input(&mut self, reason: String, turn: &mut Turn) {
         turn.fault = Some(reason.into());
         self.end_input(turn);
     }
@@ -96,7 +96,7 @@ impl JsonLines {
         !matches!(self.login, Login::Needed(_) | Login::Done)
     }
 
-    fn carry_out(
+    fn execute(
         &mut self,
         Request { op, id, tag, description }: Request,
         line: &[u8],
@@ -128,18 +128,18 @@ impl JsonLines {
             (Some(_), _) => return Err("`description` must be text, and goes with retry or reject".into()),
         };
         self.consumers.settle(tag.as_ref().and_then(Value::as_u64), outcome, remark, turn)?;
-        self.answer_once_safe(id, turn);
+        self.answer_after_commit(id, turn);
         Ok(())
     }
 
     fn authenticate(&mut self, id: Option<Value>, line: &[u8], turn: &mut Turn) -> Result<(), String> {
-        if self.has_spoken {
+        if self.is_too_late_for_auth {
             return Err("`auth` must come once, before any send or subscribe".into());
         }
         // The parser's own message could quote the password.
         let auth: frames::Auth = parse(line).map_err(|_| "`auth` needs `user` and `password`, both as text")?;
         turn.log_in(Credentials::Password(auth.user.into(), auth.password.into()));
-        (self.login, self.has_spoken) = (Login::Checking(id), true);
+        (self.login, self.is_too_late_for_auth) = (Login::Checking(id), true);
         Ok(())
     }
 
@@ -147,14 +147,14 @@ impl JsonLines {
         let envelope = json::envelope(line, self.sender.clone(), &self.context.limits, turn.now)?;
         turn.commands.push(Command::Publish(SENDS, Publish::confirmed(envelope)));
         self.sends.push_back(id);
-        self.has_spoken = true;
+        self.is_too_late_for_auth = true;
         Ok(())
     }
 
-    fn answer_once_safe(&mut self, id: Option<Value>, turn: &mut Turn) {
+    fn answer_after_commit(&mut self, id: Option<Value>, turn: &mut Turn) {
         if id.is_some() {
             turn.commands.push(Command::Sync(OTHER_REQUESTS));
-            self.others.push_back(id);
+            self.other_requests.push_back(id);
         }
     }
 }
@@ -165,17 +165,17 @@ fn fail(id: Option<&Value>, reason: String, turn: &mut Turn) {
 }
 
 impl Adapter for JsonLines {
-    const PROTOCOL: &str = "tcp";
+    const NAME: &str = "tcp";
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         let limits = &self.context.limits;
-        let (key, limit, longest) = match self.login {
-            Login::Done => ("message_size", limits.message_size, json::longest_text(limits)),
+        let (key, limit, max_length) = match self.login {
+            Login::Done => ("message_size", limits.message_size, json::max_text_bytes(limits)),
             _ => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
         };
-        let next = self.cutter.next(input, longest);
+        let next = self.framer.next(input, max_length);
         let (line, length) =
-            next.map_err(|TooLong| self.give_up(Refusal::limit(key, limit).to_string(), turn)).ok()??;
+            next.map_err(|TooLong| self.fail_input(Refusal::limit(key, limit).to_string(), turn)).ok()??;
         self.take_line(line, turn);
         Some(length)
     }
@@ -195,10 +195,10 @@ impl Adapter for JsonLines {
         match event {
             Event::Confirmed { count, .. } => (0..count).for_each(|_| answer_next(&mut self.sends, Ok(()))),
             Event::Refused(_, refusal) => answer_next(&mut self.sends, Err(refusal)),
-            Event::Synced(_) => answer_next(&mut self.others, Ok(())),
+            Event::Synced(_) => answer_next(&mut self.other_requests, Ok(())),
             Event::Attached(link, result) => {
                 let has_failed = result.is_err();
-                answer_next(&mut self.others, result);
+                answer_next(&mut self.other_requests, result);
                 self.consumers.attached(link, has_failed, turn);
             }
             Event::Deliver(delivery, envelope) => self.consumers.deliver(&delivery, &envelope, &self.context, turn),
@@ -213,13 +213,13 @@ impl Adapter for JsonLines {
         &self.sender
     }
 
-    fn logged_in(&mut self, result: Result<Option<Name>, Denied>, turn: &mut Turn) {
+    fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         match (std::mem::replace(&mut self.login, Login::Done), result) {
             (Login::Checking(id), Err(denied)) => fail(id.as_ref(), denied.to_string(), turn),
             (_, Err(denied)) => self.login = Login::Needed(denied),
-            (asked, Ok(user)) => {
+            (login, Ok(user)) => {
                 Arc::make_mut(&mut self.sender).user = user;
-                if let Login::Checking(id) = asked {
+                if let Login::Checking(id) = login {
                     answer(&mut turn.output, id.as_ref(), Ok(()));
                 }
             }
@@ -227,11 +227,11 @@ impl Adapter for JsonLines {
     }
 
     fn end_turn(&mut self, turn: &mut Turn) {
-        if let Login::NotAsked = self.login {
+        if let Login::NotStarted = self.login {
             self.login = Login::Implicit;
             turn.log_in(Credentials::None);
         }
-        let is_all_answered = !self.is_logging_in() && self.sends.is_empty() && self.others.is_empty();
+        let is_all_answered = !self.is_logging_in() && self.sends.is_empty() && self.other_requests.is_empty();
         if self.has_input_ended && is_all_answered && !turn.is_closing() {
             answer(&mut turn.output, None, turn.fault.as_deref().map_or(Ok(()), |reason| Err(reason.into())));
             turn.close(Ending::Lost);
@@ -240,13 +240,13 @@ impl Adapter for JsonLines {
 
     /// `nc` ends its half when its input ends, and still reads the answers. It can settle no more.
     fn input_ended(&mut self, rest: &[u8], turn: &mut Turn) {
-        let last_line = self.cutter.trimmed(rest);
+        let last_line = self.framer.trimmed(rest);
         self.take_line(last_line, turn);
         self.end_input(turn);
     }
 
-    fn pace(&self) -> Pace {
-        Pace { is_established: matches!(self.login, Login::Done), ..Pace::default() }
+    fn timeouts(&self) -> Timeouts {
+        Timeouts { is_established: matches!(self.login, Login::Done), ..Timeouts::default() }
     }
 
     fn timed_out(&mut self, turn: &mut Turn) {

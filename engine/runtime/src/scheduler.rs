@@ -13,34 +13,34 @@ use crate::mailbox::Mailbox;
 type Key = usize;
 
 #[derive(Default)]
-pub(crate) struct Inputs {
-    common: VecDeque<Input>,
+pub(crate) struct Scheduler {
+    normal: VecDeque<Input>,
     busy: HashMap<Key, (Arc<Mailbox>, VecDeque<Input>)>,
-    turns: VecDeque<Key>,
+    round_robin: VecDeque<Key>,
 }
 
 fn key(mailbox: &Arc<Mailbox>) -> Key {
     Arc::as_ptr(mailbox).addr()
 }
 
-impl Inputs {
+impl Scheduler {
     pub fn extend(&mut self, inputs: impl Iterator<Item = Input>) {
-        self.common.extend(inputs);
+        self.normal.extend(inputs);
     }
 
-    pub fn has_common(&self) -> bool {
-        !self.common.is_empty()
+    pub fn has_normal(&self) -> bool {
+        !self.normal.is_empty()
     }
 
     pub fn has_busy(&self) -> bool {
-        !self.turns.is_empty()
+        !self.round_robin.is_empty()
     }
 
-    pub fn next_common(&mut self) -> Option<Input> {
+    pub fn next_normal(&mut self) -> Option<Input> {
         loop {
-            let input = self.common.pop_front()?;
+            let input = self.normal.pop_front()?;
             match input.mailbox().and_then(|mailbox| self.busy.get_mut(&key(mailbox))) {
-                Some((_, line)) => line.push_back(input),
+                Some((_, queue)) => queue.push_back(input),
                 None => return Some(input),
             }
         }
@@ -48,9 +48,9 @@ impl Inputs {
 
     /// A client whose line is empty at its turn is busy no more.
     pub fn next_busy(&mut self) -> Option<Input> {
-        while let Some(key) = self.turns.pop_front() {
-            if let Some(input) = self.busy.get_mut(&key).and_then(|(_, line)| line.pop_front()) {
-                self.turns.push_back(key);
+        while let Some(key) = self.round_robin.pop_front() {
+            if let Some(input) = self.busy.get_mut(&key).and_then(|(_, queue)| queue.pop_front()) {
+                self.round_robin.push_back(key);
                 return Some(input);
             }
             self.busy.remove(&key);
@@ -60,16 +60,16 @@ impl Inputs {
 
     /// `rest` is what is left of the input that the client was last served.
     pub fn make_busy(&mut self, mailbox: Arc<Mailbox>, rest: Option<Input>) {
-        let (_, line) = self.busy.entry(key(&mailbox)).or_insert_with(|| {
-            self.turns.push_back(key(&mailbox));
+        let (_, queue) = self.busy.entry(key(&mailbox)).or_insert_with(|| {
+            self.round_robin.push_back(key(&mailbox));
             (mailbox, VecDeque::new())
         });
         if let Some(rest) = rest {
-            line.push_front(rest);
+            queue.push_front(rest);
         }
     }
 
-    pub fn drain_common(&mut self) -> impl Iterator<Item = Input> {
-        self.common.drain(..)
+    pub fn drain_normal(&mut self) -> impl Iterator<Item = Input> {
+        self.normal.drain(..)
     }
 }

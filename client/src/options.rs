@@ -1,12 +1,12 @@
 //! What a connection is for.
 
-use crate::Bridging;
+use crate::BridgeOptions;
 
 /// More than any lanemq takes.
-const LARGEST_MESSAGE: usize = 256 << 20;
+const MAX_MESSAGE_SIZE: usize = 256 << 20;
 
 #[derive(Clone)]
-pub struct Plan {
+pub struct ConnectOptions {
     pub address: String,
     pub role: Role,
     /// 0 is without acknowledgements; in AMQP, presettled.
@@ -14,16 +14,16 @@ pub struct Plan {
     /// For AMQP; in MQTT the QoS decides.
     pub is_durable: bool,
     pub is_mqtt_5: bool,
-    pub bridging: Option<Bridging>,
+    pub bridging: Option<BridgeOptions>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Send,
-    Receive { credit: u32, most: u64 },
+    Receive { credit: u32, max: u64 },
 }
 
-impl Plan {
+impl ConnectOptions {
     pub fn new(address: &str, role: Role) -> Self {
         Self { address: address.into(), role, qos: 1, is_durable: true, is_mqtt_5: true, bridging: None }
     }
@@ -34,7 +34,7 @@ impl Plan {
         self.bridging.as_ref().map_or_else(unique, |bridging| bridging.client.clone())
     }
 
-    pub(crate) fn largest_message(&self) -> usize {
-        self.bridging.as_ref().map_or(LARGEST_MESSAGE, |bridging| bridging.largest_message)
+    pub(crate) fn max_message_size(&self) -> usize {
+        self.bridging.as_ref().map_or(MAX_MESSAGE_SIZE, |bridging| bridging.max_message_size)
     }
 }

@@ -19,7 +19,7 @@ pub enum Outcome {
 
 /// A message's place in the order of receiving.
 #[derive(Clone, Copy)]
-pub struct Place(u64);
+pub struct Position(u64);
 
 #[derive(Default)]
 pub struct Unsettled {
@@ -28,7 +28,7 @@ pub struct Unsettled {
     settled: u64,
     bytes: usize,
     /// For each link, what the core has yet to answer.
-    unanswered: [VecDeque<(Place, Arc<Envelope>)>; 2],
+    unanswered: [VecDeque<(Position, Arc<Envelope>)>; 2],
     commands: Vec<Command>,
 }
 
@@ -41,15 +41,15 @@ impl Unsettled {
         self.bytes
     }
 
-    pub fn add(&mut self, size: usize) -> Place {
+    pub fn add(&mut self, size: usize) -> Position {
         self.messages.push_back((size, None));
         self.bytes += size;
-        Place(self.settled + self.messages.len() as u64 - 1)
+        Position(self.settled + self.messages.len() as u64 - 1)
     }
 
-    pub fn publish(&mut self, place: Place, link: LinkId, envelope: Envelope) {
+    pub fn publish(&mut self, position: Position, link: LinkId, envelope: Envelope) {
         let publish = Publish::confirmed(envelope);
-        self.unanswered[link.0 as usize].push_back((place, publish.envelope.clone()));
+        self.unanswered[link.0 as usize].push_back((position, publish.envelope.clone()));
         self.commands.push(Command::Publish(link, publish));
     }
 
@@ -58,12 +58,12 @@ impl Unsettled {
     }
 
     /// The message that the core's next answer on this link is about.
-    pub fn answered(&mut self, link: LinkId) -> Option<(Place, Arc<Envelope>)> {
+    pub fn answered(&mut self, link: LinkId) -> Option<(Position, Arc<Envelope>)> {
         self.unanswered.get_mut(link.0 as usize)?.pop_front()
     }
 
-    pub fn decide(&mut self, place: Place, outcome: Outcome) {
-        self.messages[(place.0 - self.settled) as usize].1 = Some(outcome);
+    pub fn decide(&mut self, position: Position, outcome: Outcome) {
+        self.messages[(position.0 - self.settled) as usize].1 = Some(outcome);
     }
 
     pub fn settle_decided(&mut self, connection: &mut Connection) {

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 pub const BRIDGE_PREFIX: &str = "lanemq-br";
 
 /// The copy of a message that goes to another broker. Each time it is made it has the same dedup id.
-pub fn leaving(envelope: &Envelope, seq: Seq, own: BrokerId) -> Envelope {
+pub fn export_copy(envelope: &Envelope, seq: Seq, own: BrokerId) -> Envelope {
     let mut copy = envelope.clone();
     // A QoS 0 message that never waited has no number, and is never sent again.
     if copy.dedup_id().is_none() && seq > Seq(0) {
@@ -26,10 +26,10 @@ pub fn leaving(envelope: &Envelope, seq: Seq, own: BrokerId) -> Envelope {
     copy
 }
 
-pub(crate) fn send_away(events: &mut [Event], own: BrokerId) {
+pub(crate) fn export_deliveries(events: &mut [Event], own: BrokerId) {
     for event in events {
         if let Event::Deliver(delivery, envelope) = event {
-            *envelope = Arc::new(leaving(envelope, delivery.seq, own));
+            *envelope = Arc::new(export_copy(envelope, delivery.seq, own));
         }
     }
 }

@@ -7,7 +7,7 @@ pub const STAMP_BYTES: usize = 20;
 pub const ALARM: u32 = u32::MAX;
 const MAX_TIMES: usize = 4_000_000;
 /// Up to here the streams of all consumers are in one table; above, only those that are seen.
-const LARGEST_TABLE: u64 = 1 << 24;
+const MAX_TABLE_SIZE: u64 = 1 << 24;
 
 /// The end of each body. A stream is what must stay in order: a group, or else one producer's
 /// messages of one priority.
@@ -44,7 +44,7 @@ impl Stamp {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Counters {
     pub sent: u64,
     pub confirmed: u64,
     pub received: u64,
@@ -58,10 +58,10 @@ pub struct Tally {
     beyond_table: HashMap<u64, u64>,
 }
 
-impl Tally {
+impl Counters {
     /// `place` is where the order must hold: a stream at one consumer, or at all of them.
     pub fn check_order(&mut self, place: u64, number: u64) {
-        let last = if place < LARGEST_TABLE {
+        let last = if place < MAX_TABLE_SIZE {
             self.table.resize(self.table.len().max(place as usize + 1), 0);
             &mut self.table[place as usize]
         } else {
@@ -90,11 +90,12 @@ mod tests {
 
     #[test]
     fn a_swap_and_a_repeat_are_out_of_order() {
-        let mut tally = Tally::default();
-        for (place, number) in [(0, 1), (0, 3), (1, 1), (0, 2), (1, 1), (LARGEST_TABLE, 2), (LARGEST_TABLE, 1), (0, 4)]
+        let mut counters = Counters::default();
+        for (place, number) in
+            [(0, 1), (0, 3), (1, 1), (0, 2), (1, 1), (MAX_TABLE_SIZE, 2), (MAX_TABLE_SIZE, 1), (0, 4)]
         {
-            tally.check_order(place, number);
+            counters.check_order(place, number);
         }
-        assert_eq!(tally.out_of_order, 3);
+        assert_eq!(counters.out_of_order, 3);
     }
 }

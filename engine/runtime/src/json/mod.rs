@@ -1,0 +1,20 @@
+//! A message as JSON, which plain TCP and HTTP share.
+
+mod inbound;
+mod outbound;
+
+use lanemq_core::Format;
+
+pub use inbound::{Sent, envelope, max_text_bytes, remark};
+pub use outbound::Received;
+
+use crate::FormatReader;
+
+/// A message in JSON, as its sender wrote it.
+const FORMAT: Format = Format(2);
+
+pub const READER: FormatReader = FormatReader {
+    id: FORMAT,
+    read_content: |envelope| inbound::read_content(&envelope.payload),
+    select_in_place: None,
+};

@@ -69,7 +69,8 @@ impl Broker {
     }
 
     async fn open(&mut self, bridges: Bridges) -> Result<Arc<Acceptor>, Error> {
-        let (node, data_dir) = (self.node.clone(), self.config.data_dir.clone());
+        let node = self.node.clone();
+        let data_dir = self.config.data_dir.clone();
         let unusable = |error| Error::in_data_dir(&self.config.data_dir, &error);
         let Some(config) = &self.config.cluster else {
             self.running = Some(node.run_standalone(data_dir).await.map_err(unusable)?);
@@ -78,14 +79,17 @@ impl Broker {
         let socket = open_socket(config.bind).map_err(|error| {
             Error(format!("cannot listen for the cluster on {}: {error}; free it, or set cluster.bind", config.bind))
         })?;
-        let (name, members, trust) = (config.node.clone(), config.members.clone(), config.trust.clone());
+        let name = config.node.clone();
+        let members = config.members.clone();
+        let trust = config.trust.clone();
         let setup = lanemq_cluster::Setup { name, members, trust, fingerprint: config.fingerprint, data_dir, socket };
         let (cluster, member) = Cluster::open(node.clone(), setup).await.map_err(unusable)?;
         let acceptor = Acceptor::new(node, Some(cluster.clone()), bridges, self.admission.clone());
         let for_relayed = acceptor.clone();
         let host: Host =
             Arc::new(move |preamble, stream| Box::pin(for_relayed.clone().serve_relayed(preamble, stream)));
-        (self.cluster, self.running) = (Some(cluster), Some(member.run(host)));
+        self.cluster = Some(cluster);
+        self.running = Some(member.run(host));
         Ok(acceptor)
     }
 
@@ -120,8 +124,10 @@ impl Broker {
         if reachable.peek().is_none() {
             tracing::warn!("[discovery] has nothing to announce: no listener can be reached from other machines");
         }
-        reachable
-            .try_for_each(|listener| mdns.announce(name, &instance, &listener.scheme, listener.address).map_err(failed))
+        for listener in reachable {
+            mdns.announce(name, &instance, &listener.scheme, listener.address).map_err(failed)?;
+        }
+        Ok(())
     }
 
     /// In the order of the configuration, with the real port where it said 0.
@@ -136,7 +142,9 @@ impl Broker {
         if config.is_open_by_default && !self.config.listeners.iter().all(|listener| listener.bind.ip().is_loopback()) {
             return Err(Error("the new configuration has no users, and a running listener is public".into()));
         }
-        self.certificates.iter().for_each(|tls| tls.reload());
+        for tls in &self.certificates {
+            tls.reload();
+        }
         for section in config.needs_restart_for(&self.config) {
             tracing::warn!("the change to {section} takes effect at the next start");
         }

@@ -30,7 +30,8 @@ struct Load {
 impl Load {
     fn add(&mut self, count: u64, elapsed: Duration) {
         let minutes = elapsed.as_secs_f64().max(0.001) / 60.0;
-        let rate = count.saturating_sub(std::mem::replace(&mut self.count, count)) as f64 / minutes;
+        let rate = count.saturating_sub(self.count) as f64 / minutes;
+        self.count = count;
         for (average, span) in self.averages.iter_mut().zip(LOAD_MINUTES) {
             *average = rate + (*average - rate) * (-minutes / f64::from(span)).exp();
         }
@@ -39,7 +40,8 @@ impl Load {
 
 impl History {
     fn add(&mut self, stats: &Stats, traffic: Traffic, uptime: Duration) -> Vec<(String, String)> {
-        let elapsed = uptime.saturating_sub(std::mem::replace(&mut self.uptime, uptime));
+        let elapsed = uptime.saturating_sub(self.uptime);
+        self.uptime = uptime;
         self.max_clients = self.max_clients.max(stats.sessions_online);
         self.max_memory = self.max_memory.max(stats.memory.total());
         let mut figures = vec![
@@ -68,9 +70,12 @@ impl History {
 pub async fn publish(node: Node) {
     let started = Instant::now();
     loop {
-        let (engine, mut last, mut history) = (node.serving_engine().await, HashMap::new(), History::default());
+        let engine = node.serving_engine().await;
+        let mut last = HashMap::new();
+        let mut history = History::default();
         while let Ok(stats) = engine.admin(GetStats {}).await {
-            let (traffic, uptime) = (engine.traffic(), started.elapsed());
+            let traffic = engine.traffic();
+            let uptime = started.elapsed();
             let mut all = figures(&stats, traffic, uptime);
             all.extend(history.add(&stats, traffic, uptime));
             let mut envelopes = Vec::new();

@@ -99,7 +99,8 @@ fn build(files: &TlsFiles, texts: &PemTexts) -> Result<Loaded, KeyError> {
 
 impl Tls {
     pub fn check(files: &TlsFiles) -> Result<(), KeyError> {
-        build(files, &read(files)?).map(drop)
+        build(files, &read(files)?)?;
+        Ok(())
     }
 
     pub fn load(files: TlsFiles) -> Result<Self, KeyError> {
@@ -137,7 +138,8 @@ impl Tls {
 
     /// Open connections go on as they are. Files that are bad, or do not match yet, change nothing.
     pub fn reload(&self) {
-        let (texts, mut tried) = (read(&self.files), self.tried.lock());
+        let texts = read(&self.files);
+        let mut tried = self.tried.lock();
         if texts == *tried {
             return;
         }

@@ -51,11 +51,13 @@ impl Connection {
     ) -> Result<Self> {
         let opening = async {
             ensure!(!endpoint.url()?.scheme().starts_with("http"), "--url takes amqp:// or mqtt://");
-            let (stream, login) = (endpoint.connect(found).await?, endpoint.login()?);
+            let stream = endpoint.connect(found).await?;
+            let login = endpoint.login()?;
             let mut state = State::default();
-            let protocol: Box<dyn ClientProtocol> = match endpoint.is_mqtt() {
-                true => Box::new(mqtt::Mqtt::start(options, login, &mut state)?),
-                false => Box::new(amqp::Amqp::start(options, login, endpoint.virtual_host(), &mut state)),
+            let protocol: Box<dyn ClientProtocol> = if endpoint.is_mqtt() {
+                Box::new(mqtt::Mqtt::start(options, login, &mut state)?)
+            } else {
+                Box::new(amqp::Amqp::start(options, login, endpoint.virtual_host(), &mut state))
             };
             let next_heartbeat = Box::pin(tokio::time::sleep(Duration::ZERO));
             let mut connection = Self {
@@ -105,7 +107,8 @@ impl Connection {
     pub async fn turn(&mut self, mut on_message: impl FnMut(Incoming) -> Result<bool>) -> Result<()> {
         poll_fn(|context| match self.poll_turn(context, &mut on_message) {
             Ok(false) => Poll::Pending,
-            result => Poll::Ready(result.map(drop)),
+            Ok(true) => Poll::Ready(Ok(())),
+            Err(error) => Poll::Ready(Err(error)),
         })
         .await
     }
@@ -142,7 +145,8 @@ impl Connection {
     }
 
     fn poll_write(&mut self, context: &mut Context) -> std::io::Result<bool> {
-        let (mut stream, output) = (Pin::new(&mut self.stream), &mut self.state.output);
+        let mut stream = Pin::new(&mut self.stream);
+        let output = &mut self.state.output;
         let mut written = 0;
         while written < output.len()
             && let Poll::Ready(count @ 1..) = stream.as_mut().poll_write(context, &output[written..])?
@@ -204,9 +208,10 @@ impl Connection {
 
     /// While it is paused nothing is read, and silence is not the other side's fault.
     pub fn pause(&mut self, is_paused: bool) {
-        if std::mem::replace(&mut self.is_paused, is_paused) {
+        if self.is_paused {
             self.alive_at = Instant::now();
         }
+        self.is_paused = is_paused;
     }
 
     pub fn check_alive(&self) -> Result<()> {

@@ -37,7 +37,8 @@ impl Mdns {
     pub fn announce(&self, name: &str, instance: &str, scheme: &str, address: SocketAddr) -> Result<()> {
         let Some((_, service)) = service_types().into_iter().find(|(known, _)| known == scheme) else { return Ok(()) };
         let fixed = Some(address.ip()).filter(|ip| !ip.is_unspecified());
-        let (instance, addresses) = (format!("{instance}-{}", address.port()), Vec::from_iter(fixed));
+        let instance = format!("{instance}-{}", address.port());
+        let addresses = Vec::from_iter(fixed);
         let info = ServiceInfo::new(
             service,
             &instance,

@@ -76,7 +76,8 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
         envelope.extras_mut().death =
             Some(Death { reason, source, seq: Seq(0), group_seq: 0, remark: Some(Arc::new(remark)) });
     }
-    let (client, user) = (text("x-opt-mqtt-client-id"), text("x-opt-user").map(Into::into));
+    let client = text("x-opt-mqtt-client-id");
+    let user = text("x-opt-user").map(Into::into);
     let protocol = if client.is_some() { lanemq_mqtt::PROTOCOL } else { lanemq_amqp::PROTOCOL };
     envelope.sender = Arc::new(Sender { protocol, client: client.unwrap_or_default().into(), user });
     let delivery = Delivery {

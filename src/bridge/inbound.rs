@@ -43,7 +43,8 @@ impl Bridge {
             fixed: Address::parse(&self.config.local).unwrap_or(Address::Queue(name)),
             keeps_rejected: connection.remote().is_lanemq,
         };
-        let (mut unsettled, mut ticks) = (Unsettled::default(), tokio::time::interval(CHECK_INTERVAL));
+        let mut unsettled = Unsettled::default();
+        let mut ticks = tokio::time::interval(CHECK_INTERVAL);
         loop {
             let mut events = Vec::new();
             connection.pause(unsettled.len() >= MAX_UNSETTLED || unsettled.bytes() >= 4 * MAX_BYTES_IN_FLIGHT);
@@ -96,7 +97,8 @@ impl Bridge {
                 let no_limits = Limits { message_size: usize::MAX / 2, properties: usize::MAX, ..*engine.limits() };
                 let whole = self.read(message, inbound, engine, &no_limits).ok().map(|(envelope, _)| envelope);
                 let as_bytes = || {
-                    let (sender, bytes) = (inbound.sender.clone(), message.tail().to_vec().into());
+                    let sender = inbound.sender.clone();
+                    let bytes = message.tail().to_vec().into();
                     let is_read = !matches!(message, Incoming::Unreadable(_));
                     is_read.then(|| Envelope::new(inbound.fixed.clone(), sender, Format::PLAIN, bytes, engine.now()))
                 };
@@ -114,7 +116,11 @@ impl Bridge {
                     }
                 }
                 let mut status = self.status.lock();
-                *if link == MESSAGES { &mut status.forwarded } else { &mut status.set_aside } += u64::from(count);
+                if link == MESSAGES {
+                    status.forwarded += u64::from(count);
+                } else {
+                    status.set_aside += u64::from(count);
+                }
             }
             Event::Refused(link, refusal) => {
                 let Some((position, envelope)) = unsettled.answered(link) else { return Ok(()) };
@@ -167,7 +173,10 @@ impl Bridge {
             remark: Some(Arc::new(Remark::described(cause))),
         };
         envelope.address = Address::Queue(format!("{}.dlq", self.config.name).into());
-        (envelope.extras, envelope.durable, envelope.retain, envelope.expires_at) = (None, true, false, Time::NEVER);
+        envelope.extras = None;
+        envelope.durable = true;
+        envelope.retain = false;
+        envelope.expires_at = Time::NEVER;
         envelope.changed(&Change::DeadLetter(Box::new(death)))
     }
 

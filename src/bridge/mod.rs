@@ -66,7 +66,8 @@ impl Bridge {
         loop {
             self.status.lock().state = State::Standby;
             let engine = node.serving_engine().await;
-            let (started, before) = (Instant::now(), self.status.lock().forwarded);
+            let started = Instant::now();
+            let before = self.status.lock().forwarded;
             let client = Client::internal(&engine, format!("bridge {}", self.config.name).into());
             let Err(error) = match self.config.direction.clone() {
                 Direction::Out(source) => self.run_outbound(&engine, client, source).await,
@@ -76,7 +77,9 @@ impl Bridge {
             let has_worked = {
                 let mut status = self.status.lock();
                 let has_lasted = status.state == State::Connected && started.elapsed() > MAX_BACKOFF;
-                (status.state, status.in_flight, status.failures) = (State::Waiting, 0, status.failures + 1);
+                status.state = State::Waiting;
+                status.in_flight = 0;
+                status.failures += 1;
                 has_lasted || status.forwarded > before
             };
             pause = if has_worked { MIN_BACKOFF } else { MAX_BACKOFF.min(2 * pause) };
@@ -147,11 +150,13 @@ impl Bridge {
     }
 
     fn report(&mut self, cause: &str) {
-        let (cause, mut status) = (&cause[..cause.floor_char_boundary(MAX_ERROR_BYTES)], self.status.lock());
+        let cause = &cause[..cause.floor_char_boundary(MAX_ERROR_BYTES)];
+        let mut status = self.status.lock();
         if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             self.logged_at = Some(Instant::now());
             tracing::warn!(bridge = self.config.name, cause, "a bridge has trouble");
         }
-        (status.last_error, status.last_error_at_ms) = (Some(cause.into()), Some(lanemq_runtime::wall_clock().0));
+        status.last_error = Some(cause.into());
+        status.last_error_at_ms = Some(lanemq_runtime::wall_clock().0);
     }
 }

@@ -63,17 +63,21 @@ impl Bridge {
             attach.origin = Origin::Subscription { name, filter, shared: true };
         }
         client.submit(vec![Command::Attach(LINK, Box::new(attach))]);
-        let (mut connection, mut outbox) = (self.connect(engine, Role::Send).await?, Outbox::default());
+        let mut connection = self.connect(engine, Role::Send).await?;
+        let mut outbox = Outbox::default();
         client.submit(vec![Command::Credit { link: LINK, limit: u64::MAX, drain: false }]);
         let ended = self.forward_all(engine, &client, &mut connection, &mut outbox).await;
 
         // Some brokers refuse a message by hanging up. Sent alone, it can be told from the others.
-        connection.answers().into_iter().for_each(|answer| self.take_answer(answer, &mut outbox, engine.now()));
-        if let Some(message) = outbox.in_flight.front().filter(|_| {
-            self.is_probing
-                && !outbox.has_answer
-                && outbox.sent_at.is_some_and(|at| at.elapsed() < DISCONNECT_BLAME_TIME)
-        }) {
+        for answer in connection.answers() {
+            self.take_answer(answer, &mut outbox, engine.now());
+        }
+        let has_ended_at_once = outbox.sent_at.is_some_and(|at| at.elapsed() < DISCONNECT_BLAME_TIME);
+        if self.is_probing
+            && !outbox.has_answer
+            && has_ended_at_once
+            && let Some(message) = outbox.in_flight.front()
+        {
             outbox.commands.push(Command::Settle(message.tag, Outcome::FAILED));
         }
         self.is_probing = !outbox.in_flight.is_empty() && !outbox.has_answer;
@@ -95,7 +99,9 @@ impl Bridge {
                 result = connection.turn(|_| Ok(false)) => result?,
                 _ = ticks.tick() => connection.check_alive()?,
             }
-            connection.answers().into_iter().for_each(|answer| self.take_answer(answer, outbox, engine.now()));
+            for answer in connection.answers() {
+                self.take_answer(answer, outbox, engine.now());
+            }
             let mut byte_credit = 0;
             while connection.can_send()
                 && outbox.can_send(self.is_probing)
@@ -105,7 +111,9 @@ impl Bridge {
                 byte_credit += delivery.byte_credit;
                 self.forward(engine, connection, outbox, &delivery, &envelope);
             }
-            outbox.commands.extend((byte_credit > 0).then_some(Command::Grant { byte_credit, window: 0 }));
+            if byte_credit > 0 {
+                outbox.commands.push(Command::Grant { byte_credit, window: 0 });
+            }
             if !outbox.commands.is_empty() {
                 client.submit(std::mem::take(&mut outbox.commands));
             }
@@ -149,7 +157,8 @@ impl Bridge {
                     bytes,
                     is_retained: envelope.retain,
                 });
-                (outbox.sent, outbox.bytes_in_flight) = (outbox.sent + 1, outbox.bytes_in_flight + bytes);
+                outbox.sent += 1;
+                outbox.bytes_in_flight += bytes;
             }
             Err(cause) => {
                 self.report_refusal(&cause);
@@ -179,14 +188,17 @@ impl Bridge {
             RemoteOutcome::TryLater(_) => {
                 outbox.deferred += answered.len();
                 if outbox.deferred >= MAX_IN_FLIGHT {
-                    (outbox.deferred, outbox.paused_until) = (0, now + RETRY_AFTER);
+                    outbox.deferred = 0;
+                    outbox.paused_until = now + RETRY_AFTER;
                 }
                 Outcome::Deferred(now + RETRY_AFTER)
             }
             RemoteOutcome::Refused(_) => Outcome::FAILED,
         };
         if let RemoteOutcome::TryLater(cause) | RemoteOutcome::Refused(cause) = &remote_outcome {
-            answered.iter().for_each(|_| self.report_refusal(cause));
+            for _ in &answered {
+                self.report_refusal(cause);
+            }
         }
         if let RemoteOutcome::Refused(cause) = &remote_outcome {
             let remark = remark(cause);
@@ -219,7 +231,8 @@ impl Outbox {
 
     /// Takes out the flights with these ids, which are nearly always the oldest.
     fn take_answered(&mut self, first: u32, last: u32) -> Vec<InFlight> {
-        let (span, mut answered) = (last.wrapping_sub(first), Vec::new());
+        let span = last.wrapping_sub(first);
+        let mut answered = Vec::new();
         while answered.len() <= span as usize
             && let Some(position) = self.in_flight.iter().position(|message| message.id.wrapping_sub(first) <= span)
         {

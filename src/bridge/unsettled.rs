@@ -68,7 +68,8 @@ impl Unsettled {
 
     pub fn settle_decided(&mut self, connection: &mut Connection) {
         while let Some((size, Some(outcome))) = self.messages.pop_front_if(|(_, outcome)| outcome.is_some()) {
-            (self.settled, self.bytes) = (self.settled + 1, self.bytes - size);
+            self.settled += 1;
+            self.bytes -= size;
             match outcome {
                 Outcome::Accept => connection.settle(None),
                 Outcome::Reject(cause) => connection.settle(Some(&cause)),

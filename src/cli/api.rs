@@ -63,7 +63,8 @@ impl Api {
             .await
             .map_err(with_remedy)
             .with_context(|| format!("cannot use the API at {}", endpoint.redacted()))?;
-        let (status, body) = (response.status(), response.into_body());
+        let status = response.status();
+        let body = response.into_body();
         if !status.is_success() {
             let problem = read(body).await.unwrap_or_default();
             bail!("{} ({status})", problem["error"].as_str().unwrap_or("the API gave no reason"));
@@ -77,7 +78,8 @@ impl Api {
 
     /// The first `most` items of a list, as one page. `route` ends with its query.
     pub async fn list(&self, route: &str, max: usize) -> Result<Value> {
-        let (mut items, mut cursor) = (Vec::new(), String::new());
+        let mut items = Vec::new();
+        let mut cursor = String::new();
         loop {
             let route = format!("{route}&limit={}&cursor={}", (max - items.len()).min(1000), encoded(&cursor));
             let mut page = self.request(Method::GET, &route, None).await?;

@@ -47,7 +47,8 @@ impl Backup {
         let mut unfinished =
             tempfile::NamedTempFile::new_in(directory).with_context(|| format!("cannot write in {directory:?}"))?;
         let about = api.request(Method::GET, "overview", None).await?["stored_bytes"].as_u64().unwrap_or(0);
-        let (mut body, bar) = (api.open(Method::GET, "backup", None).await?, progress(about)?);
+        let mut body = api.open(Method::GET, "backup", None).await?;
+        let bar = progress(about)?;
         while let Some(frame) = body.frame().await {
             let bytes = frame.context("the backup was cut short")?.into_data().unwrap_or_default();
             unfinished.write_all(&bytes).with_context(|| format!("cannot write {file:?}"))?;

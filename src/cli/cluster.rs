@@ -74,7 +74,8 @@ impl Cluster {
                 self.wait_for_view(|view| stays || view["epoch"].as_u64() > before["epoch"].as_u64(), |_| false).await?
             }
         };
-        terminal::print(if self.json { terminal::json(&view) } else { describe(&view) }).map(drop)
+        terminal::print(if self.json { terminal::json(&view) } else { describe(&view) })?;
+        Ok(())
     }
 
     async fn view(&self) -> Result<Value> {

@@ -63,7 +63,8 @@ async fn play(mqtt: &Endpoint, amqp: &Endpoint) -> Result<Vec<Handled>> {
 
     let options = ConnectOptions::new("telemetry", Role::Receive { credit: 1, max: u64::MAX });
     let workers = try_join_all((0..WORKERS).map(|_| Connection::open(amqp, &options))).await?;
-    let (handled, done) = (RefCell::new(Vec::new()), watch::Sender::new(false));
+    let handled = RefCell::new(Vec::new());
+    let done = watch::Sender::new(false);
     try_join_all((1..).zip(workers).map(|(worker, connection)| work(worker, connection, &handled, &done))).await?;
     Ok(handled.into_inner())
 }
@@ -87,20 +88,18 @@ async fn work(
     handled: &RefCell<Vec<Handled>>,
     done: &watch::Sender<bool>,
 ) -> Result<()> {
-    let (mut taken, mut is_done) = (0, done.subscribe());
+    let mut taken = 0;
+    let mut is_done = done.subscribe();
     let has_died = |taken| worker == WORKERS && taken >= FATAL_MESSAGE;
     while !has_died(taken) {
         let take = |message: Incoming| {
             taken += 1;
             let (delivery, envelope, content) = message.decode()?;
-            let (device, number) =
-                (envelope.group.context("a message has no group")?.into(), str::from_utf8(&content.body)?.parse()?);
-            handled.borrow_mut().extend((!has_died(taken)).then_some(Handled {
-                worker,
-                device,
-                number,
-                is_repeat: delivery.delivery_count > 0,
-            }));
+            let device = envelope.group.context("a message has no group")?.into();
+            let number = str::from_utf8(&content.body)?.parse()?;
+            if !has_died(taken) {
+                handled.borrow_mut().push(Handled { worker, device, number, is_repeat: delivery.delivery_count > 0 });
+            }
             done.send_replace(handled.borrow().len() >= MESSAGES);
             Ok(!has_died(taken))
         };
@@ -114,7 +113,9 @@ async fn work(
 
 fn verify(handled: &[Handled]) -> Result<()> {
     let mut by_device: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    handled.iter().for_each(|message| by_device.entry(message.device.as_str()).or_default().push(message));
+    for message in handled {
+        by_device.entry(message.device.as_str()).or_default().push(message);
+    }
     let is_whole = |(device, messages): (&&str, &Vec<&Handled>)| {
         messages.iter().map(|message| message.number).eq(1..=READINGS + u64::from(*device == ALARMED))
     };

@@ -29,6 +29,7 @@ impl Discover {
         } else {
             table::table(&items, &["name", "url"], if_empty)
         };
-        terminal::print(&text).map(drop)
+        terminal::print(&text)?;
+        Ok(())
     }
 }

@@ -86,6 +86,7 @@ impl Bridges {
         let keys = ["name", "direction", "url", "state", "forwarded", "in_flight", "refused", "last_error", "warning"];
         let text =
             if self.json { terminal::json(&page) } else { table::table(&page["items"], &keys, "There is no bridge.") };
-        terminal::print(&text).map(drop)
+        terminal::print(&text)?;
+        Ok(())
     }
 }

@@ -95,7 +95,8 @@ impl Arguments {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "lanemq", &mut script);
-                terminal::print(script).map(drop)
+                terminal::print(script)?;
+                Ok(())
             }
             Command::Certs(certs) => certs.run(),
             Command::Passwd => passwd::run(),

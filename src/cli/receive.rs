@@ -32,7 +32,8 @@ impl Receive {
         let mut left = self.count.unwrap_or(u64::MAX);
         let options = ConnectOptions::new(&self.address, Role::Receive { credit: CREDIT, max: left });
         let mut connection = Connection::open(&self.endpoint, &options).await?;
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         while left > 0 {
             let take = |message: Incoming| {
                 let is_printed = left > 0 && self.print(&message)?;
@@ -51,13 +52,12 @@ impl Receive {
     /// False if nobody reads the output any more.
     fn print(&self, message: &Incoming) -> Result<bool> {
         let (delivery, envelope, content) = message.decode()?;
-        let mut line = match self.json {
-            true => {
-                let mut received = Received::new(&delivery, &envelope, &content, envelope.arrived_at);
-                received.epoch = message.epoch();
-                terminal::json(&serde_json::to_value(received)?).into()
-            }
-            false => content.body.to_vec(),
+        let mut line = if self.json {
+            let mut received = Received::new(&delivery, &envelope, &content, envelope.arrived_at);
+            received.epoch = message.epoch();
+            terminal::json(&serde_json::to_value(received)?).into()
+        } else {
+            content.body.to_vec()
         };
         if io::stdout().is_terminal() {
             line = terminal::printable(&String::from_utf8_lossy(&line)).into();

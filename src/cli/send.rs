@@ -43,11 +43,14 @@ impl Send {
 
     async fn send_all(&self, connection: &mut Connection) -> Result<()> {
         let mut lines = BufReader::new(stdin()).split(b'\n');
-        let (mut next, mut has_ended) = (self.body.clone().map(String::into_bytes), self.body.is_some());
+        let mut next = self.body.clone().map(String::into_bytes);
+        let mut has_ended = self.body.is_some();
         let mut is_first_line = true;
         loop {
             if let Some(body) = next.take_if(|_| connection.can_send() && connection.unconfirmed() < WINDOW) {
-                let (group, priority, ttl) = (self.group.as_deref(), self.priority, self.ttl);
+                let group = self.group.as_deref();
+                let priority = self.priority;
+                let ttl = self.ttl;
                 connection.send(&Outgoing {
                     body: &body,
                     is_text: str::from_utf8(&body).is_ok(),
@@ -60,16 +63,17 @@ impl Send {
                 return Ok(());
             }
             tokio::select! {
-                biased;
-                line = lines.next_segment(), if next.is_none() && !has_ended => match line? {
-                    Some(line) => {
-                        let line = if is_first_line { without_bom(&line) } else { &line };
-                        (next, is_first_line) = (Some(line.strip_suffix(b"\r").unwrap_or(line).into()), false);
-                    }
-                    None => has_ended = true,
-                },
-                turn = connection.turn(|_| Ok(false)) => turn?,
-            }
+                            biased;
+                            line = lines.next_segment(), if next.is_none() && !has_ended => match line? {
+                                Some(line) => {
+                                    let line = if is_first_line { without_bom(&line) } else { &line };
+                                    next = Some(line.strip_suffix(b"\r").unwrap_or(line).into());
+            is_first_line = false;
+                                }
+                                None => has_ended = true,
+                            },
+                            turn = connection.turn(|_| Ok(false)) => turn?,
+                        }
         }
     }
 }

@@ -55,7 +55,9 @@ impl Serve {
     async fn serve(&self, config: Config) -> Result<()> {
         let [hangup, terminate, interrupt] =
             [SignalKind::hangup(), SignalKind::terminate(), SignalKind::interrupt()].map(signal);
-        let (mut hangup, mut terminate, mut interrupt) = (hangup?, terminate?, interrupt?);
+        let mut hangup = hangup?;
+        let mut terminate = terminate?;
+        let mut interrupt = interrupt?;
         let mut broker = Broker::start(config).await?;
         // A closed standard output is no reason to stop, and nor is a service manager out of reach.
         let _ =

@@ -26,6 +26,8 @@ pub fn table(items: &Value, keys: &[&str], if_empty: &str) -> String {
     table.load_preset(comfy_table::presets::NOTHING);
     table.set_header(keys.iter().map(|key| key.trim_end_matches("_ms").replace('_', " ").to_uppercase()));
     table.add_rows(items.iter().map(|item| keys.iter().map(|key| cell(item, key)).collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }

@@ -28,9 +28,12 @@ pub fn escape_bare_controls(json: &str) -> String {
 
 /// Text that cannot steer a terminal.
 pub fn printable(text: &str) -> String {
-    let escape = |character: char| match character.is_control() && !matches!(character, '\n' | '\t') {
-        true => character.escape_default().to_string(),
-        false => character.into(),
+    let escape = |character: char| {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            character.escape_default().to_string()
+        } else {
+            character.into()
+        }
     };
     text.chars().map(escape).collect()
 }

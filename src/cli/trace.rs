@@ -48,7 +48,8 @@ fn line(event: &Value) -> String {
 
 impl Trace {
     pub async fn run(self) -> Result<()> {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let filter = json!({ "queue": self.queue, "group": self.group, "topic": self.topic, "client": self.client });
         let route = format!("traces/{}", self.api.request(Method::POST, "traces", Some(filter)).await?["id"]);
         eprintln!("Tracing. Ctrl-C ends it.");
@@ -57,11 +58,13 @@ impl Trace {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-        self.api.request(Method::DELETE, &route, None).await.map(drop)
+        self.api.request(Method::DELETE, &route, None).await?;
+        Ok(())
     }
 
     async fn follow(&self, route: &str) -> Result<()> {
-        let (mut next, mut left) = (0, self.count.unwrap_or(usize::MAX));
+        let mut next = 0;
+        let mut left = self.count.unwrap_or(usize::MAX);
         while left > 0 {
             let page =
                 self.api.request(Method::GET, &format!("{route}?limit={}&cursor={next}", left.min(1000)), None).await?;
@@ -71,7 +74,8 @@ impl Trace {
                 if number > next {
                     eprintln!("{} events were missed: narrow the trace.", number - next);
                 }
-                (next, left) = (number + 1, left.saturating_sub(1));
+                next = number + 1;
+                left = left.saturating_sub(1);
                 if !terminal::print(if self.json { terminal::json(event) } else { line(event) })? {
                     return Ok(());
                 }

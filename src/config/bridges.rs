@@ -68,12 +68,14 @@ fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, ConfigError> {
     if section.has("mqtt_version") && !is_mqtt {
         return Err(section.error("mqtt_version", "needs a url with mqtt:// or mqtts://"));
     }
-    let (local, remote) = (section.require("local", text)?, section.require("remote", text)?);
+    let local = section.require("local", text)?;
+    let remote = section.require("remote", text)?;
     let local_source = section.require("local", parsed(Source::parse))?;
     // An AMQP broker has its own ways to write an address, which are left to it.
-    let remote_source = match is_mqtt || remote.starts_with("topic://") {
-        true => Some(section.require("remote", parsed(|remote| Source::parse_mqtt(&mqtt_topic(remote))))?),
-        false => None,
+    let remote_source = if is_mqtt || remote.starts_with("topic://") {
+        Some(section.require("remote", parsed(|remote| Source::parse_mqtt(&mqtt_topic(remote))))?)
+    } else {
+        None
     };
     for (key, address) in [("local", &local), ("remote", &remote)] {
         let is_queue =

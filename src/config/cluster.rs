@@ -30,7 +30,8 @@ pub struct ClusterConfig {
 
 pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, ConfigError> {
     let section = top.table("cluster", &["node", "members", "secret", "tls", "bind"])?;
-    let (node, members) = (section.require("node", text)?, members(&section)?);
+    let node = section.require("node", text)?;
+    let members = members(&section)?;
     let unlisted = || section.error("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
     let own = members.get(&node).and_then(|address| split_address(address).ok()).ok_or_else(unlisted)?;
     let bind = section.get("bind", parsed(socket_address))?.unwrap_or_else(|| default_bind(own));

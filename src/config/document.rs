@@ -87,19 +87,26 @@ pub fn override_with(
     document: &mut Node,
     variables: impl Iterator<Item = (OsString, OsString)>,
 ) -> Result<(), ConfigError> {
-    let ours = variables
-        .filter_map(|(name, value)| Some((name.into_string().ok().filter(|name| name.starts_with(PREFIX))?, value)));
-    let mut ours: Vec<_> = ours.collect();
+    let mut ours = Vec::new();
+    for (name, value) in variables {
+        if let Ok(name) = name.into_string()
+            && name.starts_with(PREFIX)
+        {
+            ours.push((name, value));
+        }
+    }
     // By length first, so that entry 10 comes after entry 9.
     ours.sort_by_cached_key(|(name, _)| name.split("__").map(|part| (part.len(), part.to_owned())).collect::<Vec<_>>());
     for (name, value) in ours {
         let origin = Origin::Variable(name.clone());
         let error = |message: &str| ConfigError { origin: origin.clone(), key: String::new(), message: message.into() };
         let value = value.into_string().map_err(|_| error("the value is not UTF-8"))?;
-        let mut path = name[PREFIX.len()..].split("__").map(str::to_lowercase);
-        let node = path.try_fold(&mut *document, |node, key| child(node, key, &origin));
-        *node.ok_or_else(|| error("this names no key: the entries of a list are numbered from 0, without gaps"))? =
-            Node { origin: origin.clone(), value: Value::Untyped(value) };
+        let mut node = &mut *document;
+        for key in name[PREFIX.len()..].split("__") {
+            node = child(node, key.to_lowercase(), &origin)
+                .ok_or_else(|| error("this names no key: the entries of a list are numbered from 0, without gaps"))?;
+        }
+        *node = Node { origin: origin.clone(), value: Value::Untyped(value) };
     }
     Ok(())
 }
@@ -112,12 +119,16 @@ fn child<'a>(node: &'a mut Node, key: String, origin: &Origin) -> Option<&'a mut
     match &mut node.value {
         Value::List(items) => {
             let index: usize = key.parse().ok()?;
-            items.extend((index == items.len()).then(blank));
+            if index == items.len() {
+                items.push(blank());
+            }
             items.get_mut(index)
         }
         Value::Table(entries) => {
             let index = entries.iter().position(|(name, _)| *name == key).unwrap_or(entries.len());
-            entries.extend((index == entries.len()).then(|| (key, blank())));
+            if index == entries.len() {
+                entries.push((key, blank()));
+            }
             Some(&mut entries[index].1)
         }
         _ => None,

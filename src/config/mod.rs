@@ -99,7 +99,8 @@ impl Config {
             document::override_with(&mut document, std::env::vars_os())?;
         }
         let top = Section::new(String::new(), Some(&document), &KEYS)?;
-        let (mut settings, mut limits) = (Settings::default(), Limits::default());
+        let mut settings = Settings::default();
+        let mut limits = Limits::default();
         limits::read(&top, &mut settings.limits, &mut limits)?;
         settings.rules = topics::read(&top)?;
         queues::read(&top, &mut settings)?;
@@ -116,7 +117,8 @@ impl Config {
         lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
             .map_err(|error| top.error("data_dir", Error::in_data_dir(&data_dir, &error)))?;
         let threads = top.get("threads", values::number(1..=256))?;
-        let (bridges, discovery) = (bridges::read(&top, base)?, bridges::discovery(&top)?);
+        let bridges = bridges::read(&top, base)?;
+        let discovery = bridges::discovery(&top)?;
         Ok(Self {
             data_dir,
             threads,
@@ -133,7 +135,8 @@ impl Config {
 
     /// The sections that differ from `running` and that a reload does not apply.
     pub(crate) fn needs_restart_for(&self, running: &Self) -> impl Iterator<Item = &'static str> + use<> {
-        let (new, old) = (&self.settings, &running.settings);
+        let new = &self.settings;
+        let old = &running.settings;
         let members = |config: &Self| config.cluster.as_ref().map(|it| (it.node.clone(), it.bind, it.members.clone()));
         let changes = [
             ("data_dir", self.data_dir != running.data_dir),

@@ -53,7 +53,9 @@ pub fn read(top: &Section, settings: &mut Settings) -> Result<(), ConfigError> {
 }
 
 fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), ConfigError> {
-    let (mut names, mut seen, mut patterns) = (Vec::new(), HashSet::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut seen = HashSet::new();
+    let mut patterns = Vec::new();
     for section in sections {
         let name = section.require("name", parsed(entry_name))?;
         if !seen.insert(name.clone()) {
@@ -104,8 +106,11 @@ fn read_declaration(json: &str) -> Result<(Vec<Name>, QueueOverrides), String> {
 fn entry_name(text: &str) -> Result<Name, String> {
     if text.starts_with("$share/") {
         // A pattern need not be a whole share, as in `$share/*`.
-        let checked = if text.contains('*') { Address::queue(text).map(drop) } else { Source::parse(text).map(drop) };
-        return checked.map(|()| text.into()).map_err(|error| error.to_string());
+        let error = if text.contains('*') { Address::queue(text).err() } else { Source::parse(text).err() };
+        return match error {
+            Some(error) => Err(error.to_string()),
+            None => Ok(text.into()),
+        };
     }
     match Address::parse(text).map_err(|error| error.to_string())? {
         Address::Queue(name) if !name.starts_with(TEMPORARY_PREFIX) || name.contains('*') => Ok(name),

@@ -99,7 +99,10 @@ impl<'a> Section<'a> {
         target: &mut T,
         read: impl Fn(&Value) -> Result<T, String>,
     ) -> Result<(), ConfigError> {
-        self.get(key, read).map(|value| value.into_iter().for_each(|value| *target = value))
+        if let Some(value) = self.get(key, read)? {
+            *target = value;
+        }
+        Ok(())
     }
 
     pub fn table(&self, key: &str, keys: &[&str]) -> Result<Self, ConfigError> {

@@ -17,7 +17,8 @@ pub fn topic_filter(text: &str) -> Result<Name, String> {
 }
 
 fn rule(section: &Section) -> Result<TopicRule, ConfigError> {
-    let (pattern, group) = (section.require("match", parsed(topic_filter))?, section.get("group", text)?);
+    let pattern = section.require("match", parsed(topic_filter))?;
+    let group = section.get("group", text)?;
     let mut rule = TopicRule::new(&pattern, group.as_deref()).map_err(|error| {
         section
             .error(if matches!(error, RuleError::Unknown(_) | RuleError::Unclosed) { "group" } else { "match" }, error)

@@ -23,7 +23,8 @@ const KEYS: [&str; 10] = [
 ];
 
 pub fn read(top: &Section) -> Result<(Users, Access), ConfigError> {
-    let (mut users, mut access) = (Users::default(), Access::new());
+    let mut users = Users::default();
+    let mut access = Access::new();
     for section in top.tables("users", &KEYS)? {
         let name = Name::from(section.require("name", text)?);
         let patterns =
@@ -42,7 +43,9 @@ pub fn read(top: &Section) -> Result<(Users, Access), ConfigError> {
                 section.error(key, "has no effect, because admin = true allows everything: remove one of the two")
             );
         }
-        users.admins.extend(rights.admin.then(|| name.clone()));
+        if rights.admin {
+            users.admins.insert(name.clone());
+        }
         users.secrets.insert(name.clone(), secret(&section)?);
         if access.insert(name.clone(), Arc::new(rights)).is_some() {
             return Err(section.error("name", format!("{name:?} is declared twice: merge the two entries")));

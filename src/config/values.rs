@@ -24,10 +24,10 @@ fn as_integer(value: &Value) -> Option<i128> {
 }
 
 pub fn text(value: &Value) -> Read<String> {
-    as_text(value)
-        .filter(|text| !text.is_empty())
-        .map(String::from)
-        .ok_or("must be text in quotes, and not empty".into())
+    match as_text(value) {
+        Some(text) if !text.is_empty() => Ok(text.into()),
+        _ => Err("must be text in quotes, and not empty".into()),
+    }
 }
 
 /// Text that `parse` accepts.
@@ -58,11 +58,10 @@ pub fn size<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&Value) -> R
         let bytes = as_integer(value).and_then(|bytes| bytes.try_into().ok());
         let bytes = bytes.or_else(|| Some(as_text(value)?.parse::<ByteSize>().ok()?.as_u64()));
         let bytes = bytes.ok_or("must be a size such as \"64MiB\", or a number of bytes")?;
-        let out_of_range = || format!("must be from {} to {}", ByteSize(*range.start()), ByteSize(*range.end()));
-        Some(bytes)
-            .filter(|bytes| range.contains(bytes))
-            .and_then(|bytes| bytes.try_into().ok())
-            .ok_or_else(out_of_range)
+        match T::try_from(bytes) {
+            Ok(size) if range.contains(&bytes) => Ok(size),
+            _ => Err(format!("must be from {} to {}", ByteSize(*range.start()), ByteSize(*range.end()))),
+        }
     }
 }
 
@@ -74,9 +73,10 @@ pub fn duration(value: &Value) -> Read<Span> {
         .filter(is_whole)
         .ok_or("must be a time in whole milliseconds, with its unit, such as \"500ms\", \"30s\" or \"7d\"")?;
     // A capital M is a month, which nobody means in a broker's settings.
-    match as_text(value).is_some_and(|text| text.ends_with('M')) {
-        true => Err("M would be months: write m for minutes, or d for days".into()),
-        false => Ok(duration.into()),
+    if as_text(value).is_some_and(|text| text.ends_with('M')) {
+        Err("M would be months: write m for minutes, or d for days".into())
+    } else {
+        Ok(duration.into())
     }
 }
 
@@ -89,7 +89,10 @@ pub fn duration_or_never(value: &Value) -> Read<Span> {
 
 /// Above zero, or never.
 pub fn timeout(value: &Value) -> Read<Span> {
-    Some(duration_or_never(value)?).filter(|span| *span > Span::ZERO).ok_or("must be above zero, or \"never\"".into())
+    match duration_or_never(value)? {
+        Span::ZERO => Err("must be above zero, or \"never\"".into()),
+        span => Ok(span),
+    }
 }
 
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Read<T> {

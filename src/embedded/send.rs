@@ -76,10 +76,12 @@ impl Broker {
 
     /// As [`Self::send`], in order, with many messages to a flush. After an error some may have been taken.
     pub async fn send_all(&self, address: &str, messages: impl IntoIterator<Item = Message>) -> Result<(), Error> {
-        let (client, mut messages) = (self.client(), messages.into_iter().peekable());
+        let client = self.client();
+        let mut messages = messages.into_iter().peekable();
         let sender = Arc::new(Sender { client: NAME.into(), ..Sender::default() });
         while messages.peek().is_some() {
-            let (mut publishes, mut bytes) = (Vec::new(), 0);
+            let mut publishes = Vec::new();
+            let mut bytes = 0;
             while publishes.len() < MAX_BATCH_MESSAGES
                 && bytes < MAX_BATCH_BYTES
                 && let Some(message) = messages.next()

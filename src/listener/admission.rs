@@ -37,10 +37,12 @@ impl Admission {
     /// A relayed client takes two descriptors.
     pub fn new(limits: &Limits, may_relay: bool) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let usable = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
+        let per_client = if may_relay { 2 } else { 1 };
         Self {
             max: limits.connections,
             max_per_address: limits.connections_per_address,
-            descriptors: ((descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)) >> u8::from(may_relay)) as usize,
+            descriptors: (usable / per_client) as usize,
             open: Mutex::default(),
             emptied: Notify::new(),
             warned_at: Mutex::default(),
@@ -87,10 +89,11 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut open = self.0.open.lock();
         open.count -= 1;
-        if let Entry::Occupied(last) = open.by_address.entry(self.1).and_modify(|count| *count -= 1)
-            && *last.get() == 0
-        {
-            last.remove();
+        if let Entry::Occupied(mut count) = open.by_address.entry(self.1) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
         }
         if open.count == 0 {
             self.0.emptied.notify_one();

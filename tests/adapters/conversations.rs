@@ -33,11 +33,13 @@ fn tcp(queue: &str) -> Vec<Vec<u8>> {
 fn mqtt(queue: &str) -> Vec<Vec<u8>> {
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let sized = |start: &[u8], parts: &[&[u8]]| {
-        let (mut bytes, rest) = (start.to_vec(), parts.concat());
+        let mut bytes = start.to_vec();
+        let rest = parts.concat();
         bytes.varint(rest.len());
         [bytes, rest].concat()
     };
-    let (topic, name) = (text(&format!("$queue/{queue}")), text(queue));
+    let topic = text(&format!("$queue/{queue}"));
+    let name = text(queue);
     let user = [&[0x26][..], &text("group-id"), &text("g")].concat();
     let properties = sized(&[], &[&user, &[0x02, 0, 0, 0, 9, 0x01, 1, 0x08], &text("r"), &[0x09], &text("c")]);
     let will = [sized(&[], &[&[0x18, 0, 0, 0, 1]]), text("w"), text("gone")].concat();
@@ -78,14 +80,22 @@ fn plain(performative: u64, fields: impl FnOnce(&mut Writer)) -> Vec<u8> {
 }
 
 fn message(sections: &mut Writer) {
-    sections.composite(d::HEADER, |fields| _ = fields.bool(true).ubyte(7).uint(9000));
-    sections.descriptor(d::MESSAGE_ANNOTATIONS).map(|map| _ = map.symbol("x-opt-jms-reply-to").byte(1));
+    sections.composite(d::HEADER, |fields| {
+        fields.bool(true).ubyte(7).uint(9000);
+    });
+    sections.descriptor(d::MESSAGE_ANNOTATIONS).map(|map| {
+        map.symbol("x-opt-jms-reply-to").byte(1);
+    });
     sections.composite(d::PROPERTIES, |fields| {
         fields.ulong(1).null().string("to").string("subject").string("r").binary(b"c").symbol("text/plain");
         fields.null().null().timestamp(1).string("g");
     });
-    sections.descriptor(d::APPLICATION_PROPERTIES).map(|map| _ = map.string("n").double(1.5).string("s").string("abc"));
-    sections.descriptor(d::VALUE).map(|map| _ = map.string(BODY).symbols(&["a", "b"]).int(1).map(|_| {}));
+    sections.descriptor(d::APPLICATION_PROPERTIES).map(|map| {
+        map.string("n").double(1.5).string("s").string("abc");
+    });
+    sections.descriptor(d::VALUE).map(|map| {
+        map.string(BODY).symbols(&["a", "b"]).int(1).map(|_| {});
+    });
 }
 
 fn amqp(queue: &str) -> Vec<Vec<u8>> {
@@ -103,8 +113,9 @@ fn amqp(queue: &str) -> Vec<Vec<u8>> {
     };
     let transaction = 1_u64.to_be_bytes();
     let in_transaction = |state: &mut Writer| {
-        state
-            .composite(d::TRANSACTIONAL_STATE, |fields| _ = fields.binary(&transaction).composite(d::ACCEPTED, |_| {}));
+        state.composite(d::TRANSACTIONAL_STATE, |fields| {
+            fields.binary(&transaction).composite(d::ACCEPTED, |_| {});
+        });
     };
     let selective = |fields: &mut Writer| {
         fields.string(queue).null().null().null().null().null().null().map(|filters| {
@@ -121,30 +132,56 @@ fn amqp(queue: &str) -> Vec<Vec<u8>> {
     };
     vec![
         SASL_HEADER.into(),
-        plain(d::SASL_INIT, |fields| _ = fields.symbol("PLAIN").binary(b"\0u\0p")),
+        plain(d::SASL_INIT, |fields| {
+            fields.symbol("PLAIN").binary(b"\0u\0p");
+        }),
         AMQP_HEADER.into(),
-        plain(d::OPEN, |fields| _ = fields.string(queue).null().uint(512).null().uint(9000)),
-        plain(d::BEGIN, |fields| _ = fields.null().uint(u32::MAX).uint(2).uint(100)),
-        attach(0, false, &|fields| _ = fields.null().composite(d::TARGET, |fields| _ = fields.string(queue))),
-        attach(1, true, &|fields| _ = fields.composite(d::SOURCE, selective)),
-        attach(2, false, &|fields| _ = fields.null().composite(d::COORDINATOR, |_| {})),
-        attach(3, true, &|fields| _ = fields.composite(d::SOURCE, durable)),
+        plain(d::OPEN, |fields| {
+            fields.string(queue).null().uint(512).null().uint(9000);
+        }),
+        plain(d::BEGIN, |fields| {
+            fields.null().uint(u32::MAX).uint(2).uint(100);
+        }),
+        attach(0, false, &|fields| {
+            fields.null().composite(d::TARGET, |fields| {
+                fields.string(queue);
+            });
+        }),
+        attach(1, true, &|fields| {
+            fields.composite(d::SOURCE, selective);
+        }),
+        attach(2, false, &|fields| {
+            fields.null().composite(d::COORDINATOR, |_| {});
+        }),
+        attach(3, true, &|fields| {
+            fields.composite(d::SOURCE, durable);
+        }),
         attach(4, true, &|fields| {
-            _ = fields.composite(d::SOURCE, |fields| _ = fields.null().null().null().null().bool(true))
+            fields.composite(d::SOURCE, |fields| {
+                fields.null().null().null().null().bool(true);
+            });
         }),
         transfer(0, 0, &|_| {}, &message),
         plain(d::FLOW, |fields| {
-            _ = fields.uint(0).uint(50).uint(0).uint(100).uint(1).uint(0).uint(20).null().bool(true)
+            fields.uint(0).uint(50).uint(0).uint(100).uint(1).uint(0).uint(20).null().bool(true);
         }),
-        attach(5, false, &|fields| _ = fields.null().composite(d::TARGET, |_| {})),
-        transfer(2, 1, &|_| {}, &|body| _ = body.descriptor(d::VALUE).composite(d::DECLARE, |_| {})),
+        attach(5, false, &|fields| {
+            fields.null().composite(d::TARGET, |_| {});
+        }),
+        transfer(2, 1, &|_| {}, &|body| {
+            body.descriptor(d::VALUE).composite(d::DECLARE, |_| {});
+        }),
         transfer(5, 2, &in_transaction, &message),
         plain(d::DISPOSITION, |fields| in_transaction(fields.bool(true).uint(0).uint(0).bool(false))),
         transfer(2, 3, &|_| {}, &|body| {
-            _ = body.descriptor(d::VALUE).composite(d::DISCHARGE, |fields| _ = fields.binary(&transaction))
+            body.descriptor(d::VALUE).composite(d::DISCHARGE, |fields| {
+                fields.binary(&transaction);
+            });
         }),
         transfer(0, 4, &|_| {}, &message),
-        plain(d::DETACH, |fields| _ = fields.uint(3).bool(true)),
+        plain(d::DETACH, |fields| {
+            fields.uint(3).bool(true);
+        }),
         plain(d::END, |_| {}),
         plain(d::CLOSE, |_| {}),
     ]

@@ -24,12 +24,15 @@ fn split<'a>(mut bytes: &'a [u8], random: &mut SmallRng) -> Vec<&'a [u8]> {
 }
 
 fn mutate(frames: &mut Vec<Vec<u8>>, random: &mut SmallRng) {
-    let (one, other) = (random.random_range(0..frames.len()), random.random_range(0..frames.len()));
+    let one = random.random_range(0..frames.len());
+    let other = random.random_range(0..frames.len());
     let at = random.random_range(0..frames[one].len());
     match random.random_range(0..10) {
         0 => frames.swap(one, other),
         1 => frames.insert(other, frames[one].clone()),
-        2 => drop(frames.remove(one)),
+        2 => {
+            frames.remove(one);
+        }
         3 => frames[one].insert(at, random.random()),
         4 => frames[one].truncate(at + 1),
         5 | 6 => frames[one][at] = EDGE_BYTES.choose(random).copied().unwrap_or(0),
@@ -49,10 +52,13 @@ fn survives_mutations(protocol: Protocol) {
     let seeds = std::env::var("LANEMQ_SEEDS").ok().and_then(|seeds| seeds.parse().ok()).unwrap_or(500);
     let mut faults = 0;
     for seed in 0..seeds {
-        let (random, mut rig) = (&mut SmallRng::seed_from_u64(seed), Rig::default());
+        let random = &mut SmallRng::seed_from_u64(seed);
+        let mut rig = Rig::default();
         for _ in 0..4 {
             let mut frames = conversations::of(protocol, "q");
-            (0..random.random_range(1..4)).for_each(|_| mutate(&mut frames, random));
+            for _ in 0..random.random_range(1..4) {
+                mutate(&mut frames, random);
+            }
             faults += u64::from(rig.play(protocol, split(&frames.concat(), random).into_iter()).fault.is_some());
         }
         for reader in PROTOCOLS {
@@ -85,12 +91,14 @@ fn deep_nesting_anywhere_in_an_amqp_frame_is_survived() {
     });
     let descriptors = [vec![0; 30_000], vec![0x40; 30_001]].concat();
     let endless_array = vec![0xF0, 0, 0, 0, 5, 0xFF, 0xFF, 0xFF, 0xFF, 0x40];
-    let (random, valid) = (&mut SmallRng::seed_from_u64(1), conversations::of(Protocol::Amqp, "q"));
+    let random = &mut SmallRng::seed_from_u64(1);
+    let valid = conversations::of(Protocol::Amqp, "q");
     for nested in [lists, descriptors, endless_array] {
         for index in 3..valid.len() {
             // In place of each section's value, and of each performative's fields.
             for at in (8..valid[index].len() - 2).filter(|&at| valid[index][at..].starts_with(&[0, 0x53])) {
-                let (mut frames, mut rig) = (valid.clone(), Rig::default());
+                let mut frames = valid.clone();
+                let mut rig = Rig::default();
                 frames[index].splice(at + 3.., nested.clone());
                 lanemq_amqp::codec::frames::set_length(&mut frames[index], 0);
                 frames.truncate(index + 1);
@@ -106,7 +114,9 @@ fn deep_nesting_anywhere_in_an_amqp_frame_is_survived() {
 #[test]
 fn valid_input_is_served_however_it_is_split() {
     for protocol in PROTOCOLS {
-        (0..100).for_each(|seed| assert_is_served(&mut Rig::default(), protocol, &mut SmallRng::seed_from_u64(seed)));
+        for seed in 0..100 {
+            assert_is_served(&mut Rig::default(), protocol, &mut SmallRng::seed_from_u64(seed));
+        }
         if let Some(corpus) = std::env::var_os("LANEMQ_CORPUS_DIR") {
             let directory = std::path::Path::new(&corpus).join(format!("{protocol:?}").to_lowercase());
             std::fs::create_dir_all(&directory).unwrap();

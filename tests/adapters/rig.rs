@@ -36,7 +36,8 @@ impl Default for Rig {
 impl Rig {
     /// Plays one whole connection, and gives what it was sent and why it was closed.
     pub fn play<'a>(&mut self, protocol: Protocol, reads: impl Iterator<Item = &'a [u8]>) -> Turn {
-        let (context, peer) = (self.context.clone(), Peer { address: ([127, 0, 0, 1], 1).into(), external_user: None });
+        let context = self.context.clone();
+        let peer = Peer { address: ([127, 0, 0, 1], 1).into(), external_user: None };
         match protocol {
             Protocol::Amqp => self.connect(Amqp::new(context, &peer), reads),
             Protocol::Mqtt => self.connect(Mqtt::new(context), reads),
@@ -45,7 +46,9 @@ impl Rig {
     }
 
     fn connect<'a, A: Adapter>(&mut self, mut adapter: A, reads: impl Iterator<Item = &'a [u8]>) -> Turn {
-        let (id, mut turn, mut input) = (self.core.connect(A::READ_AHEAD), Turn::default(), Vec::new());
+        let id = self.core.connect(A::READ_AHEAD);
+        let mut turn = Turn::default();
+        let mut input = Vec::new();
         for read in reads {
             input.extend_from_slice(read);
             let comes_to_rest = (0..MAX_TURNS).any(|_| !self.turn(id, &mut adapter, &mut input, &mut turn));
@@ -74,7 +77,9 @@ impl Rig {
         turn.commands.append(&mut turn.after_write);
         let mut is_busy = used > 0 || has_logged_in || !turn.commands.is_empty();
         turn.commands.push(Command::Grant { byte_credit: std::mem::take(&mut turn.byte_credit), window: 0 });
-        turn.commands.drain(..).for_each(|command| self.core.handle(id, command));
+        for command in turn.commands.drain(..) {
+            self.core.handle(id, command);
+        }
         self.core.take_batch();
         self.core.committed();
         self.core.dispatch();

@@ -95,7 +95,9 @@ impl Amqp {
                 .null();
             fields.optional(self.options.bridging.as_ref().map(|_| KEEP_ALIVE.as_millis() as u32), Writer::uint);
         });
-        frames::write(out, 0, descriptor::BEGIN, |fields| _ = fields.null().uint(0).uint(WINDOW).uint(WINDOW));
+        frames::write(out, 0, descriptor::BEGIN, |fields| {
+            fields.null().uint(0).uint(WINDOW).uint(WINDOW);
+        });
         let is_receiver = self.options.role != Role::Send;
         let is_anonymous = self.options.bridging.as_ref().is_some_and(|bridging| bridging.is_anonymous);
         // Otherwise a topic's messages would be lost while the link is down.
@@ -150,7 +152,8 @@ impl Amqp {
             }
             descriptor::SASL_OUTCOME => {
                 ensure!(fields.field()?.uint()? == Some(0), "it refused the login: check user:password@ in the URL");
-                ensure!(!std::mem::replace(&mut self.has_opened, true), "it answered the login twice");
+                ensure!(!self.has_opened, "it answered the login twice");
+                self.has_opened = true;
                 self.open(&mut state.output);
             }
             descriptor::OPEN => {
@@ -163,13 +166,15 @@ impl Amqp {
             }
             descriptor::BEGIN => {
                 let [_, next_id, window] = fields.fields()?;
-                (self.next_incoming_id, self.window_end) =
-                    (next_id.uint()?.unwrap_or(0), window.uint()?.unwrap_or(0).min(WINDOW));
+                self.next_incoming_id = next_id.uint()?.unwrap_or(0);
+                self.window_end = window.uint()?.unwrap_or(0).min(WINDOW);
             }
             descriptor::ATTACH => {
                 let attach = frames::Attach::parse(fields)?;
-                (self.first_count, self.peer_max_message_size) = (attach.delivery_count, attach.max_message_size);
-                state.is_ready = !if attach.is_receiver { attach.target } else { attach.source }.is_null();
+                self.first_count = attach.delivery_count;
+                self.peer_max_message_size = attach.max_message_size;
+                let terminus = if attach.is_receiver { attach.target } else { attach.source };
+                state.is_ready = !terminus.is_null();
             }
             descriptor::DETACH => bail!("the broker ended the link: {}", cause(fields.fields::<3>()?[2])),
             descriptor::END | descriptor::CLOSE => bail!("the broker ended the connection: {}", cause(fields.field()?)),
@@ -190,7 +195,8 @@ impl ClientProtocol for Amqp {
             self.awaits_header = false;
             return Ok(header.len());
         }
-        let (mut used, was_ready) = (0, state.is_ready);
+        let mut used = 0;
+        let was_ready = state.is_ready;
         while (was_ready || used == 0)
             && let Some(frame) = frames::next(&input[used..], MAX_FRAME_SIZE as usize)?
         {

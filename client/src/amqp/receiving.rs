@@ -27,11 +27,13 @@ impl Amqp {
         }
         self.count += 1;
         let whole = if self.partial.is_empty() { payload } else { &self.partial };
-        let message = match std::mem::take(&mut self.is_too_large) {
-            true => Incoming::Unreadable("it is far larger than limits.message_size".into()),
-            false => Incoming::Amqp(whole, &self.options.address),
+        let message = if std::mem::take(&mut self.is_too_large) {
+            Incoming::Unreadable("it is far larger than limits.message_size".into())
+        } else {
+            Incoming::Amqp(whole, &self.options.address)
         };
-        let (is_accepted, id) = (!transfer.is_aborted && on_message(message)?, self.delivery_id.take());
+        let is_accepted = !transfer.is_aborted && on_message(message)?;
+        let id = self.delivery_id.take();
         self.partial.clear();
         if is_accepted {
             self.settle(id, None, state);

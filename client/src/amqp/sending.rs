@@ -24,19 +24,24 @@ impl Amqp {
         });
         if let Some(group) = message.group {
             writer.composite(descriptor::PROPERTIES, |fields| {
-                (0..property::GROUP_ID).fold(fields, |fields, _| fields.null()).string(group);
+                for _ in 0..property::GROUP_ID {
+                    fields.null();
+                }
+                fields.string(group);
             });
         }
-        match message.is_text {
-            true => writer.descriptor(descriptor::VALUE).string(str::from_utf8(message.body)?),
-            false => writer.descriptor(descriptor::DATA).binary(message.body),
+        if message.is_text {
+            writer.descriptor(descriptor::VALUE).string(str::from_utf8(message.body)?)
+        } else {
+            writer.descriptor(descriptor::DATA).binary(message.body)
         };
         Ok(())
     }
 
     /// Sends `self.message`, and gives its delivery id.
     pub(super) fn transmit(&mut self, out: &mut Vec<u8>) -> u32 {
-        let (id, is_settled) = (self.count as u32, self.options.qos == 0);
+        let id = self.count as u32;
+        let is_settled = self.options.qos == 0;
         let mut pieces = self.message.chunks(self.peer_max_frame_size - TRANSFER_BYTES).peekable();
         while let Some(piece) = pieces.next() {
             let has_window = self.has_window();

@@ -12,6 +12,8 @@ use crate::endpoint::Login;
 use crate::protocol::State;
 use crate::{ConnectOptions, Role, bridging};
 
+const HAS_USER_AND_PASSWORD: u8 = 0xC0;
+const CLEAN_START: u8 = 0x02;
 const KEEP_ALIVE: u16 = 600;
 /// Thirty days.
 const SESSION_EXPIRY: u32 = 2_592_000;
@@ -20,17 +22,17 @@ const BRIDGE_OPTIONS: u8 = 0x18;
 
 impl Mqtt {
     pub fn start(options: &ConnectOptions, login: Login, state: &mut State) -> Result<Self> {
-        let (topic, is_bridge) = (topic_of(&options.address), options.bridging.is_some());
+        let topic = topic_of(&options.address);
+        let is_bridge = options.bridging.is_some();
         let is_persistent = is_bridge && options.role != Role::Send;
         let keep_alive = if is_bridge { bridging::KEEP_ALIVE.as_secs() as u16 } else { KEEP_ALIVE };
         ensure!(topic.len() <= u16::MAX.into(), "the address is too long for MQTT");
         let version = if options.is_mqtt_5 { Version::V5 } else { Version::V311 };
         let mut body = Vec::new();
         body.binary(b"MQTT");
-        body.extend([
-            4 + u8::from(options.is_mqtt_5),
-            if login.is_some() { 0xC0 } else { 0 } | if is_persistent { 0 } else { 0x02 },
-        ]);
+        body.push(if options.is_mqtt_5 { 5 } else { 4 });
+        let login_flags = if login.is_some() { HAS_USER_AND_PASSWORD } else { 0 };
+        body.push(if is_persistent { login_flags } else { login_flags | CLEAN_START });
         body.extend(keep_alive.to_be_bytes());
         match options.role {
             _ if !options.is_mqtt_5 => {}
@@ -48,7 +50,10 @@ impl Mqtt {
             }
         }
         body.binary(options.client_name().as_bytes());
-        login.into_iter().flat_map(<[String; 2]>::from).for_each(|text| body.binary(text.as_bytes()));
+        if let Some((user, password)) = login {
+            body.binary(user.as_bytes());
+            body.binary(password.as_bytes());
+        }
         write(&mut state.output, packet::CONNECT, &body);
         Ok(Self {
             topic,
@@ -68,7 +73,9 @@ impl Mqtt {
     }
 
     pub(super) fn connected(&mut self, body: &mut Reader, state: &mut State) -> Result<()> {
-        let (flags, code, announced) = (body.u8()?, body.u8()?, self.take_properties(body)?);
+        let flags = body.u8()?;
+        let code = body.u8()?;
+        let announced = self.take_properties(body)?;
         ensure!(code == 0, "it refused the connection: {}", cause(code, announced));
         let is_product = |property: properties::Property| matches!(property.value, Value::Pair("product", "lanemq"));
         state.remote.is_lanemq = announced.iter().any(is_product);
@@ -93,7 +100,9 @@ impl Mqtt {
         if self.is_receiver {
             state.subscribing_since = Some(tokio::time::Instant::now());
             let mut body = vec![0, 1];
-            body.extend((self.version == Version::V5).then_some(0));
+            if self.version == Version::V5 {
+                body.push(0);
+            }
             body.binary(self.topic.as_bytes());
             body.push(self.qos | if self.is_bridge && self.version == Version::V5 { BRIDGE_OPTIONS } else { 0 });
             write(&mut state.output, packet::SUBSCRIBE, &body);

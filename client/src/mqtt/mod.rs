@@ -72,7 +72,8 @@ impl Mqtt {
                 }
             },
             packet::PUBACK => {
-                let (id, code) = (u32::from(rest.u16()?), rest.u8().unwrap_or(0));
+                let id = u32::from(rest.u16()?);
+                let code = rest.u8().unwrap_or(0);
                 let remote_outcome = match code {
                     NO_MATCHING_SUBSCRIBERS => RemoteOutcome::NoSubscriber,
                     ..0x80 => RemoteOutcome::Accepted,
@@ -81,7 +82,9 @@ impl Mqtt {
                 };
                 match remote_outcome {
                     _ if self.is_bridge => {
-                        state.answers.extend((!self.is_receiver).then_some(Answer { ids: id..=id, remote_outcome }))
+                        if !self.is_receiver {
+                            state.answers.push(Answer { ids: id..=id, remote_outcome });
+                        }
                     }
                     RemoteOutcome::TryLater(cause) | RemoteOutcome::Refused(cause) => {
                         bail!("the broker refused a message: {cause}")
@@ -92,11 +95,13 @@ impl Mqtt {
             }
             packet::CONNACK => self.connected(rest, state)?,
             packet::SUBACK => {
-                let properties = rest.u16().map(|_| self.take_properties(rest))??;
+                let _packet_id = rest.u16()?;
+                let properties = self.take_properties(rest)?;
                 let code = rest.u8()?;
                 ensure!(code < 0x80, "it refused the subscription: {}", cause(code, properties));
                 ensure!(code > 0 || !self.is_bridge, "it grants only QoS 0, at which messages could be lost");
-                (state.is_ready, state.subscribing_since) = (true, None);
+                state.is_ready = true;
+                state.subscribing_since = None;
             }
             packet::DISCONNECT => {
                 bail!("the broker ended the connection: {}", cause(rest.u8().unwrap_or(0), self.take_properties(rest)?))
@@ -116,18 +121,23 @@ impl Mqtt {
         state: &mut State,
         on_message: OnMessage,
     ) -> Result<()> {
-        let (head, qos) = (&mut Reader(head), first >> 1 & 3);
+        let head = &mut Reader(head);
+        let qos = first >> 1 & 3;
         ensure!(self.is_receiver && qos < 2, "it sent a message unasked, or at QoS 2");
         let id = (qos > 0).then(|| head.binary().and_then(|_topic| head.packet_id())).transpose()?.map(u32::from);
-        match on_message(message)? {
-            true => self.settle(id, None, state),
-            false => state.unsettled.extend(self.is_bridge.then_some(id)),
+        if on_message(message)? {
+            self.settle(id, None, state)
+        } else {
+            if self.is_bridge {
+                state.unsettled.push_back(id);
+            }
         }
         Ok(())
     }
 
     fn next_id(&mut self) -> u16 {
-        (self.last_id, self.quota) = (self.last_id.checked_add(1).unwrap_or(1), self.quota.saturating_sub(1));
+        self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+        self.quota = self.quota.saturating_sub(1);
         self.last_id
     }
 
@@ -141,8 +151,12 @@ impl Mqtt {
             let seconds = u32::try_from(ttl.as_millis().div_ceil(1000)).unwrap_or(u32::MAX);
             put_number(out, properties::MESSAGE_EXPIRY, seconds.to_be_bytes());
         }
-        message.group.into_iter().for_each(|group| put_user(out, "group-id", group));
-        message.priority.into_iter().for_each(|priority| put_user(out, "priority", &priority.to_string()));
+        if let Some(group) = message.group {
+            put_user(out, "group-id", group);
+        }
+        if let Some(priority) = message.priority {
+            put_user(out, "priority", &priority.to_string());
+        }
     }
 }
 
@@ -166,7 +180,8 @@ fn cause(code: u8, properties: Properties) -> String {
 
 impl ClientProtocol for Mqtt {
     fn receive(&mut self, input: &[u8], state: &mut State, on_message: OnMessage) -> Result<usize> {
-        let (mut used, was_ready) = (self.to_skip.min(input.len()), state.is_ready);
+        let mut used = self.to_skip.min(input.len());
+        let was_ready = state.is_ready;
         self.to_skip -= used;
         while (was_ready || used == 0)
             && let Some((first, start, length)) = packet::header(&input[used..])?
@@ -180,15 +195,16 @@ impl ClientProtocol for Mqtt {
             ensure!(!is_too_large || first & 0xF0 == packet::PUBLISH, "it sent a packet of {length} bytes");
             let wanted = if is_too_large { length.min(MAX_HEAD_BYTES) } else { length };
             let Some(body) = input.get(used + start..used + start + wanted) else { break };
-            match is_too_large {
-                true => self.take_publish(
+            if is_too_large {
+                self.take_publish(
                     first,
                     body,
                     Incoming::Unreadable("it is far larger than limits.message_size".into()),
                     state,
                     on_message,
-                )?,
-                false => self.take_packet(first, body, state, on_message)?,
+                )?
+            } else {
+                self.take_packet(first, body, state, on_message)?
             }
             self.to_skip = (used + start + length).saturating_sub(input.len());
             used += start + length - self.to_skip;

@@ -15,7 +15,9 @@ pub fn export_copy(envelope: &Envelope, seq: Seq, own: BrokerId) -> Envelope {
     if copy.dedup_id().is_none() && seq > Seq(0) {
         // With the time, because a restored backup uses numbers again.
         let mut hash = Xxh3::new();
-        [own.0, seq.0, envelope.arrived_at.0].iter().for_each(|part| hash.update(&part.to_be_bytes()));
+        for part in [own.0, seq.0, envelope.arrived_at.0] {
+            hash.update(&part.to_be_bytes());
+        }
         // Short enough to need no allocation where it is remembered.
         copy.extras_mut().dedup_id = Some(format!("{:022x}", hash.digest128() >> 40).into());
     }

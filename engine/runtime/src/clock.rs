@@ -30,7 +30,9 @@ pub fn wall_clock() -> Time {
 impl Clock {
     /// It starts behind the wall clock by the steps that the wall clock has taken before.
     pub fn start(offset: WallOffset) -> Self {
-        let (wall, started, steps) = (since_epoch(), Instant::now(), Duration::from_millis(offset.0.unsigned_abs()));
+        let wall = since_epoch();
+        let started = Instant::now();
+        let steps = Duration::from_millis(offset.0.unsigned_abs());
         let started_at = if offset.0 > 0 { wall.saturating_sub(steps) } else { wall.saturating_add(steps) };
         Self(Arc::new(Shared { started, started_at, wall_offset: AtomicI64::new(offset.0) }))
     }

@@ -85,11 +85,9 @@ pub enum Role {
 /// So that a name is safe wherever it is shown.
 pub fn check_name(name: &str) -> Result<(), &'static str> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    match name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.len() <= 64
-        && name.bytes().all(is_plain)
-    {
-        true => Ok(()),
-        false => Err("a name is a letter or digit, and then up to 63 more of those, or - _ ."),
+    if name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.len() <= 64 && name.bytes().all(is_plain) {
+        Ok(())
+    } else {
+        Err("a name is a letter or digit, and then up to 63 more of those, or - _ .")
     }
 }

@@ -73,7 +73,8 @@ where
     S: Transport,
     A: Adapter,
 {
-    let (client, address) = (Client::connect(engine, A::READ_AHEAD), peer.address);
+    let client = Client::connect(engine, A::READ_AHEAD);
+    let address = peer.address;
     client.configure(ClientSetting::Connection { protocol: A::NAME, address });
     // Boxed, because an async block keeps room for each place that a value is moved to.
     let mut connection = Box::new(Connection {
@@ -130,7 +131,9 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             self.turn.close(Ending::Seen);
         }
         // The log has one line for a change of leader, not one for each client.
-        self.turn.fault.take_if(|_| polled.stopped == Some(Stopped::NoLeader));
+        if polled.stopped == Some(Stopped::NoLeader) {
+            self.turn.fault = None;
+        }
         let mut may_read = polled.may_read;
         loop {
             let could_read = self.can_read();
@@ -141,7 +144,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             // A peer that has gone may still have left acks and publishes to read.
             if self.poll_output(context).is_err() {
                 self.abandon_write();
-                (self.pending, self.delivery_bytes) = (None, 0);
+                self.pending = None;
+                self.delivery_bytes = 0;
                 self.turn.output.clear();
                 if !has_more && may_read {
                     self.turn.close(Ending::Lost);
@@ -174,7 +178,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             if self.turn.is_closing() {
                 return;
             }
-            let (before, is_delivery) = (self.turn.output.len(), matches!(event, Event::Deliver(..)));
+            let before = self.turn.output.len();
+            let is_delivery = matches!(event, Event::Deliver(..));
             self.adapter.handle(event, &mut self.turn);
             if is_delivery {
                 self.delivery_bytes += self.turn.output.len() - before;
@@ -184,7 +189,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     fn poll_login(&mut self, context: &mut Context) -> bool {
         if let Some(credentials) = self.turn.login.take() {
-            let (engine, peer) = (self.client.engine.clone(), self.peer.clone());
+            let engine = self.client.engine.clone();
+            let peer = self.peer.clone();
             self.login = Some(Box::pin(async move { engine.log_in(&peer, *credentials).await }));
         }
         let Some(Poll::Ready(result)) = self.login.as_mut().map(|login| login.as_mut().poll(context)) else {
@@ -192,7 +198,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         };
         self.login = None;
         // The wait for a hash was not the client's time.
-        (self.read_at, self.is_timer_set) = (Instant::now(), false);
+        self.read_at = Instant::now();
+        self.is_timer_set = false;
         if let Ok(user) = &result {
             self.stream.raise_limits();
             self.turn.commands.push(Command::LogIn(user.clone()));
@@ -255,18 +262,21 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if timeouts.is_established && (has_new_timeout || !may_read) {
             self.read_at = now;
         }
-        (self.timeouts, self.is_timer_set) = (timeouts, true);
+        self.timeouts = timeouts;
+        self.is_timer_set = true;
         let handshake = self.client.engine.limits().handshake_timeout;
         let idle_timeout = if timeouts.is_established {
             timeouts.idle_timeout
         } else {
-            Some(handshake).filter(|_| self.login.is_none())
+            // The time that a password check takes is not the client's.
+            self.login.is_none().then_some(handshake)
         };
         if let Some(idle_timeout) = idle_timeout.filter(|&idle_timeout| now >= self.read_at + idle_timeout) {
             self.adapter.timed_out(&mut self.turn);
-            return self.turn.fail(match timeouts.is_established {
-                true => format!("nothing came for {idle_timeout:?}"),
-                false => format!("no login within limits.handshake_timeout ({idle_timeout:?})"),
+            return self.turn.fail(if timeouts.is_established {
+                format!("nothing came for {idle_timeout:?}")
+            } else {
+                format!("no login within limits.handshake_timeout ({idle_timeout:?})")
             });
         }
         if timeouts.heartbeat.is_some_and(|every| now >= self.written_at + every) {
@@ -314,7 +324,9 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     /// Part of the output may have arrived, and what is delivered at most once must not come again.
     fn abandon_write(&mut self) {
-        self.pending.iter_mut().for_each(|pending| self.turn.commands.append(&mut pending.commands));
+        if let Some(pending) = &mut self.pending {
+            self.turn.commands.append(&mut pending.commands);
+        }
         self.turn.commands.append(&mut self.turn.after_write);
     }
 
@@ -353,7 +365,9 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     }
 
     fn log_end(&self, result: &io::Result<()>) {
-        let (protocol, peer, sender) = (A::NAME, self.peer.address, self.adapter.sender());
+        let protocol = A::NAME;
+        let peer = self.peer.address;
+        let sender = self.adapter.sender();
         let user = sender.user.as_ref().or(self.peer.external_user.as_ref()).map(|user| log_limit::shortened(user));
         let client = Some(log_limit::shortened(&sender.client)).filter(|client| !client.is_empty());
         let (cause, is_fault) = match (&self.turn.fault, result) {

@@ -72,23 +72,35 @@ impl CoreTask {
         let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
         let (was_deposed, stopped) = self.engine.post(|inbox| {
             self.scheduler.extend(inbox.inputs.drain(..));
-            (inbox.stopped.is_some(), *inbox.stopped.get_or_insert(self.stopping.unwrap_or(Stopped::ForGood)))
+            let was_deposed = inbox.stopped.is_some();
+            let stopped = inbox.stopped.or(self.stopping).unwrap_or(Stopped::ForGood);
+            inbox.stopped = Some(stopped);
+            (was_deposed, stopped)
         });
-        let connecting = self.scheduler.drain_normal().filter_map(|input| match input {
-            Input::Connect(mailbox, _) => Some(mailbox),
-            _ => None,
-        });
-        connecting.chain(self.mailboxes.values().cloned()).for_each(|mailbox| mailbox.stop(stopped));
+        for input in self.scheduler.drain_normal() {
+            if let Input::Connect(mailbox, _) = input {
+                mailbox.stop(stopped);
+            }
+        }
+        for mailbox in self.mailboxes.values() {
+            mailbox.stop(stopped);
+        }
         if result.is_ok() && !was_deposed {
             if stopped == Stopped::ForGood {
-                self.mailboxes.keys().for_each(|&id| self.core.disconnect(id, Ending::Seen));
+                for &id in self.mailboxes.keys() {
+                    self.core.disconnect(id, Ending::Seen);
+                }
                 self.core.stop();
             }
             (self.commit)(&self.engine, self.core.take_batch());
         }
         let Self { core, reads, backlogs, .. } = self;
         // Freeing a large backlog takes long enough to miss heartbeats.
-        let closing = tokio::task::spawn_blocking(move || (reads.finish(), backlogs.finish(), drop(core)));
+        let closing = tokio::task::spawn_blocking(move || {
+            reads.finish();
+            backlogs.finish();
+            drop(core);
+        });
         closing.await.map_err(std::io::Error::other)?;
         result
     }
@@ -133,12 +145,16 @@ impl CoreTask {
     /// False if the engine was deposed.
     fn drain_inbox(&mut self, context: &Context) -> Result<bool, StoreError> {
         let mut inbox = self.engine.inbox().lock();
-        inbox.failure.take().map_or(Ok(()), Err)?;
+        if let Some(error) = inbox.failure.take() {
+            return Err(error);
+        }
         inbox.waker = Some(context.waker().clone());
         self.scheduler.extend(inbox.inputs.drain(..));
-        let (is_committed, is_running) = (std::mem::take(&mut inbox.is_committed), inbox.stopped.is_none());
+        let is_committed = std::mem::take(&mut inbox.is_committed);
+        let is_running = inbox.stopped.is_none();
         drop(inbox);
-        let was_disk_low = std::mem::replace(&mut self.is_disk_low, self.engine.is_disk_low());
+        let was_disk_low = self.is_disk_low;
+        self.is_disk_low = self.engine.is_disk_low();
         self.core.set_disk_low(self.is_disk_low);
         if self.is_disk_low && !was_disk_low {
             tokio::spawn(notices::log_largest_backlogs(self.engine.clone()));
@@ -215,10 +231,16 @@ impl CoreTask {
             Input::Envelopes(request, envelopes) => self.core.supply(request, envelopes),
             Input::Backlog(read, placements) => self.core.supply_backlog(read, placements),
             Input::Read(read) => self.reads.read(read),
-            Input::Resume => self.mailboxes.values().for_each(|mailbox| mailbox.wake()),
+            Input::Resume => {
+                for mailbox in self.mailboxes.values() {
+                    mailbox.wake();
+                }
+            }
             Input::Stop(why) => {
                 let why = *self.stopping.get_or_insert(why);
-                self.mailboxes.values().for_each(|mailbox| mailbox.stop_once_answered(why));
+                for mailbox in self.mailboxes.values() {
+                    mailbox.stop_once_answered(why);
+                }
             }
         }
     }
@@ -246,21 +268,27 @@ impl CoreTask {
         if let Some(work) = self.core.poll_backlog_work() {
             self.backlogs.send(work);
         }
-        self.core.poll_notices().into_iter().for_each(notices::log);
+        for notice in self.core.poll_notices() {
+            notices::log(notice);
+        }
     }
 
     /// One commit at a time: whatever gathers during a flush shares the next.
     fn commit_if_due(&mut self, now: Time) {
-        let is_due = match self.core.pending_records().filter(|_| !self.is_committing) {
+        if self.is_committing {
+            return;
+        }
+        let is_due = match self.core.pending_records() {
             None => return,
             Some(Urgency::Awaited) => true,
             Some(Urgency::Lazy) => {
-                now >= *self.lazy_until.get_or_insert(now + LAZY_DELAY)
-                    || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED / 2
+                let deadline = *self.lazy_until.get_or_insert(now + LAZY_DELAY);
+                now >= deadline || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED / 2
             }
         };
         if is_due {
-            (self.is_committing, self.lazy_until) = (true, None);
+            self.is_committing = true;
+            self.lazy_until = None;
             (self.commit)(&self.engine, self.core.take_batch());
         }
     }

@@ -45,7 +45,8 @@ impl Engine {
     pub(crate) fn new(node: Arc<NodeShared>, restored: &Restored, epoch: Option<u64>) -> Self {
         let clock = Clock::start(restored.core.wall_offset());
         let context = Arc::new(Context { epoch, identity: restored.identity, clock, ..node.context });
-        let (images, lease) = (Some(restored.images.clone()), epoch.map(|_| LeaderLease::default()));
+        let images = Some(restored.images.clone());
+        let lease = epoch.map(|_| LeaderLease::default());
         Self(Arc::new(Shared { inbox: Mutex::default(), node, context, images, lease }))
     }
 
@@ -136,7 +137,8 @@ impl Engine {
 
     /// Finds the queues, subscriptions and sessions that hold the most bytes.
     pub async fn largest_backlogs(&self) -> Result<Vec<Backlog>, RequestError> {
-        let (mut max_size, mut next) = (Vec::new(), Some(0));
+        let mut max_size = Vec::new();
+        let mut next = Some(0);
         while let Some(from) = next {
             let (more, rest) = self.admin(ListLargestBacklogs { from, count: LARGEST_BACKLOGS }).await?;
             next = rest;
@@ -224,7 +226,8 @@ impl Engine {
     /// Changes the inbox and wakes the core task.
     pub(crate) fn post<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
         let mut inbox = self.0.inbox.lock();
-        let (result, waker) = (change(&mut inbox), inbox.waker.take());
+        let result = change(&mut inbox);
+        let waker = inbox.waker.take();
         drop(inbox);
         if let Some(waker) = waker {
             waker.wake();

@@ -49,7 +49,8 @@ impl FailedLogins {
         if self.by_source.len() >= capacity && !self.by_source.contains_key(&source) {
             return;
         }
-        let (passwords, password) = (self.by_source.entry(source).or_default(), std::array::from_fn(|at| password[at]));
+        let passwords = self.by_source.entry(source).or_default();
+        let password = std::array::from_fn(|at| password[at]);
         if passwords.len() < self.max && !passwords.contains(&password) {
             passwords.push(password);
             *self.by_address.entry(source.address).or_default() += 1;

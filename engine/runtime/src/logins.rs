@@ -75,17 +75,24 @@ impl Logins {
         self.users.read().clone()
     }
 
+    /// Returns the users whose clients have to log in again, where `None` stands for the anonymous ones.
     pub fn replace(&self, users: Users) -> Vec<Option<Name>> {
         let new = Arc::new(users);
         let old = std::mem::replace(&mut *self.users.write(), new.clone());
-        let changed = old.secrets.iter().filter(|(name, secret)| new.secrets.get(*name) != Some(secret));
-        let forget = |(name, secret): (&Name, &Secret)| {
+        let mut logged_out = Vec::new();
+        for (name, secret) in &old.secrets {
+            if new.secrets.get(name) == Some(secret) {
+                continue;
+            }
             if let Secret::Hash(hash) = secret {
                 self.tested.lock().remove(hash);
             }
-            Some(name.clone())
-        };
-        changed.map(forget).chain((!new.allow_anonymous).then_some(None)).collect()
+            logged_out.push(Some(name.clone()));
+        }
+        if !new.allow_anonymous {
+            logged_out.push(None);
+        }
+        logged_out
     }
 
     pub async fn check(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, LoginError> {
@@ -111,7 +118,7 @@ impl Logins {
                 self.check_password(&users, peer.address.ip(), &name, password).await?;
                 // The users may have been reloaded while the hash was worked out.
                 let is_current = self.users().secrets.get(&name) == users.secrets.get(&name);
-                is_current.then_some(Some(name)).ok_or(LoginError::WrongPassword)
+                if is_current { Ok(Some(name)) } else { Err(LoginError::WrongPassword) }
             }
             (None, _) if users.allow_anonymous => Ok(None),
             (None, _) => Err(LoginError::Anonymous),
@@ -127,7 +134,8 @@ impl Logins {
     ) -> Result<(), LoginError> {
         let source = LoginSource { address: from, user: self.fingerprint(name.as_bytes()) };
         self.check_failed_logins(source)?;
-        let (offered, secret) = (self.fingerprint(&password), users.secrets.get(name));
+        let offered = self.fingerprint(&password);
+        let secret = users.secrets.get(name);
         let is_right = match secret {
             Some(Secret::Password(expected)) => self.fingerprint(expected.as_bytes()) == offered,
             Some(Secret::Hash(hash)) => self.matches_hash(hash, password, offered, source).await?,
@@ -157,7 +165,8 @@ impl Logins {
         if tested.right.is_some() || tested.wrong.contains(&offered) {
             return Ok(tested.right == Some(offered));
         }
-        let (permit, hash) = (self.hashing.clone().acquire_owned().await, hash.to_owned());
+        let permit = self.hashing.clone().acquire_owned().await;
+        let hash = hash.to_owned();
         let verifying = tokio::task::spawn_blocking(move || {
             let _held = permit;
             if PasswordHash::new(&hash).is_ok_and(|hash| Argon2::default().verify_password(&password, &hash).is_ok()) {

@@ -154,7 +154,8 @@ impl Node {
         let logged_out = self.shared.logins.replace(users);
         let engine = {
             let mut settings = self.settings.lock();
-            (settings.rules, settings.access) = (rules.clone(), access.clone());
+            settings.rules = rules.clone();
+            settings.access = access.clone();
             self.engine()
         };
         // An engine that has ended needs no news.

@@ -41,7 +41,9 @@ pub(crate) fn log(notice: Notice) {
 
 pub(crate) async fn log_largest_backlogs(engine: Engine) {
     for backlog in engine.largest_backlogs().await.unwrap_or_default() {
-        let (name, messages, bytes) = (log_limit::shortened(&backlog.name), backlog.messages, backlog.bytes);
+        let name = log_limit::shortened(&backlog.name);
+        let messages = backlog.messages;
+        let bytes = backlog.bytes;
         tracing::warn!(name, messages, bytes, "one of the largest backlogs on the low disk");
     }
 }

@@ -36,7 +36,8 @@ pub fn tokens(text: &str) -> Result<Vec<Token>, String> {
 
 /// A quote inside is written twice.
 fn quoted(text: &str, quote: char) -> Result<(Name, usize), String> {
-    let (mut content, mut rest) = (String::new(), &text[1..]);
+    let mut content = String::new();
+    let mut rest = &text[1..];
     loop {
         let (piece, after) = rest.split_once(quote).ok_or_else(|| format!("a {quote} is not closed"))?;
         content.push_str(piece);

@@ -18,7 +18,8 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(text: &str, escape: Option<&str>) -> Result<Self, String> {
         let escape = escape.map(str::parse::<char>).transpose().map_err(|_| "ESCAPE takes one character")?;
-        let (mut pattern, mut characters) = (Self::default(), text.chars());
+        let mut pattern = Self::default();
+        let mut characters = text.chars();
         while let Some(character) = characters.next() {
             let position = 1 << pattern.length;
             match character {

@@ -45,16 +45,18 @@ fn is_number(expression: &Expression) -> bool {
 }
 
 fn condition(expression: Expression) -> Parsed {
-    match is_number(&expression) || matches!(expression, Expression::Literal(Property::Text(_))) {
-        true => Err("a number or a text stands where true or false is needed".into()),
-        false => Ok(expression),
+    if is_number(&expression) || matches!(expression, Expression::Literal(Property::Text(_))) {
+        Err("a number or a text stands where true or false is needed".into())
+    } else {
+        Ok(expression)
     }
 }
 
 fn number(expression: Expression) -> Parsed {
-    match is_number(&expression) || matches!(expression, Expression::Field(_) | Expression::Literal(Property::Null)) {
-        true => Ok(expression),
-        false => Err("only a number can be ordered or calculated with".into()),
+    if is_number(&expression) || matches!(expression, Expression::Field(_) | Expression::Literal(Property::Null)) {
+        Ok(expression)
+    } else {
+        Err("only a number can be ordered or calculated with".into())
     }
 }
 
@@ -121,7 +123,8 @@ impl Parser {
             let operand = if matches!(comparison, Comparison::Equal | Comparison::Unequal) { Ok } else { number };
             return Ok(Expression::Compare(Box::new((operand(left)?, comparison, operand(self.sum()?)?))));
         }
-        let (is_null_test, is_negated) = (self.skip("IS"), self.skip("NOT"));
+        let is_null_test = self.skip("IS");
+        let is_negated = self.skip("NOT");
         let test = if is_null_test {
             self.expect("NULL").map(|()| Expression::IsNull(left.into()))?
         } else if self.skip("BETWEEN") {
@@ -131,7 +134,8 @@ impl Parser {
         } else if self.skip("IN") {
             Expression::In(left.into(), self.choices()?)
         } else if self.skip("LIKE") {
-            let (pattern, escape) = (self.text()?, self.skip("ESCAPE").then(|| self.text()).transpose()?);
+            let pattern = self.text()?;
+            let escape = self.skip("ESCAPE").then(|| self.text()).transpose()?;
             Expression::Like(left.into(), Pattern::new(&pattern, escape.as_deref())?)
         } else if is_negated {
             return Err("BETWEEN, IN or LIKE is missing after NOT".into());

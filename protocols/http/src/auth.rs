@@ -92,10 +92,12 @@ pub async fn admins_only(
     if !caller.is_admin {
         return Err(forbidden("this needs a user with admin = true"));
     }
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let method = request.method().clone();
+    let uri = request.uri().clone();
     let response = next.run(request).await;
     if !method.is_safe() && response.status().is_success() {
-        let (user, peer) = (caller.user.as_deref(), caller.peer.address);
+        let user = caller.user.as_deref();
+        let peer = caller.peer.address;
         tracing::info!(user, %peer, %method, path = uri.path(), "an operator has made a change");
     }
     Ok(response)

@@ -31,7 +31,8 @@ pub async fn as_json(response: Response) -> Response {
     if !is_plain || !response.status().is_client_error() {
         return response;
     }
-    let (status, text) = (response.status(), axum::body::to_bytes(response.into_body(), usize::MAX).await);
+    let status = response.status();
+    let text = axum::body::to_bytes(response.into_body(), usize::MAX).await;
     ApiError(status, String::from_utf8_lossy(&text.unwrap_or_default()).into()).into_response()
 }
 

@@ -50,7 +50,8 @@ impl Forwarder {
             return ApiError(StatusCode::SERVICE_UNAVAILABLE, cause.into()).into_response();
         };
         // A node that no longer leads is not asked again.
-        *self.idle_connection.lock() = Some(leader).filter(|_| response.status() != StatusCode::SERVICE_UNAVAILABLE);
+        let still_leads = response.status() != StatusCode::SERVICE_UNAVAILABLE;
+        *self.idle_connection.lock() = still_leads.then_some(leader);
         response.map(Body::new)
     }
 }

@@ -43,6 +43,8 @@ pub async fn object(body: Body, max_size: usize, limit: &str) -> Result<Bytes, A
 }
 
 pub fn check_range(name: &str, value: u64, range: RangeInclusive<u64>) -> Result<u64, ApiError> {
-    let outside = || ApiError::bad_request(format!("`{name}` must be from {} to {}", range.start(), range.end()));
-    Some(value).filter(|value| range.contains(value)).ok_or_else(outside)
+    if !range.contains(&value) {
+        return Err(ApiError::bad_request(format!("`{name}` must be from {} to {}", range.start(), range.end())));
+    }
+    Ok(value)
 }

@@ -55,7 +55,9 @@ impl Leases {
         let first = table.next_number.max(lanemq_runtime::wall_clock().0 * 1000);
         table.next_number = first + tags.len() as u64;
         let (_held, settled) = oneshot::channel();
-        let (engine, user, unsettled) = (caller.engine.clone(), caller.user.clone(), tags.len());
+        let engine = caller.engine.clone();
+        let user = caller.user.clone();
+        let unsettled = tags.len();
         let tags = tags.into_iter().map(Some).collect();
         table.leases.insert(first, Lease { engine, queue: queue.into(), user, tags, unsettled, _held });
         drop(table);

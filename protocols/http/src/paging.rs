@@ -69,7 +69,9 @@ impl Caller {
     /// Returns how many messages or lanes the sweep has changed, once that is committed. It runs in a task of
     /// its own, so that it reaches its end even if the caller hangs up.
     pub async fn sweep(&self, queue: &str, kind: SweepKind) -> Result<u64, ApiError> {
-        let (caller, mut sweep, mut is_done) = (self.clone(), Sweep::new(queue, kind), false);
+        let caller = self.clone();
+        let mut sweep = Sweep::new(queue, kind);
+        let mut is_done = false;
         let sweeping = tokio::spawn(async move {
             while !is_done {
                 (sweep, is_done) = caller.request(ContinueSweep { sweep }).await?;

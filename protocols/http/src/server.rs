@@ -32,13 +32,15 @@ impl Api {
     }
 
     async fn run(self, stream: Box<dyn Transport>, peer: Peer, preamble: Option<Vec<u8>>) {
-        let (mut http, limits) = (hyper::server::conn::http1::Builder::new(), self.node.limits());
+        let mut http = hyper::server::conn::http1::Builder::new();
+        let limits = self.node.limits();
         // The node that forwards keeps the time. Two clocks would race.
         http.timer(TokioTimer::new()).header_read_timeout(preamble.is_some().then_some(limits.handshake_timeout));
         http.max_buf_size(limits.pre_login_size.max(8192));
         let forwarder = self.cluster.clone().zip(preamble).map(|(cluster, preamble)| Forwarder::new(cluster, preamble));
         let service = service_fn(|mut request: hyper::Request<_>| async {
-            if let Some(forwarder) = forwarder.as_ref().filter(|_| forward::is_for_leader(&request))
+            if let Some(forwarder) = &forwarder
+                && forward::is_for_leader(&request)
                 && let Some(leader) = forwarder.leader().await
             {
                 return Ok(forwarder.forward(leader, request).await);

@@ -88,7 +88,8 @@ impl Encoder {
                 put_number(encoded, properties::TOPIC_ALIAS, alias.to_be_bytes());
                 topic = "".into();
             } else if aliases.len() < self.max_aliases.into() && fits_with_alias(&topic) {
-                let alias = *new_alias.insert(aliases.len() as u16 + 1);
+                let alias = aliases.len() as u16 + 1;
+                new_alias = Some(alias);
                 put_number(encoded, properties::TOPIC_ALIAS, alias.to_be_bytes());
             }
             remaining += varint_length(encoded.len()) + encoded.len();
@@ -111,7 +112,9 @@ impl Encoder {
             out.extend_from_slice(encoded);
             encoded.clear();
             encoded.shrink_to(512);
-            aliases.extend(new_alias.map(|alias| (name.clone(), alias)));
+            if let Some(alias) = new_alias {
+                aliases.insert(name.clone(), alias);
+            }
         }
         out.extend_from_slice(body);
         true
@@ -142,7 +145,9 @@ fn put_properties(
 
     let is_forged =
         |name: &str| SET_BY_BROKER.contains(&name) && (name != "source" || matches!(path, DeliveryPath::Queue(_)));
-    let (mut has_group, mut has_priority, mut has_dedup_id) = (false, false, false);
+    let mut has_group = false;
+    let mut has_priority = false;
+    let mut has_dedup_id = false;
     for property in own.iter() {
         if let Value::Pair(name, value) = property.value {
             let field = Field::of(name, value);
@@ -170,7 +175,10 @@ fn put_properties(
     }
     if let Some(bridge_path) = export {
         put_user(out, VIA, &bridge_path.via);
-        return bridge_path.topic.iter().for_each(|topic| put_user(out, FIRST_TOPIC, topic));
+        if let Some(topic) = &bridge_path.topic {
+            put_user(out, FIRST_TOPIC, topic);
+        }
+        return;
     }
     if has_lanes && delivery.number > 0 {
         put_user(out, "group-seq", &delivery.number.to_string());
@@ -194,8 +202,12 @@ fn put_content(out: &mut Vec<u8>, content: &Content, is_forged: impl Fn(&str) ->
     if content.is_text {
         put_number(out, properties::PAYLOAD_FORMAT, [1]);
     }
-    content.content_type.iter().for_each(|kind| put_text(out, properties::CONTENT_TYPE, kind));
-    content.correlation_id.iter().for_each(|id| put_binary(out, properties::CORRELATION_DATA, id));
+    if let Some(kind) = &content.content_type {
+        put_text(out, properties::CONTENT_TYPE, kind);
+    }
+    if let Some(id) = &content.correlation_id {
+        put_binary(out, properties::CORRELATION_DATA, id);
+    }
     match &content.reply_to {
         // A client could not publish to it.
         Some(Address::Queue(queue)) if queue.contains(['+', '#']) => {}

@@ -53,7 +53,11 @@ fn mutated(mut packets: Vec<(u8, Vec<u8>)>, changes: usize, random: &mut SmallRn
             0 => *first ^= 1 << random.random_range(0..8),
             1 => body.truncate(place),
             2 => body.insert(place, random.random()),
-            3 | 4 => body.iter_mut().skip(place).take(1).for_each(|byte| *byte ^= 1 << random.random_range(0..8)),
+            3 | 4 => {
+                if let Some(byte) = body.get_mut(place) {
+                    *byte ^= 1 << random.random_range(0..8);
+                }
+            }
             5 => packets.swap(one, other),
             _ => packets.insert(other, packets[one].clone()),
         }
@@ -102,7 +106,9 @@ fn exchange(core: &mut Core, client: ClientId, adapter: &mut Mqtt, turn: &mut Tu
 /// The first byte of each packet that the broker sends, all of which must be whole.
 fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
     let mut core = Restore::new(Settings::default(), Box::new(|_| Err(String::new())), Time::ZERO).finish();
-    let (client, mut turn, mut input) = (core.connect(Mqtt::READ_AHEAD), Turn::default(), Vec::new());
+    let client = core.connect(Mqtt::READ_AHEAD);
+    let mut turn = Turn::default();
+    let mut input = Vec::new();
     let mut adapter = Mqtt::new(Arc::new(Context::new(Limits::default(), read_content)));
     let max_length = random.random_range(1..100);
     while !bytes.is_empty() && !turn.is_closing() {
@@ -120,7 +126,8 @@ fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
     core.disconnect(client, Ending::Lost);
     core.advance(Time::ZERO + Span::seconds(60));
 
-    let (mut output, mut kinds) = (&turn.output[..], Vec::new());
+    let mut output = &turn.output[..];
+    let mut kinds = Vec::new();
     while let Ok(Some((first, start, length))) = header(output) {
         kinds.push(first);
         output = &output[start + length..];

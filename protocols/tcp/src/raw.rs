@@ -79,8 +79,13 @@ impl Adapter for Raw {
         // The listener has measured a datagram already.
         let max_length =
             if self.framer.framing() == Framing::Datagram { 1 << 17 } else { self.context.limits.message_size };
-        let next = self.framer.next(input, max_length);
-        let (body, length) = next.map_err(|TooLong| turn.fail(Refusal::limit("message_size", max_length))).ok()??;
+        let (body, length) = match self.framer.next(input, max_length) {
+            Ok(frame) => frame?,
+            Err(TooLong) => {
+                turn.fail(Refusal::limit("message_size", max_length));
+                return None;
+            }
+        };
         self.publish(body, turn);
         Some(length)
     }
@@ -110,7 +115,10 @@ impl Adapter for Raw {
 
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         match result {
-            Ok(user) => (Arc::make_mut(&mut self.sender).user, self.login) = (user, Login::Done),
+            Ok(user) => {
+                Arc::make_mut(&mut self.sender).user = user;
+                self.login = Login::Done;
+            }
             Err(denied) => turn.fail(denied),
         }
     }

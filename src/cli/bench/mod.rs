@@ -99,8 +99,10 @@ impl Bench {
             has_properties || (self.groups, self.priorities, self.backlog) == (0, 0, 0),
             "groups and priorities need --mqtt5"
         );
-        let (at_start, run) = (self.usage()?, Rc::new(Run::new(self)?));
-        let (bench, mut workers) = (&run.bench, JoinSet::new());
+        let at_start = self.usage()?;
+        let run = Rc::new(Run::new(self)?);
+        let bench = &run.bench;
+        let mut workers = JoinSet::new();
         let producers = bench.connect(bench.producers, &bench.endpoint, &bench.to, Role::Send).await?;
         let mut from = bench.endpoint.clone();
         from.url = bench.from_url.clone().unwrap_or(from.url);
@@ -168,11 +170,15 @@ async fn after(time: Duration, run: &Run, workers: &mut JoinSet<Result<()>>) -> 
 
 /// Returns when `is_done`, or when nothing has moved for too long.
 async fn watch(run: &Run, workers: &mut JoinSet<Result<()>>, is_done: impl Fn() -> bool) -> Result<()> {
-    let (mut progress, mut moved_at) = (run.progress(), Instant::now());
+    let mut progress = run.progress();
+    let mut moved_at = Instant::now();
     while !is_done() && moved_at.elapsed() < STALL_TIMEOUT {
         tokio::time::sleep(CHECK_INTERVAL).await;
-        workers.try_join_next().transpose()?.transpose()?;
-        if std::mem::replace(&mut progress, run.progress()) != progress {
+        if let Some(worker) = workers.try_join_next() {
+            worker??;
+        }
+        if run.progress() != progress {
+            progress = run.progress();
             moved_at = Instant::now();
         }
     }

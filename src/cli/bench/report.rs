@@ -46,9 +46,11 @@ fn times(nanoseconds: &mut [u64]) -> Option<Times> {
 
 impl Report {
     pub fn new(run: &Run, at_start: Option<Usage>, start: &Sample, end: &Sample) -> Self {
-        let (expected, has_producers) = (run.expected(), run.bench.producers > 0);
+        let expected = run.expected();
+        let has_producers = run.bench.producers > 0;
         let counters = &mut *run.counters.borrow_mut();
-        let (messages, seconds) = (end.messages - start.messages, (end.time - start.time).as_secs_f64());
+        let messages = end.messages - start.messages;
+        let seconds = (end.time - start.time).as_secs_f64();
         let cpu = start.usage.zip(end.usage).filter(|_| messages > 0).map(|(start, end)| end.cpu - start.cpu);
         let has_cancelled_out = has_producers
             && counters.received == expected
@@ -81,12 +83,16 @@ impl Report {
         } else {
             println!("Throughput  {per_second:.0} messages a second ({messages} in {seconds:.2} s)");
             for (name, times) in [("Latency", &self.latency_us), ("Alarms", &self.alarm_latency_us)] {
-                times.iter().for_each(|Times { p50, p99 }| {
+                if let Some(Times { p50, p99 }) = times {
                     println!("{name:<11} median {p50:.0} µs, 99th percentile {p99:.0} µs")
-                });
+                }
             }
-            self.broker_cpu_us_per_message.iter().for_each(|cpu| println!("Broker CPU  {cpu:.2} µs a message"));
-            self.broker_resident_bytes.iter().for_each(|&bytes| println!("Broker RAM  {}", bytesize::ByteSize(bytes)));
+            if let Some(cpu) = &self.broker_cpu_us_per_message {
+                println!("Broker CPU  {cpu:.2} µs a message");
+            }
+            if let Some(bytes) = &self.broker_resident_bytes {
+                println!("Broker RAM  {}", bytesize::ByteSize(bytes));
+            }
             println!("Checked     {faults}");
         }
         ensure!(

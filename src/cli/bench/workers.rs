@@ -121,37 +121,41 @@ impl Run {
     }
 
     pub async fn produce(self: Rc<Self>, index: u32, mut connection: Connection) -> Result<()> {
-        let (numbers, body) = (vec![0; self.streams_each as usize], vec![b'.'; self.bench.size as usize]);
+        let numbers = vec![0; self.streams_each as usize];
+        let body = vec![b'.'; self.bench.size as usize];
         let mut producer =
             Producer { index, count: 0, numbers, body, group: String::new(), next_alarm: Instant::now() };
-        let (mut confirmed, mut finishing) = (0, self.is_finished.subscribe());
+        let mut confirmed = 0;
+        let mut finishing = self.is_finished.subscribe();
         let mut finished = pin!(finishing.changed());
         let can_send = |connection: &Connection| {
             self.unsent.get() > 0 && connection.can_send() && connection.unconfirmed() < self.bench.window.into()
         };
         loop {
-            self.counters.borrow_mut().confirmed +=
-                connection.confirmed() - std::mem::replace(&mut confirmed, connection.confirmed());
+            self.counters.borrow_mut().confirmed += connection.confirmed() - confirmed;
+            confirmed = connection.confirmed();
             let now = Instant::now();
             let early_until = self.due(&producer).filter(|&due| due > now);
             let batch_size = self.batch_size(&connection);
             tokio::select! {
-                biased;
-                permits = self.permits.acquire_many(batch_size), if can_send(&connection) && early_until.is_none() => {
-                    permits?.forget();
-                    let (now, now_ns) = (Instant::now(), self.now_ns());
-                    let (available, mut used) = (self.permits.available_permits() + batch_size as usize, 0);
-                    while used < available && can_send(&connection) && self.due(&producer).is_none_or(|due| due <= now) {
-                        self.send(&mut producer, &mut connection, now, now_ns)?;
-                        used += 1;
-                    }
-                    self.permits.forget_permits(used.saturating_sub(batch_size as usize));
-                    self.permits.add_permits((batch_size as usize).saturating_sub(used));
-                }
-                turn = connection.turn(|_| Ok(false)) => turn?,
-                () = async { tokio::time::sleep_until(early_until.unwrap_or(now)).await }, if early_until.is_some() => {}
-                _ = &mut finished => return connection.close().await,
-            }
+                            biased;
+                            permits = self.permits.acquire_many(batch_size), if can_send(&connection) && early_until.is_none() => {
+                                permits?.forget();
+                                let now = Instant::now();
+            let now_ns = self.now_ns();
+                                let available = self.permits.available_permits() + batch_size as usize;
+            let mut used = 0;
+                                while used < available && can_send(&connection) && self.due(&producer).is_none_or(|due| due <= now) {
+                                    self.send(&mut producer, &mut connection, now, now_ns)?;
+                                    used += 1;
+                                }
+                                self.permits.forget_permits(used.saturating_sub(batch_size as usize));
+                                self.permits.add_permits((batch_size as usize).saturating_sub(used));
+                            }
+                            turn = connection.turn(|_| Ok(false)) => turn?,
+                            () = async { tokio::time::sleep_until(early_until.unwrap_or(now)).await }, if early_until.is_some() => {}
+                            _ = &mut finished => return connection.close().await,
+                        }
         }
     }
 
@@ -168,16 +172,19 @@ impl Run {
         };
         producer.group.clear();
         if backlog > 0 && producer.index == 0 && now >= producer.next_alarm {
-            (producer.next_alarm, priority, stamp.stream) = (now + ALARM_INTERVAL, Some(9), ALARM);
+            producer.next_alarm = now + ALARM_INTERVAL;
+            priority = Some(9);
+            stamp.stream = ALARM;
             write!(producer.group, "alarm-{sent_ns}")?;
         } else {
-            (producer.numbers[own as usize], producer.count) = (stamp.number, producer.count + 1);
+            producer.numbers[own as usize] = stamp.number;
+            producer.count += 1;
             producer.group.push_str(itoa::Buffer::new().format(stamp.stream));
         }
         stamp.write(&mut producer.body);
         let mut counters = self.counters.borrow_mut();
-        (counters.sent, counters.sent_checksum) =
-            (counters.sent + 1, counters.sent_checksum.wrapping_add(stamp.checksum()));
+        counters.sent += 1;
+        counters.sent_checksum = counters.sent_checksum.wrapping_add(stamp.checksum());
         self.unsent.set(self.unsent.get() - 1);
         connection.send(&Outgoing {
             body: &producer.body,
@@ -197,13 +204,14 @@ impl Run {
         let (places, own) =
             if self.bench.groups > 0 && !self.bench.fan_out { (1, 0) } else { (self.bench.consumers, index) };
         loop {
-            let (mut now_ns, mut taken) = (None, 0);
+            let mut now_ns = None;
+            let mut taken = 0;
             let take = |message: Incoming| {
                 let stamp =
                     Stamp::read(message.tail()).context("a message is not the benchmark's: use an empty queue")?;
                 let mut counters = self.counters.borrow_mut();
-                (counters.received, counters.received_checksum) =
-                    (counters.received + 1, counters.received_checksum.wrapping_add(stamp.checksum()));
+                counters.received += 1;
+                counters.received_checksum = counters.received_checksum.wrapping_add(stamp.checksum());
                 if stamp.stream != ALARM {
                     counters.check_order(u64::from(stamp.stream) * u64::from(places) + u64::from(own), stamp.number);
                 }

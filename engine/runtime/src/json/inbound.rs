@@ -135,9 +135,10 @@ fn number_up_to(max: u64, value: Option<Value>, field: InvalidField) -> Result<O
 
 /// What a consumer gives as the `description` of an outcome.
 pub fn remark(description: &str) -> Result<Arc<Remark>, String> {
-    match description.len() <= MAX_REMARK_BYTES {
-        true => Ok(Arc::new(Remark::described(description))),
-        false => Err(format!("`description` may have at most {MAX_REMARK_BYTES} bytes")),
+    if description.len() <= MAX_REMARK_BYTES {
+        Ok(Arc::new(Remark::described(description)))
+    } else {
+        Err(format!("`description` may have at most {MAX_REMARK_BYTES} bytes"))
     }
 }
 

@@ -250,7 +250,10 @@ fn described_length(start: &[u8]) -> Checked<usize> {
     while missing > 0 {
         match *input.split_off_first().ok_or_else(truncated)? {
             DESCRIBED => missing += 1,
-            code => missing -= data(code, input).map(|_| 1)?,
+            code => {
+                data(code, input)?;
+                missing -= 1;
+            }
         }
     }
     Ok(start.len() - input.len())
@@ -260,7 +263,9 @@ fn described_length(start: &[u8]) -> Checked<usize> {
 fn element_code(input: &mut &[u8]) -> Checked<u8> {
     loop {
         match *input.split_off_first().ok_or_else(truncated)? {
-            DESCRIBED => drop(Item::take(input)?),
+            DESCRIBED => {
+                Item::take(input)?;
+            }
             code => return Ok(code),
         }
     }
@@ -293,12 +298,15 @@ impl<'a> Items<'a> {
     #[inline(always)]
     pub fn take_run(&mut self, count: usize) -> Checked<(&'a [u8], usize)> {
         require(self.element.is_none(), wrong_type)?;
-        let (start, count) = (self.rest, count.min(self.left()));
+        let start = self.rest;
+        let count = count.min(self.left());
         for _ in 0..count {
             // Most fields are null, and one comparison passes over such a one.
             match self.rest {
                 [NULL, rest @ ..] => self.rest = rest,
-                _ => drop(Item::take(&mut self.rest)?),
+                _ => {
+                    Item::take(&mut self.rest)?;
+                }
             }
         }
         self.left -= count as u32;

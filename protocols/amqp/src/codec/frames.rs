@@ -21,7 +21,8 @@ pub struct Frame<'a> {
 #[inline]
 pub fn next(input: &[u8], max_size: usize) -> Checked<Option<Frame<'_>>> {
     let Some(&[a, b, c, d, offset, kind, high, low]) = input.first_chunk() else { return Ok(None) };
-    let (length, offset) = (u32::from_be_bytes([a, b, c, d]) as usize, usize::from(offset) * 4);
+    let length = u32::from_be_bytes([a, b, c, d]) as usize;
+    let offset = usize::from(offset) * 4;
     let framing = |description: String| Error::new(condition::FRAMING, description);
     require(length <= max_size, || {
         framing(format!("a frame of {length} bytes is larger than the {max_size} that were agreed"))
@@ -38,7 +39,8 @@ pub fn next(input: &[u8], max_size: usize) -> Checked<Option<Frame<'_>>> {
 /// Appends a frame. Call [`set_length`] with what this returns after appending a payload.
 #[inline]
 pub fn write(out: &mut Vec<u8>, channel: u16, performative: u64, fields: impl FnOnce(&mut Writer)) -> usize {
-    let (start, [high, low]) = (out.len(), channel.to_be_bytes());
+    let start = out.len();
+    let [high, low] = channel.to_be_bytes();
     out.extend_from_slice(&[0, 0, 0, 0, 2, u8::from(performative >= descriptor::SASL_MECHANISMS), high, low]);
     Writer::new(out).composite(performative, fields);
     set_length(out, start);

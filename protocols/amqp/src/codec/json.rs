@@ -57,7 +57,9 @@ impl Json {
     ) -> Option<()> {
         self.out.push(brackets[0]);
         for (index, item) in items.enumerate() {
-            self.out.extend((index > 0).then_some(b','));
+            if index > 0 {
+                self.out.push(b',');
+            }
             write(self, item)?;
         }
         self.out.push(brackets[1]);

@@ -62,7 +62,9 @@ fn named(map: Item<'_>) -> Checked<impl Iterator<Item = (Name, Item<'_>)>> {
     let mut pairs = std::collections::BTreeMap::new();
     for pair in map.pairs()? {
         let (key, value) = pair?;
-        pairs.extend(identifier(key).map(|key| (key, value)));
+        if let Some(key) = identifier(key) {
+            pairs.insert(key, value);
+        }
     }
     Ok(pairs.into_iter())
 }

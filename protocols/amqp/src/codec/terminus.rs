@@ -34,7 +34,9 @@ impl<'a> Terminus<'a> {
 
     fn write_common(&self, fields: &mut Writer, created: Option<&str>) {
         fields.optional(created.or(self.address), Writer::string);
-        self.lifetime.iter().for_each(|&item| _ = fields.item(item));
+        for &item in &self.lifetime {
+            fields.item(item);
+        }
         fields.bool(self.is_dynamic).null();
     }
 }
@@ -104,7 +106,8 @@ impl<'a> Source<'a> {
         for pair in filters.pairs()? {
             let (key, filter) = pair?;
             match filter.described() {
-                Ok(Some((descriptor::SELECTOR_FILTER, text))) if !std::mem::replace(&mut has_selector, true) => {
+                Ok(Some((descriptor::SELECTOR_FILTER, text))) if !has_selector => {
+                    has_selector = true;
                     source.selector = text.text()?.filter(|text| !text.trim().is_empty());
                 }
                 Ok(Some((descriptor::NO_LOCAL_FILTER, _))) if !source.is_no_local => source.is_no_local = true,
@@ -125,7 +128,9 @@ impl<'a> Source<'a> {
             fields.symbol(if self.wants_copies || is_topic { "copy" } else { "move" });
             fields.optional(self.filters.iter().find(is_applied), |fields, _| {
                 fields.map(|map| {
-                    self.filters.iter().filter(is_applied).for_each(|&(key, filter)| _ = map.item(key).item(filter))
+                    for &(key, filter) in self.filters.iter().filter(is_applied) {
+                        map.item(key).item(filter);
+                    }
                 })
             });
             fields.item(self.default_outcome).item(self.outcomes).item(self.node.capabilities);

@@ -53,7 +53,8 @@ impl Amqp {
         require(self.link_keys.len() < 2 * limit, || over_limit("links", limit))?;
         self.last_link =
             self.last_link.checked_add(1).ok_or_else(|| Error::new(condition::LIMIT, "too many links were made"))?;
-        let (link, key) = (LinkId(self.last_link), LinkKey { channel, handle: attach.handle });
+        let link = LinkId(self.last_link);
+        let key = LinkKey { channel, handle: attach.handle };
         session.links.insert(attach.handle, Link { id: link, role: Role::Detaching });
         self.link_keys.insert(link, key);
 
@@ -84,7 +85,8 @@ impl Amqp {
 
     pub(super) fn continue_attach(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
         let Some(mut request) = self.request.take() else { return Ok(()) };
-        let (attach, link) = (parse(&request.frame)?, request.link);
+        let attach = parse(&request.frame)?;
+        let link = request.link;
         let consume = |consumer| Some(Command::Attach(link, Box::new(consumer)));
         let command = match event {
             Event::Created(_, Ok(address)) => {
@@ -101,7 +103,8 @@ impl Amqp {
                     filter: filter.clone(),
                     shared: options.shared,
                 };
-                let (selector, no_local) = (options.selector, options.no_local);
+                let selector = options.selector;
+                let no_local = options.no_local;
                 Ok(consume(lanemq_core::Attach {
                     origin,
                     selector,
@@ -207,7 +210,9 @@ impl Amqp {
             let target = Target::parse(attach.target)?;
             self.write_attach(request, &attach, attach.send_mode, turn, |fields| match &target {
                 Some(target) => target.write(fields, created.as_deref()),
-                None => _ = fields.composite(descriptor::TARGET, |_| {}),
+                None => {
+                    fields.composite(descriptor::TARGET, |_| {});
+                }
             });
             let destination = destination(target.as_ref(), request.created.as_ref())?;
             let delivery_count = attach.delivery_count;
@@ -262,7 +267,9 @@ impl Amqp {
                     &capabilities,
                 );
             }
-            (None, None) => _ = fields.null(),
+            (None, None) => {
+                fields.null();
+            }
         });
         let offset = self.context.clock.wall_offset();
         let default_outcome =
@@ -285,9 +292,13 @@ impl Amqp {
     /// The standard's way: an attach without our terminus, and then a detach that says why.
     fn refuse(&mut self, request: &PendingRequest, error: &Error, turn: &mut Turn) -> Checked<()> {
         let attach = parse(&request.frame)?;
-        self.write_attach(request, &attach, attach.send_mode, turn, |fields| _ = fields.null());
+        self.write_attach(request, &attach, attach.send_mode, turn, |fields| {
+            fields.null();
+        });
         super::detach::write(request.key, true, Some(error), turn);
-        turn.commands.extend(request.created.as_ref().map(|_| Command::Detach(request.link, Ending::Unseen)));
+        if request.created.is_some() {
+            turn.commands.push(Command::Detach(request.link, Ending::Unseen));
+        }
         Ok(())
     }
 

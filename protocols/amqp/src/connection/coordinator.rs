@@ -84,7 +84,9 @@ impl Amqp {
         })?;
         let number = self.transactions.begin(coordinator, self.context.limits.links)?;
         write_outcome(key.channel, id, id, turn, |state| {
-            state.composite(descriptor::DECLARED, |fields| _ = fields.binary(&number.to_be_bytes()));
+            state.composite(descriptor::DECLARED, |fields| {
+                fields.binary(&number.to_be_bytes());
+            });
         });
         Ok(())
     }
@@ -117,7 +119,9 @@ impl Amqp {
         let Some(Committing { coordinator, discharge, pending_settlements }) = self.transactions.finish_commit() else {
             return;
         };
-        pending_settlements.iter().for_each(|settlement| settlement.write(result.is_ok(), turn));
+        for settlement in &pending_settlements {
+            settlement.write(result.is_ok(), turn);
+        }
         let Some(&key) = self.link_keys.get(&coordinator) else { return };
         match (discharge, result.map_err(|refusal| self.rolled_back(&refusal.into()))) {
             (Some(id), Ok(())) => write_outcome(key.channel, id, id, turn, write_accepted),

@@ -12,17 +12,21 @@ use crate::codec::{Error, Items, descriptor};
 pub(super) fn write(key: LinkKey, is_closed: bool, error: Option<&Error>, turn: &mut Turn) {
     frames::write(&mut turn.output, key.channel, descriptor::DETACH, |fields| {
         fields.uint(key.handle).bool(is_closed);
-        error.iter().for_each(|error| error.write(fields));
+        if let Some(error) = error {
+            error.write(fields);
+        }
     });
 }
 
 impl Amqp {
     pub(super) fn detach(&mut self, channel: u16, fields: Items, turn: &mut Turn) -> Handled {
         let [handle, is_closed, error] = fields.fields()?;
-        let (key, is_closed) = (LinkKey { channel, handle: mandatory(handle.uint()?, "handle")? }, is_closed.flag()?);
+        let key = LinkKey { channel, handle: mandatory(handle.uint()?, "handle")? };
+        let is_closed = is_closed.flag()?;
         let Some(session) = session_on(&mut self.sessions, channel) else { return Ok(()) };
         let link = session.link(key.handle)?;
-        let (id, is_answer) = (link.id, matches!(link.role, Role::Detaching));
+        let id = link.id;
+        let is_answer = matches!(link.role, Role::Detaching);
         // Qpid JMS detaches only once it has settled all that the application saw. It releases the
         // rest after the detach, which is too late to keep it from counting as delivered.
         if self.is_qpid_jms

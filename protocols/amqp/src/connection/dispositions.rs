@@ -96,13 +96,17 @@ impl Amqp {
     }
 
     pub(super) fn settle_next(&mut self, turn: &mut Turn) {
-        self.pending_settlements.pop_front().iter().for_each(|settlement| settlement.write(true, turn));
+        if let Some(settlement) = self.pending_settlements.pop_front() {
+            settlement.write(true, turn);
+        }
     }
 
     /// The channel may be used again, for deliveries with the same ids.
     pub(super) fn forget_pending_settlements(&mut self, channel: u16) {
         for settlement in self.pending_settlements.iter_mut().chain(self.transactions.all_pending_settlements()) {
-            settlement.channel.take_if(|own| *own == channel);
+            if settlement.channel == Some(channel) {
+                settlement.channel = None;
+            }
         }
     }
 }

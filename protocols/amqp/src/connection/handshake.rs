@@ -42,8 +42,11 @@ impl Amqp {
         }
         if may_be_sasl {
             turn.output.extend_from_slice(SASL_HEADER);
-            let mechanisms = &["EXTERNAL", "PLAIN", "ANONYMOUS"][usize::from(!self.has_certificate)..];
-            frames::write(&mut turn.output, 0, descriptor::SASL_MECHANISMS, |fields| _ = fields.symbols(mechanisms));
+            let mechanisms: &[&str] =
+                if self.has_certificate { &["EXTERNAL", "PLAIN", "ANONYMOUS"] } else { &["PLAIN", "ANONYMOUS"] };
+            frames::write(&mut turn.output, 0, descriptor::SASL_MECHANISMS, |fields| {
+                fields.symbols(mechanisms);
+            });
             self.phase = Phase::SaslInit;
         } else if self.phase == Phase::Header {
             self.phase = Phase::LoggingIn { with_sasl: false };
@@ -66,7 +69,9 @@ impl Amqp {
             (Phase::SaslInit, descriptor::SASL_INIT, true) => {
                 match (fields.field()?.text()?, fields.field()?.binary()?) {
                     (Some("PLAIN"), None | Some([])) => {
-                        frames::write(&mut turn.output, 0, descriptor::SASL_CHALLENGE, |fields| _ = fields.binary(&[]));
+                        frames::write(&mut turn.output, 0, descriptor::SASL_CHALLENGE, |fields| {
+                            fields.binary(&[]);
+                        });
                         self.phase = Phase::SaslResponse;
                         return Ok(());
                     }
@@ -95,11 +100,13 @@ impl Amqp {
         match result {
             Ok(user) if with_sasl => {
                 write_sasl_outcome(turn, 0);
-                (Arc::make_mut(&mut self.sender).user, self.phase) = (user, Phase::HeaderAfterSasl);
+                Arc::make_mut(&mut self.sender).user = user;
+                self.phase = Phase::HeaderAfterSasl;
             }
             Ok(user) => {
                 turn.output.extend_from_slice(AMQP_HEADER);
-                (Arc::make_mut(&mut self.sender).user, self.phase) = (user, Phase::AwaitingOpen);
+                Arc::make_mut(&mut self.sender).user = user;
+                self.phase = Phase::AwaitingOpen;
             }
             Err(denied) => self.fail(&Error::new(condition::UNAUTHORIZED, denied.to_string()), turn),
         }
@@ -117,7 +124,8 @@ impl Amqp {
         let idle_timeout = idle_timeout.uint()?.filter(|&timeout| timeout > 0);
         self.heartbeat = idle_timeout.map(|timeout| MIN_HEARTBEAT.max(Duration::from_millis(timeout.into()) / 2));
         let sender = Arc::make_mut(&mut self.sender);
-        (sender.protocol, sender.client) = (crate::PROTOCOL, container.clone());
+        sender.protocol = crate::PROTOCOL;
+        sender.client = container.clone();
         turn.commands.push(Command::Claim { container, sole: desired.lists(SOLE_CONNECTION) });
         self.phase = Phase::Claiming;
         Ok(())
@@ -131,7 +139,9 @@ impl Amqp {
             frames::write(&mut turn.output, 0, descriptor::CLOSE, |fields| {
                 fields.composite(descriptor::ERROR, |fields| {
                     error.write_fields(fields);
-                    fields.map(|info| _ = info.symbol("invalid-field").symbol("container-id"));
+                    fields.map(|info| {
+                        info.symbol("invalid-field").symbol("container-id");
+                    });
                 });
             });
             turn.fail(error);
@@ -187,7 +197,9 @@ impl Amqp {
 }
 
 fn write_sasl_outcome(turn: &mut Turn, code: u8) {
-    frames::write(&mut turn.output, 0, descriptor::SASL_OUTCOME, |fields| _ = fields.ubyte(code));
+    frames::write(&mut turn.output, 0, descriptor::SASL_OUTCOME, |fields| {
+        fields.ubyte(code);
+    });
 }
 
 fn plain(response: &[u8]) -> Checked<Credentials> {

@@ -32,7 +32,10 @@ impl Incoming {
     /// The flow to send, if enough credit has come free to be worth one.
     pub fn renew_credit(&mut self, handle: u32) -> Option<LinkFlow> {
         let free = CREDIT.saturating_sub(self.credit + self.unconfirmed.len() as u32);
-        self.credit += Some(free).filter(|&free| free >= CREDIT / 4)?;
+        if free < CREDIT / 4 {
+            return None;
+        }
+        self.credit += free;
         Some(self.flow(handle))
     }
 
@@ -67,7 +70,7 @@ impl Incoming {
             return Ok(None);
         }
         message.payload.shrink_to_fit();
-        Ok(Some(message).filter(|_| !transfer.is_aborted))
+        Ok(if transfer.is_aborted { None } else { Some(message) })
     }
 
     fn partial_bytes(&self) -> usize {
@@ -120,7 +123,9 @@ impl Amqp {
         payload: &[u8],
         turn: &mut Turn,
     ) -> Handled {
-        let (handle, max_size, limits) = (transfer.handle, self.max_message_size(), &self.context.limits);
+        let handle = transfer.handle;
+        let max_size = self.max_message_size();
+        let limits = &self.context.limits;
         let Some(session) = session_on(&mut self.sessions, channel).filter(|session| !session.is_ending) else {
             self.transactions.note_lost_send(transaction);
             return Ok(());
@@ -164,10 +169,10 @@ impl Amqp {
             return Ok(());
         };
 
-        let (key, id) = (LinkKey { channel, handle }, link.id);
+        let key = LinkKey { channel, handle };
+        let id = link.id;
         let Partial { delivery_id, is_settled, transaction, format, payload } = message;
-        let unconfirmed =
-            Unconfirmed { delivery_id: Some(delivery_id).filter(|_| !is_settled), size: payload.len() as u32 };
+        let unconfirmed = Unconfirmed { delivery_id: (!is_settled).then_some(delivery_id), size: payload.len() as u32 };
         let address = match &incoming.destination {
             Destination::Fixed(address) => Some(address),
             Destination::Relay => None,
@@ -250,8 +255,9 @@ impl Amqp {
     pub(super) fn confirmed(&mut self, link: LinkId, count: u32, turn: &mut Turn) {
         let mut run: Option<(u16, u32, u32)> = None;
         let write = |run: Option<(u16, u32, u32)>, turn: &mut Turn| {
-            run.into_iter()
-                .for_each(|(channel, first, last)| write_outcome(channel, first, last, turn, write_accepted));
+            if let Some((channel, first, last)) = run {
+                write_outcome(channel, first, last, turn, write_accepted);
+            }
         };
         self.answer(link, count, turn, |key, id, turn| match (&mut run, id) {
             (_, None) => {}

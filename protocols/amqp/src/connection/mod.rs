@@ -112,7 +112,8 @@ impl Amqp {
 
     fn handle_frame(&mut self, frame: &Frame, turn: &mut Turn) -> Handled {
         require(!frame.is_sasl, || Error::new(condition::FRAMING, "a SASL frame came after the login"))?;
-        let (channel, mut payload) = (frame.channel, frame.body);
+        let channel = frame.channel;
+        let mut payload = frame.body;
         let (performative, fields) = Item::take_described(&mut payload)?;
         let fields = fields.items()?;
         match performative {
@@ -155,7 +156,13 @@ impl Adapter for Amqp {
     const READ_AHEAD: u64 = 128 << 20;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
-        self.read_frame(input, turn).map_err(|error| self.fail(&error, turn)).ok()?
+        match self.read_frame(input, turn) {
+            Ok(length) => length,
+            Err(error) => {
+                self.fail(&error, turn);
+                None
+            }
+        }
     }
 
     fn wants_input(&self) -> bool {

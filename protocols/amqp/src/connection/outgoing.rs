@@ -42,7 +42,8 @@ impl Outgoing {
             let unseen = (self.sent as u32).wrapping_sub(flow.delivery_count.unwrap_or(0));
             self.limit = self.sent + u64::from(credit.saturating_sub(unseen));
         }
-        (self.is_draining, self.was_drained) = (flow.drain, flow.drain);
+        self.is_draining = flow.drain;
+        self.was_drained = flow.drain;
         self.is_rolling_back &= flow.drain || self.limit == self.sent;
         self.send_credit_to_core(link, turn);
     }
@@ -78,9 +79,9 @@ impl Session {
         }
         if is_last {
             turn.byte_credit += transfer.byte_credit;
-            turn.after_write.extend(
-                transfer.tag.filter(|_| transfer.is_settled).map(|tag| Command::Settle(tag, Outcome::Accepted)),
-            );
+            if let Some(tag) = transfer.tag.filter(|_| transfer.is_settled) {
+                turn.after_write.push(Command::Settle(tag, Outcome::Accepted));
+            }
         }
     }
 
@@ -108,9 +109,10 @@ impl Session {
         let is_own = |waiting: &QueuedFrame| matches!(waiting, QueuedFrame::Message(transfer, ..) if transfer.handle == flow.handle);
         // A newer flow says all that an older one would.
         self.waiting.retain(|waiting| !matches!(waiting, QueuedFrame::Flow(older) if older.handle == flow.handle));
-        match self.waiting.iter().any(is_own) {
-            true => self.waiting.push_back(QueuedFrame::Flow(flow)),
-            false => self.write_flow(Some(flow), &mut turn.output),
+        if self.waiting.iter().any(is_own) {
+            self.waiting.push_back(QueuedFrame::Flow(flow))
+        } else {
+            self.write_flow(Some(flow), &mut turn.output)
         }
     }
 
@@ -122,7 +124,11 @@ impl Session {
             QueuedFrame::Message(transfer, ..) if transfer.handle != handle => true,
             QueuedFrame::Message(transfer, _, sent) => {
                 turn.byte_credit += transfer.byte_credit;
-                tags.extend(transfer.tag.filter(|_| *sent == 0));
+                if *sent == 0
+                    && let Some(tag) = transfer.tag
+                {
+                    tags.push(tag);
+                }
                 false
             }
         });
@@ -135,7 +141,9 @@ impl Amqp {
     pub(super) fn deliver(&mut self, delivery: &Delivery, envelope: Option<&Envelope>, turn: &mut Turn) {
         let return_delivery = |turn: &mut Turn| {
             turn.byte_credit += delivery.byte_credit;
-            turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
+            if let Some(tag) = delivery.tag {
+                turn.commands.push(Command::Settle(tag, Outcome::Returned));
+            }
         };
         let Some(&key) = self.link_keys.get(&delivery.link) else { return return_delivery(turn) };
         let Some(session) = session_on(&mut self.sessions, key.channel) else { return return_delivery(turn) };
@@ -146,7 +154,8 @@ impl Amqp {
         let has_credit = outgoing.sent < outgoing.limit && !outgoing.is_returning;
         let Some(envelope) = envelope.filter(|_| has_credit || delivery.tag.is_none()) else {
             outgoing.skew += 1;
-            if delivery.tag.is_some() && !std::mem::replace(&mut outgoing.is_returning, true) {
+            if delivery.tag.is_some() && !outgoing.is_returning {
+                outgoing.is_returning = true;
                 let link = delivery.link;
                 turn.commands.extend([Command::Credit { link, limit: 0, drain: false }, Command::Sync(link)]);
             }
@@ -210,9 +219,11 @@ impl Amqp {
             // drain, whose answer would fall short in turn, and so on without end.
             outgoing.sent = outgoing.sent.max(outgoing.limit.min(count.saturating_sub(outgoing.skew)));
         }
-        let (flow, skew) = (outgoing.flow(key.handle), count.saturating_sub(outgoing.sent));
+        let flow = outgoing.flow(key.handle);
+        let skew = count.saturating_sub(outgoing.sent);
         outgoing.is_draining &= !is_wanted || flow.credit > 0;
-        if std::mem::replace(&mut outgoing.skew, skew) != skew {
+        if outgoing.skew != skew {
+            outgoing.skew = skew;
             outgoing.send_credit_to_core(link, turn);
         }
         if is_wanted {

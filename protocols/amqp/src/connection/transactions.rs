@@ -196,7 +196,9 @@ impl Transactions {
         transaction.start_timeout(&mut self.wake_at, limits, turn.now);
         transaction.work.settles.push((sent.tag, outcome));
         if matches!(outcome, Outcome::Accepted | Outcome::Rejected) {
-            transaction.accepted_ids.extend(sent.dedup_hash.map(|hash| (sent.tag, hash)));
+            if let Some(hash) = sent.dedup_hash {
+                transaction.accepted_ids.push((sent.tag, hash));
+            }
             turn.commands.push(Command::Enlist(sent.tag));
         }
     }
@@ -267,8 +269,10 @@ impl Transactions {
         for consumer in consumers {
             let Entry::Occupied(mut enlisted) = self.enlisted.entry(consumer) else { continue };
             enlisted.get_mut().transactions -= 1;
-            if enlisted.get().transactions == 0 {
-                turn.commands.extend(enlisted.remove().ending.map(|ending| Command::Detach(consumer, ending)));
+            if enlisted.get().transactions == 0
+                && let Some(ending) = enlisted.remove().ending
+            {
+                turn.commands.push(Command::Detach(consumer, ending));
             }
         }
     }

@@ -63,7 +63,8 @@ impl Unsettled {
     pub fn has_returned(&self, first: u32, last: u32) -> bool {
         let Some((lowest, highest)) = self.returned_range else { return false };
         let (from, to) = unwrapped(self.next_id, first, last);
-        let (from, to) = (from.max(lowest), to.min(highest + 1));
+        let from = from.max(lowest);
+        let to = to.min(highest + 1);
         let start = self.deliveries.partition_point(|(id, _)| *id < from);
         let within = self.deliveries.range(start..).take_while(|(id, _)| *id < to);
         (within.filter(|(_, sent)| sent.is_some()).count() as u64) < to.saturating_sub(from)

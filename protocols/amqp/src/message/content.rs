@@ -36,19 +36,24 @@ fn try_read(payload: &Bytes) -> Checked<Content> {
                 && !names_dedup_id(key.as_bytes())
                 && !broker_properties::is_reserved(key.as_bytes())
         };
-        content.properties.extend(key.text().ok().flatten().filter(is_own).map(|key| (key.into(), to_property(value))));
+        if let Some(key) = key.text().ok().flatten().filter(is_own) {
+            content.properties.push((key.into(), to_property(value)));
+        }
     }
     // Some clients keep the trace context among the annotations, which other protocols do not have.
     for name in ["traceparent", "tracestate"] {
         let annotated = sections.annotations.get(name).filter(|_| sections.application_properties.get(name).is_none());
-        content.properties.extend(annotated.map(|value| (Name::new_static(name), to_property(value))));
+        if let Some(value) = annotated {
+            content.properties.push((Name::new_static(name), to_property(value)));
+        }
     }
     Ok(content)
 }
 
 fn read_body(payload: &Bytes, mut rest: &[u8]) -> Checked<Content> {
     let whole = rest;
-    let (mut data, mut values) = (Vec::new(), Vec::new());
+    let mut data = Vec::new();
+    let mut values = Vec::new();
     while !rest.is_empty() {
         match Item::take_described(&mut rest)? {
             (descriptor::DATA, value) => data.extend(value.binary()?),

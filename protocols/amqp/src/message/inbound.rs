@@ -118,7 +118,8 @@ pub fn envelope(
     envelope.payload = payload.into();
     // As in MQTT, a retained message without a body clears its topic.
     if envelope.retain && super::read_content(&envelope.payload).body.is_empty() {
-        (envelope.format, envelope.payload) = (Format::PLAIN, Bytes::new());
+        envelope.format = Format::PLAIN;
+        envelope.payload = Bytes::new();
     }
     Ok(envelope)
 }

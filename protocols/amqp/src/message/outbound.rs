@@ -86,8 +86,12 @@ fn write_annotations(
             if envelope.retain {
                 map.symbol("x-opt-retain").bool(true);
             }
-            bridge_path.topic.iter().for_each(|topic| _ = map.symbol("x-opt-topic").string(topic));
-            envelope.dedup_id().iter().for_each(|id| _ = map.symbol("x-opt-dedup-id").string(id));
+            if let Some(topic) = &bridge_path.topic {
+                map.symbol("x-opt-topic").string(topic);
+            }
+            if let Some(id) = envelope.dedup_id() {
+                map.symbol("x-opt-dedup-id").string(id);
+            }
         }
         map.symbol("x-opt-seq").long(delivery.shown_seq.0 as i64);
         if delivery.number > 0 {
@@ -137,16 +141,17 @@ fn write_dead_letter_error(map: &mut Writer, remark: &Remark) {
 }
 
 fn write_property(map: &mut Writer, name: &str, value: &Property) {
-    match (map.string(name), value) {
-        (map, Property::Null) => map.null(),
-        (map, Property::Bool(value)) => map.bool(*value),
+    map.string(name);
+    match value {
+        Property::Null => map.null(),
+        Property::Bool(value) => map.bool(*value),
         // JMS reads an int as a long too, but not the other way round.
-        (map, Property::Integer(value)) => match i32::try_from(*value) {
+        Property::Integer(value) => match i32::try_from(*value) {
             Ok(small) => map.int(small),
             Err(_) => map.long(*value),
         },
-        (map, Property::Float(value)) => map.double(*value),
-        (map, Property::Text(value)) => map.string(value),
+        Property::Float(value) => map.double(*value),
+        Property::Text(value) => map.string(value),
     };
 }
 
@@ -244,10 +249,17 @@ fn write_original_properties(
     let readdressed = to.map(|to| sections.property_fields().map(|all| (to, all))).transpose()?;
     Writer::new(out).composite(descriptor::PROPERTIES, |fields| {
         match readdressed {
-            None => _ = fields.run(own.before, property::EXPIRY_TIME),
+            None => {
+                fields.run(own.before, property::EXPIRY_TIME);
+            }
             Some((to, all)) => {
-                all[..property::TO].iter().fold(&mut *fields, |fields, item| fields.item(*item)).string(to);
-                all[property::SUBJECT..property::EXPIRY_TIME].iter().for_each(|item| _ = fields.item(*item));
+                for item in &all[..property::TO] {
+                    fields.item(*item);
+                }
+                fields.string(to);
+                for item in &all[property::SUBJECT..property::EXPIRY_TIME] {
+                    fields.item(*item);
+                }
             }
         }
         match true_expiry {
@@ -260,9 +272,10 @@ fn write_original_properties(
             _ => fields.item(own.group_id),
         };
         // Proton writes 0 for a sequence that was never set.
-        match group.is_some() && export.is_none() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
-            true => fields.uint(group_sequence(delivery)),
-            false => fields.item(own.group_sequence),
+        if group.is_some() && export.is_none() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
+            fields.uint(group_sequence(delivery))
+        } else {
+            fields.item(own.group_sequence)
         };
         fields.item(own.reply_to_group_id);
     });
@@ -271,7 +284,13 @@ fn write_original_properties(
 
 /// What JMS calls the kind of a destination.
 fn jms_kind(address: &Address) -> i8 {
-    i8::from(matches!(address, Address::Topic(_))) + 2 * i8::from(address.name().starts_with(TEMPORARY_PREFIX))
+    let is_temporary = address.name().starts_with(TEMPORARY_PREFIX);
+    match (address, is_temporary) {
+        (Address::Queue(_), false) => 0,
+        (Address::Topic(_), false) => 1,
+        (Address::Queue(_), true) => 2,
+        (Address::Topic(_), true) => 3,
+    }
 }
 
 fn write_address<'a, 'b>(fields: &'a mut Writer<'b>, address: &Address) -> &'a mut Writer<'b> {
@@ -292,7 +311,9 @@ fn write_converted(
 ) {
     write_annotations(out, delivery, envelope, context, |map| {
         map.symbol("x-opt-jms-dest").byte(jms_kind(&envelope.address));
-        content.reply_to.iter().for_each(|to| _ = map.symbol("x-opt-jms-reply-to").byte(jms_kind(to)));
+        if let Some(to) = &content.reply_to {
+            map.symbol("x-opt-jms-reply-to").byte(jms_kind(to));
+        }
     });
     let export = envelope.bridge_export();
     let is_stamped = delivery.stamp_group && envelope.group.is_some() && export.is_none();
@@ -331,7 +352,9 @@ fn write_converted(
             if receiver == Receiver::QpidJms {
                 jms::write_properties(map, delivery, envelope, context);
             }
-            envelope.dedup_id().iter().for_each(|id| _ = map.string("dedup-id").string(id));
+            if let Some(id) = envelope.dedup_id() {
+                map.string("dedup-id").string(id);
+            }
             if is_first {
                 map.string(FIRST_FOR_CONSUMER).bool(true);
             }

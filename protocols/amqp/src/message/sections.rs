@@ -59,7 +59,8 @@ impl<'a> Sections<'a> {
             from_body: rest,
             has_footer: false,
         };
-        let (mut last, mut count) = (0, 0);
+        let mut last = 0;
+        let mut count = 0;
         while !rest.is_empty() {
             count += 1;
             require(count <= MAX_SECTIONS, || Error::decode("the message has more than 65,536 sections"))?;
@@ -78,7 +79,9 @@ impl<'a> Sections<'a> {
                 descriptor::MESSAGE_ANNOTATIONS => sections.annotations = value,
                 descriptor::PROPERTIES => sections.properties = value,
                 descriptor::APPLICATION_PROPERTIES => sections.application_properties = value,
-                descriptor::DATA => drop(value.binary()?),
+                descriptor::DATA => {
+                    value.binary()?;
+                }
                 descriptor::FOOTER => sections.has_footer = true,
                 _ => {}
             }

@@ -54,9 +54,8 @@ fn jms_id(id: Item, is_message_id: bool) -> Option<Name> {
         Scalar::Uuid(_) => "ID:AMQP_UUID:",
         Scalar::Unsigned(_) => "ID:AMQP_ULONG:",
         Scalar::Binary(bytes) => {
-            return Some(
-                bytes.iter().fold("ID:AMQP_BINARY:".to_owned(), |text, byte| text + &format!("{byte:02X}")).into(),
-            );
+            let hex: String = bytes.iter().map(|byte| format!("{byte:02X}")).collect();
+            return Some(format!("ID:AMQP_BINARY:{hex}").into());
         }
         _ => return None,
     };

@@ -35,7 +35,8 @@ async fn backup(
             format!("{MAX_RUNNING_BACKUPS} backups are running: wait for one to end"),
         )
     };
-    let (permit, mut image) = (permits.try_acquire_owned().map_err(busy)?, caller.engine.image().await?);
+    let permit = permits.try_acquire_owned().map_err(busy)?;
+    let mut image = caller.engine.image().await?;
     let (chunks, mut sent) = mpsc::channel(1);
     tokio::spawn(async move {
         let _held = permit;

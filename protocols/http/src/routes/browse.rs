@@ -83,7 +83,8 @@ fn browsed(
     context: &Context,
     shorten: fn(Content) -> Content,
 ) -> Browsed {
-    let (whole, now) = ((context.read_content)(envelope), context.clock.now());
+    let whole = (context.read_content)(envelope);
+    let now = context.clock.now();
     let shown = shorten(whole.clone());
     Browsed {
         id: message.id.clone(),
@@ -102,8 +103,8 @@ async fn read(
     messages: Vec<view::Message>,
     shorten: fn(Content) -> Content,
 ) -> Result<Vec<Browsed>, ApiError> {
-    let (handles, context) =
-        (messages.iter().map(|message| Some(message.handle.clone())).collect(), caller.engine.context().clone());
+    let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
+    let context = caller.engine.context().clone();
     let views = caller
         .engine
         .load(handles, move |index, envelope| browsed(&messages[index], envelope, &context, shorten))
@@ -178,7 +179,8 @@ async fn replay_queue(
 ) -> ApiResult<Replayed> {
     // A message that dies again meanwhile stays dead, or this would never end.
     let newest = caller.request(GetLastSeq {}).await?;
-    let (mut page_request, mut replayed) = (PageRequest { limit: 1000, ..PageRequest::default() }, Replayed::default());
+    let mut page_request = PageRequest { limit: 1000, ..PageRequest::default() };
+    let mut replayed = Replayed::default();
     loop {
         let mut page = next_messages(&caller, name.clone(), group.clone(), page_request.clone()).await?;
         page.items.retain(|message| message.handle.seq <= newest);

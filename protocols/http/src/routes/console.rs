@@ -33,13 +33,15 @@ const FILES: &[(&str, &str)] = &files![
 
 pub fn routes() -> Router {
     let page = ("/", include_str!("../../console/index.html"));
-    FILES.iter().copied().chain([page]).fold(Router::new(), |router, (path, text)| {
+    let mut router = Router::new();
+    for &(path, text) in FILES.iter().chain([&page]) {
         let kind = match path.rsplit_once('.') {
             Some((_, "js")) => "text/javascript; charset=utf-8",
             Some((_, "css")) => "text/css; charset=utf-8",
             Some((_, "svg")) => "image/svg+xml",
             _ => "text/html; charset=utf-8",
         };
-        router.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
-    })
+        router = router.route(path, get(([(header::CONTENT_TYPE, kind)], text)));
+    }
+    router
 }

@@ -80,7 +80,8 @@ async fn list_groups(
     Query(GroupQuery { waiting_for, order }): Query<GroupQuery>,
 ) -> ApiResult<Page<Group>> {
     let page_request = paging.search_request(search)?;
-    let (waiting_for, order) = (waiting_for.map(Into::into), order.map(Into::into));
+    let waiting_for = waiting_for.map(Into::into);
+    let order = order.map(Into::into);
     let list = |page| ListGroups { queue: name.clone(), page, waiting_for, order };
     let page = match order {
         Some(_) => first_by_rank(&caller, page_request, list).await?,

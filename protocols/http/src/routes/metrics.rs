@@ -108,19 +108,26 @@ impl Scrape {
         labels: [&str; N],
         samples: impl IntoIterator<Item = ([String; N], f64)>,
     ) -> prometheus::Result<()> {
-        let (options, samples) = (Opts::new(name, help).namespace("lanemq"), samples.into_iter());
+        let options = Opts::new(name, help).namespace("lanemq");
+        let samples = samples.into_iter();
         if name.ends_with("_total") {
             let counters = CounterVec::new(options, &labels)?;
-            samples.for_each(|(labels, value)| counters.with_label_values(&labels).inc_by(value));
+            for (labels, value) in samples {
+                counters.with_label_values(&labels).inc_by(value);
+            }
             return self.0.register(Box::new(counters));
         }
         let gauges = GaugeVec::new(options, &labels)?;
-        samples.for_each(|(labels, value)| gauges.with_label_values(&labels).add(value));
+        for (labels, value) in samples {
+            gauges.with_label_values(&labels).add(value);
+        }
         self.0.register(Box::new(gauges))
     }
 
     fn add_broker(&self, caller: &Caller, stats: &Stats) -> prometheus::Result<()> {
-        BROKER_METRICS.iter().try_for_each(|(name, help, read)| self.add((name, help), [], [([], read(stats))]))?;
+        for (name, help, read) in BROKER_METRICS {
+            self.add((name, help), [], [([], read(stats))])?;
+        }
         let drops = DropCause::ALL.iter().zip(stats.drops).map(|(cause, count)| ([cause.to_string()], count as f64));
         self.add(("dropped_total", "Messages dropped."), ["cause"], drops)?;
         let memory = stats.memory.by_name().map(|(category, bytes)| ([category.to_string()], bytes as f64));
@@ -137,18 +144,23 @@ impl Scrape {
         for (name, help, read) in CLUSTER_METRICS {
             self.add((&format!("cluster_{name}"), help), [], [([], read(view))])?;
         }
-        MEMBER_METRICS.iter().try_for_each(|(name, help, read)| {
+        for (name, help, read) in MEMBER_METRICS {
             let samples = view.members.iter().map(|member| ([member.name.clone()], read(member)));
-            self.add((&format!("cluster_member_{name}"), help), ["member"], samples)
-        })
+            self.add((&format!("cluster_member_{name}"), help), ["member"], samples)?;
+        }
+        Ok(())
     }
 
     fn add_bridges(&self, bridges: &Bridges) -> prometheus::Result<()> {
-        BRIDGE_METRICS.iter().try_for_each(|(name, help, read)| {
-            let samples =
-                bridges.iter().map(|bridge| bridge.lock()).map(|bridge| ([bridge.name.clone()], read(&bridge)));
-            self.add((&format!("bridge_{name}"), help), ["bridge"], samples)
-        })
+        for (name, help, read) in BRIDGE_METRICS {
+            let mut samples = Vec::new();
+            for bridge in bridges.iter() {
+                let bridge = bridge.lock();
+                samples.push(([bridge.name.clone()], read(&bridge)));
+            }
+            self.add((&format!("bridge_{name}"), help), ["bridge"], samples)?;
+        }
+        Ok(())
     }
 
     fn add_queues(&self, queues: &[Queue]) -> prometheus::Result<()> {
@@ -166,9 +178,12 @@ impl Scrape {
 
 /// The format has an escape for a line feed, and for no other control character.
 fn label(name: &str) -> String {
-    let escape = |character: char| match character.is_control() && character != '\n' {
-        true => character.escape_default().to_string(),
-        false => character.into(),
+    let escape = |character: char| {
+        if character.is_control() && character != '\n' {
+            character.escape_default().to_string()
+        } else {
+            character.into()
+        }
     };
     name[..name.floor_char_boundary(MAX_LABEL_BYTES)].chars().map(escape).collect()
 }

@@ -38,19 +38,17 @@ struct Count {
 }
 
 pub fn all() -> Router {
-    let management = [
-        overview::routes,
-        queues::routes,
-        settings::routes,
-        groups::routes,
-        browse::routes,
-        clients::routes,
-        traces::routes,
-        backup::routes,
-        cluster::routes,
-        bridges::routes,
-    ];
-    let management = management.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
+    let management = OpenApiRouter::new()
+        .merge(overview::routes())
+        .merge(queues::routes())
+        .merge(settings::routes())
+        .merge(groups::routes())
+        .merge(browse::routes())
+        .merge(clients::routes())
+        .merge(traces::routes())
+        .merge(backup::routes())
+        .merge(cluster::routes())
+        .merge(bridges::routes());
     let management = strict_input::enforce(management).route_layer(from_fn(auth::admins_only));
     let (api, described) = OpenApiRouter::new()
         .nest(PREFIX, management.merge(strict_input::enforce(send::routes().merge(receive::routes()))))

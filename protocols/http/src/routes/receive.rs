@@ -101,7 +101,8 @@ impl LeaseConsumer {
                 }
                 Event::Attached(_, result) => result?,
                 Event::Detached(_, refusal) | Event::Evicted(refusal) => return Err(refusal.into()),
-                event => is_drained |= matches!(event, Event::Drained(..)),
+                Event::Drained(..) => is_drained = true,
+                _ => {}
             }
         }
         Ok(is_drained)
@@ -133,7 +134,8 @@ async fn receive(
         ..Attach::to(source.map_err(Refusal::from)?)
     };
 
-    let (mut client, label) = (caller.client(), format!("http {}", caller.peer.address.ip()));
+    let mut client = caller.client();
+    let label = format!("http {}", caller.peer.address.ip());
     // A caller that hangs up before the answer has seen nothing.
     client.ending = Ending::Unseen;
     client.configure(ClientSetting::Label(label.into()));
@@ -153,7 +155,8 @@ async fn receive(
     let LeaseConsumer { client, taken, .. } = consumer;
     let tags: Vec<_> = taken.iter().filter_map(|(delivery, _)| delivery.tag).collect();
     let first = if tags.is_empty() { 0 } else { leases.grant(&caller, &name, client, tags, lease)? };
-    let (context, now) = (caller.engine.context(), caller.engine.now());
+    let context = caller.engine.context();
+    let now = caller.engine.now();
     let messages = (first..).zip(taken).map(|(tag, (delivery, envelope))| Leased {
         tag,
         message: serde_json::json!(Received::delivered(&delivery, &envelope, context, now)),

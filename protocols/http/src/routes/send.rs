@@ -55,7 +55,8 @@ async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Bo
     };
     let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.engine.now());
     let envelope = envelope.map_err(ApiError::bad_request)?;
-    let (client, name) = (caller.client(), envelope.address.name().clone());
+    let client = caller.client();
+    let name = envelope.address.name().clone();
     client.submit(vec![Command::Publish(LINK, Publish::confirmed(envelope))]);
     let events = match tokio::time::timeout(FULL_QUEUE_TIMEOUT, client.events()).await {
         Ok(events) => events?,

@@ -59,8 +59,12 @@ impl PeerCapabilities {
     /// SUBACK or UNSUBACK.
     pub fn results(self, out: &mut Vec<u8>, kind: u8, id: u16, mut codes: Vec<u8>, cause: Option<&str>) {
         if !self.is_v5() {
-            codes.iter_mut().for_each(|code| *code = code::UNSPECIFIED.min(*code));
-            codes.retain(|_| kind == SUBACK);
+            for code in &mut codes {
+                *code = code::UNSPECIFIED.min(*code);
+            }
+            if kind != SUBACK {
+                codes.clear();
+            }
         }
         self.packet_with_reason(out, kind, &id.to_be_bytes(), cause.filter(|_| self.wants_problems), &codes);
     }
@@ -74,7 +78,9 @@ impl PeerCapabilities {
     /// With a reason string, if there is room for it.
     fn packet_with_reason(self, out: &mut Vec<u8>, kind: u8, head: &[u8], cause: Option<&str>, tail: &[u8]) {
         let mut properties = Vec::new();
-        cause.into_iter().for_each(|cause| put_text(&mut properties, REASON_STRING, cause));
+        if let Some(cause) = cause {
+            put_text(&mut properties, REASON_STRING, cause);
+        }
         if !self.accepts_size(head.len() + varint_length(properties.len()) + properties.len() + tail.len()) {
             properties.clear();
         }

@@ -96,7 +96,8 @@ fn properties_of<'a>(reader: &mut Reader<'a>, version: Version, allowed: Allowed
 
 /// The start of a CONNECT: the version, and whether the client is a bridge.
 pub fn version(reader: &mut Reader) -> Checked<(Version, bool)> {
-    let (name, level) = (reader.binary()?, reader.u8()?);
+    let name = reader.binary()?;
+    let level = reader.u8()?;
     let version = match (name, level & !BRIDGE) {
         (b"MQIsdp", 3) => Version::V31,
         (b"MQTT", 4) => Version::V311,
@@ -160,12 +161,14 @@ pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
             Packet::Ack { kind, id, failure: (code >= code::UNSPECIFIED).then_some((code, properties)) }
         }
         SUBSCRIBE => {
-            let (id, properties) = (reader.packet_id()?, properties_of(reader, version, properties::IN_SUBSCRIBE)?);
+            let id = reader.packet_id()?;
+            let properties = properties_of(reader, version, properties::IN_SUBSCRIBE)?;
             let filters = filters(reader, |reader| Ok((reader.string()?, filter_options(reader.u8()?, version)?)))?;
             Packet::Subscribe { id, subscription_id: properties.number(properties::SUBSCRIPTION_ID), filters }
         }
         UNSUBSCRIBE => {
-            let (id, _) = (reader.packet_id()?, properties_of(reader, version, properties::IN_UNSUBSCRIBE)?);
+            let id = reader.packet_id()?;
+            let _ = properties_of(reader, version, properties::IN_UNSUBSCRIBE)?;
             Packet::Unsubscribe { id, filters: filters(reader, Reader::string)? }
         }
         PINGREQ => Packet::Ping,

@@ -36,7 +36,8 @@ pub struct Allowed(u64);
 const fn allow(mut ids: &[u8]) -> Allowed {
     let mut bits = 1 << USER;
     while let [id, rest @ ..] = ids {
-        (bits, ids) = (bits | 1 << *id, rest);
+        bits = bits | 1 << *id;
+        ids = rest;
     }
     Allowed(bits)
 }
@@ -83,7 +84,8 @@ impl<'a> Properties<'a> {
     pub fn read(packet: &mut Reader<'a>, allowed: Allowed) -> Checked<Self> {
         let length = packet.varint()?;
         let all = packet.slice(length as usize)?;
-        let (reader, mut seen) = (&mut Reader(all), 0_u64);
+        let reader = &mut Reader(all);
+        let mut seen = 0_u64;
         while let Some(&id) = reader.0.first() {
             let bit = 1_u64.checked_shl(id.into()).unwrap_or(0);
             if id == SUBSCRIPTION_ID && allowed.0 == IN_PUBLISH.0 {

@@ -16,15 +16,17 @@ fn is_disallowed(character: char) -> bool {
     character.is_control() || matches!(u32::from(character), 0xFDD0..=0xFDEF) || u32::from(character) & 0xFFFE == 0xFFFE
 }
 
+/// The loop has no early exit, so that the compiler can vectorise it.
 fn is_plain_ascii(bytes: &[u8]) -> bool {
     bytes.iter().fold(true, |is_plain, byte| is_plain & (0x20..0x7F).contains(byte))
 }
 
 /// Text from another protocol, made fit for any client.
 pub fn sanitized(text: &str) -> Cow<'_, str> {
-    match is_plain_ascii(text.as_bytes()) || !text.contains(is_disallowed) {
-        true => text.into(),
-        false => text.replace(is_disallowed, "?").into(),
+    if is_plain_ascii(text.as_bytes()) || !text.contains(is_disallowed) {
+        text.into()
+    } else {
+        text.replace(is_disallowed, "?").into()
     }
 }
 
@@ -64,7 +66,10 @@ impl<'a> Reader<'a> {
     }
 
     pub fn packet_id(&mut self) -> Checked<u16> {
-        Some(self.u16()?).filter(|&id| id != 0).ok_or_else(|| ProtocolError::protocol("the packet id is 0"))
+        match self.u16()? {
+            0 => Err(ProtocolError::protocol("the packet id is 0")),
+            id => Ok(id),
+        }
     }
 
     /// `None` if the bytes end first.

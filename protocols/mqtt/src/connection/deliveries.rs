@@ -121,7 +121,9 @@ impl Mqtt {
                 (member.path(), id, member.member_options.subscription_id.as_slice())
             }
             Some(None) => {
-                turn.commands.extend(delivery.tag.map(|tag| Command::Settle(tag, Outcome::Returned)));
+                if let Some(tag) = delivery.tag {
+                    turn.commands.push(Command::Settle(tag, Outcome::Returned));
+                }
                 return deliveries.return_byte_credit(delivery, turn);
             }
         };
@@ -158,7 +160,8 @@ impl Mqtt {
         failure: Option<(u8, Properties)>,
         turn: &mut Turn,
     ) -> Checked<()> {
-        let (awaited, has_failed) = (self.deliveries.in_flight.remove(&id), failure.is_some());
+        let awaited = self.deliveries.in_flight.remove(&id);
+        let has_failed = failure.is_some();
         match (kind, awaited) {
             (PUBACK, Some(InFlight::Puback(tag, link))) if link != SESSION => {
                 if let Some((code, properties)) = failure {
@@ -195,7 +198,9 @@ impl Mqtt {
                 turn.commands.push(Command::ReceiveOutbound(tag, id));
                 self.deliveries.in_flight.insert(id, InFlight::Commit);
             }
-            Some(InFlight::Commit) => drop(self.deliveries.in_flight.insert(id, InFlight::Commit)),
+            Some(InFlight::Commit) => {
+                self.deliveries.in_flight.insert(id, InFlight::Commit);
+            }
             Some(InFlight::Pubcomp) => self.release(id, turn),
             Some(InFlight::Puback(..)) => return Err(wrong_acknowledgement()),
             None if has_failed => {}

@@ -32,7 +32,8 @@ impl Mqtt {
     pub(super) fn connect(&mut self, first: u8, body: &[u8], turn: &mut Turn) -> Checked<()> {
         let reader = &mut Reader(body);
         let (version, is_bridge) = packet::version(reader)?;
-        (self.capabilities, self.is_bridge) = (PeerCapabilities::new(version), is_bridge);
+        self.capabilities = PeerCapabilities::new(version);
+        self.is_bridge = is_bridge;
         require(first == packet::CONNECT || version == Version::V31, || {
             ProtocolError::malformed("the CONNECT has flags set")
         })?;
@@ -70,7 +71,8 @@ impl Mqtt {
         })?;
         self.deliveries = Deliveries::new(requested.number(properties::ALIAS_MAXIMUM).unwrap_or(0) as u16);
         let will = connect.will.as_ref().map(|will| self.will(will, turn)).transpose()?;
-        let (clean, ends_on_refusal) = (connect.is_clean, version < Version::V5);
+        let clean = connect.is_clean;
+        let ends_on_refusal = version < Version::V5;
         let request = OpenSession { link: SESSION, client, clean, ends_on_refusal, expiry, will, window };
         self.phase = Phase::PendingConnect(Box::new(PendingConnect {
             request: Some(Box::new(request)),

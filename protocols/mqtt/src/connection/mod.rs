@@ -72,17 +72,19 @@ impl Mqtt {
         })?;
         let Some((first, start, length)) = packet::header(input)? else { return Ok(None) };
         let limits = &self.context.limits;
-        let (key, limit, max_size) = match is_open {
-            true => ("message_size", limits.message_size, self.max_packet_size()),
-            false => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
+        let (key, limit, max_size) = if is_open {
+            ("message_size", limits.message_size, self.max_packet_size())
+        } else {
+            ("pre_login_size", limits.pre_login_size, limits.pre_login_size)
         };
         require(start + length <= max_size, || {
             ProtocolError::new(code::TOO_LARGE, Refusal::limit(key, limit).to_string())
         })?;
         let Some(body) = input.get(start..start + length) else { return Ok(None) };
-        match is_open {
-            true => self.handle_packet(packet::parse(first, body, self.capabilities.version)?, turn)?,
-            false => self.connect(first, body, turn)?,
+        if is_open {
+            self.handle_packet(packet::parse(first, body, self.capabilities.version)?, turn)?
+        } else {
+            self.connect(first, body, turn)?
         }
         Ok(Some(start + length))
     }
@@ -157,7 +159,13 @@ impl Adapter for Mqtt {
     const HAS_CLOSE_FRAME: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
-        self.read_packet(input, turn).map_err(|error| self.fail(&error, turn)).ok()?
+        match self.read_packet(input, turn) {
+            Ok(length) => length,
+            Err(error) => {
+                self.fail(&error, turn);
+                None
+            }
+        }
     }
 
     fn wants_input(&self) -> bool {

@@ -48,7 +48,8 @@ impl Mqtt {
     pub(super) fn publish(&mut self, message: &Message, id: u16, turn: &mut Turn) -> Checked<()> {
         let address = self.publishes.address(message)?;
         let envelope = Arc::new(inbound::envelope(message, address, &self.sender, &self.context.limits, turn.now)?);
-        let (confirm, receipt) = (message.qos > QoS::AtMostOnce, (message.qos == QoS::ExactlyOnce).then_some(id));
+        let confirm = message.qos > QoS::AtMostOnce;
+        let receipt = (message.qos == QoS::ExactlyOnce).then_some(id);
         if confirm {
             self.publishes.unanswered.push_back((if receipt.is_some() { PUBREC } else { PUBACK }, id));
         }
@@ -78,7 +79,9 @@ impl Mqtt {
         let Some((kind, id)) = self.publishes.unanswered.pop_front().filter(|_| self.capabilities.is_v5()) else {
             return Err(error);
         };
-        self.publishes.refused.extend((kind == PUBREC).then_some(id));
+        if kind == PUBREC {
+            self.publishes.refused.insert(id);
+        }
         self.capabilities.failed_ack(&mut turn.output, kind, id, &error);
         Ok(())
     }

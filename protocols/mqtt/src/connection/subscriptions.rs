@@ -82,7 +82,9 @@ impl Subscriptions {
 
     fn leave(&mut self, filter: &Name, turn: &mut Turn) {
         let Some(link) = self.links.remove(filter) else { return };
-        self.members.entry(link).and_modify(|member| member.is_unsubscribed = true);
+        if let Some(member) = self.members.get_mut(&link) {
+            member.is_unsubscribed = true;
+        }
         turn.commands.push(Command::Credit { link, limit: 0, drain: false });
         self.detach_if_done(link, turn);
     }
@@ -120,12 +122,11 @@ impl Mqtt {
     ) -> Checked<()> {
         self.check_answer_fits(filters.len())?;
         let sources: Vec<_> = filters.iter().map(|(filter, _)| source(filter)).collect::<Checked<_>>()?;
-        let is_bad_share = |(source, (_, requested)): (_, &(_, FilterOptions))| {
-            matches!(source, &Source::Share { .. }) && requested.no_local
-        };
-        require(!sources.iter().zip(filters).any(is_bad_share), || {
-            ProtocolError::protocol("a shared subscription cannot be no-local")
-        })?;
+        for (source, (_, requested)) in sources.iter().zip(filters) {
+            if matches!(source, Source::Share { .. }) && requested.no_local {
+                return Err(ProtocolError::protocol("a shared subscription cannot be no-local"));
+            }
+        }
         for (index, (&(filter, requested), source)) in filters.iter().zip(sources).enumerate() {
             let options = SubscriptionOptions {
                 qos: if matches!(source, Source::Topic(_)) {
@@ -157,7 +158,9 @@ impl Mqtt {
 
     pub(super) fn unsubscribe(&mut self, id: u16, filters: &[&str], turn: &mut Turn) -> Checked<()> {
         self.check_answer_fits(filters.len())?;
-        filters.iter().try_for_each(|filter| source(filter).map(drop))?;
+        for filter in filters {
+            source(filter)?;
+        }
         for (index, &filter) in filters.iter().enumerate() {
             let packet_id = (index + 1 == filters.len()).then_some(id);
             self.subscriptions.requested.push_back(PendingFilter {
@@ -217,7 +220,8 @@ impl Mqtt {
         // MQTT acknowledges in order, and has no way to give a message back.
         let mut attach = Attach { can_overtake: false, qos: member_options.qos, ..Attach::to(source) };
         if !self.capabilities.is_v5() {
-            (attach.prefetch, attach.prefetch_grows) = (V3_PREFETCH, true);
+            attach.prefetch = V3_PREFETCH;
+            attach.prefetch_grows = true;
         }
         turn.commands.push(Command::Attach(link, Box::new(attach)));
         turn.commands.push(Command::Credit { link, limit: u64::MAX, drain: false });

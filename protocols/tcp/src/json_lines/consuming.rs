@@ -24,7 +24,8 @@ pub(super) struct Consumers {
 
 impl JsonLines {
     pub(super) fn subscribe(&mut self, id: Option<Value>, request: Subscribe, turn: &mut Turn) -> Result<(), String> {
-        let (consumers, limit) = (&mut self.consumers, self.context.limits.links);
+        let consumers = &mut self.consumers;
+        let limit = self.context.limits.links;
         let source = Source::parse(&request.from).map_err(|error| format!("`from`: {error}"))?;
         if consumers.sources.len() >= limit {
             return Err(Refusal::limit("links", limit).to_string());
@@ -32,7 +33,8 @@ impl JsonLines {
         consumers.last_link = consumers.last_link.wrapping_add(1).max(OTHER_REQUESTS.0 + 1);
         let link = LinkId(consumers.last_link);
         consumers.sources.insert(link, (request.from, source.clone()));
-        let (prefetch, selector) = (request.credit.map_or(DEFAULT_CREDIT, u32::from), request.selector.map(Name::from));
+        let prefetch = request.credit.map_or(DEFAULT_CREDIT, u32::from);
+        let selector = request.selector.map(Name::from);
         turn.commands.push(Command::Attach(link, Box::new(Attach { prefetch, selector, ..Attach::to(source) })));
         self.other_requests.push_back(id);
         self.is_too_late_for_auth = true;
@@ -58,9 +60,10 @@ impl JsonLines {
 impl Consumers {
     /// Credit follows the answer, so that no message overtakes it.
     pub fn attached(&mut self, link: LinkId, has_failed: bool, turn: &mut Turn) {
-        match has_failed {
-            true => drop(self.sources.remove(&link)),
-            false => turn.commands.push(Command::Credit { link, limit: u64::MAX, drain: false }),
+        if has_failed {
+            self.sources.remove(&link);
+        } else {
+            turn.commands.push(Command::Credit { link, limit: u64::MAX, drain: false })
         }
     }
 
@@ -99,7 +102,9 @@ impl Consumers {
         let number = tag.ok_or("`tag` must be the number that came with the message")?;
         let (tag, _) =
             self.unsettled.remove(&number).ok_or_else(|| format!("no unsettled message has tag {number}"))?;
-        turn.commands.extend(remark.map(|remark| Command::Remark(tag, remark)));
+        if let Some(remark) = remark {
+            turn.commands.push(Command::Remark(tag, remark));
+        }
         turn.commands.push(Command::Settle(tag, outcome));
         Ok(())
     }

@@ -139,7 +139,8 @@ impl JsonLines {
         // The parser's own message could quote the password.
         let auth: frames::Auth = parse(line).map_err(|_| "`auth` needs `user` and `password`, both as text")?;
         turn.log_in(Credentials::Password(auth.user.into(), auth.password.into()));
-        (self.login, self.is_too_late_for_auth) = (Login::Checking(id), true);
+        self.login = Login::Checking(id);
+        self.is_too_late_for_auth = true;
         Ok(())
     }
 
@@ -173,9 +174,13 @@ impl Adapter for JsonLines {
             Login::Done => ("message_size", limits.message_size, json::max_text_bytes(limits)),
             _ => ("pre_login_size", limits.pre_login_size, limits.pre_login_size),
         };
-        let next = self.framer.next(input, max_length);
-        let (line, length) =
-            next.map_err(|TooLong| self.fail_input(Refusal::limit(key, limit).to_string(), turn)).ok()??;
+        let (line, length) = match self.framer.next(input, max_length) {
+            Ok(line) => line?,
+            Err(TooLong) => {
+                self.fail_input(Refusal::limit(key, limit).to_string(), turn);
+                return None;
+            }
+        };
         self.take_line(line, turn);
         Some(length)
     }
@@ -193,7 +198,11 @@ impl Adapter for JsonLines {
             );
         };
         match event {
-            Event::Confirmed { count, .. } => (0..count).for_each(|_| answer_next(&mut self.sends, Ok(()))),
+            Event::Confirmed { count, .. } => {
+                for _ in 0..count {
+                    answer_next(&mut self.sends, Ok(()));
+                }
+            }
             Event::Refused(_, refusal) => answer_next(&mut self.sends, Err(refusal)),
             Event::Synced(_) => answer_next(&mut self.other_requests, Ok(())),
             Event::Attached(link, result) => {
@@ -233,7 +242,9 @@ impl Adapter for JsonLines {
         }
         let is_all_answered = !self.is_logging_in() && self.sends.is_empty() && self.other_requests.is_empty();
         if self.has_input_ended && is_all_answered && !turn.is_closing() {
-            answer(&mut turn.output, None, turn.fault.as_deref().map_or(Ok(()), |reason| Err(reason.into())));
+            if let Some(reason) = turn.fault.as_deref() {
+                answer(&mut turn.output, None, Err(reason.into()));
+            }
             turn.close(Ending::Lost);
         }
     }

@@ -14,7 +14,7 @@ use crate::listener::{Acceptor, Admission, Listener, Listening, UdpListener, ope
 use crate::tls::Tls;
 use crate::{Config, Error, sys_topics};
 
-/// How long connections get to hand over their last words once the engine has stopped.
+/// Once the core has stopped, connections get this long to write their last frames.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A running broker. Dropping it stops it, without waiting.
@@ -130,7 +130,7 @@ impl Broker {
         Ok(())
     }
 
-    /// In the order of the configuration, with the real port where it said 0.
+    /// They come in the order of the configuration, with the real port where it said 0.
     pub fn listeners(&self) -> &[Listening] {
         &self.listening
     }

@@ -13,7 +13,7 @@ pub enum Origins {
     Listed(Vec<String>),
 }
 
-/// The form in which browsers send it.
+/// Returns the origin in the form in which browsers send it.
 pub fn parse(text: &str) -> Result<String, &'static str> {
     let is_bare =
         |url: &Url| matches!(url.path(), "" | "/") && url.query().is_none() && !text.contains(['*', '@', '#']);

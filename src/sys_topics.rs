@@ -11,7 +11,7 @@ use lanemq_runtime::{Node, Traffic};
 const INTERVAL: Duration = Duration::from_secs(10);
 const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
 
-/// What the figures need that look back.
+/// Keeps what the maxima and the moving averages need.
 #[derive(Default)]
 struct History {
     uptime: Duration,
@@ -20,7 +20,7 @@ struct History {
     loads: HashMap<&'static str, Load>,
 }
 
-/// A counter's rise per minute, as moving averages.
+/// Averages a counter's rise per minute.
 #[derive(Default)]
 struct Load {
     count: u64,

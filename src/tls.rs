@@ -44,7 +44,7 @@ struct Loaded {
 pub struct Tls {
     files: TlsFiles,
     loaded: Mutex<Loaded>,
-    /// What the files held when they were last tried, so that a bad one is reported once.
+    /// This is what the files held when they were last tried, so that a bad one is reported once.
     tried: Mutex<Result<PemTexts, KeyError>>,
 }
 
@@ -108,7 +108,7 @@ impl Tls {
         Ok(Self { loaded: Mutex::new(build(&files, &texts)?), tried: Mutex::new(Ok(texts)), files })
     }
 
-    /// The stream, and the common name of the client's certificate.
+    /// Returns the stream, and the common name of the client's certificate.
     pub async fn accept(&self, stream: TcpStream) -> io::Result<(Box<TlsStream<TcpStream>>, Option<Name>)> {
         let acceptor = self.loaded.lock().acceptor.clone();
         let stream = acceptor

@@ -8,21 +8,21 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct BridgeOptions {
-    /// The same at each attempt, so that an MQTT session goes on.
+    /// The client id is the same at each attempt, so that an MQTT session goes on.
     pub client: String,
-    /// With all that surrounds its body. A larger one is skipped.
+    /// The size includes all headers. A larger message is skipped.
     pub max_message_size: usize,
     /// Each message names its own address.
     pub is_anonymous: bool,
 }
 
-/// What the other broker has said as the connection opened.
+/// Holds what the other broker has said as the connection opened.
 #[derive(Clone, Copy, Default)]
 pub struct RemoteInfo {
     pub is_lanemq: bool,
-    /// `None` where the connection has asked for no session that lasts.
+    /// This is `None` if the connection has not asked for a persistent session.
     pub has_kept_session: Option<bool>,
-    /// How long it will keep the session, if that is less than was asked.
+    /// This is how long it will keep the session, if that is less than was asked.
     pub shortened_session: Option<Duration>,
 }
 

@@ -33,7 +33,7 @@ pub struct Connection {
     next_heartbeat: Pin<Box<Sleep>>,
     is_receiver: bool,
     is_paused: bool,
-    /// When the broker last showed that it is there.
+    /// This is when the broker last showed that it is there.
     alive_at: Instant,
 }
 

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::select_all;
 use mdns_sd::{ResolvedService, ServiceDaemon, ServiceEvent, ServiceInfo};
 
-/// The TXT key for the broker's name. The nodes of a cluster share it.
+/// This is the TXT key for the broker's name. The nodes of a cluster share it.
 const NAME: &str = "lanemq";
 const MAX_FOUND: usize = 10_000;
 
@@ -50,7 +50,7 @@ impl Mdns {
         Ok(self.0.register(if fixed.is_some() { info } else { info.enable_addr_auto() })?)
     }
 
-    /// All that is announced within `wait`.
+    /// Returns all that is announced within `wait`.
     pub async fn browse(&self, wait: Duration) -> Result<Vec<Found>> {
         let mut streams = Vec::new();
         for (scheme, service) in service_types() {

@@ -23,7 +23,7 @@ const PORTS: [(&str, u16); 6] =
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-/// A user and a password.
+/// A login is a user and a password.
 pub type Login = Option<(String, String)>;
 
 #[derive(Args, Clone, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Endpoint {
         Self { url, trust: Trust::default() }
     }
 
-    /// Parsed here and not by clap, whose error would show the password.
+    /// The URL is parsed here and not by clap, whose error would show the password.
     pub fn url(&self) -> Result<Url> {
         let url = Url::parse(&self.url)
             .ok()
@@ -76,7 +76,7 @@ impl Endpoint {
         self.url().is_ok_and(|url| url.scheme().starts_with("mqtt"))
     }
 
-    /// Without the password.
+    /// Returns the URL without its password, so that it can be logged.
     pub fn redacted(&self) -> String {
         self.url().map_or("that URL".into(), |url| {
             let path = if self.virtual_host().is_some() { url.path() } else { "" };
@@ -84,7 +84,7 @@ impl Endpoint {
         })
     }
 
-    /// The path of an AMQP URL, as RabbitMQ's clients read it.
+    /// Returns the path of an AMQP URL, as RabbitMQ's clients read it.
     pub fn virtual_host(&self) -> Option<String> {
         let url = self.url().ok().filter(|url| url.scheme().starts_with("amqp"))?;
         let name = url.path().strip_prefix('/').filter(|name| !name.is_empty())?;

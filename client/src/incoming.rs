@@ -10,7 +10,7 @@ use lanemq_mqtt::codec::packet::Message;
 use lanemq_runtime::wall_clock;
 
 pub enum Incoming<'a> {
-    /// With the address that it is received from.
+    /// The text is the address that the message is received from.
     Amqp(&'a [u8], &'a str),
     Mqtt(&'a Message<'a>),
     /// It is too large or malformed, and can only be settled.
@@ -35,7 +35,7 @@ impl Incoming<'_> {
         }
     }
 
-    /// Only from a cluster, over AMQP.
+    /// Only a cluster sends an epoch, and only over AMQP.
     pub fn epoch(&self) -> Option<u64> {
         let Self::Amqp(payload, _) = self else { return None };
         Sections::scan(payload).ok()?.annotations.get("x-opt-epoch")?.milliseconds()

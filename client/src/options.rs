@@ -11,7 +11,7 @@ pub struct ConnectOptions {
     pub role: Role,
     /// 0 is without acknowledgements; in AMQP, presettled.
     pub qos: u8,
-    /// For AMQP; in MQTT the QoS decides.
+    /// Only AMQP uses this, because in MQTT the QoS decides.
     pub is_durable: bool,
     pub is_mqtt_5: bool,
     pub bridging: Option<BridgeOptions>,

@@ -31,9 +31,9 @@ pub struct State {
     pub remote: crate::RemoteInfo,
     /// A bridge takes its session's messages before its SUBSCRIBE is answered.
     pub subscribing_since: Option<Instant>,
-    /// For a bridge: what the broker has said about its messages.
+    /// Only a bridge collects what the broker has said about each message.
     pub answers: Vec<Answer>,
-    /// For a bridge: the ids of the messages that it has yet to settle. A presettled one has none.
+    /// A bridge has yet to settle the messages with these ids. A presettled message has no id.
     pub unsettled: VecDeque<Option<u32>>,
 }
 

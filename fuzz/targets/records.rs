@@ -1,3 +1,5 @@
+//! Decodes any bytes as a stored batch of records.
+
 #![no_main]
 
 use lanemq_core::Seq;

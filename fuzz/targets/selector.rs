@@ -1,3 +1,5 @@
+//! Compiles any text as a selector, and runs it on a message.
+
 #![no_main]
 
 use lanemq_core::{Address, Content, Envelope, Format, Property, Time};

@@ -1,3 +1,5 @@
+//! Plays any bytes as a plain TCP connection.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| lanemq_fuzz::play(lanemq_fuzz::Protocol::Tcp, input));

@@ -18,11 +18,11 @@ use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_HE
 /// MQTT 3.1.1 has no credit, so past this it is not read.
 const MAX_UNSETTLED: usize = 4 * MAX_IN_FLIGHT;
 
-/// What does not change from message to message.
+/// Holds what does not change from message to message.
 struct Inbound {
     sender: Arc<Sender>,
     remote: BrokerId,
-    /// Where messages go, unless their topics decide.
+    /// This is where messages go, unless their topics decide.
     fixed: Address,
     /// Only lanemq is sure to make a dead letter of what is rejected. Others may delete it.
     keeps_rejected: bool,
@@ -136,7 +136,7 @@ impl Bridge {
         Ok(())
     }
 
-    /// For a message that can never be taken: one side has to keep it.
+    /// Handles a message that can never be taken. One of the two brokers has to keep it.
     fn refuse(
         &mut self,
         position: Position,
@@ -163,7 +163,7 @@ impl Bridge {
         }
     }
 
-    /// Without all that could have it refused again, or dropped.
+    /// The dead letter loses all that could have it refused again, or dropped.
     fn dead_letter(&self, mut envelope: Envelope, cause: &str) -> Envelope {
         let death = Death {
             reason: DeadReason::Rejected,
@@ -180,7 +180,7 @@ impl Bridge {
         envelope.changed(&Change::DeadLetter(Box::new(death)))
     }
 
-    /// With the topic that it has at the other broker.
+    /// Also returns the topic that the message has at the other broker.
     fn read(
         &self,
         message: &Incoming,

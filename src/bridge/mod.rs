@@ -23,12 +23,12 @@ const MIN_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 const DISCOVERY_TIME: Duration = Duration::from_secs(2);
 const MAX_DISCOVERED: usize = 8;
-/// How often a connection is checked for silence.
+/// A connection is checked this often for silence.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_IN_FLIGHT: usize = 1000;
-/// Below what another lanemq reads ahead, so that a full queue there makes us wait and refuses nothing.
+/// This is below what another lanemq reads ahead, so that a full queue there makes us wait and refuses nothing.
 const MAX_BYTES_IN_FLIGHT: usize = 2 << 20;
-/// What a message may have beside a body of `limits.message_size`.
+/// A message may have this many bytes beside a body of `limits.message_size`.
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// A message that is too large is still read up to this, or to twice the limit, so that it can be set aside.
 const MAX_SET_ASIDE: usize = 32 << 20;
@@ -41,7 +41,7 @@ pub(crate) struct Bridge {
     config: BridgeConfig,
     pub status: Arc<Mutex<bridges::Bridge>>,
     logged_at: Option<Instant>,
-    /// The last connection ended with messages in flight, and accepted none.
+    /// The last connection ended with messages in flight and answered none, so the next message is sent alone.
     is_probing: bool,
 }
 
@@ -83,7 +83,7 @@ impl Bridge {
                 has_lasted || status.forwarded > before
             };
             pause = if has_worked { MIN_BACKOFF } else { MAX_BACKOFF.min(2 * pause) };
-            // So that the sites of a centre that has restarted do not all call at once.
+            // The pause is random, so that the sites of a centre that has restarted do not all connect at once.
             tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
         }
     }
@@ -107,7 +107,7 @@ impl Bridge {
             let is_wanted = |found: &Found| found.name == *wanted && found.scheme == url.scheme();
             let all = Mdns::start()?.browse(DISCOVERY_TIME).await?;
             found.extend(all.into_iter().filter(is_wanted).map(|found| found.address));
-            // So that one that answers and is no good cannot keep the bridge from the others.
+            // They are shuffled, so that one that answers and is no good cannot keep the bridge from the others.
             rand::seq::SliceRandom::shuffle(&mut found[..], &mut rand::rng());
             found.truncate(MAX_DISCOVERED);
             ensure!(!found.is_empty(), "no broker named {wanted:?} announces {} on this network", url.scheme());
@@ -126,7 +126,7 @@ impl Bridge {
 
     fn client_id(&self, engine: &Engine) -> String {
         let BridgeConfig { name, remote, .. } = &self.config;
-        // With the filter, because a session would keep the subscription to an earlier one.
+        // The filter is part of the id, because a session would keep the subscription to an earlier one.
         let own = xxh3_64_with_seed(format!("{name} {remote}").as_bytes(), engine.context().identity.0);
         format!("{BRIDGE_PREFIX}{:014x}", own >> 8)
     }
@@ -143,7 +143,7 @@ impl Bridge {
         self.report(&format!("a message was refused: {cause}"));
     }
 
-    /// For what must not be left out of the log because of an earlier line.
+    /// Logs the cause even if an earlier line would hold it back.
     fn report_always(&mut self, cause: &str) {
         self.logged_at = None;
         self.report(cause);

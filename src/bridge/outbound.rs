@@ -17,7 +17,7 @@ use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_IN
 use crate::config::{Direction, Target};
 
 const LINK: LinkId = LinkId(0);
-/// After the other broker has had no room.
+/// A message is sent again after this long if the other broker was full.
 const RETRY_AFTER: Span = Span::seconds(1);
 /// A connection that ends later than this after a send has not ended because of it.
 const DISCONNECT_BLAME_TIME: Duration = Duration::from_secs(2);
@@ -34,21 +34,22 @@ struct InFlight {
 
 #[derive(Default)]
 struct Outbox {
-    /// Bounded by the room that the core gives a client.
+    /// The client's byte credit bounds these.
     waiting: VecDeque<(Delivery, Arc<Envelope>)>,
     in_flight: VecDeque<InFlight>,
     bytes_in_flight: usize,
     sent: u64,
-    /// Of the first message.
+    /// The first message was sent at this time.
     sent_at: Option<Instant>,
     has_answer: bool,
-    /// Since the last that was accepted. With many, the other side takes nothing now, and sending pauses.
+    /// This many were deferred since one was last accepted. With many, the other side takes nothing now, and sending
+    /// pauses.
     deferred: usize,
     paused_until: Time,
     commands: Vec<Command>,
 }
 
-/// So that a dead letter says why the other broker did not take it.
+/// A dead letter shows this remark, which says why the other broker did not take it.
 fn remark(cause: &str) -> Arc<Remark> {
     Arc::new(Remark::described(&cause[..cause.floor_char_boundary(MAX_ERROR_BYTES)]))
 }
@@ -229,7 +230,7 @@ impl Outbox {
         })
     }
 
-    /// Takes out the flights with these ids, which are nearly always the oldest.
+    /// Takes out the messages with these ids, which are nearly always the oldest.
     fn take_answered(&mut self, first: u32, last: u32) -> Vec<InFlight> {
         let span = last.wrapping_sub(first);
         let mut answered = Vec::new();

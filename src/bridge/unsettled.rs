@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lanemq_client::Connection;
 use lanemq_core::{Command, Envelope, LinkId, Publish};
 
-/// The links on which the core is given messages, and dead letters.
+/// The core is given messages on one link, and dead letters on the other.
 pub const MESSAGES: LinkId = LinkId(0);
 pub const DEAD_LETTERS: LinkId = LinkId(1);
 
@@ -17,13 +17,13 @@ pub enum Outcome {
     Leave,
 }
 
-/// A message's place in the order of receiving.
+/// Stands for a message's place in the order of receiving.
 #[derive(Clone, Copy)]
 pub struct Position(u64);
 
 #[derive(Default)]
 pub struct Unsettled {
-    /// Each with its size, and its outcome once that is known.
+    /// Each has its size, and its outcome once that is known.
     messages: VecDeque<(usize, Option<Outcome>)>,
     settled: u64,
     bytes: usize,
@@ -57,7 +57,7 @@ impl Unsettled {
         std::mem::take(&mut self.commands)
     }
 
-    /// The message that the core's next answer on this link is about.
+    /// Returns the message that the core's next answer on this link is about.
     pub fn answered(&mut self, link: LinkId) -> Option<(Position, Arc<Envelope>)> {
         self.unanswered.get_mut(link.0 as usize)?.pop_front()
     }

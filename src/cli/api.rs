@@ -32,13 +32,13 @@ pub struct Api {
     trust: Trust,
 }
 
-/// A name as part of a route.
+/// Encodes a name as part of a route.
 pub fn encoded(name: &str) -> String {
     percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
 impl Api {
-    /// The body of a successful answer, as it comes. `route` is what follows `/api/v1/`.
+    /// Returns the body of a successful answer, as it comes. `route` is what follows `/api/v1/`.
     pub async fn open(&self, method: Method, route: &str, body: Option<Value>) -> Result<Incoming> {
         let endpoint = Endpoint { url: self.url.clone(), trust: self.trust.clone() };
         let sending = async {
@@ -76,7 +76,7 @@ impl Api {
         read(self.open(method, route, body).await?).await
     }
 
-    /// The first `most` items of a list, as one page. `route` ends with its query.
+    /// Returns the first `max` items of a list, as one page. `route` ends with its query.
     pub async fn list(&self, route: &str, max: usize) -> Result<Value> {
         let mut items = Vec::new();
         let mut cursor = String::new();

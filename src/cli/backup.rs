@@ -1,4 +1,4 @@
-//! `lanemq backup` and `lanemq restore`.
+//! Runs `lanemq backup` and `lanemq restore`.
 
 use std::fs::File;
 use std::io::Write;
@@ -42,7 +42,7 @@ impl Backup {
     pub async fn run(self) -> Result<()> {
         let Self { file, api } = self;
         ensure!(!file.exists(), "{file:?} exists: name another file, or move that one away");
-        // Under another name until it is whole, and readable only by its owner.
+        // The file has another name until it is whole, and is readable only by its owner.
         let directory = file.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."));
         let mut unfinished =
             tempfile::NamedTempFile::new_in(directory).with_context(|| format!("cannot write in {directory:?}"))?;

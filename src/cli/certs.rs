@@ -1,4 +1,4 @@
-//! `lanemq certs`. It never replaces a file, so running it again only adds what is missing.
+//! Runs `lanemq certs`. It never replaces a file, so running it again only adds what is missing.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -36,7 +36,7 @@ fn parameters(name: &str, hosts: Vec<String>, days: u16) -> Result<CertificatePa
     let mut parameters = CertificateParams::new(hosts)?;
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::CommonName, name);
-    // From yesterday, for devices whose clocks are behind.
+    // It is valid from yesterday, for devices whose clocks are behind.
     parameters.not_before = OffsetDateTime::now_utc() - Duration::days(1);
     parameters.not_after = OffsetDateTime::now_utc() + Duration::days(days.into());
     parameters.use_authority_key_identifier_extension = true;

@@ -1,4 +1,4 @@
-//! `lanemq cluster`.
+//! Runs `lanemq cluster`.
 
 use std::time::{Duration, Instant};
 

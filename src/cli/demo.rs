@@ -1,4 +1,4 @@
-//! `lanemq demo`: a broker, devices and workers in one process, over real sockets.
+//! Runs `lanemq demo`: a broker, devices and workers in one process, over real sockets.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,11 +30,11 @@ queues = [{ name = "telemetry", topics = ["devices/#"] }]
 limits = { disk_free = "1MiB" }
 "#;
 
-/// A message that a worker has acknowledged.
+/// Stands for a message that a worker has acknowledged.
 struct Handled {
     worker: usize,
     device: String,
-    /// The device's own count, from the body.
+    /// This is the device's own count, from the body.
     number: u64,
     is_repeat: bool,
 }

@@ -1,4 +1,4 @@
-//! `lanemq discover`.
+//! Runs `lanemq discover`.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `lanemq queues`, `lanemq groups` and `lanemq bridges`.
+//! Runs `lanemq queues`, `lanemq groups` and `lanemq bridges`.
 
 use anyhow::Result;
 use clap::Args;

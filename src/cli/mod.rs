@@ -76,7 +76,7 @@ impl Arguments {
         // The usual soft limit of 1,024 is too few connections for a broker or its benchmark.
         let max = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: max, maximum: max });
-        // Handled, so that a write past a limit on file size fails with a cause instead of ending the process.
+        // The signal is handled, so that a write past a limit on file size fails with a cause instead of ending the process.
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
         match self.command.unwrap_or(Command::Serve(self.serve)) {
             Command::Serve(serve) => serve.run(),

@@ -1,4 +1,4 @@
-//! `lanemq passwd`. The password is never an argument, which other users of the machine could see.
+//! Runs `lanemq passwd`. The password is never an argument, which other users of the machine could see.
 
 use std::io::{IsTerminal, stdin};
 

@@ -1,4 +1,4 @@
-//! `lanemq receive`. A message is acknowledged only once it has been printed.
+//! Runs `lanemq receive`. A message is acknowledged only once it has been printed.
 
 use std::io::{self, IsTerminal};
 
@@ -49,7 +49,7 @@ impl Receive {
         connection.close().await
     }
 
-    /// False if nobody reads the output any more.
+    /// Returns false if nobody reads the output any more.
     fn print(&self, message: &Incoming) -> Result<bool> {
         let (delivery, envelope, content) = message.decode()?;
         let mut line = if self.json {

@@ -1,4 +1,4 @@
-//! `lanemq send`. It ends only when the broker has confirmed every message.
+//! Runs `lanemq send`. It ends only when the broker has confirmed every message.
 
 use std::time::Duration;
 

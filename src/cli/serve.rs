@@ -1,4 +1,4 @@
-//! `lanemq serve` and `lanemq check`.
+//! Runs `lanemq serve` and `lanemq check`.
 
 use std::fmt::Write as _;
 use std::io::Write as _;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::terminal::{json, printable};
 
-/// A field on one line. One whose key ends in `_ms` is a time.
+/// Writes a field on one line. One whose key ends in `_ms` is a time.
 pub fn cell(item: &Value, key: &str) -> String {
     match &item[key] {
         Value::Null | Value::Bool(false) => "-".into(),

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use anyhow::Result;
 use serde_json::Value;
 
-/// False if nobody reads the output any more.
+/// Returns false if nobody reads the output any more.
 pub fn print(line: impl AsRef<[u8]>) -> Result<bool> {
     match std::io::stdout().write_all(&[line.as_ref(), b"\n"].concat()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
@@ -26,7 +26,7 @@ pub fn escape_bare_controls(json: &str) -> String {
     json.chars().map(escape).collect()
 }
 
-/// Text that cannot steer a terminal.
+/// Escapes control characters, so that the text cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let escape = |character: char| {
         if character.is_control() && !matches!(character, '\n' | '\t') {

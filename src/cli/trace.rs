@@ -1,4 +1,4 @@
-//! `lanemq trace`.
+//! Runs `lanemq trace`.
 
 use std::time::{Duration, UNIX_EPOCH};
 

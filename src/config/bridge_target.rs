@@ -4,9 +4,9 @@ use lanemq_core::{Address, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// The one address that the bridge names.
+    /// This is the one address that the bridge names.
     Fixed,
-    /// A topic within `filter`, made from the message's own. `source` is the filter that it has come by.
+    /// This is a topic within `filter`, made from the message's own. `source` is the filter that it has come by.
     Topics { filter: Name, source: Name },
 }
 

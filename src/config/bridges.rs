@@ -1,4 +1,4 @@
-//! `[[bridges]]` and `[discovery]`.
+//! Reads `[[bridges]]` and `[discovery]`.
 
 use std::path::Path;
 
@@ -37,7 +37,7 @@ fn name(value: &Value) -> Result<String, String> {
     parsed(|name| check_name(name).map(|()| name.to_owned()))(value)
 }
 
-/// The name under which the listeners are announced.
+/// Returns the name under which the listeners are announced.
 pub fn discovery(top: &Section) -> Result<Option<String>, ConfigError> {
     // With a number and a port after it, it has to fit a DNS label.
     let short = |value: &Value| {

@@ -1,4 +1,4 @@
-//! `[cluster]`.
+//! Reads `[cluster]`.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -15,7 +15,7 @@ use super::section::{ConfigError, Section};
 use super::values::{parsed, text};
 
 const MIN_SECRET_LENGTH: usize = 16;
-/// What the leader applies to the clients of all nodes.
+/// These are what the leader applies to the clients of all nodes.
 const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
 
 #[derive(Clone, Debug)]
@@ -100,7 +100,7 @@ fn by_certificates(cluster: &Section, base: &Path) -> Result<Trust, ConfigError>
     )
 }
 
-/// The same text for the same values, whatever their layout and the order of their keys.
+/// Returns the same text for the same values, whatever their layout and the order of their keys.
 fn canonical(value: &Value) -> String {
     match value {
         Value::Text(text) | Value::Untyped(text) => format!("{text:?}"),

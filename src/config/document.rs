@@ -24,9 +24,9 @@ pub enum Value {
     Text(String),
     Integer(i128),
     Bool(bool),
-    /// From the environment: read as whatever its key needs.
+    /// This came from the environment, and is read as whatever its key needs.
     Untyped(String),
-    /// A number with a fraction, or a date. No key takes one.
+    /// This is a number with a fraction, or a date. No key takes one.
     Other,
     List(Vec<Node>),
     Table(Vec<(String, Node)>),
@@ -82,7 +82,7 @@ pub fn from_json(json: serde_json::Value) -> Node {
     Node { origin: Origin::Default, value }
 }
 
-/// `LANEMQ__SECTION__KEY`, with a number from 0 for an entry of a list.
+/// A variable is named `LANEMQ__SECTION__KEY`, with a number from 0 for an entry of a list.
 pub fn override_with(
     document: &mut Node,
     variables: impl Iterator<Item = (OsString, OsString)>,
@@ -95,7 +95,7 @@ pub fn override_with(
             ours.push((name, value));
         }
     }
-    // By length first, so that entry 10 comes after entry 9.
+    // They are sorted by length first, so that entry 10 comes after entry 9.
     ours.sort_by_cached_key(|(name, _)| name.split("__").map(|part| (part.len(), part.to_owned())).collect::<Vec<_>>());
     for (name, value) in ours {
         let origin = Origin::Variable(name.clone());

@@ -1,4 +1,4 @@
-//! `[limits]`.
+//! Reads `[limits]`.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::values::{number, size, timeout};
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const MAX_COUNT: usize = 1_000_000_000;
-/// Far enough off to be never, and near enough to add to a clock.
+/// This is far enough off to be never, and near enough to add to a clock.
 const MAX_TIMEOUT: Span = Span::seconds(365 * 24 * 3600);
 
 const KEYS: [&str; 21] = [

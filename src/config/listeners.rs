@@ -1,4 +1,4 @@
-//! `[[listeners]]`.
+//! Reads `[[listeners]]`.
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
@@ -20,9 +20,9 @@ pub struct ListenerConfig {
     pub service: Service,
     pub bind: SocketAddr,
     pub tls: Option<TlsFiles>,
-    /// For a multicast `bind`: the address of the interface that joins the group.
+    /// With a multicast `bind`, the interface with this address joins the group.
     pub interface: Option<Ipv4Addr>,
-    /// The sites whose pages may open a WebSocket.
+    /// These are the sites whose pages may open a WebSocket.
     pub origins: Option<Vec<String>>,
 }
 

@@ -40,7 +40,7 @@ const KEYS: [&str; 13] = [
     "discovery",
 ];
 
-/// How long the MQTT clients of a lost leader have to come back before their wills are sent.
+/// The MQTT clients of a lost leader have this long to come back before their wills are sent.
 const WILL_GRACE: Span = Span::seconds(10);
 
 /// A configuration that has passed every check. `docs/configuration.md` describes its keys.
@@ -54,7 +54,7 @@ pub struct Config {
     pub(crate) users: Users,
     pub(crate) cluster: Option<cluster::ClusterConfig>,
     pub(crate) bridges: Vec<BridgeConfig>,
-    /// The name under which the listeners are announced.
+    /// This is the name under which the listeners are announced.
     pub(crate) discovery: Option<String>,
     /// Anybody may connect, although nobody has said so.
     pub(crate) is_open_by_default: bool,
@@ -69,7 +69,7 @@ impl Config {
         Self::read(&text, base, true).map_err(|error| error.in_file(&file.display().to_string()))
     }
 
-    /// The defaults, and then the `LANEMQ__` variables of the environment.
+    /// Takes the defaults, and then the `LANEMQ__` variables of the environment.
     pub fn from_environment() -> Result<Self, Error> {
         Self::read("", Path::new(""), true).map_err(|error| error.in_file("the default configuration"))
     }
@@ -79,13 +79,13 @@ impl Config {
         Self::read(text, base.as_ref(), false).map_err(|error| error.in_file("the configuration"))
     }
 
-    /// For the `lanemq` command, and no part of the API.
+    /// This is for the `lanemq` command, and no part of the API.
     #[doc(hidden)]
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
     }
 
-    /// For the `lanemq` command, and no part of the API.
+    /// This is for the `lanemq` command, and no part of the API.
     #[doc(hidden)]
     pub fn threads(&self) -> usize {
         // Below four cores a second one costs more than it gives.
@@ -133,7 +133,7 @@ impl Config {
         })
     }
 
-    /// The sections that differ from `running` and that a reload does not apply.
+    /// Returns the sections that differ from `running` and that a reload does not apply.
     pub(crate) fn needs_restart_for(&self, running: &Self) -> impl Iterator<Item = &'static str> + use<> {
         let new = &self.settings;
         let old = &running.settings;

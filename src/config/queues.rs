@@ -1,4 +1,4 @@
-//! `[[queues]]`, `[queue_defaults]` and `[subscriptions]`.
+//! Reads `[[queues]]`, `[queue_defaults]` and `[subscriptions]`.
 
 use std::collections::HashSet;
 
@@ -92,7 +92,7 @@ fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), Con
     Ok(())
 }
 
-/// What the API is told about a queue: a `[[queues]]` entry without its name, as JSON.
+/// Reads what the API is told about a queue: a `[[queues]]` entry without its name, as JSON.
 fn read_declaration(json: &str) -> Result<(Vec<Name>, QueueOverrides), String> {
     let document = super::document::from_json(serde_json::from_str(json).map_err(|error| error.to_string())?);
     let read = || {

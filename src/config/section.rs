@@ -29,7 +29,7 @@ pub struct Section<'a> {
     entries: &'a [(String, Node)],
 }
 
-/// The choice that `given` is most likely a slip for.
+/// Returns the choice that `given` is most likely a typo of.
 pub fn closest_key<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
     let similarity = |choice: &str| strsim::jaro_winkler(&given.to_lowercase(), choice);
     choices

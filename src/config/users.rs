@@ -1,4 +1,4 @@
-//! `[[users]]` and `[auth]`.
+//! Reads `[[users]]` and `[auth]`.
 
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ fn secret(section: &Section) -> Result<Secret, ConfigError> {
     }
 }
 
-/// True if anonymous clients are let in only because nothing speaks against it.
+/// Returns true if anonymous clients are let in only because nothing speaks against it.
 pub fn decide_anonymous(top: &Section, listeners: &[ListenerConfig], users: &mut Users) -> Result<bool, ConfigError> {
     let section = top.table("auth", &["anonymous"])?;
     let configured = section.get("anonymous", flag)?;

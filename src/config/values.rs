@@ -30,7 +30,7 @@ pub fn text(value: &Value) -> Read<String> {
     }
 }
 
-/// Text that `parse` accepts.
+/// Reads text that `parse` accepts.
 pub fn parsed<T, E: Display>(parse: impl Fn(&str) -> Result<T, E>) -> impl Fn(&Value) -> Read<T> {
     move |value| text(value).and_then(|text| parse(&text).map_err(|error| format!("{text:?}: {error}")))
 }
@@ -87,7 +87,7 @@ pub fn duration_or_never(value: &Value) -> Read<Span> {
     }
 }
 
-/// Above zero, or never.
+/// Reads a time above zero, or `never`.
 pub fn timeout(value: &Value) -> Read<Span> {
     match duration_or_never(value)? {
         Span::ZERO => Err("must be above zero, or \"never\"".into()),

@@ -77,27 +77,27 @@ impl Receiver {
 }
 
 impl Delivery {
-    /// The queue or topic that it was first sent to.
+    /// Returns the queue or topic that it was first sent to.
     pub fn address(&self) -> String {
         self.envelope.address.to_string()
     }
 
-    /// Converted as for an MQTT receiver, if it was sent over AMQP.
+    /// A body that was sent over AMQP is converted as for an MQTT receiver.
     pub fn body(&self) -> &[u8] {
         &self.content().body
     }
 
-    /// The sender's, or the one that a rule has given it.
+    /// Returns the sender's, or the one that a rule has given it.
     pub fn group(&self) -> Option<&str> {
         self.envelope.group.as_deref()
     }
 
-    /// From 0 to 9.
+    /// The priority is from 0 to 9.
     pub fn priority(&self) -> u8 {
         self.envelope.priority.unwrap_or_default().get()
     }
 
-    /// As text, whatever type its sender gave it.
+    /// Returns the property as text, whatever type its sender gave it.
     pub fn property(&self, name: &str) -> Option<String> {
         self.content().properties.iter().find(|(key, _)| key == name).map(|(_, value)| value.to_string())
     }
@@ -107,7 +107,7 @@ impl Delivery {
         self.delivery.shown_seq.0
     }
 
-    /// How often it was delivered before.
+    /// Returns how often it was delivered before.
     pub fn delivery_count(&self) -> u32 {
         self.delivery.delivery_count
     }
@@ -122,7 +122,7 @@ impl Delivery {
         self.settle(Outcome::RELEASED);
     }
 
-    /// A failed attempt. It comes again at once the first time, and later its lane waits for `retry_delay`.
+    /// Counts as a failed attempt. It comes again at once the first time, and later its lane waits for `retry_delay`.
     pub fn retry(self) {
         self.settle(Outcome::FAILED);
     }

@@ -20,12 +20,12 @@ const MAX_BATCH_BYTES: usize = 2 << 20;
 pub struct Message(Value);
 
 impl Message {
-    /// A body that receivers are told is UTF-8.
+    /// Makes a message whose receivers are told that its body is UTF-8.
     pub fn text(body: impl Into<String>) -> Self {
         Self(json!({ "body": body.into() }))
     }
 
-    /// A body of any bytes.
+    /// Makes a message of any bytes.
     pub fn bytes(body: impl AsRef<[u8]>) -> Self {
         Self(json!({ "body_base64": BASE64_STANDARD.encode(body) }))
     }
@@ -35,12 +35,12 @@ impl Message {
         self.with("group", group)
     }
 
-    /// From 0 to 9, higher first. Without it, 4.
+    /// The priority is from 0 to 9, and the higher goes first. The default is 4.
     pub fn priority(self, priority: u8) -> Self {
         self.with("priority", priority)
     }
 
-    /// How long it may wait.
+    /// The message expires if it has waited this long.
     pub fn ttl(self, ttl: Duration) -> Self {
         self.with("ttl_ms", u64::try_from(ttl.as_millis().max(1)).unwrap_or(u64::MAX))
     }
@@ -55,7 +55,7 @@ impl Message {
         self.with("durable", is_durable)
     }
 
-    /// An application property in AMQP, and a user property in MQTT.
+    /// It becomes an application property in AMQP, and a user property in MQTT.
     pub fn property(mut self, name: &str, value: &str) -> Self {
         self.0["properties"][name] = value.into();
         self
@@ -74,7 +74,7 @@ impl Broker {
         self.send_all(address, [message]).await
     }
 
-    /// As [`Self::send`], in order, with many messages to a flush. After an error some may have been taken.
+    /// Works as [`Self::send`], in order, with many messages to a flush. After an error some may have been taken.
     pub async fn send_all(&self, address: &str, messages: impl IntoIterator<Item = Message>) -> Result<(), Error> {
         let client = self.client();
         let mut messages = messages.into_iter().peekable();

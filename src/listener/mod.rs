@@ -19,13 +19,13 @@ pub(crate) use udp::UdpListener;
 use crate::Error;
 use crate::config::ListenerConfig;
 
-/// Where a broker listens.
+/// Says where a broker listens.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Listening {
-    /// `amqp`, `mqtt`, `tcp`, `udp` or `http`, with an `s` after it under TLS.
+    /// This is the listener's `protocol`, such as `amqp` or `mqtt`, with an `s` after it under TLS.
     pub scheme: String,
-    /// With the real port, where the configuration said 0.
+    /// It has the real port, where the configuration said 0.
     pub address: SocketAddr,
 }
 

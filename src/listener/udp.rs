@@ -17,7 +17,7 @@ use crate::Error;
 use crate::config::{ListenerConfig, Service};
 use crate::origins::Origins;
 
-/// What the kernel is asked to hold while the broker is busy. It drops what comes beyond.
+/// The kernel is asked to hold this much while the broker is busy. It drops what comes beyond.
 const KERNEL_BUFFER: usize = 4 << 20;
 const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 const REOPEN_PAUSE: Duration = Duration::from_millis(100);

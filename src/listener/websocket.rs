@@ -85,7 +85,7 @@ fn into_io(error: Error) -> io::Error {
     }
 }
 
-/// The stream as tungstenite wants it: "would block" where it is pending.
+/// Shows the stream as tungstenite wants it, with "would block" where it is pending.
 struct Polled<'a, 'b>(Pin<&'a mut dyn Transport>, &'a mut Context<'b>);
 
 fn or_would_block<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {

@@ -66,7 +66,7 @@ impl Rig {
         turn
     }
 
-    /// True if anything happened.
+    /// Returns true if anything happened.
     fn turn(&mut self, id: ClientId, adapter: &mut impl Adapter, input: &mut Vec<u8>, turn: &mut Turn) -> bool {
         turn.now = self.now;
         self.core.advance(self.now);

@@ -21,7 +21,7 @@ use crate::{ConnectOptions, Outgoing, Role};
 
 const MAX_FRAME_SIZE: u32 = 128 << 10;
 const WINDOW: u32 = 1 << 30;
-/// How durable a terminus is.
+/// This value of a terminus's `durable` field keeps unsettled deliveries too.
 const UNSETTLED_STATE: u32 = 2;
 
 pub struct Amqp {
@@ -32,17 +32,17 @@ pub struct Amqp {
     peer_max_frame_size: usize,
     next_outgoing_id: u32,
     next_incoming_id: u32,
-    /// The transfer id and the delivery count up to which the broker lets us send.
+    /// The broker lets us send up to this transfer id, and up to this delivery count.
     window_end: u32,
     credit_end: u32,
-    /// The deliveries on the link so far, and the count that the broker started it with.
+    /// The link has had this many deliveries, and the broker began to count them at `first_count`.
     count: u64,
     first_count: u32,
     granted: u64,
-    /// The delivery that is coming in, if it is unsettled, and its frames so far.
+    /// The delivery that is coming in has this id if it is unsettled, and `partial` has its frames so far.
     delivery_id: Option<u32>,
     partial: Vec<u8>,
-    /// A run of deliveries that the next disposition accepts.
+    /// The next disposition accepts this run of deliveries.
     accepted: Option<(u32, u32)>,
     message: Vec<u8>,
     is_too_large: bool,

@@ -5,7 +5,7 @@ use lanemq_amqp::codec::{Item, Items, condition, descriptor};
 
 use crate::RemoteOutcome;
 
-/// What an `error` field says.
+/// Returns what an `error` field says.
 pub fn cause(error: Item) -> String {
     let fields =
         error.described().ok().flatten().and_then(|(_, fields)| fields.items().and_then(Items::fields::<2>).ok());
@@ -30,7 +30,7 @@ fn rejection(error: Item) -> Result<RemoteOutcome> {
     })
 }
 
-/// `None` for a state that is no outcome yet.
+/// Returns `None` for a state that is no outcome yet.
 pub fn remote_outcome(state: Item) -> Result<Option<RemoteOutcome>> {
     Ok(Some(match state.described()? {
         Some((descriptor::ACCEPTED, _)) => RemoteOutcome::Accepted,

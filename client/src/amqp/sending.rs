@@ -7,7 +7,7 @@ use lanemq_amqp::message::property;
 use super::Amqp;
 use crate::Outgoing;
 
-/// The most that a frame's header and a transfer take.
+/// A frame's header and a transfer never take more than this.
 const TRANSFER_BYTES: usize = 40;
 
 impl Amqp {

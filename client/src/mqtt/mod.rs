@@ -14,7 +14,7 @@ use lanemq_mqtt::{DeliveryPath, Encoder, OutgoingPublish};
 use crate::protocol::{ClientProtocol, OnMessage, State};
 use crate::{Answer, Incoming, Outgoing, RemoteOutcome};
 
-/// The most that comes before the end of a publish's packet id.
+/// A publish's packet id ends within this many bytes.
 const MAX_HEAD_BYTES: usize = 2 + 65_535 + 2;
 const NO_MATCHING_SUBSCRIBERS: u8 = 0x10;
 
@@ -23,7 +23,7 @@ pub struct Mqtt {
     version: Version,
     qos: u8,
     is_receiver: bool,
-    /// How many more publishes the broker takes before it has acknowledged some.
+    /// This is how many more publishes the broker takes before it has acknowledged some.
     quota: u32,
     last_id: u16,
     properties: Vec<u8>,
@@ -32,11 +32,11 @@ pub struct Mqtt {
     max_message_size: usize,
     peer_max_packet_size: u32,
     peer_retains: bool,
-    /// What is left of a publish that is too large to read.
+    /// This is what is left of a publish that is too large to read.
     to_skip: usize,
 }
 
-/// An address as MQTT spells it.
+/// Returns an address as MQTT spells it.
 pub fn topic_of(address: &str) -> String {
     match address.strip_prefix("queue://") {
         Some(queue) => format!("$queue/{queue}"),

@@ -10,9 +10,9 @@ use lanemq_core::{BrokerId, Command, Content, Ending, Envelope, Event, Name, Rea
 use crate::{Clock, Credentials, Limits, LoginError};
 
 pub trait Adapter {
-    /// For the log.
+    /// The log, the metrics and the list of connections show this name.
     const NAME: &str;
-    /// The bytes of publishes that the core may hold for one connection while they wait for room.
+    /// The core may hold this many bytes of one connection's publishes while their queues are full.
     const READ_AHEAD: u64 = 4 << 20;
     /// A client says that it leaves, so one that only closes its socket is worth a line in the log.
     const HAS_CLOSE_FRAME: bool = false;
@@ -35,15 +35,15 @@ pub trait Adapter {
 
     fn wants_input(&self) -> bool;
 
-    /// Who the client is, as far as that is known.
+    /// Returns who the client is, as far as that is known.
     fn sender(&self) -> &Sender;
 
     fn handle(&mut self, event: Event, turn: &mut Turn);
 
-    /// The answer to [`Turn::log_in`].
+    /// Takes the answer to [`Turn::log_in`].
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn);
 
-    /// Called before the turn's commands and output leave.
+    /// The driver calls this before the turn's commands and output leave.
     fn end_turn(&mut self, _turn: &mut Turn) {}
 
     /// The peer will send no more; `rest` is what made no whole frame.
@@ -84,16 +84,16 @@ pub struct Timeouts {
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub address: SocketAddr,
-    /// The user that a client certificate, or the listener's configuration, vouches for.
+    /// This is the user that a client certificate, or the listener's configuration, vouches for.
     pub external_user: Option<Name>,
 }
 
-/// What is the same for all adapters of a broker.
+/// Holds what is the same for all adapters of a broker.
 #[derive(Clone)]
 pub struct Context {
     pub limits: Limits,
     pub read_content: ReadContent,
-    /// In a cluster: a number that rises with each new leader.
+    /// In a cluster, this number rises with each new leader.
     pub epoch: Option<u64>,
     pub identity: BrokerId,
     pub clock: Clock,
@@ -115,7 +115,7 @@ impl Context {
     }
 }
 
-/// What an adapter wants done.
+/// Collects what an adapter wants done while its connection's task is awake. The driver then does it all at once.
 #[derive(Default)]
 pub struct Turn {
     pub now: Time,
@@ -123,11 +123,12 @@ pub struct Turn {
     pub commands: Vec<Command>,
     /// Commands that wait until `output` is in the socket.
     pub after_write: Vec<Command>,
-    /// The room of the deliveries in `output`, and of those that were given up.
+    /// The core gets this byte credit back once `output` is written. Add that of each delivery, even of one that is not
+    /// sent.
     pub byte_credit: u32,
     pub login: Option<Box<Credentials>>,
     pub ending: Option<Ending>,
-    /// Why the connection ends, if that is worth a line in the log.
+    /// This is why the connection ends, if that is worth a line in the log.
     pub fault: Option<Box<str>>,
 }
 

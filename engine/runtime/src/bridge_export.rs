@@ -1,4 +1,4 @@
-//! What a message takes along when it leaves for another broker.
+//! Makes the copy of a message that a bridge sends to another broker.
 
 use std::sync::Arc;
 
@@ -8,17 +8,17 @@ use xxhash_rust::xxh3::Xxh3;
 /// A bridge's client id or container id starts with this.
 pub const BRIDGE_PREFIX: &str = "lanemq-br";
 
-/// The copy of a message that goes to another broker. Each time it is made it has the same dedup id.
+/// Returns the copy of a message that goes to another broker. Each time it is made it has the same dedup id.
 pub fn export_copy(envelope: &Envelope, seq: Seq, own: BrokerId) -> Envelope {
     let mut copy = envelope.clone();
     // A QoS 0 message that never waited has no number, and is never sent again.
     if copy.dedup_id().is_none() && seq > Seq(0) {
-        // With the time, because a restored backup uses numbers again.
+        // The time is part of it, because a restored backup uses numbers again.
         let mut hash = Xxh3::new();
         for part in [own.0, seq.0, envelope.arrived_at.0] {
             hash.update(&part.to_be_bytes());
         }
-        // Short enough to need no allocation where it is remembered.
+        // The id is short enough to need no allocation where it is remembered.
         copy.extras_mut().dedup_id = Some(format!("{:022x}", hash.digest128() >> 40).into());
     }
     let bridge_path = copy.bridge_path_mut();

@@ -1,4 +1,4 @@
-//! Large buffers are lent for a turn, so that an idle connection holds none.
+//! Pools large buffers and lends them for one turn, so that an idle connection holds none.
 
 use std::cell::RefCell;
 

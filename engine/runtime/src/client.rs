@@ -30,7 +30,7 @@ impl Client {
         Self { engine: engine.clone(), mailbox, ending: Ending::Lost }
     }
 
-    /// A client within the broker's own process. It has every right, and is never charged as lost.
+    /// Connects a client within the broker's own process. It has every right, and its end is never a failed attempt.
     pub fn internal(engine: &Engine, label: Name) -> Self {
         let mut client = Self::connect(engine, u64::MAX);
         client.ending = Ending::Unseen;

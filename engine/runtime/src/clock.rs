@@ -22,7 +22,7 @@ fn since_epoch() -> Duration {
     UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-/// For times that are only shown, and for programs that are no broker.
+/// This is for times that are only shown, and for programs that are no broker.
 pub fn wall_clock() -> Time {
     Time::ZERO + since_epoch().into()
 }

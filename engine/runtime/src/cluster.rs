@@ -11,8 +11,8 @@ use crate::Transport;
 pub type Later<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 pub trait Cluster: Send + Sync {
-    /// A connection to the leader, on which it has taken the preamble. `None` leaves the client to this
-    /// node's engine, which serves it or tells it that there is no leader.
+    /// Connects to the leader, and sends it the preamble. `None` leaves the client to this node, which serves it or
+    /// tells it that there is no leader.
     fn relay(self: Arc<Self>, preamble: Vec<u8>) -> Later<Option<Relay>>;
 
     fn view(&self) -> View;
@@ -82,7 +82,7 @@ pub enum Role {
     Learner,
 }
 
-/// So that a name is safe wherever it is shown.
+/// Only plain characters are allowed, so that a name is safe wherever it is shown.
 pub fn check_name(name: &str) -> Result<(), &'static str> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     if name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.len() <= 64 && name.bytes().all(is_plain) {

@@ -17,15 +17,15 @@ use crate::{
 
 /// A peer that leaves this much of our answers unread is not read from.
 const MAX_UNREAD_ANSWERS: usize = 1 << 20;
-/// Room goes back in portions, well before the core would run out of it.
+/// Byte credit goes back in portions, well before the core would run out of it.
 const MIN_GRANT_BYTES: u32 = 64 << 10;
-/// How long a closing connection may take to hand over its last bytes.
+/// A closing connection may take this long to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
 const MAX_SLEEP: Duration = Duration::from_secs(86_400);
 
 type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, LoginError>> + Send>>;
 
-/// Output that is on its way into the socket, and what follows once it is there.
+/// Holds output that is on its way into the socket, and what follows once it is there.
 #[derive(Default)]
 struct PendingWrite {
     bytes: Vec<u8>,
@@ -46,17 +46,17 @@ struct Connection<S, A> {
     is_stalled: bool,
     has_input_ended: bool,
     bytes_read: usize,
-    /// Of the last read. The next likely has as many.
+    /// The last read made this many commands, and the next will likely make as many.
     command_count: u16,
-    /// The part of the turn's output that deliveries made.
+    /// This is the part of the turn's output that deliveries made.
     delivery_bytes: usize,
-    /// Only while the socket is full.
+    /// There is one only while the socket is full.
     pending: Option<Box<PendingWrite>>,
     credit_to_grant: u32,
     login: Option<Login>,
     timeouts: Timeouts,
     is_timer_set: bool,
-    /// Until the connection is established: when it was accepted.
+    /// Until the connection is established, this is when it was accepted.
     read_at: Instant,
     written_at: Instant,
 }
@@ -76,7 +76,7 @@ where
     let client = Client::connect(engine, A::READ_AHEAD);
     let address = peer.address;
     client.configure(ClientSetting::Connection { protocol: A::NAME, address });
-    // Boxed, because an async block keeps room for each place that a value is moved to.
+    // It is boxed, because an async block keeps space for each place that a value is moved to.
     let mut connection = Box::new(Connection {
         client,
         turn: Turn::default(),
@@ -216,7 +216,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             && self.adapter.wants_input()
     }
 
-    /// True if there was something to do.
+    /// Returns true if there was something to do.
     fn poll_input(&mut self, context: &mut Context) -> io::Result<bool> {
         if !self.can_read() {
             return Ok(false);
@@ -403,7 +403,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             }
             stream.write_all(&turn.output).await?;
             stream.shutdown().await?;
-            // Closing with input unread would reset the connection, and could destroy the last words.
+            // Closing with input unread would reset the connection, and could destroy our last frames.
             tokio::io::copy_buf(&mut BufReader::with_capacity(512, &mut stream), &mut tokio::io::sink()).await
         };
         let _ = tokio::time::timeout(LINGER, close).await;

@@ -19,15 +19,16 @@ use crate::{Engine, Stopped, StoreError};
 
 /// Past this the core takes no input until the disk has caught up.
 const MAX_UNCOMMITTED: u64 = 16 << 20;
-/// The core's steps for the common line in one turn, and again for the busy clients: a few milliseconds.
+/// In one turn the normal queue gets this many of the core's steps, and so do the busy clients. Each takes a few
+/// milliseconds.
 const STEPS_PER_TURN: u64 = 8192;
 /// A client whose input takes more than this is busy.
 const STEPS_PER_INPUT: u64 = 4096;
-/// How long records that nobody waits for may wait for company.
+/// Records that nobody waits for are held back this long, so that they can share a flush.
 const LAZY_DELAY: Span = Span(20);
 /// A step of the wall clock is noticed and stored within this.
 const MAX_SLEEP: Span = Span::seconds(5);
-/// How long clients get to leave when the broker stops, counted from their last answers.
+/// When the broker stops, clients get this long to leave, counted from their last answers.
 const STOP_TIMEOUT: Span = Span::seconds(3);
 
 type Commit = Box<dyn Fn(&Engine, Batch) + Send>;
@@ -142,7 +143,7 @@ impl CoreTask {
         Poll::Pending
     }
 
-    /// False if the engine was deposed.
+    /// Returns false if the engine was deposed.
     fn drain_inbox(&mut self, context: &Context) -> Result<bool, StoreError> {
         let mut inbox = self.engine.inbox().lock();
         if let Some(error) = inbox.failure.take() {
@@ -273,7 +274,7 @@ impl CoreTask {
         }
     }
 
-    /// One commit at a time: whatever gathers during a flush shares the next.
+    /// Only one commit runs at a time, so that whatever gathers during a flush shares the next.
     fn commit_if_due(&mut self, now: Time) {
         if self.is_committing {
             return;

@@ -116,7 +116,7 @@ pub struct FormatReader {
     pub select_in_place: Option<SelectInPlace>,
 }
 
-/// A connection that is past TLS and the WebSocket handshake, and waits for its adapter.
+/// Stands for a connection that is past TLS and the WebSocket handshake, and waits for its adapter.
 pub struct Accepted {
     pub engine: Engine,
     pub stream: Stream,

@@ -1,4 +1,4 @@
-//! The handle to a running core, and the inbox behind it.
+//! The handle through which all other tasks reach one running core.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,7 +30,7 @@ struct Shared {
     lease: Option<LeaderLease>,
 }
 
-/// The bytes of all connections so far, inside TLS.
+/// Counts the bytes of all connections so far, without what TLS adds.
 #[derive(Clone, Copy, Debug)]
 pub struct Traffic {
     pub received: u64,
@@ -149,7 +149,7 @@ impl Engine {
         Ok(max_size)
     }
 
-    /// The stored state, with all that has been done so far.
+    /// Returns the stored state, with all that has been done so far.
     pub async fn image(&self) -> Result<Image, Stopped> {
         self.sync().await?;
         let images = self.0.images.clone();
@@ -184,7 +184,7 @@ impl Engine {
         self.0.node.bytes_sent.fetch_add(bytes as u64, Relaxed);
     }
 
-    /// The user's name, or `None` for a nameless client that is let in.
+    /// Returns the user's name, or `None` for a nameless client that is let in.
     pub async fn log_in(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, LoginError> {
         self.0.node.logins.check(peer, credentials).await
     }

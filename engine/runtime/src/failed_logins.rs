@@ -21,7 +21,7 @@ pub(crate) struct LoginSource {
 pub(crate) struct FailedLogins {
     max: usize,
     since: Instant,
-    /// The first bytes of each password's fingerprint.
+    /// These are the first bytes of each password's fingerprint.
     by_source: HashMap<LoginSource, Vec<[u8; 8]>>,
     by_address: HashMap<IpAddr, usize>,
 }

@@ -40,7 +40,7 @@ impl Input {
     }
 }
 
-/// What the broker decides about a client. These are no commands, so that no adapter can give them.
+/// Only the broker decides these things about a client. They are no commands, so that no adapter can give them.
 pub enum ClientSetting {
     /// Operators see the client in the list of connections.
     Connection { protocol: &'static str, address: SocketAddr },

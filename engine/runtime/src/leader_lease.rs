@@ -25,7 +25,7 @@ impl LeaderLease {
         is_fresh
     }
 
-    /// True if a client has been kept waiting, and may go on.
+    /// Returns true if a client has been kept waiting, and may go on.
     pub fn renew(&self, until: Instant) -> bool {
         self.until.store(self.count(until), Relaxed);
         Instant::now() < until && self.was_missed.swap(false, Relaxed)

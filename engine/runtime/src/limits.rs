@@ -7,7 +7,7 @@ pub struct Limits {
     pub message_size: usize,
     pub pre_login_size: usize,
     pub transaction_size: usize,
-    /// Counted from a transaction's first send or outcome.
+    /// The time counts from a transaction's first send or outcome.
     pub transaction_timeout: Option<Duration>,
     pub disk_free: u64,
     pub connections: usize,
@@ -15,15 +15,15 @@ pub struct Limits {
     pub handshake_timeout: Duration,
     /// The longest keep-alive that an MQTT 5 client gets.
     pub keep_alive: Option<Duration>,
-    /// How long an AMQP connection may be silent.
+    /// This is how long an AMQP connection may be silent.
     pub amqp_idle_timeout: Option<Duration>,
-    /// Per AMQP connection.
+    /// This limit is for each AMQP connection.
     pub amqp_sessions: usize,
-    /// Per connection: AMQP links, or TCP subscriptions.
+    /// One connection may have this many AMQP links, or TCP subscriptions.
     pub links: usize,
-    /// Per message.
+    /// This limit is for each message.
     pub properties: usize,
-    /// Per minute, for one user from one address. An address as a whole gets ten times as many.
+    /// One user may fail this often in a minute from one address. An address as a whole gets ten times as many.
     pub failed_logins: u32,
 }
 

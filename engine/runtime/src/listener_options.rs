@@ -22,7 +22,7 @@ pub struct ListenerOptions {
     pub cannot_log_in: bool,
 }
 
-/// One entry of `[[listeners]]`. A key that is absent reads as `None`.
+/// Stands for one entry of `[[listeners]]`. A key that is absent reads as `None`.
 pub trait ListenerEntry {
     fn has(&self, key: &str) -> bool;
 

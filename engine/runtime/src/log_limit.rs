@@ -1,4 +1,4 @@
-//! A flood of clients must not become a flood of lines.
+//! Limits the rate of log lines, so that a flood of clients does not flood the log.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ pub(crate) static RIGHTS: LogLimit = LogLimit::new("missing rights");
 
 pub struct LogLimit {
     about: &'static str,
-    /// When the period began, and how many lines were offered in it.
+    /// This is when the period began, and how many lines were offered in it.
     period: Mutex<Option<(Instant, u64)>>,
 }
 
@@ -23,7 +23,7 @@ impl LogLimit {
         Self { about, period: Mutex::new(None) }
     }
 
-    /// Whether one more line may be written.
+    /// Tells whether one more line may be written.
     pub fn allows(&self) -> bool {
         let mut period = self.period.lock();
         period.take_if(|(since, _)| since.elapsed() >= PERIOD);

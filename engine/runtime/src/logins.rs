@@ -1,4 +1,4 @@
-//! Who a client is. What it may do is the core's business.
+//! Authenticates clients. The core decides what they may do.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use crate::failed_logins::{FailedLogins, Fingerprint, LoginSource};
 use crate::{Peer, Secret, Users, log_limit};
 
-/// How long an address that guesses across many users waits for each refusal.
+/// An address that guesses across many users waits this long for each refusal.
 const GUESSING_DELAY: Duration = Duration::from_secs(1);
 /// Devices that share a user may each have another of its old passwords.
 const WRONG_PASSWORDS_KEPT: usize = 16;
@@ -40,7 +40,7 @@ pub enum LoginError {
     TooManyFailures,
 }
 
-/// What is known of one hash, so that no password is tested against it twice.
+/// Holds what is known of one hash, so that no password is tested against it twice.
 #[derive(Default)]
 struct TestedPasswords {
     right: Option<Fingerprint>,
@@ -49,7 +49,7 @@ struct TestedPasswords {
 
 pub(crate) struct Logins {
     users: RwLock<Arc<Users>>,
-    /// By hash. Each is locked while a password is tested against it.
+    /// The key is the hash. Each entry is locked while a password is tested against it.
     tested: Mutex<HashMap<String, Arc<tokio::sync::Mutex<TestedPasswords>>>>,
     /// Makes fingerprints useless outside this process, and comparing them safe to time.
     pepper: [u8; 32],

@@ -37,7 +37,7 @@ pub struct Node {
     engine: watch::Sender<Engine>,
 }
 
-/// A core that has the state of a store.
+/// Stands for a core that has the state of a store.
 pub struct Restored {
     pub core: Core,
     reader: Reader,
@@ -158,7 +158,7 @@ impl Node {
             settings.access = access.clone();
             self.engine()
         };
-        // An engine that has ended needs no news.
+        // An engine that has ended needs no new settings.
         let _ = engine.admin(Reconfigure { rules, access, logged_out }).await;
     }
 }

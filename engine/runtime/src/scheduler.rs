@@ -1,5 +1,5 @@
 //! The order in which the core takes its input. It is first come, first served, except that a client whose
-//! commands cost much gets a line of its own. Those lines take turns after all others have been served.
+//! commands cost much gets a queue of its own. Those queues take turns after all others have been served.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use crate::inbox::Input;
 use crate::mailbox::Mailbox;
 
-/// A mailbox's address. Its line keeps the mailbox alive, so no other can have it.
+/// The key is a mailbox's address. Its queue keeps the mailbox alive, so no other can have that address.
 type Key = usize;
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Scheduler {
         }
     }
 
-    /// A client whose line is empty at its turn is busy no more.
+    /// A client whose queue is empty at its turn is no longer busy.
     pub fn next_busy(&mut self) -> Option<Input> {
         while let Some(key) = self.round_robin.pop_front() {
             if let Some(input) = self.busy.get_mut(&key).and_then(|(_, queue)| queue.pop_front()) {

@@ -17,7 +17,7 @@ pub struct Users {
 #[derive(Clone, PartialEq, Eq)]
 pub enum Secret {
     Password(String),
-    /// Argon2, in the PHC form.
+    /// The text is an Argon2 hash in the PHC form.
     Hash(String),
     /// The user logs in with a certificate only.
     None,

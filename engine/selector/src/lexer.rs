@@ -3,12 +3,12 @@
 use lanemq_core::{Name, Property};
 
 const KEYWORDS: [&str; 9] = ["AND", "OR", "NOT", "BETWEEN", "IN", "LIKE", "ESCAPE", "IS", "NULL"];
-/// Those of two characters first.
+/// Symbols of two characters come first, so that `<=` is not read as `<`.
 const SYMBOLS: [&str; 13] = ["<>", "<=", ">=", "<", ">", "=", "+", "-", "*", "/", "(", ")", ","];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {
-    /// A keyword in capitals, or a symbol.
+    /// This is a keyword in capitals, or a symbol.
     Fixed(&'static str),
     Field(Name),
     Literal(Property),
@@ -59,7 +59,7 @@ fn word(text: &str) -> (Token, usize) {
     (token, length)
 }
 
-/// As Java writes numbers.
+/// Reads a number as Java writes it.
 fn number(text: &str) -> Result<(Token, usize), String> {
     let is_hex = text.get(..2).is_some_and(|start| start.eq_ignore_ascii_case("0x"));
     let is_part = |(at, next): &(usize, char)| match next {
@@ -76,7 +76,7 @@ fn number(text: &str) -> Result<(Token, usize), String> {
     } else if digits.bytes().all(|byte| byte.is_ascii_digit()) {
         integer(digits, if digits.starts_with('0') { 8 } else { 10 }).map(|value| Property::Integer(value as i64))
     } else if let Some(single) = literal.strip_suffix(['f', 'F']) {
-        // Rounded as a float property is, or 1.1f would not equal itself.
+        // It is rounded as a float property is, or 1.1f would not equal itself.
         single.parse::<f32>().ok().map(|value| Property::Float(value.into()))
     } else {
         literal.strip_suffix(['d', 'D']).unwrap_or(literal).parse().ok().map(Property::Float)

@@ -1,16 +1,16 @@
-//! The patterns of LIKE, matched in one pass with a bit for each place in the pattern.
+//! The patterns of LIKE, matched in one pass with a bit for each position in the pattern.
 
 use hashbrown::HashMap;
 
-/// One more than the characters that a pattern can have beside `%`.
+/// This is one more than the characters that a pattern can have beside `%`.
 const MAX_POSITIONS: u32 = u128::BITS;
 
 #[derive(Debug, Default)]
 pub struct Pattern {
-    /// The places that each character leads on from, and those that any character does.
+    /// Each bit is a position in the pattern from which this character advances. In `by_any`, every character does.
     by_character: HashMap<char, u128>,
     by_any: u128,
-    /// The places at which `%` may stay.
+    /// At these positions a `%` may take any number of characters.
     after_percent: u128,
     length: u32,
 }

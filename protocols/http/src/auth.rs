@@ -1,4 +1,4 @@
-//! Who may use the API, and from where.
+//! Decides who may use the API, and from where.
 
 use std::net::IpAddr;
 
@@ -14,14 +14,14 @@ use lanemq_runtime::{Client, Credentials, Engine, LoginError, Peer};
 
 use crate::error::ApiError;
 
-/// Where a request came from.
+/// Says where a request came from.
 #[derive(Clone)]
 pub struct RequestSource {
     pub engine: Engine,
     pub peer: Peer,
 }
 
-/// Who has been let in. Only [`authenticate`] makes one.
+/// A caller has been let in. Only [`authenticate`] makes one.
 #[derive(Clone)]
 pub struct Caller {
     pub engine: Engine,
@@ -31,14 +31,14 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// A client of the core with this user's rights.
+    /// Connects a client of the core that has this user's rights.
     pub fn client(&self) -> Client {
         let client = Client::connect(&self.engine, 0);
         client.submit(vec![Command::LogIn(self.user.clone())]);
         client
     }
 
-    /// Is for requests that store nothing. Others need [`Self::change`].
+    /// This is for requests that store nothing. Others need [`Self::change`].
     pub async fn request<R: admin::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
         Ok(self.engine.admin(request).await?)
     }

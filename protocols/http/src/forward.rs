@@ -1,4 +1,4 @@
-//! In a cluster the leader answers, but for what is about the node that was asked.
+//! Forwards requests to the cluster's leader, except those about the node that was asked.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::PREFIX;
 use crate::error::ApiError;
 
-/// For the requests of one connection.
+/// Forwards the requests of one connection.
 pub struct Forwarder {
     cluster: Arc<dyn Cluster>,
     preamble: Vec<u8>,
@@ -30,7 +30,7 @@ impl Forwarder {
         Self { cluster, preamble, idle_connection: Mutex::default() }
     }
 
-    /// `None` if this node has to answer.
+    /// Returns `None` if this node has to answer.
     pub async fn leader(&self) -> Option<SendRequest<Incoming>> {
         let idle_connection = self.idle_connection.lock().take();
         if let Some(mut leader) = idle_connection

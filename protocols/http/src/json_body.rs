@@ -25,7 +25,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     }
 }
 
-/// The text of a JSON object. No body is an empty one.
+/// Returns the text of a JSON object. No body is an empty one.
 pub async fn object(body: Body, max_size: usize, limit: &str) -> Result<Bytes, ApiError> {
     let too_large =
         || ApiError(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {limit}, or was cut short"));

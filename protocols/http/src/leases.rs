@@ -21,7 +21,7 @@ pub struct Leases(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    /// By the number of their first message.
+    /// The key is the number of a lease's first message.
     leases: BTreeMap<u64, Lease>,
     next_number: u64,
 }
@@ -51,7 +51,7 @@ impl Leases {
         if table.leases.len() >= MAX_LEASES {
             return Err(ApiError(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_LEASES} leases are open: settle some")));
         }
-        // By the clock, so that a number from before a restart names nothing. JavaScript can hold it.
+        // Numbers follow the clock, so that a number from before a restart names nothing. JavaScript can hold it.
         let first = table.next_number.max(lanemq_runtime::wall_clock().0 * 1000);
         table.next_number = first + tags.len() as u64;
         let (_held, settled) = oneshot::channel();

@@ -13,11 +13,11 @@ use crate::codec::packet::Message;
 use crate::codec::properties::{self, Properties, Value};
 use crate::codec::{Checked, ProtocolError, code, require};
 
-/// User properties that pass between brokers, and reach no other receiver.
+/// These user properties pass between brokers, and reach no other receiver.
 pub const VIA: &str = "lanemq-via";
 pub const FIRST_TOPIC: &str = "lanemq-topic";
 
-/// A user property that means something to the broker.
+/// These user properties mean something to the broker.
 pub enum Field<'a> {
     Group(&'a str),
     Priority(Priority),
@@ -26,7 +26,7 @@ pub enum Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// With a value that means nothing it is a plain property, as a message over a bridge may have.
+    /// A property whose value cannot be used stays a plain one, because a message over a bridge may have such a value.
     pub fn of(name: &str, value: &'a str) -> Option<Self> {
         match name {
             _ if value.is_empty() => None,
@@ -103,7 +103,7 @@ fn apply_user_property(envelope: &mut Envelope, name: &str, value: &str) {
     }
 }
 
-/// What a PUBACK with an error code says. User properties are kept as far as they fit beside the reason string.
+/// Reads what a PUBACK with an error code says. User properties are kept as far as they fit beside the reason string.
 pub fn remark(code: u8, properties: Properties) -> Remark {
     let mut remark = Remark { condition: Some(format!("mqtt:{code:#04x}").into()), ..Remark::default() };
     let mut detail_bytes = 0;

@@ -16,12 +16,12 @@ const SET_BY_BROKER: [&str; 5] = ["group-seq", "dead-reason", "dead-condition", 
 const MAX_ALIASES: u16 = 64;
 const ALIAS_BYTES: usize = 3;
 
-/// How a delivery reaches the client.
+/// Says how a delivery reaches the client.
 #[derive(Clone, Copy)]
 pub enum DeliveryPath<'a> {
     Session,
     Share,
-    /// Under this topic.
+    /// The client gets the message under this topic.
     Queue(&'a Name),
 }
 
@@ -40,7 +40,7 @@ pub struct Encoder {
     scratch: Option<Box<Scratch>>,
 }
 
-/// What only an MQTT 5 connection needs, and only once it is sent a message.
+/// Holds what only an MQTT 5 connection needs, and only once it is sent a message.
 #[derive(Default)]
 struct Scratch {
     aliases: HashMap<Name, u16>,
@@ -52,7 +52,7 @@ impl Encoder {
         Self { max_aliases: client_aliases.min(MAX_ALIASES), ..Self::default() }
     }
 
-    /// False if the packet would be larger than the client takes.
+    /// Returns false if the packet would be larger than the client takes.
     pub fn publish(
         &mut self,
         out: &mut Vec<u8>,

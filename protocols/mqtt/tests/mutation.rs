@@ -75,7 +75,7 @@ fn mutated(mut packets: Vec<(u8, Vec<u8>)>, changes: usize, random: &mut SmallRn
     bytes
 }
 
-/// False if there was nothing left to do.
+/// Returns false if there was nothing left to do.
 fn exchange(core: &mut Core, client: ClientId, adapter: &mut Mqtt, turn: &mut Turn) -> bool {
     if turn.login.take().is_some() {
         turn.commands.push(Command::LogIn(None));
@@ -103,7 +103,7 @@ fn exchange(core: &mut Core, client: ClientId, adapter: &mut Mqtt, turn: &mut Tu
     has_commands
 }
 
-/// The first byte of each packet that the broker sends, all of which must be whole.
+/// Returns the first byte of each packet that the broker sends, all of which must be whole.
 fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
     let mut core = Restore::new(Settings::default(), Box::new(|_| Err(String::new())), Time::ZERO).finish();
     let client = core.connect(Mqtt::READ_AHEAD);

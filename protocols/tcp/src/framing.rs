@@ -10,9 +10,9 @@ const TRIMMED_BYTES: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     Lines,
-    /// Four bytes of length, big-endian, before each frame.
+    /// Each frame starts with four bytes of length, big-endian.
     Length,
-    /// As `Length`, for datagrams: a frame has its sender's IPv6 or mapped address, and then the body.
+    /// Frames start as with `Length`. Each then has its sender's IPv6 or mapped address, and the body of one datagram.
     Datagram,
 }
 
@@ -34,7 +34,7 @@ pub struct TooLong;
 
 pub struct Framer {
     framing: Framing,
-    /// How much of an unfinished line has been searched, so that a long one is searched once.
+    /// This is how much of an unfinished line has been searched, so that a long one is searched once.
     searched: usize,
     is_at_start: bool,
 }
@@ -44,7 +44,7 @@ impl Framer {
         Self { framing, searched: 0, is_at_start: true }
     }
 
-    /// The piece that `input` starts with, once it is whole, and the bytes that it took.
+    /// Returns the piece that `input` starts with, once it is whole, and the bytes that it took.
     pub fn next<'a>(&mut self, input: &'a [u8], max_length: usize) -> Result<Option<(&'a [u8], usize)>, TooLong> {
         if self.framing != Framing::Lines {
             let Some((length, rest)) = input.split_first_chunk() else { return Ok(None) };

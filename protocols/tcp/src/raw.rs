@@ -11,7 +11,7 @@ use crate::framing::{Framer, Framing, TooLong, take_datagram};
 
 /// The sender cannot be refused, so past this it is held back by not reading.
 const MAX_UNCONFIRMED: usize = 1 << 20;
-/// What a message counts for beside its body.
+/// A message counts for this many bytes beside its body.
 const MESSAGE_BYTES: usize = 256;
 
 pub struct Raw {
@@ -37,7 +37,7 @@ impl Raw {
         Self {
             context,
             to,
-            // Without the port, so that a tracker that reconnects is the same producer.
+            // The port is left out, so that a tracker that reconnects is the same producer.
             sender: Arc::new(Sender {
                 protocol: if framing == Framing::Datagram { crate::UDP } else { crate::TCP },
                 client: peer.address.ip().to_string().into(),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 pub const STAMP_BYTES: usize = 20;
-/// The stream of an alarm, which has a group of its own each time and no order to keep.
+/// This is the stream of an alarm, which has a group of its own each time and no order to keep.
 pub const ALARM: u32 = u32::MAX;
 const MAX_TIMES: usize = 4_000_000;
 /// Up to here the streams of all consumers are in one table; above, only those that are seen.
@@ -13,7 +13,7 @@ const MAX_TABLE_SIZE: u64 = 1 << 24;
 /// messages of one priority.
 pub struct Stamp {
     pub stream: u32,
-    /// From 1.
+    /// Numbers start at 1.
     pub number: u64,
     pub sent_ns: u64,
 }
@@ -37,7 +37,7 @@ impl Stamp {
         })
     }
 
-    /// Summed over all messages, so that a loss and a duplicate cannot cancel out.
+    /// It is summed over all messages, so that a loss and a duplicate cannot cancel out.
     pub fn checksum(&self) -> u64 {
         (self.number.wrapping_mul(0x9E37_79B9_7F4A_7C15) ^ u64::from(self.stream)).wrapping_mul(self.number | 1)
     }
@@ -53,7 +53,7 @@ pub struct Counters {
     pub received_checksum: u64,
     pub times_ns: Vec<u64>,
     pub alarm_times_ns: Vec<u64>,
-    /// The last number of each stream at each place.
+    /// This is the last number of each stream at each place.
     table: Vec<u64>,
     beyond_table: HashMap<u64, u64>,
 }

@@ -1,4 +1,4 @@
-//! `lanemq bench`: load on any MQTT or AMQP broker, from one thread.
+//! Runs `lanemq bench`: load on any MQTT or AMQP broker, from one thread.
 
 mod counters;
 mod process;
@@ -18,7 +18,7 @@ use process::Usage;
 use report::{Report, Sample};
 use workers::Run;
 
-/// How long nothing may move before the messages that are missing count as lost.
+/// When nothing has moved for this long, the messages that are missing count as lost.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const CONNECTING_AT_ONCE: usize = 50;

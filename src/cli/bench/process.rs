@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 #[derive(Clone, Copy)]
 pub struct Usage {
-    /// Of all its threads, in user space and in the kernel.
+    /// This is the time of all its threads, in user space and in the kernel.
     pub cpu: Duration,
     pub resident_bytes: u64,
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::process::Usage;
 use super::workers::Run;
 
-/// How things stood at one moment.
+/// Records how things stood at one moment.
 pub struct Sample {
     pub time: Duration,
     pub messages: u64,
@@ -17,7 +17,7 @@ pub struct Sample {
 
 #[derive(Serialize)]
 pub struct Report {
-    /// Received within the measured time; without consumers, confirmed.
+    /// These were received within the measured time, or confirmed if there are no consumers.
     messages: u64,
     seconds: f64,
     per_second: f64,
@@ -25,7 +25,7 @@ pub struct Report {
     alarm_latency_us: Option<Times>,
     broker_cpu_us_per_message: Option<f64>,
     broker_resident_bytes: Option<u64>,
-    /// Since before the first connection.
+    /// The growth counts from before the first connection.
     broker_growth_bytes: Option<u64>,
     lost: u64,
     duplicated: u64,
@@ -90,7 +90,7 @@ impl Report {
             if let Some(cpu) = &self.broker_cpu_us_per_message {
                 println!("Broker CPU  {cpu:.2} µs a message");
             }
-            if let Some(bytes) = &self.broker_resident_bytes {
+            if let Some(bytes) = self.broker_resident_bytes {
                 println!("Broker RAM  {}", bytesize::ByteSize(bytes));
             }
             println!("Checked     {faults}");

@@ -22,7 +22,7 @@ pub struct Run {
     pub bench: Bench,
     pub counters: RefCell<Counters>,
     started: Cell<Instant>,
-    /// One for each message that may be sent before more have been received.
+    /// Each permit allows one message to be sent before more have been received.
     permits: Semaphore,
     returned: Cell<u64>,
     unsent: Cell<u64>,
@@ -30,7 +30,7 @@ pub struct Run {
     streams_each: u32,
 }
 
-/// What one producer keeps between its turns.
+/// Holds what one producer keeps between its turns.
 struct Producer {
     index: u32,
     count: u64,
@@ -73,7 +73,7 @@ impl Run {
         self.is_finished.send_replace(true);
     }
 
-    /// How often each message is received.
+    /// Returns how often each message is received.
     pub fn copies(&self) -> u64 {
         if self.bench.fan_out { self.bench.consumers.into() } else { self.bench.consumers.min(1).into() }
     }

@@ -7,7 +7,7 @@ use super::Name;
 /// Temporary queues and topics live under this prefix, where nothing is created on first use.
 pub const TEMPORARY_PREFIX: &str = "$temp/";
 
-/// Whether this is the name under which operators see a share or a subscription.
+/// Tells whether this is the name under which operators see a share or a subscription.
 pub fn names_subscription(name: &str) -> bool {
     name.starts_with("$share/") || name.starts_with("$subscription/")
 }
@@ -17,14 +17,14 @@ const MAX_NAME_BYTES: usize = 32 * 1024;
 /// Matching recurses once per level.
 const MAX_LEVELS: usize = 256;
 
-/// Where a message is sent.
+/// Says where a message is sent.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Address {
     Queue(Name),
     Topic(Name),
 }
 
-/// Where a consumer takes messages from.
+/// Says where a consumer takes messages from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
     Queue(Name),
@@ -94,7 +94,7 @@ impl Address {
     }
 }
 
-/// The shortest spelling that [`Address::parse`] reads back as the same address.
+/// Writes the shortest spelling that [`Address::parse`] reads back as the same address.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will};
 
-/// The bytes of deliveries that may be on their way to a socket. One more message always fits.
+/// This many bytes of deliveries may be on their way to one socket. One more message always fits.
 pub const BYTE_CREDIT: i64 = 256 * 1024;
 
-/// A client's own number for one of its consumers or streams of publishes.
+/// Stands for a client's own number for one of its consumers or streams of publishes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u32);
 
@@ -15,9 +15,9 @@ pub struct LinkId(pub u32);
 pub enum Command {
     /// The client has proved to be this user. Until then it has the rights of a nameless one.
     LogIn(Option<Name>),
-    /// Answered by `Confirmed` or `Refused`, in order within the link.
+    /// The core answers with `Confirmed` or `Refused`, in order within the link.
     Publish(LinkId, Publish),
-    /// Answered by `Attached`. Nothing is delivered before `Credit`.
+    /// The core answers with `Attached`, and delivers nothing before a `Credit`.
     Attach(LinkId, Box<Attach>),
     /// Allows `limit` deliveries, counted from the attach. A drain is answered by `Drained`.
     Credit {
@@ -31,7 +31,7 @@ pub enum Command {
         window: u32,
     },
     Settle(Tag, Outcome),
-    /// What the consumer says with the outcome that follows.
+    /// The consumer says this about the outcome that follows.
     Remark(Tag, Arc<Remark>),
     /// The delivery is accepted in an open transaction, so the next of its lane may follow.
     Enlist(Tag),
@@ -39,9 +39,9 @@ pub enum Command {
     CountDrop,
     /// Ends a consumer, drops held publishes and deletes a temporary node made for this link.
     Detach(LinkId, Ending),
-    /// Answered by `Synced` once all earlier commands are committed.
+    /// The core answers with `Synced` once all earlier commands are committed.
     Sync(LinkId),
-    /// Answered by `Committed`. A transaction that is refused is rolled back.
+    /// The core answers with `Committed`. A transaction that is refused is rolled back.
     Commit(LinkId, Box<Transaction>),
     /// Gives back the deliveries of a transaction, which are in the order of their outcomes.
     Rollback(Vec<Tag>),
@@ -58,29 +58,29 @@ pub enum Command {
         link: LinkId,
         topic: bool,
     },
-    /// Answered by `Checked`: may this client send there? Creates a queue on first use.
+    /// Asks whether this client may send there, and creates a queue on first use. The answer is `Checked`.
     Check(LinkId, Box<super::Address>),
-    /// Answered by `Found`.
+    /// The core answers with `Found`.
     FindSubscription(LinkId, Box<SubscriptionName>),
-    /// Answered by `Deleted`.
+    /// The core answers with `Deleted`.
     DeleteSubscription(LinkId, Box<SubscriptionName>),
 
-    /// Answered by `SessionOpened`.
+    /// The core answers with `SessionOpened`.
     OpenSession(Box<OpenSession>),
-    /// Answered by `Subscribed`.
+    /// The core answers with `Subscribed`.
     Subscribe {
         filter: Name,
         options: Box<SubscriptionOptions>,
         retained_if_new: bool,
         retained_if_known: bool,
     },
-    /// Answered by `Unsubscribed`.
+    /// The core answers with `Unsubscribed`.
     Unsubscribe(Name),
-    /// PUBREL came. Answered by `InboundDone`.
+    /// The client has sent PUBREL. The core answers with `InboundDone`.
     FinishInbound(u16),
-    /// PUBREC came. Settles the delivery; answered by `OutboundReceived`.
+    /// The client has sent PUBREC, which settles the delivery. The core answers with `OutboundReceived`.
     ReceiveOutbound(Tag, u16),
-    /// PUBCOMP came.
+    /// The client has sent PUBCOMP.
     FinishOutbound(u16),
     /// The client leaves in good order.
     CloseSession {
@@ -94,7 +94,7 @@ pub struct Publish {
     pub envelope: Arc<Envelope>,
     /// Without it there is no answer, and a message that cannot be taken is dropped and counted.
     pub confirm: bool,
-    /// The packet id of an MQTT QoS 2 publish, which is taken once only.
+    /// This is the packet id of an MQTT QoS 2 publish, which is taken once only.
     pub receipt: Option<u16>,
 }
 
@@ -116,7 +116,7 @@ pub struct Attach {
     pub borrows_lanes: bool,
     /// It can give one message back while it goes on with the next.
     pub can_overtake: bool,
-    /// The most unsettled deliveries at once.
+    /// This is the most unsettled deliveries at once.
     pub prefetch: u32,
     /// The prefetch is a guess, and is raised if the consumer seems to wait for more.
     pub prefetch_grows: bool,
@@ -152,13 +152,13 @@ pub enum Outcome {
     Accepted,
     /// The application never saw it, so it may come back any number of times.
     Returned,
-    /// Given back without blame. Each consumer may do so once, and then it is a failed attempt.
+    /// The message goes back without a failed attempt. Each consumer may do so once, and after that it counts as one.
     Released {
         was_seen: bool,
     },
-    /// Put off until a time. It is no attempt.
+    /// The message is put off until this time, which is no failed attempt.
     Deferred(Time),
-    /// A failed attempt. `until` replaces the queue's retry delay.
+    /// The attempt has failed. `until` replaces the queue's retry delay.
     Failed {
         until: Option<Time>,
     },
@@ -174,12 +174,12 @@ impl Outcome {
     pub const FAILED: Self = Self::Failed { until: None };
 }
 
-/// How a consumer ended, which decides what its unsettled deliveries are charged.
+/// Says how a consumer ended, which decides what its unsettled deliveries are charged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// In good order, and nothing unsettled was seen by the application.
+    /// It closed cleanly, and the application saw nothing that is unsettled.
     Unseen,
-    /// In good order: delivery counts rise, but nothing is charged.
+    /// It closed cleanly, so delivery counts rise but no attempt has failed.
     Seen,
     Lost,
 }
@@ -188,13 +188,13 @@ pub enum Ending {
 pub struct Transaction {
     pub sends: Vec<Arc<Envelope>>,
     pub settles: Vec<(Tag, Outcome)>,
-    /// Accepted deliveries whose dedup ids some of the sends have too.
+    /// These are accepted deliveries whose dedup ids some of the sends have too.
     pub forwarded: Vec<(Tag, Name)>,
 }
 
 #[derive(Debug)]
 pub struct OpenSession {
-    /// The link on which the session's own messages arrive.
+    /// This is the link on which the session's own messages arrive.
     pub link: LinkId,
     pub client: Name,
     pub clean: bool,
@@ -203,6 +203,6 @@ pub struct OpenSession {
     pub ends_on_refusal: bool,
     pub expiry: Span,
     pub will: Option<Will>,
-    /// The most deliveries above QoS 0 that may be unfinished at once.
+    /// This is the most deliveries above QoS 0 that may be unfinished at once.
     pub window: u32,
 }

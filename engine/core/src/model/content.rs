@@ -14,7 +14,7 @@ pub struct Content {
     pub body: Bytes,
     /// The sender said that the body is UTF-8, and it is.
     pub is_text: bool,
-    /// The sender's own properties, less those that the envelope holds.
+    /// These are the sender's own properties, less those that the envelope holds.
     pub properties: Vec<(Name, Property)>,
     pub reply_to: Option<Address>,
     pub correlation_id: Option<Bytes>,

@@ -7,13 +7,13 @@ use bytes::Bytes;
 
 use super::{Address, Content, Name, Remark, Seq, Span, Time};
 
-/// The user whose rights nameless clients have.
+/// This is the user whose rights nameless clients have.
 pub(crate) const ANONYMOUS: &str = "anonymous";
 
-/// Ten years. A longer delay is a mistake, such as a time in the wrong unit.
+/// A delay of over ten years is a mistake, such as a time in the wrong unit.
 pub const MAX_DELAY: Span = Span::seconds(3653 * 24 * 3600);
 
-/// A field whose value means nothing.
+/// Names a field whose value cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidField {
     #[error("the priority must be a whole number from 0 to 9")]
@@ -22,14 +22,14 @@ pub enum InvalidField {
     Delay,
 }
 
-/// 0 to 9, higher first.
+/// A priority is from 0 to 9, and the higher goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Priority(u8);
 
 impl Priority {
     pub const LOWEST: Self = Self(0);
     pub(crate) const LEVELS: usize = 10;
-    /// The levels from 5 up, which JMS calls expedited, as a set of [`Self::bit`]s.
+    /// This is the levels from 5 up, which JMS calls expedited, as a set of [`Self::bit`]s.
     pub(crate) const URGENT: u16 = 0b11_1110_0000;
 
     /// Anything above 9 is 9.
@@ -49,7 +49,7 @@ impl Priority {
         1 << self.0
     }
 
-    /// The highest level in a set made of [`Self::bit`]s.
+    /// Returns the highest level in a set made of [`Self::bit`]s.
     pub(crate) fn highest(levels: u16) -> Option<Self> {
         levels.checked_ilog2().map(|level| Self(level as u8))
     }
@@ -75,34 +75,34 @@ impl QoS {
     }
 }
 
-/// The id of a protocol, which its own crate chooses. It is stored, so it never changes.
+/// Each protocol's crate chooses its id. The id is stored, so it never changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Protocol(pub u8);
 
 impl Protocol {
-    /// The broker itself, or the program that embeds it.
+    /// This is the broker itself, or the program that embeds it.
     pub const INTERNAL: Self = Self(0);
-    /// The protocol that a subscription's `no_local` refers to outside a session. Its record names none.
+    /// Outside a session, `no_local` means clients of this protocol, because a subscription's record names none.
     pub const OF_SUBSCRIPTIONS: Self = Self(1);
-    /// The protocol of the clients that open sessions. A session's record names none.
+    /// Only clients of this protocol open sessions, so a session's record names none.
     pub const OF_SESSIONS: Self = Self(2);
 }
 
-/// Who sent a message. One value serves all messages of a connection.
+/// Says who sent a message. One value serves all messages of a connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sender {
     pub protocol: Protocol,
-    /// The MQTT client id, the AMQP container id, or else the peer's address.
+    /// This is the MQTT client id, the AMQP container id, or else the peer's address.
     pub client: Name,
     pub user: Option<Name>,
 }
 
-/// The id of a payload's encoding, chosen by the crate that reads it. It is stored, so it never changes.
+/// Identifies the encoding of a payload. The crate that reads it chooses the id, which is stored and so never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Format(pub u8);
 
 impl Format {
-    /// The body and nothing else.
+    /// The payload is the body and nothing else.
     pub const PLAIN: Self = Self(0);
 }
 
@@ -127,7 +127,7 @@ impl DeadReason {
     }
 }
 
-/// Why a message is a dead letter, and the place it had.
+/// Says why a message is a dead letter, and the place it had.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Death {
     pub reason: DeadReason,
@@ -148,20 +148,20 @@ pub struct Extras {
     pub bridge_path: Option<Box<BridgePath>>,
     /// An adapter leaves the refusal to the core, which gives it in the order of the other answers.
     pub invalid: Option<InvalidField>,
-    /// The user that it names as its sender, if that is another. It is tested on arrival, and not stored.
+    /// This is the user that it names as its sender, if that is another. It is tested on arrival, and not stored.
     pub claimed_user: Option<Name>,
 }
 
-/// What a message carries over a bridge.
+/// Holds what a message carries over a bridge.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BridgePath {
-    /// The brokers that it has left, with spaces between. This alone is stored.
+    /// These are the brokers that it has left, with spaces between. This alone is stored.
     pub via: Name,
-    /// The topic that it was first sent to, while it is on its way into a queue.
+    /// This is the topic that it was first sent to, while it is on its way into a queue.
     pub topic: Option<Name>,
     /// Only a copy that goes to another broker shows all this.
     pub is_export: bool,
-    /// Its address there, where that is not the link's.
+    /// This is its address there, where that is not the link's.
     pub to: Option<Name>,
 }
 
@@ -179,20 +179,20 @@ impl BridgePath {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BrokerId(pub u64);
 
-/// What happens to an envelope when its message moves to another place.
+/// Says what happens to an envelope when its message moves to another place.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     None,
     DeadLetter(Box<Death>),
-    /// Back to its own place in the lane that it parked.
+    /// It goes back to its own place in the lane that it parked.
     Replay,
-    /// Back to the tail of its lane, as a new message.
+    /// It goes back to the tail of its lane, as a new message.
     ReplayToTail,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Envelope {
-    /// Where it was first sent.
+    /// This is where it was first sent.
     pub address: Address,
     pub group: Option<Name>,
     /// `None` leaves the choice to a topic rule, and then to the default.
@@ -207,13 +207,13 @@ pub struct Envelope {
     pub sender: Arc<Sender>,
     pub extras: Option<Box<Extras>>,
     pub format: Format,
-    /// Where the body starts, for a format that puts its headers first. Zero for any other.
+    /// A format that puts its headers first has its body at this offset. For any other it is zero.
     pub body_at: u32,
     pub payload: Bytes,
     shared: Shared,
 }
 
-/// What all receivers of one allocation share. It is no part of the message's value.
+/// Holds what all receivers of one allocation share. It is no part of the message's value.
 #[derive(Debug, Default)]
 struct Shared {
     content: OnceLock<Box<Content>>,
@@ -253,7 +253,7 @@ impl Envelope {
         }
     }
 
-    /// The bytes that count against limits.
+    /// Returns the bytes that count against limits.
     pub fn size(&self) -> u32 {
         u32::try_from(self.payload.len() + self.address.name().len()).unwrap_or(u32::MAX)
     }
@@ -274,7 +274,7 @@ impl Envelope {
         self.extras_mut().bridge_path.get_or_insert_default()
     }
 
-    /// The trip, if this copy goes to another broker.
+    /// Returns the bridge path if this copy goes to another broker.
     pub fn bridge_export(&self) -> Option<&BridgePath> {
         self.bridge_path().filter(|bridge_path| bridge_path.is_export)
     }
@@ -298,7 +298,7 @@ impl Envelope {
         self.extras.as_ref()?.death.as_ref()
     }
 
-    /// The payload in neutral fields. `read` runs once, however many receivers ask.
+    /// Returns the payload in neutral fields. `read` runs once, however many receivers ask.
     pub fn content(&self, read: impl FnOnce(&Self) -> Content) -> &Content {
         self.shared.content.get_or_init(|| Box::new(read(self)))
     }
@@ -329,7 +329,7 @@ impl Envelope {
         self.shared.holders.fetch_add(1, Ordering::Relaxed) == 0
     }
 
-    /// The reverse of [`Self::hold`]; true for the last.
+    /// Undoes [`Self::hold`], and returns true for the last holder.
     pub(crate) fn release(&self) -> bool {
         self.shared.holders.fetch_sub(1, Ordering::Relaxed) == 1
     }

@@ -11,8 +11,8 @@ use super::{
 #[derive(Debug)]
 pub enum Event {
     Deliver(Delivery, Arc<Envelope>),
-    /// A delivery whose envelope is only on disk. The runtime reads it and makes it a `Deliver`.
-    /// An adapter sees one only if the message has gone since, as it may under a browser.
+    /// This delivery's envelope is only on disk, so the runtime reads it and makes it a `Deliver`. An adapter sees one
+    /// only if the message has gone since, as it may under a browser.
     Fetch(Delivery),
     /// The link's next `count` publishes are safe.
     Confirmed {
@@ -38,7 +38,7 @@ pub enum Event {
     Claimed(Result<(), Refusal>),
     Created(LinkId, Result<Address, Refusal>),
     Checked(LinkId, Result<(), Refusal>),
-    /// The subscription's topic filter and options.
+    /// These are the subscription's topic filter and options.
     Found(LinkId, Option<Box<(Name, SubscriptionOptions)>>),
     Deleted(LinkId, Result<(), Refusal>),
 
@@ -56,7 +56,7 @@ impl Event {
         Self::Deliver(delivery.of(&envelope), envelope)
     }
 
-    /// What the client has asked for in vain.
+    /// Returns the refusal if this event turns down a request.
     #[inline]
     pub(crate) fn refusal(&self) -> Option<&Refusal> {
         match self {
@@ -74,7 +74,7 @@ impl Event {
 }
 
 impl Delivery {
-    /// With the numbers that receivers are shown.
+    /// Adds the numbers that receivers are shown.
     pub fn of(self, envelope: &Envelope) -> Self {
         let replayed_as = envelope.extras.as_ref().and_then(|extras| extras.replayed_as);
         let (shown_seq, number) = replayed_as.unwrap_or((self.seq, self.number));
@@ -85,22 +85,22 @@ impl Delivery {
 #[derive(Clone, Debug, Default)]
 pub struct Delivery {
     pub link: LinkId,
-    /// `None` if there is nothing to settle: QoS 0 on an ordinary subscription, or browsing.
+    /// There is no tag if there is nothing to settle, as when browsing or at QoS 0 on an ordinary subscription.
     pub tag: Option<Tag>,
     pub seq: Seq,
-    /// The sequence number for receivers. It differs from `seq` for a replayed dead letter.
+    /// This is the sequence number for receivers. It differs from `seq` for a replayed dead letter.
     pub shown_seq: Seq,
-    /// See [`Placement::number`](crate::Placement::number); zero if it has none.
+    /// This is [`Placement::number`](crate::Placement::number), or zero if the message has none.
     pub number: u64,
     pub delivery_count: u32,
-    /// What to give back with `Grant` once it is written.
+    /// This is what to give back with `Grant` once it is written.
     pub byte_credit: u32,
     pub first_for_owner: bool,
     pub stamp_group: bool,
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: SubscriptionIds,
-    /// What earlier consumers have said about it.
+    /// This is what earlier consumers have said about it.
     pub remark: Option<Arc<Remark>>,
 }
 
@@ -109,7 +109,7 @@ pub struct Delivery {
 pub struct Tag {
     pub(crate) consumer: ConsumerRef,
     pub(crate) flight: u32,
-    /// Unique among all deliveries.
+    /// No two deliveries have the same serial.
     pub(crate) serial: u64,
 }
 
@@ -119,9 +119,9 @@ pub struct SessionState {
     pub expiry: Span,
     /// Subscriptions to queues and shares, which the adapter attaches to.
     pub shared: Vec<(Name, SubscriptionOptions)>,
-    /// Packet ids that await PUBCOMP, oldest first.
+    /// These are packet ids that await PUBCOMP, oldest first.
     pub outbound: Vec<u16>,
-    /// The numbers of QoS 2 messages that the client may have, and that will be sent again.
+    /// These are the numbers of QoS 2 messages that the client may have, and that will be sent again.
     pub in_doubt: Vec<u64>,
 }
 

@@ -19,7 +19,7 @@ impl Level {
     }
 }
 
-/// Whether `levels` match every topic that `filter` does. A topic is a filter too.
+/// Tells whether `levels` match every topic that `filter` does. A topic is a filter too.
 pub(crate) fn covers(levels: &[Level], filter: &str) -> bool {
     if filter.starts_with('$') && !matches!(levels.first(), Some(Level::Exactly(_))) {
         return false;

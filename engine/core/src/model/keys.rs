@@ -25,7 +25,7 @@ macro_rules! key {
 pub(crate) use key;
 
 key!(
-    /// One connection, or one user of the broker inside the process.
+    /// Stands for one connection, or one user of the broker inside the process.
     pub ClientId
 );
 key!(pub(crate) ConsumerRef);

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Category {
-    /// Of the messages that are not stored.
+    /// This counts the bodies of messages that are not stored.
     Bodies,
     Indexes,
     Lanes,

@@ -50,5 +50,5 @@ pub use stats::{DropCause, Stats};
 pub use sweep::{Sweep, SweepKind};
 pub use time::{Span, Time, WallOffset};
 
-/// A queue name, topic, group or client id: short ones are inline, and cloning never allocates.
+/// Holds a queue name, topic, group or client id. Short ones are inline, and cloning never allocates.
 pub type Name = smol_str::SmolStr;

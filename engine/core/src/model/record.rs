@@ -7,14 +7,14 @@ use smol_str::format_smolstr;
 
 use super::{BrokerId, Change, Envelope, Name, Priority, QoS, Remark, Span, Time, WallOffset};
 
-/// The number of a message in one queue. It is never used again, in any queue or after a restart.
+/// Numbers a message in one queue. A number is never used again, in any queue or after a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Seq(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub u64);
 
-/// The MQTT subscription identifiers that go with one delivery.
+/// These are the MQTT subscription identifiers that go with one delivery.
 pub type SubscriptionIds = Option<Arc<Vec<u32>>>;
 
 /// Records that are committed together or not at all.
@@ -37,13 +37,13 @@ pub enum Record {
     Delete(Box<Fact>),
 }
 
-/// One message's place in one queue: all that dispatch needs without reading the message.
+/// Holds all that dispatch needs to know of one message in one queue, so that it need not read the message.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
     pub seq: Seq,
     pub queue: QueueId,
     pub group: Option<Name>,
-    /// The number in the lane. In an MQTT session it fixes the packet id.
+    /// This is the number in the lane. In an MQTT session it fixes the packet id.
     pub number: u64,
     pub priority: Priority,
     pub size: u32,
@@ -51,7 +51,7 @@ pub struct Placement {
     /// Zero unless the message waits outside its lane for this time.
     pub due_at: Time,
     pub closes_group: bool,
-    /// For a replayed dead letter, the `seq` that it first had, which says where it stands in its lane.
+    /// A replayed dead letter first had this `seq`, which says where it stands in its lane.
     pub returns_to: Option<Seq>,
     pub qos: QoS,
     pub retain: bool,
@@ -63,17 +63,17 @@ pub struct Placement {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Enqueued {
     Envelope(Arc<Envelope>),
-    /// The envelope of an earlier message, so that a move need not wait for a read.
+    /// This is the envelope of an earlier message, so that a move need not wait for a read.
     Copy(Seq, Change),
 }
 
-/// The last number given in a lane, for when no stored message shows it. Zero forgets the lane.
+/// Keeps the last number given in a lane, for when no stored message shows it. Zero forgets the lane.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneNumber {
     pub queue: QueueId,
     pub group: Name,
     pub number: u64,
-    /// A message with a higher `seq` knows better.
+    /// A stored message with a higher `seq` overrides this record.
     pub as_of: Seq,
 }
 
@@ -84,7 +84,7 @@ pub struct SeenId {
     pub until: Time,
 }
 
-/// Durable state other than messages. Facts are restored in the order of these variants.
+/// Facts are all durable state other than messages. They are restored in the order of these variants.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact {
     /// No `Seq` or `QueueId` above this one has been used.
@@ -95,31 +95,31 @@ pub enum Fact {
     BrokerId(BrokerId),
     /// Another broker has made a session for the bridge with this client id.
     RemoteSession(Name),
-    /// What the API was given for the subscription or share of this name, which need not exist.
+    /// The API was given these settings for the subscription or share of this name, which need not exist.
     SubscriptionSettings(Name, Name),
     Queue(QueueId, QueueKind),
-    /// A queue's topics and settings, as the API was given them.
+    /// The API was given these topics and settings for the queue.
     Declared(QueueId, Name),
     Paused(QueueId),
     Session(QueueId, SessionFacts),
     Subscription(QueueId, Name, SubscriptionOptions),
-    /// An MQTT QoS 2 exchange that is half done. The `Seq` keeps exchanges in order.
+    /// An MQTT QoS 2 handshake is half done. The `Seq` keeps the receipts in order.
     Receipt(QueueId, Direction, u16, Seq),
     /// Until they are all stored or settled. After a restart the rest are sent again.
     RetainedScan(QueueId, RetainedScan),
     Retained(Arc<Envelope>),
-    /// A message that has been taken, and has yet to reach some of its very many subscribers.
+    /// This message has been taken, and has yet to reach some of its very many subscribers.
     FanOut(Arc<Envelope>),
     /// The queues with a lower id have it.
     FannedOutBelow(QueueId),
     /// So has this one, or it has subscribed too late.
     FannedOutTo(QueueId),
     Attempts(Seq, Attempts),
-    /// A lane that waits for an operator, with the dead letters that stopped it.
+    /// This lane waits for an operator, because of these dead letters.
     Parked(QueueId, Name, Vec<ParkedBy>),
 }
 
-/// The place in a session of the retained messages for one subscription, when they are too many to send at once.
+/// Reserves a place in a session for one subscription's retained messages, when they are too many to send at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RetainedScan {
     pub filter: Name,
@@ -131,10 +131,10 @@ pub struct RetainedScan {
     pub count: u64,
 }
 
-/// A dead letter that has parked its lane.
+/// Stands for a dead letter that has parked its lane.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParkedBy {
-    /// Where it went, whatever the settings say by now.
+    /// This is where it went, whatever the settings say by now.
     pub queue: Name,
     pub seq: Seq,
     pub returns_to: Seq,
@@ -148,16 +148,16 @@ pub enum QueueKind {
         name: Name,
         filter: Name,
     },
-    /// An AMQP subscription that is durable or shared, or both.
+    /// This AMQP subscription is durable or shared, or both.
     Subscription(SubscriptionName),
-    /// The messages of an MQTT session, by client id.
+    /// It holds the messages of the MQTT session with this client id.
     Session(Name),
-    /// A topic subscription that ends with its one consumer.
+    /// This topic subscription ends with its one consumer.
     Private,
 }
 
 impl QueueKind {
-    /// What users call it.
+    /// Returns what users call it.
     pub(crate) fn name(&self) -> Name {
         match self {
             Self::Named(name) | Self::Temporary(name) => name.clone(),
@@ -174,7 +174,7 @@ impl QueueKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SubscriptionName {
-    /// The container id; `None` for a global subscription.
+    /// The scope is the container id, or `None` for a global subscription.
     pub scope: Option<Name>,
     pub name: Name,
     pub durable: bool,
@@ -188,9 +188,9 @@ pub struct SubscriptionOptions {
     pub retain_as_published: bool,
     pub id: Option<u32>,
     pub selector: Option<Name>,
-    /// An AMQP subscription with lanes and several consumers.
+    /// A shared AMQP subscription has lanes and several consumers.
     pub shared: bool,
-    /// Who made an AMQP subscription. Nobody else may use or delete one that is not shared.
+    /// This is who made an AMQP subscription. Nobody else may use or delete one that is not shared.
     pub user: Option<Name>,
 }
 
@@ -198,9 +198,9 @@ pub struct SubscriptionOptions {
 pub struct SessionFacts {
     pub user: Option<Name>,
     pub expiry: Span,
-    /// The most messages that the client could have had in flight.
+    /// This is the most messages that the client could have had in flight.
     pub window: u32,
-    /// `None` while the client is connected.
+    /// This is `None` while the client is connected.
     pub offline_since: Option<Time>,
     pub will: Option<Will>,
     /// The client may have seen the messages up to this one.
@@ -223,11 +223,11 @@ pub enum Direction {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attempts {
-    /// What receivers are shown.
+    /// This is what receivers are shown.
     pub delivery_count: u32,
-    /// What counts toward `max_deliveries`.
+    /// This is what counts toward `max_deliveries`.
     pub failures: u32,
-    /// The failures that were a lost consumer.
+    /// These are the failures that were a lost consumer.
     pub losses: u32,
     pub retry_at: Time,
     /// It was rolled back together with others, and so is tried alone from now on.

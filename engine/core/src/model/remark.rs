@@ -12,11 +12,11 @@ const ITEM_BYTES: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Remark {
-    /// An AMQP error condition, or an MQTT reason code.
+    /// This is an AMQP error condition, or an MQTT reason code.
     pub condition: Option<Name>,
     pub description: Option<Name>,
     pub details: Vec<(Name, Property)>,
-    /// Message annotations, each value as AMQP encodes it. Later deliveries carry them.
+    /// These are message annotations, each value as AMQP encodes it. Later deliveries carry them.
     pub annotations: Vec<(Name, Bytes)>,
 }
 
@@ -34,7 +34,7 @@ impl Remark {
         texts.chain(details).sum::<usize>() + self.annotations.iter().map(annotation_size).sum::<usize>()
     }
 
-    /// Only the beginnings of its condition and its description.
+    /// Returns only the beginnings of its condition and its description.
     pub(crate) fn shortened(&self) -> Self {
         let start = |text: &Name| Name::new(&text[..text.floor_char_boundary(SHORT_BYTES)]);
         let (condition, description) = (self.condition.as_ref().map(start), self.description.as_ref().map(start));

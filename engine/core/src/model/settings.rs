@@ -11,18 +11,18 @@ pub struct Settings {
     pub queues: Vec<DeclaredQueue>,
     /// Of those that match a name, a later one wins.
     pub queue_patterns: Vec<QueuePattern>,
-    /// For queues and shared subscriptions.
+    /// These apply to queues and shared subscriptions.
     pub queue_defaults: QueueSettings,
-    /// For ordinary topic subscriptions.
+    /// These apply to ordinary topic subscriptions.
     pub subscriptions: QueueSettings,
-    /// The longest that an MQTT session outlives its connection.
+    /// This is the longest that an MQTT session outlives its connection.
     pub session_expiry: Span,
     pub limits: Limits,
     pub access: Access,
     pub read_declaration: ReadDeclaration,
-    /// How long after a start the will of a client that was connected waits for it to return.
+    /// This is how long after a start the will of a client that was connected waits for it to return.
     pub will_grace: Span,
-    /// How long it takes until a busy consumer may have any number of new lanes.
+    /// This is how long it takes until a busy consumer may have any number of new lanes.
     pub lane_ramp: Span,
     /// A message for more queues than this reaches them over several turns.
     pub max_fan_out_per_turn: usize,
@@ -31,7 +31,7 @@ pub struct Settings {
 /// Reads what the API was told about a queue: its topics and settings. The text is what is stored.
 pub type ReadDeclaration = fn(&str) -> Result<(Vec<Name>, QueueOverrides), String>;
 
-/// A queue, or the settings of a subscription.
+/// Stands for a queue, or the settings of a subscription.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredQueue {
     pub name: Name,
@@ -76,10 +76,11 @@ pub enum Affinity {
     Balanced,
 }
 
-/// How many messages of a lane its owner may hold at once.
+/// Says how many messages of a lane its owner may hold at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GroupInFlight {
-    /// One, beside those that it has accepted in a transaction. A consumer that cannot overtake has its credit.
+    /// The owner holds one, beside those that it has accepted in a transaction. One that cannot overtake has its
+    /// credit.
     Auto,
     Credit,
     AtMost(u32),
@@ -94,7 +95,7 @@ pub enum AutoGroup {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeadLetter {
-    /// The queue's own name with `.dlq` after it.
+    /// This is the queue's own name with `.dlq` after it.
     Derived,
     Queue(Name),
     /// Nothing is dead-lettered out of a dead-letter queue or an ordinary subscription.
@@ -119,20 +120,20 @@ pub struct Limits {
     pub memory: u64,
     pub idle_groups: usize,
     pub queues: usize,
-    /// MQTT sessions, whether connected or not.
+    /// This counts MQTT sessions, whether connected or not.
     pub sessions: usize,
-    /// Per MQTT session.
+    /// This limit is for each MQTT session.
     pub subscriptions: usize,
     pub group_length: usize,
     pub topic_depth: usize,
 }
 
-/// A test that a consumer or a subscription puts on messages.
+/// Tests messages for a consumer or a subscription.
 pub trait Selector: Send + Sync {
     fn selects(&self, envelope: &Envelope) -> bool;
 }
 
-/// The selector language belongs to an adapter; the core only keeps the text and the result.
+/// The selector language has its own crate, so the core only keeps the text and the result.
 pub type CompileSelector = Box<dyn Fn(&str) -> Result<Arc<dyn Selector>, String> + Send>;
 
 impl Default for Settings {
@@ -218,8 +219,8 @@ impl QueueSettings {
         Span(doubled).min(self.retry_max_delay.max(self.retry_delay))
     }
 
-    /// The losses that make a message a suspect. With a low delivery limit it is sooner than the
-    /// third, because only a message that was singled out may be dead-lettered for losses.
+    /// Returns how many lost consumers make a message a suspect. With a low delivery limit that is fewer than three,
+    /// because only a message that was delivered alone may be dead-lettered for losses.
     pub(crate) fn suspect_after(&self) -> u32 {
         self.max_deliveries.saturating_sub(1).clamp(1, 3)
     }

@@ -10,14 +10,14 @@ pub struct Stats {
     pub delivered: u64,
     pub accepted: u64,
     pub refused: u64,
-    /// Sent to a topic that nobody wants.
+    /// These were sent to a topic that has no subscriber.
     pub unrouted: u64,
-    /// In the order of [`DropCause::ALL`].
+    /// The counts are in the order of [`DropCause::ALL`].
     pub drops: [u64; DropCause::ALL.len()],
     pub expired: u64,
     pub dead_lettered: u64,
     pub duplicates: u64,
-    /// Replaced by a newer message of their group, under `last_value`.
+    /// A newer message of their group has replaced these, under `last_value`.
     pub superseded: u64,
     pub sessions: usize,
     pub sessions_online: usize,
@@ -46,7 +46,7 @@ pub enum DropCause {
     Full,
     /// It could not be taken, and its sender expects no answer.
     Untaken,
-    /// Rejected where there is no dead-letter queue.
+    /// It was rejected where there is no dead-letter queue.
     Rejected,
     TooLarge,
     Purged,

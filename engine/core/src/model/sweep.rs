@@ -23,7 +23,7 @@ pub struct Sweep {
     pub(crate) next_delayed: (Time, Seq),
     /// What comes later is left alone, so that a sweep ends under any load.
     pub(crate) up_to: Option<Seq>,
-    /// The messages or lanes that it has changed.
+    /// This is the messages or lanes that it has changed.
     pub count: u64,
 }
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
 
-/// A length of time in milliseconds.
+/// A span is a length of time in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span(pub u64);
 
-/// The milliseconds by which the wall clock is ahead of the broker's time: the sum of its steps. It is stored,
+/// The wall clock is ahead of the broker's time by this many milliseconds, which is the sum of its steps. It is stored,
 /// so that deadlines mean the same after a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct WallOffset(pub i64);
@@ -30,7 +30,7 @@ impl Time {
     pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
 
-    /// The time left until this deadline, or `None` if it never comes.
+    /// Returns the time left until this deadline, or `None` if it never comes.
     pub fn left_at(self, now: Self) -> Option<Span> {
         (self != Self::NEVER).then(|| self - now)
     }

@@ -7,12 +7,12 @@ use super::{Delivery, Envelope, Name, Seq};
 #[derive(Debug)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// The `cursor` for the next page, or `None` on the last.
+    /// This is the `cursor` for the next page, or `None` on the last.
     pub next: Option<String>,
 }
 
-/// The part of a list that is wanted. The core looks at a bounded number of things each time, so a
-/// page may be short, or empty, and still have a next.
+/// Asks for part of a list. The core looks at a bounded number of things each time, so a page may be short, or empty,
+/// and still have a next.
 #[derive(Clone, Debug, Default)]
 pub struct PageRequest {
     pub cursor: Option<String>,
@@ -20,7 +20,7 @@ pub struct PageRequest {
     pub search: String,
 }
 
-/// A message's envelope, or else the number by which the store finds it.
+/// Stands for a message's envelope, or else the number by which the store finds it.
 #[derive(Clone, Debug)]
 pub struct EnvelopeRef {
     pub seq: Seq,
@@ -46,7 +46,7 @@ pub enum Kind {
     Temporary,
 }
 
-/// Where a queue's settings come from.
+/// Says where a queue's settings come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeclaredBy {
     File,
@@ -77,7 +77,7 @@ pub struct Queue {
     pub oldest_age_ms: Option<u64>,
     pub counts: Counts,
     pub oldest: Option<EnvelopeRef>,
-    /// The place from which its lanes have yet to be counted.
+    /// This is the place from which its lanes have yet to be counted.
     pub uncounted_from: Option<usize>,
 }
 
@@ -103,21 +103,21 @@ pub enum GroupOrder {
 #[derive(Clone, Debug)]
 pub struct Group {
     pub group: Name,
-    /// The name of a consumer.
+    /// This is the name of a consumer.
     pub owner: Option<String>,
     pub ready: u64,
     pub in_flight: u32,
-    /// The highest that waits, at which the lane competes.
+    /// The lane competes at the highest priority that waits in it.
     pub priority: Option<u8>,
     pub oldest_age_ms: Option<u64>,
     pub waiting_for: Option<WaitingFor>,
-    /// What may help, where that is a setting.
+    /// This is what may help, where that is a setting.
     pub advice: Option<&'static str>,
     pub parked: bool,
-    /// How many dead letters parked it, and would be replayed to their own places.
+    /// This is how many dead letters parked it, and would be replayed to their own places.
     pub dead_letters: usize,
     pub retry_in_ms: Option<u64>,
-    /// The failed attempts of its first message.
+    /// This is the failed attempts of its first message.
     pub failures: u32,
     pub oldest: Option<EnvelopeRef>,
     /// Lower comes first, in the order that was asked for.
@@ -136,12 +136,12 @@ pub struct Message {
 #[derive(Clone, Debug)]
 pub struct Consumer {
     pub name: String,
-    /// The `id` of its connection; `None` for an HTTP lease.
+    /// This is the `id` of its connection; `None` for an HTTP lease.
     pub connection: Option<u64>,
-    /// How many more messages it could take now.
+    /// This is how many more messages it could take now.
     pub credit: u32,
     pub in_flight: usize,
-    /// The lanes that it owns.
+    /// This is the lanes that it owns.
     pub groups: u32,
     /// A selector, or its user's rights, keep some messages from it.
     pub selective: bool,
@@ -153,60 +153,60 @@ pub struct Connection {
     pub id: u64,
     pub protocol: &'static str,
     pub address: String,
-    /// The MQTT client id, the AMQP container id, or else the address.
+    /// This is the MQTT client id, the AMQP container id, or else the address.
     pub client: Name,
     pub user: Option<Name>,
     pub connected_ms: u64,
     pub consumers: usize,
     pub in_flight: usize,
-    /// Its publishes that wait for room.
+    /// These are its publishes that wait for room.
     pub held: usize,
 }
 
-/// An MQTT session.
+/// Stands for an MQTT session.
 #[derive(Clone, Debug)]
 pub struct Session {
     pub client: Name,
     pub user: Option<Name>,
     pub connected: bool,
-    /// `None` while it is connected, or if it never expires.
+    /// This is `None` while it is connected, or if it never expires.
     pub expires_in_ms: Option<u64>,
     pub subscriptions: usize,
     pub ready: u64,
     pub in_flight: u64,
-    /// The size of all its messages.
+    /// This is the size of all its messages.
     pub bytes: u64,
     pub dropped: u64,
 }
 
-/// What waits in one queue, subscription or session.
+/// Holds what waits in one queue, subscription or session.
 #[derive(Clone, Debug)]
 pub struct Backlog {
-    /// For an MQTT session, `session` and its client id.
+    /// An MQTT session is named `session` and its client id.
     pub name: Name,
     pub messages: u64,
     pub bytes: u64,
 }
 
-/// A topic filter, and what it feeds.
+/// Stands for a topic filter, and what it feeds.
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub filter: Name,
     pub subscriber: Name,
-    /// Of an MQTT subscription.
+    /// Only an MQTT subscription has one.
     pub qos: Option<u8>,
     pub selector: Option<Name>,
     pub durable: bool,
 }
 
-/// Which messages to follow. All that is given must match.
+/// Says which messages to follow. All that is given must match.
 #[derive(Clone, Debug, Default)]
 pub struct TraceFilter {
     pub queue: Option<String>,
     pub group: Option<String>,
-    /// A topic filter.
+    /// This is a topic filter, and so may have wildcards.
     pub topic: Option<String>,
-    /// The sender or the consumer.
+    /// This is the sender or the consumer.
     pub client: Option<String>,
 }
 
@@ -233,14 +233,14 @@ pub enum Step {
 pub struct TraceEvent {
     /// Rises by one with each event, so a gap shows that the reader fell behind.
     pub number: u64,
-    /// Since the Unix epoch.
+    /// It counts from the Unix epoch.
     pub at_ms: u64,
     pub step: Step,
     pub queue: Option<Name>,
     pub seq: Option<u64>,
     pub group: Option<Name>,
     pub address: Option<String>,
-    /// Who sent it, or from its delivery on who has it.
+    /// This is the sender, or from its delivery on the consumer.
     pub client: Option<Name>,
     pub detail: Option<String>,
     pub traceparent: Option<String>,

@@ -96,7 +96,7 @@ pub struct Sent {
     mqtt_client_id: IgnoredAny,
 }
 
-/// The most that a JSON message takes: a body of `limits.message_size` in base64, and its fields.
+/// Returns the most that a JSON message takes: a body of `limits.message_size` in base64, and its fields.
 pub fn max_text_bytes(limits: &Limits) -> usize {
     limits.message_size.div_ceil(3) * 4 + (64 << 10)
 }
@@ -133,7 +133,7 @@ fn number_up_to(max: u64, value: Option<Value>, field: InvalidField) -> Result<O
     value.map(|value| value.as_u64().filter(|&number| number <= max).ok_or_else(|| field.to_string())).transpose()
 }
 
-/// What a consumer gives as the `description` of an outcome.
+/// Makes a remark of the `description` that a consumer gives with an outcome.
 pub fn remark(description: &str) -> Result<Arc<Remark>, String> {
     if description.len() <= MAX_REMARK_BYTES {
         Ok(Arc::new(Remark::described(description)))

@@ -10,7 +10,7 @@ pub use outbound::Received;
 
 use crate::FormatReader;
 
-/// A message in JSON, as its sender wrote it.
+/// The payload is a message in JSON, as its sender wrote it.
 const FORMAT: Format = Format(2);
 
 pub const READER: FormatReader = FormatReader {

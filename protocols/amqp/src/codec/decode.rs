@@ -15,12 +15,13 @@ fn wrong_type() -> Error {
     Error::decode("a field has the wrong type")
 }
 
-/// One value, measured but not looked into.
+/// Holds one value that has been measured but not decoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Item<'a> {
     bytes: &'a [u8],
     code: u8,
-    /// The bytes of the code and the size. An element of an array has no code of its own, and 0 here.
+    /// The data starts after this many bytes of code and size. An element of an array has no code of its own, and 0
+    /// here.
     data_at: u8,
 }
 
@@ -35,11 +36,11 @@ pub enum Scalar<'a> {
     Char(char),
     Uuid(u128),
     Binary(&'a [u8]),
-    /// A string or a symbol.
+    /// This is a string or a symbol.
     Text(&'a str),
 }
 
-/// How many bytes tell the size of a value, and that size. The upper half of its code decides.
+/// Returns the width of a value's size field, and the size. The upper half of its code decides both.
 #[inline(always)]
 fn measure(code: u8, rest: &[u8]) -> Checked<(u8, usize)> {
     Ok(match code >> 4 {
@@ -51,7 +52,7 @@ fn measure(code: u8, rest: &[u8]) -> Checked<(u8, usize)> {
     })
 }
 
-/// The bytes that follow a type code and its size.
+/// Returns the bytes that follow a type code and its size.
 fn data<'a>(code: u8, input: &mut &'a [u8]) -> Checked<&'a [u8]> {
     let (size_bytes, length) = measure(code, input)?;
     Ok(&input.split_off(..usize::from(size_bytes) + length).ok_or_else(truncated)?[size_bytes.into()..])
@@ -78,13 +79,13 @@ impl<'a> Item<'a> {
         Ok(Self { bytes: input.split_off(..usize::from(data_at) + length).ok_or_else(truncated)?, code, data_at })
     }
 
-    /// The whole value; null for an element of an array.
+    /// Returns the whole value; null for an element of an array.
     #[inline]
     pub fn encoded(self) -> &'a [u8] {
         if self.data_at == 0 { Item::NULL.bytes } else { self.bytes }
     }
 
-    /// What follows the code and the size.
+    /// Returns what follows the code and the size.
     #[inline(always)]
     fn data(self) -> &'a [u8] {
         self.bytes.get(self.data_at.into()..).unwrap_or_default()
@@ -139,13 +140,13 @@ impl<'a> Item<'a> {
         })
     }
 
-    /// A boolean that is false unless given.
+    /// Reads a boolean that is false unless given.
     #[inline]
     pub fn flag(self) -> Checked<bool> {
         Ok(self.bool()? == Some(true))
     }
 
-    /// Any unsigned integer.
+    /// Reads any unsigned integer.
     #[inline]
     pub fn ulong(self) -> Checked<Option<u64>> {
         self.typed(
@@ -162,7 +163,7 @@ impl<'a> Item<'a> {
         self.typed(matches!(self.code, 0xA0 | 0xB0).then_some(self.data()))
     }
 
-    /// The bytes of a string or a symbol, for comparing.
+    /// Returns the bytes of a string or a symbol, which can be compared without a check for UTF-8.
     #[inline]
     pub fn name(self) -> Option<&'a [u8]> {
         matches!(self.code, 0xA1 | 0xB1 | 0xA3 | 0xB3).then_some(self.data())
@@ -175,7 +176,7 @@ impl<'a> Item<'a> {
             .transpose()
     }
 
-    /// An integer or a timestamp; nothing below zero.
+    /// Reads an integer or a timestamp. A negative one counts as zero.
     pub fn milliseconds(self) -> Option<u64> {
         match self.scalar()? {
             Scalar::Unsigned(value) => Some(value),
@@ -184,7 +185,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// `None` for what is compound, decimal or malformed.
+    /// Returns `None` for what is compound, decimal or malformed.
     pub fn scalar(self) -> Option<Scalar<'a>> {
         let signed = || {
             let unused = 64 - 8 * self.data().len() as u32;
@@ -205,7 +206,7 @@ impl<'a> Item<'a> {
         })
     }
 
-    /// The values of a list or an array, or a map's keys and values in turn. Null has none.
+    /// Returns the values of a list or an array, or a map's keys and values in turn. Null has none.
     #[inline(always)]
     pub fn items(self) -> Checked<Items<'a>> {
         let mut rest = self.data();
@@ -222,7 +223,7 @@ impl<'a> Item<'a> {
         Ok(Items { rest, left, element })
     }
 
-    /// The pairs of a map.
+    /// Returns the pairs of a map.
     #[inline]
     pub fn pairs(self) -> Checked<impl Iterator<Item = Checked<(Self, Self)>>> {
         let mut items = self.items()?;
@@ -230,20 +231,20 @@ impl<'a> Item<'a> {
         Ok(std::iter::from_fn(move || items.next().map(|key| Ok((key?, items.field()?)))))
     }
 
-    /// The value under a string or symbol key, if this is a map that has it.
+    /// Returns the value under a string or symbol key, if this is a map that has it.
     pub fn get(self, key: &str) -> Option<Self> {
         let mut pairs = self.pairs().ok()?.map_while(Result::ok);
         pairs.find(|(name, _)| name.name() == Some(key.as_bytes())).map(|(_, value)| value)
     }
 
-    /// Whether a field that holds one symbol or several has this one.
+    /// Tells whether a field that holds one symbol or several has this one.
     pub fn lists(self, symbol: &str) -> bool {
         let is_it = |item: Item| item.name() == Some(symbol.as_bytes());
         is_it(self) || self.items().is_ok_and(|items| items.map_while(Result::ok).any(is_it))
     }
 }
 
-/// A descriptor and a value, either of which may be described in turn.
+/// Measures a descriptor and a value, either of which may be described in turn.
 fn described_length(start: &[u8]) -> Checked<usize> {
     let input = &mut { start };
     let mut missing = 2_usize;
@@ -259,7 +260,7 @@ fn described_length(start: &[u8]) -> Checked<usize> {
     Ok(start.len() - input.len())
 }
 
-/// The type of an array's elements, less any descriptors.
+/// Returns the type of an array's elements, less any descriptors.
 fn element_code(input: &mut &[u8]) -> Checked<u8> {
     loop {
         match *input.split_off_first().ok_or_else(truncated)? {
@@ -279,7 +280,7 @@ pub struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
-    /// The next field; those left out at the end are null.
+    /// Returns the next field. Those that are left out at the end are null.
     #[inline(always)]
     pub fn field(&mut self) -> Checked<Item<'a>> {
         self.next().unwrap_or(Ok(Item::NULL))
@@ -294,7 +295,7 @@ impl<'a> Items<'a> {
         Ok(fields)
     }
 
-    /// The next `count` fields of a list, still encoded, and how many of them there were.
+    /// Returns the next `count` fields of a list, still encoded, and how many of them there were.
     #[inline(always)]
     pub fn take_run(&mut self, count: usize) -> Checked<(&'a [u8], usize)> {
         require(self.element.is_none(), wrong_type)?;

@@ -13,7 +13,7 @@ impl<'a> Writer<'a> {
         Self { out, count: 0 }
     }
 
-    /// One value that is already encoded.
+    /// Writes one value that is already encoded.
     #[inline(always)]
     pub fn encoded(&mut self, bytes: &[u8]) -> &mut Self {
         self.count += 1;
@@ -26,7 +26,7 @@ impl<'a> Writer<'a> {
         self.encoded(item.encoded())
     }
 
-    /// A run of `count` encoded values, and nulls after it up to `wanted` values.
+    /// Writes a run of `count` encoded values, and nulls after it up to `wanted` values.
     #[inline]
     pub fn run(&mut self, (bytes, count): (&[u8], usize), wanted: usize) -> &mut Self {
         self.out.extend_from_slice(bytes);
@@ -116,7 +116,7 @@ impl<'a> Writer<'a> {
         self.encoded(bytes)
     }
 
-    /// One string of two parts.
+    /// Writes one string of two parts.
     pub fn joined(&mut self, start: &str, end: &str) -> &mut Self {
         self.size(0xA1, start.len() + end.len());
         self.out.extend_from_slice(start.as_bytes());
@@ -138,7 +138,7 @@ impl<'a> Writer<'a> {
         self.variable(0xA3, text.as_bytes())
     }
 
-    /// An array of our own symbols, which are short and few.
+    /// Writes an array of our own symbols, which are short and few.
     pub fn symbols(&mut self, symbols: &[&str]) -> &mut Self {
         let size = 2 + symbols.iter().map(|symbol| 1 + symbol.len()).sum::<usize>();
         self.encoded(&[0xE0, size as u8, symbols.len() as u8, 0xA3]);
@@ -169,7 +169,7 @@ impl<'a> Writer<'a> {
         self.compound(0xC1, pairs)
     }
 
-    /// Written in the short form, and widened in the rare case that it does not fit.
+    /// It is written in the short form, and widened in the rare case that it does not fit.
     #[inline]
     fn compound(&mut self, code: u8, items: impl FnOnce(&mut Writer)) -> &mut Self {
         let start = self.out.len();

@@ -7,7 +7,7 @@ use lanemq_core::Refusal;
 
 use super::{Writer, descriptor};
 
-/// Short enough for the smallest frame that a peer may ask for.
+/// A description has to fit the smallest frame that a peer may ask for.
 const MAX_DESCRIPTION_BYTES: usize = 300;
 
 pub mod condition {
@@ -35,7 +35,7 @@ pub mod condition {
     pub const WINDOW: &str = "amqp:session:window-violation";
 }
 
-/// Boxed, so that a result is no larger for it.
+/// It is boxed, so that it makes no result larger.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<(&'static str, Cow<'static, str>)>);
 

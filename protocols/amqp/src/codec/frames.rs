@@ -5,7 +5,7 @@ use super::{Checked, Error, Item, Items, Writer, condition, descriptor, require}
 pub const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 pub const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 pub const HEARTBEAT: [u8; 8] = [0, 0, 0, 8, 2, 0, 0, 0];
-/// The role of the side that writes an attach or a disposition.
+/// This is the role of the side that writes an attach or a disposition.
 pub const RECEIVER: bool = true;
 pub const SENDER: bool = false;
 
@@ -13,11 +13,11 @@ pub struct Frame<'a> {
     pub length: usize,
     pub is_sasl: bool,
     pub channel: u16,
-    /// The performative and any payload; empty in a heartbeat.
+    /// The body is the performative and any payload. A heartbeat has none.
     pub body: &'a [u8],
 }
 
-/// The frame that `input` starts with, once it is whole.
+/// Returns the frame that `input` starts with, once it is whole.
 #[inline]
 pub fn next(input: &[u8], max_size: usize) -> Checked<Option<Frame<'_>>> {
     let Some(&[a, b, c, d, offset, kind, high, low]) = input.first_chunk() else { return Ok(None) };
@@ -165,7 +165,7 @@ impl<'a> Disposition<'a> {
     }
 }
 
-/// The transaction that a delivery state names, and the state within it.
+/// Returns the transaction that a delivery state names, and the state within it.
 #[inline]
 pub fn split_transaction(state: Item<'_>) -> Checked<(Option<&[u8]>, Item<'_>)> {
     match state.described()? {

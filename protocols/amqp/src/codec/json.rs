@@ -6,7 +6,7 @@ const MAX_DEPTH: usize = 64;
 /// JSON is longer than AMQP, but only a contrived body is longer by more than this.
 const MAX_GROWTH: usize = 16;
 
-/// One value, or the lists of several sequence sections as one. `None` if JSON cannot hold it.
+/// Converts one value, or the lists of several sequence sections as one. Returns `None` if JSON cannot hold it.
 pub fn of_body(values: &[Item]) -> Option<Vec<u8>> {
     let max_length = 4096 + MAX_GROWTH * values.iter().map(|value| value.encoded().len()).sum::<usize>();
     let mut writer = Json { out: Vec::new(), max_length };

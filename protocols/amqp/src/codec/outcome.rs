@@ -10,7 +10,7 @@ use super::{Checked, Item, Scalar, descriptor, identifier, to_property};
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
 const DELIVERY_DELAY: &str = "x-opt-delivery-delay";
 
-/// `None` if the state is no outcome.
+/// Returns `None` if the state is no outcome.
 #[inline]
 pub fn parse(state: Item, now: Time, offset: WallOffset) -> Checked<Option<Outcome>> {
     Ok(match state.described()? {
@@ -31,7 +31,7 @@ pub fn parse(state: Item, now: Time, offset: WallOffset) -> Checked<Option<Outco
     })
 }
 
-/// The error of a rejected outcome, or the annotations of a modified one.
+/// Returns the error of a rejected outcome, or the annotations of a modified one.
 pub fn remark(state: Item) -> Checked<Option<Arc<Remark>>> {
     let mut remark = Remark::default();
     match state.described()? {
@@ -57,7 +57,7 @@ pub fn details(info: Item) -> Checked<Vec<(Name, Property)>> {
     Ok(named(info)?.map(|(name, value)| (name, to_property(value))).collect())
 }
 
-/// The pairs of a map, with the last value for a repeated key.
+/// Returns the pairs of a map, with the last value for a repeated key.
 fn named(map: Item<'_>) -> Checked<impl Iterator<Item = (Name, Item<'_>)>> {
     let mut pairs = std::collections::BTreeMap::new();
     for pair in map.pairs()? {
@@ -69,7 +69,7 @@ fn named(map: Item<'_>) -> Checked<impl Iterator<Item = (Name, Item<'_>)>> {
     Ok(pairs.into_iter())
 }
 
-/// When the annotations of a message or an outcome ask for it to be delivered.
+/// Returns when the annotations of a message or an outcome ask for it to be delivered.
 pub fn due_at(annotations: Item, now: Time, offset: WallOffset) -> Result<Option<Time>, InvalidField> {
     let milliseconds = |key| match annotations.get(key).map(Item::scalar) {
         None | Some(Some(Scalar::Null)) => Ok(None),

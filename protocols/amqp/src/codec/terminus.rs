@@ -2,14 +2,14 @@
 
 use super::{Checked, Error, Item, Writer, descriptor};
 
-/// What sources and targets have in common.
+/// Holds what sources and targets have in common.
 pub struct Terminus<'a> {
     pub address: Option<&'a str>,
     pub is_dynamic: bool,
     /// It asks to outlive its link.
     pub is_durable: bool,
     pub capabilities: Item<'a>,
-    /// Durability, expiry policy and timeout.
+    /// These are durability, expiry policy and timeout.
     lifetime: [Item<'a>; 3],
 }
 
@@ -79,7 +79,7 @@ pub struct Source<'a> {
     pub selector: Option<&'a str>,
     pub is_no_local: bool,
     pub default_outcome: Item<'a>,
-    /// The key and value of each filter that is applied.
+    /// These are the key and value of each filter that is applied.
     filters: Vec<(Item<'a>, Item<'a>)>,
     outcomes: Item<'a>,
 }
@@ -138,7 +138,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The source of a durable subscription, for a link that attached without one.
+/// Writes the source of a durable subscription, for a link that attached without one.
 pub fn write_stored_source(
     writer: &mut Writer,
     address: &str,

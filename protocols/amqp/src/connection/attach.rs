@@ -1,4 +1,4 @@
-//! Attaching links. Most need the core's word, and some need it twice.
+//! Attaching links. Most need an answer from the core, and some need two.
 
 use std::collections::VecDeque;
 
@@ -17,15 +17,15 @@ use crate::message;
 
 const PRESETTLED: u32 = 1;
 
-/// What the core is working on.
+/// Holds what the core is working on.
 pub(super) struct PendingRequest {
     pub key: LinkKey,
     pub link: LinkId,
-    /// The attach frame, which is read again for each step. Empty while a subscription is deleted.
+    /// This is the attach frame, which is read again for each step. Empty while a subscription is deleted.
     pub frame: Vec<u8>,
-    /// The dynamic node that was made for the link.
+    /// This is the dynamic node that was made for the link.
     pub created: Option<Address>,
-    /// The durable subscription that was found for a link without a source.
+    /// This is the durable subscription that was found for a link without a source.
     pub found: Option<Box<(Name, SubscriptionOptions)>>,
 }
 
@@ -64,7 +64,7 @@ impl Amqp {
         Ok(self.step(request, command, turn)?)
     }
 
-    /// `None` if there is nothing to ask.
+    /// Returns `None` if there is nothing to ask.
     fn first_step(&self, attach: &Attach, link: LinkId) -> Checked<Option<Command>> {
         let temporary = |node: &Terminus| Command::CreateTemporary { link, topic: node.is_topic() };
         if attach.is_receiver {
@@ -289,7 +289,7 @@ impl Amqp {
         })
     }
 
-    /// The standard's way: an attach without our terminus, and then a detach that says why.
+    /// The standard refuses a link with an attach that lacks our terminus, and then a detach that says why.
     fn refuse(&mut self, request: &PendingRequest, error: &Error, turn: &mut Turn) -> Checked<()> {
         let attach = parse(&request.frame)?;
         self.write_attach(request, &attach, attach.send_mode, turn, |fields| {

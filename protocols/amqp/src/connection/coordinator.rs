@@ -44,7 +44,7 @@ impl Amqp {
         Error::new(condition, format!("the transaction was rolled back: {cause}"))
     }
 
-    /// A message to the coordinator.
+    /// Handles a message to the coordinator.
     pub(super) fn control(
         &mut self,
         key: LinkKey,

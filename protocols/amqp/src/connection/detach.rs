@@ -65,7 +65,7 @@ impl Amqp {
         }
     }
 
-    /// What the link holds is not charged: the fault need not be the message's.
+    /// What the link holds does not count as a failed attempt, because the message need not be the cause.
     pub(super) fn fail_link(&mut self, key: LinkKey, error: &Error, turn: &mut Turn) {
         if self.end_link(key, true, turn) {
             tracing::info!(container = &*self.sender.client, cause = error.to_string(), "detaching a link");
@@ -106,7 +106,7 @@ impl Amqp {
                     let outcome = Outcome::Released { was_seen: ending != Ending::Unseen };
                     turn.commands.extend(held.into_iter().map(|tag| Command::Settle(tag, outcome)));
                 } else if outgoing.is_presettled {
-                    // After what is on its way into the socket has been settled.
+                    // The detach has to wait until what is on its way into the socket has been settled.
                     turn.after_write.push(Command::Detach(id, ending));
                 } else {
                     turn.commands.push(Command::Detach(id, ending));

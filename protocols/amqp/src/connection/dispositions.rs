@@ -13,7 +13,7 @@ pub(super) const NO_LINK: LinkId = LinkId(0);
 
 /// Deliveries whose outcome the peer has given, and which it waits for us to settle.
 pub(super) struct PendingSettlement {
-    /// `None` once the session has ended.
+    /// This is `None` once the session has ended.
     pub channel: Option<u16>,
     first: u32,
     last: u32,
@@ -80,7 +80,7 @@ impl Amqp {
                 None => turn.commands.push(Command::Settle(sent.tag, outcome)),
             }
         });
-        // Not the peer's own range, which may reach over deliveries that are sent in the meantime.
+        // The peer's own range is not used, because it may reach over deliveries that are sent in the meantime.
         if !is_settled && let Some((first, last)) = taken {
             let outcome = state.described()?.map_or(descriptor::RELEASED, |(code, _)| code);
             let settlement = PendingSettlement { channel: Some(channel), first, last, outcome };

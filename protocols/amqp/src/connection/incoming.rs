@@ -14,9 +14,9 @@ use crate::message;
 
 /// Credit comes back only as messages are answered, which is how a full queue slows a sender.
 const CREDIT: u32 = 2000;
-/// What a message may have beside a body of `limits.message_size`.
+/// A message may have this many bytes beside a body of `limits.message_size`.
 const MAX_SECTION_OVERHEAD: usize = 16 << 10;
-/// The largest messages that one connection may have under way at once.
+/// One connection's unfinished messages may take as many bytes as this many of the largest size.
 const MAX_PARTIAL_MESSAGES: usize = 4;
 
 impl Incoming {
@@ -29,7 +29,7 @@ impl Incoming {
         self.credit -= count;
     }
 
-    /// The flow to send, if enough credit has come free to be worth one.
+    /// Returns the flow to send, if enough credit has come free to be worth one.
     pub fn renew_credit(&mut self, handle: u32) -> Option<LinkFlow> {
         let free = CREDIT.saturating_sub(self.credit + self.unconfirmed.len() as u32);
         if free < CREDIT / 4 {
@@ -251,7 +251,7 @@ impl Amqp {
         session.replenish(key.handle, turn);
     }
 
-    /// One disposition for each run of consecutive ids.
+    /// Writes one disposition for each run of consecutive ids.
     pub(super) fn confirmed(&mut self, link: LinkId, count: u32, turn: &mut Turn) {
         let mut run: Option<(u16, u32, u32)> = None;
         let write = |run: Option<(u16, u32, u32)>, turn: &mut Turn| {

@@ -22,7 +22,7 @@ pub(super) enum Role {
     Detaching,
 }
 
-/// A link on which the peer sends.
+/// The peer sends on such a link.
 pub(super) struct Incoming {
     pub destination: Destination,
     pub delivery_count: u32,
@@ -41,7 +41,7 @@ pub(super) enum Destination {
 
 #[derive(Clone, Copy)]
 pub(super) struct Unconfirmed {
-    /// `None` if the peer has settled it.
+    /// This is `None` if the peer has settled the message.
     pub delivery_id: Option<u32>,
     pub size: u32,
 }
@@ -55,12 +55,12 @@ pub(super) struct Partial {
     pub payload: Vec<u8>,
 }
 
-/// A link on which we send. Its counts do not wrap; the wire has their lower halves.
+/// We send on such a link. Its counts do not wrap, and the wire has their lower halves.
 pub(super) struct Outgoing {
     pub sent: u64,
-    /// The count up to which the peer has given credit.
+    /// This is the count up to which the peer has given credit.
     pub limit: u64,
-    /// How far the core's count is ahead, through deliveries that were never sent.
+    /// This is how far the core's count is ahead, through deliveries that were never sent.
     pub skew: u64,
     pub is_draining: bool,
     /// The peer's last flow was a drain.
@@ -74,11 +74,11 @@ pub(super) struct Outgoing {
     pub is_presettled: bool,
     pub max_message_size: u64,
     pub default_outcome: Option<Outcome>,
-    /// Deleted when the link is closed.
+    /// The subscription is deleted when the link is closed.
     pub durable_subscription: Option<Box<SubscriptionName>>,
 }
 
-/// The link's part of a flow.
+/// Holds the link's part of a flow.
 #[derive(Clone, Copy)]
 pub(super) struct LinkFlow {
     pub handle: u32,

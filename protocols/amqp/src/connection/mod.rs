@@ -38,21 +38,21 @@ pub struct Amqp {
     sender: Arc<Sender>,
     peer_max_frame_size: usize,
     heartbeat: Option<Duration>,
-    /// By channel. We begin nothing ourselves, so we answer with the peer's channels and handles.
+    /// The index is the channel. We begin nothing ourselves, so we answer with the peer's channels and handles.
     sessions: Vec<Option<Box<Session>>>,
     link_keys: HashMap<LinkId, LinkKey>,
     last_link: u32,
     /// While the core works on an attach or an unsubscribe, no frame is read. So no frame can meet
     /// a link that is half made.
     request: Option<Box<attach::PendingRequest>>,
-    /// Of messages that have come only in part.
+    /// This counts the messages that have come only in part.
     partial_bytes: usize,
     /// Outcomes that the peer wants us to settle, once they are safe.
     pending_settlements: VecDeque<dispositions::PendingSettlement>,
     transactions: transactions::Transactions,
 }
 
-/// What an error ends.
+/// Says whether an error ends the connection, the session or only a link.
 enum ScopedError {
     Connection(Error),
     Session(Error),

@@ -12,11 +12,11 @@ use crate::codec::frames::{self, Flow};
 use crate::codec::{Error, condition, descriptor};
 use crate::message;
 
-/// The most that a frame's header and a transfer take.
+/// A frame's header and a transfer never take more than this.
 const TRANSFER_BYTES: usize = 40;
 
 pub(super) enum QueuedFrame {
-    /// With the part of the message that is sent.
+    /// The number is how many of the message's bytes have been sent.
     Message(OutgoingDelivery, Vec<u8>, usize),
     /// It tells a delivery count, so it must not overtake the deliveries that it counts.
     Flow(LinkFlow),
@@ -215,7 +215,7 @@ impl Amqp {
         };
         let is_wanted = outgoing.is_draining && !outgoing.is_returning;
         if is_wanted {
-            // Even if it is only part of the credit. As skew it would move the goal of a later
+            // It counts as sent even if it is only part of the credit. As skew it would move the goal of a later
             // drain, whose answer would fall short in turn, and so on without end.
             outgoing.sent = outgoing.sent.max(outgoing.limit.min(count.saturating_sub(outgoing.skew)));
         }

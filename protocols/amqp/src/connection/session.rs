@@ -12,7 +12,7 @@ use super::{Amqp, Handled, ScopedError, over_limit, session_on};
 use crate::codec::frames::{self, Flow, mandatory};
 use crate::codec::{Checked, Error, Items, condition, descriptor, require};
 
-/// In frames.
+/// The window counts frames.
 const WINDOW: u32 = 1024;
 /// With this much unanswered the window is not opened again, which holds back large messages that
 /// credit alone would not.
@@ -30,7 +30,7 @@ pub(super) struct Session {
     pub next_outgoing_id: u32,
     pub peer_window: u32,
     pub unsettled: Unsettled,
-    /// What the peer's window has no room for, bounded by the room that the core gives a client.
+    /// These frames wait for the peer's window. The client's byte credit bounds them.
     pub waiting: VecDeque<QueuedFrame>,
     /// We have ended it. Until the peer has too, what it sends is ignored.
     pub is_ending: bool,
@@ -111,9 +111,9 @@ impl Amqp {
 
     pub(super) fn end_links(&mut self, channel: u16, is_clean: bool, turn: &mut Turn) {
         let Some(session) = session_on(&mut self.sessions, channel) else { return };
-        // Nothing more is invited on it.
+        // With a full window, no further flow is sent on it.
         session.incoming_window = WINDOW;
-        // In one pass, not one for each link. Only a consumer that outlives its link needs its tags.
+        // One pass serves all links. Only a consumer that outlives its link needs its tags.
         let is_needed = |handle| session.links.get(&handle).is_some_and(|link| self.transactions.needs(link.id));
         session.unsettled.take_links(|handle| !is_needed(handle), drop);
         let mut handles: Vec<_> = session.links.keys().copied().collect();

@@ -1,4 +1,4 @@
-//! Local transactions. Their work gathers here, and reaches the core as one command.
+//! Gathers the work of a connection's open transactions, which reaches the core as one command.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -15,7 +15,7 @@ use super::over_limit;
 use super::unsettled::SentDelivery;
 use crate::codec::{Checked, Error, condition, require};
 
-/// What a message counts for beside its payload.
+/// A message counts for this many bytes beside its payload.
 const MESSAGE_BYTES: usize = 256;
 
 /// Stands for the dedup id of a delivery, to notice a transaction that sends the same message on.
@@ -36,14 +36,14 @@ pub(super) struct Transactions {
     pub wake_at: Option<Time>,
     pub open: BTreeMap<u64, Transaction>,
     last: u64,
-    /// Of all open transactions.
+    /// This is the sum over all open transactions.
     bytes: usize,
     committing: VecDeque<Committing>,
     by_coordinator: BTreeSet<(LinkId, u64)>,
     enlisted: BTreeMap<LinkId, EnlistedConsumer>,
 }
 
-/// A consumer with outcomes in open transactions.
+/// Counts the open transactions in which one consumer has outcomes.
 #[derive(Default)]
 struct EnlistedConsumer {
     transactions: usize,
@@ -58,12 +58,12 @@ pub(super) struct Transaction {
     bytes: usize,
     consumers: BTreeSet<LinkId>,
     accepted_ids: Vec<(Tag, DedupHash)>,
-    /// Set by its first work.
+    /// The first send or outcome sets it.
     deadline: Option<Time>,
-    /// Its messages that have come only in part.
+    /// This many of its messages have come only in part.
     partial_sends: usize,
     pub pending_settlements: Vec<PendingSettlement>,
-    /// Why it can only be rolled back.
+    /// This is why it can only be rolled back.
     rollback_cause: Option<Error>,
 }
 
@@ -224,12 +224,12 @@ impl Transactions {
         }
     }
 
-    /// A message went down with its link, and its sender need not know yet when it commits.
+    /// The transaction must not commit, because a message ended with its link and its sender may not know yet.
     pub fn note_lost_send(&mut self, number: Option<u64>) {
         self.mark_rollback_only(number, || Error::new(condition::ROLLBACK, "a message's link had ended"));
     }
 
-    /// A message that is not taken dooms its transaction, which could else commit only in part.
+    /// A message that is not taken makes its transaction rollback-only, or else it could commit in part.
     pub fn add_send(
         &mut self,
         number: u64,
@@ -253,7 +253,7 @@ impl Transactions {
         result
     }
 
-    /// Whether a transaction still needs this consumer. If so, it is detached later.
+    /// Tells whether a transaction still needs this consumer. If so, it is detached later.
     pub fn outlives(&mut self, consumer: LinkId, ending: Ending) -> bool {
         let Some(enlisted) = self.enlisted.get_mut(&consumer) else { return false };
         enlisted.ending = Some(ending);
@@ -264,7 +264,7 @@ impl Transactions {
         self.enlisted.contains_key(&consumer)
     }
 
-    /// The consumers of a transaction that has ended.
+    /// Detaches those consumers of an ended transaction whose links have ended and that no other one needs.
     fn release_consumers(&mut self, consumers: BTreeSet<LinkId>, turn: &mut Turn) {
         for consumer in consumers {
             let Entry::Occupied(mut enlisted) = self.enlisted.entry(consumer) else { continue };

@@ -13,18 +13,18 @@ pub(super) struct SentDelivery {
     pub dedup_hash: Option<DedupHash>,
 }
 
-/// Sorted by id. A settled one leaves a gap, and the gaps are closed when they are the majority.
+/// The deliveries are sorted by id. A settled one leaves a gap, and the gaps are closed when they are the majority.
 #[derive(Default)]
 pub(super) struct Unsettled {
     deliveries: VecDeque<(u64, Option<SentDelivery>)>,
     count: usize,
-    /// The lowest and the highest id of the deliveries that were unsettled when their links ended.
+    /// These are the lowest and the highest id of the deliveries that were unsettled when their links ended.
     returned_range: Option<(u64, u64)>,
     /// It does not wrap; the wire has its lower half.
     pub next_id: u64,
 }
 
-/// The ids, as we count them, of a range of serial numbers that ends before `next_id`.
+/// Returns the ids, as we count them, of a range of serial numbers that ends before `next_id`.
 fn unwrapped(next_id: u64, first: u32, last: u32) -> (u64, u64) {
     let first_id = next_id as i64 + i64::from(first.wrapping_sub(next_id as u32) as i32);
     let end = first_id + i64::from(last.wrapping_sub(first)) + 1;
@@ -59,7 +59,7 @@ impl Unsettled {
         taken
     }
 
-    /// Whether the range names a delivery that has gone back to its queue with its link.
+    /// Tells whether the range names a delivery that has gone back to its queue with its link.
     pub fn has_returned(&self, first: u32, last: u32) -> bool {
         let Some((lowest, highest)) = self.returned_range else { return false };
         let (from, to) = unwrapped(self.next_id, first, last);

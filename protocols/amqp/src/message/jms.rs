@@ -1,4 +1,4 @@
-//! Qpid JMS shows an application no annotations, so it gets what the broker says as properties too.
+//! Repeats the broker's annotations as properties, because Qpid JMS shows an application no annotations.
 
 use lanemq_core::{Delivery, Envelope};
 use lanemq_runtime::Context;

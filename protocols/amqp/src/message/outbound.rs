@@ -119,7 +119,7 @@ fn write_annotations(
     });
 }
 
-/// What its consumers have said, here or else in the queue that it died in.
+/// Returns what its consumers have said, here or else in the queue that it died in.
 fn remark_on<'a>(delivery: &'a Delivery, envelope: &'a Envelope) -> Option<&'a Remark> {
     delivery.remark.as_deref().or_else(|| envelope.death()?.remark.as_deref())
 }
@@ -166,12 +166,12 @@ fn copy_pairs(map: &mut Writer, from: Item, is_left_out: impl Fn(&[u8]) -> bool)
     }
 }
 
-/// From 1, and below the numbers that would close the group.
+/// The sequence starts at 1, and stays below the numbers that would close the group.
 fn group_sequence(delivery: &Delivery) -> u32 {
     (delivery.number.wrapping_sub(1) % i32::MAX as u64) as u32 + 1
 }
 
-/// The sender's own bare message, but for the stamp, an expiry time that is not true, and the properties for JMS.
+/// Writes the sender's own bare message. Only the group, a wrong expiry time and the properties for JMS may change.
 fn write_original(
     out: &mut Vec<u8>,
     delivery: &Delivery,
@@ -282,7 +282,7 @@ fn write_original_properties(
     Ok(())
 }
 
-/// What JMS calls the kind of a destination.
+/// Returns what JMS calls the kind of a destination.
 fn jms_kind(address: &Address) -> i8 {
     let is_temporary = address.name().starts_with(TEMPORARY_PREFIX);
     match (address, is_temporary) {

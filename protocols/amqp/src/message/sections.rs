@@ -7,7 +7,7 @@ use crate::codec::{Checked, Error, Item, descriptor, require};
 /// Each is walked for each delivery and selector, and an empty one takes four bytes.
 const MAX_SECTIONS: u32 = 1 << 16;
 
-/// The places of the fields that we use in the properties section.
+/// These are the places of the fields that we use in the properties section.
 pub mod property {
     pub const MESSAGE_ID: usize = 0;
     pub const TO: usize = 2;
@@ -28,8 +28,8 @@ pub struct Sections<'a> {
     pub annotations: Item<'a>,
     pub properties: Item<'a>,
     pub application_properties: Item<'a>,
-    /// The message from its properties on, from its application properties on, and from its body
-    /// on. Each has the footer too.
+    /// These slices start at the properties, at the application properties and at the body. Each runs to the message's
+    /// end.
     pub from_properties: &'a [u8],
     pub from_application_properties: &'a [u8],
     pub from_body: &'a [u8],
@@ -103,7 +103,7 @@ impl<'a> Sections<'a> {
         self.properties.items()?.fields()
     }
 
-    /// The properties that every message is asked for, without a look at the others.
+    /// Reads only the properties that every envelope needs, and skips the others.
     #[inline(always)]
     pub(super) fn envelope_fields(&self) -> Checked<EnvelopeFields<'a>> {
         let mut fields = self.properties.items()?;
@@ -117,7 +117,7 @@ impl<'a> Sections<'a> {
         })
     }
 
-    /// An address in the properties, with the annotation in which JMS says whether it is a topic.
+    /// Parses an address in the properties. JMS says in the annotation whether it is a topic.
     pub(super) fn address(&self, text: &str, annotation: &str) -> Result<Address, AddressError> {
         address(text, matches!(self.annotations.get(annotation).and_then(Item::milliseconds), Some(1 | 3)))
     }

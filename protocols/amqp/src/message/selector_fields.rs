@@ -46,7 +46,7 @@ impl Fields for SelectorFields<'_> {
     }
 }
 
-/// An id as Qpid JMS shows it to an application.
+/// Returns an id as Qpid JMS shows it to an application.
 fn jms_id(id: Item, is_message_id: bool) -> Option<Name> {
     let prefix = match id.scalar()? {
         Scalar::Text(text) if text.starts_with("ID:") || !is_message_id => "",

@@ -101,7 +101,7 @@ const BRIDGE_METRICS: [Metric<Bridge>; 10] = [
 struct Scrape(Registry);
 
 impl Scrape {
-    /// A counter if its name ends in `_total`, and else a gauge.
+    /// The metric is a counter if its name ends in `_total`, and else a gauge.
     fn add<const N: usize>(
         &self,
         (name, help): (&str, &str),

@@ -1,4 +1,4 @@
-//! Every route, behind the guard that it needs.
+//! Every route, behind the checks that it needs.
 
 mod backup;
 mod bridges;

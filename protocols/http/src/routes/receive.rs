@@ -82,7 +82,7 @@ impl From<Tags> for Failed {
     }
 }
 
-/// A consumer that lives for one request and its lease.
+/// Stands for a consumer that lives for one request and its lease.
 struct LeaseConsumer {
     client: Client,
     taken: Vec<(Delivery, Arc<Envelope>)>,

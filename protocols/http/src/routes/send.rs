@@ -19,7 +19,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::json_body;
 
 const LINK: LinkId = LinkId(0);
-/// How long a message may wait for room, before its sender is told that there is none.
+/// A message waits this long for a full queue, and then its sender is refused.
 const FULL_QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn routes() -> OpenApiRouter {
@@ -47,7 +47,7 @@ fn with_trace_context(text: Bytes, headers: &HeaderMap) -> Bytes {
 async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> ApiResult<Done> {
     let limits = caller.engine.limits();
     let text = json_body::object(body, json::max_text_bytes(limits), "limits.message_size allows").await?;
-    // Without the port, so that a sender that connects anew is the same producer.
+    // The port is left out, so that a sender that connects anew is the same producer.
     let sender = Sender {
         protocol: crate::PROTOCOL,
         client: caller.peer.address.ip().to_string().into(),

@@ -5,7 +5,7 @@ use super::properties::{REASON_STRING, put_text};
 use super::wire::{MAX_PACKET_SIZE, Put, varint_length};
 use super::{ProtocolError, Version, code};
 
-/// What a client has said that it can read.
+/// Holds what a client has said that it can read.
 #[derive(Clone, Copy)]
 pub struct PeerCapabilities {
     pub version: Version,
@@ -50,13 +50,13 @@ impl PeerCapabilities {
         out.extend_from_slice(&[kind, 2, high, low]);
     }
 
-    /// In MQTT 5 only.
+    /// Only MQTT 5 can say in an acknowledgement that it has failed.
     pub fn failed_ack(self, out: &mut Vec<u8>, kind: u8, id: u16, error: &ProtocolError) {
         let [high, low] = id.to_be_bytes();
         self.packet_with_reason(out, kind, &[high, low, error.code], self.wants_problems.then_some(&error.cause), &[]);
     }
 
-    /// SUBACK or UNSUBACK.
+    /// Writes a SUBACK or an UNSUBACK.
     pub fn results(self, out: &mut Vec<u8>, kind: u8, id: u16, mut codes: Vec<u8>, cause: Option<&str>) {
         if !self.is_v5() {
             for code in &mut codes {
@@ -75,7 +75,7 @@ impl PeerCapabilities {
         }
     }
 
-    /// With a reason string, if there is room for it.
+    /// The reason string is left out if the packet would be too large with it.
     fn packet_with_reason(self, out: &mut Vec<u8>, kind: u8, head: &[u8], cause: Option<&str>, tail: &[u8]) {
         let mut properties = Vec::new();
         if let Some(cause) = cause {

@@ -16,7 +16,7 @@ pub enum Version {
     V5,
 }
 
-/// The reason codes of MQTT 5.
+/// These are the reason codes of MQTT 5.
 pub mod code {
     pub const SUCCESS: u8 = 0x00;
     pub const NO_SUBSCRIPTION: u8 = 0x11;
@@ -42,7 +42,7 @@ pub mod code {
     pub const TOO_MANY_CONNECTS: u8 = 0x9F;
 }
 
-/// Why a packet is not taken.
+/// Says why a packet is not taken.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ProtocolError {
     pub code: u8,

@@ -22,17 +22,17 @@ pub const PINGRESP: u8 = 0xD0;
 pub const DISCONNECT: u8 = 0xE0;
 pub const DUP: u8 = 0x08;
 
-/// Set in the protocol level by a Mosquitto bridge.
+/// A Mosquitto bridge sets this bit in the protocol level.
 const BRIDGE: u8 = 0x80;
 
 pub enum Packet<'a> {
     /// The packet id is 0 at QoS 0.
     Publish(Message<'a>, u16),
-    /// PUBACK, PUBREC, PUBREL or PUBCOMP.
+    /// This is a PUBACK, PUBREC, PUBREL or PUBCOMP.
     Ack {
         kind: u8,
         id: u16,
-        /// The reason code and the properties, if it is a failure.
+        /// A failure has its reason code and its properties here.
         failure: Option<(u8, Properties<'a>)>,
     },
     Subscribe {
@@ -79,7 +79,7 @@ pub struct Connect<'a> {
     pub password: Option<&'a [u8]>,
 }
 
-/// The first byte, the length of the fixed header and that of the rest, once they have all come.
+/// Returns the first byte, the length of the fixed header and that of the rest, once they have all come.
 pub fn header(input: &[u8]) -> Checked<Option<(u8, usize, usize)>> {
     let Some((&first, rest)) = input.split_first() else { return Ok(None) };
     let reader = &mut Reader(rest);
@@ -94,7 +94,7 @@ fn properties_of<'a>(reader: &mut Reader<'a>, version: Version, allowed: Allowed
     if version == Version::V5 { Properties::read(reader, allowed) } else { Ok(Properties::default()) }
 }
 
-/// The start of a CONNECT: the version, and whether the client is a bridge.
+/// Reads the start of a CONNECT: the version, and whether the client is a bridge.
 pub fn version(reader: &mut Reader) -> Checked<(Version, bool)> {
     let name = reader.binary()?;
     let level = reader.u8()?;
@@ -110,7 +110,7 @@ pub fn version(reader: &mut Reader) -> Checked<(Version, bool)> {
     Ok((version, level & BRIDGE != 0))
 }
 
-/// The rest of a CONNECT.
+/// Reads the rest of a CONNECT.
 pub fn connect<'a>(reader: &mut Reader<'a>, version: Version) -> Checked<Connect<'a>> {
     let flags = reader.u8()?;
     let [is_reserved, is_clean, has_will, _, _, retain, has_password, has_user] =
@@ -139,7 +139,7 @@ pub fn connect<'a>(reader: &mut Reader<'a>, version: Version) -> Checked<Connect
     Ok(Connect { is_clean, keep_alive, properties, client, will, user, password })
 }
 
-/// Any packet after the CONNECT.
+/// Reads any packet after the CONNECT.
 pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
     let reader = &mut Reader(body);
     if first & 0xF0 == PUBLISH {
@@ -191,7 +191,7 @@ pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
     Ok(packet)
 }
 
-/// The reason code and the properties, each of which may be left out.
+/// Reads the reason code and the properties, each of which may be left out.
 fn reason<'a>(
     reader: &mut Reader<'a>,
     version: Version,
@@ -209,7 +209,7 @@ fn reason<'a>(
 }
 
 fn filters<'a, T>(reader: &mut Reader<'a>, mut one: impl FnMut(&mut Reader<'a>) -> Checked<T>) -> Checked<Vec<T>> {
-    /// Far above what any client sends at once; it keeps one packet from becoming millions of commands.
+    /// No client sends nearly this many at once. The limit keeps one packet from becoming millions of commands.
     const MAX_FILTERS: usize = 65_536;
     require(!reader.is_empty(), || ProtocolError::protocol("the packet has no topic filter"))?;
     let mut filters = Vec::new();

@@ -29,7 +29,7 @@ pub const MAXIMUM_PACKET: u8 = 0x27;
 const WILDCARDS_AVAILABLE: u8 = 0x28;
 const SHARES_AVAILABLE: u8 = 0x2A;
 
-/// The properties that one kind of packet may have, a bit for each.
+/// Holds the properties that one kind of packet may have, a bit for each.
 #[derive(Clone, Copy)]
 pub struct Allowed(u64);
 

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 
 use super::{Checked, ProtocolError, require};
 
-/// The most that a packet's remaining length can say.
+/// A packet's remaining length cannot say more than this.
 pub const MAX_PACKET_SIZE: usize = 268_435_455;
 
 fn truncated() -> ProtocolError {
     ProtocolError::malformed("the packet ends in the middle of a field")
 }
 
-/// Control characters and non-characters, on which many clients drop their connection.
+/// Many clients drop their connection on a control character or a non-character.
 fn is_disallowed(character: char) -> bool {
     character.is_control() || matches!(u32::from(character), 0xFDD0..=0xFDEF) || u32::from(character) & 0xFFFE == 0xFFFE
 }
@@ -21,7 +21,7 @@ fn is_plain_ascii(bytes: &[u8]) -> bool {
     bytes.iter().fold(true, |is_plain, byte| is_plain & (0x20..0x7F).contains(byte))
 }
 
-/// Text from another protocol, made fit for any client.
+/// Makes text from another protocol fit for any MQTT client.
 pub fn sanitized(text: &str) -> Cow<'_, str> {
     if is_plain_ascii(text.as_bytes()) || !text.contains(is_disallowed) {
         text.into()
@@ -30,7 +30,7 @@ pub fn sanitized(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// What is left of a packet.
+/// Holds what is left of a packet.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reader<'a>(pub &'a [u8]);
 
@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `None` if the bytes end first.
+    /// Returns `None` if the bytes end first.
     pub fn partial_varint(&mut self) -> Checked<Option<u32>> {
         let mut value = 0;
         for index in 0..4 {
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
 
 pub trait Put {
     fn varint(&mut self, value: usize);
-    /// At most 65,535 bytes.
+    /// The caller has to keep it within 65,535 bytes.
     fn binary(&mut self, bytes: &[u8]);
 }
 

@@ -22,22 +22,22 @@ pub(super) const IDS_PER_KIND: u16 = 32_767;
 #[derive(Default)]
 pub(super) struct Deliveries {
     in_flight: HashMap<u16, InFlight>,
-    /// Session deliveries, the first of which waits for its id to be free.
+    /// The first of these session deliveries waits for its packet id to be free, and the others wait behind it.
     held: VecDeque<(Delivery, Arc<Envelope>)>,
-    /// The QoS 2 ids of an earlier connection that have yet to be sent again, and whether their
-    /// PUBREC has come meanwhile. Its PUBREL waits for the message's turn, to be recorded like any other.
+    /// These QoS 2 ids of an earlier connection have yet to be sent again. The flag says that the PUBREC has come
+    /// meanwhile. Its PUBREL waits for the message's turn, so that it is recorded like any other.
     in_doubt: BTreeMap<u16, bool>,
     last_shared_id: u16,
     window_to_grant: u32,
     encoder: Encoder,
 }
 
-/// What a packet id waits for.
+/// Says what a packet id waits for.
 #[derive(Clone, Copy)]
 enum InFlight {
     Puback(Tag, LinkId),
     Pubrec(Tag),
-    /// The record that the client has the message.
+    /// It waits for the commit of the record that the client has the message.
     Commit,
     Pubcomp,
 }
@@ -55,7 +55,7 @@ impl Deliveries {
         Self { encoder: Encoder::new(client_aliases), ..Self::default() }
     }
 
-    /// For a delivery that is not sent.
+    /// Gives back the credit of a delivery that is not sent.
     pub fn return_byte_credit(&mut self, delivery: &Delivery, turn: &mut Turn) {
         turn.byte_credit += delivery.byte_credit;
         self.window_to_grant += u32::from(delivery.qos > QoS::AtMostOnce);
@@ -75,7 +75,7 @@ impl Deliveries {
         self.in_doubt = numbers.into_iter().map(|number| (id_of(number), false)).collect();
     }
 
-    /// The id, if its PUBREC has come already.
+    /// Returns the id, if its PUBREC has come already.
     fn received_early(&mut self, delivery: &Delivery) -> Option<u16> {
         let id = session_id(delivery).filter(|_| delivery.link == SESSION && delivery.delivery_count > 0)?;
         self.in_doubt.remove(&id)?.then_some(id)
@@ -152,7 +152,7 @@ impl Mqtt {
         }
     }
 
-    /// PUBACK, PUBREC or PUBCOMP.
+    /// Handles a PUBACK, PUBREC or PUBCOMP.
     pub(super) fn acknowledged(
         &mut self,
         kind: u8,
@@ -191,7 +191,7 @@ impl Mqtt {
         Ok(())
     }
 
-    /// A PUBREC that leaves its id in use.
+    /// Handles a PUBREC that leaves its id in use.
     fn received(&mut self, id: u16, awaited: Option<InFlight>, has_failed: bool, turn: &mut Turn) -> Checked<()> {
         match awaited {
             Some(InFlight::Pubrec(tag)) => {

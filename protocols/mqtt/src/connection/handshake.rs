@@ -24,7 +24,7 @@ pub(super) struct PendingConnect {
     /// Until the login is done.
     request: Option<Box<OpenSession>>,
     requested_expiry: Span,
-    /// For the CONNACK.
+    /// These go into the CONNACK.
     properties: Vec<u8>,
 }
 
@@ -65,7 +65,7 @@ impl Mqtt {
             _ => (if connect.is_clean { Span::ZERO } else { Span::FOREVER }, V3_WINDOW),
         };
         self.has_session_expiry = expiry > Span::ZERO;
-        // Before the session is touched, with room to say that its expiry was cut.
+        // This is checked before the session is touched, and leaves space to say that its expiry was cut.
         require(self.capabilities.accepts_size(3 + answer.len() + 5 * usize::from(self.has_session_expiry)), || {
             ProtocolError::new(code::TOO_LARGE, "the client's maximum packet size is too small for the CONNACK")
         })?;

@@ -15,12 +15,12 @@ use crate::codec::control::PeerCapabilities;
 use crate::codec::packet::{self, Packet};
 use crate::codec::{Checked, ProtocolError, Version, code, require};
 
-/// The link of the client's publishes, and of its session's own messages.
+/// This is the link of the client's publishes, and of its session's own messages.
 const SESSION: LinkId = LinkId(0);
-/// What a packet may have beside a body of `limits.message_size`.
+/// A packet may have this many bytes beside a body of `limits.message_size`.
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
-/// The first byte of a TLS handshake, which could pass for a CONNECT with odd flags.
+/// This is the first byte of a TLS handshake, which could pass for a CONNECT with odd flags.
 const TLS_HELLO: u8 = 0x16;
 
 pub struct Mqtt {
@@ -62,7 +62,7 @@ impl Mqtt {
         self.context.limits.message_size + MAX_HEADER_BYTES
     }
 
-    /// The length of the packet that `input` starts with, once it is whole and handled.
+    /// Returns the length of the packet that `input` starts with, once it is whole and handled.
     fn read_packet(&mut self, input: &[u8], turn: &mut Turn) -> Checked<Option<usize>> {
         let is_open = matches!(self.phase, Phase::Open);
         let starts_with_connect =

@@ -15,10 +15,10 @@ pub(super) const MAX_ALIASES: u16 = 256;
 
 #[derive(Default)]
 pub(super) struct Publishes {
-    /// The kind of acknowledgement and the packet id of each publish that the core has yet to answer.
+    /// These are the kind of acknowledgement and the packet id of each publish that the core has yet to answer.
     unanswered: VecDeque<(u8, u16)>,
     aliases: Vec<Option<Address>>,
-    /// Refused QoS 2 ids. Paho ignores the code in a PUBREC, and would take a plain PUBCOMP for success.
+    /// These QoS 2 ids were refused. Paho ignores the code in a PUBREC, and would take a plain PUBCOMP for success.
     refused: BTreeSet<u16>,
 }
 

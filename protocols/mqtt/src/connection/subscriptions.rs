@@ -16,9 +16,9 @@ const V3_PREFETCH: u32 = 100;
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    /// One for each filter that the core has yet to answer, in order.
+    /// The core has yet to answer these filters, and does so in order.
     requested: VecDeque<PendingFilter>,
-    /// The results so far of the oldest packet, and the first cause of a failure in it.
+    /// These are the results so far of the oldest packet, and the first cause of a failure in it.
     results: Vec<u8>,
     cause: Option<Box<str>>,
     members: BTreeMap<LinkId, Member>,
@@ -29,11 +29,11 @@ pub(super) struct Subscriptions {
 struct PendingFilter {
     filter: Name,
     member_options: MemberOptions,
-    /// Set on the last filter of a packet.
+    /// Only the last filter of a packet has the id, so that the packet is answered once.
     packet_id: Option<u16>,
 }
 
-/// The options that differ from member to member, so that a share cannot apply them itself.
+/// These options differ from member to member, so a share cannot apply them itself.
 #[derive(Clone, Copy, Default)]
 pub(super) struct MemberOptions {
     qos: QoS,
@@ -47,7 +47,7 @@ impl MemberOptions {
     }
 }
 
-/// The client as a consumer of one queue or share.
+/// Stands for the client as a consumer of one queue or share.
 pub(super) struct Member {
     filter: Name,
     pub member_options: MemberOptions,

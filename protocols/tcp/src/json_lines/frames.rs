@@ -4,8 +4,8 @@ use lanemq_runtime::json::Received;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The fields of all requests. Which of them an `op` needs is checked when it is carried out, so
-/// that the error can carry the request's `id`.
+/// Holds the fields of all requests. Which of them an `op` needs is checked when it is carried out, so that the error
+/// can carry the request's `id`.
 #[derive(Deserialize)]
 pub struct Request {
     pub op: Option<Value>,

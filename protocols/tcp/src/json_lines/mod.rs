@@ -24,9 +24,9 @@ pub struct JsonLines {
     sender: Arc<Sender>,
     framer: Framer,
     login: Login,
-    /// The ids of the sends that the core has yet to answer.
+    /// These are the ids of the sends that the core has yet to answer.
     sends: VecDeque<Option<Value>>,
-    /// The same for other requests. They are apart, so that they do not wait for a full queue.
+    /// The ids of other requests are kept apart, so that they do not wait for a full queue.
     other_requests: VecDeque<Option<Value>>,
     consumers: consuming::Consumers,
     has_input_ended: bool,

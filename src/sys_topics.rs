@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lanemq_core::admin::{GetStats, PublishInternal};
+use lanemq_core::requests::{GetStats, PublishInternal};
 use lanemq_core::{Address, Envelope, Format, QoS, Stats, Time};
 use lanemq_runtime::{Node, Traffic};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use lanemq_amqp::message::{Sections, property};
 use lanemq_client::{Incoming, RemoteInfo, Role};
-use lanemq_core::admin::NoteRemoteSession;
+use lanemq_core::requests::NoteRemoteSession;
 use lanemq_core::{
     Address, BrokerId, Change, DeadReason, Death, Envelope, Event, Format, Name, Refusal, Remark, Sender, Seq, Time,
 };

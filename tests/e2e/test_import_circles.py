@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[2]
-EXEMPT = {"engine/core", "engine/cluster"}
+EXEMPT = {"engine/cluster"}
 
 CRATE_ROOTS = [
     root

@@ -3,19 +3,26 @@
 //! [`Core`] takes [`Command`]s and the time, and is polled for [`Event`]s and for batches of
 //! [`Record`]s. The same input gives the same output, so it runs under seeded simulation.
 //!
+//! It is made of parts, one in each folder. A part owns its state, and may use only the parts before it:
+//! `model`, `collections`, `context`, `access`, `clients`, `retained`, `queues`, `routing`, `publish`,
+//! `sessions`, `admin` and `core`.
+//!
 //! This crate is internal to lanemq and has no stable API.
 
-mod admin_requests;
-mod arena;
-mod broker;
-mod cost;
-mod list;
-mod memory;
+mod access;
+mod admin;
+mod clients;
+mod collections;
+mod context;
+mod core;
 mod model;
-mod rights;
-mod state;
-mod topic_tree;
+mod publish;
+mod queues;
+mod retained;
+mod routing;
+mod sessions;
 
-pub use broker::{BATCH_ADVICE, BacklogRead, BacklogWork, Core, EnvelopeRequest, Notice, Restore, Urgency};
-pub use model::*;
-pub use rights::{Access, Glob, Pattern, PatternError, Rights};
+pub use self::context::{Notice, Urgency};
+pub use self::core::{Core, Restore};
+pub use self::model::*;
+pub use self::queues::{BATCH_ADVICE, BacklogRead, BacklogWork, EnvelopeRequest};

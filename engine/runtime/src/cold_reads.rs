@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
+use lanemq_core::requests::AllowResend;
 use lanemq_core::{EnvelopeRequest, Event};
 use lanemq_store::Reader;
+use tokio::sync::oneshot;
 
 use crate::client::Mailbox;
 use crate::engine::Input;
@@ -43,8 +45,9 @@ impl ColdReads {
                 {
                     // The core hears of it before the receiver could send it back.
                     if delivery.tag.is_some() && envelope.death().is_some() && envelope.dedup_id().is_some() {
-                        let dead_letter = envelope.clone();
-                        engine.send(Input::Call(Box::new(move |core| core.allow_resend(&dead_letter))));
+                        let request = AllowResend { dead_letter: envelope.clone() };
+                        let (reply_to, _) = oneshot::channel();
+                        engine.send(Input::Admin(Box::new(request.into()), reply_to));
                     }
                     *event = Event::deliver(std::mem::take(delivery), envelope);
                 }

@@ -228,7 +228,6 @@ impl CoreTask {
                 // The request counts even if its sender has stopped waiting.
                 let _ = reply_to.send(reply);
             }
-            Input::Call(work) => work(&mut self.core),
             Input::Envelopes(request, envelopes) => self.core.supply(request, envelopes),
             Input::Backlog(read, placements) => self.core.supply_backlog(read, placements),
             Input::Read(read) => self.reads.read(read),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use lanemq_core::admin::{ListLargestBacklogs, Request};
+use lanemq_core::requests::{ListLargestBacklogs, Request};
 use lanemq_core::view::{Backlog, EnvelopeRef};
 use lanemq_core::{AdminError, Command, Envelope, Event, LinkId, Name, Time};
 use lanemq_store::{Image, Images};

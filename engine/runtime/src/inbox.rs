@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Waker;
 
-use lanemq_core::admin::{AdminReply, AdminRequest};
-use lanemq_core::{AdminError, BacklogRead, Command, Core, Ending, Envelope, EnvelopeRequest, Name, Placement};
+use lanemq_core::requests::{AdminReply, AdminRequest};
+use lanemq_core::{AdminError, BacklogRead, Command, Ending, Envelope, EnvelopeRequest, Name, Placement};
 use tokio::sync::oneshot;
 
 use crate::cold_reads::Read;
@@ -21,7 +21,6 @@ pub(crate) enum Input {
     Disconnect(Arc<Mailbox>, Ending),
     /// The request is boxed, because every input would otherwise be as large as the largest request.
     Admin(Box<AdminRequest>, oneshot::Sender<Result<AdminReply, AdminError>>),
-    Call(Box<dyn FnOnce(&mut Core) + Send>),
     Envelopes(EnvelopeRequest, Vec<Option<Arc<Envelope>>>),
     Backlog(BacklogRead, Vec<Placement>),
     Read(Read),

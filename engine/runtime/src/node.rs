@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lanemq_core::admin::Reconfigure;
+use lanemq_core::requests::Reconfigure;
 use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Restore, Settings};
 use lanemq_store::{BacklogFile, Images, Reader, Store};
 use parking_lot::Mutex;
@@ -129,7 +129,9 @@ impl Node {
         let backlogs = Backlogs::start(engine.clone(), backlog_file)?;
         // A reload may have come during the restore.
         let settings = self.settings.lock();
-        core.reconfigure(settings.rules.clone(), settings.access.clone(), &[]);
+        let reload =
+            Reconfigure { rules: settings.rules.clone(), access: settings.access.clone(), logged_out: Vec::new() };
+        core.admin(reload.into(), engine.context().read_content).map_err(io::Error::other)?;
         self.engine.send_replace(engine.clone());
         Ok(tokio::spawn(CoreTask::new(engine, core, reads, backlogs, Box::new(commit)).run()))
     }

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lanemq_core::{Command, Name, admin};
+use lanemq_core::{Command, Name, requests};
 use lanemq_runtime::{Client, Credentials, Engine, LoginError, Peer};
 
 use crate::error::ApiError;
@@ -39,12 +39,12 @@ impl Caller {
     }
 
     /// This is for requests that store nothing. Others need [`Self::change`].
-    pub async fn request<R: admin::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
+    pub async fn request<R: requests::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
         Ok(self.engine.admin(request).await?)
     }
 
     /// Returns once the change is committed.
-    pub async fn change<R: admin::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
+    pub async fn change<R: requests::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
         let reply = self.request(request).await?;
         self.engine.sync().await?;
         Ok(reply)

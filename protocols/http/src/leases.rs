@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use lanemq_core::admin::SettleTags;
+use lanemq_core::requests::SettleTags;
 use lanemq_core::{Ending, Event, Name, Outcome, Remark, Tag};
 use lanemq_runtime::{Client, Engine};
 use parking_lot::Mutex;

@@ -1,6 +1,6 @@
 //! Going through the core's lists a slice at a time, so that traffic flows in between.
 
-use lanemq_core::admin::{ContinueSweep, Request};
+use lanemq_core::requests::{ContinueSweep, Request};
 use lanemq_core::view::{Page, PageRequest};
 use lanemq_core::{Sweep, SweepKind};
 use serde::Deserialize;

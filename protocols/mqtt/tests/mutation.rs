@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lanemq_core::requests::{GetStats, Request};
 use lanemq_core::{ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
 use lanemq_mqtt::codec::packet::header;
 use lanemq_mqtt::codec::wire::Put;
@@ -121,7 +122,10 @@ fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
             !exchange(&mut core, client, &mut adapter, &mut turn) && used == 0
         });
         assert!(comes_to_rest);
-        assert!(turn.output.capacity() < MAX_BYTES && core.stats().memory.total() < MAX_BYTES as u64);
+        let stats =
+            core.admin(GetStats {}.into(), |_| Default::default()).ok().and_then(GetStats::unpack).expect("figures");
+        assert!(turn.output.capacity() < MAX_BYTES && stats.memory.total() < MAX_BYTES as u64);
+        core.check_invariants().expect("no input breaks the core");
     }
     core.disconnect(client, Ending::Lost);
     core.advance(Time::ZERO + Span::seconds(60));

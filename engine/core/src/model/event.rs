@@ -108,7 +108,7 @@ pub struct Delivery {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag {
     pub(crate) consumer: ConsumerRef,
-    pub(crate) flight: u32,
+    pub(crate) slot: u32,
     /// No two deliveries have the same serial.
     pub(crate) serial: u64,
 }

@@ -1,7 +1,6 @@
 //! The plain data that goes into the core and comes out of it. It uses no other part of the core.
 
 mod address;
-pub mod admin;
 mod admin_error;
 mod command;
 mod content;
@@ -13,6 +12,8 @@ mod memory_use;
 mod overrides;
 mod record;
 mod remark;
+pub mod requests;
+mod rights;
 mod rule;
 mod settings;
 mod stats;
@@ -41,6 +42,7 @@ pub use record::{
     RetainedScan, SeenId, Seq, SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
 };
 pub use remark::{MAX_REMARK_BYTES, Remark};
+pub use rights::{Access, Glob, Pattern, PatternError, Rights};
 pub use rule::{RuleError, TopicRule};
 pub use settings::{
     Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, GroupInFlight, Limits, OnDeadLetter, QueuePattern,

@@ -157,6 +157,11 @@ pub enum QueueKind {
 }
 
 impl QueueKind {
+    /// Format 1 let a plain queue have a subscription's name. Such a queue is kept until it is empty.
+    pub(crate) fn has_reserved_name(&self) -> bool {
+        matches!(self, Self::Named(name) if super::names_subscription(name))
+    }
+
     /// Returns what users call it.
     pub(crate) fn name(&self) -> Name {
         match self {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::{Access, Glob};
 use super::{Envelope, Name, QueueOverrides, Span, TopicRule};
-use crate::rights::{Access, Glob};
 
 #[derive(Clone, Debug)]
 pub struct Settings {

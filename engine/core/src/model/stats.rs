@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{MemoryUse, Time};
+use super::MemoryUse;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
@@ -31,8 +31,6 @@ pub struct Stats {
     /// Messages wait for memory.
     pub is_memory_full: bool,
     pub is_disk_low: bool,
-    pub(crate) drop_noticed_at: Time,
-    pub(crate) memory_noticed_at: Time,
 }
 
 impl Stats {

@@ -19,7 +19,7 @@ pub enum SweepKind {
 pub struct Sweep {
     pub(crate) queue: Name,
     pub(crate) kind: SweepKind,
-    pub(crate) place: usize,
+    pub(crate) lane_slot: usize,
     pub(crate) next_delayed: (Time, Seq),
     /// What comes later is left alone, so that a sweep ends under any load.
     pub(crate) up_to: Option<Seq>,
@@ -29,6 +29,6 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn new(queue: &str, kind: SweepKind) -> Self {
-        Self { queue: queue.into(), kind, place: 0, next_delayed: Default::default(), up_to: None, count: 0 }
+        Self { queue: queue.into(), kind, lane_slot: 0, next_delayed: Default::default(), up_to: None, count: 0 }
     }
 }

@@ -34,7 +34,7 @@ fn commit_in_portions(rig: &mut Rig) {
 fn delayed_messages_that_fall_due_together_move_in_portions() {
     let mut rig = overdue(|envelope, time| envelope.extras_mut().due_at = time);
     commit_in_portions(&mut rig);
-    assert_eq!(rig.core.queue("q").unwrap().ready, 40);
+    assert_eq!(rig.queue("q").unwrap().ready, 40);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn an_expired_backlog_is_dead_lettered_in_portions_and_none_of_it_is_delivered()
     commit_in_portions(&mut rig);
     rig.send("fresh", 4);
     assert_eq!(bodies(&rig.deliveries()), "fresh");
-    assert_eq!(rig.core.queue("q.dlq").unwrap().ready, 40);
+    assert_eq!(rig.queue("q.dlq").unwrap().ready, 40);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn an_expired_backlog_holds_up_no_other_queue() {
     rig.dispatch();
     let events = rig.events_so_far(rig.consumer);
     assert!(matches!(&events[..], [Event::Attached(..), Event::Deliver(_, envelope)] if body(envelope) == "elsewhere"));
-    assert!(rig.core.queue("q.dlq").unwrap().ready < 40);
+    assert!(rig.queue("q.dlq").unwrap().ready < 40);
 }
 
 #[test]
@@ -64,11 +64,11 @@ fn an_operator_dead_letters_a_group_in_portions() {
     let mut rig = overdue(|_, _| {});
     let mut sweep = Sweep::new("q", SweepKind::DeadLetter("g".into()));
     for is_last in [false, false, false, false, true] {
-        assert_eq!(rig.core.sweep(&mut sweep).unwrap(), is_last);
+        assert_eq!(rig.sweep(&mut sweep).unwrap(), is_last);
         assert!(rig.core.uncommitted_bytes() < 10 * MIB);
         rig.commit();
     }
-    assert_eq!((sweep.count, rig.core.queue("q.dlq").unwrap().ready), (40, 40));
+    assert_eq!((sweep.count, rig.queue("q.dlq").unwrap().ready), (40, 40));
 }
 
 #[test]
@@ -88,4 +88,34 @@ fn a_client_id_is_no_way_past_the_limit_on_groups() {
     rig.publish(envelope);
     let events = rig.events(rig.producer);
     assert!(matches!(&events[..], [Event::Refused(_, why)] if why.to_string().contains("group_length")), "{events:?}");
+}
+
+#[test]
+fn a_consumer_that_never_settles_cannot_take_the_memory_far_past_its_limit() {
+    const MESSAGES: u32 = 20_000;
+    let mut settings = with_queue(QueueSettings::default());
+    settings.limits.memory = 1 << 20;
+    let mut rig = Rig::new(settings);
+    crate::sessions::publish_numbers(&mut rig, 0..MESSAGES, |envelope| envelope.address = Address::Queue("q".into()));
+    rig.consume(1, "q", u64::MAX);
+    let mut held = Vec::new();
+    while let Some(more) = Some(rig.deliveries()).filter(|more| !more.is_empty()) {
+        held.extend(more);
+    }
+    assert!(rig.stats().memory.total() < (1 << 20) + (100 << 10), "{:?}", rig.stats().memory);
+
+    // It may be waiting for a larger batch, so it gets some more after a while.
+    rig.pass(5000);
+    let more = rig.deliveries();
+    assert_eq!(more.len(), 1024);
+    held.extend(more);
+    let mut received = 0;
+    while !held.is_empty() {
+        received += held.len();
+        for (delivery, _) in held {
+            rig.settle(&delivery, Outcome::Accepted);
+        }
+        held = rig.deliveries();
+    }
+    assert_eq!(received, MESSAGES as usize);
 }

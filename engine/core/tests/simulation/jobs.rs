@@ -2,7 +2,7 @@
 
 use lanemq_core::*;
 
-use crate::rig::{Rig, with_queue};
+use crate::rig::{Rig, bodies, body, with_queue};
 use crate::sessions::{offline_session, open, publish_numbers, retain_numbers, subscribe};
 
 const MANY: u32 = 40_000;
@@ -26,7 +26,7 @@ fn assert_takes_short_turns(rig: &mut Rig, begin: impl FnOnce(&mut Rig)) {
         rig.pass(0);
     }
     assert!(rig.core.steps() - start >= u64::from(MANY / 2), "there was no job");
-    assert_eq!(rig.check_memory(), Ok(()));
+    assert_eq!(rig.check_invariants(), Ok(()));
 }
 
 fn with_deep_session() -> Rig {
@@ -49,17 +49,17 @@ fn with_deep_queue(change: impl Fn(&mut Envelope)) -> Rig {
 fn a_deep_session_ends() {
     let mut rig = with_deep_session();
     assert_takes_short_turns(&mut rig, |rig| rig.pass(60_000));
-    assert_eq!((rig.disk.message_count(), rig.core.stats().memory.total()), (0, 0));
+    assert_eq!((rig.disk.message_count(), rig.stats().memory.total()), (0, 0));
 }
 
 #[test]
 fn a_restart_finishes_the_end_of_a_session() {
     let mut rig = with_deep_session();
-    rig.core.delete_session("device").unwrap();
+    rig.delete_session("device").unwrap();
     rig.commit();
     rig.crash();
     assert_takes_short_turns(&mut rig, |_| {});
-    assert_eq!((rig.disk.message_count(), rig.core.stats().memory.total()), (0, 0));
+    assert_eq!((rig.disk.message_count(), rig.stats().memory.total()), (0, 0));
 }
 
 #[test]
@@ -68,33 +68,93 @@ fn a_session_with_many_filters_ends() {
     let device = open(&mut rig, "device", 60_000, None);
     (0..MANY / 4).for_each(|number| subscribe(&mut rig, device, &format!("f/{number}")));
     rig.commit();
-    assert_takes_short_turns(&mut rig, |rig| rig.core.delete_session("device").unwrap());
-    assert_eq!(rig.core.stats().subscriptions, 0);
+    assert_takes_short_turns(&mut rig, |rig| rig.delete_session("device").unwrap());
+    assert_eq!(rig.stats().subscriptions, 0);
 }
 
 #[test]
 fn many_messages_expire_together() {
     let mut rig = with_deep_queue(|envelope| envelope.expires_at = envelope.arrived_at + Span(10));
     assert_takes_short_turns(&mut rig, |rig| rig.pass(10));
-    assert_eq!(rig.core.stats().expired, u64::from(MANY));
+    assert_eq!(rig.stats().expired, u64::from(MANY));
 }
 
 #[test]
 fn many_messages_fall_due_together() {
     let mut rig = with_deep_queue(|envelope| envelope.extras_mut().due_at = envelope.arrived_at + Span(10));
     assert_takes_short_turns(&mut rig, |rig| rig.pass(10));
-    assert_eq!(rig.core.queue("q").unwrap().ready, u64::from(MANY));
+    assert_eq!(rig.queue("q").unwrap().ready, u64::from(MANY));
+}
+
+fn from_q() -> Attach {
+    Attach::to(Source::Queue("q".into()))
+}
+
+#[test]
+fn a_selector_looks_through_a_deep_queue() {
+    for is_grouped in [false, true] {
+        let mut rig = with_deep_queue(|envelope| {
+            envelope.durable = false;
+            envelope.group = is_grouped.then(|| body(envelope).into());
+        });
+        let last = (MANY - 1).to_string();
+        assert_takes_short_turns(&mut rig, |rig| {
+            rig.attach(1, Attach { selector: Some(last.as_str().into()), ..from_q() }, 1)
+        });
+        assert_eq!(bodies(&rig.deliveries()), last);
+    }
+}
+
+#[test]
+fn a_browser_finds_the_order_of_a_deep_queue_while_it_is_consumed() {
+    let mut rig = with_deep_queue(|envelope| envelope.group = Some(body(envelope)[..1].into()));
+    rig.attach(1, Attach { browse: true, ..from_q() }, u64::MAX);
+    let before = rig.core.steps();
+    rig.dispatch();
+    assert!(matches!(rig.events_so_far(rig.consumer)[..], [Event::Attached(..)]), "it did not pause");
+    assert!(rig.core.steps() - before < 4000);
+
+    rig.consume(2, "q", 5);
+    let mut browsed = Vec::new();
+    while browsed.last() != Some(&(MANY - 1)) {
+        let deliveries = rig.deliveries();
+        assert!(!deliveries.is_empty(), "it stopped after {:?}", browsed.last());
+        for (delivery, body) in deliveries {
+            match delivery.tag {
+                Some(_) => rig.settle(&delivery, Outcome::Accepted),
+                None => browsed.push(body.parse::<u32>().unwrap()),
+            }
+        }
+    }
+    assert!(browsed.is_sorted_by(|a, b| a < b) && browsed.len() >= MANY as usize - 5);
+}
+
+#[test]
+fn a_consumer_with_many_lanes_leaves_and_its_urgent_lane_is_not_overtaken() {
+    let mut rig = with_deep_queue(|envelope| envelope.group = Some(body(envelope).into()));
+    rig.consume(1, "q", MANY.into());
+    while rig.queue("q").unwrap().ready > 0 {
+        for (delivery, _) in rig.deliveries() {
+            rig.settle(&delivery, Outcome::Accepted);
+        }
+    }
+    rig.publish(rig.envelope("q", "ordinary", Some("0"), 4));
+    rig.publish(rig.envelope("q", "urgent", Some(&(MANY - 1).to_string()), 9));
+    rig.commit();
+    rig.consume(2, "q", 2);
+    assert_takes_short_turns(&mut rig, |rig| rig.detach(1, Ending::Seen));
+    assert_eq!(bodies(&rig.deliveries()), "urgent ordinary");
 }
 
 #[test]
 fn many_retained_messages_expire_together() {
     let mut rig = Rig::new(Settings::default());
     publish_numbers(&mut rig, 0..MANY, |envelope| {
-        envelope.address = Address::Topic(crate::rig::body(envelope).into());
+        envelope.address = Address::Topic(body(envelope).into());
         (envelope.retain, envelope.expires_at) = (true, envelope.arrived_at + Span(10));
     });
     assert_takes_short_turns(&mut rig, |rig| rig.pass(10));
-    assert_eq!(rig.core.stats().retained, 0);
+    assert_eq!(rig.stats().retained, 0);
 }
 
 #[test]
@@ -140,11 +200,11 @@ fn a_wide_message_reaches_all_once_and_before_later_ones_whenever_the_broker_cra
 
         rig.publish(rig.envelope("topic://own", "later", None, 4));
         rig.events(rig.producer);
-        rig.core.delete_session("late").unwrap();
+        rig.delete_session("late").unwrap();
         assert_eq!(rig.disk.message_count(), SESSIONS as usize + 2);
         rig.commit();
         assert_eq!(rig.disk.fact_count(), facts);
         let last = open(&mut rig, &(SESSIONS - 1).to_string(), 60_000, None);
-        assert_eq!(crate::rig::bodies(&rig.deliveries_to(last)), "wide soon later");
+        assert_eq!(bodies(&rig.deliveries_to(last)), "wide soon later");
     }
 }

@@ -1,5 +1,6 @@
 //! The core under seeded simulation, and the delivery rules one by one.
 
+mod admin;
 mod bounds;
 mod disk;
 mod jobs;

@@ -13,7 +13,7 @@ fn rig_with(texts: &[&str]) -> Rig {
 
 fn sweep(rig: &mut Rig, kind: SweepKind, mut between_slices: impl FnMut(&mut Rig)) -> u64 {
     let mut sweep = Sweep::new("q", kind);
-    while !rig.core.sweep(&mut sweep).expect("the sweep is allowed") {
+    while !rig.sweep(&mut sweep).expect("the sweep is allowed") {
         between_slices(rig);
     }
     rig.commit();
@@ -23,15 +23,15 @@ fn sweep(rig: &mut Rig, kind: SweepKind, mut between_slices: impl FnMut(&mut Rig
 #[test]
 fn a_pause_and_a_parked_lane_outlast_a_crash() {
     let mut rig = rig_with(&["a1", "b1", "a2"]);
-    rig.core.set_paused("q", true).unwrap();
-    rig.core.park("q", "a").unwrap();
+    rig.set_paused("q", true).unwrap();
+    rig.park("q", "a").unwrap();
     rig.commit();
     rig.crash();
     rig.consume(1, "q", 10);
     assert_eq!(bodies(&rig.deliveries()), "");
-    rig.core.set_paused("q", false).unwrap();
+    rig.set_paused("q", false).unwrap();
     assert_eq!(bodies(&rig.deliveries()), "b1");
-    rig.core.resume("q", "a").unwrap();
+    rig.resume("q", "a").unwrap();
     assert_eq!(bodies(&rig.deliveries()), "a1 a2");
 }
 
@@ -41,7 +41,7 @@ fn a_moved_lane_waits_until_its_old_owner_has_settled() {
     rig.consume(1, "q", 10);
     let held = rig.deliveries();
     rig.consume(2, "q", 10);
-    rig.core.move_group("q", "a", None).unwrap();
+    rig.move_group("q", "a").unwrap();
     rig.send("a2", 9);
     assert_eq!(bodies(&rig.deliveries()), "");
     rig.settle(&held[0].0, Outcome::RELEASED);
@@ -75,7 +75,7 @@ fn a_purge_in_slices_leaves_what_is_in_flight_and_what_comes_meanwhile() {
     });
     assert!(purged == 29_999 && latecomers > 0);
     rig.crash();
-    assert_eq!(rig.core.queue("q").unwrap().ready, 1 + latecomers);
+    assert_eq!(rig.queue("q").unwrap().ready, 1 + latecomers);
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn a_dead_lettered_lane_keeps_its_order_and_a_deleted_queue_leaves_nothing() {
     assert_eq!(sweep(&mut rig, SweepKind::DeadLetter("a".into()), |_| {}), 3);
     assert_eq!(sweep(&mut rig, SweepKind::Delete, |_| {}), 1);
     rig.crash();
-    assert!(rig.core.queue("q").is_err() && rig.disk.message_count() == 3);
+    assert!(rig.queue("q").is_err() && rig.disk.message_count() == 3);
     rig.consume(1, "q.dlq", 10);
     assert_eq!(bodies(&rig.deliveries()), "a1 a2 a3");
 }
@@ -104,7 +104,7 @@ fn replayed_dead_letters_return_to_their_own_places() {
         assert_eq!(bodies(&held), "a1 a2 a3 a4 a5");
         rejected.iter().for_each(|&index| rig.settle(&held[index].0, Outcome::Rejected));
         rig.detach(1, Ending::Seen);
-        assert_eq!(rig.core.replay("q", "a"), Ok(3));
+        assert_eq!(rig.replay("q", "a"), Ok(3));
         rig.commit();
         if crashes {
             rig.crash();
@@ -120,7 +120,7 @@ fn a_browser_sees_a_replayed_dead_letter_in_a_long_lane() {
     rig.consume(1, "q", 1);
     let (first, _) = rig.deliveries().remove(0);
     rig.settle(&first, Outcome::Rejected);
-    rig.core.replay("q", "a").unwrap();
+    rig.replay("q", "a").unwrap();
     rig.attach(2, Attach { browse: true, selector: Some("a0".into()), ..Attach::to(Source::Queue("q".into())) }, 10);
     assert_eq!(bodies(&rig.deliveries()), "a0");
 }

@@ -15,7 +15,7 @@ fn backlog(groups: u32, each: u32) -> Rig {
 
 fn reasons(rig: &mut Rig) -> Vec<Option<WaitingFor>> {
     let window = PageRequest { cursor: None, limit: 1000, search: String::new() };
-    let page = rig.core.groups("q", &window, None, None).expect("a queue");
+    let page = rig.groups("q", window).expect("a queue");
     page.items.iter().map(|group| group.waiting_for).collect()
 }
 
@@ -53,7 +53,7 @@ fn a_fast_worker_needs_few_round_trips_for_many_lanes() {
     for _ in 0..20 {
         rig.deliveries().iter().for_each(|(delivery, _)| rig.settle(delivery, Outcome::Accepted));
     }
-    assert_eq!(rig.core.stats().messages, 0);
+    assert_eq!(rig.stats().messages, 0);
 }
 
 #[test]

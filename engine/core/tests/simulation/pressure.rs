@@ -194,13 +194,13 @@ impl World {
     }
 
     fn check_memory(&mut self) -> Verdict {
-        let stats = self.rig.core.stats();
+        let stats = self.rig.stats();
         self.was_full |= stats.is_memory_full;
         let used: BTreeMap<_, _> = stats.memory.by_name().collect();
         // The cache holds what is not committed yet, and one publish of each link may wait whatever its size.
         let fixed = stats.memory.total() - used["cache"] - used["waiting_publishes"];
         require!(fixed <= stats.memory_limit + FOR_CONNECTIONS, "{used:?} is over {}", stats.memory_limit);
-        self.rig.check_memory()
+        self.rig.check_invariants()
     }
 
     fn finish(&mut self) -> Verdict {
@@ -222,12 +222,12 @@ impl World {
             self.rig.pass(20);
             self.rig.commit();
             self.dispatch()?;
-            still_rounds = if self.rig.core.stats().messages == 0 { still_rounds + 1 } else { 0 };
+            still_rounds = if self.rig.stats().messages == 0 { still_rounds + 1 } else { 0 };
             if still_rounds > 5 {
                 break;
             }
         }
-        require!(self.rig.core.stats().messages == 0, "messages are stuck");
+        require!(self.rig.stats().messages == 0, "messages are stuck");
         require!(self.rig.disk.message_count() == 0, "settled messages are still on disk");
         require!(self.unanswered[TOPIC].is_empty() && self.unanswered[QUEUE].is_empty(), "a publisher waits for ever");
         let lost = |link: usize, got: &BTreeSet<u32>| {

@@ -245,8 +245,7 @@ impl World {
 
     fn unpark(&mut self, replay: bool) -> Verdict {
         let Some(group) = self.model.parked_group() else { return Ok(()) };
-        let result =
-            if replay { self.rig.core.replay("q", &group).map(drop) } else { self.rig.core.resume("q", &group) };
+        let result = if replay { self.rig.replay("q", &group).map(drop) } else { self.rig.resume("q", &group) };
         // A replayed message starts afresh.
         for (dead, _) in &self.model.dead {
             self.delivered.remove(&dead.body);
@@ -322,9 +321,9 @@ impl World {
             self.flights.extend(delivery.tag.map(|tag| (body, tag)));
             self.rig.core.handle(self.rig.consumer, Command::Grant { byte_credit: delivery.byte_credit, window: 0 });
         }
-        self.rig.check_memory()?;
+        self.rig.check_invariants()?;
         self.model.rest(self.rig.core.awaits_commit("q"))?;
-        let report = self.rig.core.queue("q").map_err(|error| error.to_string())?;
+        let report = self.rig.queue("q").map_err(|error| error.to_string())?;
         let depth = (report.ready + report.in_flight, report.delayed);
         let expected = (self.model.messages.len() as u64, self.model.delayed.len() as u64);
         require!(depth == expected, "the queue holds {depth:?}, the model {:?}", self.model.messages);
@@ -366,7 +365,7 @@ impl World {
         found.sort();
         require!(found == expected, "rule 17: dead letters {found:?}, expected {expected:?}");
         require!(self.rig.disk.message_count() == 0, "settled messages are still on disk");
-        require!(self.rig.core.stats().messages == 0, "settled messages are still in memory");
+        require!(self.rig.stats().messages == 0, "settled messages are still in memory");
         Ok(())
     }
 }

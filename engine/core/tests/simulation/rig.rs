@@ -106,9 +106,8 @@ impl Rig {
         }
     }
 
-    pub fn check_memory(&self) -> Result<(), String> {
-        let (budget, recount) = (self.core.stats().memory, self.core.recount_memory());
-        if budget == recount { Ok(()) } else { Err(format!("the budget has {budget:?}, a recount {recount:?}")) }
+    pub fn check_invariants(&self) -> Result<(), String> {
+        self.core.check_invariants().map_err(|error| format!("{error:#}"))
     }
 
     pub fn events_so_far(&mut self, client: ClientId) -> Vec<Event> {
@@ -123,7 +122,7 @@ impl Rig {
             if self.core.next_deadline().is_some_and(|time| time <= self.now) {
                 self.pass(0);
             } else if self.core.pending_records().is_none() {
-                assert_eq!(self.check_memory(), Ok(()));
+                assert_eq!(self.check_invariants(), Ok(()));
                 return self.events_so_far(client);
             }
         }

@@ -186,7 +186,7 @@ fn browsing_shows_a_backlog_on_disk_in_order_and_takes_nothing() {
     rig.attach(1, Attach { browse: true, selector: Some("y".into()), ..Attach::to(Source::Queue("q".into())) }, 5000);
     let expected: Vec<_> = sent.iter().filter(|text| text.starts_with('y')).cloned().collect();
     assert_eq!(bodies(&rig.deliveries()), expected.join(" "));
-    assert_eq!(rig.core.queue("q").unwrap().ready, 3000);
+    assert_eq!(rig.queue("q").unwrap().ready, 3000);
 }
 
 #[test]

@@ -60,11 +60,11 @@ fn session_expiry_goes_on_counting_across_a_crash_and_leaves_nothing_behind() {
     rig.commit();
     rig.pass(1500);
     rig.crash();
-    assert_eq!((rig.core.stats().sessions, rig.disk.message_count()), (1, 2));
+    assert_eq!((rig.stats().sessions, rig.disk.message_count()), (1, 2));
     rig.pass(500);
     rig.commit();
-    assert_eq!((rig.core.stats().sessions, rig.disk.message_count(), rig.disk.fact_count()), (0, 0, facts_before));
-    assert_eq!(rig.core.stats().memory.total(), 0);
+    assert_eq!((rig.stats().sessions, rig.disk.message_count(), rig.disk.fact_count()), (0, 0, facts_before));
+    assert_eq!(rig.stats().memory.total(), 0);
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_qos_2_publish_repeated_after_a_crash_is_taken_once() {
         assert!(matches!(rig.events(device)[..], [_, Event::Confirmed { count: 1, .. }]));
         rig.crash();
     }
-    assert_eq!(rig.core.queue("q").unwrap().ready, 1);
+    assert_eq!(rig.queue("q").unwrap().ready, 1);
 }
 
 /// Accepts all that comes.
@@ -145,11 +145,11 @@ fn an_offline_sessions_memory_does_not_grow_with_its_depth_also_after_a_crash() 
     let mut rig = Rig::new(Settings::default());
     offline_session(&mut rig, "device");
     publish_numbers(&mut rig, 0..100, |_| {});
-    let shallow = rig.core.stats().memory.total();
+    let shallow = rig.stats().memory.total();
     publish_numbers(&mut rig, 100..5000, |_| {});
-    assert_eq!(rig.core.stats().memory.total(), shallow);
+    assert_eq!(rig.stats().memory.total(), shallow);
     rig.crash();
-    assert!(rig.core.stats().memory.total() <= shallow);
+    assert!(rig.stats().memory.total() <= shallow);
     let device = open(&mut rig, "device", 60_000, None);
     assert_eq!(drain(&mut rig, device), numbers(0..5000));
     assert_eq!(rig.disk.message_count(), 0);
@@ -161,7 +161,7 @@ fn what_a_client_leaves_unacknowledged_goes_back_to_the_disk_and_comes_again_fla
         let mut rig = Rig::new(Settings::default());
         offline_session(&mut rig, "device");
         publish_numbers(&mut rig, 0..3000, |envelope| envelope.qos = Some(QoS::ExactlyOnce));
-        let offline = rig.core.stats().memory.total();
+        let offline = rig.stats().memory.total();
         let device = open_with_window(&mut rig, "device", 60_000, None, 2000);
         assert_eq!(rig.deliveries_to(device).len(), 2000);
         rig.core.disconnect(device, Ending::Lost);
@@ -169,7 +169,7 @@ fn what_a_client_leaves_unacknowledged_goes_back_to_the_disk_and_comes_again_fla
         if crashes {
             rig.crash();
         }
-        assert!(rig.core.stats().memory.total() <= offline);
+        assert!(rig.stats().memory.total() <= offline);
 
         let device = open_with_window(&mut rig, "device", 60_000, None, 3000);
         let mut events = rig.events(device).into_iter();
@@ -190,7 +190,7 @@ fn a_limit_that_an_operator_sets_keeps_the_newest_of_a_deep_session() {
     let mut rig = Rig::new(settings);
     offline_session(&mut rig, "device");
     publish_numbers(&mut rig, 0..3000, |_| {});
-    assert_eq!((rig.core.stats().messages, rig.core.stats().dropped()), (100, 2900));
+    assert_eq!((rig.stats().messages, rig.stats().dropped()), (100, 2900));
     let device = open(&mut rig, "device", 60_000, None);
     assert_eq!(drain(&mut rig, device), numbers(2900..3000));
 }
@@ -205,7 +205,7 @@ fn a_limit_holds_behind_retained_messages_that_are_not_read() {
     subscribe(&mut rig, device, "#");
     rig.core.disconnect(device, Ending::Lost);
     publish_numbers(&mut rig, 1000..3000, |_| {});
-    assert_eq!(rig.core.stats().messages, 100);
+    assert_eq!(rig.stats().messages, 100);
 }
 
 #[test]
@@ -220,10 +220,10 @@ fn a_deep_backlog_that_its_user_may_no_longer_receive_does_not_hold_up_the_rest(
     rig.events(device);
 
     let rights = Rights { receive: vec![Pattern::new("topic://other", "anonymous").unwrap()], ..Rights::default() };
-    rig.core.reconfigure(Vec::new(), [("anonymous".into(), Arc::new(rights))].into_iter().collect(), &[]);
+    rig.reconfigure([("anonymous".into(), Arc::new(rights))].into_iter().collect());
     let device = open(&mut rig, "device", 60_000, None);
     assert_eq!(drain(&mut rig, device), ["visible"]);
-    assert!(rig.core.stats().messages < 7000 && rig.core.stats().dropped() > 0);
+    assert!(rig.stats().messages < 7000 && rig.stats().dropped() > 0);
 }
 
 #[test]
@@ -234,7 +234,7 @@ fn messages_expire_deep_in_an_offline_session() {
     publish_numbers(&mut rig, 1000..1010, |_| {});
     rig.pass(10);
     rig.events(rig.producer);
-    assert_eq!((rig.core.stats().expired, rig.disk.message_count()), (1000, 10));
+    assert_eq!((rig.stats().expired, rig.disk.message_count()), (1000, 10));
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn many_retained_messages_come_before_later_ones_and_a_crash_loses_none() {
         }
         let (retained, later) = (numbers(0..1000), numbers(1000..1020));
         assert_eq!(drain(&mut rig, device), if crashes { [later, retained] } else { [retained, later] }.concat());
-        rig.core.delete_session("device").unwrap();
+        rig.delete_session("device").unwrap();
         rig.commit();
         assert_eq!(rig.disk.fact_count(), facts_before);
     }

@@ -2,7 +2,7 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lanemq_core::admin::{
+use lanemq_core::requests::{
     DeadLetterRef, DeleteRetained, GetLastSeq, GetMessage, ListMessages, ListRetained, ReplayMessages,
 };
 use lanemq_core::view::{self, EnvelopeRef, PageRequest};

@@ -2,7 +2,7 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lanemq_core::admin::{DeleteSession, EndConnection, ListConnections, ListSessions, ListSubscriptions};
+use lanemq_core::requests::{DeleteSession, EndConnection, ListConnections, ListSessions, ListSubscriptions};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 

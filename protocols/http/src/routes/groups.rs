@@ -3,7 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::SweepKind;
-use lanemq_core::admin::{GetGroup, ListGroups, MoveGroup, ParkGroup, ReplayGroup, ResumeGroup};
+use lanemq_core::requests::{GetGroup, ListGroups, MoveGroup, ParkGroup, ReplayGroup, ResumeGroup};
 use lanemq_core::view::{self, PageRequest};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};

@@ -3,7 +3,7 @@
 use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use lanemq_core::admin::{GetStats, ListQueues};
+use lanemq_core::requests::{GetStats, ListQueues};
 use lanemq_core::view::{Kind, PageRequest, Queue};
 use lanemq_core::{DropCause, Stats};
 use lanemq_runtime::bridges::{Bridge, Bridges, State};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Extension, Json};
-use lanemq_core::admin::{GetStats, Ping};
+use lanemq_core::requests::{GetStats, Ping};
 use lanemq_runtime::Stopped;
 use serde::Serialize;
 use utoipa::ToSchema;

@@ -3,7 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::SweepKind;
-use lanemq_core::admin::{CountLanes, GetQueue, ListConsumers, ListQueues, SetPaused};
+use lanemq_core::requests::{CountLanes, GetQueue, ListConsumers, ListQueues, SetPaused};
 use lanemq_core::view::{self, EnvelopeRef};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;

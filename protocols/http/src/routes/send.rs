@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::http::HeaderMap;
 use axum::{Extension, Json};
-use lanemq_core::admin::GetStats;
+use lanemq_core::requests::GetStats;
 use lanemq_core::{Command, Ending, Event, LinkId, Publish, Refusal, Sender};
 use lanemq_runtime::json::{self, Sent};
 use serde_json::{Map, Value};

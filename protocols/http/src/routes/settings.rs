@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use lanemq_core::admin::{DeclareQueue, GetDeclaration};
+use lanemq_core::requests::{DeclareQueue, GetDeclaration};
 use lanemq_core::{
     Affinity, AutoGroup, DeadLetter, GroupInFlight, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull,
 };

@@ -2,7 +2,7 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lanemq_core::admin::{EndTrace, ReadTrace, StartTrace};
+use lanemq_core::requests::{EndTrace, ReadTrace, StartTrace};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;

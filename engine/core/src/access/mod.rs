@@ -1,0 +1,9 @@
+//! The one place where the rights to send and to receive are decided, whatever the protocol.
+
+mod checks;
+mod filter;
+mod users;
+
+pub(crate) use checks::{BRIDGE_STATE_PREFIX, Permissions};
+pub(crate) use filter::AccessFilter;
+pub(crate) use users::Users;

@@ -1,0 +1,149 @@
+//! From each management request to the part that carries it out.
+
+use super::Admin;
+use crate::model::requests::{AdminReply as Reply, AdminRequest as Request, ReplayMessages, SettleTags};
+use crate::model::{Address, AdminError, QueueKind, ReadContent, Refusal};
+
+impl Admin<'_> {
+    /// A trace keeps `read_content`, which is code and so cannot be part of a request.
+    pub fn handle(&mut self, request: Request, read_content: ReadContent) -> Result<Reply, AdminError> {
+        let (cx, clients, queues) = (&mut *self.cx, &*self.clients, &mut *self.queues);
+        Ok(match request {
+            Request::Ping(_) => Reply::Ping(()),
+            Request::GetStats(_) => Reply::GetStats(Box::new(self.stats())),
+            Request::GetLastSeq(_) => Reply::GetLastSeq(cx.journal.last_seq()),
+            Request::Reconfigure(args) => {
+                self.reconfigure(args.rules, args.access, &args.logged_out);
+                Reply::Reconfigure(())
+            }
+
+            Request::ListQueues(args) => Reply::ListQueues(queues.view_queues(&args.page)),
+            Request::GetQueue(args) => Reply::GetQueue(Box::new(queues.view_queue(queues.find_listed(&args.queue)?))),
+            Request::CountLanes(mut args) => {
+                queues.count_lanes(&mut args.view);
+                Reply::CountLanes(args.view)
+            }
+            Request::ListLargestBacklogs(args) => {
+                Reply::ListLargestBacklogs(queues.largest_backlogs(args.from, args.count))
+            }
+            Request::ListConsumers(args) => {
+                Reply::ListConsumers(queues.view_consumers(clients, queues.find_listed(&args.queue)?, &args.page)?)
+            }
+            Request::GetDeclaration(args) => Reply::GetDeclaration(self.declaration(&args.queue)?),
+            Request::DeclareQueue(args) => Reply::DeclareQueue(self.declare(&args.queue, &args.json)?),
+            Request::SetPaused(args) => {
+                queues.set_paused(cx, queues.find_listed(&args.queue)?, args.is_paused);
+                Reply::SetPaused(())
+            }
+            Request::ContinueSweep(mut args) => {
+                let is_done = self.continue_sweep(&mut args.sweep)?;
+                Reply::ContinueSweep((args.sweep, is_done))
+            }
+
+            Request::ListGroups(args) => {
+                let queue = queues.find_listed(&args.queue)?;
+                Reply::ListGroups(queues.view_groups(cx, clients, queue, &args.page, args.waiting_for, args.order)?)
+            }
+            Request::GetGroup(args) => {
+                Reply::GetGroup(Box::new(queues.view_group(cx, clients, queues.find_lane(&args.queue, &args.group)?)))
+            }
+            Request::ParkGroup(args) => {
+                queues.park(cx, queues.find_lane(&args.queue, &args.group)?);
+                Reply::ParkGroup(())
+            }
+            Request::ResumeGroup(args) => Reply::ResumeGroup(queues.resume(cx, &args.queue, &args.group)?),
+            Request::ReplayGroup(args) => Reply::ReplayGroup(queues.replay(cx, &args.queue, &args.group)?),
+            Request::MoveGroup(args) => Reply::MoveGroup(queues.move_lane(
+                cx,
+                queues.find_lane(&args.queue, &args.group)?,
+                args.to.as_deref(),
+            )?),
+
+            Request::ListMessages(args) => {
+                Reply::ListMessages(queues.view_messages(&args.queue, args.group.as_deref(), &args.page)?)
+            }
+            Request::GetMessage(args) => Reply::GetMessage(Box::new(queues.view_message(&args.queue, &args.id)?)),
+            Request::ReplayMessages(args) => Reply::ReplayMessages(self.replay_messages(args)),
+            Request::ListRetained(args) => Reply::ListRetained(self.view_retained(&args.page)),
+            Request::DeleteRetained(args) => Reply::DeleteRetained(self.delete_retained(&args.topic)?),
+
+            Request::ListConnections(args) => Reply::ListConnections(self.view_connections(&args.page)?),
+            Request::EndConnection(args) => Reply::EndConnection(self.end_connection(args.id)?),
+            Request::ListSessions(args) => Reply::ListSessions(self.view_sessions(&args.page)?),
+            Request::DeleteSession(args) => Reply::DeleteSession(self.delete_session(&args.client)?),
+            Request::ListSubscriptions(args) => Reply::ListSubscriptions(self.view_subscriptions(&args.page)?),
+
+            Request::StartTrace(args) => {
+                // The id is not used again after a restart, so an old reader cannot end up in a new trace.
+                let id = cx.journal.next_seq().0;
+                cx.tracer.start(id, args.filter, read_content, cx.now, &mut cx.timers)?;
+                Reply::StartTrace(id)
+            }
+            Request::ReadTrace(args) => Reply::ReadTrace(cx.tracer.read(args.id, &args.page, cx.now)?),
+            Request::EndTrace(args) => Reply::EndTrace(cx.tracer.end(args.id)?),
+
+            Request::SettleTags(args) => Reply::SettleTags(self.settle_tags(args)),
+            Request::PublishInternal(args) => {
+                for envelope in args.envelopes {
+                    self.session_manager().publisher().publish_internal(envelope);
+                }
+                Reply::PublishInternal(())
+            }
+            Request::NoteRemoteSession(args) => {
+                Reply::NoteRemoteSession(self.publish.bridges.note_remote_session(cx, args.client))
+            }
+            Request::AllowResend(args) => {
+                queues.allow_resend(cx, &args.dead_letter);
+                Reply::AllowResend(())
+            }
+        })
+    }
+
+    fn replay_messages(&mut self, request: ReplayMessages) -> Vec<Result<usize, AdminError>> {
+        let mut results = Vec::new();
+        for message in request.messages {
+            results.push(match message.source {
+                Some(source) => self.queues.replay_message(self.cx, &request.queue, &message.id, &source),
+                None => Err(AdminError::Conflict("this message is no dead letter")),
+            });
+        }
+        results
+    }
+
+    fn settle_tags(&mut self, request: SettleTags) -> Vec<bool> {
+        let mut were_unsettled = Vec::new();
+        for tag in request.tags {
+            were_unsettled.push(self.queues.source_of(tag).is_some());
+            if let Some(remark) = &request.remark {
+                self.queues.remark(self.cx, tag, remark.clone());
+            }
+            self.queues.settle(self.cx, tag, request.outcome);
+        }
+        were_unsettled
+    }
+
+    fn delete_retained(&mut self, topic: &str) -> Result<(), AdminError> {
+        let address = Address::topic(topic).map_err(Refusal::from)?;
+        if !self.retained.contains(address.name()) {
+            return Err(AdminError::Missing("retained message", topic.into()));
+        }
+        self.retained.clear(self.cx, address.name());
+        Ok(())
+    }
+
+    fn end_connection(&mut self, id: u64) -> Result<(), AdminError> {
+        let Some(&client) = self.clients.connections().get(&id) else {
+            return Err(AdminError::Missing("connection", id.to_string().into()));
+        };
+        self.session_manager().evict(client, Refusal::Disconnected);
+        Ok(())
+    }
+
+    fn delete_session(&mut self, client_id: &str) -> Result<(), AdminError> {
+        let Some(session) = self.queues.find(&QueueKind::Session(client_id.into())) else {
+            return Err(AdminError::Missing("session", client_id.into()));
+        };
+        self.session_manager().evict_and_end_session(session, Refusal::Disconnected);
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! One connection, as the core sees it. Other parts can read it, and change it only through `Clients`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+
+use smol_str::ToSmolStr;
+
+use crate::access::Permissions;
+use crate::context::{CommitPoint, QueueRef};
+use crate::model::{Address, BYTE_CREDIT, ConsumerRef, Event, LinkId, Name, Refusal, Source, Time};
+
+pub(crate) struct Client {
+    /// The events that are ready to be polled.
+    pub(super) events: Vec<Event>,
+    /// The next batch of events is likely as long, and growing it step by step would copy it.
+    pub(super) last_event_count: u16,
+    /// The answers that wait for a commit, in order.
+    pub(super) replies: VecDeque<(CommitPoint, Event)>,
+
+    /// While this is above zero, an answer is pending that deliveries must not overtake.
+    pub(super) delivery_holds: u32,
+    /// The bytes of deliveries that may still be put on their way to the socket.
+    pub(super) byte_credit: i64,
+    /// How many more deliveries above QoS 0 it takes.
+    pub(super) window: i64,
+    /// Its consumers that have credit of their own, and wait for the client's.
+    pub(super) blocked_consumers: VecDeque<ConsumerRef>,
+
+    pub(super) consumers: BTreeMap<LinkId, ConsumerRef>,
+    pub(super) temporaries: BTreeMap<LinkId, Address>,
+    pub(super) session: Option<QueueRef>,
+    pub(super) container: Option<Name>,
+
+    pub(super) login: Login,
+    pub(super) permissions: Permissions,
+    pub(super) connection: Option<ConnectionInfo>,
+    pub(super) name: Option<Name>,
+
+    pub(super) read_ahead: u64,
+    pub(super) always_blocks: bool,
+    pub(super) ends_on_refusal: bool,
+    pub(super) ignores_publishes: bool,
+    pub(super) is_evicted: bool,
+    pub(super) has_finished: bool,
+}
+
+/// What is known about a client that is a connection from outside.
+pub(crate) struct ConnectionInfo {
+    pub id: u64,
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+    pub since: Time,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Login {
+    NotYet,
+    /// The client is part of the broker's own process.
+    Internal,
+    User(Option<Name>),
+}
+
+impl Login {
+    pub fn user(&self) -> Option<&Name> {
+        if let Self::User(user) = self { user.as_ref() } else { None }
+    }
+}
+
+impl Client {
+    pub(super) fn new(permissions: Permissions, read_ahead: u64) -> Self {
+        Self {
+            events: Vec::new(),
+            last_event_count: 0,
+            replies: VecDeque::new(),
+            delivery_holds: 0,
+            byte_credit: BYTE_CREDIT,
+            window: i64::from(u32::MAX),
+            blocked_consumers: VecDeque::new(),
+            consumers: BTreeMap::new(),
+            temporaries: BTreeMap::new(),
+            session: None,
+            container: None,
+            login: Login::NotYet,
+            permissions,
+            connection: None,
+            name: None,
+            read_ahead,
+            always_blocks: false,
+            ends_on_refusal: false,
+            ignores_publishes: false,
+            is_evicted: false,
+            has_finished: false,
+        }
+    }
+
+    /// What an operator sees: the MQTT client id, the AMQP container id, a label, or else the address.
+    pub fn name(&self) -> Name {
+        match (&self.name, &self.connection) {
+            (Some(name), _) => name.clone(),
+            (None, Some(connection)) => connection.address.to_smolstr(),
+            (None, None) => Name::default(),
+        }
+    }
+
+    pub fn connection(&self) -> Option<&ConnectionInfo> {
+        self.connection.as_ref()
+    }
+
+    pub fn login(&self) -> &Login {
+        &self.login
+    }
+
+    pub fn user(&self) -> Option<&Name> {
+        self.login.user()
+    }
+
+    pub fn permissions(&self) -> &Permissions {
+        &self.permissions
+    }
+
+    pub fn check_receive(&self, source: &Source) -> Result<(), Refusal> {
+        self.permissions.check_receive(source, |name| self.temporaries.values().any(|own| own.name() == name))
+    }
+
+    pub fn session(&self) -> Option<QueueRef> {
+        self.session
+    }
+
+    pub fn consumers(&self) -> &BTreeMap<LinkId, ConsumerRef> {
+        &self.consumers
+    }
+
+    pub fn temporaries(&self) -> &BTreeMap<LinkId, Address> {
+        &self.temporaries
+    }
+
+    /// The bytes of its publishes that may be kept while they wait for space.
+    pub fn read_ahead(&self) -> u64 {
+        self.read_ahead
+    }
+
+    /// Whether its publishes wait for space even where others' are refused. It has to bound them itself.
+    pub fn always_blocks(&self) -> bool {
+        self.always_blocks
+    }
+
+    /// After a refusal it will send all again, so a later publish would overtake the refused one.
+    pub fn ignores_publishes(&self) -> bool {
+        self.ignores_publishes
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.is_evicted
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.has_finished
+    }
+
+    pub fn window(&self) -> u64 {
+        self.window.max(0) as u64
+    }
+
+    /// Whether the connection can take another delivery now.
+    pub fn has_credit(&self) -> bool {
+        self.byte_credit > 0 && self.window > 0 && self.delivery_holds == 0 && !self.has_finished
+    }
+}

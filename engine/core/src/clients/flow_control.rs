@@ -1,0 +1,52 @@
+//! Sending deliveries no faster than a connection writes them.
+
+use std::collections::vec_deque::Drain;
+use std::sync::Arc;
+
+use super::Clients;
+use crate::model::{ClientId, ConsumerRef, Delivery, Envelope, Event, QoS};
+
+impl Clients {
+    /// Without an envelope, the runtime reads the message from the disk before it goes on.
+    #[inline]
+    pub fn deliver(&mut self, id: ClientId, delivery: Delivery, envelope: Option<Arc<Envelope>>) {
+        let client = &mut self.clients[id];
+        client.byte_credit -= i64::from(delivery.byte_credit);
+        client.window -= i64::from(delivery.qos > QoS::AtMostOnce);
+        let event = match envelope {
+            Some(envelope) => Event::deliver(delivery, envelope),
+            None => Event::Fetch(delivery),
+        };
+        self.push_event(id, event);
+    }
+
+    pub fn grant(&mut self, id: ClientId, byte_credit: u32, window: u32) {
+        let client = &mut self.clients[id];
+        client.byte_credit += i64::from(byte_credit);
+        client.window += i64::from(window);
+    }
+
+    pub fn block_consumer(&mut self, id: ClientId, consumer: ConsumerRef) {
+        self.clients[id].blocked_consumers.push_back(consumer);
+    }
+
+    /// Takes the consumers that waited for the client's credit, if it has some again.
+    pub fn take_unblocked_consumers(&mut self, id: ClientId) -> Option<Drain<'_, ConsumerRef>> {
+        let client = &mut self.clients[id];
+        if client.blocked_consumers.is_empty() || !client.has_credit() {
+            return None;
+        }
+        // The consumer that used up the credit was the first to wait for more. It goes last, to be fair.
+        client.blocked_consumers.rotate_left(1);
+        Some(client.blocked_consumers.drain(..))
+    }
+
+    /// Keeps deliveries back while an answer is being prepared that has to come before them.
+    pub fn hold_deliveries(&mut self, id: ClientId) {
+        self.clients[id].delivery_holds += 1;
+    }
+
+    pub fn release_deliveries(&mut self, id: ClientId) {
+        self.clients[id].delivery_holds -= 1;
+    }
+}

@@ -1,0 +1,119 @@
+//! The way out to clients. Answers keep their order, and each waits for the commit that it depends on.
+
+use smol_str::ToSmolStr;
+
+use super::{Client, Clients, Login};
+use crate::context::{CommitPoint, Context, Notice};
+use crate::model::{ClientId, Event, LinkId, Refusal};
+
+/// A client must hear these answers before the deliveries that follow from them.
+fn holds_deliveries(event: &Event) -> bool {
+    matches!(event, Event::SessionOpened(_) | Event::Subscribed(_))
+}
+
+impl Client {
+    pub(super) fn count_holding_replies(&self) -> u32 {
+        self.replies.iter().filter(|(_, event)| holds_deliveries(event)).count() as u32
+    }
+}
+
+impl Clients {
+    /// Takes the events of one client that has some.
+    pub fn poll_events(&mut self) -> Option<(ClientId, Vec<Event>)> {
+        loop {
+            let id = self.with_events.pop_front()?;
+            if self.clients.get(id).is_some_and(|client| !client.events.is_empty()) {
+                let client = &mut self.clients[id];
+                client.last_event_count = client.events.len().min(4096) as u16;
+                return Some((id, std::mem::take(&mut client.events)));
+            }
+        }
+    }
+
+    /// Sends an event at once, ahead of any answers that wait for a commit.
+    #[inline]
+    pub fn push_event(&mut self, id: ClientId, event: Event) {
+        let client = &mut self.clients[id];
+        if client.events.is_empty() {
+            client.events.reserve(client.last_event_count.into());
+            self.with_events.push_back(id);
+        }
+        client.events.push(event);
+    }
+
+    /// Sends an answer once `after` is committed and all earlier answers have gone.
+    pub fn reply(&mut self, cx: &mut Context, id: ClientId, after: CommitPoint, event: Event) {
+        if let Some(refusal @ Refusal::Forbidden(_)) = event.refusal() {
+            self.notice_forbidden(cx, id, refusal);
+        }
+        let client = &mut self.clients[id];
+        if client.replies.is_empty() {
+            if cx.journal.has_reached(after) {
+                return self.push_event(id, event);
+            }
+            self.awaiting_commit.push(id);
+        }
+        client.delivery_holds += u32::from(holds_deliveries(&event));
+        client.replies.push_back((after, event));
+    }
+
+    /// Confirms one publish. It joins the link's last confirmation if that goes out no sooner than it may.
+    pub fn confirm(&mut self, cx: &mut Context, id: ClientId, link: LinkId, after: CommitPoint) {
+        let client = &mut self.clients[id];
+        let last = match client.replies.back_mut() {
+            Some((last_after, event)) => (after <= *last_after).then_some(event),
+            None => client.events.last_mut().filter(|_| cx.journal.has_reached(after)),
+        };
+        match last {
+            Some(Event::Confirmed { link: last_link, count }) if *last_link == link => *count += 1,
+            _ => self.reply(cx, id, after, Event::Confirmed { link, count: 1 }),
+        }
+    }
+
+    /// Answers a publish that was not taken.
+    pub fn refuse(&mut self, cx: &mut Context, id: ClientId, after: CommitPoint, answer: Event) {
+        cx.stats.refused += 1;
+        let client = &mut self.clients[id];
+        // The program that embeds the broker may send all again, so nothing may overtake this one.
+        let will_retry =
+            client.login == Login::Internal && matches!(&answer, Event::Refused(_, refusal) if refusal.is_transient());
+        client.ignores_publishes = client.ends_on_refusal || will_retry;
+        self.reply(cx, id, after, answer);
+    }
+
+    /// Tells the client that the core has ended it. The answers that were still waiting are dropped.
+    pub fn evict(&mut self, id: ClientId, refusal: Refusal) {
+        let client = &mut self.clients[id];
+        client.is_evicted = true;
+        client.replies.clear();
+        self.push_event(id, Event::Evicted(refusal));
+    }
+
+    /// Sends the answers whose commits are done. Returns the clients that waited, which may take deliveries again.
+    pub fn release_replies(&mut self, cx: &Context) -> Vec<ClientId> {
+        let mut waited = std::mem::take(&mut self.awaiting_commit);
+        waited.retain(|&id| self.contains(id));
+        for &id in &waited {
+            while let Some((_, event)) = self.clients[id].replies.pop_front_if(|reply| cx.journal.has_reached(reply.0))
+            {
+                self.clients[id].delivery_holds -= u32::from(holds_deliveries(&event));
+                self.push_event(id, event);
+            }
+            if !self.clients[id].replies.is_empty() {
+                self.awaiting_commit.push(id);
+            }
+        }
+        waited
+    }
+
+    #[cold]
+    fn notice_forbidden(&self, cx: &mut Context, id: ClientId, refusal: &Refusal) {
+        let client = &self.clients[id];
+        cx.notices.push(Notice::Forbidden {
+            user: client.user().cloned(),
+            client: client.name(),
+            address: client.connection.as_ref().map(|connection| connection.address),
+            reason: refusal.to_smolstr(),
+        });
+    }
+}

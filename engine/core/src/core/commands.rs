@@ -1,0 +1,112 @@
+//! From each command of a client to the part that carries it out.
+
+use super::Core;
+use crate::clients::Login;
+use crate::model::{ClientId, Command, DropCause, Event};
+
+impl Core {
+    pub fn handle(&mut self, client: ClientId, command: Command) {
+        let sender = &self.clients[client];
+        if sender.is_evicted()
+            || (sender.has_finished() && matches!(command, Command::Publish(..) | Command::Commit(..)))
+        {
+            return;
+        }
+        self.cx.slice.spend(1);
+        match command {
+            Command::Publish(link, publish) => self.publisher().publish(client, link, publish),
+            Command::Settle(tag, outcome) => self.queues.settle(&mut self.cx, tag, outcome),
+            Command::Remark(tag, remark) => self.queues.remark(&mut self.cx, tag, remark),
+            Command::Enlist(tag) => self.queues.enlist(&mut self.cx, tag),
+            Command::Rollback(tags) => self.queues.roll_back(&mut self.cx, &tags),
+            Command::Credit { link, limit, drain } => {
+                if let Some(&consumer) = sender.consumers().get(&link) {
+                    self.queues.set_credit(consumer, limit, drain);
+                }
+            }
+            Command::Grant { byte_credit, window } => {
+                self.clients.grant(client, byte_credit, window);
+                self.queues.wake_unblocked(&mut self.clients, client);
+            }
+            Command::CountDrop => self.cx.count_drop(DropCause::TooLarge, &"it is larger than its subscriber takes"),
+            Command::LogIn(user) => self.clients.log_in(&self.users, client, Login::User(user)),
+            Command::Detach(link, ending) => self.session_manager().detach(client, link, ending),
+            Command::FinishOutbound(packet) => self.session_manager().finish_outbound(client, packet),
+            Command::CloseSession { expiry, send_will } => {
+                self.session_manager().close_session(client, expiry, send_will)
+            }
+
+            Command::Sync(link) => self.answer(client, |core| {
+                core.cx.journal.request_commit();
+                Event::Synced(link)
+            }),
+            Command::Finish => self.answer(client, |core| {
+                // Publishes that wait are dropped unanswered, so that none is taken after the last answer.
+                core.publish.waiting.abandon_all(&mut core.cx, client);
+                core.clients.finish(client);
+                core.cx.journal.request_commit();
+                Event::Finished
+            }),
+            Command::Commit(link, transaction) => {
+                self.answer(client, |core| {
+                    Event::Committed(link, core.publisher().commit_transaction(client, *transaction))
+                });
+            }
+            Command::Claim { container, sole } => {
+                self.answer(client, |core| Event::Claimed(core.clients.claim_container(client, container, sole)));
+            }
+            Command::Attach(link, attach) => {
+                self.answer(client, |core| Event::Attached(link, core.session_manager().attach(client, link, *attach)));
+            }
+            Command::Check(link, address) => {
+                self.answer(client, |core| Event::Checked(link, core.session_manager().check_target(client, &address)));
+            }
+            Command::CreateTemporary { link, topic } => {
+                self.answer(client, |core| {
+                    Event::Created(link, core.session_manager().create_temporary(client, link, topic))
+                });
+            }
+            Command::FindSubscription(link, name) => {
+                self.answer(client, |core| Event::Found(link, core.session_manager().find_subscription(client, *name)));
+            }
+            Command::DeleteSubscription(link, name) => {
+                self.answer(client, |core| {
+                    Event::Deleted(link, core.session_manager().delete_subscription(client, *name))
+                });
+            }
+            Command::OpenSession(open) => {
+                self.answer(client, |core| Event::SessionOpened(core.session_manager().open_session(client, *open)));
+            }
+            Command::Subscribe { filter, options, retained_if_new, retained_if_known } => self.answer(client, |core| {
+                Event::Subscribed(core.session_manager().subscribe(
+                    client,
+                    filter,
+                    *options,
+                    retained_if_new,
+                    retained_if_known,
+                ))
+            }),
+            Command::Unsubscribe(filter) => {
+                self.answer(client, |core| Event::Unsubscribed {
+                    existed: core.session_manager().unsubscribe(client, &filter),
+                });
+            }
+            Command::FinishInbound(packet) => self.answer(client, |core| {
+                core.session_manager().finish_inbound(client, packet);
+                Event::InboundDone(packet)
+            }),
+            Command::ReceiveOutbound(tag, packet) => self.answer(client, |core| {
+                core.session_manager().receive_outbound(client, tag, packet);
+                Event::OutboundReceived(packet)
+            }),
+        }
+    }
+
+    /// Does the work of a command, and sends its answer once the records that it depends on are committed.
+    fn answer(&mut self, client: ClientId, work: impl FnOnce(&mut Self) -> Event) {
+        let start = self.cx.journal.position();
+        let answer = work(self);
+        let after = self.cx.journal.commit_point_since(start);
+        self.clients.reply(&mut self.cx, client, after, answer);
+    }
+}

@@ -1,0 +1,128 @@
+//! Management requests and their replies, as plain data that could cross a network.
+//!
+//! A new request takes a line in the list below and an arm in `admin/requests.rs`.
+
+use std::sync::Arc;
+
+use super::Access;
+use super::view::{self, GroupOrder, Page, PageRequest, WaitingFor};
+use super::{AdminError, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag, TopicRule};
+
+/// Ties a request to the type of its reply, so that no caller has to match on [`AdminReply`].
+pub trait Request: Into<AdminRequest> {
+    type Reply;
+
+    /// Returns `None` for the reply to another kind of request.
+    fn unpack(reply: AdminReply) -> Option<Self::Reply>;
+}
+
+/// Gives each request a struct, a variant in both enums and its [`Request`] implementation.
+macro_rules! requests {
+    ($($(#[$doc:meta])* $name:ident $({ $($field:ident: $type:ty),* })? -> $reply:ty;)*) => {
+        #[derive(Debug)]
+        pub enum AdminRequest {
+            $($name($name),)*
+        }
+
+        #[derive(Debug)]
+        pub enum AdminReply {
+            $($name($reply),)*
+        }
+
+        $(
+            $(#[$doc])*
+            #[derive(Debug)]
+            pub struct $name {
+                $($(pub $field: $type,)*)?
+            }
+
+            impl From<$name> for AdminRequest {
+                fn from(request: $name) -> Self {
+                    Self::$name(request)
+                }
+            }
+
+            impl Request for $name {
+                type Reply = $reply;
+
+                fn unpack(reply: AdminReply) -> Option<$reply> {
+                    match reply {
+                        AdminReply::$name(reply) => Some(reply),
+                        _ => None,
+                    }
+                }
+            }
+        )*
+    };
+}
+
+requests! {
+    /// Does nothing, so a reply shows only that the core is running.
+    Ping -> ();
+    GetStats -> Box<Stats>;
+    /// The reply is the highest sequence number that has been given out.
+    GetLastSeq -> Seq;
+    /// Clients that lose a right are disconnected, and so are those of `logged_out`, where `None` is the anonymous.
+    Reconfigure { rules: Vec<TopicRule>, access: Access, logged_out: Vec<Option<Name>> } -> ();
+
+    ListQueues { page: PageRequest } -> Page<view::Queue>;
+    GetQueue { queue: String } -> Box<view::Queue>;
+    /// Adds the next slice of a queue's lanes to its view.
+    CountLanes { view: Box<view::Queue> } -> Box<view::Queue>;
+    /// Looks at one slice of all queues and sessions. The reply also says where the next slice begins.
+    ListLargestBacklogs { from: usize, count: usize } -> (Vec<view::Backlog>, Option<usize>);
+    ListConsumers { queue: String, page: PageRequest } -> Page<view::Consumer>;
+    /// The reply has the topics that feed the queue, and the settings in force.
+    GetDeclaration { queue: String } -> (Vec<Name>, Arc<QueueSettings>);
+    /// Creates a queue, or replaces its topics and settings. The reply is true if the queue is new.
+    DeclareQueue { queue: String, json: String } -> bool;
+    SetPaused { queue: String, is_paused: bool } -> ();
+    /// Does the next slice of a sweep. The reply has the sweep to send again, and whether it is done.
+    ContinueSweep { sweep: Sweep } -> (Sweep, bool);
+
+    ListGroups {
+        queue: String, page: PageRequest, waiting_for: Option<WaitingFor>, order: Option<GroupOrder>
+    } -> Page<view::Group>;
+    GetGroup { queue: String, group: String } -> Box<view::Group>;
+    ParkGroup { queue: String, group: String } -> ();
+    ResumeGroup { queue: String, group: String } -> ();
+    /// The reply is the number of dead letters that went back.
+    ReplayGroup { queue: String, group: String } -> usize;
+    /// The reply names the consumer that gets the lane.
+    MoveGroup { queue: String, group: String, to: Option<String> } -> String;
+
+    ListMessages { queue: String, group: Option<String>, page: PageRequest } -> Page<view::Message>;
+    GetMessage { queue: String, id: String } -> Box<view::Message>;
+    /// The reply says for each dead letter how many messages went back with it.
+    ReplayMessages { queue: String, messages: Vec<DeadLetterRef> } -> Vec<Result<usize, AdminError>>;
+    ListRetained { page: PageRequest } -> Page<Arc<Envelope>>;
+    DeleteRetained { topic: String } -> ();
+
+    ListConnections { page: PageRequest } -> Page<view::Connection>;
+    EndConnection { id: u64 } -> ();
+    ListSessions { page: PageRequest } -> Page<view::Session>;
+    DeleteSession { client: String } -> ();
+    ListSubscriptions { page: PageRequest } -> Page<view::Subscription>;
+
+    /// The reply is the id of the new trace.
+    StartTrace { filter: view::TraceFilter } -> u64;
+    ReadTrace { id: u64, page: PageRequest } -> Page<view::TraceEvent>;
+    EndTrace { id: u64 } -> ();
+
+    /// Settles deliveries from outside their own client. The reply says for each tag whether it was still unsettled.
+    SettleTags { tags: Vec<Tag>, outcome: Outcome, remark: Option<Arc<Remark>> } -> Vec<bool>;
+    /// Publishes the broker's own figures, which do not count as traffic.
+    PublishInternal { envelopes: Vec<Arc<Envelope>> } -> ();
+    /// Notes that another broker keeps a session for this client id. The reply is true if it had one before.
+    NoteRemoteSession { client: Name } -> bool;
+    /// Forgets the dedup id of a dead letter that is being delivered, because its receiver may send it back.
+    AllowResend { dead_letter: Arc<Envelope> } -> ();
+}
+
+/// Names a message to replay.
+#[derive(Debug)]
+pub struct DeadLetterRef {
+    pub id: String,
+    /// The queue that it died in is in its envelope, which the core may not hold. `None` is no dead letter.
+    pub source: Option<Name>,
+}

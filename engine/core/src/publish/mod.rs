@@ -1,0 +1,162 @@
+//! Taking a message in: into all the queues that want it, or into none.
+
+mod bridges;
+mod plan;
+mod receipts;
+mod transactions;
+mod waiting;
+
+use std::sync::Arc;
+
+use bridges::Bridges;
+use plan::{OnFull, Spread};
+use receipts::Receipts;
+use waiting::WaitingPublishes;
+
+use crate::clients::Clients;
+use crate::context::{AdmitError, Context, WaitReason};
+use crate::model::view::Step;
+use crate::model::{ClientId, Direction, DropCause, Envelope, Event, LinkId, MemoryUse, Publish, Refusal};
+use crate::queues::{Queues, Target};
+use crate::retained::Retained;
+use crate::routing::Router;
+
+/// What this part owns. The public fields are types that keep their own rules.
+#[derive(Default)]
+pub(crate) struct PublishState {
+    pub waiting: WaitingPublishes,
+    pub receipts: Receipts,
+    pub bridges: Bridges,
+    /// This is empty between publishes, and saves each one an allocation.
+    targets: Vec<Target>,
+}
+
+impl PublishState {
+    /// Also adds this part's memory, counted afresh, to `recount`.
+    pub fn check_invariants(&self, clients: &Clients, queues: &Queues, recount: &mut MemoryUse) -> anyhow::Result<()> {
+        self.waiting.check_invariants(clients, recount)?;
+        self.receipts.check_invariants(queues, recount)
+    }
+}
+
+/// This part's state, and the other parts that a publish goes through. It is borrowed for one command.
+pub(crate) struct Publisher<'a> {
+    pub state: &'a mut PublishState,
+    pub cx: &'a mut Context,
+    pub clients: &'a mut Clients,
+    pub retained: &'a mut Retained,
+    pub queues: &'a mut Queues,
+    pub router: &'a mut Router,
+}
+
+impl Publisher<'_> {
+    /// Takes a client's message, refuses it, or keeps it until there is space.
+    pub fn publish(&mut self, client: ClientId, link: LinkId, mut publish: Publish) {
+        self.prepare(client, &mut publish.envelope);
+        // It may not overtake the publishes of its link that wait already.
+        let reason = match self.state.waiting.reason_of(client, link) {
+            Some(reason) => reason,
+            None => match self.try_publish(client, link, &publish, OnFull::Wait) {
+                Ok(()) => return,
+                Err(reason) => reason,
+            },
+        };
+        self.keep_waiting(client, link, publish, reason);
+    }
+
+    fn prepare(&self, client: ClientId, envelope: &mut Arc<Envelope>) {
+        self.router.apply_rules(envelope);
+        bridges::drop_forbidden_topic(self.clients[client].permissions(), envelope);
+    }
+
+    /// Takes or refuses the publish and answers it, or else returns what it has to wait for.
+    fn try_publish(
+        &mut self,
+        client: ClientId,
+        link: LinkId,
+        publish: &Publish,
+        on_full: OnFull,
+    ) -> Result<(), WaitReason> {
+        let sender = &self.clients[client];
+        if sender.ignores_publishes() {
+            return Ok(());
+        }
+        let start = self.cx.journal.position();
+        let receipt = sender.session().zip(publish.receipt);
+        let result = if receipt.is_some_and(|(session, packet)| self.state.receipts.has_inbound(session, packet)) {
+            // It has been taken before, but may not be committed yet.
+            self.cx.journal.request_commit();
+            Ok(())
+        } else if let Err(refusal) = sender.permissions().check_send(&publish.envelope) {
+            Err(refusal.into())
+        } else {
+            self.take_in(&publish.envelope, publish.confirm, on_full)
+        };
+        let Err(error) = result else {
+            if publish.confirm {
+                if let Some((session, packet)) = receipt {
+                    self.state.receipts.add(self.cx, self.queues, session, Direction::Inbound, packet);
+                }
+                self.clients.confirm(self.cx, client, link, self.cx.journal.commit_point_since(start));
+            }
+            return Ok(());
+        };
+        let refusal = self.wait_or_refuse(client, error, on_full)?;
+        self.cx.trace_unqueued(&publish.envelope, Step::Refused, Some(&refusal));
+        let after = self.cx.journal.commit_point_since(start);
+        match refusal {
+            _ if publish.confirm => self.clients.refuse(self.cx, client, after, Event::Refused(link, refusal)),
+            Refusal::Forbidden(_) => self.clients.refuse(self.cx, client, after, Event::Denied(refusal)),
+            _ => self.cx.count_drop(DropCause::Untaken, &refusal),
+        }
+        Ok(())
+    }
+
+    /// Returns the refusal to give, or as an error what the publish waits for instead.
+    #[cold]
+    fn wait_or_refuse(&mut self, client: ClientId, error: AdmitError, on_full: OnFull) -> Result<Refusal, WaitReason> {
+        let always_blocks = self.clients[client].always_blocks();
+        let (reason, cause) = match error {
+            _ if on_full == OnFull::Refuse => return Ok(error.into_refusal()),
+            AdmitError::Blocked(reason, cause) => (reason, cause),
+            AdmitError::Rejected(queue, cause) if always_blocks => (WaitReason::Queue(queue), cause),
+            AdmitError::Refused(cause) if always_blocks && cause.is_transient() => (WaitReason::NewQueue, cause),
+            AdmitError::Rejected(_, refusal) | AdmitError::Refused(refusal) => return Ok(refusal),
+        };
+        self.cx.notices.publisher_waits(self.cx.now, &cause, self.cx.memory.used());
+        Err(reason)
+    }
+
+    /// Publishes one of the broker's own figures, which does not count as traffic.
+    pub fn publish_internal(&mut self, envelope: Arc<Envelope>) {
+        let published = self.cx.stats.published;
+        self.publish_unattended(envelope);
+        self.cx.stats.published = published;
+    }
+
+    /// Publishes a message such as a will, whose sender can neither wait nor be refused.
+    pub fn publish_unattended(&mut self, mut envelope: Arc<Envelope>) {
+        self.router.apply_rules(&mut envelope);
+        if envelope.bridge_path().is_some() {
+            Arc::make_mut(&mut envelope).extras_mut().bridge_path = None;
+        }
+        if let Err(error) = self.take_in(&envelope, false, OnFull::Refuse) {
+            self.cx.count_drop(DropCause::Untaken, &error.into_refusal());
+        }
+    }
+
+    /// Unless it is `all_or_nothing`, a queue that cannot take the message is left out.
+    fn take_in(&mut self, envelope: &Arc<Envelope>, all_or_nothing: bool, on_full: OnFull) -> Result<(), AdmitError> {
+        if self.state.bridges.is_echo(self.cx, envelope)? {
+            return Ok(());
+        }
+        let mut targets = std::mem::take(&mut self.state.targets);
+        let result = self.plan(envelope, all_or_nothing, on_full, &mut targets);
+        if result.is_ok() {
+            self.apply(envelope, &mut targets, Spread::OverTurnsIfWide);
+        }
+        targets.clear();
+        self.state.targets = targets;
+        result
+    }
+}

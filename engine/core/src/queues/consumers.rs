@@ -1,0 +1,158 @@
+//! Consumers attach, give credit and leave.
+
+use std::sync::Arc;
+
+use super::Queues;
+use super::state::{Browser, Consumer, Selection};
+use crate::clients::Clients;
+use crate::context::{Context, JOB_STEPS, Job, QueueRef, Timer};
+use crate::model::{Category, ClientId, ConsumerRef, Ending, LinkId, QoS, Refusal, Selector};
+
+/// A client may have so many consumers even when the memory is full, because consumers are what frees it.
+const FEW_CONSUMERS: usize = 16;
+
+/// The fields other than `selector` are those of `Attach`.
+pub(crate) struct ConsumerOptions {
+    pub qos: QoS,
+    pub prefetch: u32,
+    pub prefetch_grows: bool,
+    pub can_overtake: bool,
+    pub borrows_lanes: bool,
+    pub browse: bool,
+    pub selector: Option<Arc<dyn Selector>>,
+}
+
+impl Queues {
+    pub fn check_space_for_consumer(&self, cx: &Context, clients: &Clients, client: ClientId) -> Result<(), Refusal> {
+        if clients[client].consumers().len() < FEW_CONSUMERS {
+            return Ok(());
+        }
+        cx.memory.check_space(Category::Consumers, Consumer::BYTES)
+    }
+
+    /// The consumer has no credit yet.
+    pub fn add_consumer(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        (client, link): (ClientId, LinkId),
+        queue_ref: QueueRef,
+        options: ConsumerOptions,
+    ) -> ConsumerRef {
+        self.last_consumer_serial = self.last_consumer_serial.checked_add(1).unwrap_or(1);
+        let queue = &mut self.queues[queue_ref];
+        let consumer = self.consumers.insert(Consumer {
+            qos: options.qos,
+            prefetch: options.prefetch,
+            guessed_prefetch: options.prefetch_grows.then_some(options.prefetch),
+            can_overtake: options.can_overtake,
+            borrows_lanes: options.borrows_lanes,
+            browser: options.browse.then(Box::<Browser>::default),
+            starvation: queue.starvation.clone(),
+            ..Consumer::new(self.last_consumer_serial, client, clients[client].name(), link, queue_ref)
+        });
+        cx.memory.add(Category::Consumers, Consumer::BYTES);
+        clients.add_consumer(client, link, consumer);
+        queue.consumers.push(consumer);
+        if options.browse {
+            queue.browsers.push(consumer);
+        } else if !options.borrows_lanes
+            && let Some(ramp) = &mut queue.ramp
+        {
+            ramp.count_new_consumer(cx.now);
+        }
+        if options.selector.is_some() {
+            self.make_selective(consumer, options.selector);
+        }
+        // An empty queue takes a message for its consumer even when the memory is full.
+        cx.note_freed_space();
+        consumer
+    }
+
+    pub(super) fn make_selective(&mut self, consumer_ref: ConsumerRef, selector: Option<Arc<dyn Selector>>) {
+        let consumer = &mut self.consumers[consumer_ref];
+        consumer.selection = Some(Box::new(Selection { selector, ..Selection::default() }));
+        if consumer.browser.is_none() {
+            self.queues[consumer.queue].selective.push(consumer_ref);
+        }
+    }
+
+    /// Allows `limit` deliveries, counted from the attach.
+    pub fn set_credit(&mut self, consumer_ref: ConsumerRef, limit: u64, drain: bool) {
+        let consumer = &mut self.consumers[consumer_ref];
+        consumer.delivery_limit = limit;
+        consumer.is_draining = drain;
+        consumer.is_drain_empty = drain;
+        self.wake(consumer_ref);
+    }
+
+    pub fn link_of(&self, consumer: ConsumerRef) -> (ClientId, LinkId) {
+        (self.consumers[consumer].client, self.consumers[consumer].link)
+    }
+
+    pub fn unsettled_count(&self, consumer: ConsumerRef) -> usize {
+        self.consumers[consumer].unsettled.len()
+    }
+
+    /// Returns the consumer's queue, which the caller may have to delete now.
+    pub fn end_consumer(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        consumer: ConsumerRef,
+        ending: Ending,
+    ) -> QueueRef {
+        let queue = self.consumers[consumer].queue;
+        self.remove_consumer(cx, clients, consumer, ending);
+        self.dead_letter_declined(cx, queue);
+        queue
+    }
+
+    pub(super) fn remove_consumer(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        consumer_ref: ConsumerRef,
+        ending: Ending,
+    ) {
+        self.return_all_unsettled(cx, consumer_ref, ending);
+        self.cancel_handovers_to(cx, consumer_ref);
+        let consumer = &mut self.consumers[consumer_ref];
+        consumer.has_left = true;
+        consumer.delivery_limit = 0;
+        if let Some(time) = consumer.progress_timer.take() {
+            cx.timers.cancel(time, Timer::Progress(consumer_ref));
+        }
+        clients.remove_consumer(consumer.client, consumer.link);
+        let queue_ref = consumer.queue;
+        let queue = &mut self.queues[queue_ref];
+        queue.starvation = consumer.starvation.take();
+        for list in [&mut queue.consumers, &mut queue.selective, &mut queue.browsers] {
+            list.retain(|&other| other != consumer_ref);
+        }
+        for list in [&mut queue.rotation, &mut queue.woken] {
+            list.retain(|&other| other != consumer_ref);
+        }
+        queue.leaving_consumers += 1;
+        if !queue.is_consumed() {
+            self.end_ramp(cx, queue_ref);
+        }
+        self.release_lanes(cx, consumer_ref);
+    }
+
+    /// Takes the next steps of the job that frees the lanes of a consumer that has left, and at last removes it.
+    pub fn release_lanes(&mut self, cx: &mut Context, consumer: ConsumerRef) {
+        for _ in 0..JOB_STEPS {
+            let Some(lane) = self.consumers[consumer].owned.head else {
+                let queue = self.consumers.remove(consumer).queue;
+                cx.memory.remove(Category::Consumers, Consumer::BYTES);
+                self.queues[queue].leaving_consumers -= 1;
+                return self.schedule_dispatch(queue);
+            };
+            cx.slice.spend(1);
+            self.unassign(cx, lane);
+            self.update_lane(cx, lane);
+        }
+        cx.jobs.schedule(Job::ReleaseLanes(consumer));
+    }
+}

@@ -1,0 +1,77 @@
+//! Changing the settings of queues that exist.
+
+use super::Queues;
+use crate::context::{Context, QueueRef};
+use crate::model::view::DeclaredBy;
+use crate::model::{AdminError, Fact, Name, QueueKind, QueueOverrides, WhenFull};
+
+/// Turning `drop-oldest` on sorts the waiting messages in one go.
+const MAX_TO_SORT: u64 = 200_000;
+
+impl Queues {
+    /// Call it before new settings are put in force. If they turn `drop-oldest` on, it lists the messages by age.
+    pub fn prepare_for_settings(&mut self, queue_ref: QueueRef, overrides: &QueueOverrides) -> Result<(), AdminError> {
+        let queue = &self.queues[queue_ref];
+        let when_full = self.config.settings_with(&queue.kind, queue.policy, Some(overrides)).when_full;
+        if when_full != WhenFull::DropOldest || queue.settings.when_full == WhenFull::DropOldest {
+            return Ok(());
+        }
+        if queue.messages > MAX_TO_SORT {
+            return Err(AdminError::Conflict("drop-oldest can be turned on only with at most 200,000 messages"));
+        }
+        let entries =
+            queue.lane_slots.iter().flat_map(|(_, &lane)| self.entries.walk_from(self.lanes[lane].entries.head));
+        let waiting = entries.filter(|&entry| !self.entries[entry].is_in_flight());
+        let mut by_age: Vec<_> = waiting.map(|entry| self.entries.handle(entry)).collect();
+        by_age.sort_unstable();
+        self.queues[queue_ref].by_age = by_age.into();
+        Ok(())
+    }
+
+    /// Gives a named queue the settings that the API has declared for it.
+    pub fn set_declared_settings(&mut self, cx: &mut Context, queue: QueueRef, overrides: &QueueOverrides) {
+        let queue = &mut self.queues[queue];
+        queue.settings = self.config.settings_with(&queue.kind, queue.policy, Some(overrides));
+        queue.declared_by = DeclaredBy::Api;
+        cx.note_freed_space();
+    }
+
+    /// Sets what the API has declared for the subscriptions or shares of a name, now and in the future.
+    pub fn set_subscription_settings(&mut self, cx: &mut Context, name: &str, overrides: QueueOverrides) {
+        self.config.subscription_overrides_mut().insert(name.into(), overrides);
+        for queue in self.listed_as(name).collect::<Vec<_>>() {
+            if !matches!(self.queues[queue].kind, QueueKind::Named(_)) {
+                self.apply_settings_for_name(queue);
+            }
+        }
+        cx.note_freed_space();
+    }
+
+    /// Returns false if the API had declared none.
+    pub fn forget_subscription_settings(&mut self, cx: &mut Context, name: &str) -> bool {
+        let was_declared = self.config.subscription_overrides_mut().remove(name).is_some();
+        if was_declared {
+            cx.journal.delete(Fact::SubscriptionSettings(name.into(), Name::default()));
+        }
+        was_declared
+    }
+
+    pub(super) fn apply_settings_for_name(&mut self, queue: QueueRef) {
+        let queue = &mut self.queues[queue];
+        (queue.settings, queue.declared_by) = self.config.settings_for(&queue.kind, queue.policy);
+    }
+
+    /// A paused queue takes messages, and delivers none.
+    pub fn set_paused(&mut self, cx: &mut Context, queue: QueueRef, is_paused: bool) {
+        let queue = &mut self.queues[queue];
+        queue.is_paused = is_paused;
+        match (queue.is_durable, is_paused) {
+            (false, _) => {}
+            (true, true) => cx.journal.put(Fact::Paused(queue.id)),
+            (true, false) => cx.journal.delete(Fact::Paused(queue.id)),
+        }
+        for consumer in queue.consumers.clone() {
+            self.wake(consumer);
+        }
+    }
+}

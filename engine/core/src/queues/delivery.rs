@@ -1,0 +1,165 @@
+//! Handing a chosen message to its consumer.
+
+use std::sync::Arc;
+
+use super::state::{Barrier, EntryFlags, EntryState, Isolation, Unsettled};
+use super::{Queues, Target};
+use crate::clients::Clients;
+use crate::context::{Context, EntryRef};
+use crate::model::view::Step;
+use crate::model::{Category, ConsumerRef, Delivery, Envelope, Tag};
+
+/// A delivery takes this much of a client's byte credit beyond its size, so that empty ones count too.
+const CREDIT_PER_DELIVERY: u32 = 64;
+/// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
+const THROTTLE_EVERY: usize = 1024;
+
+impl Queues {
+    /// Does nothing if the queue has to wait for a commit first.
+    pub(super) fn deliver(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        to: ConsumerRef,
+        entry_ref: EntryRef,
+        is_suspect: bool,
+    ) {
+        if !self.ensure_dispatchable(cx, to, entry_ref) {
+            return;
+        }
+        let lane_ref = self.entries[entry_ref].lane;
+        self.clear_status(cx, lane_ref);
+        if self.lanes[lane_ref].owner.is_none() && self.lanes[lane_ref].is_grouped() {
+            self.assign(cx, lane_ref, to);
+        }
+        self.take_out_of_line(entry_ref);
+        self.trace(cx, entry_ref, Step::Delivered, Some(to), None);
+        let mut delivery = self.describe_for(to, entry_ref);
+
+        let (entry, lane, consumer) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref], &self.consumers[to]);
+        let queue = &mut self.queues[lane.queue];
+        entry.state = EntryState::InFlight;
+        lane.remove_waiting(entry.priority());
+        lane.in_flight += 1;
+        queue.in_flight += 1;
+        queue.counts.delivered += 1;
+        if lane.is_grouped() {
+            delivery.first_for_owner = lane.last_served != consumer.serial;
+            lane.last_served = consumer.serial;
+            if (is_suspect && consumer.isolation != Isolation::AllowsSuspects) || entry.has(EntryFlags::CLOSES_GROUP) {
+                lane.barrier = Barrier::Settle;
+            }
+        }
+        let envelope = entry.envelope.clone();
+        let is_dead_letter = queue.takes_dead_letters();
+        if queue.is_at_most_once(delivery.qos) {
+            self.remove_without_lane_update(cx, entry_ref);
+        } else {
+            delivery.tag = Some(self.add_unsettled(cx, to, entry_ref, is_suspect));
+        }
+        if is_dead_letter && let Some(envelope) = &envelope {
+            self.allow_resend(cx, envelope);
+        }
+        self.send(cx, clients, to, delivery, envelope);
+        self.update_lane(cx, lane_ref);
+    }
+
+    #[inline]
+    fn add_unsettled(&mut self, cx: &mut Context, to: ConsumerRef, entry: EntryRef, is_suspect: bool) -> Tag {
+        let serial = cx.next_serial();
+        let consumer = &mut self.consumers[to];
+        if consumer.unsettled.is_empty() {
+            consumer.progress_at = cx.now;
+        }
+        consumer.holds_suspect |= is_suspect;
+        cx.memory.add(Category::Indexes, Unsettled::BYTES);
+        let slot = consumer.unsettled.insert(Unsettled { entry, serial, is_suspect, is_enlisted: false }) as u32;
+        // A FIFO subscription bounds what is in flight by how much it takes from its backlog.
+        if consumer.unsettled.len().is_multiple_of(THROTTLE_EVERY) && cx.memory.free() == 0 {
+            consumer.is_throttled = !self.queues[consumer.queue].policy.is_fifo();
+        }
+        if consumer.progress_timer.is_none() {
+            self.watch_progress(cx, to);
+        }
+        Tag { consumer: to, slot, serial }
+    }
+
+    /// Makes sure that the message is not the next one that is chosen.
+    pub(super) fn take_out_of_line(&mut self, entry_ref: EntryRef) {
+        let entry = &self.entries[entry_ref];
+        if entry.state == EntryState::Returned {
+            self.queues[self.lanes[entry.lane].queue].returned.remove(&(entry.priority(), entry.seq));
+        } else if self.lanes[entry.lane].cursor == Some(entry_ref) {
+            self.advance_cursor(entry.lane);
+        }
+    }
+
+    #[inline]
+    pub(super) fn describe_for(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
+        let (delivery, consumer) = (self.describe(entry), &self.consumers[to]);
+        let stamp_group = self.queues[consumer.queue].settings.stamp_groups;
+        Delivery { link: consumer.link, stamp_group, qos: delivery.qos.min(consumer.qos), ..delivery }
+    }
+
+    /// The part of a delivery that is the same for any consumer.
+    #[inline]
+    pub(super) fn describe(&self, entry_ref: EntryRef) -> Delivery {
+        let entry = &self.entries[entry_ref];
+        let mut delivery = Delivery {
+            seq: entry.seq,
+            number: entry.number(),
+            byte_credit: entry.size.saturating_add(CREDIT_PER_DELIVERY),
+            qos: entry.qos(),
+            retain: entry.has(EntryFlags::RETAIN),
+            ..Delivery::default()
+        };
+        if entry.has(EntryFlags::ATTEMPTED) {
+            if let Some(attempts) = self.attempts.get(entry.seq) {
+                delivery.delivery_count = attempts.delivery_count;
+                delivery.remark = attempts.remark.clone();
+            } else if self.queue_of(entry_ref).policy.has_packet_ids() {
+                delivery.delivery_count = 1;
+            }
+        }
+        if entry.has(EntryFlags::HAS_SUBSCRIPTION_IDS) {
+            delivery.subscription_ids = self.subscription_ids.get(&entry.seq).cloned().flatten();
+        }
+        delivery
+    }
+
+    /// Delivers at QoS 0 to a session in which nothing waits. Such a message needs no entry.
+    #[inline]
+    pub(super) fn deliver_directly(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        to: ConsumerRef,
+        target: Target,
+        envelope: &Arc<Envelope>,
+    ) {
+        let delivery = Delivery {
+            link: self.consumers[to].link,
+            byte_credit: envelope.size().saturating_add(CREDIT_PER_DELIVERY),
+            retain: target.retain,
+            subscription_ids: target.subscription_ids,
+            ..Delivery::default()
+        };
+        self.send(cx, clients, to, delivery, Some(envelope.clone()));
+    }
+
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        to: ConsumerRef,
+        delivery: Delivery,
+        envelope: Option<Arc<Envelope>>,
+    ) {
+        let consumer = &mut self.consumers[to];
+        consumer.delivered += 1;
+        consumer.is_drain_empty = false;
+        cx.stats.delivered += 1;
+        clients.deliver(consumer.client, delivery, envelope);
+    }
+}

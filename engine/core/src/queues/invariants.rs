@@ -1,0 +1,188 @@
+//! What must hold between queues, lanes, entries and consumers. The simulation checks it after every step.
+
+use std::iter::successors;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, ensure};
+use hashbrown::HashSet;
+
+use super::state::{Consumer, Entry, EntryState, LaneStatus, ReadyLanes, Unsettled};
+use super::{Queue, Queues};
+use crate::clients::Clients;
+use crate::context::{Context, LaneRef, QueueRef, Timer, cost};
+use crate::model::{Category, ConsumerRef, Envelope, MemoryUse, Priority, Time};
+
+impl Queues {
+    /// It goes through everything, and adds this part's memory, counted afresh, to `recount`.
+    pub fn check_invariants(&self, cx: &Context, clients: &Clients, recount: &mut MemoryUse) -> Result<()> {
+        for queue in self.queues.keys() {
+            self.check_queue(cx, queue).with_context(|| format!("in the queue {:?}", self.queues[queue].name()))?;
+        }
+        for lane in self.lanes.keys() {
+            self.check_lane(cx, lane).with_context(|| format!("in the lane {:?}", self.lanes[lane].group))?;
+        }
+        for consumer in self.consumers.keys() {
+            let checked = self.check_consumer(cx, clients, consumer);
+            checked.with_context(|| format!("in the consumer {}", self.consumers[consumer].name()))?;
+        }
+        let queues = || self.queues.keys().map(|queue| &self.queues[queue]);
+        ensure!(cx.stats.messages as u64 == queues().map(|queue| queue.messages).sum::<u64>());
+        ensure!(self.directory.len() == queues().filter(|queue| !queue.is_deleted()).count());
+        ensure!(self.delayed.len() as u64 == queues().map(|queue| queue.delayed).sum::<u64>());
+        let idle = self.lanes.keys().filter(|&lane| self.lanes[lane].status == LaneStatus::Idle);
+        ensure!(self.idle_lanes.len() == idle.count());
+        let entries = self.entries.keys().map(|entry| &self.entries[entry]);
+        ensure!(self.cache.len() == entries.filter(|entry| entry.is_stored() && entry.envelope.is_some()).count());
+        recount[Category::Indexes] += self.attempts.check_invariants()?;
+        self.recount(recount);
+        Ok(())
+    }
+
+    fn check_queue(&self, cx: &Context, queue_ref: QueueRef) -> Result<()> {
+        let queue = &self.queues[queue_ref];
+        let lanes = || queue.lane_slots.iter().map(|(_, &lane)| &self.lanes[lane]);
+        let (mut by_priority, mut returned) = ([0; Priority::LEVELS], 0);
+        for entry_ref in lanes().flat_map(|lane| self.entries.walk_from(lane.entries.head)) {
+            let entry = &self.entries[entry_ref];
+            by_priority[entry.priority().index()] += 1;
+            if entry.state == EntryState::Returned {
+                ensure!(queue.returned.get(&(entry.priority(), entry.seq)) == Some(&entry_ref));
+                returned += 1;
+            }
+        }
+        ensure!(queue.by_priority == by_priority);
+        ensure!(queue.returned.len() == returned);
+        let with_entries = u64::from(by_priority.iter().sum::<u32>());
+        let in_backlog = queue
+            .backlog
+            .as_ref()
+            .map_or(0, |backlog| backlog.in_file() + backlog.read_ahead() + backlog.envelopes().count() as u64);
+        ensure!(queue.messages == with_entries + queue.delayed + in_backlog);
+        ensure!(queue.in_flight == lanes().map(|lane| u64::from(lane.in_flight)).sum::<u64>());
+        let unsettled = queue.consumers.iter().map(|&consumer| self.consumers[consumer].unsettled.len() as u64);
+        ensure!(queue.in_flight == unsettled.sum::<u64>());
+
+        ensure!(queue.lane_slots.len() == queue.lanes.len() + queue.ungrouped.iter().flatten().count());
+        let is_ready = |status| matches!(status, LaneStatus::Ready(_));
+        let unowned_ready = lanes().filter(|lane| lane.is_grouped() && lane.owner.is_none() && is_ready(lane.status));
+        self.check_ready_list(&queue.ready, None, unowned_ready.count())?;
+        ensure!(!queue.needs_dispatch || self.to_dispatch.contains(&queue_ref), "its dispatch is not scheduled");
+        ensure!(!queue.awaits_commit(cx) || self.queues_awaiting_commit.contains(&queue_ref));
+        if let Some(expiries) = &queue.expiries {
+            ensure!(self.expiring.contains(&(expiries.check_at, queue_ref)));
+            ensure!(expiries.check_at <= expiries.earliest().max(cx.now), "a deadline would be missed");
+        }
+        Ok(())
+    }
+
+    fn check_ready_list(&self, list: &ReadyLanes, owner: Option<ConsumerRef>, expected: usize) -> Result<()> {
+        let mut levels = 0;
+        for lane in list.iter(&self.lanes).map(|lane| &self.lanes[lane]) {
+            let LaneStatus::Ready(level) = lane.status else { anyhow::bail!("a lane in a ready list is not ready") };
+            ensure!(lane.owner == owner, "a lane is in another's ready list");
+            levels |= level.bit();
+        }
+        ensure!(list.levels() == levels);
+        ensure!(list.len() as usize == expected && list.iter(&self.lanes).count() == expected);
+        Ok(())
+    }
+
+    fn check_lane(&self, cx: &Context, lane_ref: LaneRef) -> Result<()> {
+        let lane = &self.lanes[lane_ref];
+        let queue = &self.queues[lane.queue];
+        ensure!(queue.lane_slots.get(lane.slot as usize) == Some(&lane_ref));
+        let entries = || self.entries.walk_from(lane.entries.head).map(|entry| &self.entries[entry]);
+        ensure!(entries().all(|entry| entry.lane == lane_ref));
+        ensure!(entries().map(|entry| self.replayed.first_seq(entry.seq)).is_sorted(), "its messages are out of order");
+        ensure!(lane.in_flight as usize == entries().filter(|entry| entry.is_in_flight()).count());
+        let waiting = || entries().filter(|entry| !entry.is_in_flight());
+        ensure!(lane.waiting() == waiting().count() as u64);
+        ensure!(lane.priority() == waiting().map(Entry::priority).max());
+        ensure!(lane.enlisted <= lane.in_flight);
+        ensure!(lane.is_parked == self.parked.contains_key(&lane_ref));
+        ensure!(!lane.awaits_commit || self.lanes_awaiting_commit.contains(&lane_ref));
+        let has_retry_timer =
+            lane.retry_at == Time::NEVER || cx.timers.is_set(lane.retry_at, Timer::LaneRetry(lane_ref));
+        ensure!(!lane.awaits_retry() || has_retry_timer, "its retry would never come");
+        if lane.is_grouped() {
+            ensure!(lane.in_flight == 0 || lane.owner.is_some(), "a message is in flight without an owner");
+        } else {
+            ensure!(lane.owner.is_none());
+        }
+        match lane.status {
+            LaneStatus::Idle => ensure!(lane.entries.head.is_none() && !lane.is_parked),
+            LaneStatus::Ready(level) => ensure!(lane.priority() == Some(level) && !lane.is_parked),
+            LaneStatus::Blocked => {}
+        }
+        Ok(())
+    }
+
+    fn check_consumer(&self, cx: &Context, clients: &Clients, consumer_ref: ConsumerRef) -> Result<()> {
+        let consumer = &self.consumers[consumer_ref];
+        let queue = &self.queues[consumer.queue];
+        ensure!(queue.consumers.contains(&consumer_ref) != consumer.has_left);
+        if consumer.has_left {
+            ensure!(consumer.unsettled.is_empty() && queue.leaving_consumers > 0);
+        } else {
+            ensure!(clients[consumer.client].consumers().get(&consumer.link) == Some(&consumer_ref));
+            ensure!(consumer.is_in_rotation == queue.rotation.contains(&consumer_ref));
+            ensure!(consumer.is_woken == queue.woken.contains(&consumer_ref));
+        }
+        let owned =
+            || successors(consumer.owned.head, |&lane| self.lanes[lane].owner_links.next).map(|lane| &self.lanes[lane]);
+        ensure!(owned().all(|lane| lane.owner == Some(consumer_ref) && lane.queue == consumer.queue));
+        ensure!(consumer.owned_count as usize == owned().count());
+        let ready = owned().filter(|lane| matches!(lane.status, LaneStatus::Ready(_)));
+        self.check_ready_list(&consumer.ready, Some(consumer_ref), ready.count())?;
+        for (_, unsettled) in &consumer.unsettled {
+            let entry = &self.entries[unsettled.entry];
+            let lane = &self.lanes[entry.lane];
+            ensure!(entry.is_in_flight());
+            ensure!(!lane.is_grouped() || lane.owner == Some(consumer_ref), "it holds a message of another's lane");
+        }
+        ensure!(consumer.enlisted as usize == consumer.unsettled.iter().filter(|(_, each)| each.is_enlisted).count());
+        let is_watched =
+            consumer.progress_timer.is_some_and(|time| cx.timers.is_set(time, Timer::Progress(consumer_ref)));
+        ensure!(is_watched || consumer.unsettled.is_empty() || queue.policy.has_packet_ids(), "it could stall unseen");
+        Ok(())
+    }
+
+    fn recount(&self, used: &mut MemoryUse) {
+        let mut unstored: Vec<&Arc<Envelope>> = Vec::new();
+        for entry in self.entries.keys().map(|entry| &self.entries[entry]) {
+            used[Category::Indexes] += Entry::BYTES;
+            match &entry.envelope {
+                Some(envelope) if entry.is_stored() => used[Category::Cache] += cost::envelope(envelope),
+                envelope => unstored.extend(envelope),
+            }
+        }
+        for delayed in self.delayed.values() {
+            used[Category::Indexes] += cost::placement(&delayed.placement);
+            unstored.extend(&delayed.unstored);
+        }
+        for queue in self.queues.keys().map(|queue| &self.queues[queue]) {
+            let (category, bytes) = Queue::memory_cost(&queue.kind);
+            used[category] += bytes;
+            used[Category::Indexes] += queue.expiries.as_ref().map_or(0, |expiries| expiries.bytes());
+            if let Some(backlog) = &queue.backlog {
+                used[Category::Indexes] += backlog.recount();
+                unstored.extend(backlog.envelopes());
+            }
+        }
+        let mut counted = HashSet::new();
+        unstored.retain(|envelope| counted.insert(Arc::as_ptr(envelope)));
+        used[Category::Bodies] += unstored.into_iter().map(|envelope| cost::envelope(envelope)).sum::<u64>();
+        for lane in self.lanes.keys().map(|lane| &self.lanes[lane]) {
+            let category = if lane.status == LaneStatus::Idle { Category::IdleLanes } else { Category::Lanes };
+            used[category] += lane.memory_cost();
+        }
+        for ids in self.subscription_ids.values().flatten() {
+            used[Category::Indexes] += cost::subscription_ids(ids);
+        }
+        for consumer in self.consumers.keys().map(|consumer| &self.consumers[consumer]) {
+            used[Category::Consumers] += Consumer::BYTES;
+            used[Category::Indexes] += consumer.unsettled.len() as u64 * Unsettled::BYTES;
+        }
+        used[Category::DedupIds] += self.dedup_ids.recount();
+    }
+}

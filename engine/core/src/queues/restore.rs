@@ -1,0 +1,94 @@
+//! Putting what the store holds back into queues.
+
+use super::{QueuePolicy, Queues};
+use crate::context::{Context, Job, QueueRef};
+use crate::model::{Attempts, LaneNumber, Name, ParkedBy, Placement, Priority, QueueId, QueueKind, Seq, Time};
+
+impl Queues {
+    pub fn restore_queue(&mut self, cx: &mut Context, id: QueueId, kind: QueueKind) -> QueueRef {
+        let queue = self.add_queue(cx, id, kind, false);
+        self.queues[queue].is_durable = true;
+        queue
+    }
+
+    /// Only the record of its filter says that a subscription is shared. That comes before any of its messages.
+    pub fn restore_as_shared(&mut self, queue: QueueRef) {
+        self.queues[queue].policy = QueuePolicy::Shared;
+        self.apply_settings_for_name(queue);
+    }
+
+    pub fn restore_paused(&mut self, queue: QueueRef) {
+        self.queues[queue].is_paused = true;
+    }
+
+    pub fn restore_seen_up_to(&mut self, queue: QueueRef, seq: Seq) {
+        self.queues[queue].seen_up_to = seq;
+    }
+
+    pub fn restore_attempts(&mut self, cx: &mut Context, seq: Seq, attempts: Attempts) {
+        self.attempts.restore(cx, seq, attempts);
+    }
+
+    pub fn restore_parked(&mut self, cx: &mut Context, queue: QueueRef, group: &Name, dead_letters: Vec<ParkedBy>) {
+        let lane = self.lane_for(cx, queue, Some(group), Priority::default());
+        self.lanes[lane].is_parked = true;
+        self.parked.insert(lane, dead_letters);
+    }
+
+    /// Stands in for a queue that is gone and has left messages behind, until a job has removed them.
+    pub fn restore_deleted_queue(&mut self, cx: &mut Context, id: QueueId) -> QueueRef {
+        let queue = self.add_queue(cx, id, QueueKind::Private, false);
+        self.mark_deleted(cx, queue);
+        cx.jobs.schedule(Job::DeleteQueue(queue));
+        queue
+    }
+
+    /// Deliveries leave no record. So a session's client may have seen as many messages as its `open_window` allowed,
+    /// and after a crash any other consumer may have seen those that are dispatchable.
+    pub fn restore_message(
+        &mut self,
+        cx: &mut Context,
+        queue_ref: QueueRef,
+        placement: &Placement,
+        open_window: u32,
+        has_crashed: bool,
+    ) {
+        if self.queues[queue_ref].is_deleted() {
+            return self.add_to_backlog(cx, queue_ref, placement.clone(), None);
+        }
+        if placement.due_at != Time::ZERO {
+            return self.delay(cx, queue_ref, placement.clone(), None);
+        }
+        let lane = self.lane_for(cx, queue_ref, placement.group.as_ref(), placement.priority);
+        let queue = &mut self.queues[queue_ref];
+        if !queue.policy.is_fifo() {
+            let entry = self.insert_stored(cx, lane, placement);
+            if has_crashed && placement.is_dispatchable && self.attempts_of(entry).delivery_count == 0 {
+                self.record_attempts(cx, entry, Attempts { delivery_count: 1, ..self.attempts_of(entry) });
+            }
+            return;
+        }
+        self.lanes[lane].last_number = self.lanes[lane].last_number.max(placement.number);
+        let is_in_window = queue.messages - queue.delayed < open_window.into();
+        if is_in_window || self.attempts.get(placement.seq).is_some() {
+            queue.seen_up_to = queue.seen_up_to.max(placement.seq);
+        }
+        if queue.goes_to_backlog(cx, true) {
+            self.add_to_backlog(cx, queue_ref, placement.clone(), None);
+        } else {
+            self.insert_numbered(cx, queue_ref, placement, None);
+        }
+    }
+
+    /// Call it after the messages, because a newer message knows its lane's number better.
+    pub fn restore_lane_number(&mut self, cx: &mut Context, queue: QueueRef, number: &LaneNumber) {
+        let lane_ref = self.lane_for(cx, queue, Some(&number.group), Priority::default());
+        let lane = &mut self.lanes[lane_ref];
+        let newest = lane.entries.tail.map(|tail| &self.entries[tail]).filter(|tail| tail.number() > 0);
+        if number.as_of >= newest.map_or(Seq(0), |tail| tail.seq) {
+            lane.last_number = number.number;
+        }
+        lane.has_number_record = true;
+        self.update_lane(cx, lane_ref);
+    }
+}

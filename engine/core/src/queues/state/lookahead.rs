@@ -1,0 +1,43 @@
+//! How many messages of a queue are recorded as dispatchable ahead of their deliveries.
+//!
+//! More means fewer flushes, but also more messages that a crash flags as repeats though nobody has seen them.
+
+use crate::model::{Span, Time};
+
+const WINDOW: Span = Span(50);
+const MIN_MESSAGES: u32 = 16;
+const MAX_MESSAGES: u32 = 8192;
+
+/// Counts the deliveries in this window of time, and in the one before.
+#[derive(Default)]
+pub(crate) struct Lookahead {
+    window_start: Time,
+    current: u32,
+    previous: u32,
+}
+
+impl Lookahead {
+    pub fn count_delivery(&mut self, now: Time) {
+        self.move_window(now);
+        self.current = self.current.saturating_add(1);
+    }
+
+    /// Returns about as many messages as the consumers take in two windows.
+    pub fn messages(&mut self, now: Time) -> u32 {
+        self.move_window(now);
+        self.current.max(self.previous).saturating_mul(2).clamp(MIN_MESSAGES, MAX_MESSAGES)
+    }
+
+    /// The time spent on a flush says nothing about the consumers' pace.
+    pub fn resume(&mut self, now: Time) {
+        self.window_start = now;
+    }
+
+    fn move_window(&mut self, now: Time) {
+        let age = now - self.window_start;
+        if age >= WINDOW {
+            self.previous = if age.0 < 2 * WINDOW.0 { self.current } else { 0 };
+            (self.window_start, self.current) = (now, 0);
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The data that queues are made of. These types know nothing of `Queues`, which links them together.
+
+mod attempts;
+mod backlog;
+mod consumer;
+mod dedup_ids;
+mod entry;
+mod expiries;
+mod lane;
+mod lookahead;
+mod ramp;
+mod starvation;
+
+pub(super) use attempts::AttemptLog;
+pub(super) use backlog::{Backlog, Next, Scan};
+pub(super) use consumer::{Browser, Consumer, ConsumerHandle, Isolation, PageSearch, Selection, Unsettled};
+pub(super) use dedup_ids::{DedupIds, DedupKey, Original, short_form};
+pub(super) use entry::{Entries, Entry, EntryFlags, EntryState};
+pub(super) use expiries::Expiries;
+pub(super) use lane::{Barrier, Lane, LaneStatus, ReadyLanes};
+pub(super) use lookahead::Lookahead;
+pub(super) use ramp::Ramp;
+pub(super) use starvation::Starvation;

@@ -1,0 +1,65 @@
+//! Describing the messages in a queue.
+
+use crate::context::paging::{MAX_SCANNED, bad_cursor, page};
+use crate::context::{EntryHandle, EntryRef, LaneRef};
+use crate::model::AdminError;
+use crate::model::view::{self, Page, PageRequest};
+use crate::queues::Queues;
+
+/// The messages of a page may have to be read from disk, so a page has a limit in bytes too.
+const MAX_PAGE_BYTES: u64 = 16 << 20;
+
+impl Queues {
+    /// The messages come lane by lane, each in its order. The cursor is a lane's slot, and a message in that lane.
+    pub fn view_messages(
+        &self,
+        queue: &str,
+        group: Option<&str>,
+        request: &PageRequest,
+    ) -> Result<Page<view::Message>, AdminError> {
+        let cursor = request.cursor.as_deref().unwrap_or("0");
+        let (first_slot, first_id) = cursor.split_once('.').unwrap_or((cursor, ""));
+        let first_slot = first_slot.parse().map_err(|_| bad_cursor())?;
+        let (lanes, next) = match group {
+            Some(group) => (vec![self.find_lane(queue, group)?], None),
+            None => {
+                let (lanes, next) = self.queues[self.find_listed(queue)?].lanes_from(first_slot, MAX_SCANNED);
+                (lanes.collect(), next)
+            }
+        };
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for lane in lanes {
+            let slot = self.lanes[lane].slot as usize;
+            let from = if slot == first_slot { EntryHandle::parse(first_id) } else { None };
+            for entry in self.entries_since(lane, from) {
+                let message = self.describe_message(entry);
+                if items.len() >= request.limit || bytes >= MAX_PAGE_BYTES {
+                    return Ok(page(items, Some(format!("{slot}.{}", message.id))));
+                }
+                bytes += u64::from(self.entries[entry].size);
+                items.push(message);
+            }
+        }
+        Ok(page(items, next))
+    }
+
+    /// If the message `from` has gone, this begins with the first one after it.
+    fn entries_since(&self, lane: LaneRef, from: Option<EntryHandle>) -> impl Iterator<Item = EntryRef> {
+        let still_there = from.filter(|&from| self.entries.find(from).is_some_and(|entry| entry.lane == lane));
+        let entries = self.entries.walk_from(still_there.map(|from| from.entry).or(self.lanes[lane].entries.head));
+        entries.skip_while(move |&entry| from.is_some_and(|from| self.entries[entry].seq < from.seq))
+    }
+
+    pub fn view_message(&self, queue: &str, id: &str) -> Result<view::Message, AdminError> {
+        Ok(self.describe_message(self.find_message(queue, id)?))
+    }
+
+    fn describe_message(&self, entry: EntryRef) -> view::Message {
+        view::Message {
+            id: self.entries.handle(entry).id(),
+            is_in_flight: self.entries[entry].is_in_flight(),
+            delivery: self.describe(entry),
+            handle: self.envelope_ref(entry),
+        }
+    }
+}

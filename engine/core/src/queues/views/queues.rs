@@ -1,0 +1,117 @@
+//! Describing queues and their consumers.
+
+use std::cmp::Reverse;
+
+use crate::clients::Clients;
+use crate::context::QueueRef;
+use crate::context::paging::{MAX_SCANNED, cursor_number, fill_page, page};
+use crate::model::view::{self, Kind, Page, PageRequest};
+use crate::model::{AdminError, ConsumerRef, QueueKind};
+use crate::queues::Queues;
+
+impl Queues {
+    /// The queues come in the order of their names.
+    pub fn view_queues(&self, request: &PageRequest) -> Page<view::Queue> {
+        let (mut items, mut scanned) = (Vec::new(), 0);
+        for (name, queue) in self.directory.listed_from(request.cursor.as_deref().unwrap_or_default()) {
+            if scanned >= MAX_SCANNED || items.len() >= request.limit {
+                return page(items, Some(name));
+            }
+            scanned += 1;
+            if name.contains(&request.search) {
+                scanned += self.queues[*queue].lane_slots.len();
+                items.push(self.view_queue(*queue));
+            }
+        }
+        Page { items, next: None }
+    }
+
+    /// Returns the `count` largest backlogs among some queues and sessions, and the slot at which to go on.
+    pub fn largest_backlogs(&self, from: usize, count: usize) -> (Vec<view::Backlog>, Option<usize>) {
+        let (queues, next) = self.queues.keys_from(from, MAX_SCANNED);
+        let queues = queues.map(|queue| &self.queues[queue]);
+        let mut queues: Vec<_> = queues.filter(|queue| queue.messages > 0 && !queue.is_deleted()).collect();
+        queues.sort_by_key(|queue| Reverse(queue.bytes));
+        let largest = queues.into_iter().take(count);
+        let views =
+            largest.map(|queue| view::Backlog { name: queue.name(), messages: queue.messages, bytes: queue.bytes });
+        (views.collect(), next)
+    }
+
+    pub fn view_queue(&self, queue: QueueRef) -> view::Queue {
+        let queue = &self.queues[queue];
+        let kind = match queue.kind {
+            QueueKind::Named(_) => Kind::Queue,
+            QueueKind::Share { .. } => Kind::Share,
+            QueueKind::Temporary(_) => Kind::Temporary,
+            _ => Kind::Subscription,
+        };
+        let mut view = view::Queue {
+            name: queue.name(),
+            kind,
+            declared_by: queue.declared_by,
+            paused: queue.is_paused,
+            takes_dead_letters: queue.takes_dead_letters(),
+            ready: queue.messages - queue.in_flight - queue.delayed,
+            in_flight: queue.in_flight,
+            delayed: queue.delayed,
+            bytes: queue.bytes,
+            by_priority: queue.by_priority.into(),
+            consumers: queue.consumers.len(),
+            groups: queue.lanes.len(),
+            ready_groups: 0,
+            parked_groups: 0,
+            oldest_age_ms: None,
+            counts: queue.counts,
+            oldest: None,
+            uncounted_from: Some(0),
+        };
+        self.count_lanes(&mut view);
+        view
+    }
+
+    /// Adds some more of a queue's lanes to its view.
+    pub fn count_lanes(&self, view: &mut view::Queue) {
+        let Some(from) = view.uncounted_from.take() else { return };
+        let Ok(queue) = self.find_listed(&view.name) else { return };
+        let (lanes, next) = self.queues[queue].lanes_from(from, MAX_SCANNED);
+        view.uncounted_from = next;
+        for lane in lanes.map(|lane| &self.lanes[lane]) {
+            view.parked_groups += usize::from(lane.is_parked);
+            let is_stopped = lane.is_parked || lane.awaits_retry();
+            view.ready_groups += usize::from(lane.is_grouped() && !is_stopped && lane.priority().is_some());
+            if let Some(head) = lane.entries.head
+                && view.oldest.as_ref().is_none_or(|oldest| self.entries[head].seq < oldest.seq)
+            {
+                view.oldest = Some(self.envelope_ref(head));
+            }
+        }
+    }
+
+    pub fn view_consumers(
+        &self,
+        clients: &Clients,
+        queue: QueueRef,
+        request: &PageRequest,
+    ) -> Result<Page<view::Consumer>, AdminError> {
+        let rest = self.queues[queue].consumers.iter().copied().enumerate().skip(cursor_number(request)?);
+        let found = rest.filter(|&(_, consumer)| self.consumers[consumer].name().contains(&request.search));
+        Ok(fill_page(request, found, None, |consumer| self.view_consumer(clients, consumer)))
+    }
+
+    fn view_consumer(&self, clients: &Clients, consumer: ConsumerRef) -> view::Consumer {
+        let consumer = &self.consumers[consumer];
+        let client = &clients[consumer.client];
+        let by_limit = consumer.delivery_limit.saturating_sub(consumer.delivered);
+        let by_prefetch = u64::from(consumer.prefetch).saturating_sub(consumer.unsettled.len() as u64);
+        view::Consumer {
+            name: consumer.name(),
+            connection: client.connection().map(|connection| connection.id),
+            credit: by_limit.min(by_prefetch).min(client.window()) as u32,
+            in_flight: consumer.unsettled.len(),
+            groups: consumer.owned_count,
+            selective: consumer.selector().is_some(),
+            browsing: consumer.browser.is_some(),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! A binding is one filter of one queue. If it names topics, it has a route in the topic tree too.
+
+use anyhow::ensure;
+use indexmap::IndexMap;
+
+use super::topic_tree::{NODE_BYTES, node_cost};
+use super::{LastRouted, Route, RouteFilter, Router};
+use crate::clients::Clients;
+use crate::context::{Context, QueueRef, cost};
+use crate::model::{Category, Key, MemoryUse, Name, Refusal, SubscriptionOptions};
+use crate::queues::Queues;
+
+/// A selector counts many times its length, because it is kept compiled too.
+fn filter_cost(filter: &str, options: &SubscriptionOptions) -> u64 {
+    let selector = options.selector.as_ref().map_or(0, |selector| 16 * selector.len() as u64);
+    384 + cost::text(filter) + selector + cost::optional_text(options.no_local.as_ref())
+}
+
+/// This is the cost if the filter shares no node with another.
+fn tree_cost(filter: &str) -> u64 {
+    filter.split('/').map(node_cost).sum()
+}
+
+/// The most memory that a new binding can take.
+pub(crate) fn binding_cost(filter: &str, options: &SubscriptionOptions) -> u64 {
+    filter_cost(filter, options) + tree_cost(filter)
+}
+
+pub(crate) fn check_space_for_binding(
+    cx: &Context,
+    filter: &str,
+    options: &SubscriptionOptions,
+) -> Result<(), Refusal> {
+    cx.memory.check_space(Category::Filters, filter_cost(filter, options))?;
+    cx.memory.check_space(Category::TopicTrees, tree_cost(filter))
+}
+
+impl Router {
+    /// The bindings come in no particular order, but in the same one until they change.
+    pub fn bindings_of(&self, queue: QueueRef) -> impl Iterator<Item = (&Name, &SubscriptionOptions)> {
+        self.bindings.get(&queue).into_iter().flatten().map(|(filter, options)| (filter, &**options))
+    }
+
+    pub fn binding(&self, queue: QueueRef, filter: &str) -> Option<&SubscriptionOptions> {
+        self.bindings.get(&queue)?.get(filter).map(Box::as_ref)
+    }
+
+    pub fn binding_count(&self, queue: QueueRef) -> usize {
+        self.bindings.get(&queue).map_or(0, |bindings| bindings.len())
+    }
+
+    /// Adds or replaces a binding. The caller adds its route, if it has one.
+    pub fn add_binding(&mut self, cx: &mut Context, queue: QueueRef, filter: Name, options: SubscriptionOptions) {
+        cx.slice.spend(4);
+        cx.memory.add(Category::Filters, filter_cost(&filter, &options));
+        if let Some(old) = self.bindings.entry(queue).or_default().insert(filter.clone(), Box::new(options)) {
+            cx.memory.remove(Category::Filters, filter_cost(&filter, &old));
+            cx.note_freed_space();
+        }
+    }
+
+    /// The caller removes its route, if it has one.
+    pub fn remove_binding(&mut self, cx: &mut Context, queue: QueueRef, filter: &str) -> Option<SubscriptionOptions> {
+        cx.slice.spend(4);
+        let bindings = self.bindings.get_mut(&queue)?;
+        let options = bindings.remove(filter)?;
+        if bindings.is_empty() {
+            self.bindings.remove(&queue);
+        }
+        cx.memory.remove(Category::Filters, filter_cost(filter, &options));
+        cx.note_freed_space();
+        Some(*options)
+    }
+
+    /// Adds or replaces a route. Call [`Self::catch_up_with_fan_out`] first.
+    pub fn add_route(
+        &mut self,
+        cx: &mut Context,
+        queue: QueueRef,
+        topic_filter: &str,
+        options: &SubscriptionOptions,
+        filter: RouteFilter,
+    ) {
+        let route = Route {
+            qos: options.qos,
+            retain_as_published: options.retain_as_published,
+            subscription_id: options.id,
+            filter: if filter.is_open() { None } else { Some(Box::new(filter)) },
+        };
+        if self.last_routed.len() <= queue.index() {
+            self.last_routed.resize(queue.index() + 1, LastRouted::default());
+        }
+        let replaced = self
+            .routes
+            .edit(topic_filter, |routes| routes.get_or_insert_with(|| IndexMap::with_capacity(1)).insert(queue, route));
+        cx.stats.subscriptions += usize::from(replaced.is_none());
+        self.count_tree(cx);
+    }
+
+    pub fn remove_route(&mut self, cx: &mut Context, queue: QueueRef, topic_filter: &str) {
+        let removed = self.routes.edit(topic_filter, |routes| {
+            let removed = routes.as_mut()?.swap_remove(&queue);
+            routes.take_if(|routes| routes.is_empty());
+            removed
+        });
+        cx.stats.subscriptions -= usize::from(removed.is_some());
+        self.count_tree(cx);
+    }
+
+    fn count_tree(&self, cx: &mut Context) {
+        let change = self.routes.bytes().abs_diff(cx.memory.used()[Category::TopicTrees]);
+        cx.slice.spend(change / NODE_BYTES);
+        cx.memory.set(Category::TopicTrees, self.routes.bytes());
+    }
+
+    /// Sets the topics that feed a named queue or a share.
+    pub fn set_topics(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        queues: &mut Queues,
+        queue: QueueRef,
+        filters: Vec<Name>,
+    ) {
+        for filter in self.bindings_of(queue).map(|(filter, _)| filter.clone()).collect::<Vec<_>>() {
+            self.remove_binding(cx, queue, &filter);
+            self.remove_route(cx, queue, &filter);
+        }
+        for filter in filters {
+            self.catch_up_with_fan_out(cx, clients, queues, queue);
+            self.add_route(cx, queue, &filter, &SubscriptionOptions::default(), RouteFilter::OPEN);
+            self.add_binding(cx, queue, filter, SubscriptionOptions::default());
+        }
+    }
+
+    /// Also adds this part's memory, counted afresh, to `recount`.
+    pub fn check_invariants(&self, cx: &Context, queues: &Queues, recount: &mut MemoryUse) -> anyhow::Result<()> {
+        for (&queue, bindings) in &self.bindings {
+            ensure!(queues.get(queue).is_some() && !bindings.is_empty(), "{queue:?} is gone and has left bindings");
+            recount[Category::Filters] +=
+                bindings.iter().map(|(filter, options)| filter_cost(filter, options)).sum::<u64>();
+        }
+        let routed: Vec<_> = self.routes.values().into_iter().flat_map(IndexMap::keys).collect();
+        ensure!(routed.iter().all(|queue| self.bindings.contains_key(*queue)), "a route has no binding");
+        ensure!(routed.len() == cx.stats.subscriptions);
+        recount[Category::TopicTrees] += self.routes.recount();
+        Ok(())
+    }
+}

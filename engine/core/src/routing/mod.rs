@@ -1,0 +1,154 @@
+//! From a message's address to the queues that want it.
+
+mod bindings;
+mod fan_out;
+mod route_filter;
+mod topic_tree;
+
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+pub(crate) use bindings::{binding_cost, check_space_for_binding};
+use fan_out::FanOut;
+pub(crate) use fan_out::InterruptedFanOut;
+pub(crate) use route_filter::RouteFilter;
+use topic_tree::TopicTree;
+
+use crate::context::{Context, QueueRef};
+use crate::model::{Address, Envelope, Key, Name, QoS, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule};
+use crate::queues::{Queues, Target};
+
+pub(crate) struct Router {
+    rules: Vec<TopicRule>,
+    /// The queues behind each topic filter.
+    routes: TopicTree<IndexMap<QueueRef, Route>>,
+    /// The filters of each queue that has some.
+    bindings: HashMap<QueueRef, Bindings>,
+    temporary_topics: HashSet<Name>,
+    /// This goes by a queue's slot, and makes one target of a queue for which several filters match.
+    last_routed: Vec<LastRouted>,
+    fan_out: Option<FanOut>,
+    max_fan_out_per_turn: usize,
+}
+
+/// A queue's filters with their options. A session's are as its client wrote them, so some name a queue or a share.
+type Bindings = HashMap<Name, Box<SubscriptionOptions>>;
+
+struct Route {
+    qos: QoS,
+    retain_as_published: bool,
+    subscription_id: Option<u32>,
+    filter: Option<Box<RouteFilter>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct LastRouted {
+    /// The serial of the last publish that was routed to the queue.
+    publish: u64,
+    /// The queue's index among that publish's targets.
+    target: usize,
+}
+
+/// Whether all targets of a message were found.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Routed {
+    Fully,
+    /// The message needs a fan-out job, and another one is under way.
+    BehindFanOut,
+}
+
+impl Router {
+    pub fn new(rules: Vec<TopicRule>, max_fan_out_per_turn: usize) -> Self {
+        Self {
+            rules,
+            routes: TopicTree::default(),
+            bindings: HashMap::default(),
+            temporary_topics: HashSet::default(),
+            last_routed: Vec::new(),
+            fan_out: None,
+            max_fan_out_per_turn,
+        }
+    }
+
+    pub fn set_rules(&mut self, rules: Vec<TopicRule>) {
+        self.rules = rules;
+    }
+
+    /// Fills in what a message leaves out, by the first `[[topics]]` rule that matches.
+    pub fn apply_rules(&self, envelope: &mut Arc<Envelope>) {
+        TopicRule::apply_first(&self.rules, envelope);
+    }
+
+    pub fn add_temporary_topic(&mut self, topic: Name) {
+        self.temporary_topics.insert(topic);
+    }
+
+    pub fn remove_temporary_topic(&mut self, topic: &Name) {
+        self.temporary_topics.remove(topic);
+    }
+
+    /// Any topic exists, except for a temporary one that nobody has made.
+    pub fn check_topic_exists(&self, topic: &Name) -> Result<(), Refusal> {
+        if topic.starts_with(TEMPORARY_PREFIX) && !self.temporary_topics.contains(topic) {
+            return Err(Refusal::NotFound(topic.clone()));
+        }
+        Ok(())
+    }
+
+    /// Adds the queues that want the message to `targets`, each once. A named queue is created on first use.
+    pub fn route(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        envelope: &Envelope,
+        targets: &mut Vec<Target>,
+    ) -> Result<Routed, Refusal> {
+        match &envelope.address {
+            Address::Queue(name) => {
+                targets.push(Target::new(queues.find_or_create_named(cx, name)?));
+                Ok(Routed::Fully)
+            }
+            Address::Topic(topic) => {
+                self.check_topic_exists(topic)?;
+                Ok(self.route_by_topic(cx, queues, envelope, targets))
+            }
+        }
+    }
+
+    fn route_by_topic(
+        &mut self,
+        cx: &mut Context,
+        queues: &Queues,
+        envelope: &Envelope,
+        targets: &mut Vec<Target>,
+    ) -> Routed {
+        let max_targets = if self.fan_out.is_some() { self.max_fan_out_per_turn } else { usize::MAX };
+        let publish = cx.next_serial();
+        let mut routed = Routed::Fully;
+        self.routes.filters_matching(envelope.address.name(), &mut |routes| {
+            for (&queue, route) in routes {
+                if route.filter.as_ref().is_some_and(|filter| !filter.accepts(envelope)) || queues[queue].is_deleted() {
+                    continue;
+                }
+                if targets.len() >= max_targets {
+                    routed = Routed::BehindFanOut;
+                    return;
+                }
+                let last = &mut self.last_routed[queue.index()];
+                if last.publish != publish {
+                    *last = LastRouted { publish, target: targets.len() };
+                    targets.push(Target::new(queue));
+                }
+                let target = &mut targets[last.target];
+                target.qos = target.qos.max(route.qos);
+                target.retain |= route.retain_as_published && envelope.retain;
+                if let Some(id) = route.subscription_id {
+                    Arc::make_mut(target.subscription_ids.get_or_insert_default()).push(id);
+                }
+            }
+        });
+        routed
+    }
+}

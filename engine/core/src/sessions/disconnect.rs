@@ -1,0 +1,32 @@
+//! A client leaves, or is made to leave.
+
+use super::SessionManager;
+use crate::model::{ClientId, Ending, Refusal};
+
+impl SessionManager<'_> {
+    /// After this the id may be given to another client.
+    pub fn disconnect(&mut self, client: ClientId, ending: Ending) {
+        self.release_all(client, ending);
+        self.clients.remove(self.cx, client);
+    }
+
+    /// Ends a client from the broker's side. Its commands are ignored until it disconnects.
+    pub fn evict(&mut self, client: ClientId, refusal: Refusal) {
+        self.release_all(client, Ending::Lost);
+        self.clients.evict(client, refusal);
+    }
+
+    /// Ends all that the client has in other parts.
+    pub(super) fn release_all(&mut self, client: ClientId, ending: Ending) {
+        let leaving = &self.clients[client];
+        let links: Vec<_> = leaving.consumers().keys().chain(leaving.temporaries().keys()).copied().collect();
+        self.publish.waiting.abandon_all(self.cx, client);
+        for link in links {
+            self.detach(client, link, ending);
+        }
+        if let Some(session) = self.clients.leave_session(client) {
+            self.go_offline(session);
+        }
+        self.clients.release_container(client);
+    }
+}

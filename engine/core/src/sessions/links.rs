@@ -1,0 +1,140 @@
+//! A client attaches a link to a source, or makes a temporary queue or topic, and detaches it again.
+
+use std::sync::Arc;
+
+use smol_str::format_smolstr;
+
+use super::SessionManager;
+use crate::access::AccessFilter;
+use crate::context::QueueRef;
+use crate::model::{
+    Address, Attach, ClientId, ConsumerRef, Ending, Event, LinkId, Origin, QueueKind, Refusal, Selector, Source,
+    SubscriptionOptions, TEMPORARY_PREFIX,
+};
+use crate::queues::ConsumerOptions;
+use crate::routing::check_space_for_binding;
+
+impl SessionManager<'_> {
+    pub fn attach(&mut self, client: ClientId, link: LinkId, attach: Attach) -> Result<(), Refusal> {
+        if let Some(&replaced) = self.clients[client].consumers().get(&link) {
+            self.end_consumer(replaced, Ending::Seen);
+        }
+        let source = match &attach.origin {
+            Origin::Source(source) => source.clone(),
+            Origin::Subscription { filter, .. } => Source::Topic(filter.clone()),
+        };
+        self.clients[client].check_receive(&source)?;
+        self.queues.check_space_for_consumer(self.cx, self.clients, client)?;
+        if let Source::Topic(filter) | Source::Share { filter, .. } = &source {
+            self.cx.check_topic_depth(filter)?;
+        }
+        let mut selector = self.sessions.compile(attach.selector.as_ref())?;
+        let queue = self.open_origin(client, &attach, &mut selector)?;
+        let permissions = self.clients[client].permissions();
+        if !self.queues[queue].policy().has_one_subscriber() {
+            selector = AccessFilter::for_hidden(permissions, selector);
+        } else if self.queues[queue].messages() > 0 {
+            selector = AccessFilter::for_backlog(permissions, selector);
+        }
+        let Attach { qos, prefetch, prefetch_grows, can_overtake, borrows_lanes, browse, .. } = attach;
+        let options = ConsumerOptions { qos, prefetch, prefetch_grows, can_overtake, borrows_lanes, browse, selector };
+        self.queues.add_consumer(self.cx, self.clients, (client, link), queue, options);
+        Ok(())
+    }
+
+    /// Finds or creates the queue to consume from. On a topic, the selector decides what enters the subscription, so
+    /// this takes it. Elsewhere it decides which consumer gets what, and is left to the consumer.
+    fn open_origin(
+        &mut self,
+        client: ClientId,
+        attach: &Attach,
+        selector: &mut Option<Arc<dyn Selector>>,
+    ) -> Result<QueueRef, Refusal> {
+        let (selector_text, no_local) = (attach.selector.clone(), attach.no_local.clone());
+        let mut options = SubscriptionOptions { selector: selector_text, no_local, ..Default::default() };
+        match attach.origin.clone() {
+            Origin::Source(Source::Queue(name)) => self.queues.find_or_create_named(self.cx, &name),
+            Origin::Source(Source::Share { name, filter }) => self.find_or_create_share(name, filter),
+            Origin::Source(Source::Topic(filter)) => {
+                self.router.check_topic_exists(&filter)?;
+                check_space_for_binding(self.cx, &filter, &options)?;
+                let queue = self.queues.create(self.cx, QueueKind::Private)?;
+                let selector = AccessFilter::for_hidden(self.clients[client].permissions(), selector.take());
+                self.bind_and_record(queue, filter, options, selector);
+                Ok(queue)
+            }
+            Origin::Subscription { name, filter, shared } => {
+                options.shared = shared;
+                let wants_retained = attach.wants_retained && name.durable && selector.is_none();
+                let last_id_before = self.cx.journal.last_seq().0;
+                let queue = self.open_subscription(client, name, filter.clone(), options, selector.take())?;
+                let is_new = self.queues[queue].id().0 > last_id_before;
+                if wants_retained && is_new {
+                    self.begin_retained_copy(queue, filter);
+                }
+                Ok(queue)
+            }
+        }
+    }
+
+    /// Ends all that the client has under this link: waiting publishes, a consumer, and a temporary queue or topic.
+    pub fn detach(&mut self, client: ClientId, link: LinkId, ending: Ending) {
+        self.publish.waiting.abandon(self.cx, client, link);
+        if let Some(&consumer) = self.clients[client].consumers().get(&link) {
+            self.end_consumer(consumer, ending);
+        }
+        if let Some(address) = self.clients.take_temporary(client, link) {
+            self.delete_temporary(address);
+        }
+    }
+
+    fn end_consumer(&mut self, consumer: ConsumerRef, ending: Ending) {
+        let queue = self.queues.end_consumer(self.cx, self.clients, consumer, ending);
+        self.delete_if_unused(queue);
+    }
+
+    /// Detaches the consumer if it has stalled for too long.
+    pub fn check_progress(&mut self, consumer: ConsumerRef) {
+        let Some((ending, refusal)) = self.queues.check_progress(self.cx, consumer) else { return };
+        let (client, link) = self.queues.link_of(consumer);
+        let start = self.cx.journal.position();
+        self.end_consumer(consumer, ending);
+        let after = self.cx.journal.commit_point_since(start);
+        self.clients.reply(self.cx, client, after, Event::Detached(link, refusal));
+    }
+
+    /// Checks that the client may send to the address. A queue is created on first use.
+    pub fn check_target(&mut self, client: ClientId, address: &Address) -> Result<(), Refusal> {
+        self.clients[client].permissions().check_send_to(address)?;
+        match address {
+            Address::Queue(name) => self.queues.find_or_create_named(self.cx, name).map(|_| ()),
+            Address::Topic(topic) => self.router.check_topic_exists(topic),
+        }
+    }
+
+    pub fn create_temporary(&mut self, client: ClientId, link: LinkId, is_topic: bool) -> Result<Address, Refusal> {
+        let name = format_smolstr!("{TEMPORARY_PREFIX}{}", self.cx.journal.next_seq().0);
+        let address = if is_topic { Address::Topic(name.clone()) } else { Address::Queue(name.clone()) };
+        self.clients[client].permissions().check_create_temporary(&address)?;
+        if is_topic {
+            self.router.add_temporary_topic(name);
+        } else {
+            self.queues.create(self.cx, QueueKind::Temporary(name))?;
+        }
+        if let Some(replaced) = self.clients.set_temporary(client, link, address.clone()) {
+            self.delete_temporary(replaced);
+        }
+        Ok(address)
+    }
+
+    fn delete_temporary(&mut self, address: Address) {
+        match address {
+            Address::Topic(name) => self.router.remove_temporary_topic(&name),
+            Address::Queue(name) => {
+                if let Some(queue) = self.queues.find(&QueueKind::Temporary(name)) {
+                    self.delete_queue(queue);
+                }
+            }
+        }
+    }
+}

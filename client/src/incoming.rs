@@ -18,7 +18,7 @@ pub enum Incoming<'a> {
 }
 
 impl Incoming<'_> {
-    /// Bytes that end with the body, found without decoding.
+    /// Returns bytes that end with the body, found without decoding.
     pub fn tail(&self) -> &[u8] {
         match self {
             Self::Amqp(payload, _) => payload,

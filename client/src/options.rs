@@ -2,7 +2,7 @@
 
 use crate::BridgeOptions;
 
-/// More than any lanemq takes.
+/// This is more than any lanemq takes.
 const MAX_MESSAGE_SIZE: usize = 256 << 20;
 
 #[derive(Clone)]
@@ -20,7 +20,11 @@ pub struct ConnectOptions {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Send,
-    Receive { credit: u32, max: u64 },
+    /// The connection ends its credit after `max` messages.
+    Receive {
+        credit: u32,
+        max: u64,
+    },
 }
 
 impl ConnectOptions {

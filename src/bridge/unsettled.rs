@@ -27,7 +27,7 @@ pub struct Unsettled {
     messages: VecDeque<(usize, Option<Outcome>)>,
     settled: u64,
     bytes: usize,
-    /// For each link, what the core has yet to answer.
+    /// The core has yet to answer these, for each of the two links.
     unanswered: [VecDeque<(Position, Arc<Envelope>)>; 2],
     commands: Vec<Command>,
 }

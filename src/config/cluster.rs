@@ -22,7 +22,7 @@ const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults",
 pub struct ClusterConfig {
     pub node: String,
     pub bind: SocketAddr,
-    /// Addresses by name.
+    /// This maps each member's name to its address.
     pub members: BTreeMap<String, String>,
     pub trust: Trust,
     pub fingerprint: u64,

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Notify;
 
-/// Descriptors that connections never get, because the store stops the broker if it finds none.
+/// Connections never get these descriptors, because the store stops the broker if it finds none.
 const RESERVED_DESCRIPTORS: u64 = 200;
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -30,7 +30,7 @@ struct Open {
     by_address: HashMap<IpAddr, usize>,
 }
 
-/// Held for as long as its connection is open.
+/// A connection holds its permit for as long as it is open.
 pub struct Permit(Arc<Admission>, IpAddr);
 
 impl Admission {

@@ -125,7 +125,10 @@ impl WebSocket {
 impl Transport for WebSocket {
     fn raise_limits(&mut self) {
         let max_size = Some(self.max_size_after_login);
-        self.protocol.set_config(|config| (config.max_message_size, config.max_frame_size) = (max_size, max_size));
+        self.protocol.set_config(|config| {
+            config.max_message_size = max_size;
+            config.max_frame_size = max_size;
+        });
     }
 }
 

@@ -47,7 +47,7 @@ pub struct Amqp {
     message: Vec<u8>,
     is_too_large: bool,
     peer_max_message_size: u64,
-    /// Frames that wait for the session's window.
+    /// These frames wait for the session's window.
     unsent: VecDeque<Vec<u8>>,
 }
 

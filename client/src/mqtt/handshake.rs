@@ -17,7 +17,7 @@ const CLEAN_START: u8 = 0x02;
 const KEEP_ALIVE: u16 = 600;
 /// A bridge's session outlasts an outage of thirty days.
 const SESSION_EXPIRY: u32 = 2_592_000;
-/// Of a SUBSCRIBE: keep the retain flag, and send retained messages only to a new subscription.
+/// These options of a SUBSCRIBE keep the retain flag, and send retained messages only to a new subscription.
 const BRIDGE_OPTIONS: u8 = 0x18;
 
 impl Mqtt {

@@ -121,7 +121,7 @@ pub struct Turn {
     pub now: Time,
     pub output: Vec<u8>,
     pub commands: Vec<Command>,
-    /// Commands that wait until `output` is in the socket.
+    /// These commands wait until `output` is in the socket.
     pub after_write: Vec<Command>,
     /// The core gets this byte credit back once `output` is written. Add that of each delivery, even of one that is not
     /// sent.

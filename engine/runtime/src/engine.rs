@@ -137,16 +137,16 @@ impl Engine {
 
     /// Finds the queues, subscriptions and sessions that hold the most bytes.
     pub async fn largest_backlogs(&self) -> Result<Vec<Backlog>, RequestError> {
-        let mut max_size = Vec::new();
+        let mut largest = Vec::new();
         let mut next = Some(0);
         while let Some(from) = next {
             let (more, rest) = self.admin(ListLargestBacklogs { from, count: LARGEST_BACKLOGS }).await?;
             next = rest;
-            max_size.extend(more);
-            max_size.sort_by_key(|backlog| std::cmp::Reverse(backlog.bytes));
-            max_size.truncate(LARGEST_BACKLOGS);
+            largest.extend(more);
+            largest.sort_by_key(|backlog| std::cmp::Reverse(backlog.bytes));
+            largest.truncate(LARGEST_BACKLOGS);
         }
-        Ok(max_size)
+        Ok(largest)
     }
 
     /// Returns the stored state, with all that has been done so far.

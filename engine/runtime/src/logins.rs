@@ -99,12 +99,12 @@ impl Logins {
         let name = if let Credentials::Password(name, _) = &credentials { Some(name.clone()) } else { None };
         let result = self.identify(peer, credentials).await;
         // Browsers and TCP clients are asked for a name only after they have come without one.
-        if let Err(denied @ (LoginError::WrongPassword | LoginError::UnknownCertificate | LoginError::TooManyFailures)) =
+        if let Err(error @ (LoginError::WrongPassword | LoginError::UnknownCertificate | LoginError::TooManyFailures)) =
             result
             && log_limit::LOGINS.allows()
         {
             let user = peer.external_user.as_ref().or(name.as_ref()).map(|name| log_limit::shortened(name));
-            tracing::warn!(user, peer = %peer.address, cause = denied.to_string(), "refusing a login");
+            tracing::warn!(user, peer = %peer.address, cause = error.to_string(), "refusing a login");
         }
         result
     }

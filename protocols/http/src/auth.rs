@@ -71,8 +71,8 @@ pub async fn authenticate(
         return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
     }
     let user = match engine.log_in(&peer, credentials(request.headers()).unwrap_or_default()).await {
-        Err(denied @ LoginError::TooManyFailures) => Err(ApiError(StatusCode::TOO_MANY_REQUESTS, denied.to_string())),
-        Err(denied) => Err(ApiError(StatusCode::UNAUTHORIZED, denied.to_string())),
+        Err(error @ LoginError::TooManyFailures) => Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error.to_string())),
+        Err(error) => Err(ApiError(StatusCode::UNAUTHORIZED, error.to_string())),
         Ok(None) if !users.secrets.is_empty() => {
             Err(ApiError(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into()))
         }

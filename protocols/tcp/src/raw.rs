@@ -119,7 +119,7 @@ impl Adapter for Raw {
                 Arc::make_mut(&mut self.sender).user = user;
                 self.login = Login::Done;
             }
-            Err(denied) => turn.fail(denied),
+            Err(error) => turn.fail(error),
         }
     }
 

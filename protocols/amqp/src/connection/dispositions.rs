@@ -11,7 +11,7 @@ use crate::codec::{Error, condition, descriptor, outcome};
 /// Links are numbered from 1.
 pub(super) const NO_LINK: LinkId = LinkId(0);
 
-/// Deliveries whose outcome the peer has given, and which it waits for us to settle.
+/// The peer has given the outcome of these deliveries, and waits for us to settle them.
 pub(super) struct PendingSettlement {
     /// This is `None` once the session has ended.
     pub channel: Option<u16>,

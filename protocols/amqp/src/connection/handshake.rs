@@ -108,7 +108,7 @@ impl Amqp {
                 Arc::make_mut(&mut self.sender).user = user;
                 self.phase = Phase::AwaitingOpen;
             }
-            Err(denied) => self.fail(&Error::new(condition::UNAUTHORIZED, denied.to_string()), turn),
+            Err(error) => self.fail(&Error::new(condition::UNAUTHORIZED, error.to_string()), turn),
         }
     }
 

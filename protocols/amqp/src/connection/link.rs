@@ -27,7 +27,7 @@ pub(super) struct Incoming {
     pub destination: Destination,
     pub delivery_count: u32,
     pub credit: u32,
-    /// Messages that the core has yet to answer, in order.
+    /// The core has yet to answer these messages, and does so in order.
     pub unconfirmed: VecDeque<Unconfirmed>,
     pub partial: Option<Box<Partial>>,
 }

@@ -47,7 +47,7 @@ pub struct Amqp {
     request: Option<Box<attach::PendingRequest>>,
     /// This counts the messages that have come only in part.
     partial_bytes: usize,
-    /// Outcomes that the peer wants us to settle, once they are safe.
+    /// The peer wants us to settle these outcomes, once they are committed.
     pending_settlements: VecDeque<dispositions::PendingSettlement>,
     transactions: transactions::Transactions,
 }

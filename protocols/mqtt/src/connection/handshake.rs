@@ -21,7 +21,7 @@ use crate::inbound;
 const V3_WINDOW: u32 = 10_000;
 
 pub(super) struct PendingConnect {
-    /// Until the login is done.
+    /// It is kept here until the login is done.
     request: Option<Box<OpenSession>>,
     requested_expiry: Span,
     /// These go into the CONNACK.
@@ -101,13 +101,11 @@ impl Mqtt {
 
     fn agree_on_keep_alive(&mut self, requested: u16, answer: &mut Vec<u8>) {
         self.keep_alive = requested;
-        let max_length =
-            self.context.limits.keep_alive.map(|max_length| max_length.as_secs().clamp(1, u16::MAX.into()) as u16);
-        if let Some(max_length) =
-            max_length.filter(|&max_length| self.capabilities.is_v5() && (requested == 0 || requested > max_length))
-        {
-            self.keep_alive = max_length;
-            put_number(answer, properties::SERVER_KEEP_ALIVE, max_length.to_be_bytes());
+        let Some(limit) = self.context.limits.keep_alive else { return };
+        let limit = limit.as_secs().clamp(1, u16::MAX.into()) as u16;
+        if self.capabilities.is_v5() && (requested == 0 || requested > limit) {
+            self.keep_alive = limit;
+            put_number(answer, properties::SERVER_KEEP_ALIVE, limit.to_be_bytes());
         }
     }
 

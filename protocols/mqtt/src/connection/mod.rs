@@ -183,14 +183,14 @@ impl Adapter for Mqtt {
     }
 
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
-        let code = |denied| match denied {
+        let code = |error| match error {
             LoginError::WrongPassword => code::BAD_PASSWORD,
             LoginError::TooManyFailures => code::TOO_MANY_CONNECTS,
             LoginError::Anonymous | LoginError::UnknownCertificate => code::NOT_AUTHORIZED,
         };
         match result {
             Ok(user) => self.open_session(user, turn),
-            Err(denied) => self.fail(&ProtocolError::new(code(denied), denied.to_string()), turn),
+            Err(error) => self.fail(&ProtocolError::new(code(error), error.to_string()), turn),
         }
     }
 

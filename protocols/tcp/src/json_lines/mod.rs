@@ -108,7 +108,7 @@ impl JsonLines {
                 return Ok(());
             }
             (Some("auth"), _) => return self.authenticate(id, line, turn),
-            (_, Login::Needed(denied)) => return Err(format!("{denied}; send {{\"op\":\"auth\",…}} first")),
+            (_, Login::Needed(error)) => return Err(format!("{error}; send {{\"op\":\"auth\",…}} first")),
             (Some("send"), _) => return self.send(id, line, turn),
             (Some("subscribe"), _) => return self.subscribe(id, parse(line)?, turn),
             (Some("unsubscribe"), _) => return self.unsubscribe(id, parse(line)?, turn),
@@ -224,8 +224,8 @@ impl Adapter for JsonLines {
 
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         match (std::mem::replace(&mut self.login, Login::Done), result) {
-            (Login::Checking(id), Err(denied)) => fail(id.as_ref(), denied.to_string(), turn),
-            (_, Err(denied)) => self.login = Login::Needed(denied),
+            (Login::Checking(id), Err(error)) => fail(id.as_ref(), error.to_string(), turn),
+            (_, Err(error)) => self.login = Login::Needed(error),
             (login, Ok(user)) => {
                 Arc::make_mut(&mut self.sender).user = user;
                 if let Login::Checking(id) = login {

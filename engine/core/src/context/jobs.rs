@@ -10,7 +10,7 @@ pub(crate) const JOB_STEPS: usize = 256;
 
 /// A job keeps its progress with the thing that it works on, so it does nothing once that has gone.
 /// A job that has more to do schedules itself again.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Job {
     DeleteQueue(QueueRef),
     RefillFromBacklog(QueueRef),
@@ -19,19 +19,25 @@ pub(crate) enum Job {
     FanOut,
     /// Frees the lanes of a consumer that has left.
     ReleaseLanes(ConsumerRef),
-    /// Lets a selector or a browser go on with a long search.
-    ResumeSearch(ConsumerRef),
+}
+
+impl Job {
+    fn writes_records(self) -> bool {
+        !matches!(self, Self::ReleaseLanes(_))
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Jobs {
     ready: VecDeque<Job>,
+    /// These go on while the open batch is full, so that another queue's records do not hold them up.
+    ready_without_records: VecDeque<Job>,
     awaiting_space: Vec<Job>,
 }
 
 impl Jobs {
     pub fn schedule(&mut self, job: Job) {
-        self.ready.push_back(job);
+        if job.writes_records() { self.ready.push_back(job) } else { self.ready_without_records.push_back(job) }
     }
 
     /// The job runs again once memory or disk space has been freed.
@@ -43,11 +49,19 @@ impl Jobs {
         self.ready.extend(self.awaiting_space.drain(..));
     }
 
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+    pub fn has_ready(&self, may_write: bool) -> bool {
+        !self.ready_without_records.is_empty() || (may_write && !self.ready.is_empty())
     }
 
-    pub fn pop(&mut self) -> Option<Job> {
-        self.ready.pop_front()
+    /// `may_write` says whether the open batch has space.
+    pub fn pop(&mut self, may_write: bool) -> Option<Job> {
+        match self.ready_without_records.pop_front() {
+            None if may_write => self.ready.pop_front(),
+            job => job,
+        }
+    }
+
+    pub fn is_scheduled(&self, job: Job) -> bool {
+        self.ready.iter().chain(&self.ready_without_records).chain(&self.awaiting_space).any(|other| *other == job)
     }
 }

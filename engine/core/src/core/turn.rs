@@ -36,6 +36,8 @@ impl Core {
                 break;
             }
         }
+        self.cx.slice.begin();
+        self.queues.resume_paused_searches(&mut self.cx, &mut self.clients);
         self.queues.trim_cache(&mut self.cx);
         self.cx.slice.begin();
         self.queues.trim_idle_lanes(&mut self.cx);
@@ -44,13 +46,17 @@ impl Core {
     /// When the core next has something to do without any input.
     pub fn next_deadline(&self) -> Option<Time> {
         let Self { cx, queues, .. } = self;
-        let jobs = (cx.jobs.has_ready() || queues.can_start_backlog_read()).then_some(cx.now);
+        let has_work_now = cx.jobs.has_ready(cx.journal.has_space())
+            || (queues.can_start_backlog_read() && cx.journal.has_space())
+            || (cx.has_freed_space() && !self.publish.waiting.is_empty())
+            || queues.has_paused_searches()
+            || queues.has_too_many_idle_lanes(cx);
+        if has_work_now {
+            return Some(cx.now);
+        }
         // These write records. While the open batch is full they wait for the next one, and not for the clock.
-        let writing = [cx.timers.next_deadline(), queues.next_message_deadline(), jobs].into_iter().flatten();
-        let writing = writing.filter(|time| *time > cx.now || cx.journal.has_space());
-        let has_work_now =
-            (cx.has_freed_space() && !self.publish.waiting.is_empty()) || queues.has_too_many_idle_lanes(cx);
-        writing.chain(queues.next_dedup_sweep()).chain(has_work_now.then_some(cx.now)).min()
+        let writing = [cx.timers.next_deadline(), queues.next_message_deadline()].into_iter().flatten();
+        writing.filter(|time| *time > cx.now || cx.journal.has_space()).chain(queues.next_dedup_sweep()).min()
     }
 
     /// How much the core has done since it began. A step takes about as long as placing a message.
@@ -85,8 +91,8 @@ impl Core {
     }
 
     fn run_jobs(&mut self) {
-        while self.cx.may_continue()
-            && let Some(job) = self.cx.jobs.pop()
+        while !self.cx.slice.is_spent()
+            && let Some(job) = self.cx.jobs.pop(self.cx.journal.has_space())
         {
             let Self { cx, clients, queues, .. } = self;
             cx.slice.spend(1);
@@ -97,7 +103,6 @@ impl Core {
                 Job::CopyRetained(queue) => self.session_manager().continue_retained_copy(queue),
                 Job::FanOut => self.router.continue_fan_out(cx, clients, queues),
                 Job::ReleaseLanes(consumer) => queues.release_lanes(cx, consumer),
-                Job::ResumeSearch(consumer) => queues.resume_search(consumer),
             }
         }
         self.queues.start_backlog_reads(&self.cx);

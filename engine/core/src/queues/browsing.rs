@@ -3,16 +3,33 @@
 use std::collections::BinaryHeap;
 
 use super::Queues;
-use super::state::PageSearch;
+use super::state::{Browser, PageSearch};
 use crate::clients::Clients;
 use crate::context::{Context, EntryHandle, JOB_STEPS, QueueRef};
-use crate::model::{ConsumerRef, Seq};
+use crate::model::{Category, ConsumerRef, Seq};
 
 /// A page costs a walk over all that is unseen, so a long queue gets long pages.
 const MAX_PAGES: u64 = 16;
 const MIN_PAGE: u64 = 1024;
+/// A page is sorted in one go.
+const MAX_PAGE: u64 = 1 << 17;
+/// A page may take one part in so many of the free memory.
+const FREE_MEMORY_ONE_IN: u64 = 64;
 /// Looking at so many entries takes about one step.
 const ENTRIES_PER_STEP: usize = 8;
+
+impl Browser {
+    fn begin_search(&mut self, cx: &mut Context, messages: u64, up_to: Seq) -> PageSearch {
+        let bytes_each = size_of::<EntryHandle>() as u64;
+        let affordable = cx.memory.free() / FREE_MEMORY_ONE_IN / bytes_each;
+        let length = (messages / MAX_PAGES).min(affordable).clamp(MIN_PAGE, MAX_PAGE);
+        cx.memory.remove(Category::Consumers, self.page_bytes);
+        self.page_bytes = length.min(messages) * bytes_each;
+        cx.memory.add(Category::Consumers, self.page_bytes);
+        self.page = Default::default();
+        PageSearch { up_to, length: length as usize, oldest: BinaryHeap::new(), lane_slot: 0, resume_at: None }
+    }
+}
 
 impl PageSearch {
     fn offer(&mut self, handle: EntryHandle) {
@@ -56,44 +73,51 @@ impl Queues {
             if !browser.page.is_empty() || seen_up_to >= queue.newest {
                 return browser.page.front().copied();
             }
-            let mut search = browser.search.take().unwrap_or_else(|| PageSearch {
-                up_to: queue.newest,
-                length: MIN_PAGE.max(queue.messages / MAX_PAGES) as usize,
-                oldest: BinaryHeap::new(),
-                lane_slot: 0,
-                resume_at: None,
-            });
-            while !self.continue_page_search(queue_ref, seen_up_to, &mut search) {
-                cx.slice.spend(JOB_STEPS as u64);
+            let mut search =
+                browser.search.take().unwrap_or_else(|| browser.begin_search(cx, queue.messages, queue.newest));
+            loop {
                 if cx.slice.is_spent() {
                     self.consumers[consumer_ref].browser.as_mut()?.search = Some(search);
-                    self.suspend_search(cx, consumer_ref);
+                    self.pause_search(consumer_ref);
                     return None;
+                }
+                let mut budget = JOB_STEPS * ENTRIES_PER_STEP;
+                let is_done = self.continue_page_search(queue_ref, seen_up_to, &mut search, &mut budget);
+                cx.slice.spend((JOB_STEPS - budget / ENTRIES_PER_STEP) as u64);
+                if is_done {
+                    break;
                 }
             }
             let browser = self.consumers[consumer_ref].browser.as_mut()?;
             browser.seen_up_to = search.oldest.peek().map_or(search.up_to, |newest| newest.seq);
-            let mut page = search.oldest.into_sorted_vec();
+            let mut page = search.oldest.into_vec();
+            page.sort_unstable();
             // A lane is walked again if the message at which the search had paused has gone.
             page.dedup();
             browser.page = page.into();
         }
     }
 
-    /// Walks each lane back from its tail, for one job's steps. Returns true once it has passed the last lane.
-    fn continue_page_search(&self, queue_ref: QueueRef, seen_up_to: Seq, search: &mut PageSearch) -> bool {
+    /// Walks each lane back from its tail, over at most `budget` lanes and entries. Returns true once it has passed the
+    /// last lane.
+    fn continue_page_search(
+        &self,
+        queue_ref: QueueRef,
+        seen_up_to: Seq,
+        search: &mut PageSearch,
+        budget: &mut usize,
+    ) -> bool {
         let slots = &self.queues[queue_ref].lane_slots;
-        let mut budget = JOB_STEPS * ENTRIES_PER_STEP;
         while search.lane_slot < slots.capacity() {
             let resume_at = search.resume_at.take().filter(|&handle| self.entries.find(handle).is_some());
             let tail = slots.get(search.lane_slot).and_then(|&lane| self.lanes[lane].entries.tail);
             for entry in self.entries.walk_back_from(resume_at.map(|handle| handle.entry).or(tail)) {
                 let handle = self.entries.handle(entry);
-                if budget == 0 {
+                if *budget == 0 {
                     search.resume_at = Some(handle);
                     return false;
                 }
-                budget -= 1;
+                *budget -= 1;
                 if self.replayed.contains(handle.seq) {
                     continue;
                 }
@@ -103,10 +127,10 @@ impl Queues {
                 search.offer(handle);
             }
             search.lane_slot += 1;
-            if budget == 0 {
+            if *budget == 0 {
                 return false;
             }
-            budget -= 1;
+            *budget -= 1;
         }
         // A replayed dead letter has a new seq but stands before older ones, so the walk may have stopped short of it.
         for handle in self.replayed.newer_than(seen_up_to) {

@@ -144,10 +144,10 @@ impl Queues {
     pub fn release_lanes(&mut self, cx: &mut Context, consumer: ConsumerRef) {
         for _ in 0..JOB_STEPS {
             let Some(lane) = self.consumers[consumer].owned.head else {
-                let queue = self.consumers.remove(consumer).queue;
-                cx.memory.remove(Category::Consumers, Consumer::BYTES);
-                self.queues[queue].leaving_consumers -= 1;
-                return self.schedule_dispatch(queue);
+                let consumer = self.consumers.remove(consumer);
+                cx.memory.remove(Category::Consumers, consumer.memory_cost());
+                self.queues[consumer.queue].leaving_consumers -= 1;
+                return self.schedule_dispatch(consumer.queue);
             };
             cx.slice.spend(1);
             self.unassign(cx, lane);

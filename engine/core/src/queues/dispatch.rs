@@ -48,7 +48,7 @@ impl Queues {
 
     pub(super) fn can_take_more(&self, clients: &Clients, consumer: ConsumerRef) -> bool {
         let consumer = &self.consumers[consumer];
-        consumer.has_credit() && !consumer.is_suspended && clients[consumer.client].has_credit()
+        consumer.has_credit() && !consumer.is_held_back() && clients[consumer.client].has_credit()
     }
 
     /// This is [`Self::can_take_more`], and a consumer that only lacks its client's credit is woken when that comes.
@@ -57,7 +57,7 @@ impl Queues {
             return true;
         }
         let consumer = &mut self.consumers[consumer_ref];
-        if consumer.has_credit() && !consumer.is_suspended && !consumer.is_blocked_by_client {
+        if consumer.has_credit() && !consumer.is_held_back() && !consumer.is_blocked_by_client {
             consumer.is_blocked_by_client = true;
             clients.block_consumer(consumer.client, consumer_ref);
         }
@@ -144,7 +144,7 @@ impl Queues {
         self.finish_drain(clients, consumer);
     }
 
-    /// Ends a drain, unless the consumer only waits for its client's credit or for its search to go on.
+    /// Ends a drain, unless the consumer only waits for its client's credit or the broker holds it back.
     pub(super) fn finish_drain(&mut self, clients: &mut Clients, consumer_ref: ConsumerRef) {
         let consumer = &self.consumers[consumer_ref];
         if consumer.is_draining && (!consumer.has_credit() || self.can_take_more(clients, consumer_ref)) {

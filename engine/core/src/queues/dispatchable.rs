@@ -33,7 +33,7 @@ impl Queues {
         // What is ahead may be stuck. If a consumer has credit left, the first message of a lane is next.
         let next_consumer = queue.rotation.front().map(|&consumer| &self.consumers[consumer]);
         self.lanes[lane].priority().is_none()
-            && next_consumer.is_some_and(|next| next.has_credit() && !next.is_suspended && !next.is_blocked_by_client)
+            && next_consumer.is_some_and(|next| next.has_credit() && !next.is_held_back() && !next.is_blocked_by_client)
     }
 
     /// Returns true if the message may be delivered now. If not, its queue waits until it may.

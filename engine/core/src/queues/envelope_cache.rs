@@ -17,11 +17,16 @@ pub(super) struct EnvelopeCache {
     handles: VecDeque<EntryHandle>,
     len: usize,
     requests: Vec<EnvelopeRequest>,
+    unanswered_requests: usize,
 }
 
 impl EnvelopeCache {
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.unanswered_requests > 0
     }
 
     pub fn add(&mut self, cx: &mut Context, handle: EntryHandle, bytes: u64) {
@@ -68,6 +73,7 @@ impl Queues {
                 self.entries[handle.entry].envelope = Some(envelope);
             }
         }
+        self.cache.unanswered_requests -= 1;
         self.resume_search(request.consumer);
         // Only now may it be clear that no selector wants what the others have declined.
         if let Some(consumer) = self.consumers.get(request.consumer) {
@@ -97,6 +103,7 @@ impl Queues {
                 handles.push(self.entries.handle(entry_ref));
             }
         }
+        self.cache.unanswered_requests += 1;
         self.cache.requests.push(EnvelopeRequest { consumer, handles });
     }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use hashbrown::HashSet;
 
-use super::state::{Consumer, Entry, EntryState, LaneStatus, ReadyLanes, Unsettled};
+use super::state::{Entry, EntryState, LaneStatus, ReadyLanes, Unsettled};
 use super::{Queue, Queues};
 use crate::clients::Clients;
-use crate::context::{Context, LaneRef, QueueRef, Timer, cost};
+use crate::context::{Context, Job, LaneRef, QueueRef, Timer, cost};
 use crate::model::{Category, ConsumerRef, Envelope, MemoryUse, Priority, Time};
 
 impl Queues {
@@ -28,6 +28,8 @@ impl Queues {
         let queues = || self.queues.keys().map(|queue| &self.queues[queue]);
         ensure!(cx.stats.messages as u64 == queues().map(|queue| queue.messages).sum::<u64>());
         ensure!(self.directory.len() == queues().filter(|queue| !queue.is_deleted()).count());
+        let leaving = self.consumers.keys().filter(|&consumer| self.consumers[consumer].has_left).count();
+        ensure!(leaving == queues().map(|queue| queue.leaving_consumers as usize).sum::<usize>());
         ensure!(self.delayed.len() as u64 == queues().map(|queue| queue.delayed).sum::<u64>());
         let idle = self.lanes.keys().filter(|&lane| self.lanes[lane].status == LaneStatus::Idle);
         ensure!(self.idle_lanes.len() == idle.count());
@@ -123,9 +125,12 @@ impl Queues {
         ensure!(queue.consumers.contains(&consumer_ref) != consumer.has_left);
         if consumer.has_left {
             ensure!(consumer.unsettled.is_empty() && queue.leaving_consumers > 0);
+            ensure!(cx.jobs.is_scheduled(Job::ReleaseLanes(consumer_ref)), "its queue would stay paused");
         } else {
             ensure!(clients[consumer.client].consumers().get(&consumer.link) == Some(&consumer_ref));
             ensure!(consumer.is_in_rotation == queue.rotation.contains(&consumer_ref));
+            let will_resume = self.paused_searches.contains(&consumer_ref) || self.cache.is_reading();
+            ensure!(!consumer.is_suspended || will_resume, "its search would never go on");
             ensure!(consumer.is_woken == queue.woken.contains(&consumer_ref));
         }
         let owned =
@@ -180,7 +185,7 @@ impl Queues {
             used[Category::Indexes] += cost::subscription_ids(ids);
         }
         for consumer in self.consumers.keys().map(|consumer| &self.consumers[consumer]) {
-            used[Category::Consumers] += Consumer::BYTES;
+            used[Category::Consumers] += consumer.memory_cost();
             used[Category::Indexes] += consumer.unsettled.len() as u64 * Unsettled::BYTES;
         }
         used[Category::DedupIds] += self.dedup_ids.recount();

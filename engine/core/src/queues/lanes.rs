@@ -152,9 +152,8 @@ impl Queues {
         }
         let mut next = None;
         if queue.policy == QueuePolicy::ByArrival {
-            let is_owned = owner.is_some();
-            next = queue.ready_by_arrival.range((is_owned, turn)..=(is_owned, u64::MAX)).next().map(|(_, lane)| *lane);
-            queue.ready_by_arrival.insert((is_owned, turn), lane_ref);
+            next = queue.ready_by_arrival.range((owner, turn)..=(owner, u64::MAX)).next().map(|(_, lane)| *lane);
+            queue.ready_by_arrival.insert((owner, turn), lane_ref);
         }
         if let Some(owner) = owner {
             let consumer = &mut self.consumers[owner];
@@ -181,7 +180,7 @@ impl Queues {
         };
         let queue = &mut self.queues[lane.queue];
         if queue.policy == QueuePolicy::ByArrival {
-            queue.ready_by_arrival.remove(&(lane.owner.is_some(), lane.since));
+            queue.ready_by_arrival.remove(&(lane.owner, lane.since));
         }
         if let Some(owner) = lane.owner {
             self.consumers[owner].ready.remove(&mut self.lanes, level, lane_ref);

@@ -107,6 +107,8 @@ pub(crate) struct Queues {
 
     /// The queues in which something may have become deliverable.
     to_dispatch: VecDeque<QueueRef>,
+    /// The selectors and browsers whose searches go on in a later turn.
+    paused_searches: VecDeque<ConsumerRef>,
     /// Serving one consumer has made a lane or a message free for another.
     has_freed_work: bool,
     lanes_awaiting_commit: Vec<LaneRef>,
@@ -145,6 +147,7 @@ impl Queues {
             cache: envelope_cache::EnvelopeCache::default(),
             backlog_file: backlog_file::BacklogRequests::default(),
             to_dispatch: VecDeque::new(),
+            paused_searches: VecDeque::new(),
             has_freed_work: false,
             lanes_awaiting_commit: Vec::new(),
             queues_awaiting_commit: Vec::new(),

@@ -45,8 +45,8 @@ pub(crate) struct Queue {
     pub(super) ready: ReadyLanes,
     /// This has a bit for each priority at which an ungrouped message is ready.
     pub(super) ungrouped_ready: u16,
-    /// Under [`QueuePolicy::ByArrival`], this finds a ready lane's place by whether it has an owner and by its turn.
-    pub(super) ready_by_arrival: BTreeMap<(bool, u64), LaneRef>,
+    /// Under [`QueuePolicy::ByArrival`], this finds a ready lane's place by its owner and its turn.
+    pub(super) ready_by_arrival: BTreeMap<(Option<ConsumerRef>, u64), LaneRef>,
     /// The ungrouped messages that were given back.
     pub(super) returned: BTreeMap<(Priority, Seq), EntryRef>,
     pub(super) suspects_set_aside: VecDeque<EntryHandle>,

@@ -4,7 +4,8 @@
 
 use super::Queues;
 use super::state::{Barrier, EntryState, LaneStatus, Selection};
-use crate::context::{Context, EntryRef, JOB_STEPS, Job, LaneRef};
+use crate::clients::Clients;
+use crate::context::{Context, EntryRef, LaneRef};
 use crate::model::{ConsumerRef, Priority, Seq};
 
 impl Queues {
@@ -16,8 +17,8 @@ impl Queues {
             return Some(false);
         }
         let Some(selector) = &selection.selector else { return Some(true) };
-        if selection.misses >= JOB_STEPS && cx.slice.is_spent() {
-            self.suspend_search(cx, consumer);
+        if selection.has_just_missed && cx.slice.is_spent() {
+            self.pause_search(consumer);
             return None;
         }
         let Some(envelope) = &self.entries[entry].envelope else {
@@ -27,29 +28,42 @@ impl Queues {
             return None;
         };
         let is_selected = selector.selects(envelope);
-        if !is_selected {
-            cx.slice.spend(1);
-            self.selection_of(consumer)?.misses += 1;
-        }
+        cx.slice.spend(u64::from(!is_selected));
+        self.selection_of(consumer)?.has_just_missed = !is_selected;
         Some(is_selected)
     }
 
     /// Lets the other clients have their turn before a long search goes on.
-    pub(super) fn suspend_search(&mut self, cx: &mut Context, consumer: ConsumerRef) {
+    pub(super) fn pause_search(&mut self, consumer: ConsumerRef) {
         if !self.consumers[consumer].is_suspended {
             self.consumers[consumer].is_suspended = true;
-            cx.jobs.schedule(Job::ResumeSearch(consumer));
+            self.paused_searches.push_back(consumer);
+        }
+    }
+
+    pub fn has_paused_searches(&self) -> bool {
+        !self.paused_searches.is_empty()
+    }
+
+    /// They go on one at a time, so that all of them together take one slice.
+    pub fn resume_paused_searches(&mut self, cx: &mut Context, clients: &mut Clients) {
+        while !cx.slice.is_spent()
+            && let Some(consumer) = self.paused_searches.pop_front()
+        {
+            self.resume_search(consumer);
+            self.dispatch(cx, clients);
+            cx.slice.spend(1);
         }
     }
 
     /// If the slot has a new consumer by now, the worst is that it searches once more.
-    pub fn resume_search(&mut self, consumer: ConsumerRef) {
+    pub(super) fn resume_search(&mut self, consumer: ConsumerRef) {
         if self.consumers.get(consumer).is_none() {
             return;
         }
         self.consumers[consumer].is_suspended = false;
         if let Some(selection) = self.selection_of(consumer) {
-            selection.misses = 0;
+            selection.has_just_missed = false;
         }
         self.wake(consumer);
     }

@@ -56,7 +56,12 @@ impl Sessions {
         self.by_queue.get(&queue).map(Box::as_ref)
     }
 
+    /// A session's queue, its client and its timer all end with it, so no caller has the key of one that is gone.
     fn get_mut(&mut self, queue: QueueRef) -> &mut Session {
+        self.by_queue.get_mut(&queue).expect("the queue has a session")
+    }
+
+    fn get_or_create(&mut self, queue: QueueRef) -> &mut Session {
         self.by_queue.entry(queue).or_default()
     }
 

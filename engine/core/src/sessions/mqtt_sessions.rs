@@ -30,7 +30,7 @@ impl SessionManager<'_> {
         if expiry > Span::ZERO {
             self.queues.make_durable(self.cx, queue);
         }
-        let session = self.sessions.get_mut(queue);
+        let session = self.sessions.get_or_create(queue);
         let has_new_user = session.facts.user != user;
         session.client = Some(client);
         session.facts = SessionFacts { user, expiry, window: open.window, will: open.will, ..SessionFacts::default() };
@@ -230,7 +230,7 @@ impl SessionManager<'_> {
 
     pub fn restore_session(&mut self, queue: QueueRef, facts: SessionFacts) {
         self.queues.restore_seen_up_to(queue, facts.seen_up_to);
-        let session = self.sessions.get_mut(queue);
+        let session = self.sessions.get_or_create(queue);
         session.facts = facts;
         session.is_recorded = true;
     }
@@ -238,7 +238,7 @@ impl SessionManager<'_> {
     /// Call it once all is restored. A client that was connected counts as offline from now on.
     pub fn resume_restored_session(&mut self, queue: QueueRef) {
         let (max_expiry, will_grace) = (self.sessions.max_expiry, self.sessions.will_grace);
-        let session = self.sessions.get_mut(queue);
+        let session = self.sessions.get_or_create(queue);
         session.facts.expiry = session.facts.expiry.min(max_expiry);
         if session.facts.offline_since.is_some() {
             return self.update_memory_and_timer(queue);

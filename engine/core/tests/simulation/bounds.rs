@@ -104,6 +104,9 @@ fn a_consumer_that_never_settles_cannot_take_the_memory_far_past_its_limit() {
     }
     assert!(rig.stats().memory.total() < (1 << 20) + (100 << 10), "{:?}", rig.stats().memory);
 
+    rig.core.handle(rig.consumer, Command::Credit { link: LinkId(1), limit: u64::MAX, drain: true });
+    assert!(rig.events(rig.consumer).is_empty(), "the queue is not drained");
+
     // It may be waiting for a larger batch, so it gets some more after a while.
     rig.pass(5000);
     let more = rig.deliveries();

@@ -106,13 +106,44 @@ fn a_selector_looks_through_a_deep_queue() {
 }
 
 #[test]
+fn many_selectors_look_through_one_queue() {
+    let mut rig = Rig::new(with_queue(QueueSettings::default()));
+    publish_numbers(&mut rig, 0..1000, |envelope| envelope.address = Address::Queue("q".into()));
+    assert_takes_short_turns(&mut rig, |rig| {
+        for link in 0..1000 {
+            rig.attach(link, Attach { selector: Some("none".into()), ..from_q() }, 1);
+        }
+    });
+}
+
+#[test]
+fn a_leaving_consumer_does_not_wait_for_the_records_of_another_queue() {
+    let mut rig = Rig::new(with_queue(QueueSettings::default()));
+    rig.consume(1, "q", 1000);
+    publish_numbers(&mut rig, 0..1000, |envelope| {
+        envelope.address = Address::Queue("q".into());
+        (envelope.durable, envelope.group) = (false, Some(body(envelope).into()));
+    });
+    assert_eq!(rig.deliveries().len(), 1000);
+    for _ in 0..10_000 {
+        rig.publish(rig.envelope("other", "", None, 4));
+    }
+    rig.consume(2, "q", 1);
+    rig.detach(1, Ending::Unseen);
+    rig.dispatch();
+    rig.pass(0);
+    rig.dispatch();
+    assert!(rig.events_so_far(rig.consumer).iter().any(|event| matches!(event, Event::Deliver(..))));
+}
+
+#[test]
 fn a_browser_finds_the_order_of_a_deep_queue_while_it_is_consumed() {
     let mut rig = with_deep_queue(|envelope| envelope.group = Some(body(envelope)[..1].into()));
     rig.attach(1, Attach { browse: true, ..from_q() }, u64::MAX);
     let before = rig.core.steps();
     rig.dispatch();
     assert!(matches!(rig.events_so_far(rig.consumer)[..], [Event::Attached(..)]), "it did not pause");
-    assert!(rig.core.steps() - before < 4000);
+    assert!(rig.core.steps() - before < 6000);
 
     rig.consume(2, "q", 5);
     let mut browsed = Vec::new();

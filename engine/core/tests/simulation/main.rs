@@ -3,6 +3,7 @@
 mod admin;
 mod bounds;
 mod disk;
+mod half_done;
 mod jobs;
 mod model;
 mod operator;

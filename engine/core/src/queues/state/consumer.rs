@@ -118,8 +118,8 @@ pub(crate) struct Selection {
     pub returned_from: [Seq; Priority::LEVELS],
     /// Its own lanes that have a new head.
     pub untested: Vec<LaneRef>,
-    /// So many messages have failed the selector since the search last paused.
-    pub misses: usize,
+    /// The last message has failed the selector, so the search may be a long one.
+    pub has_just_missed: bool,
 }
 
 #[derive(Default)]
@@ -128,6 +128,8 @@ pub(crate) struct Browser {
     pub page: VecDeque<EntryHandle>,
     pub seen_up_to: Seq,
     pub search: Option<PageSearch>,
+    /// The memory budget has so many bytes for the page, or for the search that makes it.
+    pub page_bytes: u64,
 }
 
 /// A walk over a queue's lanes that gathers the oldest messages which a browser has not seen.
@@ -194,7 +196,15 @@ impl Consumer {
         self.delivered < self.delivery_limit
             && self.unsettled.len() < self.prefetch as usize
             && self.isolation != Isolation::On
-            && !self.is_throttled
+    }
+
+    /// Whether the broker holds it back, although it may have credit.
+    pub fn is_held_back(&self) -> bool {
+        self.is_suspended || self.is_throttled
+    }
+
+    pub fn memory_cost(&self) -> u64 {
+        Self::BYTES + self.browser.as_ref().map_or(0, |browser| browser.page_bytes)
     }
 
     /// Whether all that it holds is accepted in open transactions.

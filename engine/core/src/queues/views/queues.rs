@@ -107,7 +107,7 @@ impl Queues {
         view::Consumer {
             name: consumer.name(),
             connection: client.connection().map(|connection| connection.id),
-            credit: by_limit.min(by_prefetch).min(client.window()) as u32,
+            credit: if consumer.is_throttled { 0 } else { by_limit.min(by_prefetch).min(client.window()) as u32 },
             in_flight: consumer.unsettled.len(),
             groups: consumer.owned_count,
             selective: consumer.selector().is_some(),

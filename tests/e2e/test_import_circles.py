@@ -105,6 +105,22 @@ def test_no_circle_between_folders(root):
     assert circles(root) == []
 
 
+def test_the_parts_of_the_core_use_only_what_the_manual_allows():
+    section = (PROJECT / "docs/architecture.md").read_text().split("## The parts of the core")[1].split("\n## ")[0]
+    allowed = {}
+    for part, others in re.findall(r"^\| `(\w+)` \|.*\| (.+) \|$", section, re.MULTILINE):
+        named = set(allowed) if others == "All above" else set(re.findall(r"`(\w+)`", others))
+        assert named <= set(allowed), f"{part} may use a part that is not above it"
+        allowed[part] = named
+
+    core = Module(PROJECT / "engine/core/src/lib.rs")
+    part_of = {module: name for name, part in core.children.items() for module in part.all()}
+    assert set(allowed) == set(core.children)
+    for module, part in part_of.items():
+        used = {part_of.get(module.resolve(path), part) for path in module.paths}
+        assert used <= allowed[part] | {part}, module.file
+
+
 @pytest.mark.parametrize(
     ("back", "is_circle"),
     [

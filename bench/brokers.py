@@ -35,8 +35,9 @@ def is_listening(port: int) -> bool:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """Beside the build, because /tmp may be in memory, where a flush costs nothing."""
-    with tempfile.TemporaryDirectory(dir=Path(__file__).resolve().parents[1] / "target") as directory:
+    """In `BENCH_DIR` or beside the build, because /tmp may be in memory, where a flush costs nothing."""
+    parent = os.environ.get("BENCH_DIR") or Path(__file__).resolve().parents[1] / "target"
+    with tempfile.TemporaryDirectory(dir=parent) as directory:
         yield Path(directory)
 
 

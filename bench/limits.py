@@ -11,7 +11,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing.sharedctypes import Synchronized
+from pathlib import Path
 from typing import Any
 
 import brokers
@@ -27,23 +29,42 @@ BODY = bytes(100)
 Job = Callable[[Running, int], Iterator[None]]
 
 
-def ping(broker: Running, is_flushed: bool, longest: "Synchronized[float]") -> None:
+def round_trips(broker: Running, is_flushed: bool) -> Iterator[None]:
     connection, topic = Connection(broker), f"$queue/bystander-{is_flushed}"
     connection.ask([subscribe(topic, qos=0)])
     while True:
-        started = time.monotonic()
         connection.ask([publish(topic, b"", qos=int(is_flushed))])
         if is_flushed:
             connection.read()
+        yield
+
+
+def bare_flushes(path: Path) -> Iterator[None]:
+    """The control: what the disk and the scheduler make a flush wait, with no broker in its way."""
+    with open(path, "wb", buffering=0) as file:
+        while True:
+            file.write(BODY)
+            os.fdatasync(file.fileno())
+            yield
+
+
+def time_each(steps: Callable[[], Iterator[None]], longest: "Synchronized[float]") -> None:
+    started = time.monotonic()
+    for _ in steps():
         longest.value = max(longest.value, time.monotonic() - started)
         time.sleep(0.002)
+        started = time.monotonic()
 
 
 @contextmanager
 def bystanders(broker: Running) -> Iterator[list[float]]:
-    """Gives the longest round trips in ms through a queue, in memory and flushed. Each has a process of its own."""
-    values, longest = [multiprocessing.Value("d", 0.0) for _ in range(2)], list[float]()
-    processes = [multiprocessing.Process(target=ping, args=(broker, bool(n), values[n]), daemon=True) for n in range(2)]
+    """Gives the longest round trip in memory, the longest with a flush, and the longest bare flush, in ms."""
+    loops = [partial(round_trips, broker, is_flushed) for is_flushed in (False, True)]
+    loops.append(partial(bare_flushes, broker.directory / "control"))
+    values, longest = [multiprocessing.Value("d", 0.0) for _ in loops], list[float]()
+    processes = [
+        multiprocessing.Process(target=time_each, args=each, daemon=True) for each in zip(loops, values, strict=True)
+    ]
     for process in processes:
         process.start()
     seconds_until(lambda: all(value.value for value in values))
@@ -290,7 +311,7 @@ def measure(job: Job, times: int, in_cluster: bool) -> None:
         changed = ", AND THE LEADER CHANGED" * (ask(broker, "cluster")["epoch"] != epoch)
         print(
             f"{job.__name__} ×{times}: {took:.1f} s, {memory(broker, 'VmHWM'):.0f} MiB at most; a bystander waited"
-            f" {longest[0]:.0f} ms, and {longest[1]:.0f} ms with a flush{changed}",
+            f" {longest[0]:.0f} ms, and {longest[1]:.0f} ms with a flush; a bare flush {longest[2]:.0f} ms{changed}",
             flush=True,
         )
 

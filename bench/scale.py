@@ -5,7 +5,6 @@ import argparse
 import json
 import os
 import re
-import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +16,7 @@ from pathlib import Path
 import brokers
 import load
 from compare import LANEMQ, PROJECT
+from wire import Connection, portions, publish, subscribe
 
 MIB = 1 << 20
 DURABLE = "--url AMQP --durable --groups 1000"
@@ -114,28 +114,13 @@ def idle() -> None:
         print(f"Idle with 100,000 waiting: {(cpu_ms() - before) / 10:.2f} ms of CPU a second")
 
 
-def packet(first: int, *parts: bytes | str) -> bytes:
-    """Short MQTT packets only. Text gets its length before it."""
-    body = b"".join(len(part).to_bytes(2, "big") + part.encode() if isinstance(part, str) else part for part in parts)
-    return bytes([first, len(body)]) + body
-
-
-def converse(broker: brokers.Running, client: str, packets: Iterable[bytes], answer_bytes: int) -> None:
-    """Opens a persistent session, sends the packets, and waits for that many bytes of answers."""
-    with (
-        socket.create_connection(("127.0.0.1", broker.ports["mqtt"])) as connection,
-        connection.makefile("rb") as answers,
-    ):
-        connection.sendall(packet(0x10, "MQTT", b"\4\0\0\0", client) + b"".join(packets))
-        if len(answers.read(4 + answer_bytes)) < 4 + answer_bytes:
-            raise RuntimeError("the broker closed the connection")
-
-
 def subscriptions() -> None:
     for count in (100, 100_000):
         with directory() as path, brokers.lanemq(LANEMQ, path) as broker:
             filters = (f"site/{n}/+/temp" if n % 2 else f"site/{n}/#" for n in range(count))
-            converse(broker, "many", (packet(0x82, b"\0\1", each, b"\0") for each in filters), 5 * count)
+            with closing(Connection(broker, "many", lasts=True)) as device:
+                for portion in portions(subscribe(each, qos=0) for each in filters):
+                    device.ask(portion)
             print(f"{count:,} subscriptions: {cost(broker, '--url MQTT --qos 0 --to site/own/7/temp')}")
 
 
@@ -153,9 +138,8 @@ def held_and_reopened(what: str, counts: Iterable[int], fill: Callable[[brokers.
 
 def retained() -> None:
     def fill(broker: brokers.Running, count: int) -> None:
-        for start in range(0, count, 10_000):
-            topics = (f"site/{n // 1000}/{n}" for n in range(start, start + 10_000))
-            converse(broker, "filler", (packet(0x33, topic, b"\0\1", bytes(100)) for topic in topics), 40_000)
+        with closing(Connection(broker)) as device:
+            device.publish_all(publish(f"site/{n // 1000}/{n}", bytes(100), retain=True) for n in range(count))
 
     held_and_reopened("retained messages", (100_000, 1_000_000), fill)
 
@@ -163,7 +147,8 @@ def retained() -> None:
 def sessions() -> None:
     def fill(broker: brokers.Running, count: int) -> None:
         for n in range(count):
-            converse(broker, f"device-{n}", [packet(0x82, b"\0\1", f"commands/{n}/#", b"\1")], 5)
+            with closing(Connection(broker, f"device-{n}", lasts=True)) as device:
+                device.ask([subscribe(f"commands/{n}/#")])
 
     held_and_reopened("offline sessions", (10_000, 100_000), fill)
 

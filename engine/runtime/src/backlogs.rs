@@ -39,6 +39,7 @@ impl Backlogs {
                         let placements = file.take(read.queue, read.count)?;
                         engine.send(Input::Backlog(read, placements));
                     }
+                    file.sync_if_due()?;
                 }
                 Ok(())
             };

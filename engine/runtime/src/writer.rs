@@ -14,7 +14,7 @@ use crate::{Clock, Engine, StoreError};
 
 const TIDY_EVERY: Duration = Duration::from_secs(2);
 /// Between the steps of a long tidying, so that commits keep most of the disk.
-const TIDY_PAUSE: Duration = Duration::from_millis(20);
+const TIDY_PAUSE: Duration = Duration::from_millis(5);
 /// A compaction that gained too little is not tried again at once.
 const COMPACT_AT_MOST_EVERY: Duration = Duration::from_secs(6);
 

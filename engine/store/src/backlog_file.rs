@@ -1,4 +1,4 @@
-//! The placements of deep subscriptions, each first in, first out, in a file that has no name and is never flushed.
+//! The placements of deep subscriptions, each first in, first out, in a scratch file that has no name.
 //!
 //! The file is made of pages. Each begins with the place of the next in its chain, and the free pages form a
 //! chain too, so memory is needed only for the two ends of each subscription.
@@ -13,12 +13,13 @@ use lanemq_core::{Placement, QueueId, Seq};
 
 use crate::codec::block::{put_placement, take_placement};
 use crate::codec::{Malformed, Put, Take};
-use crate::{Error, Result};
+use crate::{Error, Result, reclaimer};
 
 /// Small, because a million subscriptions may each have one half filled.
 const PAGE: usize = 256;
 const LINK: usize = size_of::<u64>();
 const CONTENT: usize = PAGE - LINK;
+const MAX_UNSYNCED_PAGES: usize = (4 << 20) / PAGE;
 
 pub struct BacklogFile {
     pages: Pages,
@@ -48,11 +49,12 @@ struct Pages {
     length: u64,
     first_free: Option<u64>,
     in_use: u64,
+    unsynced: usize,
 }
 
 impl BacklogFile {
     pub fn new(directory: PathBuf) -> Self {
-        let pages = Pages { directory, file: None, length: 0, first_free: None, in_use: 0 };
+        let pages = Pages { directory, file: None, length: 0, first_free: None, in_use: 0, unsynced: 0 };
         Self { pages, chains: HashMap::new(), encoded: Vec::new() }
     }
 
@@ -74,6 +76,18 @@ impl BacklogFile {
         placements.iter().for_each(|placement| encode(&mut bytes, placement));
         chain.count += placements.len();
         chain.prepend(bytes, &mut self.pages).map_err(|error| self.pages.error(error))
+    }
+
+    /// The file need not outlast a crash. But left alone, the kernel writes half a minute's pages at once, and
+    /// commits wait behind them.
+    pub fn sync_if_due(&mut self) -> Result<()> {
+        if self.pages.unsynced >= MAX_UNSYNCED_PAGES
+            && let Some(file) = &self.pages.file
+        {
+            file.sync_data().map_err(|error| self.pages.error(error))?;
+            self.pages.unsynced = 0;
+        }
+        Ok(())
     }
 
     /// Removes the queue's first `count`, which it must have.
@@ -188,14 +202,21 @@ impl Pages {
     fn free(&mut self, page: u64) -> io::Result<()> {
         self.in_use -= 1;
         if self.in_use == 0 {
-            (self.file, self.length, self.first_free) = (None, 0, None);
+            if let Some(file) = self.file.take() {
+                reclaimer::free_gradually(file);
+            }
+            self.length = 0;
+            self.first_free = None;
+            self.unsynced = 0;
             return Ok(());
         }
+        self.unsynced += 1;
         let next = self.first_free.replace(page).unwrap_or(page);
         self.file()?.write_all_at(&next.to_le_bytes(), page)
     }
 
     fn write(&mut self, page: u64, next: u64, content: &[u8]) -> io::Result<()> {
+        self.unsynced += 1;
         self.file()?.write_all_at(&[&next.to_le_bytes(), content].concat(), page)
     }
 

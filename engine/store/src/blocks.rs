@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fjall::OwnedWriteBatch;
+use fjall::{OwnedWriteBatch, Slice};
 use lanemq_core::{Envelope, Placement, Seq};
 
 use crate::codec::Malformed;
 use crate::codec::block::{Builder, Envelopes, each_placement};
 use crate::error::At;
-use crate::keyspaces::{Keyspaces, Section, find_block, get, number_in};
+use crate::keyspaces::{Keyspaces, Section, SectionScan, find_block, get, number_in};
 use crate::{Error, Result};
 
 const LARGEST_BLOCK: usize = 64 << 10;
@@ -18,7 +18,7 @@ const LARGEST_BLOCK: usize = 64 << 10;
 /// cost a block per message.
 const CONTINUE_BELOW: usize = 2 << 10;
 /// Commits wait while blocks are rewritten, so it is done this many bytes at a time.
-const SHRINK_AT_ONCE: u32 = 2 << 20;
+const SHRINK_AT_ONCE: u32 = 512 << 10;
 /// Past this the blocks in memory are forgotten, and read again when they next change.
 const MAX_MEMORY: usize = 4 << 20;
 
@@ -36,19 +36,27 @@ struct Block {
     has_bits_stored: bool,
 }
 
+/// What is stored about a block beside its envelopes.
+struct StoredBlock {
+    first: Seq,
+    index: Slice,
+    /// `None` while all of its messages are there.
+    live: Option<Slice>,
+    dispatchable: Option<Slice>,
+}
+
 impl Block {
     /// `visit` is shown the messages that are still there.
-    fn read(spaces: &Keyspaces, first: Seq, index: &[u8], mut visit: impl FnMut(&Placement)) -> Result<Self> {
-        let bits = get(&spaces.state, Section::Live.key(first.0))?;
-        let dispatchable = get(&spaces.state, Section::Dispatchable.key(first.0))?;
-        let (bytes, index) = index.split_first_chunk().ok_or(Malformed).at(spaces.index.path())?;
+    fn parse(stored: StoredBlock, mut visit: impl FnMut(&Placement)) -> Result<Self> {
+        let StoredBlock { first, index, live: bits, dispatchable } = stored;
+        let (bytes, index) = index.split_first_chunk().ok_or(Malformed)?;
         let mut block = Self {
             bytes: u32::from_be_bytes(*bytes),
             has_bits_stored: bits.is_some(),
             dispatchable: dispatchable.map(|bits| bits.to_vec()).unwrap_or_default(),
             ..Self::default()
         };
-        let read = each_placement(first, index, |mut placement| {
+        each_placement(first, index, |mut placement| {
             let offset = placement.seq.0 - first.0;
             placement.is_dispatchable |= has_bit(&block.dispatchable, offset);
             block.count += 1;
@@ -56,8 +64,7 @@ impl Block {
                 block.set(offset);
                 visit(&placement);
             }
-        });
-        read.at(spaces.index.path())?;
+        })?;
         block.stored_count = block.count;
         Ok(block)
     }
@@ -111,10 +118,14 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn load(&mut self, spaces: &Keyspaces, mut visit: impl FnMut(&Placement)) -> Result<()> {
+        let mut live = SectionScan::new(&spaces.state, Section::Live)?;
+        let mut dispatchable = SectionScan::new(&spaces.state, Section::Dispatchable)?;
         for item in spaces.index.iter() {
             let (key, index) = item.into_inner().at(spaces.index.path())?;
             let first = Seq(number_in(&key).at(spaces.index.path())?);
-            let block = Block::read(spaces, first, &index, &mut visit)?;
+            let stored =
+                StoredBlock { first, index, live: live.get(first.0)?, dispatchable: dispatchable.get(first.0)? };
+            let block = Block::parse(stored, &mut visit).at(spaces.index.path())?;
             self.bytes += u64::from(block.bytes);
             self.newly_sparse.extend(block.is_sparse().then_some(first));
         }
@@ -128,7 +139,10 @@ impl Blocks {
             && let Some((first, index)) = find_block(&spaces.index, seq)?
             && !self.blocks.contains_key(&first)
         {
-            let block = Block::read(spaces, first, &index, |_| {})?;
+            let live = get(&spaces.state, Section::Live.key(first.0))?;
+            let dispatchable = get(&spaces.state, Section::Dispatchable.key(first.0))?;
+            let block =
+                Block::parse(StoredBlock { first, index, live, dispatchable }, |_| {}).at(spaces.index.path())?;
             self.memory += block.memory();
             self.blocks.insert(first, block);
         }

@@ -15,13 +15,16 @@ use crate::codec::batch::{put_number, put_seen, take_number, take_seen};
 use crate::keyspaces::{Keyspaces, Section, number_in};
 
 /// What one step of a fold reads. Commits wait meanwhile.
-const FOLD_STEP_BYTES: usize = 2 << 20;
+const FOLD_STEP_BYTES: usize = 512 << 10;
+/// fjall reads a value whole, also on its way to the keys beside it, so a large commit makes several chunks.
+const MAX_CHUNK_BYTES: usize = 64 << 10;
 /// The numbers are folded to the latest per lane when they have grown by this much, or doubled.
 const FOLD_AFTER_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Numbers {
-    open: Vec<u8>,
+    /// The chunks of the commit that is being put together.
+    unwritten: Vec<Vec<u8>>,
     /// The chunks on disk are numbered from `oldest` up to `next`.
     oldest: u64,
     next: u64,
@@ -67,13 +70,18 @@ impl Fold {
 
 impl Numbers {
     pub fn add(&mut self, number: &LaneNumber) {
-        put_number(&mut self.open, number);
+        if self.unwritten.last().is_none_or(|chunk| chunk.len() >= MAX_CHUNK_BYTES) {
+            self.unwritten.push(Vec::new());
+        }
+        if let Some(chunk) = self.unwritten.last_mut() {
+            put_number(chunk, number);
+        }
     }
 
     pub fn write(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) {
-        if !self.open.is_empty() {
-            self.bytes += self.open.len();
-            write.insert(&spaces.state, Section::Numbers.key(self.next), std::mem::take(&mut self.open));
+        for chunk in self.unwritten.drain(..) {
+            self.bytes += chunk.len();
+            write.insert(&spaces.state, Section::Numbers.key(self.next), chunk);
             self.next += 1;
         }
     }

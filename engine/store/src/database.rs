@@ -4,18 +4,26 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fjall::compaction::filter::Factory;
 use fjall::{AbstractTree, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode, Snapshot};
 
+use crate::compaction_sync::CompactionSync;
 use crate::error::At;
+use crate::reclaimer::Reclaimer;
 use crate::{Error, Result, journal_check, stop_mark};
 
 pub const MIB: u64 = 1 << 20;
 /// Just below the numbers at which fjall halts a write until its own threads have caught up.
 const MAX_SEALED_MEMTABLES: usize = 2;
 const MAX_UNCOMPACTED_RUNS: usize = 25;
+/// fjall's first worker only flushes, and spins for as long as a compaction waits for one of the others.
+/// So there is another for each of the store's keyspaces.
+const WORKER_THREADS: usize = 4;
 
 #[derive(Clone)]
 pub struct Database<const N: usize> {
+    /// First, so that its thread has let go of the keyspaces when they are closed.
+    reclaimer: Arc<Reclaimer>,
     inner: fjall::Database,
     keyspaces: [Keyspace; N],
     path: Arc<Path>,
@@ -26,7 +34,8 @@ pub type Layout<const N: usize> = [(&'static str, u64); N];
 
 impl<const N: usize> Database<N> {
     pub fn create(path: &Path, layout: Layout<N>) -> Result<Self> {
-        Self::with_keyspaces(open_files(path)?, path, layout)
+        let syncs = layout.map(|(name, _)| (name, Arc::default()));
+        Self::with_keyspaces(open_files(path, syncs.clone())?, path, layout, syncs)
     }
 
     pub fn open(path: &Path, layout: Layout<N>) -> Result<Self> {
@@ -35,23 +44,32 @@ impl<const N: usize> Database<N> {
         if !version.try_exists().at(&version)? {
             return Err(Error::Damaged(format!("{} is missing", version.display())));
         }
-        stop_mark::check(path)?;
-        journal_check::check(path)?;
+        let journals = journal_check::scan_all(path)?;
+        stop_mark::check(path, &journals)?;
+        journal_check::repair_torn_write(path, &journals)?;
         stop_mark::remove(path)?;
-        let inner = open_files(path)?;
+        let syncs = layout.map(|(name, _)| (name, Arc::default()));
+        let inner = open_files(path, syncs.clone())?;
         match layout.iter().find(|(name, _)| !inner.keyspace_exists(name)) {
             Some((name, _)) => Err(Error::Damaged(format!("{} has lost its keyspace {name:?}", path.display()))),
-            None => Self::with_keyspaces(inner, path, layout),
+            None => Self::with_keyspaces(inner, path, layout, syncs),
         }
     }
 
-    fn with_keyspaces(inner: fjall::Database, path: &Path, layout: Layout<N>) -> Result<Self> {
+    fn with_keyspaces(inner: fjall::Database, path: &Path, layout: Layout<N>, syncs: Syncs<N>) -> Result<Self> {
         let mut keyspaces = Vec::new();
-        for (name, memtable) in layout {
+        for ((name, memtable), (_, sync)) in layout.into_iter().zip(syncs) {
             let options = KeyspaceCreateOptions::default().max_memtable_size(memtable).expect_point_read_hits(true);
-            keyspaces.push(inner.keyspace(name, || options).at(path)?);
+            let keyspace = inner.keyspace(name, || options).at(path)?;
+            sync.attach(&keyspace);
+            keyspaces.push(keyspace);
         }
-        Ok(Self { inner, keyspaces: std::array::from_fn(|index| keyspaces[index].clone()), path: path.into() })
+        Ok(Self {
+            reclaimer: Arc::new(Reclaimer::start(path, &keyspaces).at(path)?),
+            inner,
+            keyspaces: std::array::from_fn(|index| keyspaces[index].clone()),
+            path: path.into(),
+        })
     }
 
     pub fn keyspaces(&self) -> &[Keyspace; N] {
@@ -71,6 +89,7 @@ impl<const N: usize> Database<N> {
         self.wait_while(|space| {
             space.sealed_memtable_count() > MAX_SEALED_MEMTABLES || space.tree.l0_run_count() > MAX_UNCOMPACTED_RUNS
         })?;
+        self.reclaimer.wake();
         match write.commit() {
             Err(error @ fjall::Error::Poisoned) => Err(error).at(&self.path),
             Err(error) => Err(error).at(&journal_check::newest_journal(&self.path)?),
@@ -105,8 +124,16 @@ impl<const N: usize> Database<N> {
     }
 }
 
-fn open_files(path: &Path) -> Result<fjall::Database> {
+/// By the name of their keyspace.
+type Syncs<const N: usize> = [(&'static str, Arc<CompactionSync>); N];
+
+fn open_files<const N: usize>(path: &Path, syncs: Syncs<N>) -> Result<fjall::Database> {
+    let filter_for = move |keyspace: &str| {
+        let (_, sync) = syncs.iter().find(|(name, _)| *name == keyspace)?;
+        Some(sync.clone() as Arc<dyn Factory>)
+    };
     // The reader caches whole blocks itself, so this cache only has to hold the tables' indexes.
     let builder = fjall::Database::builder(path).cache_size(4 * MIB).max_journaling_size(64 * MIB);
-    builder.worker_threads(2).max_cached_files(Some(128)).open().at(path)
+    let builder = builder.with_compaction_filter_factories(Arc::new(filter_for));
+    builder.worker_threads(WORKER_THREADS).max_cached_files(Some(128)).open().at(path)
 }

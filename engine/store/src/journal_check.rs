@@ -22,35 +22,72 @@ const READ_BYTES: u64 = 256 << 10;
 /// Bounds the search for a whole batch, in case message bodies look like batch ends.
 const MAX_CANDIDATES: usize = 64;
 
-pub fn check(database: &Path) -> Result<()> {
-    newest_journal(database)?;
-    let journals = journals(database)?;
-    for (index, (_, path)) in journals.iter().enumerate() {
-        let (whole, rest) = after_whole_batches(path).at(path)?;
-        if rest.iter().all(|&byte| byte == 0) {
-            continue;
+/// What one reading of a journal has found.
+pub struct Journal {
+    pub number: u64,
+    pub path: PathBuf,
+    /// Where its whole batches end.
+    pub whole_length: u64,
+    tail: Tail,
+}
+
+/// What follows the whole batches.
+#[derive(Clone, Copy)]
+enum Tail {
+    Unused,
+    Torn,
+    /// Another whole batch follows the unreadable bytes, so no crash has made them.
+    Damaged,
+}
+
+/// Reads each journal once, and gives the oldest first.
+pub fn scan_all(database: &Path) -> Result<Vec<Journal>> {
+    let mut scanned = Vec::new();
+    for (number, path) in journals(database)? {
+        let (whole_length, rest) = match after_whole_batches(&path) {
+            // fjall is still running at a clean stop, and may have deleted it.
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            result => result.at(&path)?,
+        };
+        let tail = if rest.iter().all(|&byte| byte == 0) {
+            Tail::Unused
+        } else if holds_a_whole_batch(&rest) {
+            Tail::Damaged
+        } else {
+            Tail::Torn
+        };
+        scanned.push(Journal { number, path, whole_length: whole_length as u64, tail });
+    }
+    Ok(scanned)
+}
+
+/// Cuts a torn write off the newest journal. Anything else that cannot be read is an error.
+pub fn repair_torn_write(database: &Path, journals: &[Journal]) -> Result<()> {
+    let newest = journals.last().ok_or_else(|| no_journal(database))?.number;
+    for Journal { number, path, whole_length, tail } in journals {
+        match tail {
+            Tail::Unused => {}
+            Tail::Torn if *number == newest => {
+                tracing::warn!(file = ?path, "dropping a write that was cut short; if a crash cut it, none of it was acknowledged");
+                let file = OpenOptions::new().write(true).open(path).at(path)?;
+                file.set_len(*whole_length).at(path)?;
+                file.sync_all().at(path)?;
+            }
+            Tail::Torn | Tail::Damaged => {
+                return Err(Error::Damaged(format!("{} is unreadable at byte {whole_length}", path.display())));
+            }
         }
-        if index + 1 < journals.len() || holds_a_whole_batch(&rest) {
-            return Err(Error::Damaged(format!("{} is unreadable at byte {whole}", path.display())));
-        }
-        tracing::warn!(file = ?path, "dropping a write that was cut short; if a crash cut it, none of it was acknowledged");
-        let file = OpenOptions::new().write(true).open(path).at(path)?;
-        file.set_len(whole as u64).and_then(|()| file.sync_all()).at(path)?;
     }
     Ok(())
 }
 
-/// The bytes of its whole batches. `None` if it does not exist.
-pub fn whole_length(journal: &Path) -> Result<Option<u64>> {
-    match after_whole_batches(journal) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => Ok(Some(result.at(journal)?.0 as u64)),
-    }
+fn no_journal(database: &Path) -> Error {
+    Error::Damaged(format!("{} has lost its journal", database.display()))
 }
 
 pub fn newest_journal(database: &Path) -> Result<PathBuf> {
     let newest = journals(database)?.pop().map(|(_, path)| path);
-    newest.ok_or_else(|| Error::Damaged(format!("{} has lost its journal", database.display())))
+    newest.ok_or_else(|| no_journal(database))
 }
 
 /// Where the whole batches end, and what follows but for the zeros of a journal's unused space.

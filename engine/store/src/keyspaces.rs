@@ -9,7 +9,8 @@ use crate::Result;
 use crate::database::{Database, Layout, MIB};
 use crate::error::At;
 
-const LAYOUT: Layout<3> = [("bodies", 16 * MIB), ("index", 4 * MIB), ("state", 4 * MIB)];
+/// A memtable goes to the disk in one piece, and commits wait behind it. A database keeps the sizes it was made with.
+const LAYOUT: Layout<3> = [("bodies", 8 * MIB), ("index", 4 * MIB), ("state", 4 * MIB)];
 
 /// The first byte of a key in `state`.
 #[derive(Clone, Copy)]
@@ -66,6 +67,40 @@ impl Keyspaces {
 
 pub fn get(space: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {
     space.get(key).at(space.path())
+}
+
+/// Reads the values of one section for numbers that rise, in a single pass instead of a lookup for each.
+pub struct SectionScan<'a> {
+    state: &'a Keyspace,
+    items: fjall::Iter,
+    next: Option<(u64, Slice)>,
+}
+
+impl<'a> SectionScan<'a> {
+    pub fn new(state: &'a Keyspace, section: Section) -> Result<Self> {
+        let mut scan = Self { state, items: state.prefix([section as u8]), next: None };
+        scan.advance()?;
+        Ok(scan)
+    }
+
+    pub fn get(&mut self, number: u64) -> Result<Option<Slice>> {
+        while let Some((next, value)) = &self.next {
+            if *next >= number {
+                return Ok((*next == number).then(|| value.clone()));
+            }
+            self.advance()?;
+        }
+        Ok(None)
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.next = None;
+        if let Some(item) = self.items.next() {
+            let (key, value) = item.into_inner().at(self.state.path())?;
+            self.next = Some((number_in(&key).at(self.state.path())?, value));
+        }
+        Ok(())
+    }
 }
 
 /// The first `Seq` and the placements of the only block that could hold `seq`.

@@ -7,13 +7,11 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[2]
-EXEMPT = {"engine/cluster"}
 
 CRATE_ROOTS = [
     root
     for sources in ("src", "*/src", "*/*/src")
     for root in sorted([*PROJECT.glob(f"{sources}/lib.rs"), *PROJECT.glob(f"{sources}/main.rs")])
-    if root.parents[1].relative_to(PROJECT).as_posix() not in EXEMPT
 ]
 COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?\*/|\br(#*)".*?"\1|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'""", re.DOTALL)
 UNIT_TESTS = re.compile(r"^#\[cfg\(test\)\]\nmod \w+(?:;| \{.*?^\})", re.DOTALL | re.MULTILINE)

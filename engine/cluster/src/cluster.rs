@@ -1,221 +1,172 @@
-//! Starting and stopping a member. The other files each add one job to [`Cluster`].
+//! Puts a member together from its parts, and starts and stops them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
-use lanemq_runtime::{Node, Report, Running, StoreError, Writer};
-use lanemq_store::{Incoming, Store};
-use openraft::async_runtime::WatchReceiver;
-use parking_lot::Mutex;
+use lanemq_runtime::cluster::{self, Change, Later, Relay, View};
+use lanemq_runtime::{Node, Running, StoreError};
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use crate::log::RaftLog;
-use crate::machine::Machine;
-use crate::network::Network;
-use crate::peers::Peers;
-use crate::probes::{Heard, Leader};
-use crate::reign::Throne;
-use crate::types::{self, Metrics, Raft};
-use crate::{Host, Trust};
-
-const TEND_EVERY: Duration = Duration::from_millis(100);
-const TRIM_EVERY: Duration = Duration::from_secs(2);
+use crate::bootstrap::Bootstrap;
+use crate::leadership::Leadership;
+use crate::membership::Membership;
+use crate::monitor::Monitor;
+use crate::peers::{Peers, Trust};
+use crate::protocol::raft_types::Member;
+use crate::raft_thread::RaftThread;
+use crate::relay::Relays;
+use crate::replica::{DiskFailures, Replica};
+use crate::server::{Host, Server};
+use crate::view::Inspector;
+use crate::{maintenance, quorum_loss};
 
 pub struct Setup {
     pub name: String,
-    /// Addresses by name, this node's too.
+    /// The addresses by name, this node's too.
     pub members: BTreeMap<String, String>,
     pub trust: Trust,
+    /// A hash of the part of the configuration that all members should share.
     pub fingerprint: u64,
     pub data_dir: PathBuf,
     pub socket: TcpListener,
 }
 
+/// The handle by which the rest of the broker uses the cluster.
 pub struct Cluster {
-    pub(crate) id: u64,
-    pub(crate) name: String,
-    pub(crate) fingerprint: AtomicU64,
-    pub(crate) node: Node,
-    pub(crate) raft: Raft,
-    pub(crate) peers: Arc<Peers>,
-
-    pub(crate) writer: Writer,
-    pub(crate) log: RaftLog,
-    pub(crate) incoming: Incoming,
-    pub(crate) had_data: bool,
-    pub(crate) is_disk_low: Arc<AtomicBool>,
-
-    pub(crate) heard: Mutex<BTreeMap<String, Heard>>,
-    /// The nodes that are in reach, and pass their clients to this one.
-    pub(crate) led: watch::Sender<BTreeSet<String>>,
-    pub(crate) leader: watch::Sender<Leader>,
-
-    pub(crate) throne: Arc<Throne>,
-    pub(crate) changing: tokio::sync::Mutex<()>,
-    pub(crate) receiving: tokio::sync::Mutex<()>,
-    stop: Notify,
-    is_closed: watch::Sender<bool>,
+    peers: Arc<Peers>,
+    monitor: Arc<Monitor>,
+    membership: Arc<Membership>,
+    relays: Arc<Relays>,
+    inspector: Arc<Inspector>,
+    stop_requested: Notify,
 }
 
 /// A member that does not answer the others yet.
 pub struct Opened {
     cluster: Arc<Cluster>,
+    node: Node,
+    replica: Arc<Replica>,
+    bootstrap: Arc<Bootstrap>,
     socket: TcpListener,
-    failed: mpsc::UnboundedReceiver<StoreError>,
-    log_thread: std::thread::JoinHandle<()>,
-}
-
-impl Opened {
-    pub fn run(self, host: Host) -> Running {
-        let Self { cluster, socket, failed, log_thread } = self;
-        tokio::spawn(async move {
-            let result = cluster.run(socket, host, failed).await;
-            cluster.log.finish();
-            let _ = tokio::task::spawn_blocking(|| log_thread.join()).await;
-            result
-        })
-    }
+    disk_failures: DiskFailures,
+    shutdown: CancellationToken,
+    raft_thread: RaftThread,
 }
 
 impl Cluster {
     pub async fn open(node: Node, setup: Setup) -> Result<(Arc<Self>, Opened), StoreError> {
         let Setup { name, members, trust, fingerprint, data_dir, socket } = setup;
-        let opening = tokio::task::spawn_blocking(move || {
-            let mut store = Store::open(&data_dir, &mut ())?;
-            let log = store.open_log(rand::random())?;
-            Ok::<_, StoreError>((log.id()?, log, !store.is_empty()?, store.incoming(), store))
-        });
-        let (id, log, had_data, incoming, store) =
-            opening.await.map_err(io::Error::other)?.map_err(StoreError::in_member)?;
+        let raft_thread = RaftThread::start().await?;
+        let peers = Arc::new(Peers::new(members, trust, raft_thread.runtime().clone()));
+        let opening = Replica::open(name.clone(), data_dir, node.limits().disk_free, peers.clone());
+        let (replica, disk_failures) = raft_thread.runtime().spawn(opening).await.map_err(io::Error::other)??;
 
-        let ((failures, failed), is_disk_low) = (mpsc::unbounded_channel(), Arc::<AtomicBool>::default());
-        let (of_store, low) = (failures.clone(), is_disk_low.clone());
-        let writer = Writer::start(store, node.limits().disk_free, move |report| match report {
-            Report::DiskLow(is_low) => low.store(is_low, Relaxed),
-            Report::Failed(error) => drop(of_store.send(error)),
-        })?;
-        let (log, log_thread) = RaftLog::start(log, move |error| drop(failures.send(error)))?;
-        let (peers, throne) = (Arc::new(Peers::new(members, trust)), Arc::<Throne>::default());
-        let machine = Machine::open(writer.clone(), throne.clone()).await?;
-        if let Some(owner) = machine.name_of(id).filter(|owner| *owner != name) {
-            let cause = format!("it is the disk of the member {owner:?}: set cluster.node to that, or empty it");
-            return Err(io::Error::other(cause).into());
-        }
-        if machine.last_applied() < log.purged() {
-            let cause = "shard-0/db has lost writes that shard-0/raft no longer holds";
-            return Err(StoreError::MemberDamaged(cause.into()));
-        }
-        let config = Arc::new(types::config().validate().map_err(io::Error::other)?);
-        let raft = Raft::new(id, config, Network(peers.clone()), log.clone(), machine).await;
-        let cluster = Arc::new(Self {
-            raft: raft.map_err(|error| StoreError::MemberDamaged(error.to_string()))?,
-            fingerprint: AtomicU64::new(fingerprint),
-            heard: Mutex::default(),
-            led: watch::Sender::default(),
-            leader: watch::Sender::new(Leader::Nobody { since: Instant::now() }),
-            changing: Default::default(),
-            receiving: Default::default(),
-            stop: Notify::new(),
-            is_closed: watch::Sender::default(),
-            id,
-            name,
-            node,
-            peers,
-            writer,
-            log,
-            incoming,
-            had_data,
-            is_disk_low,
-            throne,
-        });
-        Ok((cluster.clone(), Opened { cluster, socket, failed, log_thread }))
+        let replica = Arc::new(replica);
+        let shutdown = CancellationToken::new();
+        let monitor = Arc::new(Monitor::new(name, fingerprint, node.clone(), peers.clone(), replica.clone()));
+        let bootstrap = Arc::new(Bootstrap::new(peers.clone(), replica.clone(), monitor.clone()));
+        let membership = Arc::new(Membership::new(peers.clone(), replica.clone(), monitor.clone(), bootstrap.clone()));
+        let relays = Arc::new(Relays::new(node.clone(), peers.clone(), monitor.clone(), shutdown.clone()));
+        let inspector = Arc::new(Inspector::new(peers.clone(), monitor.clone(), bootstrap.clone(), membership.clone()));
+        let cluster = Arc::new(Self { peers, monitor, membership, relays, inspector, stop_requested: Notify::new() });
+        Ok((
+            cluster.clone(),
+            Opened { cluster, node, replica, bootstrap, socket, disk_failures, shutdown, raft_thread },
+        ))
     }
 
-    /// A leader hands over first.
+    /// A leader hands over before it stops.
     pub fn stop(&self) {
-        self.stop.notify_one();
+        self.stop_requested.notify_one();
     }
 
-    /// For connections from now on.
+    /// The new trust applies to connections that are opened from now on.
     pub fn reconfigure(&self, trust: Trust, fingerprint: u64) {
-        self.peers.retrust(trust);
-        self.fingerprint.store(fingerprint, Relaxed);
+        self.peers.set_trust(trust);
+        self.monitor.set_fingerprint(fingerprint);
+    }
+}
+
+impl cluster::Cluster for Cluster {
+    fn relay(self: Arc<Self>, preamble: Vec<u8>) -> Later<Option<Relay>> {
+        Box::pin(self.relays.clone().open(preamble))
     }
 
-    async fn run(
-        self: &Arc<Self>,
-        socket: TcpListener,
-        host: Host,
-        mut failed: mpsc::UnboundedReceiver<StoreError>,
-    ) -> Result<(), StoreError> {
+    fn view(&self) -> View {
+        self.inspector.view()
+    }
+
+    fn change(self: Arc<Self>, change: Change) -> Later<Result<(), String>> {
+        Box::pin(async move {
+            match change {
+                Change::Add { name, address, replaces } => {
+                    self.membership.add(Member { name, address, replaces }).await
+                }
+                Change::Remove(name) => self.membership.remove(&name).await,
+                Change::HandOver(name) => self.membership.hand_over(name.as_deref()).await,
+            }
+        })
+    }
+}
+
+impl Opened {
+    pub fn run(self, host: Host) -> Running {
+        tokio::spawn(self.run_until_stopped(host))
+    }
+
+    async fn run_until_stopped(self, host: Host) -> Result<(), StoreError> {
+        let Self { cluster, node, replica, bootstrap, socket, mut disk_failures, shutdown, raft_thread } = self;
+        let Cluster { peers, monitor, membership, relays, inspector, stop_requested } = &*cluster;
+
         let mut tasks = JoinSet::new();
-        tasks.spawn(self.clone().listen(socket, host));
-        tasks.spawn(self.clone().probe_all());
-        tasks.spawn(self.clone().tend());
-        tasks.spawn(self.clone().fall_silent_without_majority());
-        let mut reigning = tokio::spawn(self.clone().reign_when_elected());
-        let has_crashed = |metrics: &Metrics| metrics.running_state.is_err();
-        let raft = self.raft.wait(None);
+        let server = Server::new(
+            node.clone(),
+            peers.clone(),
+            replica.clone(),
+            monitor.clone(),
+            relays.clone(),
+            shutdown.clone(),
+        );
+        tasks.spawn(server.run(socket, host));
+        tasks.spawn(monitor.clone().run());
+        tasks.spawn(maintenance::run(
+            replica.clone(),
+            monitor.clone(),
+            bootstrap.clone(),
+            membership.clone(),
+            inspector.clone(),
+        ));
+        tasks.spawn_on(quorum_loss::control_heartbeats(replica.clone(), Handle::current()), raft_thread.runtime());
+        let leadership = Leadership::new(node, replica.clone(), monitor.clone(), bootstrap, membership.clone());
+        let mut leading = raft_thread.runtime().spawn(leadership.run());
+
         let result = tokio::select! {
             biased;
-            Some(error) = failed.recv() => Err(error),
-            ended = &mut reigning => ended.unwrap_or_else(|panic| Err(io::Error::other(panic).into())),
-            _ = raft.metrics(has_crashed, "failure") => {
-                let cause = self.metrics().running_state.err().map(|fatal| fatal.to_string());
-                Err(io::Error::other(format!("Raft has stopped: {}", cause.unwrap_or_default())).into())
-            }
-            () = self.stop.notified() => Ok(()),
+            Some(error) = disk_failures.recv() => Err(error),
+            ended = &mut leading => ended.unwrap_or_else(|panic| Err(io::Error::other(panic).into())),
+            error = replica.until_raft_fails() => Err(error),
+            () = stop_requested.notified() => Ok(()),
         };
+
         if result.is_ok() {
-            let _ = self.hand_over(None).await;
+            let _ = membership.hand_over(None).await;
         }
-        let _vacant = self.throne.vacate().await;
-        reigning.abort();
-        self.is_closed.send_replace(true);
+        let _no_leader = replica.leader_lock().acquire().await;
+        leading.abort();
+        shutdown.cancel();
         tasks.shutdown().await;
-        let _ = self.raft.shutdown().await;
-        self.writer.finish().await;
+        replica.close().await;
+        raft_thread.stop().await;
         // The store's own account of a failure says more than Raft's.
-        failed.try_recv().map_or(result, Err)
-    }
-
-    async fn tend(self: Arc<Self>) {
-        let (mut goal, mut trimmed_at, mut trim_goal, mut told) = (None, Instant::now(), 0, None);
-        loop {
-            let metrics = self.metrics();
-            if metrics.membership_config.log_id().is_none() {
-                self.found_if_due().await;
-            } else if let Err(cause) = self.tend_members(goal).await {
-                tracing::trace!(cause, "the members stay as they are");
-            }
-            goal = metrics.last_applied.map(|id| id.index);
-            if metrics.purged.is_none() || trimmed_at.elapsed() >= TRIM_EVERY {
-                trimmed_at = Instant::now();
-                self.trim_log(&mut trim_goal).await;
-            }
-            let has_lasted =
-                matches!(*self.leader.borrow(), Leader::Nobody { since } if since.elapsed() > crate::relay::WAIT);
-            let problem = has_lasted.then(|| self.problem()).flatten();
-            if let Some(cause) = problem.as_ref().filter(|_| problem != told) {
-                tracing::warn!(cause, "this node cannot serve");
-            }
-            told = problem;
-            tokio::time::sleep(TEND_EVERY).await;
+        match disk_failures.try_recv() {
+            Ok(error) => Err(error),
+            Err(_) => result,
         }
-    }
-
-    pub(crate) fn metrics(&self) -> Metrics {
-        self.raft.metrics().borrow_watched().clone()
-    }
-
-    pub(crate) async fn until_closed(&self) {
-        let _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
     }
 }

@@ -1,32 +1,39 @@
 //! Three nodes as one broker. openraft replicates the store's batches; the leader alone runs a core,
 //! and the others relay their clients to it.
 //!
+//! Each part may use only those above it:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `protocol/` | What members store and send, as plain data |
+//! | `peers/` | This node's connections to the others |
+//! | `replica/` | This node's copy of a shard: Raft, its log and the store |
+//! | `monitor` | Probes the other nodes, and knows who serves |
+//! | `bootstrap`, `membership` | Start a new cluster, and change its members |
+//! | `leadership` | Runs a core while this node leads |
+//! | `relay`, `server` | Pass clients to the leader, and answer on the cluster's port |
+//! | `view`, `trimming`, `maintenance` | The state for operators, and the periodic work |
+//! | `cluster` | Starts and stops all of them |
+//!
 //! `docs/cluster.md` says how it behaves. This crate is internal to lanemq and has no stable API.
 
-mod answers;
+mod bootstrap;
 mod cluster;
-mod forms;
-mod founding;
-mod log;
-mod machine;
-mod members;
-mod network;
+mod leadership;
+mod maintenance;
+mod membership;
+mod monitor;
 mod peers;
-mod probes;
-mod reign;
+mod protocol;
+mod quorum_loss;
+mod raft_thread;
 mod relay;
-mod silence;
-mod snapshots;
-#[cfg(test)]
-mod storage_tests;
+mod replica;
+mod server;
 mod trimming;
-mod trust;
-mod types;
 mod view;
-mod wire;
 
 pub use cluster::{Cluster, Opened, Setup};
-pub use members::MAX_MEMBERS;
-pub use relay::Host;
-pub use trust::Trust;
-pub use wire::split_address;
+pub use membership::MAX_MEMBERS;
+pub use peers::{Trust, split_address};
+pub use server::Host;

@@ -1,91 +1,110 @@
-//! A follower's clients are served by the leader: the follower passes their bytes on.
+//! Connects a follower's clients to the leader, and ends those connections when the leader changes.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use lanemq_runtime::Transport;
+use lanemq_runtime::Node;
 use lanemq_runtime::cluster::{Later, Relay};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
-use crate::Cluster;
-use crate::peers::{Link, PATIENCE};
-use crate::probes::Leader;
-use crate::wire::{self, Ask, Request, SHARD};
+use crate::monitor::{FAILOVER_TIMEOUT, Leader, Monitor};
+use crate::peers::{Link, Peers, RPC_TIMEOUT};
+use crate::protocol::frame;
+use crate::protocol::rpc::{Request, Rpc, SHARD};
 
-/// For this long after the leader has gone, a new client waits for the next instead of being refused.
-pub const WAIT: Duration = Duration::from_secs(4);
-/// A relay outlasts its reason by this, so that last words get through and a hiccup cuts nobody off.
-const GRACE: Duration = Duration::from_secs(1);
+/// A relay is closed only after this delay, so that its last bytes get through and a short fault cuts nobody off.
+const CLOSE_DELAY: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Serves a client that another node has relayed, given the preamble that came with it.
-pub type Host = Arc<dyn Fn(Bytes, Box<dyn Transport>) -> Later<()> + Send + Sync>;
+pub struct Relays {
+    node: Node,
+    peers: Arc<Peers>,
+    monitor: Arc<Monitor>,
+    shutdown: CancellationToken,
+}
 
-impl Cluster {
-    pub(crate) async fn relay_to_leader(self: Arc<Self>, preamble: Vec<u8>) -> Option<Relay> {
-        let (mut leaders, started) = (self.leader.subscribe(), Instant::now());
+impl Relays {
+    pub fn new(node: Node, peers: Arc<Peers>, monitor: Arc<Monitor>, shutdown: CancellationToken) -> Self {
+        Self { node, peers, monitor, shutdown }
+    }
+
+    /// `None` leaves the client to this node, which either leads or tells it that there is no leader.
+    pub async fn open(self: Arc<Self>, preamble: Vec<u8>) -> Option<Relay> {
+        let mut leaders = self.monitor.watch_leader();
+        let started = Instant::now();
         loop {
             let leader = leaders.borrow_and_update().clone();
             let deadline = match leader {
-                Leader::Here if self.node.engine().is_serving() => return None,
-                Leader::Nobody { since } => since.min(started) + WAIT,
-                _ => started + WAIT,
+                Leader::Local if self.node.engine().is_serving() => return None,
+                Leader::Absent { since } => since.min(started) + FAILOVER_TIMEOUT,
+                _ => started + FAILOVER_TIMEOUT,
             };
-            tokio::select! {
-                link = timeout_at(deadline, Box::pin(self.reach(&leader, &preamble))) => {
-                    let cluster = self.clone();
-                    let closing = Box::pin(async move { cluster.until_closed().await });
-                    return Some(Relay { link: Box::new(link.ok()?), closing, lapse: Box::pin(self.until_not_led_by(leader)) });
-                }
-                _ = leaders.changed() => {}
-            }
+            // The handshake's state is large, so it is boxed to keep it out of every client's task.
+            let connecting = Box::pin(self.keep_connecting(&leader, &preamble));
+            let link = tokio::select! {
+                link = timeout_at(deadline, connecting) => link.ok()?,
+                _ = leaders.changed() => continue,
+            };
+            return Some(Relay {
+                link: Box::new(link),
+                closing: Box::pin(self.shutdown.clone().cancelled_owned()),
+                lapse: Box::pin(self.until_not_led_by(leader)),
+            });
         }
     }
 
-    async fn reach(&self, leader: &Leader, preamble: &[u8]) -> Link {
-        let Leader::There { address, .. } = leader else { return std::future::pending().await };
+    /// It never returns unless the leader is another node.
+    async fn keep_connecting(&self, leader: &Leader, preamble: &[u8]) -> Link {
+        let Leader::Remote { address, .. } = leader else { return std::future::pending().await };
         loop {
-            match self.open_relay(address, preamble).await {
-                Ok(link) => return link,
-                Err(_) => {
-                    // Probes must not succeed on old connections while no new one can be made.
-                    self.peers.hang_up(address);
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                }
+            if let Ok(link) = self.connect(address, preamble).await {
+                return link;
             }
+            // Probes must not succeed on old connections while no new one can be made.
+            self.peers.close_idle_links(address);
+            sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn open_relay(&self, address: &str, preamble: &[u8]) -> io::Result<Link> {
-        let mut link = self.peers.dial(address).await?;
-        let request = Request { shard: SHARD, to: None, ask: Ask::Relay { from: self.name.clone() } };
-        wire::send(&mut link, &wire::frame_with(&request, preamble)?, PATIENCE).await?;
-        wire::receive_answer::<()>(&mut link, PATIENCE).await?;
+    async fn connect(&self, address: &str, preamble: &[u8]) -> io::Result<Link> {
+        let mut link = self.peers.connect(address).await?;
+        let request = Request { shard: SHARD, to: None, rpc: Rpc::Relay { from: self.monitor.own_name().into() } };
+        frame::send(&mut link, &frame::encode(&request, preamble)?, RPC_TIMEOUT).await?;
+        frame::receive_response::<()>(&mut link, RPC_TIMEOUT).await?;
         Ok(link)
     }
 
     async fn until_not_led_by(self: Arc<Self>, leader: Leader) {
         tokio::select! {
-            () = until_it_lasts(self.leader.subscribe(), |now| *now != leader) => {}
-            () = async { self.until_closed().await; tokio::time::sleep(GRACE).await } => {}
+            () = until_true_for_close_delay(self.monitor.watch_leader(), |current| *current != leader) => {}
+            () = self.after_shutdown() => {}
         }
     }
 
-    /// The clients of a node that has gone, or has lost sight of this one, must not keep their lanes.
-    pub(crate) async fn host_relayed(&self, from: &str, serving: Later<()>) {
+    /// Serves a client of the node `from` while that node follows this one. Otherwise the clients of a node that has
+    /// gone would keep their lanes.
+    pub async fn serve(&self, from: &str, serving: Later<()>) {
         tokio::select! {
             () = serving => {}
-            () = until_it_lasts(self.led.subscribe(), |led| !led.contains(from)) => {}
-            () = async { self.until_closed().await; tokio::time::sleep(GRACE).await } => {}
+            () = until_true_for_close_delay(self.monitor.watch_followers(), |followers| !followers.contains(from)) => {}
+            () = self.after_shutdown() => {}
         }
+    }
+
+    async fn after_shutdown(&self) {
+        self.shutdown.cancelled().await;
+        sleep(CLOSE_DELAY).await;
     }
 }
 
-/// Returns once `holds` has been true for [`GRACE`].
-async fn until_it_lasts<T>(mut values: tokio::sync::watch::Receiver<T>, holds: impl Fn(&T) -> bool) {
-    while values.wait_for(&holds).await.is_ok()
-        && timeout(GRACE, async { values.wait_for(|value| !holds(value)).await.is_ok() }).await == Ok(true)
-    {}
+async fn until_true_for_close_delay<T>(mut values: watch::Receiver<T>, condition: impl Fn(&T) -> bool) {
+    while values.wait_for(&condition).await.is_ok() {
+        let turns_false = async { values.wait_for(|value| !condition(value)).await.is_ok() };
+        if timeout(CLOSE_DELAY, turns_false).await != Ok(true) {
+            return;
+        }
+    }
 }

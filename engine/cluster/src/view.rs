@@ -1,94 +1,132 @@
-//! The cluster as the rest of the broker sees it.
+//! Describes the cluster for operators: its members, and why this node cannot serve.
 
 use std::sync::Arc;
 
-use lanemq_runtime::cluster::{self, Change, Later, Relay, Role, View};
+use lanemq_runtime::cluster::{Member, Role, View};
 
-use crate::Cluster;
-use crate::probes::{Heard, Leader, Status};
-use crate::types::Member;
+use crate::bootstrap::Bootstrap;
+use crate::membership::Membership;
+use crate::monitor::{Monitor, PeerState};
+use crate::peers::Peers;
+use crate::protocol::status::{MemberInfo, Status};
 
-impl Cluster {
-    /// Why this node cannot serve, if it cannot.
-    pub(crate) fn problem(&self) -> Option<String> {
-        if !matches!(*self.leader.borrow(), Leader::Nobody { .. }) {
-            return None;
-        }
-        let (own, statuses) = (self.status(), self.statuses());
-        let voters: Vec<_> = own.seats.iter().filter(|(_, seat)| seat.has_vote).map(|(name, _)| name).collect();
-        let here = || statuses.iter().filter(|status| voters.contains(&&status.name));
-        let (present, blank) = (here().count(), here().filter(|status| status.is_blank).count());
-        Some(match self.founders() {
-            Err(problem) if own.has_own_data => problem,
-            _ if self.leader_status().is_some() => "this node is not a member: add it with `lanemq cluster add`".into(),
-            Err(problem) if own.is_blank => problem,
-            _ if !own.is_blank && 2 * present <= voters.len() => {
-                format!("only {present} of {} members are in reach, which is no majority", voters.len())
-            }
-            _ if !own.is_blank && 2 * (voters.len() - blank) <= voters.len() => format!(
-                "{blank} of {} members have lost their disks, which waiting will not mend: see the manual's page on clusters",
-                voters.len()
-            ),
-            _ if !self.older_voters().is_empty() => {
-                "a member runs an older lanemq, and has to lead: if it does not catch up, upgrade it".into()
-            }
-            _ => "the members have no leader yet".into(),
-        })
-    }
+pub struct Inspector {
+    peers: Arc<Peers>,
+    monitor: Arc<Monitor>,
+    bootstrap: Arc<Bootstrap>,
+    membership: Arc<Membership>,
 }
 
-impl cluster::Cluster for Cluster {
-    fn relay(self: Arc<Self>, preamble: Vec<u8>) -> Later<Option<Relay>> {
-        Box::pin(self.relay_to_leader(preamble))
+impl Inspector {
+    pub fn new(
+        peers: Arc<Peers>,
+        monitor: Arc<Monitor>,
+        bootstrap: Arc<Bootstrap>,
+        membership: Arc<Membership>,
+    ) -> Self {
+        Self { peers, monitor, bootstrap, membership }
     }
 
-    fn view(&self) -> View {
-        let (own, leader, mut heard) = (self.status(), self.leader_status(), self.heard.lock().clone());
-        heard.insert(self.name.clone(), Heard { last: Some(own.clone()), error: None });
-        let members = leader.as_ref().unwrap_or(&own).seats.iter().map(|(name, seat)| {
-            let heard = heard.remove(name).unwrap_or_default();
-            let applied = heard.last.as_ref().map(|status| status.applied.unwrap_or(0));
-            let is_other_disk = |status: &Status| !seat.ids.contains(&status.id);
-            let is_stranded = leader.is_some()
-                && heard
-                    .current()
-                    .is_some_and(|status| is_other_disk(status) && (!status.is_blank || status.has_own_data));
-            cluster::Member {
-                name: name.clone(),
-                address: self.peers.configured.get(name).unwrap_or(&seat.address).clone(),
-                role: match &leader {
-                    Some(leader) if leader.name == *name => Role::Leader,
-                    _ if seat.has_vote && heard.current().is_none_or(|status| !is_other_disk(status)) => Role::Follower,
-                    _ => Role::Learner,
-                },
-                reachable: heard.current().is_some(),
-                serves: heard.current().is_some_and(|status| status.led_by.is_some()),
-                lag: leader.as_ref().and_then(|leader| Some(leader.applied?.saturating_sub(applied?))),
-                disk_low: heard.current().is_some_and(|status| status.is_disk_low),
-                config_differs: heard.current().is_some_and(|status| status.fingerprint != own.fingerprint),
-                version: heard.last.map(|status| status.version),
-                error: heard
-                    .error
-                    .or(is_stranded
-                        .then(|| "its disk is not the one that the cluster knows: empty its data_dir".into())),
-            }
-        });
+    pub fn view(&self) -> View {
+        let own = self.monitor.own_status();
+        let leader = self.monitor.leader_status();
+        let mut states = self.monitor.peer_states();
+        states.insert(own.name.clone(), PeerState { last_status: Some(own.clone()), error: None });
+        let mut members = Vec::new();
+        for (name, info) in &leader.as_ref().unwrap_or(&own).members {
+            let state = states.remove(name).unwrap_or_default();
+            members.push(self.describe_member(name, info, &state, &own, leader.as_ref()));
+        }
         View {
-            members: members.collect(),
-            node: Some(self.name.clone()),
+            members,
+            node: Some(own.name),
             problem: self.problem(),
             epoch: leader.as_ref().and_then(|leader| leader.epoch),
             leader: leader.map(|leader| leader.name),
         }
     }
 
-    fn change(self: Arc<Self>, change: Change) -> Later<Result<(), String>> {
-        Box::pin(async move {
-            match change {
-                Change::Add { name, address, replaces } => self.add(Member { name, address, replaces }).await,
-                Change::Remove(name) => self.remove(&name).await,
-                Change::HandOver(name) => self.hand_over(name.as_deref()).await,
+    fn describe_member(
+        &self,
+        name: &str,
+        info: &MemberInfo,
+        state: &PeerState,
+        own: &Status,
+        leader: Option<&Status>,
+    ) -> Member {
+        let current = state.current_status();
+        let has_other_disk = current.is_some_and(|status| !info.ids.contains(&status.id));
+        let has_data = current.is_some_and(|status| !status.is_blank || status.has_own_data);
+        let role = if leader.is_some_and(|leader| leader.name == name) {
+            Role::Leader
+        } else if info.has_vote && !has_other_disk {
+            Role::Follower
+        } else {
+            Role::Learner
+        };
+        let error = if leader.is_some() && has_other_disk && has_data {
+            Some("its disk is not the one that the cluster knows: empty its data_dir".into())
+        } else {
+            state.error.clone()
+        };
+        let lag = match (leader.and_then(|leader| leader.applied), &state.last_status) {
+            (Some(leader_applied), Some(status)) => Some(leader_applied.saturating_sub(status.applied.unwrap_or(0))),
+            _ => None,
+        };
+        Member {
+            name: name.into(),
+            address: self.peers.address_of(name, &info.address),
+            role,
+            reachable: current.is_some(),
+            serves: current.is_some_and(|status| status.led_by.is_some()),
+            lag,
+            disk_low: current.is_some_and(|status| status.is_disk_low),
+            config_differs: current.is_some_and(|status| status.fingerprint != own.fingerprint),
+            version: state.last_status.as_ref().map(|status| status.version.clone()),
+            error,
+        }
+    }
+
+    /// Says why this node cannot serve, if it cannot.
+    pub fn problem(&self) -> Option<String> {
+        self.monitor.time_without_leader().map(|_| self.cause_of_no_leader())
+    }
+
+    fn cause_of_no_leader(&self) -> String {
+        let own = self.monitor.own_status();
+        match self.bootstrap.initial_members() {
+            Err(problem) if own.has_own_data => return problem,
+            _ if self.monitor.leader_status().is_some() => {
+                return "this node is not a member: add it with `lanemq cluster add`".into();
             }
-        })
+            Err(problem) if own.is_blank => return problem,
+            _ => {}
+        }
+        if !own.is_blank
+            && let Some(problem) = self.missing_majority(&own)
+        {
+            return problem;
+        }
+        if !self.membership.older_voters().is_empty() {
+            return "a member runs an older lanemq, and has to lead: if it does not catch up, upgrade it".into();
+        }
+        "the members have no leader yet".into()
+    }
+
+    fn missing_majority(&self, own: &Status) -> Option<String> {
+        let voters = own.members.values().filter(|member| member.has_vote).count();
+        let mut reachable_voters = self.monitor.statuses();
+        reachable_voters.retain(|status| own.members.get(&status.name).is_some_and(|member| member.has_vote));
+        let reachable = reachable_voters.len();
+        let blank = reachable_voters.iter().filter(|status| status.is_blank).count();
+        if 2 * reachable <= voters {
+            Some(format!("only {reachable} of {voters} members are in reach, which is no majority"))
+        } else if 2 * (voters - blank) <= voters {
+            Some(format!(
+                "{blank} of {voters} members have lost their disks, which waiting will not mend: see the manual's page on clusters"
+            ))
+        } else {
+            None
+        }
     }
 }

@@ -3,15 +3,15 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use lanemq_core::BacklogWork;
 use lanemq_store::BacklogFile;
 
-use crate::Engine;
 use crate::engine::Input;
-use crate::writer::or_panic;
+use crate::writer::catch_panic;
+use crate::{Engine, StoreError};
 
 /// Past so many placements that wait to be written, the core takes no input from busy clients, and then from none.
 const MAX_UNWRITTEN_FOR_BUSY: usize = 32 << 10;
@@ -23,27 +23,39 @@ pub(crate) struct Backlogs {
     thread: JoinHandle<()>,
 }
 
+fn run_jobs(
+    engine: &Engine,
+    mut file: BacklogFile,
+    jobs: Receiver<BacklogWork>,
+    unwritten: &AtomicUsize,
+) -> Result<(), StoreError> {
+    for work in jobs {
+        file.append(&work.appends)?;
+        for placements in &work.put_back {
+            file.put_back(placements)?;
+        }
+        if unwritten.fetch_sub(work.written(), Relaxed) > MAX_UNWRITTEN_FOR_BUSY {
+            // The core may be waiting for this thread to catch up, and an empty post wakes it.
+            engine.post(|_| ());
+        }
+        for read in work.reads {
+            let placements = file.take(read.queue, read.count)?;
+            engine.send(Input::Backlog(read, placements));
+        }
+        file.sync_if_due()?;
+    }
+    Ok(())
+}
+
 impl Backlogs {
-    pub fn start(engine: Engine, mut file: BacklogFile) -> io::Result<Self> {
-        let ((jobs, receiver), unwritten) = (mpsc::channel::<BacklogWork>(), Arc::<AtomicUsize>::default());
+    pub fn start(engine: Engine, file: BacklogFile) -> io::Result<Self> {
+        let (jobs, receiver) = mpsc::channel();
+        let unwritten = Arc::new(AtomicUsize::new(0));
         let counter = unwritten.clone();
         let thread = thread::Builder::new().name("lanemq-backlog".into()).spawn(move || {
-            let work = || {
-                for work in receiver {
-                    file.append(&work.appends)?;
-                    work.put_back.iter().try_for_each(|placements| file.put_back(placements))?;
-                    if counter.fetch_sub(work.written(), Relaxed) > MAX_UNWRITTEN_FOR_BUSY {
-                        engine.post(|_| ());
-                    }
-                    for read in work.reads {
-                        let placements = file.take(read.queue, read.count)?;
-                        engine.send(Input::Backlog(read, placements));
-                    }
-                    file.sync_if_due()?;
-                }
-                Ok(())
-            };
-            or_panic(work).unwrap_or_else(|error| engine.fail(error));
+            if let Err(error) = catch_panic(|| run_jobs(&engine, file, receiver, &counter)) {
+                engine.fail(error);
+            }
         })?;
         Ok(Self { jobs, unwritten, thread })
     }

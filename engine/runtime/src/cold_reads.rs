@@ -1,5 +1,6 @@
-//! The thread that reads envelopes which are only on disk. What waits here is bounded by the room
-//! that the core gives each client.
+//! The thread that reads envelopes which are only on disk.
+//!
+//! Its queue needs no bound of its own, because the core gives each client a credit in bytes.
 
 use std::io;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::client::Mailbox;
 use crate::engine::Input;
-use crate::writer::or_panic;
+use crate::writer::catch_panic;
 use crate::{Engine, StoreError};
 
 pub(crate) type Read = Box<dyn FnOnce(&mut Reader) -> Result<(), StoreError> + Send>;
@@ -26,10 +27,11 @@ pub(crate) struct ColdReads {
 
 impl ColdReads {
     pub fn start(engine: Engine, mut reader: Reader) -> io::Result<Self> {
-        let ((jobs, receiver), told) = (mpsc::channel::<Read>(), engine.clone());
+        let (jobs, receiver) = mpsc::channel::<Read>();
+        let thread_engine = engine.clone();
         let thread = thread::Builder::new().name("lanemq-read".into()).spawn(move || {
-            if let Err(error) = or_panic(|| receiver.iter().try_for_each(|read| read(&mut reader))) {
-                told.fail(error);
+            if let Err(error) = catch_panic(|| receiver.iter().try_for_each(|read| read(&mut reader))) {
+                thread_engine.fail(error);
             }
         })?;
         Ok(Self { engine, jobs, thread })

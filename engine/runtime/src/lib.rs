@@ -54,4 +54,4 @@ pub use logins::{Credentials, LoginError};
 pub use node::{Node, Restored, Running, Setup};
 pub use transport::{Stream, Transport};
 pub use users::{Secret, Users, hash_password};
-pub use writer::{Report, Writer, or_panic};
+pub use writer::{Writer, WriterEvent, catch_panic};

@@ -16,8 +16,8 @@ use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
 use crate::node_shared::NodeShared;
-use crate::restoring::Restoring;
-use crate::{Engine, Limits, Report, StoreError, Users, Writer};
+use crate::restoring::CoreRestorer;
+use crate::{Engine, Limits, StoreError, Users, Writer, WriterEvent};
 
 const MAX_CACHE_BYTES: u64 = 24 << 20;
 
@@ -72,9 +72,9 @@ impl Node {
         let (restored, store) = restoring.await.map_err(io::Error::other)??;
         let engine = Engine::new(self.shared.clone(), &restored, None);
         let reported = engine.clone();
-        let writer = Writer::start(store, self.limits().disk_free, move |report| match report {
-            Report::DiskLow(is_low) => reported.set_disk_low(is_low),
-            Report::Failed(error) => reported.fail(error),
+        let writer = Writer::start(store, self.limits().disk_free, move |event| match event {
+            WriterEvent::DiskLow(is_low) => reported.set_disk_low(is_low),
+            WriterEvent::Failed(error) => reported.fail(error),
         })?;
         let flusher = writer.clone();
         let running = self.run(engine.clone(), restored, move |engine, batch| flusher.commit(engine.clone(), batch))?;
@@ -103,11 +103,11 @@ impl Node {
         Ok((engine.clone(), self.run(engine, restored, commit)?))
     }
 
-    fn begin_restore(&self, data_dir: &Path) -> Restoring {
-        Restoring::new(Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::wall_clock()), data_dir)
+    fn begin_restore(&self, data_dir: &Path) -> CoreRestorer {
+        CoreRestorer::new(Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::wall_clock()), data_dir)
     }
 
-    fn finish_restore(&self, restoring: Restoring, store: &Store) -> Result<Restored, StoreError> {
+    fn finish_restore(&self, restoring: CoreRestorer, store: &Store) -> Result<Restored, StoreError> {
         let cache = MAX_CACHE_BYTES.min(self.settings.lock().limits.memory / 8);
         let (mut core, backlog_file) = restoring.finish()?;
         Ok(Restored {

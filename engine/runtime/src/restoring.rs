@@ -7,26 +7,28 @@ use lanemq_store::{BacklogFile, Restorer};
 
 use crate::StoreError;
 
-const WRITE_EVERY: u64 = 1024;
+/// Backlogs are written to their file as they are read, so that a start needs little memory.
+const MESSAGES_PER_WRITE: u64 = 1024;
 
-pub(crate) struct Restoring {
+pub(crate) struct CoreRestorer {
     restore: Restore,
     file: BacklogFile,
     messages: u64,
     result: Result<(), StoreError>,
 }
 
-impl Restoring {
+impl CoreRestorer {
     pub fn new(restore: Restore, data_dir: &Path) -> Self {
         Self { restore, file: BacklogFile::new(data_dir.into()), messages: 0, result: Ok(()) }
     }
 
     pub fn finish(self) -> Result<(Core, BacklogFile), StoreError> {
-        self.result.map(|()| (self.restore.finish(), self.file))
+        self.result?;
+        Ok((self.restore.finish(), self.file))
     }
 }
 
-impl Restorer for Restoring {
+impl Restorer for CoreRestorer {
     fn fact(&mut self, fact: Fact) {
         self.restore.fact(fact);
     }
@@ -34,7 +36,7 @@ impl Restorer for Restoring {
     fn message(&mut self, placement: &Placement) {
         self.restore.message(placement);
         self.messages += 1;
-        if self.messages.is_multiple_of(WRITE_EVERY)
+        if self.messages.is_multiple_of(MESSAGES_PER_WRITE)
             && let Some(work) = self.restore.poll_backlog_work()
             && self.result.is_ok()
         {

@@ -15,7 +15,7 @@ use crate::codec::block::{put_placement, take_placement};
 use crate::codec::{Malformed, Put, Take};
 use crate::{Error, Result, reclaimer};
 
-/// Small, because a million subscriptions may each have one half filled.
+/// Pages are small, because a million subscriptions may each have one half filled.
 const PAGE: usize = 256;
 const LINK: usize = size_of::<u64>();
 const CONTENT: usize = PAGE - LINK;
@@ -72,8 +72,11 @@ impl BacklogFile {
     /// Puts placements of one queue before all that it has.
     pub fn put_back(&mut self, placements: &[Placement]) -> Result<()> {
         let Some(first) = placements.first() else { return Ok(()) };
-        let (chain, mut bytes) = (self.chains.entry(first.queue).or_default(), Vec::new());
-        placements.iter().for_each(|placement| encode(&mut bytes, placement));
+        let chain = self.chains.entry(first.queue).or_default();
+        let mut bytes = Vec::new();
+        for placement in placements {
+            encode(&mut bytes, placement);
+        }
         chain.count += placements.len();
         chain.prepend(bytes, &mut self.pages).map_err(|error| self.pages.error(error))
     }
@@ -135,7 +138,11 @@ impl Chain {
 
     /// The first page, and the one that is set aside for the tail. Without pages they are the same.
     fn ends(&self, pages: &mut Pages) -> io::Result<(u64, u64)> {
-        self.pages.map_or_else(|| pages.allocate().map(|page| (page, page)), Ok)
+        if let Some(ends) = self.pages {
+            return Ok(ends);
+        }
+        let page = pages.allocate()?;
+        Ok((page, page))
     }
 
     fn take(&mut self, queue: QueueId, count: usize, pages: &mut Pages) -> io::Result<Vec<Placement>> {
@@ -182,7 +189,10 @@ impl Pages {
     }
 
     fn file(&mut self) -> io::Result<&File> {
-        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.directory), Ok)?;
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => tempfile::tempfile_in(&self.directory)?,
+        };
         Ok(self.file.insert(file))
     }
 
@@ -241,7 +251,7 @@ mod tests {
     fn each_queue_gets_its_placements_back_in_order_and_pages_are_used_again() {
         let (scratch, random) = (tempfile::tempdir().unwrap(), &mut SmallRng::seed_from_u64(1));
         let mut file = BacklogFile::new(scratch.path().into());
-        let (mut expected, mut seq, mut most_in_use) = (vec![VecDeque::new(); 5], 0, 0);
+        let (mut expected, mut seq, mut max_in_use) = (vec![VecDeque::new(); 5], 0, 0);
         for _ in 0..3000 {
             let queue = random.random_range(0..5);
             if random.random() {
@@ -261,8 +271,8 @@ mod tests {
                 file.put_back(unsettled).unwrap();
                 unsettled.iter().rev().for_each(|placement| expected[queue].push_front(placement.clone()));
             }
-            most_in_use = file.pages.in_use.max(most_in_use);
-            assert!(file.pages.length <= (most_in_use + 2) * PAGE as u64);
+            max_in_use = file.pages.in_use.max(max_in_use);
+            assert!(file.pages.length <= (max_in_use + 2) * PAGE as u64);
         }
         for (queue, rest) in (0..).zip(expected) {
             assert_eq!(file.take(QueueId(queue), rest.len()).unwrap(), Vec::from(rest));

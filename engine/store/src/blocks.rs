@@ -1,4 +1,5 @@
-//! Which messages each block still holds, and the writes that follow from adding and removing some.
+//! Tracks which messages each block still holds, and makes the writes that follow from adding and removing some.
+//!
 //! Only the blocks that were changed lately are in memory, so a backlog at rest costs none here.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,12 +14,12 @@ use crate::error::At;
 use crate::keyspaces::{Keyspaces, Section, SectionScan, find_block, get, number_in};
 use crate::{Error, Result};
 
-const LARGEST_BLOCK: usize = 64 << 10;
+const MAX_BLOCK_BYTES: usize = 64 << 10;
 /// A smaller block is written again with the next commit's messages, so that a trickle does not
 /// cost a block per message.
-const CONTINUE_BELOW: usize = 2 << 10;
+const SMALL_BLOCK_BYTES: usize = 2 << 10;
 /// Commits wait while blocks are rewritten, so it is done this many bytes at a time.
-const SHRINK_AT_ONCE: u32 = 512 << 10;
+const SHRINK_STEP_BYTES: u32 = 512 << 10;
 /// Past this the blocks in memory are forgotten, and read again when they next change.
 const MAX_MEMORY: usize = 4 << 20;
 
@@ -86,7 +87,7 @@ impl Block {
     }
 
     fn is_sparse(&self) -> bool {
-        self.live_count * 4 <= self.count && self.bytes as usize >= CONTINUE_BELOW
+        self.live_count * 4 <= self.count && self.bytes as usize >= SMALL_BLOCK_BYTES
     }
 }
 
@@ -107,42 +108,44 @@ pub struct Blocks {
     memory: usize,
     /// The bytes of all blocks on disk.
     pub bytes: u64,
-    /// The blocks that this commit adds to. Between commits: at most one, to be continued.
+    /// The blocks that this commit adds to. Between commits it holds at most one, to be continued.
     building: Vec<Builder>,
     changed: BTreeSet<Seq>,
     with_new_dispatchable: BTreeSet<Seq>,
-    /// Blocks that have become sparse since the last tidying, and those that have stayed so.
+    /// Blocks that have become sparse since the last round of maintenance, and those that have stayed so.
     newly_sparse: BTreeSet<Seq>,
     sparse: BTreeSet<Seq>,
 }
 
 impl Blocks {
-    pub fn load(&mut self, spaces: &Keyspaces, mut visit: impl FnMut(&Placement)) -> Result<()> {
-        let mut live = SectionScan::new(&spaces.state, Section::Live)?;
-        let mut dispatchable = SectionScan::new(&spaces.state, Section::Dispatchable)?;
-        for item in spaces.index.iter() {
-            let (key, index) = item.into_inner().at(spaces.index.path())?;
-            let first = Seq(number_in(&key).at(spaces.index.path())?);
+    pub fn load(&mut self, keyspaces: &Keyspaces, mut visit: impl FnMut(&Placement)) -> Result<()> {
+        let mut live = SectionScan::new(&keyspaces.state, Section::Live)?;
+        let mut dispatchable = SectionScan::new(&keyspaces.state, Section::Dispatchable)?;
+        for item in keyspaces.index.iter() {
+            let (key, index) = item.into_inner().at(keyspaces.index.path())?;
+            let first = Seq(number_in(&key).at(keyspaces.index.path())?);
             let stored =
                 StoredBlock { first, index, live: live.get(first.0)?, dispatchable: dispatchable.get(first.0)? };
-            let block = Block::parse(stored, &mut visit).at(spaces.index.path())?;
+            let block = Block::parse(stored, &mut visit).at(keyspaces.index.path())?;
             self.bytes += u64::from(block.bytes);
-            self.newly_sparse.extend(block.is_sparse().then_some(first));
+            if block.is_sparse() {
+                self.newly_sparse.insert(first);
+            }
         }
         Ok(())
     }
 
     /// The only block that could hold `seq`, with its first `Seq`.
-    fn find(&mut self, spaces: &Keyspaces, seq: Seq) -> Result<Option<(Seq, &mut Block)>> {
+    fn find(&mut self, keyspaces: &Keyspaces, seq: Seq) -> Result<Option<(Seq, &mut Block)>> {
         let holds_it = |(first, block): (&Seq, &Block)| has_bit(&block.live, seq.0 - first.0);
         if !self.blocks.range(..=seq).next_back().is_some_and(holds_it)
-            && let Some((first, index)) = find_block(&spaces.index, seq)?
+            && let Some((first, index)) = find_block(&keyspaces.index, seq)?
             && !self.blocks.contains_key(&first)
         {
-            let live = get(&spaces.state, Section::Live.key(first.0))?;
-            let dispatchable = get(&spaces.state, Section::Dispatchable.key(first.0))?;
+            let live = get(&keyspaces.state, Section::Live.key(first.0))?;
+            let dispatchable = get(&keyspaces.state, Section::Dispatchable.key(first.0))?;
             let block =
-                Block::parse(StoredBlock { first, index, live, dispatchable }, |_| {}).at(spaces.index.path())?;
+                Block::parse(StoredBlock { first, index, live, dispatchable }, |_| {}).at(keyspaces.index.path())?;
             self.memory += block.memory();
             self.blocks.insert(first, block);
         }
@@ -154,8 +157,8 @@ impl Blocks {
             // Numbers that are not stored leave gaps, and each gap costs a bit of memory.
             let widest = (1024 + 64 * block.count as u64).min(u16::MAX.into());
             placement.seq.0 - block.first.0 <= widest
-                && block.index.len() < LARGEST_BLOCK
-                && (block.shares_envelope(envelope) || block.envelopes.len() + envelope.payload.len() < LARGEST_BLOCK)
+                && block.index.len() < MAX_BLOCK_BYTES
+                && (block.shares_envelope(envelope) || block.envelopes.len() + envelope.payload.len() < MAX_BLOCK_BYTES)
         };
         if !self.building.last().is_some_and(fits) {
             self.building.push(Builder::new(placement.seq));
@@ -168,8 +171,8 @@ impl Blocks {
         }
     }
 
-    pub fn make_dispatchable(&mut self, spaces: &Keyspaces, seq: Seq) -> Result<()> {
-        if let Some((first, block)) = self.find(spaces, seq)?
+    pub fn make_dispatchable(&mut self, keyspaces: &Keyspaces, seq: Seq) -> Result<()> {
+        if let Some((first, block)) = self.find(keyspaces, seq)?
             && has_bit(&block.live, seq.0 - first.0)
         {
             set_bit(&mut block.dispatchable, seq.0 - first.0);
@@ -179,18 +182,20 @@ impl Blocks {
     }
 
     /// Call it after the commit's last `add`.
-    pub fn remove(&mut self, spaces: &Keyspaces, seqs: &mut [Seq]) -> Result<()> {
+    pub fn remove(&mut self, keyspaces: &Keyspaces, seqs: &mut [Seq]) -> Result<()> {
         seqs.sort_unstable();
         let mut rest = &seqs[..];
         while let Some((&newest, older)) = rest.split_last() {
             let Some((first, block)) =
-                self.find(spaces, newest)?.filter(|(first, block)| has_bit(&block.live, newest.0 - first.0))
+                self.find(keyspaces, newest)?.filter(|(first, block)| has_bit(&block.live, newest.0 - first.0))
             else {
                 rest = older;
                 continue;
             };
             let (older, within) = rest.split_at(rest.partition_point(|&seq| seq < first));
-            within.iter().for_each(|seq| block.clear(seq.0 - first.0));
+            for seq in within {
+                block.clear(seq.0 - first.0);
+            }
             self.changed.insert(first);
             rest = older;
         }
@@ -198,56 +203,62 @@ impl Blocks {
     }
 
     /// Adds this commit's changes to `write`, each key once.
-    pub fn write(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) {
+    pub fn write(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch) {
         let mut building = std::mem::take(&mut self.building);
         for builder in &building {
             if self.blocks.get(&builder.first).is_some_and(|block| block.count != block.stored_count) {
-                self.write_block(spaces, write, builder);
+                self.write_block(keyspaces, write, builder);
             }
         }
         for first in std::mem::take(&mut self.changed) {
-            self.write_bits(spaces, write, first);
+            self.write_bits(keyspaces, write, first);
         }
         for first in std::mem::take(&mut self.with_new_dispatchable) {
             if let Some(block) = self.blocks.get(&first) {
-                write.insert(&spaces.state, Section::Dispatchable.key(first.0), &block.dispatchable[..]);
+                write.insert(&keyspaces.state, Section::Dispatchable.key(first.0), &block.dispatchable[..]);
             }
         }
-        let is_small = |last: &Builder| last.envelopes.len() + last.index.len() < CONTINUE_BELOW;
-        self.building.extend(building.pop().filter(|last| is_small(last) && self.blocks.contains_key(&last.first)));
+        if let Some(last) = building.pop()
+            && last.envelopes.len() + last.index.len() < SMALL_BLOCK_BYTES
+            && self.blocks.contains_key(&last.first)
+        {
+            self.building.push(last);
+        }
         if self.memory > MAX_MEMORY {
             self.blocks.retain(|first, _| self.building.iter().any(|builder| builder.first == *first));
             self.memory = 0;
         }
     }
 
-    fn write_block(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch, builder: &Builder) {
+    fn write_block(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch, builder: &Builder) {
         self.changed.insert(builder.first);
         let Some(block) = self.blocks.get_mut(&builder.first).filter(|block| block.live_count > 0) else { return };
         let bytes = (builder.index.len() + builder.envelopes.len()) as u32;
         self.bytes = self.bytes + u64::from(bytes) - u64::from(block.bytes);
-        (block.bytes, block.count, block.stored_count) = (bytes, builder.count as u32, builder.count as u32);
+        block.bytes = bytes;
+        block.count = builder.count as u32;
+        block.stored_count = block.count;
         let key = builder.first.0.to_be_bytes();
-        write.insert(&spaces.index, key, [&bytes.to_be_bytes(), &builder.index[..]].concat());
-        write.insert(&spaces.envelopes, key, &builder.envelopes[..]);
+        write.insert(&keyspaces.index, key, [&bytes.to_be_bytes(), &builder.index[..]].concat());
+        write.insert(&keyspaces.envelopes, key, &builder.envelopes[..]);
         self.memory += block.memory();
     }
 
-    fn write_bits(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch, first: Seq) {
+    fn write_bits(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch, first: Seq) {
         let Some(block) = self.blocks.get_mut(&first) else { return };
         let needs_bits = block.live_count > 0 && block.live_count < block.count;
         if needs_bits {
-            write.insert(&spaces.state, Section::Live.key(first.0), &block.live[..]);
+            write.insert(&keyspaces.state, Section::Live.key(first.0), &block.live[..]);
         } else if block.has_bits_stored {
-            write.remove(&spaces.state, Section::Live.key(first.0));
+            write.remove(&keyspaces.state, Section::Live.key(first.0));
         }
         block.has_bits_stored = needs_bits;
         self.sparse.remove(&first);
         if block.live_count == 0 {
-            write.remove(&spaces.index, first.0.to_be_bytes());
-            write.remove(&spaces.envelopes, first.0.to_be_bytes());
+            write.remove(&keyspaces.index, first.0.to_be_bytes());
+            write.remove(&keyspaces.envelopes, first.0.to_be_bytes());
             if !block.dispatchable.is_empty() {
-                write.remove(&spaces.state, Section::Dispatchable.key(first.0));
+                write.remove(&keyspaces.state, Section::Dispatchable.key(first.0));
             }
             self.bytes -= u64::from(block.bytes);
             self.blocks.remove(&first);
@@ -259,17 +270,17 @@ impl Blocks {
 
     /// Rewrites blocks that have stayed sparse for a whole round, so that one stuck group does not
     /// keep the space of all others. True if there are more.
-    pub fn shrink_sparse(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) -> Result<bool> {
+    pub fn shrink_sparse(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch) -> Result<bool> {
         let mut read = 0;
-        while read < SHRINK_AT_ONCE
+        while read < SHRINK_STEP_BYTES
             && let Some(first) = self.sparse.pop_first()
         {
-            let Some((_, block)) = self.find(spaces, first)?.filter(|(found, _)| *found == first) else { continue };
+            let Some((_, block)) = self.find(keyspaces, first)?.filter(|(found, _)| *found == first) else { continue };
             read += block.bytes;
-            let builder = survivors(spaces, first, &block.live).at(spaces.envelopes.path())?;
-            self.write_block(spaces, write, &builder);
+            let builder = rebuild_with_live(keyspaces, first, &block.live).at(keyspaces.envelopes.path())?;
+            self.write_block(keyspaces, write, &builder);
         }
-        self.write(spaces, write);
+        self.write(keyspaces, write);
         if self.sparse.is_empty() {
             self.sparse = std::mem::take(&mut self.newly_sparse);
             return Ok(false);
@@ -278,11 +289,11 @@ impl Blocks {
     }
 }
 
-fn survivors(spaces: &Keyspaces, first: Seq, live: &[u8]) -> Result<Builder> {
-    let get = |space: &fjall::Keyspace| {
-        space.get(first.0.to_be_bytes())?.ok_or_else(|| Error::Damaged(format!("block {} is missing", first.0)))
+fn rebuild_with_live(keyspaces: &Keyspaces, first: Seq, live: &[u8]) -> Result<Builder> {
+    let get = |keyspace: &fjall::Keyspace| {
+        keyspace.get(first.0.to_be_bytes())?.ok_or_else(|| Error::Damaged(format!("block {} is missing", first.0)))
     };
-    let (index, envelopes) = (get(&spaces.index)?, Envelopes::parse(first, get(&spaces.envelopes)?)?);
+    let (index, envelopes) = (get(&keyspaces.index)?, Envelopes::parse(first, get(&keyspaces.envelopes)?)?);
     let mut placements = Vec::new();
     each_placement(first, index.get(size_of::<u32>()..).ok_or(Malformed)?, |placement| placements.push(placement))?;
     let mut builder = Builder::new(first);

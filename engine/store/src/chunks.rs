@@ -1,5 +1,6 @@
-//! Lane numbers and dedup ids. There may be one per message, too many for a key each, so a commit
-//! appends them as one chunk.
+//! Stores lane numbers and dedup ids in chunks.
+//!
+//! There may be one for each message, which is too many for a key each.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ use crate::codec::Take;
 use crate::codec::batch::{put_number, put_seen, take_number, take_seen};
 use crate::keyspaces::{Keyspaces, Section, number_in};
 
-/// What one step of a fold reads. Commits wait meanwhile.
+/// One step of a fold reads only this much, because commits wait meanwhile.
 const FOLD_STEP_BYTES: usize = 512 << 10;
 /// fjall reads a value whole, also on its way to the keys beside it, so a large commit makes several chunks.
 const MAX_CHUNK_BYTES: usize = 64 << 10;
@@ -22,7 +23,7 @@ const MAX_CHUNK_BYTES: usize = 64 << 10;
 const FOLD_AFTER_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
-pub struct Numbers {
+pub struct LaneNumbers {
     /// The chunks of the commit that is being put together.
     unwritten: Vec<Vec<u8>>,
     /// The chunks on disk are numbered from `oldest` up to `next`.
@@ -39,7 +40,7 @@ struct Fold {
     end: u64,
     next: u64,
     is_dropping: bool,
-    /// By a hash of the lane: the place of its latest record among all, unless that forgets it.
+    /// Maps a lane's hash to the place of its latest record among all, unless that record forgets the lane.
     latest: HashMap<u128, u64>,
     records: u64,
     first_kept: Option<u64>,
@@ -68,7 +69,7 @@ impl Fold {
     }
 }
 
-impl Numbers {
+impl LaneNumbers {
     pub fn add(&mut self, number: &LaneNumber) {
         if self.unwritten.last().is_none_or(|chunk| chunk.len() >= MAX_CHUNK_BYTES) {
             self.unwritten.push(Vec::new());
@@ -78,20 +79,20 @@ impl Numbers {
         }
     }
 
-    pub fn write(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) {
+    pub fn write(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch) {
         for chunk in self.unwritten.drain(..) {
             self.bytes += chunk.len();
-            write.insert(&spaces.state, Section::Numbers.key(self.next), chunk);
+            write.insert(&keyspaces.state, Section::Numbers.key(self.next), chunk);
             self.next += 1;
         }
     }
 
-    /// The latest of each lane that is not forgotten, oldest first.
-    pub fn load(&mut self, spaces: &Keyspaces) -> Result<Vec<LaneNumber>> {
+    /// Gives the latest number of each lane that is not forgotten, with the oldest first.
+    pub fn load(&mut self, keyspaces: &Keyspaces) -> Result<Vec<LaneNumber>> {
         let mut latest: HashMap<(QueueId, Name), (u64, Seq)> = HashMap::new();
         let mut oldest = None;
         self.bytes = 0;
-        for item in spaces.state.range(Section::Numbers.key(self.oldest)..Section::Numbers.key(u64::MAX)) {
+        for item in keyspaces.state.range(Section::Numbers.key(self.oldest)..Section::Numbers.key(u64::MAX)) {
             let (key, chunk) = item.into_inner()?;
             self.oldest = *oldest.get_or_insert(number_in(&key)?);
             self.next = number_in(&key)? + 1;
@@ -113,7 +114,7 @@ impl Numbers {
     }
 
     /// Takes one step, if a fold is due or under way. True if there are more.
-    pub fn fold_if_due(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) -> Result<bool> {
+    pub fn fold_if_due(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch) -> Result<bool> {
         if self.fold.is_none() && self.bytes < self.folded_bytes + self.folded_bytes.max(FOLD_AFTER_BYTES) {
             return Ok(false);
         }
@@ -126,7 +127,7 @@ impl Numbers {
             first_kept: None,
             kept_bytes: 0,
         });
-        let mut chunks = spaces.state.range(Section::Numbers.key(fold.next)..Section::Numbers.key(fold.end));
+        let mut chunks = keyspaces.state.range(Section::Numbers.key(fold.next)..Section::Numbers.key(fold.end));
         let (mut visited, mut bytes, mut kept) = (Vec::new(), 0, Vec::new());
         while bytes < FOLD_STEP_BYTES
             && let Some(item) = chunks.next()
@@ -143,19 +144,25 @@ impl Numbers {
             fold.kept_bytes += kept.len();
             if let Some((last, _)) = visited.pop_if(|_| !kept.is_empty()) {
                 fold.first_kept.get_or_insert(last);
-                write.insert(&spaces.state, Section::Numbers.key(last), kept);
+                write.insert(&keyspaces.state, Section::Numbers.key(last), kept);
             }
-            visited.iter().for_each(|(chunk, _)| write.remove(&spaces.state, Section::Numbers.key(*chunk)));
-        }
-        match (fold.next >= fold.end, fold.is_dropping) {
-            (false, _) => {}
-            (true, false) => (fold.next, fold.records, fold.is_dropping) = (self.oldest, 0, true),
-            (true, true) => {
-                (self.oldest, self.folded_bytes) = (fold.first_kept.unwrap_or(fold.end), fold.kept_bytes);
-                self.fold = None;
+            for (chunk, _) in visited {
+                write.remove(&keyspaces.state, Section::Numbers.key(chunk));
             }
         }
-        Ok(self.fold.is_some())
+        if fold.next < fold.end {
+            return Ok(true);
+        }
+        if !fold.is_dropping {
+            fold.is_dropping = true;
+            fold.next = self.oldest;
+            fold.records = 0;
+            return Ok(true);
+        }
+        self.oldest = fold.first_kept.unwrap_or(fold.end);
+        self.folded_bytes = fold.kept_bytes;
+        self.fold = None;
+        Ok(false)
     }
 }
 
@@ -164,7 +171,7 @@ pub struct SeenIds {
     open: Vec<u8>,
     open_until: Time,
     next: u64,
-    /// Each chunk, by when its last id lapses.
+    /// The chunks are ordered by when their last id expires.
     chunks: BTreeSet<(Time, u64)>,
 }
 
@@ -174,16 +181,16 @@ impl SeenIds {
         self.open_until = self.open_until.max(seen.until);
     }
 
-    pub fn write(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch) {
+    pub fn write(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch) {
         if !self.open.is_empty() {
-            write.insert(&spaces.state, Section::Seen.key(self.next), std::mem::take(&mut self.open));
+            write.insert(&keyspaces.state, Section::Seen.key(self.next), std::mem::take(&mut self.open));
             self.chunks.insert((std::mem::take(&mut self.open_until), self.next));
             self.next += 1;
         }
     }
 
-    pub fn load(&mut self, spaces: &Keyspaces, mut visit: impl FnMut(SeenId)) -> Result<()> {
-        for item in spaces.state.prefix([Section::Seen as u8]) {
+    pub fn load(&mut self, keyspaces: &Keyspaces, mut visit: impl FnMut(SeenId)) -> Result<()> {
+        for item in keyspaces.state.prefix([Section::Seen as u8]) {
             let (key, chunk) = item.into_inner()?;
             let (take, mut until) = (&mut Take(&chunk), Time::ZERO);
             while !take.is_empty() {
@@ -197,10 +204,10 @@ impl SeenIds {
         Ok(())
     }
 
-    pub fn forget_lapsed(&mut self, spaces: &Keyspaces, write: &mut OwnedWriteBatch, now: Time) {
+    pub fn delete_expired(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch, now: Time) {
         let current = self.chunks.split_off(&(now, 0));
         for (_, chunk) in std::mem::replace(&mut self.chunks, current) {
-            write.remove(&spaces.state, Section::Seen.key(chunk));
+            write.remove(&keyspaces.state, Section::Seen.key(chunk));
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::reclaimer::Reclaimer;
 use crate::{Error, Result, journal_check, stop_mark};
 
 pub const MIB: u64 = 1 << 20;
-/// Just below the numbers at which fjall halts a write until its own threads have caught up.
+/// These two are just below the numbers at which fjall halts a write until its own threads have caught up.
 const MAX_SEALED_MEMTABLES: usize = 2;
 const MAX_UNCOMPACTED_RUNS: usize = 25;
 /// fjall's first worker only flushes, and spins for as long as a compaction waits for one of the others.
@@ -22,7 +22,7 @@ const WORKER_THREADS: usize = 4;
 
 #[derive(Clone)]
 pub struct Database<const N: usize> {
-    /// First, so that its thread has let go of the keyspaces when they are closed.
+    /// This comes first, so that its thread has let go of the keyspaces when they are closed.
     reclaimer: Arc<Reclaimer>,
     inner: fjall::Database,
     keyspaces: [Keyspace; N],
@@ -86,8 +86,9 @@ impl<const N: usize> Database<N> {
 
     /// Returns once the batch is flushed.
     pub fn commit(&self, write: OwnedWriteBatch) -> Result<()> {
-        self.wait_while(|space| {
-            space.sealed_memtable_count() > MAX_SEALED_MEMTABLES || space.tree.l0_run_count() > MAX_UNCOMPACTED_RUNS
+        self.wait_while(|keyspace| {
+            keyspace.sealed_memtable_count() > MAX_SEALED_MEMTABLES
+                || keyspace.tree.l0_run_count() > MAX_UNCOMPACTED_RUNS
         })?;
         self.reclaimer.wake();
         match write.commit() {
@@ -98,12 +99,12 @@ impl<const N: usize> Database<N> {
     }
 
     /// Writes the keyspace's memtable to a table.
-    pub fn flush(&self, space: &Keyspace) -> Result<()> {
-        space.rotate_memtable().at(space.path())?;
-        self.wait_while(|other| other.name() == space.name() && other.sealed_memtable_count() > 0)
+    pub fn flush(&self, keyspace: &Keyspace) -> Result<()> {
+        keyspace.rotate_memtable().at(keyspace.path())?;
+        self.wait_while(|other| other.name() == keyspace.name() && other.sealed_memtable_count() > 0)
     }
 
-    /// An error if a write has failed in one of fjall's own threads.
+    /// Returns an error if a write has failed in one of fjall's own threads.
     pub fn check_health(&self) -> Result<()> {
         self.inner.persist(PersistMode::Buffer).at(&self.path)
     }
@@ -124,7 +125,7 @@ impl<const N: usize> Database<N> {
     }
 }
 
-/// By the name of their keyspace.
+/// Each keyspace's name, and the factory of its compaction filters.
 type Syncs<const N: usize> = [(&'static str, Arc<CompactionSync>); N];
 
 fn open_files<const N: usize>(path: &Path, syncs: Syncs<N>) -> Result<fjall::Database> {

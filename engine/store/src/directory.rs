@@ -1,4 +1,4 @@
-//! The data directory: its lock, its format version and its making.
+//! Creates and locks the data directory, and checks its format.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Read, Write};
@@ -12,7 +12,7 @@ use crate::{Error, Result, image};
 /// The format that is written. All earlier ones are read.
 pub const FORMAT: u32 = 2;
 const FORMAT_LINE: &str = "lanemq data format ";
-/// Numbered, so that queues can be spread over several stores without moving this one.
+/// It is numbered, so that queues can be spread over several stores without moving this one.
 const SHARD: &str = "shard-0";
 const DATABASE: &str = "db";
 /// A database from another node that is whole, and takes the place of the old one.
@@ -36,7 +36,7 @@ impl Directory {
         check_format(&shard)?;
         let directory = Self { _lock: handle, shard };
         directory.finish_replacing()?;
-        remove_if_there(&directory.incoming().0)?;
+        remove_dir_if_exists(&directory.incoming().0)?;
         Ok(directory)
     }
 
@@ -64,8 +64,8 @@ impl Directory {
         self.shard.with_file_name("reserve")
     }
 
-    pub fn incoming(&self) -> Incoming {
-        Incoming(self.shard.join(INCOMING_DATABASE))
+    pub fn incoming(&self) -> IncomingImage {
+        IncomingImage(self.shard.join(INCOMING_DATABASE))
     }
 
     /// The first rename decides: a crash before it keeps the old database, and after it the new.
@@ -77,7 +77,7 @@ impl Directory {
     fn finish_replacing(&self) -> Result<()> {
         let next = self.shard.join(NEXT_DATABASE);
         if exists(&next)? {
-            remove_if_there(&self.database())?;
+            remove_dir_if_exists(&self.database())?;
             rename(&next, &self.database())?;
         }
         Ok(())
@@ -86,17 +86,20 @@ impl Directory {
 
 /// Where an image from another node is kept until it is whole.
 #[derive(Clone)]
-pub struct Incoming(PathBuf);
+pub struct IncomingImage(PathBuf);
 
-impl Incoming {
+impl IncomingImage {
     pub fn fill(&self, image: impl Read) -> Result<()> {
         self.discard()?;
-        let filled = image::pour(image, &Keyspaces::create(&self.0)?);
-        filled.inspect_err(|_| drop(self.discard()))
+        let filled = image::import(image, &Keyspaces::create(&self.0)?);
+        if filled.is_err() {
+            let _ = self.discard();
+        }
+        filled
     }
 
     pub fn discard(&self) -> Result<()> {
-        remove_if_there(&self.0)
+        remove_dir_if_exists(&self.0)
     }
 }
 
@@ -104,7 +107,7 @@ pub fn exists(path: &Path) -> Result<bool> {
     path.try_exists().at(path)
 }
 
-pub fn remove_if_there(path: &Path) -> Result<()> {
+pub fn remove_dir_if_exists(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         result => result.at(path),
@@ -114,14 +117,18 @@ pub fn remove_if_there(path: &Path) -> Result<()> {
 /// Returns once the new name is flushed.
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).at(to)?;
-    to.parent().iter().try_for_each(|parent| File::open(parent).and_then(|parent| parent.sync_all()).at(parent))
+    match to.parent() {
+        Some(parent) => File::open(parent).at(parent)?.sync_all().at(parent),
+        None => Ok(()),
+    }
 }
 
 /// A crash leaves the old file or the new one.
-pub fn write_whole(path: &Path, text: &str) -> Result<()> {
+pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
     let staging = path.with_extension("new");
     let mut file = File::create(&staging).at(&staging)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).at(&staging)?;
+    file.write_all(text.as_bytes()).at(&staging)?;
+    file.sync_all().at(&staging)?;
     rename(&staging, path)
 }
 
@@ -141,21 +148,24 @@ pub fn restore(path: &Path, backup: impl Read) -> Result<()> {
     if exists(&shard)? {
         return Err(Error::Occupied);
     }
-    create(&shard, |spaces| image::pour(backup, spaces))
+    create(&shard, |keyspaces| image::import(backup, keyspaces))
 }
 
 /// Builds it under another name, so that a crash leaves either all of it or nothing.
 fn create(shard: &Path, fill: impl FnOnce(&Keyspaces) -> Result<()>) -> Result<()> {
     let staging = shard.with_extension("new");
-    remove_if_there(&staging)?;
+    remove_dir_if_exists(&staging)?;
     let filled = fill(&Keyspaces::create(&staging.join(DATABASE))?);
-    filled.inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
+    if filled.is_err() {
+        let _ = fs::remove_dir_all(&staging);
+        return filled;
+    }
     write_format(&staging)?;
     rename(&staging, shard)
 }
 
 fn write_format(shard: &Path) -> Result<()> {
-    write_whole(&shard.join("format"), &format!("{FORMAT_LINE}{FORMAT}\n"))
+    write_atomically(&shard.join("format"), &format!("{FORMAT_LINE}{FORMAT}\n"))
 }
 
 fn check_format(shard: &Path) -> Result<u32> {
@@ -172,7 +182,7 @@ fn check_format(shard: &Path) -> Result<u32> {
     }
 }
 
-/// The checks of opening that change nothing and need no lock.
+/// Runs those checks of opening that change nothing and need no lock.
 pub fn inspect(path: &Path, is_member: bool) -> Result<()> {
     let shard = path.join(SHARD);
     match fs::read_dir(path) {

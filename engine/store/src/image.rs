@@ -23,7 +23,7 @@ use crate::{Error, Result};
 const FIRST_LINE: &str = "lanemq image of data format ";
 const CHUNK_BYTES: usize = 1 << 20;
 /// A chunk ends with the entry that fills it, which may hold the largest message.
-const LARGEST_CHUNK: u32 = 1 << 30;
+const MAX_CHUNK_BYTES: u32 = 1 << 30;
 
 /// Takes images of a store from any thread. They end with the store, so none keeps its files open.
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub struct Images {
 }
 
 struct Open {
-    spaces: Keyspaces,
+    keyspaces: Keyspaces,
     unread: Slab<VecDeque<(u64, fjall::Iter)>>,
 }
 
@@ -50,13 +50,13 @@ pub struct Image {
 }
 
 impl Images {
-    pub(crate) fn new(spaces: Keyspaces) -> Self {
-        let open = Arc::new(Mutex::new(Some(Open { spaces, unread: Slab::new() })));
+    pub(crate) fn new(keyspaces: Keyspaces) -> Self {
+        let open = Arc::new(Mutex::new(Some(Open { keyspaces, unread: Slab::new() })));
         Self { open, stored_bytes: Arc::default(), committing: Arc::default() }
     }
 
     /// No image begins while the guard lives.
-    pub(crate) fn hold_back(&self) -> MutexGuard<'_, ()> {
+    pub(crate) fn lock_commits(&self) -> MutexGuard<'_, ()> {
         self.committing.lock()
     }
 
@@ -64,7 +64,7 @@ impl Images {
         self.open.lock().take();
     }
 
-    /// About the size of an image.
+    /// This is about the size of an image.
     pub fn stored_bytes(&self) -> u64 {
         self.stored_bytes.load(Relaxed)
     }
@@ -76,12 +76,12 @@ impl Images {
     /// The space of what is removed meanwhile comes back only once the image is dropped.
     pub fn take(&self) -> Result<Image> {
         let mut open = self.open.lock();
-        let Open { spaces, unread } = open.as_mut().ok_or(Error::Closed)?;
+        let Open { keyspaces, unread } = open.as_mut().ok_or(Error::Closed)?;
         let snapshot = {
-            let _between_commits = self.hold_back();
-            spaces.database.snapshot()
+            let _between_commits = self.lock_commits();
+            keyspaces.database.snapshot()
         };
-        let key = unread.insert((0..).zip(spaces.all().map(|space| snapshot.iter(space))).collect());
+        let key = unread.insert((0..).zip(keyspaces.all().map(|keyspace| snapshot.iter(keyspace))).collect());
         Ok(Image { images: self.clone(), key, checksum: None, has_ended: false, rest: VecDeque::new() })
     }
 }
@@ -93,18 +93,25 @@ impl Image {
             return Ok(None);
         }
         let mut open = self.images.open.lock();
-        let Open { spaces, unread } = open.as_mut().ok_or(Error::Closed)?;
+        let Open { keyspaces, unread } = open.as_mut().ok_or(Error::Closed)?;
         let (unread, mut entries) = (&mut unread[self.key], Vec::new());
         while entries.len() < CHUNK_BYTES
-            && let Some((space, items)) = unread.front_mut()
+            && let Some((keyspace, items)) = unread.front_mut()
         {
-            match items.next().map(|item| item.into_inner()).transpose().at(spaces.all()[*space as usize].path())? {
+            match items
+                .next()
+                .map(|item| item.into_inner())
+                .transpose()
+                .at(keyspaces.all()[*keyspace as usize].path())?
+            {
                 Some((key, value)) => {
-                    entries.number(*space);
+                    entries.number(*keyspace);
                     entries.bytes(&key);
                     entries.bytes(&value);
                 }
-                None => drop(unread.pop_front()),
+                None => {
+                    unread.pop_front();
+                }
             }
         }
         let first_line = if self.checksum.is_none() { format!("{FIRST_LINE}{FORMAT}\n") } else { String::new() };
@@ -127,31 +134,36 @@ impl Read for Image {
 
 impl Drop for Image {
     fn drop(&mut self) {
-        self.images.open.lock().iter_mut().for_each(|open| drop(open.unread.remove(self.key)));
+        if let Some(open) = self.images.open.lock().as_mut() {
+            open.unread.remove(self.key);
+        }
     }
 }
 
 /// Fills empty keyspaces from an image.
-pub(crate) fn pour(image: impl Read, spaces: &Keyspaces) -> Result<()> {
+pub(crate) fn import(image: impl Read, keyspaces: &Keyspaces) -> Result<()> {
     let mut image = BufReader::new(image);
     check_first_line(&mut image)?;
-    let all = spaces.all();
+    let all = keyspaces.all();
     let mut ingestions =
-        all.iter().map(|space| space.start_ingestion().at(space.path())).collect::<Result<Vec<_>>>()?;
+        all.iter().map(|keyspace| keyspace.start_ingestion().at(keyspace.path())).collect::<Result<Vec<_>>>()?;
     let (mut checksum, mut last) = (0, (0, Vec::new()));
     while let Some(entries) = read_chunk(&mut image, &mut checksum)? {
         let take = &mut Take(&entries);
         while !take.is_empty() {
-            let (space, key, value) = (take.small::<usize>()?, take.bytes()?, take.bytes()?);
+            let (keyspace, key, value) = (take.small::<usize>()?, take.bytes()?, take.bytes()?);
             // fjall would panic on a key that is empty, too long or out of order.
-            if !(1..=u16::MAX.into()).contains(&key.len()) || (space, key) <= (last.0, &last.1[..]) {
+            if !(1..=u16::MAX.into()).contains(&key.len()) || (keyspace, key) <= (last.0, &last.1[..]) {
                 return Err(Malformed.into());
             }
-            last = (space, key.into());
-            ingestions.get_mut(space).ok_or(Malformed)?.write(key, value).at(all[space].path())?;
+            last = (keyspace, key.into());
+            ingestions.get_mut(keyspace).ok_or(Malformed)?.write(key, value).at(all[keyspace].path())?;
         }
     }
-    ingestions.into_iter().zip(all).try_for_each(|(ingestion, space)| ingestion.finish().at(space.path()))
+    for (ingestion, keyspace) in ingestions.into_iter().zip(all) {
+        ingestion.finish().at(keyspace.path())?;
+    }
+    Ok(())
 }
 
 /// Reads an image to its end, to see that it is whole.
@@ -179,12 +191,12 @@ fn read_chunk(image: &mut impl Read, checksum: &mut u64) -> Result<Option<Vec<u8
         result => result?,
     }
     let length = u32::from_be_bytes(length);
-    image.take(length.min(LARGEST_CHUNK).into()).read_to_end(&mut entries)?;
+    image.take(length.min(MAX_CHUNK_BYTES).into()).read_to_end(&mut entries)?;
     *checksum = xxh3_64_with_seed(&entries, *checksum);
     if entries.len() != length as usize || checksum.to_be_bytes() != expected {
         return Err(Error::BadImage("is damaged or cut short"));
     }
-    Ok(Some(entries).filter(|entries| !entries.is_empty()))
+    Ok(if entries.is_empty() { None } else { Some(entries) })
 }
 
 #[cfg(test)]
@@ -194,16 +206,16 @@ mod tests {
     #[test]
     fn an_image_that_is_asked_for_in_the_middle_of_a_batch_holds_all_of_it() {
         let scratch = tempfile::tempdir().unwrap();
-        let spaces = Keyspaces::create(scratch.path()).unwrap();
-        let images = Images::new(spaces.clone());
+        let keyspaces = Keyspaces::create(scratch.path()).unwrap();
+        let images = Images::new(keyspaces.clone());
         let mut image = std::thread::scope(|threads| {
-            let batch = images.hold_back();
-            spaces.state.insert("a", "first half").unwrap();
+            let batch = images.lock_commits();
+            keyspaces.state.insert("a", "first half").unwrap();
             let taking = threads.spawn(|| images.take().unwrap());
             while !images.open.is_locked() && !taking.is_finished() {
                 std::thread::yield_now();
             }
-            spaces.state.insert("b", "second half").unwrap();
+            keyspaces.state.insert("b", "second half").unwrap();
             drop(batch);
             taking.join().unwrap()
         });

@@ -90,10 +90,14 @@ pub fn newest_journal(database: &Path) -> Result<PathBuf> {
     newest.ok_or_else(|| no_journal(database))
 }
 
-/// Where the whole batches end, and what follows but for the zeros of a journal's unused space.
+/// Gives the end of the whole batches, and the bytes after it. The zeros of a journal's unused space are left out.
 fn after_whole_batches(path: &Path) -> io::Result<(usize, Vec<u8>)> {
-    let (file, mut piece, mut rest) = (File::open(path)?, Vec::new(), Vec::new());
-    let (mut whole, mut zeros, unused) = (0, 0, vec![0; READ_BYTES as usize]);
+    let file = File::open(path)?;
+    let unused = vec![0; READ_BYTES as usize];
+    let mut piece = Vec::new();
+    let mut rest = Vec::new();
+    let mut whole = 0;
+    let mut zeros = 0;
     while (&file).take(READ_BYTES).read_to_end(&mut piece)? > 0 {
         if unused.starts_with(&piece) {
             zeros += piece.len();
@@ -112,13 +116,14 @@ fn after_whole_batches(path: &Path) -> io::Result<(usize, Vec<u8>)> {
     Ok((whole, rest))
 }
 
-/// Oldest first.
+/// Lists the journals by number, with the oldest first.
 pub fn journals(database: &Path) -> Result<Vec<(u64, PathBuf)>> {
     let mut journals = Vec::new();
     for entry in fs::read_dir(database).at(database)? {
         let entry = entry.at(database)?;
-        let number = entry.file_name().to_str().and_then(|name| name.strip_suffix(".jnl")?.parse().ok());
-        journals.extend(number.map(|number| (number, entry.path())));
+        if let Some(number) = entry.file_name().to_str().and_then(|name| name.strip_suffix(".jnl")?.parse().ok()) {
+            journals.push((number, entry.path()));
+        }
     }
     journals.sort();
     Ok(journals)

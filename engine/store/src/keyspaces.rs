@@ -18,7 +18,7 @@ pub enum Section {
     Dispatchable = b'd' as isize,
     Facts = b'f' as isize,
     Live = b'l' as isize,
-    Mark = b'm' as isize,
+    AppliedState = b'm' as isize,
     Numbers = b'n' as isize,
     Seen = b's' as isize,
 }
@@ -48,14 +48,14 @@ pub struct Keyspaces {
 
 impl Keyspaces {
     pub fn create(path: &Path) -> Result<Self> {
-        Database::create(path, LAYOUT).map(Self::within)
+        Database::create(path, LAYOUT).map(Self::from_database)
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        Database::open(path, LAYOUT).map(Self::within)
+        Database::open(path, LAYOUT).map(Self::from_database)
     }
 
-    fn within(database: Database<3>) -> Self {
+    fn from_database(database: Database<3>) -> Self {
         let [envelopes, index, state] = database.keyspaces().clone();
         Self { database, envelopes, index, state }
     }
@@ -65,8 +65,8 @@ impl Keyspaces {
     }
 }
 
-pub fn get(space: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {
-    space.get(key).at(space.path())
+pub fn get(keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {
+    keyspace.get(key).at(keyspace.path())
 }
 
 /// Reads the values of one section for numbers that rise, in a single pass instead of a lookup for each.

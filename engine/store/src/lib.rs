@@ -21,7 +21,7 @@ mod stop_mark;
 mod store;
 
 pub use backlog_file::BacklogFile;
-pub use directory::{FORMAT, Incoming, inspect, restore};
+pub use directory::{FORMAT, IncomingImage, inspect, restore};
 pub use error::Error;
 pub use image::{Image, Images, check as check_image};
 pub use log::Log;

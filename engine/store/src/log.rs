@@ -1,5 +1,6 @@
-//! A cluster member's log, with its id and a few notes. It is a database of its own, because it
-//! outlasts a store that is replaced by a snapshot.
+//! A cluster member's log, with its id and Raft's metadata.
+//!
+//! It is a database of its own, because it outlasts a store that is replaced by a snapshot.
 
 use std::ops::Range;
 use std::path::Path;
@@ -9,7 +10,7 @@ use fjall::{AbstractTree, Keyspace, OwnedWriteBatch};
 use crate::Result;
 use crate::codec::Malformed;
 use crate::database::{Database, Layout, MIB};
-use crate::directory::{remove_if_there, rename};
+use crate::directory::{remove_dir_if_exists, rename};
 use crate::error::At;
 use crate::keyspaces::{get, number_in};
 
@@ -21,24 +22,24 @@ const ID: &str = "id";
 pub struct Log {
     database: Database<2>,
     entries: Keyspace,
-    notes: Keyspace,
+    metadata: Keyspace,
 }
 
 impl Log {
     pub(crate) fn create(path: &Path, id: u64) -> Result<()> {
         let staging = path.with_extension("new");
-        remove_if_there(&staging)?;
-        Self::within(Database::create(&staging, LAYOUT)?).set_note(ID, &id.to_be_bytes())?;
+        remove_dir_if_exists(&staging)?;
+        Self::from_database(Database::create(&staging, LAYOUT)?).set_metadata(ID, &id.to_be_bytes())?;
         rename(&staging, path)
     }
 
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        Database::open(path, LAYOUT).map(Self::within)
+        Database::open(path, LAYOUT).map(Self::from_database)
     }
 
-    fn within(database: Database<2>) -> Self {
-        let [entries, notes] = database.keyspaces().clone();
-        Self { database, entries, notes }
+    fn from_database(database: Database<2>) -> Self {
+        let [entries, metadata] = database.keyspaces().clone();
+        Self { database, entries, metadata }
     }
 
     /// Call it after the last change.
@@ -47,26 +48,30 @@ impl Log {
     }
 
     pub fn id(&self) -> Result<u64> {
-        number_in(&self.note(ID)?.ok_or(Malformed).at(self.notes.path())?)
+        number_in(&self.metadata(ID)?.ok_or(Malformed).at(self.metadata.path())?)
     }
 
-    pub fn note(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        Ok(get(&self.notes, name)?.map(|note| note.to_vec()))
+    pub fn metadata(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(get(&self.metadata, name)?.map(|value| value.to_vec()))
     }
 
-    pub fn set_note(&self, name: &str, note: &[u8]) -> Result<()> {
-        self.write(|write| write.insert(&self.notes, name, note))
+    pub fn set_metadata(&self, name: &str, value: &[u8]) -> Result<()> {
+        self.write(|write| write.insert(&self.metadata, name, value))
     }
 
-    pub fn append(&self, entries: impl Iterator<Item = (u64, Vec<u8>)>) -> Result<()> {
-        self.write(|write| entries.for_each(|(index, entry)| write.insert(&self.entries, index.to_be_bytes(), entry)))
+    pub fn append(&self, entries: Vec<(u64, Vec<u8>)>) -> Result<()> {
+        self.write(|write| {
+            for (index, entry) in entries {
+                write.insert(&self.entries, index.to_be_bytes(), entry);
+            }
+        })
     }
 
-    /// Stops after the entry that reaches `most_bytes`.
-    pub fn read(&self, range: Range<u64>, most_bytes: usize) -> Result<Vec<(u64, Vec<u8>)>> {
+    /// Stops after the entry that reaches `max_bytes`.
+    pub fn read(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<(u64, Vec<u8>)>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         let mut items = self.entries.range(range.start.to_be_bytes()..range.end.to_be_bytes());
-        while bytes < most_bytes
+        while bytes < max_bytes
             && let Some(item) = items.next()
         {
             let (key, entry) = item.into_inner().at(self.entries.path())?;
@@ -77,13 +82,17 @@ impl Log {
     }
 
     pub fn last_index(&self) -> Result<Option<u64>> {
-        self.entries.last_key_value().map(|item| number_in(&item.key()?)).transpose().at(self.entries.path())
+        let Some(item) = self.entries.last_key_value() else { return Ok(None) };
+        let key = item.key().at(self.entries.path())?;
+        Ok(Some(number_in(&key).at(self.entries.path())?))
     }
 
     pub fn remove_from(&self, index: u64) -> Result<()> {
-        let keys = self.entries.range(index.to_be_bytes()..).map(|item| item.key());
-        let keys = keys.collect::<fjall::Result<Vec<_>>>().at(self.entries.path())?;
-        self.write(|write| keys.into_iter().for_each(|key| write.remove(&self.entries, key)))
+        let mut write = self.database.begin();
+        for item in self.entries.range(index.to_be_bytes()..) {
+            write.remove(&self.entries, item.key().at(self.entries.path())?);
+        }
+        self.database.commit(write)
     }
 
     /// Drops whole tables, which costs nothing per entry. So some entries below `index` may stay.
@@ -92,8 +101,8 @@ impl Log {
         self.entries.tree.drop_range(..index.to_be_bytes()).map_err(fjall::Error::from).at(self.entries.path())?;
         if self.disk_bytes() < before {
             // fjall deletes a dropped table's file only at the flush of a later write.
-            self.write(|write| write.remove(&self.notes, [0]))?;
-            self.database.flush(&self.notes)?;
+            self.write(|write| write.remove(&self.metadata, [0]))?;
+            self.database.flush(&self.metadata)?;
         }
         Ok(())
     }

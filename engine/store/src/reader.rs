@@ -1,4 +1,4 @@
-//! Reading stored envelopes, through a cache of whole blocks.
+//! Reads stored envelopes, through a cache of whole blocks.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -16,8 +16,8 @@ pub struct Reader {
     envelopes: Keyspace,
     index: Keyspace,
     cache: BTreeMap<Seq, Cached>,
-    /// The cached blocks in the order of eviction; one that was used gets a second turn.
-    line: VecDeque<Seq>,
+    /// A block that was used since it came in goes to the back once more, instead of being evicted.
+    eviction_order: VecDeque<Seq>,
     memory: usize,
     budget: usize,
 }
@@ -28,9 +28,9 @@ struct Cached {
 }
 
 impl Reader {
-    pub(crate) fn new(spaces: &Keyspaces, budget: usize) -> Self {
-        let (envelopes, index) = (spaces.envelopes.clone(), spaces.index.clone());
-        Self { envelopes, index, cache: BTreeMap::new(), line: VecDeque::new(), memory: 0, budget }
+    pub(crate) fn new(keyspaces: &Keyspaces, budget: usize) -> Self {
+        let (envelopes, index) = (keyspaces.envelopes.clone(), keyspaces.index.clone());
+        Self { envelopes, index, cache: BTreeMap::new(), eviction_order: VecDeque::new(), memory: 0, budget }
     }
 
     /// `None` if the message is gone. One that was removed may still be found.
@@ -47,16 +47,16 @@ impl Reader {
         let folder = self.envelopes.path();
         let envelopes = Envelopes::parse(first, bytes).at(folder)?;
         let envelope = envelopes.place_of(seq).map(|place| envelopes.envelope_at(place)).transpose().at(folder)?;
-        self.remember(first, envelopes);
+        self.add_to_cache(first, envelopes);
         Ok(envelope)
     }
 
-    fn remember(&mut self, first: Seq, envelopes: Envelopes<Slice>) {
+    fn add_to_cache(&mut self, first: Seq, envelopes: Envelopes<Slice>) {
         while self.memory + envelopes.memory() > self.budget
-            && let Some(oldest) = self.line.pop_front()
+            && let Some(oldest) = self.eviction_order.pop_front()
         {
             if self.cache.get_mut(&oldest).is_some_and(|cached| std::mem::take(&mut cached.was_used)) {
-                self.line.push_back(oldest);
+                self.eviction_order.push_back(oldest);
             } else if let Some(evicted) = self.cache.remove(&oldest) {
                 self.memory -= evicted.envelopes.memory();
             }
@@ -64,7 +64,7 @@ impl Reader {
         self.memory += envelopes.memory();
         match self.cache.insert(first, Cached { envelopes, was_used: false }) {
             Some(stale) => self.memory -= stale.envelopes.memory(),
-            None => self.line.push_back(first),
+            None => self.eviction_order.push_back(first),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Disk space: giving back that of removed messages, and keeping some for a full disk.
+//! Gives back the disk space of removed messages, and keeps some in reserve for a full disk.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,7 @@ use crate::database::MIB;
 use crate::error::At;
 use crate::keyspaces::Keyspaces;
 
-/// More than the memtables, which fjall may flush at any time.
+/// This is more than the memtables, which fjall may flush at any time.
 const RESERVE_BYTES: u64 = 32 * MIB;
 
 /// A file that is given up when something else fills the disk, because emptying a queue has to
@@ -54,20 +54,20 @@ pub struct Compaction(pub(crate) Keyspaces);
 impl Compaction {
     pub fn run(self) -> Result<()> {
         for _ in 0..2 {
-            self.move_horizon()?;
-            for space in self.0.all() {
-                self.0.database.flush(space)?;
+            self.advance_gc_watermark()?;
+            for keyspace in self.0.all() {
+                self.0.database.flush(keyspace)?;
             }
-            for space in self.0.all() {
-                space.major_compact().at(space.path())?;
+            for keyspace in self.0.all() {
+                keyspace.major_compact().at(keyspace.path())?;
             }
         }
-        self.move_horizon()
+        self.advance_gc_watermark()
     }
 
     /// fjall drops removed values, and deletes replaced files, only at the flush of a later write.
     /// An idle broker makes none, so this removes a key that never exists.
-    fn move_horizon(&self) -> Result<()> {
+    fn advance_gc_watermark(&self) -> Result<()> {
         let Keyspaces { database, state, .. } = &self.0;
         let mut write = database.begin();
         write.remove(state, [0]);
@@ -77,13 +77,13 @@ impl Compaction {
 }
 
 /// The disk space of the message tables.
-pub(crate) fn used(spaces: &Keyspaces) -> u64 {
-    spaces.envelopes.disk_space() + spaces.index.disk_space()
+pub(crate) fn used(keyspaces: &Keyspaces) -> u64 {
+    keyspaces.envelopes.disk_space() + keyspaces.index.disk_space()
 }
 
 /// Compacting copies all that is `live`, so it waits for enough garbage to be worth that, and for
-/// room to do it in. Short of space, less garbage is worth it.
-pub(crate) fn is_worth_compacting(used: u64, live: u64, free: u64, is_short: bool) -> bool {
-    let threshold = if is_short { live + live / 4 + MIB } else { 4 * live + 32 * MIB };
+/// room to do it in. On a low disk, less garbage is worth it.
+pub(crate) fn is_worth_compacting(used: u64, live: u64, free: u64, is_disk_low: bool) -> bool {
+    let threshold = if is_disk_low { live + live / 4 + MIB } else { 4 * live + 32 * MIB };
     used > threshold && free > live + live / 8
 }

@@ -1,24 +1,25 @@
-//! The lengths of a database's journals at a clean stop. Without them a journal that was shortened
-//! afterwards would look like one whose last write a crash has cut.
+//! Records the lengths of a database's journals at a clean stop, and checks them at the next start.
+//!
+//! Without them a journal that was shortened in between would look like one whose last write a crash has cut.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::directory::write_whole;
+use crate::directory::write_atomically;
 use crate::error::At;
 use crate::journal_check::{Journal, scan_all};
 use crate::{Error, Result};
 
 const NAME: &str = "stopped";
 
-/// A line for each journal: its number and its length.
+/// Writes a line for each journal, with its number and its length.
 pub fn write(database: &Path) -> Result<()> {
     let mut text = String::new();
     for journal in scan_all(database)? {
         text += &format!("{} {}\n", journal.number, journal.whole_length);
     }
-    write_whole(&database.join(NAME), &text)
+    write_atomically(&database.join(NAME), &text)
 }
 
 pub fn check(database: &Path, journals: &[Journal]) -> Result<()> {
@@ -29,9 +30,8 @@ pub fn check(database: &Path, journals: &[Journal]) -> Result<()> {
     };
     let newest = journals.last().map(|journal| journal.number);
     for line in text.lines() {
-        let parsed = line.split_once(' ').and_then(|(number, length)| number.parse().ok().zip(length.parse().ok()));
-        let (number, expected): (u64, u64) =
-            parsed.ok_or_else(|| Error::Damaged(format!("{} cannot be read", mark.display())))?;
+        let (number, expected) =
+            parse_line(line).ok_or_else(|| Error::Damaged(format!("{} cannot be read", mark.display())))?;
         let found = match journals.iter().find(|journal| journal.number == number) {
             Some(journal) => journal.whole_length,
             // fjall deletes a journal once a newer one has begun and its contents are in tables.
@@ -44,6 +44,11 @@ pub fn check(database: &Path, journals: &[Journal]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn parse_line(line: &str) -> Option<(u64, u64)> {
+    let (number, length) = line.split_once(' ')?;
+    Some((number.parse().ok()?, length.parse().ok()?))
 }
 
 /// Call it before anything is written.

@@ -1,4 +1,4 @@
-//! Applying batches of records, and reading the state back at a start.
+//! Applies batches of records, and reads the state back at a start.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,17 +8,17 @@ use fjall::OwnedWriteBatch;
 use lanemq_core::{Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, SeenId, Seq, Time, WallOffset};
 
 use crate::blocks::Blocks;
-use crate::chunks::{Numbers, SeenIds};
+use crate::chunks::{LaneNumbers, SeenIds};
 use crate::codec::fact;
 use crate::directory::{Directory, exists};
 use crate::error::At;
 use crate::keyspaces::{Keyspaces, Section, get};
 use crate::space::Reserve;
-use crate::{Compaction, Error, Images, Incoming, Log, Reader, Result, space};
+use crate::{Compaction, Error, Images, IncomingImage, Log, Reader, Result, space};
 
 /// Dead letters come from anywhere, but mostly from one block at a time.
 const COPY_CACHE_BYTES: usize = 1 << 20;
-const MARK: [u8; 1] = [Section::Mark as u8];
+const APPLIED_STATE_KEY: [u8; 1] = [Section::AppliedState as u8];
 
 /// Takes the stored state, in the order of these methods.
 pub trait Restorer {
@@ -28,7 +28,7 @@ pub trait Restorer {
     fn seen(&mut self, seen: SeenId);
 }
 
-/// For a node that keeps the data and does not dispatch.
+/// A follower keeps the data and has no core to restore.
 impl Restorer for () {
     fn fact(&mut self, _: Fact) {}
     fn message(&mut self, _: &Placement) {}
@@ -39,83 +39,89 @@ impl Restorer for () {
 /// After any error, drop it and open the directory again.
 pub struct Store {
     blocks: Blocks,
-    numbers: Numbers,
+    numbers: LaneNumbers,
     seen: SeenIds,
-    copier: Reader,
+    copy_reader: Reader,
     reserve: Reserve,
-    spaces: Keyspaces,
+    keyspaces: Keyspaces,
     images: Images,
-    /// Last, so that the lock outlives the database.
+    /// This comes last, so that the lock outlives the database.
     directory: Arc<Directory>,
 }
 
-fn load(spaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, Numbers, SeenIds)> {
-    let (mut blocks, mut numbers, mut seen) = (Blocks::default(), Numbers::default(), SeenIds::default());
-    let state = spaces.state.path();
-    for item in spaces.state.prefix([Section::Facts as u8]) {
+fn load(keyspaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, LaneNumbers, SeenIds)> {
+    let mut blocks = Blocks::default();
+    let mut numbers = LaneNumbers::default();
+    let mut seen = SeenIds::default();
+    let state = keyspaces.state.path();
+    for item in keyspaces.state.prefix([Section::Facts as u8]) {
         let (key, value) = item.into_inner().at(state)?;
         restorer.fact(fact::take(&key, &value).at(state)?);
     }
-    blocks.load(spaces, |placement| restorer.message(placement))?;
-    numbers.load(spaces).at(state)?.into_iter().for_each(|number| restorer.number(number));
-    seen.load(spaces, |seen| restorer.seen(seen)).at(state)?;
+    blocks.load(keyspaces, |placement| restorer.message(placement))?;
+    for number in numbers.load(keyspaces).at(state)? {
+        restorer.number(number);
+    }
+    seen.load(keyspaces, |seen| restorer.seen(seen)).at(state)?;
     Ok((blocks, numbers, seen))
 }
 
 impl Store {
     pub fn open(path: &Path, restorer: &mut impl Restorer) -> Result<Self> {
-        Self::within(Arc::new(Directory::open(path)?), restorer)
+        Self::open_in(Arc::new(Directory::open(path)?), restorer)
     }
 
-    fn within(directory: Arc<Directory>, restorer: &mut impl Restorer) -> Result<Self> {
-        let spaces = Keyspaces::open(&directory.database())?;
-        let (blocks, numbers, seen) = load(&spaces, restorer)?;
+    fn open_in(directory: Arc<Directory>, restorer: &mut impl Restorer) -> Result<Self> {
+        let keyspaces = Keyspaces::open(&directory.database())?;
+        let (blocks, numbers, seen) = load(&keyspaces, restorer)?;
         directory.raise_format()?;
-        let copier = Reader::new(&spaces, COPY_CACHE_BYTES);
+        let copy_reader = Reader::new(&keyspaces, COPY_CACHE_BYTES);
         let reserve = Reserve::open(&directory.reserve())?;
-        let images = Images::new(spaces.clone());
+        let images = Images::new(keyspaces.clone());
         images.set_stored_bytes(blocks.bytes);
-        Ok(Self { blocks, numbers, seen, copier, reserve, spaces, images, directory })
+        Ok(Self { blocks, numbers, seen, copy_reader, reserve, keyspaces, images, directory })
     }
 
-    /// Tells the state as it is now, as opening does.
+    /// Gives `restorer` the current state, as opening does.
     pub fn restore_into(&self, restorer: &mut impl Restorer) -> Result<()> {
-        load(&self.spaces, restorer).map(drop)
+        load(&self.keyspaces, restorer)?;
+        Ok(())
     }
 
     /// Makes this the store of a cluster's member. A new log is given `id`.
     pub fn open_log(&mut self, id: u64) -> Result<Log> {
         let path = self.directory.log();
         if !exists(&path)? {
-            // A backup, or a member whose log was deleted, has a mark in a log that is gone.
+            // A backup, or a member whose log was deleted, has an applied state that refers to a log which is gone.
             let mut write = self.begin();
-            write.remove(&self.spaces.state, MARK);
+            write.remove(&self.keyspaces.state, APPLIED_STATE_KEY);
             self.apply(write)?;
             Log::create(&path, id)?;
         }
         Log::open(&path)
     }
 
-    /// What the last [`Self::commit_marked`] was given.
-    pub fn mark(&self) -> Result<Option<Vec<u8>>> {
-        Ok(get(&self.spaces.state, MARK)?.map(|mark| mark.to_vec()))
+    /// Returns what the last [`Self::commit_with_applied_state`] was given.
+    pub fn applied_state(&self) -> Result<Option<Vec<u8>>> {
+        Ok(get(&self.keyspaces.state, APPLIED_STATE_KEY)?.map(|value| value.to_vec()))
     }
 
     pub fn wall_offset(&self) -> Result<WallOffset> {
         let key = fact::key(&Fact::WallOffset(WallOffset::default()));
-        let state = &self.spaces.state;
-        match get(state, &key)?.map(|value| fact::take(&key, &value)).transpose().at(state.path())? {
-            Some(Fact::WallOffset(offset)) => Ok(offset),
+        let state = &self.keyspaces.state;
+        let Some(value) = get(state, &key)? else { return Ok(WallOffset::default()) };
+        match fact::take(&key, &value).at(state.path())? {
+            Fact::WallOffset(offset) => Ok(offset),
             _ => Ok(WallOffset::default()),
         }
     }
 
-    /// No broker has run on it.
+    /// True if no broker has run on it.
     pub fn is_empty(&self) -> Result<bool> {
-        self.spaces.state.is_empty().at(self.spaces.state.path())
+        self.keyspaces.state.is_empty().at(self.keyspaces.state.path())
     }
 
-    pub fn incoming(&self) -> Incoming {
+    pub fn incoming(&self) -> IncomingImage {
         self.directory.incoming()
     }
 
@@ -124,11 +130,11 @@ impl Store {
         let directory = self.directory.clone();
         drop(self);
         directory.replace_database()?;
-        Self::within(directory, &mut ())
+        Self::open_in(directory, &mut ())
     }
 
     pub fn reader(&self, cache_bytes: usize) -> Reader {
-        Reader::new(&self.spaces, cache_bytes)
+        Reader::new(&self.keyspaces, cache_bytes)
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -145,9 +151,9 @@ impl Store {
     }
 
     /// Commits the batch together with a note of how far the store has come in a cluster's log.
-    pub fn commit_marked(&mut self, batch: &Batch, mark: &[u8]) -> Result<()> {
+    pub fn commit_with_applied_state(&mut self, batch: &Batch, applied_state: &[u8]) -> Result<()> {
         let mut write = self.begin();
-        write.insert(&self.spaces.state, MARK, mark);
+        write.insert(&self.keyspaces.state, APPLIED_STATE_KEY, applied_state);
         self.commit_with(batch, write)
     }
 
@@ -167,45 +173,49 @@ impl Store {
                     let source = match in_batch.or(copies.get(source)) {
                         Some(envelope) => envelope.clone(),
                         None => self
-                            .copier
+                            .copy_reader
                             .read(*source)?
                             .ok_or_else(|| Error::missing(*source))
-                            .at(self.spaces.envelopes.path())?,
+                            .at(self.keyspaces.envelopes.path())?,
                     };
                     let copy = Arc::new(source.changed(change));
                     self.blocks.add(placement, &copy);
                     copies.insert(placement.seq, copy);
                 }
                 Record::Remove(seq) => removed.push(*seq),
-                Record::Dispatchable(seq) => self.blocks.make_dispatchable(&self.spaces, *seq)?,
+                Record::Dispatchable(seq) => self.blocks.make_dispatchable(&self.keyspaces, *seq)?,
                 Record::Number(number) => self.numbers.add(number),
                 Record::Seen(seen) => self.seen.add(seen),
-                Record::Put(fact) => drop(facts.insert(fact::key(fact), Some(fact))),
-                Record::Delete(fact) => drop(facts.insert(fact::key(fact), None)),
+                Record::Put(fact) => {
+                    facts.insert(fact::key(fact), Some(fact));
+                }
+                Record::Delete(fact) => {
+                    facts.insert(fact::key(fact), None);
+                }
             }
         }
         for (key, fact) in facts {
             match fact {
-                Some(fact) => write.insert(&self.spaces.state, key, fact::value(fact)),
-                None => write.remove(&self.spaces.state, key),
+                Some(fact) => write.insert(&self.keyspaces.state, key, fact::value(fact)),
+                None => write.remove(&self.keyspaces.state, key),
             }
         }
-        self.blocks.remove(&self.spaces, &mut removed)?;
-        self.blocks.write(&self.spaces, &mut write);
-        self.numbers.write(&self.spaces, &mut write);
-        self.seen.write(&self.spaces, &mut write);
+        self.blocks.remove(&self.keyspaces, &mut removed)?;
+        self.blocks.write(&self.keyspaces, &mut write);
+        self.numbers.write(&self.keyspaces, &mut write);
+        self.seen.write(&self.keyspaces, &mut write);
         self.images.set_stored_bytes(self.blocks.bytes);
         self.apply(write)
     }
 
-    /// One bounded step of clearing away what is of no more use. True if another should follow
-    /// soon; else call it again in a few seconds.
-    pub fn tidy(&mut self, now: Time) -> Result<bool> {
-        self.spaces.database.check_health()?;
+    /// Takes one bounded step of deleting what is of no more use. True if another should follow soon.
+    /// Otherwise call it again in a few seconds.
+    pub fn maintain(&mut self, now: Time) -> Result<bool> {
+        self.keyspaces.database.check_health()?;
         let mut write = self.begin();
-        self.seen.forget_lapsed(&self.spaces, &mut write, now);
-        let is_folding = self.numbers.fold_if_due(&self.spaces, &mut write).at(self.spaces.state.path())?;
-        let has_more = self.blocks.shrink_sparse(&self.spaces, &mut write)?;
+        self.seen.delete_expired(&self.keyspaces, &mut write, now);
+        let is_folding = self.numbers.fold_if_due(&self.keyspaces, &mut write).at(self.keyspaces.state.path())?;
+        let has_more = self.blocks.shrink_sparse(&self.keyspaces, &mut write)?;
         self.apply(write)?;
         Ok(has_more || is_folding)
     }
@@ -215,24 +225,28 @@ impl Store {
         self.reserve.adjust()
     }
 
-    /// `Some` if there is enough to gain. `is_short` says that publishers wait for space.
-    pub fn compaction(&self, is_short: bool) -> Result<Option<Compaction>> {
-        let (used, free) = (space::used(&self.spaces), self.reserve.free_space()?);
-        Ok(space::is_worth_compacting(used, self.blocks.bytes, free, is_short).then(|| Compaction(self.spaces.clone())))
+    /// Gives a compaction if there is enough to gain. `is_disk_low` says that publishers wait for space.
+    pub fn compaction(&self, is_disk_low: bool) -> Result<Option<Compaction>> {
+        let used = space::used(&self.keyspaces);
+        let free = self.reserve.free_space()?;
+        if !space::is_worth_compacting(used, self.blocks.bytes, free, is_disk_low) {
+            return Ok(None);
+        }
+        Ok(Some(Compaction(self.keyspaces.clone())))
     }
 
     /// Leaves the mark by which the next start can tell that nothing is missing.
     pub fn close(self) -> Result<()> {
-        self.spaces.database.mark_clean_stop()
+        self.keyspaces.database.mark_clean_stop()
     }
 
     fn begin(&self) -> OwnedWriteBatch {
-        self.spaces.database.begin()
+        self.keyspaces.database.begin()
     }
 
     fn apply(&self, write: OwnedWriteBatch) -> Result<()> {
-        let _no_image_begins = self.images.hold_back();
-        self.spaces.database.commit(write)
+        let _no_image_begins = self.images.lock_commits();
+        self.keyspaces.database.commit(write)
     }
 }
 

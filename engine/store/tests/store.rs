@@ -390,7 +390,7 @@ fn random_commits_match_a_map() {
                     }
                 }
                 commit(&mut store, records);
-                store.tidy(Time::ZERO).unwrap();
+                store.maintain(Time::ZERO).unwrap();
                 for (seq, envelope) in model.iter().rev().take(30).chain(model.iter().step_by(20)) {
                     assert_eq!(reader.read(*seq).unwrap().as_ref(), Some(envelope), "seed {seed}");
                 }
@@ -415,7 +415,7 @@ fn lane_numbers_fold_to_the_latest_and_dedup_ids_lapse() {
             &mut store,
             (0..1000).map(|group| Record::Number(number(group, round))).chain([Record::Seen(seen(round))]),
         );
-        store.tidy(Time(round)).unwrap();
+        store.maintain(Time(round)).unwrap();
     }
     commit(&mut store, (2..1000).map(|group| Record::Number(number(group, 0))));
     drop(store);
@@ -437,7 +437,7 @@ fn a_fold_in_steps_keeps_the_latest_numbers_wherever_it_is_cut_off() {
             latest.extend(numbers.iter().map(|number| (number.group.clone(), number.clone())));
             commit(&mut store, numbers.map(Record::Number));
             if round >= 50 {
-                store.tidy(Time(0)).unwrap();
+                store.maintain(Time(0)).unwrap();
             }
         }
         drop(store);
@@ -463,7 +463,7 @@ fn a_drained_backlog_gives_its_space_back_though_some_messages_stay() {
     }
     commit(&mut store, (1..=100_000).filter(|seq| seq % 50 != 0).map(|seq| Record::Remove(Seq(seq))));
     for _round in 0..2 {
-        while store.tidy(Time::ZERO).unwrap() {}
+        while store.maintain(Time::ZERO).unwrap() {}
     }
     store.compaction(false).unwrap().expect("there is much to gain").run().unwrap();
     assert!(store.compaction(true).unwrap().is_none(), "the tables still hold garbage");

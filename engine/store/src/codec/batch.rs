@@ -22,7 +22,8 @@ const WHOLE: u64 = 2;
 const COPY: u64 = 3;
 
 pub fn put(out: &mut Vec<u8>, batch: &Batch) {
-    let (mut last, mut head): (Option<&Arc<Envelope>>, _) = (None, Vec::new());
+    let mut last: Option<&Arc<Envelope>> = None;
+    let mut head = Vec::new();
     for record in &batch.records {
         match record {
             Record::Enqueue(placement, enqueued) => {
@@ -34,7 +35,10 @@ pub fn put(out: &mut Vec<u8>, batch: &Batch) {
                     Enqueued::Copy(source, change) => put_copy(out, *source, change),
                 }
             }
-            Record::Remove(seq) => [REMOVE, seq.0].into_iter().for_each(|number| out.number(number)),
+            Record::Remove(seq) => {
+                out.number(REMOVE);
+                out.number(seq.0);
+            }
             Record::Dispatchable(seq) => {
                 out.number(DISPATCHABLE);
                 out.number(seq.0);

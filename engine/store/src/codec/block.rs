@@ -70,14 +70,26 @@ pub fn put_placement(out: &mut Vec<u8>, placement: &Placement, is_new_queue: boo
     out.number(placement.priority.get().into());
     out.number(placement.qos as u64);
     out.number(placement.size.into());
-    let optional =
-        [(is_new_queue, placement.queue.0), (expires, placement.expires_at.0), (is_delayed, placement.due_at.0)];
-    optional.iter().filter(|(is_there, _)| *is_there).for_each(|(_, value)| out.number(*value));
-    placement.returns_to.iter().for_each(|seq| out.number(seq.0));
-    placement.group.iter().for_each(|group| out.text(group));
+    if is_new_queue {
+        out.number(placement.queue.0);
+    }
+    if expires {
+        out.number(placement.expires_at.0);
+    }
+    if is_delayed {
+        out.number(placement.due_at.0);
+    }
+    if let Some(seq) = placement.returns_to {
+        out.number(seq.0);
+    }
+    if let Some(group) = &placement.group {
+        out.text(group);
+    }
     if let Some(ids) = &placement.subscription_ids {
         out.number(ids.len() as u64);
-        ids.iter().for_each(|&id| out.number(id.into()));
+        for &id in ids.iter() {
+            out.number(id.into());
+        }
     }
 }
 
@@ -136,10 +148,13 @@ impl<B: AsRef<[u8]>> Envelopes<B> {
         let mut envelope_start = None;
         while !take.is_empty() {
             let (offset, [is_new_envelope, is_new_sender]) = (take.small()?, take.flags()?);
-            senders.extend(take.when(is_new_sender, envelope::take_sender)?);
+            if is_new_sender {
+                senders.push(envelope::take_sender(take)?);
+            }
             if is_new_envelope {
                 envelope_start = u32::try_from(bytes.as_ref().len() - take.0.len()).ok();
-                take.bytes().and_then(|_head| take.bytes())?;
+                let _head = take.bytes()?;
+                let _payload = take.bytes()?;
             }
             let sender = senders.len().checked_sub(1).and_then(|last| last.try_into().ok()).ok_or(Malformed)?;
             members.push(Member { offset, sender, envelope_start: envelope_start.ok_or(Malformed)? });

@@ -37,7 +37,9 @@ pub fn put_head(out: &mut Vec<u8>, envelope: &Envelope) {
         envelope.extras.is_some(),
     ]);
     out.text(envelope.address.name());
-    envelope.group.iter().for_each(|group| out.text(group));
+    if let Some(group) = &envelope.group {
+        out.text(group);
+    }
     out.optional_number(envelope.priority.map(|priority| priority.get().into()));
     out.optional_number(envelope.qos.map(|qos| qos as u64));
     out.number(envelope.arrived_at.0);
@@ -48,14 +50,16 @@ pub fn put_head(out: &mut Vec<u8>, envelope: &Envelope) {
     if envelope.format.0 >= FIRST_FORMAT_WITH_BODY_AT {
         out.number(envelope.body_at.into());
     }
-    envelope.extras.iter().for_each(|extras| put_extras(out, extras));
+    if let Some(extras) = &envelope.extras {
+        put_extras(out, extras);
+    }
 }
 
 pub fn take(head: &[u8], sender: Arc<Sender>, payload: &[u8]) -> Decoded<Envelope> {
     let take = &mut Take(head);
     let [is_topic, has_group, expires, durable, closes_group, retain, has_extras] = take.flags()?;
     let address = if is_topic { Address::Topic(take.text()?) } else { Address::Queue(take.text()?) };
-    // A copy, because a slice would keep its whole block in memory.
+    // The payload is copied, because a slice would keep its whole block in memory.
     let mut envelope = Envelope::new(address, sender, Format::PLAIN, Bytes::copy_from_slice(payload), Time::ZERO);
     (envelope.durable, envelope.closes_group, envelope.retain) = (durable, closes_group, retain);
     envelope.group = take.when(has_group, Take::text)?;
@@ -90,12 +94,16 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
     out.flags([extras.death.is_some(), extras.replayed_as.is_some(), extras.bridge_path.is_some(), has_remark]);
     out.optional_text(&extras.dedup_id);
     out.number(extras.due_at.0);
-    extras.death.iter().for_each(|death| put_death(out, death));
+    if let Some(death) = &extras.death {
+        put_death(out, death);
+    }
     if let Some((seq, group_seq)) = extras.replayed_as {
         out.number(seq.0);
         out.number(group_seq);
     }
-    extras.bridge_path.iter().for_each(|bridge_path| out.text(&bridge_path.via));
+    if let Some(bridge_path) = &extras.bridge_path {
+        out.text(&bridge_path.via);
+    }
 }
 
 fn take_extras(take: &mut Take) -> Decoded<Extras> {

@@ -157,7 +157,9 @@ fn put_kind(out: &mut Vec<u8>, kind: &QueueKind) {
         QueueKind::Private => (5, &[]),
     };
     out.number(code);
-    names.iter().for_each(|name| out.text(name));
+    for name in names {
+        out.text(name);
+    }
     if let QueueKind::Subscription(subscription) = kind {
         out.optional_text(&subscription.scope);
         out.flags([subscription.durable]);

@@ -28,7 +28,9 @@ pub trait Put {
 
     fn optional_text(&mut self, text: &Option<Name>) {
         self.flags([text.is_some()]);
-        text.iter().for_each(|text| self.text(text));
+        if let Some(text) = text {
+            self.text(text);
+        }
     }
 
     /// Zero is `None`.
@@ -90,13 +92,13 @@ impl<'a> Take<'a> {
         Ok(std::array::from_fn(|bit| bits >> bit & 1 == 1))
     }
 
-    pub fn when<T>(&mut self, is_there: bool, read: impl FnOnce(&mut Self) -> Decoded<T>) -> Decoded<Option<T>> {
-        is_there.then(|| read(self)).transpose()
+    pub fn when<T>(&mut self, is_present: bool, read: impl FnOnce(&mut Self) -> Decoded<T>) -> Decoded<Option<T>> {
+        is_present.then(|| read(self)).transpose()
     }
 
     pub fn optional_text(&mut self) -> Decoded<Option<Name>> {
-        let [is_there] = self.flags()?;
-        self.when(is_there, Self::text)
+        let [is_present] = self.flags()?;
+        self.when(is_present, Self::text)
     }
 
     pub fn optional_number(&mut self) -> Decoded<Option<u64>> {

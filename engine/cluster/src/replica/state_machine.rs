@@ -1,5 +1,6 @@
-//! openraft's state machine is the store. A snapshot is its live state, so taking one costs nothing
-//! until it is read.
+//! openraft's state machine, which is the store.
+//!
+//! A snapshot is the store's live state, so taking one costs nothing until it is read.
 
 use std::io;
 use std::sync::Arc;
@@ -8,32 +9,36 @@ use futures_util::{Stream, TryStreamExt};
 use lanemq_core::Batch;
 use lanemq_runtime::Writer;
 use lanemq_store::{Image, Store, codec};
-use openraft::alias::StoredMembershipOf;
+use openraft::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 
-use crate::forms;
-use crate::log::PORTION_BYTES;
-use crate::reign::Throne;
-use crate::types::{LogId, Snapshot, SnapshotMeta, Types};
+use super::leader_lock::LeaderLock;
+use super::log::PORTION_BYTES;
+use crate::protocol::encoding;
+use crate::protocol::raft_types::{LogId, SnapshotMeta, Types};
+
+pub type Snapshot = SnapshotOf<Types, SnapshotData>;
 
 pub enum SnapshotData {
     Stored(Image),
-    /// It is whole in the store's place for an incoming image.
+    /// The data is already on the disk, as the store's incoming image.
     Received,
 }
 
-pub struct Machine {
+pub struct StateMachine {
     writer: Writer,
-    throne: Arc<Throne>,
+    leader_lock: Arc<LeaderLock>,
     applied: SnapshotMeta,
 }
 
-impl Machine {
-    pub async fn open(writer: Writer, throne: Arc<Throne>) -> io::Result<Self> {
-        let mark = writer.call(|store| store.mark()).await?;
-        let applied = mark.as_deref().map(forms::take_mark).transpose()?.unwrap_or_default();
-        Ok(Self { writer, throne, applied })
+impl StateMachine {
+    pub async fn open(writer: Writer, leader_lock: Arc<LeaderLock>) -> io::Result<Self> {
+        let applied = match writer.call(|store| store.applied_state()).await? {
+            Some(bytes) => encoding::decode_applied_state(&bytes)?,
+            None => SnapshotMeta::default(),
+        };
+        Ok(Self { writer, leader_lock, applied })
     }
 
     pub fn last_applied(&self) -> Option<LogId> {
@@ -50,9 +55,9 @@ impl Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = SnapshotData;
-    type SnapshotBuilder = Taken;
+    type SnapshotBuilder = ReadySnapshot;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
         Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
@@ -64,45 +69,56 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         loop {
-            let (mut batches, mut answers, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut batches = Vec::new();
+            let mut responses = Vec::new();
+            let mut bytes = 0;
             while bytes < PORTION_BYTES
                 && let Some((entry, responder)) = entries.try_next().await?
             {
-                bytes += forms::size_of_entry(&entry);
+                bytes += encoding::size_of_entry(&entry);
                 self.applied.last_log_id = Some(entry.log_id);
                 let mut has_counted = true;
                 match entry.payload {
                     EntryPayload::Blank => {}
-                    EntryPayload::Normal(batch) if batch.term == entry.log_id.leader_id.term => {
-                        batches.push(batch.records)
+                    EntryPayload::Normal(proposal) if proposal.term == entry.log_id.leader_id.term => {
+                        batches.push(proposal.records);
                     }
                     EntryPayload::Normal(_) => has_counted = false,
                     EntryPayload::Membership(membership) => {
                         self.applied.last_membership = StoredMembership::new(Some(entry.log_id), membership);
                     }
                 }
-                answers.extend(responder.map(|responder| (responder, has_counted)));
+                if let Some(responder) = responder {
+                    responses.push((responder, has_counted));
+                }
             }
             if bytes == 0 {
                 return Ok(());
             }
-            let mark = forms::put_mark(&self.applied)?;
+            let applied_state = encoding::encode_applied_state(&self.applied)?;
             let commit = move |store: &mut Store| {
                 let mut batch = Batch::default();
-                batches.iter().try_for_each(|records| codec::batch::take(records, &mut batch))?;
-                store.commit_marked(&batch, &mark)
+                for records in &batches {
+                    codec::batch::take(records, &mut batch)?;
+                }
+                store.commit_with_applied_state(&batch, &applied_state)
             };
             self.writer.call(commit).await?;
-            answers.into_iter().for_each(|(responder, has_counted)| responder.send(has_counted));
+            for (responder, has_counted) in responses {
+                responder.send(has_counted);
+            }
         }
     }
 
-    async fn get_snapshot_builder(&mut self) -> Taken {
-        Taken(Some(self.snapshot().await))
+    async fn get_snapshot_builder(&mut self) -> ReadySnapshot {
+        ReadySnapshot(Some(self.snapshot().await))
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        if self.applied.last_log_id.is_some() { self.snapshot().await.map(Some) } else { Ok(None) }
+        if self.applied.last_log_id.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(self.snapshot().await?))
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
@@ -110,18 +126,17 @@ impl RaftStateMachine<Types> for Machine {
             self.writer.call(move |store| store.incoming().fill(image)).await?;
         }
         // A core that has just been deposed may still be reading from the store.
-        let _vacant = self.throne.vacate().await;
-        self.writer.replace();
-        self.writer.call(|_| Ok(())).await?;
+        let _no_leader = self.leader_lock.acquire().await;
+        self.writer.replace_store().await?;
         self.applied = meta.clone();
         Ok(())
     }
 }
 
 /// A snapshot that was taken between two applies, so that its image and its position agree.
-pub struct Taken(Option<io::Result<Snapshot>>);
+pub struct ReadySnapshot(Option<io::Result<Snapshot>>);
 
-impl RaftSnapshotBuilder<Types> for Taken {
+impl RaftSnapshotBuilder<Types> for ReadySnapshot {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {

@@ -1,0 +1,173 @@
+//! Runs a core and commits its batches, for as long as this node is Raft's leader and holds the lease.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lanemq_core::Batch;
+use lanemq_runtime::{Engine, Node, Restored, Running, Stopped, StoreError};
+use openraft::async_runtime::WatchReceiver;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, sleep_until, timeout};
+
+use crate::bootstrap::Bootstrap;
+use crate::membership::Membership;
+use crate::monitor::Monitor;
+use crate::replica::{LEASE, Replica, term_as_leader};
+
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+const FOLLOWER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Clients are kept waiting while the lease has expired, and are disconnected once that has lasted this long.
+pub const MAX_TIME_WITHOUT_LEASE: Duration = Duration::from_millis(1500);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A leader that steps down waits this long for its last commits, and for its clients to hear of them.
+const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Leadership {
+    node: Node,
+    /// The core runs here, beside the connections that it serves.
+    client_runtime: Handle,
+    replica: Arc<Replica>,
+    monitor: Arc<Monitor>,
+    bootstrap: Arc<Bootstrap>,
+    membership: Arc<Membership>,
+}
+
+impl Leadership {
+    /// Call it on the clients' runtime.
+    pub fn new(
+        node: Node,
+        replica: Arc<Replica>,
+        monitor: Arc<Monitor>,
+        bootstrap: Arc<Bootstrap>,
+        membership: Arc<Membership>,
+    ) -> Self {
+        Self { node, client_runtime: Handle::current(), replica, monitor, bootstrap, membership }
+    }
+
+    /// Leads each time that this node is elected. It returns only with an error of the store.
+    pub async fn run(self) -> Result<(), StoreError> {
+        let mut role_changes = self.replica.role_changes();
+        loop {
+            let lock = self.replica.leader_lock().acquire_to_lead().await;
+            let mut interval = FOLLOWER_CHECK_INTERVAL;
+            if let Some(term) = term_as_leader(&self.replica.metrics())
+                && self.bootstrap.is_complete()
+            {
+                interval = CHECK_INTERVAL;
+                if !self.membership.defer_to_older_member().await {
+                    self.lead(term).await?;
+                }
+            }
+            drop(lock);
+            let _ = timeout(interval, role_changes.changed()).await;
+        }
+    }
+
+    async fn lead(&self, term: u64) -> Result<(), StoreError> {
+        let mut step_down_requested = pin!(self.replica.leader_lock().step_down_requested());
+        let restored = tokio::select! {
+            restored = self.prepare_core(term) => restored,
+            () = self.keep_lease(term, None) => None,
+            () = &mut step_down_requested => None,
+        };
+        let Some(restored) = restored else { return Ok(()) };
+        // The channel holds one batch at a time, because the core waits for each to be committed.
+        let (send_batch, batches) = mpsc::unbounded_channel();
+        let (engine, running) = self.start_core(restored, term, send_batch)?;
+        tracing::info!(epoch = term, "this node leads the cluster");
+        self.monitor.refresh();
+        let step_down = async {
+            step_down_requested.await;
+            engine.stop(Stopped::NoLeader);
+            sleep(STEP_DOWN_TIMEOUT).await;
+        };
+        // An engine that stops as planned ends the commits with its last one, and one that fails ends them at once.
+        tokio::select! {
+            () = self.keep_lease(term, Some(&engine)) => {}
+            () = self.commit_all(term, &engine, batches) => {}
+            () = step_down => {}
+        }
+        engine.depose();
+        tracing::info!(epoch = term, "this node no longer leads: its clients are told to connect again");
+        self.monitor.refresh();
+        running.await.map_err(io::Error::other)?
+    }
+
+    async fn prepare_core(&self, term: u64) -> Option<Restored> {
+        // The old leader's lease began before this election ended. A tenth more allows for its clock.
+        let old_lease_ends = Instant::now() + LEASE + LEASE / 10;
+        // Once this empty batch is applied, so is all that any earlier leader has committed.
+        if !self.commit(term, Batch::default()).await {
+            return None;
+        }
+        let mut restored = self.replica.restore_core(self.node.clone()).await.ok()?;
+        if !self.commit(term, restored.core.take_batch()).await {
+            return None;
+        }
+        restored.core.committed();
+        sleep_until(old_lease_ends.into()).await;
+        Some(restored)
+    }
+
+    fn start_core(
+        &self,
+        restored: Restored,
+        term: u64,
+        batches: mpsc::UnboundedSender<Batch>,
+    ) -> io::Result<(Engine, Running)> {
+        let _spawn_there = self.client_runtime.enter();
+        self.node.lead(restored, term, move |_, batch| {
+            let _ = batches.send(batch);
+        })
+    }
+
+    /// Returns when the term is over, or when no majority has answered for too long.
+    async fn keep_lease(&self, term: u64, engine: Option<&Engine>) {
+        let started = Instant::now();
+        loop {
+            let metrics = self.replica.metrics();
+            let lease_ends = self.replica.quorum_acked_at(&metrics).map_or(started, |acked| acked + LEASE);
+            if term_as_leader(&metrics) != Some(term) || Instant::now() > lease_ends + MAX_TIME_WITHOUT_LEASE {
+                return;
+            }
+            if let Some(engine) = engine {
+                engine.renew_lease(lease_ends);
+            }
+            sleep(CHECK_INTERVAL).await;
+        }
+    }
+
+    async fn commit_all(&self, term: u64, engine: &Engine, mut batches: mpsc::UnboundedReceiver<Batch>) {
+        while let Some(batch) = batches.recv().await {
+            let started = Instant::now();
+            if !self.commit(term, batch).await {
+                return;
+            }
+            engine.flushes().observe(started.elapsed().as_secs_f64());
+            engine.committed();
+        }
+    }
+
+    /// False if this leadership has to end.
+    async fn commit(&self, term: u64, batch: Batch) -> bool {
+        tokio::select! {
+            is_committed = self.replica.commit(term, batch) => is_committed,
+            () = self.hand_over_after_timeout() => false,
+        }
+    }
+
+    /// A leader whose disk hangs still sends heartbeats, so nobody else would depose it.
+    async fn hand_over_after_timeout(&self) {
+        loop {
+            sleep(COMMIT_TIMEOUT).await;
+            if let Some(successor) = self.membership.successors().pop() {
+                tracing::warn!("a commit has not ended within {COMMIT_TIMEOUT:?}: handing over to another member");
+                let _ = self.replica.transfer_leader(successor).await;
+                return;
+            }
+        }
+    }
+}

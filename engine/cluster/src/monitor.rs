@@ -1,0 +1,292 @@
+//! Probes every other node for its status, and keeps track of who serves, who is gone and whose disk is low.
+//!
+//! This works also for a node that Raft does not speak to yet. Nothing that keeps data safe depends on it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use lanemq_runtime::Node;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep};
+
+use crate::peers::Peers;
+use crate::protocol::frame;
+use crate::protocol::raft_types::Metrics;
+use crate::protocol::rpc::{Request, Rpc, SHARD};
+use crate::protocol::status::{MemberInfo, Status};
+use crate::replica::Replica;
+
+/// A failover should be over within this. Until then, new clients wait for the next leader instead of being refused.
+pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(50);
+
+/// What the probes of one node have found.
+#[derive(Clone, Default)]
+pub struct PeerState {
+    pub last_status: Option<Status>,
+    /// Why the latest probe has failed.
+    pub error: Option<String>,
+}
+
+impl PeerState {
+    /// Gives the status only while the node is in reach.
+    pub fn current_status(&self) -> Option<&Status> {
+        if self.error.is_some() { None } else { self.last_status.as_ref() }
+    }
+}
+
+/// Who serves this node's clients.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Leader {
+    Local,
+    Remote { name: String, address: String, epoch: u64 },
+    Absent { since: Instant },
+}
+
+pub struct Monitor {
+    name: String,
+    fingerprint: AtomicU64,
+    node: Node,
+    peers: Arc<Peers>,
+    replica: Arc<Replica>,
+    peer_states: Mutex<BTreeMap<String, PeerState>>,
+    leader: watch::Sender<Leader>,
+    /// The nodes that are in reach, and whose clients this node serves.
+    followers: watch::Sender<BTreeSet<String>>,
+    /// Two threads call `refresh`, and an older result must not overwrite a newer one.
+    refreshing: Mutex<()>,
+}
+
+fn newest_leader(statuses: &[Status]) -> Option<&Status> {
+    statuses.iter().filter(|status| status.epoch.is_some()).max_by_key(|status| status.epoch)
+}
+
+impl Monitor {
+    pub fn new(name: String, fingerprint: u64, node: Node, peers: Arc<Peers>, replica: Arc<Replica>) -> Self {
+        Self {
+            name,
+            fingerprint: AtomicU64::new(fingerprint),
+            node,
+            peers,
+            replica,
+            peer_states: Mutex::default(),
+            leader: watch::Sender::new(Leader::Absent { since: Instant::now() }),
+            followers: watch::Sender::default(),
+            refreshing: Mutex::default(),
+        }
+    }
+
+    pub fn own_name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn set_fingerprint(&self, fingerprint: u64) {
+        self.fingerprint.store(fingerprint, Relaxed);
+    }
+
+    pub fn watch_leader(&self) -> watch::Receiver<Leader> {
+        self.leader.subscribe()
+    }
+
+    pub fn watch_followers(&self) -> watch::Receiver<BTreeSet<String>> {
+        self.followers.subscribe()
+    }
+
+    /// `None` while this node has a leader.
+    pub fn time_without_leader(&self) -> Option<Duration> {
+        match *self.leader.borrow() {
+            Leader::Absent { since } => Some(since.elapsed()),
+            _ => None,
+        }
+    }
+
+    pub fn peer_states(&self) -> BTreeMap<String, PeerState> {
+        self.peer_states.lock().clone()
+    }
+
+    pub fn own_status(&self) -> Status {
+        let metrics = self.replica.metrics();
+        let engine = self.node.engine();
+        let is_blank = metrics.membership_config.nodes().next().is_none();
+        Status {
+            id: self.replica.id(),
+            name: self.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            format: lanemq_store::FORMAT,
+            fingerprint: self.fingerprint.load(Relaxed),
+            is_blank,
+            has_own_data: is_blank && self.replica.had_data_at_start(),
+            is_disk_low: self.replica.is_disk_low(),
+            applied: metrics.last_applied.map(|id| id.index),
+            epoch: if engine.is_serving() { engine.context().epoch } else { None },
+            led_by: match &*self.leader.borrow() {
+                Leader::Local => Some(self.name.clone()),
+                Leader::Remote { name, .. } => Some(name.clone()),
+                Leader::Absent { .. } => None,
+            },
+            members: if is_blank { self.configured_members() } else { recorded_members(&metrics) },
+        }
+    }
+
+    fn configured_members(&self) -> BTreeMap<String, MemberInfo> {
+        let info = |address: &String| MemberInfo { address: address.clone(), has_vote: false, ids: Vec::new() };
+        self.peers.configured().iter().map(|(name, address)| (name.clone(), info(address))).collect()
+    }
+
+    /// Gives the status of this node and of every node in reach.
+    pub fn statuses(&self) -> Vec<Status> {
+        let mut statuses: Vec<_> =
+            self.peer_states.lock().values().filter_map(PeerState::current_status).cloned().collect();
+        statuses.push(self.own_status());
+        statuses
+    }
+
+    pub fn reachable_ids(&self) -> BTreeSet<u64> {
+        self.statuses().iter().map(|status| status.id).collect()
+    }
+
+    /// Gives the status of the newest leader that is in reach.
+    pub fn leader_status(&self) -> Option<Status> {
+        newest_leader(&self.statuses()).cloned()
+    }
+
+    /// Gives the address of every node that this one knows of, by name.
+    pub fn known_addresses(&self) -> BTreeMap<String, String> {
+        let mut members = self.own_status().members;
+        if let Some(leader) = self.leader_status() {
+            members.extend(leader.members);
+        }
+        let mut addresses: BTreeMap<_, _> = members.into_iter().map(|(name, member)| (name, member.address)).collect();
+        addresses.extend(self.peers.configured().clone());
+        addresses
+    }
+
+    /// Keeps one probing task running for each other node.
+    pub async fn run(self: Arc<Self>) {
+        let mut tasks = JoinSet::new();
+        let mut probed: HashMap<String, (String, AbortHandle)> = HashMap::new();
+        loop {
+            let mut addresses = self.known_addresses();
+            addresses.remove(&self.name);
+            for (name, (_, task)) in probed.extract_if(|name, (address, _)| addresses.get(name) != Some(address)) {
+                task.abort();
+                self.peer_states.lock().remove(&name);
+            }
+            for (name, address) in addresses {
+                probed.entry(name.clone()).or_insert_with(|| {
+                    let task = tasks.spawn(self.clone().keep_probing(name, address.clone()));
+                    (address, task)
+                });
+            }
+            // An aborted task stays in the set until it is joined.
+            while tasks.try_join_next().is_some() {}
+            self.refresh();
+            sleep(PROBE_INTERVAL).await;
+        }
+    }
+
+    async fn keep_probing(self: Arc<Self>, name: String, address: String) {
+        loop {
+            let result = self.probe(&name, &address).await;
+            let is_reachable = result.is_ok();
+            self.record_probe(&name, &address, result);
+            self.refresh();
+            let is_in_failover = self.time_without_leader().is_some_and(|time| time < FAILOVER_TIMEOUT);
+            sleep(if is_reachable && is_in_failover { PROBE_INTERVAL_IN_FAILOVER } else { PROBE_INTERVAL }).await;
+        }
+    }
+
+    pub async fn probe(&self, name: &str, address: &str) -> Result<Status, String> {
+        let request = Request { shard: SHARD, to: None, rpc: Rpc::Status };
+        let request = frame::encode(&request, &[]).map_err(|error| error.to_string())?;
+        match self.peers.call::<Status>(address, request).await {
+            Ok(status) if status.name == name => Ok(status),
+            Ok(status) => Err(format!("the node at this address is named {:?}", status.name)),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err("it closed the connection".into()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    fn record_probe(&self, member: &str, address: &str, result: Result<Status, String>) {
+        let mut peer_states = self.peer_states.lock();
+        let state = peer_states.entry(member.into()).or_default();
+        match result {
+            Ok(status) => {
+                let previous_fingerprint = state.current_status().map(|previous| previous.fingerprint);
+                if previous_fingerprint.is_none() {
+                    tracing::info!(member, address, "a member is in reach");
+                }
+                let differs = status.fingerprint != self.fingerprint.load(Relaxed);
+                if differs && previous_fingerprint != Some(status.fingerprint) {
+                    tracing::warn!(member, "a member has other users, rules or queues: clients get the leader's");
+                }
+                *state = PeerState { last_status: Some(status), error: None };
+            }
+            Err(cause) => {
+                if state.error.is_none() {
+                    tracing::warn!(member, address, cause, "a member is out of reach");
+                }
+                state.error = Some(cause);
+            }
+        }
+    }
+
+    /// Works out who leads, who follows and whether a disk is low. Call it when a status has changed.
+    pub fn refresh(&self) {
+        let _one_at_a_time = self.refreshing.lock();
+        let statuses = self.statuses();
+        let serves_this_node =
+            |leader: &&Status| leader.members.contains_key(&self.name) && !self.replica.has_own_data();
+        let leader = newest_leader(&statuses).filter(serves_this_node);
+
+        let is_member = |name: &String| leader.is_some_and(|leader| leader.members.contains_key(name));
+        self.node.engine().set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
+
+        let followers = statuses.iter().filter(|status| status.led_by.as_ref() == Some(&self.name));
+        send_if_changed(&self.followers, followers.map(|status| status.name.clone()).collect());
+
+        match leader.and_then(|status| self.locate(status)) {
+            Some(leader) => send_if_changed(&self.leader, leader),
+            None if self.time_without_leader().is_some() => {}
+            None => send_if_changed(&self.leader, Leader::Absent { since: Instant::now() }),
+        }
+    }
+
+    fn locate(&self, leader: &Status) -> Option<Leader> {
+        let recorded = leader.members.get(&leader.name)?;
+        if leader.name == self.name {
+            return Some(Leader::Local);
+        }
+        let address = self.peers.address_of(&leader.name, &recorded.address);
+        Some(Leader::Remote { name: leader.name.clone(), address, epoch: leader.epoch? })
+    }
+}
+
+fn send_if_changed<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|current| {
+        let has_changed = *current != value;
+        *current = value;
+        has_changed
+    });
+}
+
+fn recorded_members(metrics: &Metrics) -> BTreeMap<String, MemberInfo> {
+    let membership = metrics.membership_config.membership();
+    // A vote is shown only once the last step of its change is committed. Until then no old voter can be spared.
+    let committed_voters = metrics.committed_membership_config.membership().get_joint_config();
+    let mut members = BTreeMap::new();
+    for (id, member) in membership.nodes() {
+        let first = || MemberInfo { address: member.address.clone(), has_vote: true, ids: Vec::new() };
+        let info = members.entry(member.name.clone()).or_insert_with(first);
+        info.ids.push(*id);
+        info.has_vote &= membership.voter_ids().any(|voter| voter == *id);
+        info.has_vote &= committed_voters.iter().all(|voters| voters.contains(id));
+    }
+    members
+}

@@ -1,0 +1,38 @@
+//! What a node tells the others about itself when they probe it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub id: u64,
+    pub name: String,
+    pub version: String,
+    /// The data format that it writes. A node of format 1 leaves this out.
+    #[serde(default)]
+    pub format: u32,
+    /// A hash of the part of its configuration that all members should share.
+    pub fingerprint: u64,
+    /// It has never been part of a cluster.
+    pub is_blank: bool,
+    /// It ran alone before, or was restored from a backup.
+    pub has_own_data: bool,
+    pub is_disk_low: bool,
+    pub applied: Option<u64>,
+    /// This is set only while it serves as the leader.
+    pub epoch: Option<u64>,
+    /// The member that serves its clients.
+    pub led_by: Option<String>,
+    /// The members by name. A blank node lists those of its configuration.
+    #[serde(rename = "seats")]
+    pub members: BTreeMap<String, MemberInfo>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MemberInfo {
+    pub address: String,
+    pub has_vote: bool,
+    /// A name has two ids while a new disk catches up.
+    pub ids: Vec<u64>,
+}

@@ -1,0 +1,77 @@
+//! Pauses the heartbeats of a leader that cannot serve, so that the members who still hear it can elect another.
+//!
+//! openraft's `quorum_loss_probe_interval` does this after 0.75 s, which turns a short pause into a failover.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+use crate::leadership::{CHECK_INTERVAL, MAX_TIME_WITHOUT_LEASE};
+use crate::replica::{LEASE, Replica, term_as_leader};
+
+/// Without a majority, heartbeats are on and off in turn for this long, in case no other leader is elected.
+/// The first phase ends with the leadership. Each is longer than a follower waits before it stands for election.
+const PHASE: Duration = LEASE.saturating_add(MAX_TIME_WITHOUT_LEASE);
+/// Raft has a thread of its own, so its heartbeats would go on while the clients' runtime hangs.
+const MAX_CLIENT_RUNTIME_STALL: Duration = Duration::from_secs(1);
+
+fn should_send_heartbeats(time_without_quorum: Duration) -> bool {
+    (time_without_quorum.as_millis() / PHASE.as_millis()).is_multiple_of(2)
+}
+
+/// Run it on Raft's thread.
+pub async fn control_heartbeats(replica: Arc<Replica>, client_runtime: Handle) {
+    let mut last_quorum = Instant::now();
+    loop {
+        let metrics = replica.metrics();
+        let is_leader = term_as_leader(&metrics).is_some();
+        if !is_leader {
+            last_quorum = Instant::now();
+        } else if let Some(acked) = replica.quorum_acked_at(&metrics) {
+            last_quorum = last_quorum.max(acked);
+        }
+        replica.enable_heartbeats(should_send_heartbeats(last_quorum.elapsed()));
+        if is_leader {
+            while_stalled(&client_runtime, || replica.enable_heartbeats(false)).await;
+        }
+        sleep(CHECK_INTERVAL).await;
+    }
+}
+
+/// Returns once `runtime` has run a task, and calls `on_stall` if that takes too long.
+async fn while_stalled(runtime: &Handle, on_stall: impl FnOnce()) {
+    let mut empty_task = runtime.spawn(async {});
+    if timeout(MAX_CLIENT_RUNTIME_STALL, &mut empty_task).await.is_err() {
+        on_stall();
+        let _ = empty_task.await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::raft_thread::RaftThread;
+    use crate::replica::raft_config;
+
+    #[test]
+    fn heartbeats_last_until_the_leadership_ends_and_then_pause_for_an_election() {
+        let leadership_ends = LEASE + MAX_TIME_WITHOUT_LEASE;
+        let election = Duration::from_millis(2 * raft_config().election_timeout_max);
+        assert!(should_send_heartbeats(Duration::ZERO));
+        assert!(should_send_heartbeats(leadership_ends - CHECK_INTERVAL));
+        assert!(!should_send_heartbeats(leadership_ends));
+        assert!(!should_send_heartbeats(leadership_ends + election));
+        assert!(should_send_heartbeats(leadership_ends + PHASE));
+        assert_eq!(raft_config().quorum_loss_probe_interval, None);
+    }
+
+    #[tokio::test]
+    async fn a_runtime_that_hangs_is_noticed() {
+        let thread = RaftThread::start().await.unwrap();
+        let (release, released) = std::sync::mpsc::channel();
+        thread.runtime().spawn(async move { released.recv() });
+        while_stalled(thread.runtime(), || release.send(()).unwrap()).await;
+    }
+}

@@ -1,0 +1,265 @@
+//! This node's copy of one shard: its Raft instance, its log and its store.
+
+mod config;
+mod leader_lock;
+mod log;
+mod network;
+mod rpc_handler;
+mod snapshots;
+mod state_machine;
+#[cfg(test)]
+mod storage_tests;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use lanemq_core::Batch;
+use lanemq_runtime::{Node, Restored, StoreError, Writer, WriterEvent};
+use lanemq_store::{Store, codec};
+use openraft::alias::WatchReceiverOf;
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::ForwardReason;
+use openraft::metrics::RaftServerMetrics;
+use openraft::{ChangeMembers, Instant as _, Raft, ServerState};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+pub use self::config::{LEASE, raft_config};
+use self::leader_lock::LeaderLock;
+use self::log::RaftLog;
+use self::network::Network;
+use self::rpc_handler::RpcHandler;
+use self::state_machine::StateMachine;
+use crate::peers::Peers;
+use crate::protocol::raft_types::{Member, Metrics, Proposal, Types};
+
+/// A change of members needs a majority, which may be lost at any time.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(2);
+const PROPOSAL_RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// Receives the errors of the threads that write the store and the log.
+pub type DiskFailures = mpsc::UnboundedReceiver<StoreError>;
+
+pub struct Replica {
+    id: u64,
+    raft: Raft<Types, StateMachine>,
+    rpc_handler: RpcHandler,
+    writer: Writer,
+    log: RaftLog,
+    log_thread: Mutex<Option<JoinHandle<()>>>,
+    leader_lock: Arc<LeaderLock>,
+    had_data_at_start: bool,
+    is_disk_low: Arc<AtomicBool>,
+}
+
+/// Gives the term, if this node leads in it.
+pub fn term_as_leader(metrics: &Metrics) -> Option<u64> {
+    (metrics.state == ServerState::Leader && metrics.running_state.is_ok()).then_some(metrics.current_term)
+}
+
+impl Replica {
+    /// Raft's tasks will run on the runtime that calls this.
+    pub async fn open(
+        name: String,
+        data_dir: PathBuf,
+        min_disk_free: u64,
+        peers: Arc<Peers>,
+    ) -> Result<(Self, DiskFailures), StoreError> {
+        let opening = spawn_blocking(move || {
+            let mut store = Store::open(&data_dir, &mut ())?;
+            let log = store.open_log(rand::random())?;
+            Ok::<_, StoreError>((log.id()?, !store.is_empty()?, log, store))
+        });
+        let (id, had_data_at_start, log, store) =
+            opening.await.map_err(io::Error::other)?.map_err(StoreError::in_member)?;
+        let incoming = store.incoming();
+
+        let (report_failure, failures) = mpsc::unbounded_channel();
+        let is_disk_low = Arc::new(AtomicBool::new(false));
+        let writer = Writer::start(store, min_disk_free, {
+            let (report_failure, is_disk_low) = (report_failure.clone(), is_disk_low.clone());
+            move |event| match event {
+                WriterEvent::DiskLow(is_low) => is_disk_low.store(is_low, Relaxed),
+                WriterEvent::Failed(error) => {
+                    let _ = report_failure.send(error);
+                }
+            }
+        })?;
+        let (log, log_thread) = RaftLog::start(log, move |error| {
+            let _ = report_failure.send(error);
+        })?;
+
+        let leader_lock = Arc::new(LeaderLock::default());
+        let state_machine = StateMachine::open(writer.clone(), leader_lock.clone()).await?;
+        if let Some(owner) = state_machine.name_of(id)
+            && owner != name
+        {
+            let cause = format!("it is the disk of the member {owner:?}: set cluster.node to that, or empty it");
+            return Err(io::Error::other(cause).into());
+        }
+        if state_machine.last_applied() < log.purged() {
+            let cause = "shard-0/db has lost writes that shard-0/raft no longer holds";
+            return Err(StoreError::MemberDamaged(cause.into()));
+        }
+
+        let config = Arc::new(raft_config().validate().map_err(io::Error::other)?);
+        let raft = Raft::new(id, config, Network::new(peers), log.clone(), state_machine)
+            .await
+            .map_err(|error| StoreError::MemberDamaged(error.to_string()))?;
+        let replica = Self {
+            id,
+            rpc_handler: RpcHandler::new(raft.clone(), incoming),
+            raft,
+            writer,
+            log,
+            log_thread: Mutex::new(Some(log_thread)),
+            leader_lock,
+            had_data_at_start,
+            is_disk_low,
+        };
+        Ok((replica, failures))
+    }
+
+    /// Stops Raft, and returns once the store and the log are closed.
+    pub async fn close(&self) {
+        let _ = self.raft.shutdown().await;
+        self.writer.finish().await;
+        self.log.finish();
+        let log_thread = self.log_thread.lock().take();
+        if let Some(log_thread) = log_thread {
+            let _ = spawn_blocking(|| log_thread.join()).await;
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn rpc_handler(&self) -> &RpcHandler {
+        &self.rpc_handler
+    }
+
+    pub fn leader_lock(&self) -> &LeaderLock {
+        &self.leader_lock
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        self.raft.metrics().borrow_watched().clone()
+    }
+
+    /// The receiver wakes when this member's role, its vote or the members change.
+    pub fn role_changes(&self) -> WatchReceiverOf<Types, RaftServerMetrics<Types>> {
+        self.raft.server_metrics()
+    }
+
+    /// Returns only if Raft stops with an error.
+    pub async fn until_raft_fails(&self) -> StoreError {
+        let _ = self.raft.wait(None).metrics(|metrics| metrics.running_state.is_err(), "failure").await;
+        let cause = self.metrics().running_state.err().map(|fatal| fatal.to_string()).unwrap_or_default();
+        io::Error::other(format!("Raft has stopped: {cause}")).into()
+    }
+
+    pub fn had_data_at_start(&self) -> bool {
+        self.had_data_at_start
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.metrics().membership_config.log_id().is_some()
+    }
+
+    /// Such a replica must not join an existing cluster, whose data would replace its own.
+    pub fn has_own_data(&self) -> bool {
+        self.had_data_at_start && !self.has_joined()
+    }
+
+    pub fn is_disk_low(&self) -> bool {
+        self.is_disk_low.load(Relaxed)
+    }
+
+    pub fn log_bytes(&self) -> u64 {
+        self.log.disk_bytes()
+    }
+
+    pub async fn stored_bytes(&self) -> io::Result<u64> {
+        self.writer.call(|store| Ok(store.images().stored_bytes())).await
+    }
+
+    /// Builds a core from the store. Hold the leader lock for as long as it lives.
+    pub async fn restore_core(&self, node: Node) -> io::Result<Restored> {
+        self.writer.call(move |store| node.restore(store)).await
+    }
+
+    /// Tells when this node sent the last request that a majority has answered.
+    pub fn quorum_acked_at(&self, metrics: &Metrics) -> Option<Instant> {
+        // A sole voter is its own majority, and openraft notes no answers for it.
+        if metrics.membership_config.voter_ids().eq([self.id]) {
+            return Some(Instant::now());
+        }
+        Instant::now().checked_sub(metrics.last_quorum_acked?.elapsed())
+    }
+
+    /// True once a majority has flushed the batch and this node's store has it. After false, its fate is unknown.
+    pub async fn commit(&self, term: u64, batch: Batch) -> bool {
+        let mut records = Vec::new();
+        codec::batch::put(&mut records, &batch);
+        drop(batch);
+        let proposal = Proposal { term, records: Bytes::from(records) };
+        loop {
+            let error = match self.raft.client_write(proposal.clone()).await {
+                Ok(response) => return response.data,
+                Err(error) => error,
+            };
+            // Only this refusal says for sure that the batch is not in the log, so only it allows another try.
+            if error.forward_to_leader().is_none_or(|forward| forward.reason != ForwardReason::LeaseExpired) {
+                return false;
+            }
+            sleep(PROPOSAL_RETRY_PAUSE).await;
+        }
+    }
+
+    /// Starts a new cluster, with this member as its only voter. It does nothing if this member is in one already.
+    pub async fn initialize(&self, own: Member) {
+        let _ = self.raft.initialize(BTreeMap::from([(self.id, own)])).await;
+    }
+
+    pub async fn change_members(&self, change: ChangeMembers<u64, Member>) -> Result<(), String> {
+        match timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, false)).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) if error.forward_to_leader().is_some() => Err("no majority is in reach: try again".into()),
+            Ok(Err(error)) => Err(format!("the members cannot be changed now: {error}")),
+            Err(_) => Err("no majority has confirmed the change yet: it may still take effect".into()),
+        }
+    }
+
+    /// Begins the transfer, and does not wait for its outcome.
+    pub async fn transfer_leader(&self, successor: u64) -> Result<(), String> {
+        self.raft.trigger().transfer_leader(successor).await.map_err(|error| error.to_string())
+    }
+
+    /// False if no other member leads within `limit`.
+    pub async fn wait_for_other_leader(&self, limit: Duration) -> bool {
+        let other_leads = |metrics: &Metrics| metrics.current_leader.is_some_and(|leader| leader != self.id);
+        self.raft.wait(Some(limit)).metrics(other_leads, "handover").await.is_ok()
+    }
+
+    pub fn enable_heartbeats(&self, is_enabled: bool) {
+        self.raft.runtime_config().heartbeat(is_enabled);
+    }
+
+    /// openraft purges only entries that a snapshot covers, so this takes one first.
+    pub async fn purge_log_up_to(&self, index: u64) {
+        let _ = self.raft.trigger().snapshot().await;
+        let is_covered = |metrics: &Metrics| metrics.snapshot.is_some_and(|snapshot| snapshot.index >= index);
+        let _ = self.raft.wait(Some(SNAPSHOT_TIMEOUT)).metrics(is_covered, "snapshot").await;
+        let _ = self.raft.trigger().purge_log(index).await;
+    }
+}

@@ -19,6 +19,8 @@ const MAX_UNCOMPACTED_RUNS: usize = 25;
 /// fjall's first worker only flushes, and spins for as long as a compaction waits for one of the others.
 /// So there is another for each of the store's keyspaces.
 const WORKER_THREADS: usize = 4;
+/// With the files of compactions and of the reclaimer, this must fit into the descriptors that clients leave free.
+const MAX_CACHED_FILES: usize = 64;
 
 #[derive(Clone)]
 pub struct Database<const N: usize> {
@@ -136,5 +138,5 @@ fn open_files<const N: usize>(path: &Path, syncs: Syncs<N>) -> Result<fjall::Dat
     // The reader caches whole blocks itself, so this cache only has to hold the tables' indexes.
     let builder = fjall::Database::builder(path).cache_size(4 * MIB).max_journaling_size(64 * MIB);
     let builder = builder.with_compaction_filter_factories(Arc::new(filter_for));
-    builder.worker_threads(WORKER_THREADS).max_cached_files(Some(128)).open().at(path)
+    builder.worker_threads(WORKER_THREADS).max_cached_files(Some(MAX_CACHED_FILES)).open().at(path)
 }

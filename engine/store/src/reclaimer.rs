@@ -3,7 +3,7 @@
 //! Freeing a file of 64 MB can take 30 ms and more, and fjall deletes many in a row under locks that a commit needs.
 //! Deleting a file that is still open costs nothing, so this thread opens each before it goes, and then shrinks it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -23,8 +23,8 @@ const STEP_PAUSE: Duration = Duration::from_millis(2);
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 /// A compaction may end after the last commit.
 const IDLE_INTERVAL: Duration = Duration::from_secs(2);
-/// Clients need the file descriptors too. Past this, fjall frees a file itself.
-const MAX_HELD_FILES: usize = 256;
+/// Clients leave the store only so many file descriptors.
+const MAX_HELD_FILES: usize = 16;
 
 /// Dropping it ends the thread, and frees at once what is left.
 pub struct Reclaimer {
@@ -59,21 +59,26 @@ impl Drop for Reclaimer {
 
 fn run(database: &Path, keyspaces: &[Keyspace], woken: &Receiver<()>) {
     let mut files = HeldFiles::default();
-    // A version is a keyspace's list of tables. While we have it, fjall deletes none of them.
+    // fjall deletes a table's file when the last handle to it is dropped. A version has one to each of its tables.
+    let mut replaced_tables = VecDeque::new();
     let mut versions: Vec<_> = keyspaces.iter().map(|keyspace| keyspace.tree.current_version()).collect();
     loop {
         for (keyspace, version) in keyspaces.iter().zip(&mut versions) {
             let current = keyspace.tree.current_version();
             if current.id() != version.id() {
                 let kept: hashbrown::HashSet<_> = current.iter_tables().map(|table| table.id()).collect();
-                for replaced in version.iter_tables().filter(|table| !kept.contains(&table.id())) {
-                    files.hold(&replaced.path);
-                }
+                replaced_tables.extend(version.iter_tables().filter(|table| !kept.contains(&table.id())).cloned());
                 *version = current;
             }
         }
         for (_, journal) in journal_check::journals(database).unwrap_or_default() {
             files.hold(&journal);
+        }
+        // Half of the descriptors stay for journals, because those cannot wait their turn.
+        while files.len() < MAX_HELD_FILES / 2
+            && let Some(table) = replaced_tables.pop_front()
+        {
+            files.hold(&table.path);
         }
         let has_more = files.shrink_one();
         thread::sleep(if has_more { STEP_PAUSE } else { BUSY_INTERVAL });
@@ -92,8 +97,12 @@ struct HeldFiles {
 }
 
 impl HeldFiles {
+    fn len(&self) -> usize {
+        self.named.len() + self.deleted.len()
+    }
+
     fn hold(&mut self, path: &Path) {
-        if self.named.len() + self.deleted.len() < MAX_HELD_FILES
+        if self.len() < MAX_HELD_FILES
             && !self.named.contains_key(path)
             && let Ok(file) = File::options().write(true).open(path)
         {

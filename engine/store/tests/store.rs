@@ -467,8 +467,12 @@ fn a_drained_backlog_gives_its_space_back_though_some_messages_stay() {
     }
     store.compaction(false).unwrap().expect("there is much to gain").run().unwrap();
     assert!(store.compaction(true).unwrap().is_none(), "the tables still hold garbage");
-    let on_disk = bytes_under(&scratch.path().join("shard-0/db/keyspaces"));
-    assert!(on_disk < 4 << 20, "replaced tables still take {on_disk} bytes");
+    // Replaced tables are freed by a thread, a few megabytes at a time.
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
+    while bytes_under(&scratch.path().join("shard-0/db/keyspaces")) >= 4 << 20 {
+        assert!(std::time::Instant::now() < deadline, "replaced tables still take their space");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
     assert_eq!(store.reader(0).read(Seq(50)).unwrap().unwrap().payload, vec![51; 1000]);
     drop(store);
     assert_eq!(open(scratch.path()).1.placements.len(), 2000);

@@ -21,6 +21,7 @@ const MAX_UNREAD_ANSWERS: usize = 1 << 20;
 const MIN_GRANT_BYTES: u32 = 64 << 10;
 /// A closing connection may take this long to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
+const CACHE_LINE_BYTES: usize = 64;
 const MAX_SLEEP: Duration = Duration::from_secs(86_400);
 
 type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, LoginError>> + Send>>;
@@ -106,12 +107,15 @@ where
     }
 }
 
-/// Messages that have waited are out of the cache. Asked for in one go, their loads overlap.
-fn warm(events: &[Event]) {
+/// Messages that have waited are no longer in the CPU's cache. Touching them all first lets their loads overlap,
+/// which is cheaper than a miss for each one as it is encoded.
+fn prefetch_payloads(events: &[Event]) {
     let mut seen = 0;
     for event in events {
         if let Event::Deliver(_, envelope) = event {
-            seen = envelope.payload.iter().step_by(64).take(3).fold(seen, |seen, byte| seen ^ byte);
+            for byte in envelope.payload.iter().step_by(CACHE_LINE_BYTES).take(3) {
+                seen ^= byte;
+            }
         }
     }
     std::hint::black_box(seen);
@@ -173,7 +177,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             }
             buffers::enlarge(&mut self.turn.output);
         }
-        warm(&events);
+        prefetch_payloads(&events);
         for event in events {
             if self.turn.is_closing() {
                 return;

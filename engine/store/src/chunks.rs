@@ -15,8 +15,11 @@ use crate::codec::Take;
 use crate::codec::batch::{put_number, put_seen, take_number, take_seen};
 use crate::keyspaces::{Keyspaces, Section, number_in};
 
-/// One step of a fold reads only this much, because commits wait meanwhile.
-const FOLD_STEP_BYTES: usize = 512 << 10;
+/// A step of a fold is small, because commits wait meanwhile.
+const MIN_FOLD_STEP_BYTES: usize = 512 << 10;
+const MAX_FOLD_STEP_BYTES: usize = 4 << 20;
+/// A fold reads each chunk twice. It must outrun the commits, or the chunks pile up and their compactions halt commits.
+const FOLD_BYTES_PER_BYTE_WRITTEN: usize = 4;
 /// fjall reads a value whole, also on its way to the keys beside it, so a large commit makes several chunks.
 const MAX_CHUNK_BYTES: usize = 64 << 10;
 /// The numbers are folded to the latest per lane when they have grown by this much, or doubled.
@@ -31,6 +34,7 @@ pub struct LaneNumbers {
     next: u64,
     bytes: usize,
     folded_bytes: usize,
+    bytes_since_fold_step: usize,
     fold: Option<Fold>,
 }
 
@@ -82,6 +86,7 @@ impl LaneNumbers {
     pub fn write(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch) {
         for chunk in self.unwritten.drain(..) {
             self.bytes += chunk.len();
+            self.bytes_since_fold_step += chunk.len();
             write.insert(&keyspaces.state, Section::Numbers.key(self.next), chunk);
             self.next += 1;
         }
@@ -115,6 +120,8 @@ impl LaneNumbers {
 
     /// Takes one step, if a fold is due or under way. True if there are more.
     pub fn fold_if_due(&mut self, keyspaces: &Keyspaces, write: &mut OwnedWriteBatch) -> Result<bool> {
+        let written = std::mem::take(&mut self.bytes_since_fold_step);
+        let step_bytes = (FOLD_BYTES_PER_BYTE_WRITTEN * written).clamp(MIN_FOLD_STEP_BYTES, MAX_FOLD_STEP_BYTES);
         if self.fold.is_none() && self.bytes < self.folded_bytes + self.folded_bytes.max(FOLD_AFTER_BYTES) {
             return Ok(false);
         }
@@ -129,7 +136,7 @@ impl LaneNumbers {
         });
         let mut chunks = keyspaces.state.range(Section::Numbers.key(fold.next)..Section::Numbers.key(fold.end));
         let (mut visited, mut bytes, mut kept) = (Vec::new(), 0, Vec::new());
-        while bytes < FOLD_STEP_BYTES
+        while bytes < step_bytes
             && let Some(item) = chunks.next()
         {
             let (key, chunk) = item.into_inner()?;

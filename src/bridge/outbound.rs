@@ -213,7 +213,7 @@ impl Outbox {
     fn take_event(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Deliver(delivery, envelope) => self.waiting.push_back((delivery, envelope)),
-            Event::Fetch(gone) => self.commands.push(Command::Grant { byte_credit: gone.byte_credit, window: 0 }),
+            Event::Gone(gone) => self.commands.push(Command::Grant { byte_credit: gone.byte_credit, window: 0 }),
             Event::Attached(_, Err(refusal)) | Event::Detached(_, refusal) | Event::Evicted(refusal) => {
                 bail!("at this broker: {refusal}")
             }

@@ -42,7 +42,7 @@ const MAX_MESSAGES: u64 = u32::MAX as u64;
 
 pub fn read(top: &Section, settings: &mut Settings) -> Result<(), ConfigError> {
     settings.read_declaration = read_declaration;
-    settings.queue_defaults = overrides(&top.table("queue_defaults", &SETTINGS)?)?.on(QueueSettings::default());
+    settings.queue_defaults = overrides(&top.table("queue_defaults", &SETTINGS)?)?.applied_to(QueueSettings::default());
     read_entries(&top.tables("queues", &[&["name", "topics"][..], &SETTINGS].concat())?, settings)?;
 
     let section = top.table("subscriptions", &["max_messages", "max_bytes", "when_full", "session_expiry"])?;

@@ -61,7 +61,7 @@ impl Receiver {
                         outcome: Outcome::FAILED,
                     });
                 }
-                Some(Event::Fetch(gone)) => self.return_byte_credit(&gone),
+                Some(Event::Gone(gone)) => self.return_byte_credit(&gone),
                 Some(Event::Detached(_, refusal) | Event::Evicted(refusal)) => {
                     self.has_ended = Some(refusal.to_string())
                 }

@@ -37,29 +37,31 @@ impl ColdReads {
         Ok(Self { engine, jobs, thread })
     }
 
-    /// Turns each `Fetch` into a `Deliver`, and passes all the events on in their order.
+    /// Turns each `Fetch` into a `Deliver` or a `Gone`, and passes all the events on in their order.
     pub fn complete(&self, mailbox: Arc<Mailbox>, mut events: Vec<Event>) {
         let engine = self.engine.clone();
         self.read(Box::new(move |reader| {
             for event in &mut events {
-                if let Event::Fetch(delivery) = event
-                    && let Some(envelope) = reader.read(delivery.seq)?
-                {
-                    // The core hears of it before the receiver could send it back.
-                    if delivery.tag.is_some() && envelope.death().is_some() && envelope.dedup_id().is_some() {
-                        let request = AllowResend { dead_letter: envelope.clone() };
-                        let (reply_to, _) = oneshot::channel();
-                        engine.send(Input::Admin(Box::new(request.into()), reply_to));
-                    }
-                    *event = Event::deliver(std::mem::take(delivery), envelope);
+                let Event::Fetch(delivery) = event else { continue };
+                let delivery = std::mem::take(delivery);
+                let Some(envelope) = reader.read(delivery.seq)? else {
+                    *event = Event::Gone(delivery);
+                    continue;
+                };
+                // The core hears of it before the receiver could send it back.
+                if delivery.tag.is_some() && envelope.death().is_some() && envelope.dedup_id().is_some() {
+                    let request = AllowResend { dead_letter: envelope.clone() };
+                    let (reply_to, _) = oneshot::channel();
+                    engine.send(Input::Admin(Box::new(request.into()), reply_to));
                 }
+                *event = Event::deliver(delivery, envelope);
             }
             mailbox.deliver_read(events);
             Ok(())
         }));
     }
 
-    pub fn supply(&self, request: EnvelopeRequest) {
+    pub fn read_envelopes(&self, request: EnvelopeRequest) {
         let engine = self.engine.clone();
         self.read(Box::new(move |reader| {
             let envelopes = request.seqs().map(|seq| reader.read(seq)).collect::<Result<_, _>>()?;

@@ -217,7 +217,7 @@ impl CoreTask {
             Input::Disconnect(mailbox, ending) => {
                 if let Some(id) = mailbox.dequeue(0) {
                     self.mailboxes.remove(&id);
-                    // Clients go on with the next leader, so a handover sends no will and charges no attempt.
+                    // Clients go on with the next leader, so a handover sends no will and fails no attempt.
                     if self.stopping != Some(Stopped::NoLeader) {
                         self.core.disconnect(id, ending);
                     }
@@ -228,7 +228,7 @@ impl CoreTask {
                 // The request counts even if its sender has stopped waiting.
                 let _ = reply_to.send(reply);
             }
-            Input::Envelopes(request, envelopes) => self.core.supply(request, envelopes),
+            Input::Envelopes(request, envelopes) => self.core.envelopes_read(request, envelopes),
             Input::Backlog(read, placements) => self.core.supply_backlog(read, placements),
             Input::Read(read) => self.reads.read(read),
             Input::Resume => {
@@ -263,7 +263,7 @@ impl CoreTask {
             }
         }
         while let Some(request) = self.core.poll_envelope_request() {
-            self.reads.supply(request);
+            self.reads.read_envelopes(request);
         }
         if let Some(work) = self.core.poll_backlog_work() {
             self.backlogs.send(work);

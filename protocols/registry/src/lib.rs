@@ -1,4 +1,4 @@
-//! The one list of protocols. The rest of the broker learns of them only through it.
+//! The one list of protocols. The configuration, the listeners and selectors learn of them only through it.
 //!
 //! This crate is internal to lanemq and has no stable API.
 

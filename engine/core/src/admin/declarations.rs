@@ -79,7 +79,7 @@ impl Admin<'_> {
 
     fn check_dead_lettering(&self, name: &str, overrides: &QueueOverrides) -> Result<(), AdminError> {
         let file = self.queues.config().file();
-        let applied = overrides.on(QueueSettings::default().without_dead_lettering());
+        let applied = overrides.applied_to(QueueSettings::default().without_dead_lettering());
         let sets_dead_lettering = applied != applied.without_dead_lettering();
         if sets_dead_lettering && !names_subscription(name) && file.is_dead_letter_queue(name) {
             return Err(AdminError::Invalid(

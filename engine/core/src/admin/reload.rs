@@ -47,7 +47,7 @@ impl Admin<'_> {
     fn rebind_for_changed_users(&mut self, earlier: &Users) {
         let mut manager = self.session_manager();
         for queue in manager.queues.keys().collect::<Vec<_>>() {
-            if manager.users.has_changed_since(earlier, manager.owner_of(queue)) {
+            if manager.users.has_changed_since(earlier, manager.user_of(queue)) {
                 manager.rebind(queue);
             }
         }

@@ -176,7 +176,7 @@ impl Core {
     }
 
     /// `envelopes` goes with the request's `seqs`. `None` is a message that has gone.
-    pub fn supply(&mut self, request: EnvelopeRequest, envelopes: Vec<Option<Arc<Envelope>>>) {
+    pub fn envelopes_read(&mut self, request: EnvelopeRequest, envelopes: Vec<Option<Arc<Envelope>>>) {
         self.queues.supply_envelopes(&mut self.cx, request, envelopes);
     }
 

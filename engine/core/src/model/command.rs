@@ -174,7 +174,7 @@ impl Outcome {
     pub const FAILED: Self = Self::Failed { until: None };
 }
 
-/// Says how a consumer ended, which decides what its unsettled deliveries are charged.
+/// Says how a consumer ended, which decides whether its unsettled deliveries have failed an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// It closed cleanly, and the application saw nothing that is unsettled.

@@ -11,9 +11,10 @@ use super::{
 #[derive(Debug)]
 pub enum Event {
     Deliver(Delivery, Arc<Envelope>),
-    /// This delivery's envelope is only on disk, so the runtime reads it and makes it a `Deliver`. An adapter sees one
-    /// only if the message has gone since, as it may under a browser.
+    /// This delivery's envelope is only on disk. The runtime reads it, so an adapter gets `Deliver` or `Gone` instead.
     Fetch(Delivery),
+    /// The message was removed before it could be read, as it may be under a browser. Only its credit is left to return.
+    Gone(Delivery),
     /// The link's next `count` publishes are safe.
     Confirmed {
         link: LinkId,

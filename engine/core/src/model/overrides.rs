@@ -28,7 +28,7 @@ pub struct QueueOverrides {
 }
 
 impl QueueOverrides {
-    pub fn on(&self, base: QueueSettings) -> QueueSettings {
+    pub fn applied_to(&self, base: QueueSettings) -> QueueSettings {
         QueueSettings {
             affinity: self.affinity.unwrap_or(base.affinity),
             auto_group: self.auto_group.unwrap_or(base.auto_group),

@@ -31,7 +31,7 @@ pub struct Settings {
 /// Reads what the API was told about a queue: its topics and settings. The text is what is stored.
 pub type ReadDeclaration = fn(&str) -> Result<(Vec<Name>, QueueOverrides), String>;
 
-/// Stands for a queue, or the settings of a subscription.
+/// This is what an operator has declared about one queue, or about one subscription.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredQueue {
     pub name: Name,
@@ -79,8 +79,8 @@ pub enum Affinity {
 /// Says how many messages of a lane its owner may hold at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GroupInFlight {
-    /// The owner holds one, beside those that it has accepted in a transaction. One that cannot overtake has its
-    /// credit.
+    /// The owner holds one, beside those that it has accepted in a transaction. A consumer that always finishes its
+    /// messages in order, as in MQTT, may hold as many as its credit allows.
     Auto,
     Credit,
     AtMost(u32),

@@ -130,12 +130,12 @@ impl Publisher<'_> {
     /// Publishes one of the broker's own figures, which does not count as traffic.
     pub fn publish_internal(&mut self, envelope: Arc<Envelope>) {
         let published = self.cx.stats.published;
-        self.publish_unattended(envelope);
+        self.publish_without_sender(envelope);
         self.cx.stats.published = published;
     }
 
     /// Publishes a message such as a will, whose sender can neither wait nor be refused.
-    pub fn publish_unattended(&mut self, mut envelope: Arc<Envelope>) {
+    pub fn publish_without_sender(&mut self, mut envelope: Arc<Envelope>) {
         self.router.apply_rules(&mut envelope);
         if envelope.bridge_path().is_some() {
             Arc::make_mut(&mut envelope).extras_mut().bridge_path = None;

@@ -18,7 +18,7 @@ impl Publisher<'_> {
         let tags: Vec<_> = transaction.settles.iter().map(|(tag, _)| *tag).collect();
         let Err(refusal) = self.try_commit(client, transaction) else { return Ok(()) };
         if refusal.is_transient() || matches!(refusal, Refusal::Stale | Refusal::OutOfOrder) {
-            self.queues.roll_back_uncharged(self.cx, &tags, refusal.is_transient());
+            self.queues.roll_back_without_failure(self.cx, &tags, refusal.is_transient());
         } else {
             self.queues.roll_back(self.cx, &tags);
         }

@@ -27,7 +27,7 @@ impl Queue {
         if self.is_durable && envelope.durable && !self.is_at_most_once(qos) {
             return true;
         }
-        if !self.policy.is_fifo() || qos == QoS::AtMostOnce {
+        if !self.policy.ignores_groups() || qos == QoS::AtMostOnce {
             return false;
         }
         let kept_in_memory = match cx.memory.pressure() {
@@ -43,7 +43,7 @@ impl Queue {
     /// free, which is half of the limit if it is alone.
     #[inline]
     pub(super) fn is_over_share(&self, cx: &Context, qos: QoS, envelope: &Envelope, is_stored: bool) -> bool {
-        if self.policy.is_fifo() {
+        if self.policy.ignores_groups() {
             return qos == QoS::AtMostOnce && self.is_over_qos0_share(cx, cost::envelope(envelope));
         }
         let index = if self.policy.has_one_subscriber() { self.messages * Entry::BYTES } else { 0 };
@@ -73,7 +73,7 @@ impl Queue {
             return has_reserve || is_stored || cost::envelope(envelope) <= SMALL_BYTES;
         }
         // In a backlog, all but the first few messages take no memory.
-        let is_for_backlog = self.policy.is_fifo() && envelope.due_at() <= cx.now;
+        let is_for_backlog = self.policy.ignores_groups() && envelope.due_at() <= cx.now;
         is_for_backlog && (has_reserve || (is_stored && self.has_backlog()))
     }
 

@@ -28,7 +28,7 @@ impl BacklogWork {
     }
 }
 
-/// Take the queue's first `count` placements from the file, and hand them to `Core::supply_backlog`.
+/// Take the queue's first `count` placements from the file, and hand them to `Core::envelopes_read_backlog`.
 #[derive(Debug)]
 pub struct BacklogRead {
     queue_ref: QueueRef,

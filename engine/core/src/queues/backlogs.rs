@@ -63,7 +63,7 @@ impl Queue {
     #[inline]
     pub(super) fn goes_to_backlog(&self, cx: &Context, is_stored: bool) -> bool {
         let is_head_full = || self.head_length() >= self.max_head(cx) || self.has_enough_in_flight(cx);
-        self.policy.is_fifo() && (self.has_backlog() || (is_stored && is_head_full()))
+        self.policy.ignores_groups() && (self.has_backlog() || (is_stored && is_head_full()))
     }
 
     fn has_space_for_hidden(&self, cx: &Context) -> bool {

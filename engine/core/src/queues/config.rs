@@ -79,7 +79,7 @@ impl QueueConfig {
 
     /// The settings that a queue has by its name, and who has declared them.
     pub(super) fn settings_for(&self, kind: &QueueKind, policy: QueuePolicy) -> (Arc<QueueSettings>, DeclaredBy) {
-        if policy.is_fifo() {
+        if policy.ignores_groups() {
             return (self.fifo.clone(), DeclaredBy::Use);
         }
         let (declared_by, own) =
@@ -111,7 +111,7 @@ impl QueueConfig {
         let matching = self.file.queue_patterns.iter().filter(|pattern| pattern.names.matches(name));
         let mut resolved = QueueSettings::clone(defaults);
         for overrides in matching.map(|pattern| &pattern.overrides).chain(own) {
-            resolved = overrides.on(resolved);
+            resolved = overrides.applied_to(resolved);
         }
         share_if_equal(defaults, resolved)
     }
@@ -122,10 +122,10 @@ impl QueueConfig {
         let mut resolved = QueueSettings::clone(&self.dead_letters);
         // `orders.*` matches `orders.dlq` too, but is not meant to make dead letters vanish.
         for pattern in general {
-            resolved = pattern.overrides.on(resolved).for_dead_letters();
+            resolved = pattern.overrides.applied_to(resolved).for_dead_letters();
         }
         for overrides in specific.into_iter().map(|pattern| &pattern.overrides).chain(own) {
-            resolved = overrides.on(resolved);
+            resolved = overrides.applied_to(resolved);
         }
         share_if_equal(&self.dead_letters, resolved.without_dead_lettering())
     }

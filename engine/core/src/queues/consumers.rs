@@ -23,8 +23,9 @@ pub(crate) struct ConsumerOptions {
 }
 
 impl Queues {
-    pub fn check_space_for_consumer(&self, cx: &Context, clients: &Clients, client: ClientId) -> Result<(), Refusal> {
-        if clients[client].consumers().len() < FEW_CONSUMERS {
+    pub fn check_memory_for_consumer(&self, cx: &Context, clients: &Clients, client: ClientId) -> Result<(), Refusal> {
+        // A session has one consumer for a subscription that was granted, and cannot be told of a refusal any more.
+        if clients[client].consumers().len() < FEW_CONSUMERS || clients[client].session().is_some() {
             return Ok(());
         }
         cx.memory.check_space(Category::Consumers, Consumer::BYTES)

@@ -39,7 +39,7 @@ impl Queues {
         let entry = &mut self.entries[entry_ref];
         // A consumer that keeps its group's order has to release all that follow a message that has failed.
         if entry.links.previous.is_some() && self.lanes[entry.lane].is_grouped() {
-            return self.give_back_uncharged(cx, entry_ref, was_seen, None);
+            return self.give_back_without_failure(cx, entry_ref, was_seen, None);
         }
         entry.flags.insert(EntryFlags::ATTEMPTED);
         let (seq, handle) = (entry.seq, self.handle_of(by));
@@ -50,7 +50,7 @@ impl Queues {
         releasers.retain(|releaser| self.is_attached(releaser));
         releasers.push(handle);
         self.declines.released.insert(seq, releasers);
-        self.give_back_uncharged(cx, entry_ref, was_seen, None);
+        self.give_back_without_failure(cx, entry_ref, was_seen, None);
     }
 
     pub(super) fn has_declined(&self, consumer: ConsumerRef, entry: EntryRef) -> bool {
@@ -82,7 +82,11 @@ impl Queues {
         if lane.is_grouped() && lane.barrier != Barrier::Handover {
             lane.barrier = Barrier::Release;
         }
-        if has_turnover { self.fail(cx, entry, None) } else { self.give_back_uncharged(cx, entry, was_seen, None) }
+        if has_turnover {
+            self.fail(cx, entry, None)
+        } else {
+            self.give_back_without_failure(cx, entry, was_seen, None)
+        }
     }
 
     /// In a dead-letter queue a message waits for a new consumer instead, because it has nowhere else to go.

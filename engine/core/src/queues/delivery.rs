@@ -24,7 +24,7 @@ impl Queues {
         entry_ref: EntryRef,
         is_suspect: bool,
     ) {
-        if !self.ensure_dispatchable(cx, to, entry_ref) {
+        if !self.ensure_recorded_as_dispatchable(cx, to, entry_ref) {
             return;
         }
         let lane_ref = self.entries[entry_ref].lane;
@@ -32,7 +32,7 @@ impl Queues {
         if self.lanes[lane_ref].owner.is_none() && self.lanes[lane_ref].is_grouped() {
             self.assign(cx, lane_ref, to);
         }
-        self.take_out_of_line(entry_ref);
+        self.remove_from_next(entry_ref);
         self.trace(cx, entry_ref, Step::Delivered, Some(to), None);
         let mut delivery = self.describe_for(to, entry_ref);
 
@@ -76,7 +76,7 @@ impl Queues {
         let slot = consumer.unsettled.insert(Unsettled { entry, serial, is_suspect, is_enlisted: false }) as u32;
         // A FIFO subscription bounds what is in flight by how much it takes from its backlog.
         if consumer.unsettled.len().is_multiple_of(THROTTLE_EVERY) && cx.memory.free() == 0 {
-            consumer.is_throttled = !self.queues[consumer.queue].policy.is_fifo();
+            consumer.is_throttled = !self.queues[consumer.queue].policy.ignores_groups();
         }
         if consumer.progress_timer.is_none() {
             self.watch_progress(cx, to);
@@ -85,7 +85,7 @@ impl Queues {
     }
 
     /// Makes sure that the message is not the next one that is chosen.
-    pub(super) fn take_out_of_line(&mut self, entry_ref: EntryRef) {
+    pub(super) fn remove_from_next(&mut self, entry_ref: EntryRef) {
         let entry = &self.entries[entry_ref];
         if entry.state == EntryState::Returned {
             self.queues[self.lanes[entry.lane].queue].returned.remove(&(entry.priority(), entry.seq));

@@ -23,7 +23,7 @@ impl Queues {
     /// Whether a new message of this priority is near the front of a queue that is being consumed.
     pub(super) fn goes_out_soon(&mut self, cx: &Context, lane: LaneRef, priority: Priority) -> bool {
         let queue = &mut self.queues[self.lanes[lane].queue];
-        if !queue.is_consumed() || queue.is_paused || queue.policy.is_fifo() {
+        if !queue.is_consumed() || queue.is_paused || queue.policy.ignores_groups() {
             return false;
         }
         let ahead: u64 = queue.by_priority[priority.index()..].iter().copied().map(u64::from).sum();
@@ -38,10 +38,15 @@ impl Queues {
 
     /// Returns true if the message may be delivered now. If not, its queue waits until it may.
     #[inline]
-    pub(super) fn ensure_dispatchable(&mut self, cx: &mut Context, to: ConsumerRef, entry_ref: EntryRef) -> bool {
+    pub(super) fn ensure_recorded_as_dispatchable(
+        &mut self,
+        cx: &mut Context,
+        to: ConsumerRef,
+        entry_ref: EntryRef,
+    ) -> bool {
         let (entry, queue) = (&self.entries[entry_ref], &mut self.queues[self.consumers[to].queue]);
         // A session knows by its window what its client may have seen, and other FIFO subscriptions end in a crash.
-        if !entry.is_stored() || queue.policy.is_fifo() {
+        if !entry.is_stored() || queue.policy.ignores_groups() {
             return true;
         }
         if entry.has(EntryFlags::DISPATCHABLE) {

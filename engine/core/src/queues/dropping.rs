@@ -44,11 +44,13 @@ impl Queues {
     /// Drops as many bytes as a new message brings and no more, because what others have taken is not this queue's
     /// to give back. A FIFO subscription drops only QoS 0. Returns false if the new message has to go instead.
     pub(super) fn drop_for_memory(&mut self, cx: &mut Context, queue: QueueRef, bytes: u64) -> bool {
-        let is_fifo = self.queues[queue].policy.is_fifo();
+        let ignores_groups = self.queues[queue].policy.ignores_groups();
         let mut freed = 0;
         while freed < bytes {
             let oldest = self.oldest_waiting(queue);
-            if let Some(oldest) = oldest.filter(|&oldest| !is_fifo || self.entries[oldest].qos() == QoS::AtMostOnce) {
+            if let Some(oldest) =
+                oldest.filter(|&oldest| !ignores_groups || self.entries[oldest].qos() == QoS::AtMostOnce)
+            {
                 let entry = &self.entries[oldest];
                 freed += entry.envelope.as_deref().map_or(u64::from(entry.size) + Entry::BYTES, cost::envelope);
                 self.drop_entry(cx, queue, oldest, AT_SHARE);
@@ -73,7 +75,7 @@ impl Queues {
 
     fn oldest_waiting(&mut self, queue: QueueRef) -> Option<EntryRef> {
         let queue = &mut self.queues[queue];
-        if queue.policy.is_fifo() {
+        if queue.policy.ignores_groups() {
             return self.lanes[queue.fifo_lane()?].cursor;
         }
         while let Some(handle) = queue.by_age.pop_front() {
@@ -87,7 +89,7 @@ impl Queues {
     /// Lists a waiting message for `drop-oldest`. One that was given back returns to its place by age.
     pub(super) fn list_by_age(&mut self, queue: QueueRef, handle: EntryHandle, was_given_back: bool) {
         let queue = &mut self.queues[queue];
-        if queue.policy.is_fifo() || queue.settings.when_full != WhenFull::DropOldest {
+        if queue.policy.ignores_groups() || queue.settings.when_full != WhenFull::DropOldest {
             return;
         }
         if queue.by_age.len() as u64 > 2 * queue.messages + 64 {

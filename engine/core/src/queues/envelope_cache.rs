@@ -41,7 +41,7 @@ impl EnvelopeCache {
     }
 }
 
-/// Envelopes that a selector has to see. Read them, and hand them to `Core::supply`.
+/// Envelopes that a selector has to see. Read them, and hand them to `Core::envelopes_read`.
 #[derive(Debug)]
 pub struct EnvelopeRequest {
     consumer: ConsumerRef,

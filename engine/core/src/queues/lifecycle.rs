@@ -45,7 +45,7 @@ impl Directory {
         if queue.kind != QueueKind::Private {
             self.by_kind.insert(queue.kind.clone(), queue_ref);
         }
-        if !queue.policy.is_fifo() {
+        if !queue.policy.ignores_groups() {
             self.listed.insert((queue.name(), queue_ref));
         }
     }
@@ -53,7 +53,7 @@ impl Directory {
     fn remove(&mut self, queue_ref: QueueRef, queue: &Queue) {
         *self.count_of(&queue.kind) -= 1;
         self.by_kind.remove(&queue.kind);
-        if !queue.policy.is_fifo() {
+        if !queue.policy.ignores_groups() {
             self.listed.remove(&(queue.name(), queue_ref));
         }
     }

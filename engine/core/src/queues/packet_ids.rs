@@ -30,7 +30,7 @@ impl Queues {
         queue.backlog_in_doubt.start = queue.backlog_in_doubt.start.max(entry.number() + 1);
         if entry.state == EntryState::Waiting {
             entry.flags.insert(EntryFlags::ATTEMPTED);
-            self.take_out_of_line(entry_ref);
+            self.remove_from_next(entry_ref);
             self.add_to_returned(entry_ref);
         }
     }

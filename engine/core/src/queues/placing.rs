@@ -58,7 +58,7 @@ impl Queues {
         let envelope = queue.apply_settings(envelope);
         let placement = Placement {
             queue: queue.id,
-            group: if queue.policy.is_fifo() { None } else { envelope.group.clone() },
+            group: if queue.policy.ignores_groups() { None } else { envelope.group.clone() },
             priority: queue.priority_for(envelope.priority.unwrap_or_default()),
             size: envelope.size(),
             expires_at: envelope.expires_at,

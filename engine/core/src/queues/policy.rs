@@ -27,7 +27,7 @@ impl QueuePolicy {
     }
 
     /// Whether groups are ignored. All messages then stand in one line, most of which can be in a backlog on disk.
-    pub(super) fn is_fifo(self) -> bool {
+    pub(super) fn ignores_groups(self) -> bool {
         matches!(self, Self::Fifo | Self::Session)
     }
 

@@ -245,7 +245,7 @@ impl Queue {
     }
 
     pub(super) fn takes_dead_letters(&self) -> bool {
-        self.settings.dead_letter == DeadLetter::Never && !self.policy.is_fifo()
+        self.settings.dead_letter == DeadLetter::Never && !self.policy.ignores_groups()
     }
 
     /// The lanes among `count` slots from `from`, and the next slot if there is one.

@@ -61,7 +61,7 @@ impl Queues {
         }
         let lane = self.lane_for(cx, queue_ref, placement.group.as_ref(), placement.priority);
         let queue = &mut self.queues[queue_ref];
-        if !queue.policy.is_fifo() {
+        if !queue.policy.ignores_groups() {
             let entry = self.insert_stored(cx, lane, placement);
             if has_crashed && placement.is_dispatchable && self.attempts_of(entry).delivery_count == 0 {
                 self.record_attempts(cx, entry, Attempts { delivery_count: 1, ..self.attempts_of(entry) });

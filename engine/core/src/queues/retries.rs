@@ -31,7 +31,7 @@ impl Queues {
     }
 
     /// This counts as no attempt, but a message that `was_seen` comes again as a repeat.
-    pub(super) fn give_back_uncharged(
+    pub(super) fn give_back_without_failure(
         &mut self,
         cx: &mut Context,
         entry: EntryRef,
@@ -80,7 +80,7 @@ impl Queues {
         if self.lanes[lane].is_grouped() {
             self.begin_retry_wait(cx, lane, until);
         } else if until > cx.now {
-            self.take_out_of_line(entry);
+            self.remove_from_next(entry);
             self.entries[entry].state = EntryState::AwaitingRetry;
             cx.timers.set(until, Timer::MessageRetry(self.entries.handle(entry)));
         }

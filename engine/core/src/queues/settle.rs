@@ -39,7 +39,7 @@ impl Queues {
             }
             Outcome::Returned => self.give_back(cx, entry),
             Outcome::Released { was_seen } => self.release(cx, tag.consumer, entry, was_seen),
-            Outcome::Deferred(until) => self.give_back_uncharged(cx, entry, false, Some(until)),
+            Outcome::Deferred(until) => self.give_back_without_failure(cx, entry, false, Some(until)),
             Outcome::Failed { until } => self.fail(cx, entry, until),
             Outcome::Rejected => self.dead_letter(cx, entry, DeadReason::Rejected),
             Outcome::Undeliverable { .. } if self.entries[entry].has(EntryFlags::OVERDUE) => self.expire(cx, entry),
@@ -99,16 +99,16 @@ impl Queues {
         cx.slice.spend(all.len() as u64);
 
         // Only the oldest message of a lane can have made the consumer crash. Of ungrouped messages, any can.
-        let is_crash = ending == Ending::Lost && !policy.is_fifo();
-        let (mut lanes_seen, mut charged) = (HashSet::new(), Vec::with_capacity(all.len()));
+        let is_crash = ending == Ending::Lost && !policy.ignores_groups();
+        let (mut lanes_seen, mut failed) = (HashSet::new(), Vec::with_capacity(all.len()));
         for unsettled in &all {
             let lane = self.entries[unsettled.entry].lane;
             self.lanes[lane].enlisted -= u32::from(unsettled.is_enlisted);
-            charged.push(is_crash && (!self.lanes[lane].is_grouped() || lanes_seen.insert(lane)));
+            failed.push(is_crash && (!self.lanes[lane].is_grouped() || lanes_seen.insert(lane)));
         }
-        let is_only_one_charged = charged.iter().filter(|&&is_charged| is_charged).count() == 1;
+        let has_only_one_failed = failed.iter().filter(|&&has_failed| has_failed).count() == 1;
 
-        for (Unsettled { entry, is_suspect, is_enlisted, .. }, is_charged) in all.into_iter().zip(charged) {
+        for (Unsettled { entry, is_suspect, is_enlisted, .. }, has_failed) in all.into_iter().zip(failed) {
             self.trace(cx, entry, Step::Returned, Some(consumer_ref), None);
             if policy.has_packet_ids() && ending != Ending::Unseen {
                 // A session is delivered in order, so one number in its record flags them all.
@@ -118,9 +118,9 @@ impl Queues {
             } else if ending != Ending::Unseen || is_enlisted {
                 let mut attempts = self.attempts_of(entry);
                 attempts.delivery_count = attempts.delivery_count.saturating_add(1);
-                attempts.failures = attempts.failures.saturating_add(is_charged.into());
-                attempts.losses = attempts.losses.saturating_add(is_charged.into());
-                let is_singled_out = is_charged && (is_suspect || is_only_one_charged);
+                attempts.failures = attempts.failures.saturating_add(has_failed.into());
+                attempts.losses = attempts.losses.saturating_add(has_failed.into());
+                let is_singled_out = has_failed && (is_suspect || has_only_one_failed);
                 if is_singled_out && attempts.failures >= self.queues[queue].settings.max_deliveries {
                     self.dead_letter(cx, entry, DeadReason::MaxDeliveries);
                     continue;

@@ -1,6 +1,6 @@
 //! A suspect is a message that may have crashed a consumer or failed a transaction.
 //!
-//! It is delivered apart from other suspects, so that only the guilty one is charged and becomes a dead letter.
+//! It is delivered apart from other suspects, so that only the one at fault becomes a dead letter.
 
 use super::Queues;
 use super::state::{Barrier, EntryFlags, EntryState, Isolation};
@@ -36,7 +36,7 @@ impl Queues {
         } else if self.consumers[to].holds_suspect {
             self.queues[lane.queue].suspects_set_aside.push_back(self.entries.handle(entry));
             if !lane.is_grouped() {
-                self.take_out_of_line(entry);
+                self.remove_from_next(entry);
             }
             self.entries[entry].state = EntryState::SetAside;
             self.has_freed_work = true;

@@ -42,39 +42,39 @@ impl Queues {
         if ending.iter().any(overtakes) { Err(Refusal::OutOfOrder) } else { Ok(()) }
     }
 
-    /// A message is charged only once it is singled out. One that is rolled back with others a second time becomes an
+    /// An attempt fails only once the message is singled out. One that is rolled back with others a second time becomes an
     /// isolated suspect. The first time may have been the database's fault, and costs a batch worker nothing.
     pub fn roll_back(&mut self, cx: &mut Context, tags: &[Tag]) {
         let taken: Vec<_> =
             tags.iter().filter_map(|&tag| Some((tag.consumer, self.take_unsettled(cx, tag)?))).collect();
         let is_alone = tags.len() == 1;
         let suspects: Vec<_> = taken.iter().filter(|(_, each)| each.is_suspect).map(|(_, each)| each.entry).collect();
-        let guilty = if is_alone { taken.first().map(|(_, only)| only.entry) } else { self.guilty_among(&suspects) };
-        if guilty.is_none() {
+        let failed = if is_alone { taken.first().map(|(_, only)| only.entry) } else { self.failed_among(&suspects) };
+        if failed.is_none() {
             for &(consumer, _) in &taken {
                 self.consumers[consumer].rolled_back.clear();
             }
         }
         for (consumer, Unsettled { entry, is_suspect, .. }) in taken {
             self.trace(cx, entry, Step::Failed, Some(consumer), Some(&"its transaction was rolled back"));
-            if Some(entry) == guilty {
+            if Some(entry) == failed {
                 if is_alone {
                     self.clear_other_suspects(cx, consumer, entry);
                 }
                 self.fail(cx, entry, None);
                 continue;
             }
-            if guilty.is_none() {
+            if failed.is_none() {
                 self.isolate_if_repeated(cx, consumer, entry);
             }
             // Suspects from several queues come apart by coming again at different times.
             let waits = is_suspect && Some(&entry) != suspects.first();
             let until = waits.then(|| cx.now + self.queue_of(entry).settings.retry_delay);
-            self.give_back_uncharged(cx, entry, true, until);
+            self.give_back_without_failure(cx, entry, true, until);
         }
     }
 
-    fn guilty_among(&self, suspects: &[EntryRef]) -> Option<EntryRef> {
+    fn failed_among(&self, suspects: &[EntryRef]) -> Option<EntryRef> {
         let &last = suspects.last()?;
         // Suspects that never come apart have to end too.
         let has_gone_on_too_long =
@@ -91,12 +91,12 @@ impl Queues {
     }
 
     /// Rolls back a transaction that the broker has refused for no fault of its messages.
-    pub fn roll_back_uncharged(&mut self, cx: &mut Context, tags: &[Tag], waits_for_space: bool) {
+    pub fn roll_back_without_failure(&mut self, cx: &mut Context, tags: &[Tag], waits_for_space: bool) {
         for &tag in tags {
             let Some(Unsettled { entry, .. }) = self.take_unsettled(cx, tag) else { continue };
             self.trace(cx, entry, Step::Released, Some(tag.consumer), Some(&"its transaction was refused"));
             let until = waits_for_space.then(|| cx.now + self.queue_of(entry).settings.retry_delay);
-            self.give_back_uncharged(cx, entry, true, until);
+            self.give_back_without_failure(cx, entry, true, until);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::routing::{RouteFilter, check_space_for_binding};
 
 impl SessionManager<'_> {
     /// The user whose session or subscription the queue is.
-    pub fn owner_of(&self, queue: QueueRef) -> Option<&Name> {
+    pub fn user_of(&self, queue: QueueRef) -> Option<&Name> {
         match self.sessions.get(queue) {
             Some(session) => session.user(),
             None => self.router.bindings_of(queue).next()?.1.user.as_ref(),
@@ -18,7 +18,7 @@ impl SessionManager<'_> {
     }
 
     pub(super) fn check_take_over(&self, client: ClientId, queue: QueueRef) -> Result<(), Refusal> {
-        self.users.check_take_over(self.clients[client].user(), self.owner_of(queue), &self.queues[queue].name())
+        self.users.check_take_over(self.clients[client].user(), self.user_of(queue), &self.queues[queue].name())
     }
 
     /// A session's filters are as its client wrote them, so some name a queue or a share.
@@ -80,7 +80,7 @@ impl SessionManager<'_> {
         selector: Option<Arc<dyn Selector>>,
     ) -> RouteFilter {
         let (protocol, permissions) = match self.queues[queue].policy() {
-            QueuePolicy::Session => (Protocol::OF_SESSIONS, Some(self.users.permissions_of(self.owner_of(queue)))),
+            QueuePolicy::Session => (Protocol::OF_SESSIONS, Some(self.users.permissions_of(self.user_of(queue)))),
             QueuePolicy::ByArrival => {
                 (Protocol::OF_SUBSCRIPTIONS, Some(self.users.permissions_of(options.user.as_ref())))
             }

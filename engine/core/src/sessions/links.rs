@@ -24,7 +24,7 @@ impl SessionManager<'_> {
             Origin::Subscription { filter, .. } => Source::Topic(filter.clone()),
         };
         self.clients[client].check_receive(&source)?;
-        self.queues.check_space_for_consumer(self.cx, self.clients, client)?;
+        self.queues.check_memory_for_consumer(self.cx, self.clients, client)?;
         if let Source::Topic(filter) | Source::Share { filter, .. } = &source {
             self.cx.check_topic_depth(filter)?;
         }

@@ -84,7 +84,7 @@ impl SessionManager<'_> {
         open: &OpenSession,
     ) -> Result<Option<QueueRef>, Refusal> {
         let Some(old) = self.queues.find(kind) else { return Ok(None) };
-        if self.users.has_better_claim(self.clients[client].user(), self.owner_of(old), &open.client) {
+        if self.users.has_better_claim(self.clients[client].user(), self.user_of(old), &open.client) {
             self.evict_and_end_session(old, Refusal::TakenOver);
             return Ok(None);
         }

@@ -26,7 +26,7 @@ impl SessionManager<'_> {
         }
         let envelope = Arc::new(envelope);
         match self.check_will(&envelope) {
-            Ok(()) => self.publisher().publish_unattended(envelope),
+            Ok(()) => self.publisher().publish_without_sender(envelope),
             Err(refusal) => self.cx.count_drop(DropCause::Untaken, &refusal),
         }
     }

@@ -89,7 +89,7 @@ impl Rig {
         loop {
             if let Some(request) = self.core.poll_envelope_request() {
                 let envelopes = request.seqs().map(|seq| self.disk.read(seq)).collect();
-                self.core.supply(request, envelopes);
+                self.core.envelopes_read(request, envelopes);
             } else if self.is_backlog_file_stalled || !self.disk.serve_backlogs(&mut self.core) {
                 break;
             }

@@ -275,3 +275,29 @@ fn retained_messages_survive_a_crash_unless_cleared_or_expired() {
     subscribe(&mut rig, device, "s/#");
     assert_eq!(bodies(&rig.deliveries_to(device)), "b b c");
 }
+
+#[test]
+fn a_session_consumes_through_all_its_subscriptions_while_the_memory_is_full() {
+    let mut settings = Settings::default();
+    settings.limits.memory = 1 << 20;
+    let mut rig = Rig::new(settings);
+    let device = open(&mut rig, "device", 2000, None);
+    let queues = || (1..=200).map(|link| (LinkId(link), Name::from(format!("q{link}"))));
+    for (_, queue) in queues() {
+        subscribe(&mut rig, device, &format!("$queue/{queue}"));
+    }
+    for number in 0..2000 {
+        rig.publish(rig.envelope("other", "", Some(&format!("{number:01000}")), 4));
+        rig.commit();
+    }
+    rig.events(device);
+    for (link, queue) in queues() {
+        for client in [rig.consumer, device] {
+            rig.core.handle(client, Command::Attach(link, Box::new(Attach::to(Source::Queue(queue.clone())))));
+        }
+    }
+    let attached =
+        |events: Vec<Event>| events.iter().filter(|event| matches!(event, Event::Attached(_, Ok(_)))).count();
+    assert!(attached(rig.events(rig.consumer)) < 200, "the memory is not full");
+    assert_eq!(attached(rig.events(device)), 200);
+}

@@ -277,7 +277,7 @@ impl Amqp {
         Ok(Outgoing {
             sent: 0,
             limit: 0,
-            skew: 0,
+            unsent: 0,
             is_draining: false,
             was_drained: false,
             is_returning: false,

@@ -61,7 +61,7 @@ pub(super) struct Outgoing {
     /// This is the count up to which the peer has given credit.
     pub limit: u64,
     /// This is how far the core's count is ahead, through deliveries that were never sent.
-    pub skew: u64,
+    pub unsent: u64,
     pub is_draining: bool,
     /// The peer's last flow was a drain.
     pub was_drained: bool,

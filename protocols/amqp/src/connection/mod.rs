@@ -172,7 +172,7 @@ impl Adapter for Amqp {
     fn handle(&mut self, event: Event, turn: &mut Turn) {
         match event {
             Event::Deliver(delivery, envelope) => self.deliver(&delivery, Some(&envelope), turn),
-            Event::Fetch(delivery) => self.deliver(&delivery, None, turn),
+            Event::Gone(delivery) => self.deliver(&delivery, None, turn),
             Event::Confirmed { link, count } => self.confirmed(link, count, turn),
             Event::Refused(link, refusal) => self.refused(link, &refusal.into(), turn),
             Event::Drained(link, count) => self.drained(link, count, turn),

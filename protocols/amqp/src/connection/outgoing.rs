@@ -50,7 +50,7 @@ impl Outgoing {
 
     fn send_credit_to_core(&self, link: LinkId, turn: &mut Turn) {
         if !self.is_returning {
-            turn.commands.push(Command::Credit { link, limit: self.limit + self.skew, drain: self.is_draining });
+            turn.commands.push(Command::Credit { link, limit: self.limit + self.unsent, drain: self.is_draining });
         }
     }
 }
@@ -153,7 +153,7 @@ impl Amqp {
         // The peer may have taken credit away since. A browser's copy cannot be given back.
         let has_credit = outgoing.sent < outgoing.limit && !outgoing.is_returning;
         let Some(envelope) = envelope.filter(|_| has_credit || delivery.tag.is_none()) else {
-            outgoing.skew += 1;
+            outgoing.unsent += 1;
             if delivery.tag.is_some() && !outgoing.is_returning {
                 outgoing.is_returning = true;
                 let link = delivery.link;
@@ -215,15 +215,15 @@ impl Amqp {
         };
         let is_wanted = outgoing.is_draining && !outgoing.is_returning;
         if is_wanted {
-            // It counts as sent even if it is only part of the credit. As skew it would move the goal of a later
+            // It counts as sent even if it is only part of the credit. As `unsent` it would move the goal of a later
             // drain, whose answer would fall short in turn, and so on without end.
-            outgoing.sent = outgoing.sent.max(outgoing.limit.min(count.saturating_sub(outgoing.skew)));
+            outgoing.sent = outgoing.sent.max(outgoing.limit.min(count.saturating_sub(outgoing.unsent)));
         }
         let flow = outgoing.flow(key.handle);
-        let skew = count.saturating_sub(outgoing.sent);
+        let unsent = count.saturating_sub(outgoing.sent);
         outgoing.is_draining &= !is_wanted || flow.credit > 0;
-        if outgoing.skew != skew {
-            outgoing.skew = skew;
+        if outgoing.unsent != unsent {
+            outgoing.unsent = unsent;
             outgoing.send_credit_to_core(link, turn);
         }
         if is_wanted {

@@ -115,7 +115,7 @@ impl Mqtt {
     fn try_handle(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
         match event {
             Event::Deliver(delivery, envelope) => self.deliver(delivery, envelope, turn),
-            Event::Fetch(delivery) => self.deliveries.return_byte_credit(&delivery, turn),
+            Event::Gone(delivery) => self.deliveries.return_byte_credit(&delivery, turn),
             Event::Confirmed { count, .. } => self.confirmed(count, turn),
             Event::Refused(_, refusal) => self.refused(refusal, turn)?,
             Event::Denied(refusal) if !self.capabilities.is_v5() => return Err(refusal.into()),
@@ -124,9 +124,12 @@ impl Mqtt {
             Event::SessionOpened(state) => self.session_opened(*state?, turn),
             Event::Subscribed(result) => self.subscribed(result, turn),
             Event::Unsubscribed { existed } => self.unsubscribed(existed, turn),
-            Event::Attached(link, Err(_)) => self.subscriptions.forget(link),
+            // A session keeps a subscription whose right was taken away, and gets nothing through it.
+            Event::Attached(link, Err(Refusal::Forbidden(_))) => self.subscriptions.forget(link),
             // MQTT cannot end one subscription from the broker's side.
-            Event::Detached(_, refusal) | Event::Evicted(refusal) => return Err(refusal.into()),
+            Event::Attached(_, Err(refusal)) | Event::Detached(_, refusal) | Event::Evicted(refusal) => {
+                return Err(refusal.into());
+            }
             _ => {}
         }
         Ok(())

@@ -211,7 +211,7 @@ impl Adapter for JsonLines {
                 self.consumers.attached(link, has_failed, turn);
             }
             Event::Deliver(delivery, envelope) => self.consumers.deliver(&delivery, &envelope, &self.context, turn),
-            Event::Fetch(delivery) => turn.byte_credit += delivery.byte_credit,
+            Event::Gone(delivery) => turn.byte_credit += delivery.byte_credit,
             Event::Detached(link, refusal) => self.consumers.detached(link, &refusal, turn),
             Event::Evicted(refusal) => fail(None, refusal.to_string(), turn),
             _ => {}

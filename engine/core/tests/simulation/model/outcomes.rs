@@ -163,18 +163,18 @@ impl Model {
     pub fn detach(&mut self, link: u32, ending: Ending) {
         let mut held: Vec<_> = self.messages.iter().filter(|message| message.holder == Some(link)).cloned().collect();
         held.sort_by_key(|message| message.taken);
-        let is_charged = |index: usize| {
+        let has_failed = |index: usize| {
             let group = &held[index].group;
             ending == Ending::Lost && (group.is_none() || !held[..index].iter().any(|earlier| earlier.group == *group))
         };
-        let charged = (0..held.len()).filter(|&index| is_charged(index)).count();
+        let failed = (0..held.len()).filter(|&index| has_failed(index)).count();
         for (order, was) in held.iter().enumerate() {
             let Some(index) = self.messages.iter().position(|message| message.body == was.body) else { continue };
-            let is_singled_out = is_charged(order) && (self.is_suspect(was) || charged == 1);
+            let is_singled_out = has_failed(order) && (self.is_suspect(was) || failed == 1);
             let attempts = &mut self.messages[index].attempts;
             attempts.delivery_count += u32::from(ending != Ending::Unseen || was.is_enlisted);
-            attempts.failures += u32::from(is_charged(order));
-            attempts.losses += u32::from(is_charged(order));
+            attempts.failures += u32::from(has_failed(order));
+            attempts.losses += u32::from(has_failed(order));
             if is_singled_out && attempts.failures >= self.settings.max_deliveries {
                 self.dead_letter(index, DeadReason::MaxDeliveries);
             } else {

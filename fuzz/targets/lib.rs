@@ -12,6 +12,6 @@ pub use rig::Protocol;
 pub fn play(protocol: Protocol, input: &[u8]) {
     let mut rig = rig::Rig::default();
     rig.play(protocol, input.chunks(16 + input.len() % 64));
-    let reader = [Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp][input.len() % 3];
+    let reader = rig::PROTOCOLS[input.len() % rig::PROTOCOLS.len()];
     rig.play(reader, conversations::of(reader, "q").iter().map(Vec::as_slice));
 }

@@ -129,8 +129,7 @@ impl Acceptor {
     async fn serve_here(&self, mut stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
         let ConnectionInfo { protocol, options, peer, is_websocket, origins, accepted_at } = info;
         if is_websocket {
-            let handshake =
-                websocket::Handshake { subprotocols: protocol.websocket_subprotocols, origins, peer: peer.address };
+            let handshake = websocket::Handshake { protocol, origins, peer: peer.address };
             stream = Stream::Other(Box::pin(websocket::accept(stream.boxed(), self.limits(), handshake)).await?);
         }
         match protocol.server {

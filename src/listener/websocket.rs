@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use lanemq_runtime::{Limits, Transport, log_limit};
+use lanemq_runtime::{Descriptor, Limits, Transport, log_limit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::tungstenite::error::{Error, ProtocolError};
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
@@ -25,10 +25,11 @@ struct WebSocket {
     protocol: WebSocketContext,
     unread: Bytes,
     max_size_after_login: usize,
+    has_text: bool,
 }
 
 pub struct Handshake {
-    pub subprotocols: &'static [&'static str],
+    pub protocol: &'static Descriptor,
     pub origins: Origins,
     pub peer: SocketAddr,
 }
@@ -43,12 +44,14 @@ pub async fn accept(
         .write_buffer_size(0)
         .max_write_buffer_size(4 * MAX_WRITE_BYTES);
     let config = config.max_message_size(Some(limits.pre_login_size)).max_frame_size(Some(limits.pre_login_size));
+    let has_text = handshake.protocol.websocket_has_text;
     let accepted = tokio_tungstenite::accept_hdr_async_with_config(stream, handshake, Some(config)).await;
     Ok(Box::new(WebSocket {
         stream: accepted.map_err(into_io)?.into_inner(),
         protocol: WebSocketContext::new(Role::Server, Some(config)),
         unread: Bytes::new(),
         max_size_after_login: limits.message_size + MAX_EXTRA_BYTES,
+        has_text,
     }))
 }
 
@@ -68,7 +71,7 @@ impl Callback for Handshake {
         let offered =
             request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|value| value.to_str().ok());
         let offered: Vec<_> = offered.flat_map(|names| names.split(',')).map(str::trim).collect();
-        if let Some(name) = self.subprotocols.iter().find(|name| offered.contains(name)) {
+        if let Some(name) = self.protocol.websocket_subprotocols.iter().find(|name| offered.contains(name)) {
             response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
         }
         Ok(response)
@@ -138,6 +141,7 @@ impl AsyncRead for WebSocket {
             match ready!(self.poll(context, |protocol, stream| protocol.read(stream)))? {
                 Message::Close(_) => return Poll::Ready(Ok(())),
                 Message::Binary(bytes) => self.unread = bytes,
+                Message::Text(text) if self.has_text => self.unread = text.into(),
                 Message::Text(_) => {
                     return Poll::Ready(Err(io::Error::new(
                         io::ErrorKind::InvalidData,
@@ -157,9 +161,12 @@ impl AsyncWrite for WebSocket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.as_mut().poll_flush(context))?;
         let bytes = &bytes[..bytes.len().min(MAX_WRITE_BYTES)];
+        let message = match self.has_text.then(|| str::from_utf8(bytes)) {
+            Some(Ok(text)) => Message::text(text),
+            _ => Message::Binary(Bytes::copy_from_slice(bytes)),
+        };
         // A message that the socket has no room for is kept for the next flush.
-        let _ = self
-            .poll(context, |protocol, stream| protocol.write(stream, Message::Binary(Bytes::copy_from_slice(bytes))))?;
+        let _ = self.poll(context, |protocol, stream| protocol.write(stream, message))?;
         Poll::Ready(Ok(bytes.len()))
     }
 

@@ -13,8 +13,32 @@ pub fn of(protocol: Protocol, queue: &str) -> Vec<Vec<u8>> {
     match protocol {
         Protocol::Amqp => amqp(queue),
         Protocol::Mqtt => mqtt(queue),
+        Protocol::Stomp => stomp(queue),
         Protocol::Tcp => tcp(queue),
     }
+}
+
+fn stomp(queue: &str) -> Vec<Vec<u8>> {
+    let frames = [
+        "CONNECT\naccept-version:1.1,1.2\nlogin:u\npasscode:p\nclient-id:c\nheart-beat:1000,1000\n\n",
+        "SEND\ndestination:/queue/%\nJMSXGroupID:g\npriority:9\npersistent:true\nn:1.5\nm\\c:a\\nb\nreceipt:1\n\nthe body",
+        "SUBSCRIBE\nid:s\ndestination:/queue/%\nack:client\nselector:n > 1 OR m IS NULL\nactivemq.prefetchSize:5\n\n",
+        "SUBSCRIBE\r\nid:d\r\ndestination:/topic/a.>\r\nactivemq.subscriptionName:d\r\nack:client-individual\r\n\r\n",
+        "SUBSCRIBE\nid:b\ndestination:/queue/%\nbrowser:true\n\n",
+        "SEND\ndestination:/topic/a.b,/queue/%\nreply-to:/temp-queue/r\ndedup-id:x\ncontent-length:2\n\n\0\x01",
+        "BEGIN\ntransaction:t\n\n",
+        "ACK\nid:1\ntransaction:t\n\n",
+        "SEND\ndestination:/temp-queue/r\ntransaction:t\nAMQ_SCHEDULED_DELAY:1\nexpires:9000\ntimestamp:1\n\n",
+        "UNSUBSCRIBE\nid:s\nreceipt:2\n\n",
+        "COMMIT\ntransaction:t\nreceipt:3\n\n",
+        "BEGIN\ntransaction:u\n\n",
+        "NACK\nid:2\ntransaction:u\n\n",
+        "ABORT\ntransaction:u\n\n",
+        "UNSUBSCRIBE\nid:d\n\n",
+        "UNSUBSCRIBE\nid:d\nactivemq.subscriptionName:d\n\n",
+        "DISCONNECT\nreceipt:4\n\n",
+    ];
+    frames.map(|frame| format!("{}\0\n", frame.replace('%', queue)).into_bytes()).into()
 }
 
 fn tcp(queue: &str) -> Vec<Vec<u8>> {

@@ -9,13 +9,12 @@ use std::alloc::System;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use rig::{Protocol, Rig};
+use rig::{PROTOCOLS, Protocol, Rig};
 
 /// An allocation past this aborts the tests.
 #[global_allocator]
 static ALLOCATOR: cap::Cap<System> = cap::Cap::new(System, 96 << 20);
 
-const PROTOCOLS: [Protocol; 3] = [Protocol::Amqp, Protocol::Mqtt, Protocol::Tcp];
 const EDGE_BYTES: [u8; 12] = [0, 1, 2, 0x40, 0x7F, 0x80, 0xB0, 0xC0, 0xD0, 0xD1, 0xF0, 0xFF];
 
 fn split<'a>(mut bytes: &'a [u8], random: &mut SmallRng) -> Vec<&'a [u8]> {
@@ -77,6 +76,11 @@ fn amqp_survives_mutated_input() {
 #[test]
 fn mqtt_survives_mutated_input() {
     survives_mutations(Protocol::Mqtt);
+}
+
+#[test]
+fn stomp_survives_mutated_input() {
+    survives_mutations(Protocol::Stomp);
 }
 
 #[test]

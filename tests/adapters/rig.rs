@@ -6,6 +6,7 @@ use lanemq_amqp::Amqp;
 use lanemq_core::{ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
 use lanemq_mqtt::Mqtt;
 use lanemq_runtime::{Adapter, Context, Limits, Peer, Turn};
+use lanemq_stomp::Stomp;
 use lanemq_tcp::JsonLines;
 
 /// A connection that is still busy after this many turns without new input is stuck in a loop.
@@ -15,8 +16,11 @@ const MAX_TURNS: usize = 100_000;
 pub enum Protocol {
     Amqp,
     Mqtt,
+    Stomp,
     Tcp,
 }
+
+pub const PROTOCOLS: [Protocol; 4] = [Protocol::Amqp, Protocol::Mqtt, Protocol::Stomp, Protocol::Tcp];
 
 pub struct Rig {
     core: Core,
@@ -41,6 +45,7 @@ impl Rig {
         match protocol {
             Protocol::Amqp => self.connect(Amqp::new(context, &peer), reads),
             Protocol::Mqtt => self.connect(Mqtt::new(context), reads),
+            Protocol::Stomp => self.connect(Stomp::new(context, &peer), reads),
             Protocol::Tcp => self.connect(JsonLines::new(context, &peer), reads),
         }
     }

@@ -3,9 +3,11 @@
 import itertools
 import json
 import subprocess
+import time
 
 import pytest
 from harness import PATIENCE, Amqp, Mqtt, Tcp
+from harness.stomp import Stomp, stomp_listener
 
 BODY, GROUP, PROPERTIES = "köp 5 ✓", "IBM é", {"desk": "eu", "note": "a b"}
 
@@ -34,6 +36,22 @@ def send_tcp(broker):
     assert json.loads(answer) == {"op": "ok", "id": 1}
 
 
+def send_stomp(broker):
+    now = int(time.time() * 1000)
+    fields = {"JMSXGroupID": GROUP, "priority": 7, "expires": now + 599_000, "persistent": "true"}
+    replies = {"reply-to": "/queue/answers", "correlation-id": "c-1", "content-type": "text/plain"}
+    Stomp(broker).send("/queue/orders", BODY, {**fields, **replies, **PROPERTIES})
+
+
+def receive_stomp(broker):
+    message = Stomp(broker).subscribe("/queue/orders").one()
+    told = message.headers
+    assert (told["destination"], told["JMSXGroupSeq"], "content-length" in told) == ("/queue/orders", "1", False)
+    assert (told["reply-to"], told["correlation-id"], told["content-type"]) == ("/queue/answers", "c-1", "text/plain")
+    seconds_left, properties = int(told["expires"]) / 1000 - time.time(), {name: told[name] for name in PROPERTIES}
+    return message.body.decode(), told["JMSXGroupID"], int(told["priority"]), seconds_left, properties
+
+
 def receive_amqp(broker):
     received = Amqp(broker).receiver("orders").one()
     message = received.message
@@ -59,12 +77,14 @@ def receive_tcp(broker):
     return message["body"], message["group"], message["priority"], message["ttl_ms"] / 1000, message["properties"]
 
 
-@pytest.mark.parametrize(
-    ("send", "receive"), itertools.product([send_amqp, send_mqtt, send_tcp], [receive_amqp, receive_mqtt, receive_tcp])
-)
+SENDERS = [send_amqp, send_mqtt, send_stomp, send_tcp]
+RECEIVERS = [receive_amqp, receive_mqtt, receive_stomp, receive_tcp]
+
+
+@pytest.mark.parametrize(("send", "receive"), itertools.product(SENDERS, RECEIVERS))
 @pytest.mark.parametrize("restart", [False, True], ids=["from-memory", "from-disk"])
 def test_the_envelope_crosses_protocols(start, tls, send, receive, restart):
-    broker = start(tls=tls)
+    broker = start(stomp_listener(tls), tls=tls)
     send(broker)
     if restart:
         broker.crash_and_restart()

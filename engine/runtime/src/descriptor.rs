@@ -29,6 +29,8 @@ pub struct Descriptor {
     /// With any, its listeners take WebSocket too, so its own first byte must not be the `G` of `GET`.
     /// The preferred one comes first.
     pub websocket_subprotocols: &'static [&'static str],
+    /// Its WebSocket messages may be text as well as binary.
+    pub websocket_has_text: bool,
     /// Listeners are announced under this service type, such as `_mqtt._tcp.local.`.
     pub mdns_service: Option<&'static str>,
     pub mdns_tls_service: Option<&'static str>,
@@ -47,6 +49,7 @@ impl Descriptor {
             default_port: None,
             listener_keys: None,
             websocket_subprotocols: &[],
+            websocket_has_text: false,
             mdns_service: None,
             mdns_tls_service: None,
             format: None,

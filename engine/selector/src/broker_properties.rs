@@ -5,6 +5,9 @@ use lanemq_core::Envelope;
 /// JMS keeps names of this form for the provider.
 const PREFIX: &str = "JMS_lanemq_";
 
+pub const OF_DEAD_LETTERS: [&str; 4] =
+    ["JMS_lanemq_dead_reason", "JMS_lanemq_dead_source", "JMS_lanemq_dead_condition", "JMS_lanemq_dead_description"];
+
 pub fn is_reserved(key: &[u8]) -> bool {
     key.starts_with(PREFIX.as_bytes())
 }

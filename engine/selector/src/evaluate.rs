@@ -4,30 +4,61 @@ use lanemq_core::Property;
 
 use crate::expression::{Comparison, Expression, Operator};
 
-type Fields<'a> = &'a dyn Fn(&str) -> Property;
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub field: &'a dyn Fn(&str) -> Property,
+    pub converts_text: bool,
+}
 
-pub fn truth(expression: &Expression, fields: Fields) -> Option<bool> {
-    let text_test = |operand, test: &dyn Fn(&str) -> bool| match value(operand, fields) {
+impl Scope<'_> {
+    /// Call it for a value that is used as a number or a truth value. Text that is neither stays as it is.
+    fn convert(self, value: Property) -> Property {
+        let Property::Text(text) = &value else { return value };
+        if !self.converts_text {
+            value
+        } else if let Ok(integer) = text.parse() {
+            Property::Integer(integer)
+        } else if let Ok(float) = text.parse() {
+            Property::Float(float)
+        } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
+            Property::Bool(text.eq_ignore_ascii_case("true"))
+        } else {
+            value
+        }
+    }
+
+    fn compare(self, left: Property, comparison: Comparison, right: Property) -> Option<bool> {
+        match (&left, &right) {
+            (Property::Text(_), Property::Text(_)) if matches!(comparison, Comparison::Equal | Comparison::Unequal) => {
+                compare(&left, comparison, &right)
+            }
+            _ => compare(&self.convert(left), comparison, &self.convert(right)),
+        }
+    }
+}
+
+pub fn truth(expression: &Expression, scope: Scope) -> Option<bool> {
+    let text_test = |operand, test: &dyn Fn(&str) -> bool| match value(operand, scope) {
         Property::Null => None,
         Property::Text(text) => Some(test(&text)),
         _ => Some(false),
     };
     match expression {
-        Expression::Not(inner) => truth(inner, fields).map(|holds| !holds),
-        Expression::All(parts) => decide(false, parts.iter().map(|part| truth(part, fields))),
-        Expression::Any(parts) => decide(true, parts.iter().map(|part| truth(part, fields))),
-        Expression::Compare(parts) => compare(&value(&parts.0, fields), parts.1, &value(&parts.2, fields)),
+        Expression::Not(inner) => truth(inner, scope).map(|holds| !holds),
+        Expression::All(parts) => decide(false, parts.iter().map(|part| truth(part, scope))),
+        Expression::Any(parts) => decide(true, parts.iter().map(|part| truth(part, scope))),
+        Expression::Compare(parts) => scope.compare(value(&parts.0, scope), parts.1, value(&parts.2, scope)),
         Expression::Between(parts) => {
-            let [operand, low, high] = parts.each_ref().map(|part| value(part, fields));
+            let [operand, low, high] = parts.each_ref().map(|part| scope.convert(value(part, scope)));
             decide(false, [compare(&operand, Comparison::AtLeast, &low), compare(&operand, Comparison::AtMost, &high)])
         }
         Expression::In(operand, choices) => {
             text_test(operand, &|text| choices.binary_search_by(|choice| choice.as_str().cmp(text)).is_ok())
         }
         Expression::Like(operand, pattern) => text_test(operand, &|text| pattern.matches(text)),
-        Expression::IsNull(operand) => Some(value(operand, fields) == Property::Null),
+        Expression::IsNull(operand) => Some(value(operand, scope) == Property::Null),
         Expression::Literal(_) | Expression::Field(_) | Expression::Negate(_) | Expression::Arithmetic(..) => {
-            if let Property::Bool(holds) = value(expression, fields) {
+            if let Property::Bool(holds) = scope.convert(value(expression, scope)) {
                 Some(holds)
             } else {
                 None
@@ -48,15 +79,16 @@ fn decide(decisive: bool, parts: impl IntoIterator<Item = Option<bool>>) -> Opti
     result
 }
 
-fn value(expression: &Expression, fields: Fields) -> Property {
+fn value(expression: &Expression, scope: Scope) -> Property {
+    let number = |operand| scope.convert(value(operand, scope));
     match expression {
         Expression::Literal(value) => value.clone(),
-        Expression::Field(name) => fields(name),
-        Expression::Negate(inner) => calculate(Property::Integer(0), Operator::Subtract, value(inner, fields)),
-        Expression::Arithmetic(first, rest) => rest
-            .iter()
-            .fold(value(first, fields), |left, (operator, right)| calculate(left, *operator, value(right, fields))),
-        _ => truth(expression, fields).map_or(Property::Null, Property::Bool),
+        Expression::Field(name) => (scope.field)(name),
+        Expression::Negate(inner) => calculate(Property::Integer(0), Operator::Subtract, number(inner)),
+        Expression::Arithmetic(first, rest) => {
+            rest.iter().fold(number(first), |left, (operator, right)| calculate(left, *operator, number(right)))
+        }
+        _ => truth(expression, scope).map_or(Property::Null, Property::Bool),
     }
 }
 

@@ -19,6 +19,9 @@ use expression::Expression;
 use fields::ContentFields;
 pub use fields::{Fields, SelectInPlace};
 
+/// With this before it, a selector reads text as a number or a truth value wherever it meets one, as in ActiveMQ.
+pub const CONVERT_TEXT_PREFIX: &str = "convert_string_expressions:";
+
 /// A selector has to be short, because the core runs it on every message that it could match.
 const MAX_LENGTH: usize = 16 << 10;
 /// A selector may read this many bytes of one message. A long one could otherwise take minutes on a large message.
@@ -26,6 +29,7 @@ const MAX_READ: usize = 32 << 20;
 
 struct Compiled {
     expression: Expression,
+    converts_text: bool,
     read_content: ReadContent,
     select_in_place: SelectInPlace,
 }
@@ -39,8 +43,9 @@ pub fn compile(
     if text.len() > MAX_LENGTH {
         return Err(format!("it is longer than {MAX_LENGTH} bytes"));
     }
-    let expression = parser::parse(lexer::tokens(text)?)?;
-    Ok(Arc::new(Compiled { expression, read_content, select_in_place }))
+    let unprefixed = text.strip_prefix(CONVERT_TEXT_PREFIX);
+    let expression = parser::parse(lexer::tokens(unprefixed.unwrap_or(text))?)?;
+    Ok(Arc::new(Compiled { expression, converts_text: unprefixed.is_some(), read_content, select_in_place }))
 }
 
 impl Compiled {
@@ -54,7 +59,8 @@ impl Compiled {
             bytes_read.set(bytes_read.get() + fields.cost(&value));
             value
         };
-        evaluate::truth(&self.expression, &field) == Some(true) && bytes_read.get() <= MAX_READ
+        let scope = evaluate::Scope { field: &field, converts_text: self.converts_text };
+        evaluate::truth(&self.expression, scope) == Some(true) && bytes_read.get() <= MAX_READ
     }
 }
 
@@ -72,14 +78,33 @@ mod tests {
     use super::*;
 
     fn truth(text: &str) -> Option<bool> {
+        truth_with(text, false)
+    }
+
+    fn truth_with(text: &str, converts_text: bool) -> Option<bool> {
         let field = |name: &str| match name {
             "n" => Property::Integer(7),
             "x" => Property::Float(2.5),
             "s" | "with space" => Property::Text("it's 5%_é".into()),
             "yes" => Property::Bool(true),
+            "digits" => Property::Text("12".into()),
+            "word" => Property::Text("True".into()),
             _ => Property::Null,
         };
-        evaluate::truth(&parser::parse(lexer::tokens(text).unwrap()).unwrap(), &field)
+        evaluate::truth(
+            &parser::parse(lexer::tokens(text).unwrap()).unwrap(),
+            evaluate::Scope { field: &field, converts_text },
+        )
+    }
+
+    #[test]
+    fn text_is_a_number_or_a_truth_value_only_on_request() {
+        for text in ["digits > 9", "digits = 12.0", "digits + 1 = 13", "digits BETWEEN 9 AND 20", "word", "word = TRUE"]
+        {
+            assert_eq!(truth_with(text, true), Some(true), "{text}");
+            assert_ne!(truth_with(text, false), Some(true), "{text}");
+        }
+        assert_eq!(truth_with("digits = '12' AND digits <> '012' AND NOT (s > 1)", true), Some(true));
     }
 
     #[test]

@@ -12,6 +12,6 @@ use lanemq_core::{Format, Protocol};
 pub use connection::Amqp;
 pub use descriptor::DESCRIPTOR;
 
-pub const PROTOCOL: Protocol = Protocol::OF_SUBSCRIPTIONS;
+pub const PROTOCOL: Protocol = Protocol(1);
 /// The payload is the sections of an AMQP message.
 const FORMAT: Format = Format(1);

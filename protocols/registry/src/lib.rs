@@ -10,6 +10,7 @@ use lanemq_selector::Fields;
 pub static ALL: &[Descriptor] = &[
     lanemq_amqp::DESCRIPTOR,
     lanemq_mqtt::DESCRIPTOR,
+    lanemq_stomp::DESCRIPTOR,
     lanemq_tcp::TCP_DESCRIPTOR,
     lanemq_http::DESCRIPTOR,
     lanemq_tcp::UDP_DESCRIPTOR,

@@ -82,8 +82,6 @@ pub struct Protocol(pub u8);
 impl Protocol {
     /// This is the broker itself, or the program that embeds it.
     pub const INTERNAL: Self = Self(0);
-    /// Outside a session, `no_local` means clients of this protocol, because a subscription's record names none.
-    pub const OF_SUBSCRIPTIONS: Self = Self(1);
     /// Only clients of this protocol open sessions, so a session's record names none.
     pub const OF_SESSIONS: Self = Self(2);
 }

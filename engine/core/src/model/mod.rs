@@ -16,6 +16,7 @@ pub mod requests;
 mod rights;
 mod rule;
 mod settings;
+mod spelling;
 mod stats;
 mod sweep;
 mod time;
@@ -48,6 +49,7 @@ pub use settings::{
     Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, GroupInFlight, Limits, OnDeadLetter, QueuePattern,
     QueueSettings, ReadDeclaration, Selector, Settings, WhenFull,
 };
+pub use spelling::Spelling;
 pub use stats::{DropCause, Stats};
 pub use sweep::{Sweep, SweepKind};
 pub use time::{Span, Time, WallOffset};

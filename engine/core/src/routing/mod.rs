@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 pub(crate) use bindings::{binding_cost, check_space_for_binding};
 use fan_out::FanOut;
 pub(crate) use fan_out::InterruptedFanOut;
-pub(crate) use route_filter::RouteFilter;
+pub(crate) use route_filter::{LocalClient, RouteFilter};
 use topic_tree::TopicTree;
 
 use crate::context::{Context, QueueRef};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::SessionManager;
 use crate::context::QueueRef;
-use crate::model::{ClientId, Fact, Name, Protocol, QueueKind, Refusal, Selector, Source, SubscriptionOptions};
+use crate::model::{ClientId, Fact, Name, QueueKind, Refusal, Selector, Source, SubscriptionOptions};
 use crate::queues::QueuePolicy;
-use crate::routing::{RouteFilter, check_space_for_binding};
+use crate::routing::{LocalClient, RouteFilter, check_space_for_binding};
 
 impl SessionManager<'_> {
     /// The user whose session or subscription the queue is.
@@ -79,16 +79,18 @@ impl SessionManager<'_> {
         options: &SubscriptionOptions,
         selector: Option<Arc<dyn Selector>>,
     ) -> RouteFilter {
-        let (protocol, permissions) = match self.queues[queue].policy() {
-            QueuePolicy::Session => (Protocol::OF_SESSIONS, Some(self.users.permissions_of(self.user_of(queue)))),
-            QueuePolicy::ByArrival => {
-                (Protocol::OF_SUBSCRIPTIONS, Some(self.users.permissions_of(options.user.as_ref())))
-            }
-            QueuePolicy::Shared | QueuePolicy::Fifo => (Protocol::OF_SUBSCRIPTIONS, None),
+        let policy = self.queues[queue].policy();
+        let permissions = match policy {
+            QueuePolicy::Session => Some(self.users.permissions_of(self.user_of(queue))),
+            QueuePolicy::ByArrival => Some(self.users.permissions_of(options.user.as_ref())),
+            QueuePolicy::Shared | QueuePolicy::Fifo => None,
         };
         let rights = permissions.and_then(|permissions| permissions.rights().cloned());
         RouteFilter {
-            no_local: options.no_local.clone().map(|client| (protocol, client)),
+            no_local: options
+                .no_local
+                .clone()
+                .map(|id| LocalClient { id, has_session: policy == QueuePolicy::Session }),
             // Rights that cover the whole filter need not be asked about each message.
             rights: rights.filter(|rights| rights.hides_some() || !rights.may_receive_filter(filter)),
             selector,

@@ -11,9 +11,7 @@ pub(super) fn write_properties(map: &mut Writer, delivery: &Delivery, envelope: 
     if let Some(epoch) = context.epoch {
         map.string("JMS_lanemq_epoch").long(epoch as i64);
     }
-    for key in
-        ["JMS_lanemq_dead_reason", "JMS_lanemq_dead_source", "JMS_lanemq_dead_condition", "JMS_lanemq_dead_description"]
-    {
+    for key in broker_properties::OF_DEAD_LETTERS {
         if let Some(value) = broker_properties::of_dead_letter(envelope, key) {
             map.string(key).string(value);
         }

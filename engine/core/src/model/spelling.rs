@@ -1,0 +1,59 @@
+//! The two ways to write a topic. Inside the broker, levels always have slashes between them.
+
+use super::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spelling {
+    /// MQTT writes `plant/eu/7`, with the wildcards `+` and `#`.
+    Slashes,
+    /// ActiveMQ writes `plant.eu.7`, with the wildcards `*` and `>`.
+    Dots,
+}
+
+impl Spelling {
+    /// A name with a slash in it is taken as it is.
+    pub fn of(name: &str) -> Self {
+        if name.contains('/') { Self::Slashes } else { Self::Dots }
+    }
+
+    /// Turns a topic or a filter in this spelling into the broker's own.
+    pub fn read(self, name: &str) -> Name {
+        if self == Self::Slashes {
+            return name.into();
+        }
+        let levels = name.split('.').map(|level| match level {
+            "*" => "+",
+            ">" => "#",
+            level => level,
+        });
+        levels.collect::<Vec<_>>().join("/").into()
+    }
+
+    /// A topic keeps its slashes if it would mean another topic with dots.
+    pub fn write(self, topic: &Name) -> Name {
+        let has_no_dotted_form = || topic.contains('.') || topic.split('/').any(|level| level == "*" || level == ">");
+        if self == Self::Slashes || has_no_dotted_form() { topic.clone() } else { topic.replace('/', ".").into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(name: &str) -> Name {
+        Spelling::of(name).read(name)
+    }
+
+    #[test]
+    fn dots_are_levels_unless_the_name_has_a_slash() {
+        assert_eq!([read("plant.*.7"), read("plant.>"), read("a*.>b")], ["plant/+/7", "plant/#", "a*/>b"]);
+        assert_eq!(read("plant/v1.2/*"), "plant/v1.2/*");
+    }
+
+    #[test]
+    fn a_topic_with_several_levels_reads_back_as_itself() {
+        for topic in ["plant/eu/7", "plant/v1.2", "a/*", "/a//b", "a"].map(Name::new) {
+            assert_eq!(read(&Spelling::Dots.write(&topic)), topic);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! ActiveMQ's names for destinations, such as `/queue/orders` and `/topic/plant.eu.7`.
+
+use hashbrown::HashMap;
+use lanemq_core::{Address, Name, Source, Spelling, TEMPORARY_PREFIX};
+use smol_str::format_smolstr;
+
+use crate::error::{Checked, Error};
+
+/// A composite destination may have so many parts.
+const MAX_PARTS: usize = 64;
+
+/// The parts of a composite destination have commas between them.
+pub fn parts(destination: &str) -> Checked<impl Iterator<Item = &str>> {
+    if destination.matches(',').count() >= MAX_PARTS {
+        return Err(Error::Invalid("destination", "a list of at most 64 destinations"));
+    }
+    Ok(destination.split(',').map(str::trim))
+}
+
+/// Whether the name is a client's own for a temporary topic, or for a temporary queue. `None` if it is neither.
+pub fn is_temporary_topic(name: &str) -> Option<bool> {
+    if name.starts_with("/temp-topic/") { Some(true) } else { name.starts_with("/temp-queue/").then_some(false) }
+}
+
+fn topic_in(name: &str) -> Option<&str> {
+    ["/topic/", "/remote-temp-topic/", "topic://"].iter().find_map(|prefix| name.strip_prefix(prefix))
+}
+
+/// A name without a prefix is a queue too.
+fn queue_in(name: &str) -> &str {
+    ["/queue/", "/remote-temp-queue/"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
+}
+
+/// Reads and writes one connection's destinations. It knows the temporary ones that its client has named.
+#[derive(Default)]
+pub struct Destinations {
+    temporaries: HashMap<Name, Address>,
+    temporary_names: HashMap<Address, Name>,
+}
+
+impl Destinations {
+    pub fn temporary_count(&self) -> usize {
+        self.temporaries.len()
+    }
+
+    pub fn has_temporary(&self, name: &str) -> bool {
+        self.temporaries.contains_key(name)
+    }
+
+    pub fn add_temporary(&mut self, name: Name, address: Address) {
+        self.temporary_names.insert(address.clone(), name.clone());
+        self.temporaries.insert(name, address);
+    }
+
+    pub fn address(&self, name: &str) -> Checked<Address> {
+        if let Some(address) = self.temporaries.get(name) {
+            return Ok(address.clone());
+        }
+        match topic_in(name) {
+            Some(topic) if Spelling::of(topic) == Spelling::Dots && has_dotted_wildcard(topic) => {
+                Err(Error::Misuse("a message cannot be sent to a topic with the wildcard * or >"))
+            }
+            Some(topic) => Ok(Address::topic(&Spelling::of(topic).read(topic))?),
+            None => Ok(Address::parse(queue_in(name))?),
+        }
+    }
+
+    /// Also returns the spelling in which the subscriber will see topics.
+    pub fn source(&self, name: &str) -> Checked<(Source, Spelling)> {
+        match (self.temporaries.get(name), topic_in(name)) {
+            (Some(Address::Queue(queue)), _) => Ok((Source::Queue(queue.clone()), Spelling::Dots)),
+            (Some(Address::Topic(topic)), _) => Ok((Source::Topic(topic.clone()), Spelling::Dots)),
+            (None, Some(filter)) => {
+                let spelling = Spelling::of(filter);
+                Ok((Source::parse_mqtt(&spelling.read(filter))?, spelling))
+            }
+            (None, None) => {
+                let source = Source::parse(queue_in(name))?;
+                if let Source::Queue(queue) = &source {
+                    check_is_plain_queue(queue)?;
+                }
+                Ok((source, Spelling::Slashes))
+            }
+        }
+    }
+
+    pub fn name_of(&self, address: &Address, spelling: Spelling) -> Name {
+        if address.name().starts_with(TEMPORARY_PREFIX) {
+            return match (self.temporary_names.get(address), address) {
+                (Some(own), _) => own.clone(),
+                (None, Address::Queue(queue)) => format_smolstr!("/remote-temp-queue/{queue}"),
+                (None, Address::Topic(topic)) => format_smolstr!("/remote-temp-topic/{topic}"),
+            };
+        }
+        match address {
+            Address::Queue(_) => format_smolstr!("/queue/{address}"),
+            Address::Topic(topic) => format_smolstr!("/topic/{}", spelling.write(topic)),
+        }
+    }
+}
+
+fn has_dotted_wildcard(name: &str) -> bool {
+    name.split('.').any(|level| level == "*" || level == ">")
+}
+
+/// These names mean more than one queue to ActiveMQ, and a consumer of a queue by that name would wait in vain.
+fn check_is_plain_queue(name: &str) -> Checked<()> {
+    if has_dotted_wildcard(name) {
+        return Err(Error::Unsupported("wildcards in the names of queues: subscribe to each, or to a topic"));
+    }
+    if name.starts_with("Consumer.") && name.contains(".VirtualTopic.") {
+        return Err(Error::Unsupported("virtual topics: subscribe to $share/NAME/FILTER, or give a queue `topics`"));
+    }
+    Ok(())
+}

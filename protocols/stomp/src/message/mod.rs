@@ -1,0 +1,10 @@
+//! Between STOMP's frames and envelopes.
+
+mod content;
+mod header_names;
+mod inbound;
+mod outbound;
+
+pub use content::{read_content, select_in_place};
+pub use inbound::envelopes;
+pub use outbound::{Recipient, write_message};

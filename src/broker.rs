@@ -148,7 +148,7 @@ impl Broker {
         for section in config.needs_restart_for(&self.config) {
             tracing::warn!("the change to {section} takes effect at the next start");
         }
-        if config.users.secrets.is_empty() && !self.node.engine().users().secrets.is_empty() {
+        if config.users.secrets.is_empty() && !self.node.shard().users().secrets.is_empty() {
             tracing::warn!("the new configuration has no users: everyone who can connect may do everything");
         }
         if let Some((cluster, config)) = self.cluster.as_ref().zip(config.cluster) {
@@ -176,7 +176,7 @@ impl Broker {
     fn ask_to_stop(&self) {
         match &self.cluster {
             Some(cluster) => cluster.stop(),
-            None => self.node.engine().stop(Stopped::ForGood),
+            None => self.node.shard().stop(Stopped::Shutdown),
         }
     }
 

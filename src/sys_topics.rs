@@ -70,23 +70,23 @@ impl History {
 pub async fn publish(node: Node) {
     let started = Instant::now();
     loop {
-        let engine = node.serving_engine().await;
+        let shard = node.serving_shard().await;
         let mut last = HashMap::new();
         let mut history = History::default();
-        while let Ok(stats) = engine.admin(GetStats {}).await {
-            let traffic = engine.traffic();
+        while let Ok(stats) = shard.admin(GetStats {}).await {
+            let traffic = shard.traffic();
             let uptime = started.elapsed();
             let mut all = figures(&stats, traffic, uptime);
             all.extend(history.add(&stats, traffic, uptime));
             let mut envelopes = Vec::new();
             for (name, value) in all {
                 if last.get(&name) != Some(&value) {
-                    envelopes.push(Arc::new(retained(&name, value.clone(), engine.now())));
+                    envelopes.push(Arc::new(retained(&name, value.clone(), shard.now())));
                     last.insert(name, value);
                 }
             }
             // If the core has stopped, the next request ends the loop.
-            let _ = engine.admin(PublishInternal { envelopes }).await;
+            let _ = shard.admin(PublishInternal { envelopes }).await;
             tokio::time::sleep(INTERVAL).await;
         }
     }

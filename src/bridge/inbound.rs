@@ -10,7 +10,7 @@ use lanemq_core::requests::NoteRemoteSession;
 use lanemq_core::{
     Address, BrokerId, Change, DeadReason, Death, Envelope, Event, Format, Name, Refusal, Remark, Sender, Seq, Time,
 };
-use lanemq_runtime::{Client, ClientSetting, Engine, Limits};
+use lanemq_runtime::{Client, ClientSetting, Limits, ShardHandle};
 
 use super::unsettled::{DEAD_LETTERS, MESSAGES, Outcome, Position, Unsettled};
 use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_HEADER_BYTES, MAX_IN_FLIGHT};
@@ -29,17 +29,16 @@ struct Inbound {
 }
 
 impl Bridge {
-    pub(super) async fn run_inbound(&mut self, engine: &Engine, client: Client) -> Result<Infallible> {
+    pub(super) async fn run_inbound(&mut self, shard: &ShardHandle, client: Client) -> Result<Infallible> {
         // Each return of a message counts toward RabbitMQ's delivery limit, so a full queue must only hold it back.
         client.configure(ClientSetting::AlwaysBlockWhenFull);
-        let mut connection =
-            self.connect(engine, Role::Receive { credit: MAX_IN_FLIGHT as u32, max: u64::MAX }).await?;
-        self.check_session(engine, connection.remote()).await?;
+        let mut connection = self.connect(shard, Role::Receive { credit: MAX_IN_FLIGHT as u32, max: u64::MAX }).await?;
+        self.check_session(shard, connection.remote()).await?;
         let name = Name::from(&self.config.name);
         let protocol = if self.config.is_mqtt { lanemq_mqtt::PROTOCOL } else { lanemq_amqp::PROTOCOL };
         let inbound = Inbound {
             sender: Arc::new(Sender { protocol, client: name.clone(), user: None }),
-            remote: self.remote_identity(engine),
+            remote: self.remote_identity(shard),
             fixed: Address::parse(&self.config.local).unwrap_or(Address::Queue(name)),
             keeps_rejected: connection.remote().is_lanemq,
         };
@@ -49,7 +48,7 @@ impl Bridge {
             let mut events = Vec::new();
             connection.pause(unsettled.len() >= MAX_UNSETTLED || unsettled.bytes() >= 4 * MAX_BYTES_IN_FLIGHT);
             let take = |message: Incoming| {
-                self.receive(&message, &inbound, engine, &mut unsettled);
+                self.receive(&message, &inbound, shard, &mut unsettled);
                 Ok(false)
             };
             tokio::select! {
@@ -72,7 +71,7 @@ impl Bridge {
         }
     }
 
-    async fn check_session(&mut self, engine: &Engine, remote: RemoteInfo) -> Result<()> {
+    async fn check_session(&mut self, shard: &ShardHandle, remote: RemoteInfo) -> Result<()> {
         let Some(is_kept) = remote.has_kept_session else { return Ok(()) };
         if let Some(expiry) = remote.shortened_session {
             self.status.lock().sessions_shortened += 1;
@@ -81,26 +80,26 @@ impl Bridge {
                 humantime::format_duration(expiry)
             ));
         }
-        let client = Name::from(format!("{} {}", self.client_id(engine), self.config.endpoint.redacted()));
-        if engine.admin(NoteRemoteSession { client }).await? && !is_kept {
+        let client = Name::from(format!("{} {}", self.client_id(shard), self.config.endpoint.redacted()));
+        if shard.admin(NoteRemoteSession { client }).await? && !is_kept {
             self.status.lock().sessions_lost += 1;
             self.report_always("the other broker has forgotten the bridge's session: what was sent meanwhile is lost");
         }
         Ok(())
     }
 
-    fn receive(&mut self, message: &Incoming, inbound: &Inbound, engine: &Engine, unsettled: &mut Unsettled) {
+    fn receive(&mut self, message: &Incoming, inbound: &Inbound, shard: &ShardHandle, unsettled: &mut Unsettled) {
         let position = unsettled.add(message.tail().len());
-        match self.envelope(message, inbound, engine, engine.limits()) {
+        match self.envelope(message, inbound, shard, shard.limits()) {
             Ok(envelope) => unsettled.publish(position, MESSAGES, envelope),
             Err(cause) => {
-                let no_limits = Limits { message_size: usize::MAX / 2, properties: usize::MAX, ..*engine.limits() };
-                let whole = self.read(message, inbound, engine, &no_limits).ok().map(|(envelope, _)| envelope);
+                let no_limits = Limits { message_size: usize::MAX / 2, properties: usize::MAX, ..*shard.limits() };
+                let whole = self.read(message, inbound, shard, &no_limits).ok().map(|(envelope, _)| envelope);
                 let as_bytes = || {
                     let sender = inbound.sender.clone();
                     let bytes = message.tail().to_vec().into();
                     let is_read = !matches!(message, Incoming::Unreadable(_));
-                    is_read.then(|| Envelope::new(inbound.fixed.clone(), sender, Format::PLAIN, bytes, engine.now()))
+                    is_read.then(|| Envelope::new(inbound.fixed.clone(), sender, Format::PLAIN, bytes, shard.now()))
                 };
                 self.refuse(position, whole.or_else(as_bytes), &cause, inbound, unsettled);
             }
@@ -185,10 +184,10 @@ impl Bridge {
         &self,
         message: &Incoming,
         Inbound { sender, fixed, .. }: &Inbound,
-        engine: &Engine,
+        shard: &ShardHandle,
         limits: &Limits,
     ) -> Result<(Envelope, Option<Name>), String> {
-        let now = engine.now();
+        let now = shard.now();
         Ok(match message {
             Incoming::Amqp(payload, _) if payload.len() > limits.message_size + MAX_HEADER_BYTES => {
                 return Err(Refusal::limit("message_size", limits.message_size).to_string());
@@ -200,7 +199,7 @@ impl Bridge {
                     sender,
                     limits,
                     now,
-                    engine.context().clock.wall_offset(),
+                    shard.context().clock.wall_offset(),
                 );
                 let envelope = envelope.map_err(|error| error.to_string())?;
                 // Another lanemq names the true topic or none, whatever the sender wrote in `to`.
@@ -221,10 +220,10 @@ impl Bridge {
         &self,
         message: &Incoming,
         inbound: &Inbound,
-        engine: &Engine,
+        shard: &ShardHandle,
         limits: &Limits,
     ) -> Result<Envelope, String> {
-        let (mut envelope, topic) = self.read(message, inbound, engine, limits)?;
+        let (mut envelope, topic) = self.read(message, inbound, shard, limits)?;
         let bridge_path = envelope.bridge_path_mut();
         bridge_path.pass(inbound.remote);
         // A topic that the message has at the other broker comes before one that it had earlier.

@@ -13,7 +13,7 @@ use lanemq_client::discovery::{Found, Mdns};
 use lanemq_client::{BridgeOptions, ConnectOptions, Connection, Role};
 use lanemq_core::BrokerId;
 use lanemq_runtime::bridges::{self, State};
-use lanemq_runtime::{BRIDGE_PREFIX, Client, Engine, Node};
+use lanemq_runtime::{BRIDGE_PREFIX, Client, Node, ShardHandle};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -65,13 +65,13 @@ impl Bridge {
         let mut pause = MIN_BACKOFF;
         loop {
             self.status.lock().state = State::Standby;
-            let engine = node.serving_engine().await;
+            let shard = node.serving_shard().await;
             let started = Instant::now();
             let before = self.status.lock().forwarded;
-            let client = Client::internal(&engine, format!("bridge {}", self.config.name).into());
+            let client = Client::internal(&shard, format!("bridge {}", self.config.name).into());
             let Err(error) = match self.config.direction.clone() {
-                Direction::Out(source) => self.run_outbound(&engine, client, source).await,
-                Direction::In => self.run_inbound(&engine, client).await,
+                Direction::Out(source) => self.run_outbound(&shard, client, source).await,
+                Direction::In => self.run_inbound(&shard, client).await,
             };
             self.report(&format!("{error:#}"));
             let has_worked = {
@@ -88,12 +88,12 @@ impl Bridge {
         }
     }
 
-    async fn connect(&self, engine: &Engine, role: Role) -> Result<Connection> {
+    async fn connect(&self, shard: &ShardHandle, role: Role) -> Result<Connection> {
         self.status.lock().state = State::Connecting;
         let BridgeConfig { name, remote, endpoint, target, .. } = &self.config;
         let bridging = BridgeOptions {
-            client: self.client_id(engine),
-            max_message_size: MAX_SET_ASIDE.max(2 * engine.limits().message_size) + MAX_HEADER_BYTES,
+            client: self.client_id(shard),
+            max_message_size: MAX_SET_ASIDE.max(2 * shard.limits().message_size) + MAX_HEADER_BYTES,
             is_anonymous: role == Role::Send && matches!(target, Target::Topics { .. }),
         };
         let options = ConnectOptions {
@@ -124,18 +124,18 @@ impl Bridge {
         Ok(connection)
     }
 
-    fn client_id(&self, engine: &Engine) -> String {
+    fn client_id(&self, shard: &ShardHandle) -> String {
         let BridgeConfig { name, remote, .. } = &self.config;
         // The filter is part of the id, because a session would keep the subscription to an earlier one.
-        let own = xxh3_64_with_seed(format!("{name} {remote}").as_bytes(), engine.context().identity.0);
+        let own = xxh3_64_with_seed(format!("{name} {remote}").as_bytes(), shard.context().identity.0);
         format!("{BRIDGE_PREFIX}{:014x}", own >> 8)
     }
 
     /// Stands for the other broker, which may have no identity, in the way that a message has come.
-    fn remote_identity(&self, engine: &Engine) -> BrokerId {
+    fn remote_identity(&self, shard: &ShardHandle) -> BrokerId {
         let url = self.config.endpoint.redacted();
         let host = url.split_once("://").map_or(url.as_str(), |(_, host)| host);
-        BrokerId(xxh3_64_with_seed(host.as_bytes(), engine.context().identity.0))
+        BrokerId(xxh3_64_with_seed(host.as_bytes(), shard.context().identity.0))
     }
 
     fn report_refusal(&mut self, cause: &str) {

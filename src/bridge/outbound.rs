@@ -11,7 +11,7 @@ use lanemq_core::{
     Address, Attach, Command, Delivery, Envelope, Event, LinkId, Origin, Outcome, Remark, Source, Span,
     SubscriptionName, Tag, Time,
 };
-use lanemq_runtime::{Client, Engine};
+use lanemq_runtime::{Client, ShardHandle};
 
 use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_IN_FLIGHT};
 use crate::config::{Direction, Target};
@@ -55,7 +55,12 @@ fn remark(cause: &str) -> Arc<Remark> {
 }
 
 impl Bridge {
-    pub(super) async fn run_outbound(&mut self, engine: &Engine, client: Client, source: Source) -> Result<Infallible> {
+    pub(super) async fn run_outbound(
+        &mut self,
+        shard: &ShardHandle,
+        client: Client,
+        source: Source,
+    ) -> Result<Infallible> {
         // A subscription that lasts, and has lanes, keeps a topic's messages while the link is down.
         let name =
             SubscriptionName { scope: Some("$bridge".into()), name: self.config.name.as_str().into(), durable: true };
@@ -64,14 +69,14 @@ impl Bridge {
             attach.origin = Origin::Subscription { name, filter, shared: true };
         }
         client.submit(vec![Command::Attach(LINK, Box::new(attach))]);
-        let mut connection = self.connect(engine, Role::Send).await?;
+        let mut connection = self.connect(shard, Role::Send).await?;
         let mut outbox = Outbox::default();
         client.submit(vec![Command::Credit { link: LINK, limit: u64::MAX, drain: false }]);
-        let ended = self.forward_all(engine, &client, &mut connection, &mut outbox).await;
+        let ended = self.forward_all(shard, &client, &mut connection, &mut outbox).await;
 
         // Some brokers refuse a message by hanging up. Sent alone, it can be told from the others.
         for answer in connection.answers() {
-            self.take_answer(answer, &mut outbox, engine.now());
+            self.take_answer(answer, &mut outbox, shard.now());
         }
         let has_ended_at_once = outbox.sent_at.is_some_and(|at| at.elapsed() < DISCONNECT_BLAME_TIME);
         if self.is_probing
@@ -88,7 +93,7 @@ impl Bridge {
 
     async fn forward_all(
         &mut self,
-        engine: &Engine,
+        shard: &ShardHandle,
         client: &Client,
         connection: &mut Connection,
         outbox: &mut Outbox,
@@ -101,16 +106,16 @@ impl Bridge {
                 _ = ticks.tick() => connection.check_alive()?,
             }
             for answer in connection.answers() {
-                self.take_answer(answer, outbox, engine.now());
+                self.take_answer(answer, outbox, shard.now());
             }
             let mut byte_credit = 0;
             while connection.can_send()
                 && outbox.can_send(self.is_probing)
-                && outbox.paused_until <= engine.now()
+                && outbox.paused_until <= shard.now()
                 && let Some((delivery, envelope)) = outbox.waiting.pop_front()
             {
                 byte_credit += delivery.byte_credit;
-                self.forward(engine, connection, outbox, &delivery, &envelope);
+                self.forward(shard, connection, outbox, &delivery, &envelope);
             }
             if byte_credit > 0 {
                 outbox.commands.push(Command::Grant { byte_credit, window: 0 });
@@ -124,7 +129,7 @@ impl Bridge {
 
     fn forward(
         &mut self,
-        engine: &Engine,
+        shard: &ShardHandle,
         connection: &mut Connection,
         outbox: &mut Outbox,
         delivery: &Delivery,
@@ -132,7 +137,7 @@ impl Bridge {
     ) {
         let Some(tag) = delivery.tag else { return };
         let is_from_remote =
-            envelope.bridge_path().is_some_and(|bridge_path| bridge_path.has_passed(self.remote_identity(engine)));
+            envelope.bridge_path().is_some_and(|bridge_path| bridge_path.has_passed(self.remote_identity(shard)));
         // From a queue to one address is a move, and this is the only copy.
         let is_mirror =
             matches!(self.config.direction, Direction::Out(Source::Topic(_))) || self.config.target != Target::Fixed;
@@ -140,12 +145,12 @@ impl Bridge {
             self.status.lock().echoes += 1;
             return outbox.commands.push(Command::Settle(tag, Outcome::Accepted));
         }
-        let mut export = lanemq_runtime::export_copy(envelope, delivery.seq, engine.context().identity);
+        let mut export = lanemq_runtime::export_copy(envelope, delivery.seq, shard.context().identity);
         let sent = self.config.target.topic_for(envelope.address.name()).and_then(|topic| {
             let spell =
                 |topic: Address| if self.config.is_mqtt { topic.name().clone() } else { topic.to_string().into() };
             export.bridge_path_mut().to = topic.map(spell);
-            connection.forward(&export, engine.context()).map_err(|error| error.to_string())
+            connection.forward(&export, shard.context()).map_err(|error| error.to_string())
         });
         match sent {
             Ok(id) => {

@@ -18,6 +18,6 @@ fn failed(cause: impl ToString) -> Error {
 
 impl Broker {
     fn client(&self) -> Client {
-        Client::internal(&self.node.engine(), NAME.into())
+        Client::internal(&self.node.shard(), NAME.into())
     }
 }

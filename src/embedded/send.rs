@@ -91,7 +91,7 @@ impl Broker {
                     text.as_bytes(),
                     sender.clone(),
                     self.node.limits(),
-                    self.node.engine().now(),
+                    self.node.shard().now(),
                 );
                 publishes.push(Command::Publish(LinkId(0), Publish::confirmed(envelope.map_err(failed)?)));
                 bytes += text.len();

@@ -123,7 +123,7 @@ impl Acceptor {
     }
 
     fn has_users(&self) -> bool {
-        !self.node.engine().users().secrets.is_empty()
+        !self.node.shard().users().secrets.is_empty()
     }
 
     async fn serve_here(&self, mut stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
@@ -133,9 +133,7 @@ impl Acceptor {
             stream = Stream::Other(Box::pin(websocket::accept(stream.boxed(), self.limits(), handshake)).await?);
         }
         match protocol.server {
-            Server::Adapter(serve) => {
-                serve(Accepted { engine: self.node.engine(), stream, peer, options, accepted_at })
-            }
+            Server::Adapter(serve) => serve(Accepted { shard: self.node.shard(), stream, peer, options, accepted_at }),
             Server::Requests(_) => Ok(self.request_servers[protocol.name].serve(stream.boxed(), peer, None)),
         }
     }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 /// One side may go on for this long once the other has ended.
 const LINGER: Duration = Duration::from_secs(2);
 
-pub async fn copy_both_ways(client: impl Transport, Relay { link, closing, lapse }: Relay) {
+pub async fn copy_both_ways(client: impl Transport, Relay { link, closing, leader_lost }: Relay) {
     let (mut from_client, mut to_client) = split(client);
     let (mut from_leader, mut to_leader) = split(link);
     let up = async {
@@ -40,5 +40,5 @@ pub async fn copy_both_ways(client: impl Transport, Relay { link, closing, lapse
             }
         }
     };
-    select(pin!(both), lapse).await;
+    select(pin!(both), leader_lost).await;
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lanemq_runtime::cluster::{self, Change, Later, Relay, View};
+use lanemq_runtime::cluster::{self, BoxFuture, Change, Relay, View};
 use lanemq_runtime::{Node, Running, StoreError};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -94,7 +94,7 @@ impl Cluster {
 }
 
 impl cluster::Cluster for Cluster {
-    fn relay(self: Arc<Self>, preamble: Vec<u8>) -> Later<Option<Relay>> {
+    fn relay(self: Arc<Self>, preamble: Vec<u8>) -> BoxFuture<Option<Relay>> {
         Box::pin(self.relays.clone().open(preamble))
     }
 
@@ -102,7 +102,7 @@ impl cluster::Cluster for Cluster {
         self.inspector.view()
     }
 
-    fn change(self: Arc<Self>, change: Change) -> Later<Result<(), String>> {
+    fn change(self: Arc<Self>, change: Change) -> BoxFuture<Result<(), String>> {
         Box::pin(async move {
             match change {
                 Change::Add { name, address, replaces } => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lanemq_core::Batch;
-use lanemq_runtime::{Engine, Node, Restored, Running, Stopped, StoreError};
+use lanemq_runtime::{Node, Restored, Running, ShardHandle, Stopped, StoreError};
 use openraft::async_runtime::WatchReceiver;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -76,21 +76,21 @@ impl Leadership {
         let Some(restored) = restored else { return Ok(()) };
         // The channel holds one batch at a time, because the core waits for each to be committed.
         let (send_batch, batches) = mpsc::unbounded_channel();
-        let (engine, running) = self.start_core(restored, term, send_batch)?;
+        let (shard, running) = self.start_core(restored, term, send_batch)?;
         tracing::info!(epoch = term, "this node leads the cluster");
         self.monitor.refresh();
         let step_down = async {
             step_down_requested.await;
-            engine.stop(Stopped::NoLeader);
+            shard.stop(Stopped::NoLeader);
             sleep(STEP_DOWN_TIMEOUT).await;
         };
-        // An engine that stops as planned ends the commits with its last one, and one that fails ends them at once.
+        // A core that stops as planned ends the commits with its last one, and one that fails ends them at once.
         tokio::select! {
-            () = self.keep_lease(term, Some(&engine)) => {}
-            () = self.commit_all(term, &engine, batches) => {}
+            () = self.keep_lease(term, Some(&shard)) => {}
+            () = self.commit_all(term, &shard, batches) => {}
             () = step_down => {}
         }
-        engine.depose();
+        shard.step_down();
         tracing::info!(epoch = term, "this node no longer leads: its clients are told to connect again");
         self.monitor.refresh();
         running.await.map_err(io::Error::other)?
@@ -117,7 +117,7 @@ impl Leadership {
         restored: Restored,
         term: u64,
         batches: mpsc::UnboundedSender<Batch>,
-    ) -> io::Result<(Engine, Running)> {
+    ) -> io::Result<(ShardHandle, Running)> {
         let _spawn_there = self.client_runtime.enter();
         self.node.lead(restored, term, move |_, batch| {
             let _ = batches.send(batch);
@@ -125,7 +125,7 @@ impl Leadership {
     }
 
     /// Returns when the term is over, or when no majority has answered for too long.
-    async fn keep_lease(&self, term: u64, engine: Option<&Engine>) {
+    async fn keep_lease(&self, term: u64, shard: Option<&ShardHandle>) {
         let started = Instant::now();
         loop {
             let metrics = self.replica.metrics();
@@ -133,21 +133,21 @@ impl Leadership {
             if term_as_leader(&metrics) != Some(term) || Instant::now() > lease_ends + MAX_TIME_WITHOUT_LEASE {
                 return;
             }
-            if let Some(engine) = engine {
-                engine.renew_lease(lease_ends);
+            if let Some(shard) = shard {
+                shard.renew_lease(lease_ends);
             }
             sleep(CHECK_INTERVAL).await;
         }
     }
 
-    async fn commit_all(&self, term: u64, engine: &Engine, mut batches: mpsc::UnboundedReceiver<Batch>) {
+    async fn commit_all(&self, term: u64, shard: &ShardHandle, mut batches: mpsc::UnboundedReceiver<Batch>) {
         while let Some(batch) = batches.recv().await {
             let started = Instant::now();
             if !self.commit(term, batch).await {
                 return;
             }
-            engine.flushes().observe(started.elapsed().as_secs_f64());
-            engine.committed();
+            shard.flushes().observe(started.elapsed().as_secs_f64());
+            shard.committed();
         }
     }
 

@@ -112,7 +112,7 @@ impl Monitor {
 
     pub fn own_status(&self) -> Status {
         let metrics = self.replica.metrics();
-        let engine = self.node.engine();
+        let shard = self.node.shard();
         let is_blank = metrics.membership_config.nodes().next().is_none();
         Status {
             id: self.replica.id(),
@@ -124,7 +124,7 @@ impl Monitor {
             has_own_data: is_blank && self.replica.had_data_at_start(),
             is_disk_low: self.replica.is_disk_low(),
             applied: metrics.last_applied.map(|id| id.index),
-            epoch: if engine.is_serving() { engine.context().epoch } else { None },
+            epoch: if shard.is_serving() { shard.context().epoch } else { None },
             led_by: match &*self.leader.borrow() {
                 Leader::Local => Some(self.name.clone()),
                 Leader::Remote { name, .. } => Some(name.clone()),
@@ -246,7 +246,7 @@ impl Monitor {
         let leader = newest_leader(&statuses).filter(serves_this_node);
 
         let is_member = |name: &String| leader.is_some_and(|leader| leader.members.contains_key(name));
-        self.node.engine().set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
+        self.node.shard().set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
 
         let followers = statuses.iter().filter(|status| status.led_by.as_ref() == Some(&self.name));
         send_if_changed(&self.followers, followers.map(|status| status.name.clone()).collect());

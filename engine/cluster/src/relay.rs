@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_runtime::Node;
-use lanemq_runtime::cluster::{Later, Relay};
+use lanemq_runtime::cluster::{BoxFuture, Relay};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -38,7 +38,7 @@ impl Relays {
         loop {
             let leader = leaders.borrow_and_update().clone();
             let deadline = match leader {
-                Leader::Local if self.node.engine().is_serving() => return None,
+                Leader::Local if self.node.shard().is_serving() => return None,
                 Leader::Absent { since } => since.min(started) + FAILOVER_TIMEOUT,
                 _ => started + FAILOVER_TIMEOUT,
             };
@@ -51,7 +51,7 @@ impl Relays {
             return Some(Relay {
                 link: Box::new(link),
                 closing: Box::pin(self.shutdown.clone().cancelled_owned()),
-                lapse: Box::pin(self.until_not_led_by(leader)),
+                leader_lost: Box::pin(self.until_not_led_by(leader)),
             });
         }
     }
@@ -86,7 +86,7 @@ impl Relays {
 
     /// Serves a client of the node `from` while that node follows this one. Otherwise the clients of a node that has
     /// gone would keep their lanes.
-    pub async fn serve(&self, from: &str, serving: Later<()>) {
+    pub async fn serve(&self, from: &str, serving: BoxFuture<()>) {
         tokio::select! {
             () = serving => {}
             () = until_true_for_close_delay(self.monitor.watch_followers(), |followers| !followers.contains(from)) => {}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use lanemq_runtime::cluster::Later;
+use lanemq_runtime::cluster::BoxFuture;
 use lanemq_runtime::{Node, Transport};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
@@ -26,7 +26,7 @@ const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Serves a client that another node has relayed, given the preamble that came with it.
-pub type Host = Arc<dyn Fn(Bytes, Box<dyn Transport>) -> Later<()> + Send + Sync>;
+pub type Host = Arc<dyn Fn(Bytes, Box<dyn Transport>) -> BoxFuture<()> + Send + Sync>;
 
 pub struct Server {
     node: Node,
@@ -125,7 +125,7 @@ impl Server {
         }
         match request.rpc {
             Rpc::Status => None,
-            Rpc::Relay { .. } if self.node.engine().is_serving() => None,
+            Rpc::Relay { .. } if self.node.shard().is_serving() => None,
             Rpc::Relay { .. } => Some("it does not lead"),
             // The rest are Raft's requests.
             _ if request.to != Some(self.replica.id()) => Some("it has another disk than it had"),

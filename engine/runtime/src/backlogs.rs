@@ -9,9 +9,9 @@ use std::thread::{self, JoinHandle};
 use lanemq_core::BacklogWork;
 use lanemq_store::BacklogFile;
 
-use crate::engine::Input;
+use crate::inbox::Input;
 use crate::writer::catch_panic;
-use crate::{Engine, StoreError};
+use crate::{ShardHandle, StoreError};
 
 /// Past so many placements that wait to be written, the core takes no input from busy clients, and then from none.
 const MAX_UNWRITTEN_FOR_BUSY: usize = 32 << 10;
@@ -24,7 +24,7 @@ pub(crate) struct Backlogs {
 }
 
 fn run_jobs(
-    engine: &Engine,
+    shard: &ShardHandle,
     mut file: BacklogFile,
     jobs: Receiver<BacklogWork>,
     unwritten: &AtomicUsize,
@@ -36,11 +36,11 @@ fn run_jobs(
         }
         if unwritten.fetch_sub(work.written(), Relaxed) > MAX_UNWRITTEN_FOR_BUSY {
             // The core may be waiting for this thread to catch up, and an empty post wakes it.
-            engine.post(|_| ());
+            shard.update_inbox(|_| ());
         }
         for read in work.reads {
             let placements = file.take(read.queue, read.count)?;
-            engine.send(Input::Backlog(read, placements));
+            shard.send(Input::Backlog(read, placements));
         }
         file.sync_if_due()?;
     }
@@ -48,13 +48,13 @@ fn run_jobs(
 }
 
 impl Backlogs {
-    pub fn start(engine: Engine, file: BacklogFile) -> io::Result<Self> {
+    pub fn start(shard: ShardHandle, file: BacklogFile) -> io::Result<Self> {
         let (jobs, receiver) = mpsc::channel();
         let unwritten = Arc::new(AtomicUsize::new(0));
         let counter = unwritten.clone();
         let thread = thread::Builder::new().name("lanemq-backlog".into()).spawn(move || {
-            if let Err(error) = catch_panic(|| run_jobs(&engine, file, receiver, &counter)) {
-                engine.fail(error);
+            if let Err(error) = catch_panic(|| run_jobs(&shard, file, receiver, &counter)) {
+                shard.fail(error);
             }
         })?;
         Ok(Self { jobs, unwritten, thread })

@@ -8,25 +8,25 @@ use utoipa::ToSchema;
 
 use crate::Transport;
 
-pub type Later<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 pub trait Cluster: Send + Sync {
     /// Connects to the leader, and sends it the preamble. `None` leaves the client to this node, which serves it or
     /// tells it that there is no leader.
-    fn relay(self: Arc<Self>, preamble: Vec<u8>) -> Later<Option<Relay>>;
+    fn relay(self: Arc<Self>, preamble: Vec<u8>) -> BoxFuture<Option<Relay>>;
 
     fn view(&self) -> View;
 
     /// The error says what stands in the way.
-    fn change(self: Arc<Self>, change: Change) -> Later<Result<(), String>>;
+    fn change(self: Arc<Self>, change: Change) -> BoxFuture<Result<(), String>>;
 }
 
 pub struct Relay {
     pub link: Box<dyn Transport>,
     /// Ends when this node begins to stop. The client is then read no more, but still gets its answers.
-    pub closing: Later<()>,
+    pub closing: BoxFuture<()>,
     /// Ends when the other end no longer leads, which a frozen or cut-off node cannot say itself.
-    pub lapse: Later<()>,
+    pub leader_lost: BoxFuture<()>,
 }
 
 pub enum Change {

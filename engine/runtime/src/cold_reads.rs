@@ -12,34 +12,34 @@ use lanemq_core::{EnvelopeRequest, Event};
 use lanemq_store::Reader;
 use tokio::sync::oneshot;
 
-use crate::client::Mailbox;
-use crate::engine::Input;
+use crate::inbox::Input;
+use crate::mailbox::Mailbox;
 use crate::writer::catch_panic;
-use crate::{Engine, StoreError};
+use crate::{ShardHandle, StoreError};
 
 pub(crate) type Read = Box<dyn FnOnce(&mut Reader) -> Result<(), StoreError> + Send>;
 
 pub(crate) struct ColdReads {
-    engine: Engine,
+    shard: ShardHandle,
     jobs: Sender<Read>,
     thread: JoinHandle<()>,
 }
 
 impl ColdReads {
-    pub fn start(engine: Engine, mut reader: Reader) -> io::Result<Self> {
+    pub fn start(shard: ShardHandle, mut reader: Reader) -> io::Result<Self> {
         let (jobs, receiver) = mpsc::channel::<Read>();
-        let thread_engine = engine.clone();
+        let thread_engine = shard.clone();
         let thread = thread::Builder::new().name("lanemq-read".into()).spawn(move || {
             if let Err(error) = catch_panic(|| receiver.iter().try_for_each(|read| read(&mut reader))) {
                 thread_engine.fail(error);
             }
         })?;
-        Ok(Self { engine, jobs, thread })
+        Ok(Self { shard, jobs, thread })
     }
 
     /// Turns each `Fetch` into a `Deliver` or a `Gone`, and passes all the events on in their order.
     pub fn complete(&self, mailbox: Arc<Mailbox>, mut events: Vec<Event>) {
-        let engine = self.engine.clone();
+        let shard = self.shard.clone();
         self.read(Box::new(move |reader| {
             for event in &mut events {
                 let Event::Fetch(delivery) = event else { continue };
@@ -52,7 +52,7 @@ impl ColdReads {
                 if delivery.tag.is_some() && envelope.death().is_some() && envelope.dedup_id().is_some() {
                     let request = AllowResend { dead_letter: envelope.clone() };
                     let (reply_to, _) = oneshot::channel();
-                    engine.send(Input::Admin(Box::new(request.into()), reply_to));
+                    shard.send(Input::Admin(Box::new(request.into()), reply_to));
                 }
                 *event = Event::deliver(delivery, envelope);
             }
@@ -62,10 +62,10 @@ impl ColdReads {
     }
 
     pub fn read_envelopes(&self, request: EnvelopeRequest) {
-        let engine = self.engine.clone();
+        let shard = self.shard.clone();
         self.read(Box::new(move |reader| {
             let envelopes = request.seqs().map(|seq| reader.read(seq)).collect::<Result<_, _>>()?;
-            engine.send(Input::Envelopes(request, envelopes));
+            shard.send(Input::Envelopes(request, envelopes));
             Ok(())
         }));
     }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
 use crate::{
-    Adapter, Client, ClientSetting, Engine, LoginError, Peer, Stopped, Timeouts, Transport, Turn, bridge_export,
+    Adapter, Client, ClientSetting, LoginError, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export,
     buffers, log_limit,
 };
 
@@ -64,7 +64,7 @@ struct Connection<S, A> {
 
 /// Runs one connection to its end.
 pub(crate) fn serve<S, A>(
-    engine: &Engine,
+    shard: &ShardHandle,
     stream: S,
     adapter: A,
     peer: Peer,
@@ -74,7 +74,7 @@ where
     S: Transport,
     A: Adapter,
 {
-    let client = Client::connect(engine, A::READ_AHEAD);
+    let client = Client::connect(shard, A::READ_AHEAD);
     let address = peer.address;
     client.configure(ClientSetting::Connection { protocol: A::NAME, address });
     // It is boxed, because an async block keeps space for each place that a value is moved to.
@@ -128,7 +128,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if polled.stopped == Some(Stopped::NoLeader) && self.pending.is_some() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        self.turn.now = self.client.engine.now();
+        self.turn.now = self.client.shard.now();
         self.take_events(polled.events);
         if polled.stopped.is_some() && !self.turn.is_closing() {
             self.adapter.shut_down(&mut self.turn);
@@ -173,7 +173,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     fn take_events(&mut self, mut events: Vec<Event>) {
         if !events.is_empty() {
             if self.adapter.serves_bridge() {
-                bridge_export::export_deliveries(&mut events, self.client.engine.context().identity);
+                bridge_export::export_deliveries(&mut events, self.client.shard.context().identity);
             }
             buffers::enlarge(&mut self.turn.output);
         }
@@ -193,9 +193,9 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     fn poll_login(&mut self, context: &mut Context) -> bool {
         if let Some(credentials) = self.turn.login.take() {
-            let engine = self.client.engine.clone();
+            let shard = self.client.shard.clone();
             let peer = self.peer.clone();
-            self.login = Some(Box::pin(async move { engine.log_in(&peer, *credentials).await }));
+            self.login = Some(Box::pin(async move { shard.log_in(&peer, *credentials).await }));
         }
         let Some(Poll::Ready(result)) = self.login.as_mut().map(|login| login.as_mut().poll(context)) else {
             return false;
@@ -239,7 +239,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 self.adapter.input_ended(&self.input, &mut self.turn);
                 return Ok(true);
             }
-            self.client.engine.count_received(count);
+            self.client.shard.count_received(count);
             if self.timeouts.is_established {
                 self.read_at = Instant::now();
             }
@@ -268,7 +268,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
         self.timeouts = timeouts;
         self.is_timer_set = true;
-        let handshake = self.client.engine.limits().handshake_timeout;
+        let handshake = self.client.shard.limits().handshake_timeout;
         let idle_timeout = if timeouts.is_established {
             timeouts.idle_timeout
         } else {
@@ -343,7 +343,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 }
             }
             ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-            self.client.engine.count_sent(pending.bytes.len());
+            self.client.shard.count_sent(pending.bytes.len());
             if self.timeouts.heartbeat.is_some() {
                 self.written_at = Instant::now();
             }

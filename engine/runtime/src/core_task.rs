@@ -15,7 +15,7 @@ use crate::inbox::{ClientSetting, Input};
 use crate::mailbox::Mailbox;
 use crate::notices;
 use crate::scheduler::Scheduler;
-use crate::{Engine, Stopped, StoreError};
+use crate::{ShardHandle, Stopped, StoreError};
 
 /// Past this the core takes no input until the disk has caught up.
 const MAX_UNCOMMITTED: u64 = 16 << 20;
@@ -31,10 +31,10 @@ const MAX_SLEEP: Span = Span::seconds(5);
 /// When the broker stops, clients get this long to leave, counted from their last answers.
 const STOP_TIMEOUT: Span = Span::seconds(3);
 
-type Commit = Box<dyn Fn(&Engine, Batch) + Send>;
+type Commit = Box<dyn Fn(&ShardHandle, Batch) + Send>;
 
 pub(crate) struct CoreTask {
-    engine: Engine,
+    shard: ShardHandle,
     core: Core,
     commit: Commit,
     reads: ColdReads,
@@ -50,9 +50,9 @@ pub(crate) struct CoreTask {
 }
 
 impl CoreTask {
-    pub fn new(engine: Engine, core: Core, reads: ColdReads, backlogs: Backlogs, commit: Commit) -> Self {
+    pub fn new(shard: ShardHandle, core: Core, reads: ColdReads, backlogs: Backlogs, commit: Commit) -> Self {
         Self {
-            engine,
+            shard,
             core,
             commit,
             reads,
@@ -71,12 +71,12 @@ impl CoreTask {
     pub async fn run(mut self) -> Result<(), StoreError> {
         let mut sleep = pin!(tokio::time::sleep(MAX_SLEEP.into()));
         let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
-        let (was_deposed, stopped) = self.engine.post(|inbox| {
+        let (has_stepped_down, stopped) = self.shard.update_inbox(|inbox| {
             self.scheduler.extend(inbox.inputs.drain(..));
-            let was_deposed = inbox.stopped.is_some();
-            let stopped = inbox.stopped.or(self.stopping).unwrap_or(Stopped::ForGood);
+            let has_stepped_down = inbox.stopped.is_some();
+            let stopped = inbox.stopped.or(self.stopping).unwrap_or(Stopped::Shutdown);
             inbox.stopped = Some(stopped);
-            (was_deposed, stopped)
+            (has_stepped_down, stopped)
         });
         for input in self.scheduler.drain_normal() {
             if let Input::Connect(mailbox, _) = input {
@@ -86,14 +86,14 @@ impl CoreTask {
         for mailbox in self.mailboxes.values() {
             mailbox.stop(stopped);
         }
-        if result.is_ok() && !was_deposed {
-            if stopped == Stopped::ForGood {
+        if result.is_ok() && !has_stepped_down {
+            if stopped == Stopped::Shutdown {
                 for &id in self.mailboxes.keys() {
                     self.core.disconnect(id, Ending::Seen);
                 }
                 self.core.stop();
             }
-            (self.commit)(&self.engine, self.core.take_batch());
+            (self.commit)(&self.shard, self.core.take_batch());
         }
         let Self { core, reads, backlogs, .. } = self;
         // Freeing a large backlog takes long enough to miss heartbeats.
@@ -107,8 +107,8 @@ impl CoreTask {
     }
 
     fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<Result<(), StoreError>> {
-        let now = self.engine.now();
-        self.core.set_wall_offset(self.engine.context().clock.wall_offset());
+        let now = self.shard.now();
+        self.core.set_wall_offset(self.shard.context().clock.wall_offset());
         self.core.advance(now);
         if !self.drain_inbox(context)? {
             return Poll::Ready(Ok(()));
@@ -143,9 +143,9 @@ impl CoreTask {
         Poll::Pending
     }
 
-    /// Returns false if the engine was deposed.
+    /// Returns false if the leader has stepped down.
     fn drain_inbox(&mut self, context: &Context) -> Result<bool, StoreError> {
-        let mut inbox = self.engine.inbox().lock();
+        let mut inbox = self.shard.inbox().lock();
         if let Some(error) = inbox.failure.take() {
             return Err(error);
         }
@@ -155,10 +155,10 @@ impl CoreTask {
         let is_running = inbox.stopped.is_none();
         drop(inbox);
         let was_disk_low = self.is_disk_low;
-        self.is_disk_low = self.engine.is_disk_low();
+        self.is_disk_low = self.shard.is_disk_low();
         self.core.set_disk_low(self.is_disk_low);
         if self.is_disk_low && !was_disk_low {
-            tokio::spawn(notices::log_largest_backlogs(self.engine.clone()));
+            tokio::spawn(notices::log_largest_backlogs(self.shard.clone()));
         }
         if is_committed {
             self.is_committing = false;
@@ -224,7 +224,7 @@ impl CoreTask {
                 }
             }
             Input::Admin(request, reply_to) => {
-                let reply = self.core.admin(*request, self.engine.context().read_content);
+                let reply = self.core.admin(*request, self.shard.context().read_content);
                 // The request counts even if its sender has stopped waiting.
                 let _ = reply_to.send(reply);
             }
@@ -289,7 +289,7 @@ impl CoreTask {
         if is_due {
             self.is_committing = true;
             self.lazy_until = None;
-            (self.commit)(&self.engine, self.core.take_batch());
+            (self.commit)(&self.shard, self.core.take_batch());
         }
     }
 }

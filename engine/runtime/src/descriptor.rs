@@ -10,12 +10,12 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::bridges::Bridges;
-use crate::cluster::{Cluster, Later};
+use crate::cluster::{BoxFuture, Cluster};
 use crate::listener_options::ListenerKeys;
-use crate::{Adapter, Context, Engine, Node, Peer, Stream, Transport, connection};
+use crate::{Adapter, Context, Node, Peer, ShardHandle, Stream, Transport, connection};
 
 /// Runs one connection to its end.
-pub type Serving = Later<()>;
+pub type Serving = BoxFuture<()>;
 
 pub struct Descriptor {
     /// This is `protocol` under `[[listeners]]`, and the scheme of its URLs, which gain an `s` under TLS.
@@ -121,7 +121,7 @@ pub struct FormatReader {
 
 /// Stands for a connection that is past TLS and the WebSocket handshake, and waits for its adapter.
 pub struct Accepted {
-    pub engine: Engine,
+    pub shard: ShardHandle,
     pub stream: Stream,
     pub peer: Peer,
     /// These are the [`ListenerOptions::values`](crate::ListenerOptions::values) of its listener.
@@ -131,14 +131,14 @@ pub struct Accepted {
 
 impl Accepted {
     pub fn context(&self) -> Arc<Context> {
-        self.engine.context().clone()
+        self.shard.context().clone()
     }
 
     pub fn serve(self, adapter: impl Adapter + Send + 'static) -> Serving {
-        let Self { engine, stream, peer, accepted_at, .. } = self;
+        let Self { shard, stream, peer, accepted_at, .. } = self;
         match stream {
-            Stream::Tcp(stream) => Box::pin(connection::serve(&engine, stream, adapter, peer, accepted_at)),
-            Stream::Other(stream) => Box::pin(connection::serve(&engine, stream, adapter, peer, accepted_at)),
+            Stream::Tcp(stream) => Box::pin(connection::serve(&shard, stream, adapter, peer, accepted_at)),
+            Stream::Other(stream) => Box::pin(connection::serve(&shard, stream, adapter, peer, accepted_at)),
         }
     }
 }

@@ -6,7 +6,7 @@ use lanemq_core::{AdminError, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Stopped {
     #[error("the broker has stopped")]
-    ForGood,
+    Shutdown,
     #[error("{}", Refusal::NoLeader)]
     NoLeader,
 }

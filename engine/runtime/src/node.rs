@@ -1,4 +1,4 @@
-//! One process of a broker. Alone it has one engine for life. In a cluster it has one for each time
+//! One process of a broker. Alone it has one core for life. In a cluster it has one for each time
 //! that it leads, and between them one that tells clients why it cannot serve.
 
 use std::io;
@@ -17,7 +17,7 @@ use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
 use crate::node_shared::NodeShared;
 use crate::restoring::CoreRestorer;
-use crate::{Engine, Limits, StoreError, Users, Writer, WriterEvent};
+use crate::{Limits, ShardHandle, StoreError, Users, Writer, WriterEvent};
 
 const MAX_CACHE_BYTES: u64 = 24 << 20;
 
@@ -34,7 +34,7 @@ pub struct Node {
     shared: Arc<NodeShared>,
     settings: Arc<Mutex<Settings>>,
     selectors: fn() -> CompileSelector,
-    engine: watch::Sender<Engine>,
+    shard: watch::Sender<ShardHandle>,
 }
 
 /// Stands for a core that has the state of a store.
@@ -53,8 +53,8 @@ impl Node {
     pub fn new(setup: Setup) -> io::Result<Self> {
         let Setup { settings, limits, users, selectors, read_content } = setup;
         let shared = Arc::new(NodeShared::new(limits, users, read_content)?);
-        let engine = watch::Sender::new(Engine::without_leader(shared.clone()));
-        Ok(Self { shared, settings: Arc::new(Mutex::new(settings)), selectors, engine })
+        let shard = watch::Sender::new(ShardHandle::without_leader(shared.clone()));
+        Ok(Self { shared, settings: Arc::new(Mutex::new(settings)), selectors, shard })
     }
 
     /// Serves without a cluster: a commit is a flush. Restoring takes seconds for a large backlog.
@@ -70,18 +70,18 @@ impl Node {
             Ok::<_, StoreError>((restored, store))
         });
         let (restored, store) = restoring.await.map_err(io::Error::other)??;
-        let engine = Engine::new(self.shared.clone(), &restored, None);
-        let reported = engine.clone();
+        let shard = ShardHandle::new(self.shared.clone(), &restored, None);
+        let reported = shard.clone();
         let writer = Writer::start(store, self.limits().disk_free, move |event| match event {
             WriterEvent::DiskLow(is_low) => reported.set_disk_low(is_low),
             WriterEvent::Failed(error) => reported.fail(error),
         })?;
         let flusher = writer.clone();
-        let running = self.run(engine.clone(), restored, move |engine, batch| flusher.commit(engine.clone(), batch))?;
+        let running = self.run(shard.clone(), restored, move |shard, batch| flusher.commit(shard.clone(), batch))?;
         Ok(tokio::spawn(async move {
             let result = running.await;
             writer.finish().await;
-            result.map_err(io::Error::other)?.and(engine.take_failure())
+            result.map_err(io::Error::other)?.and(shard.take_failure())
         }))
     }
 
@@ -92,15 +92,15 @@ impl Node {
         self.finish_restore(restore, store)
     }
 
-    /// Serves as a cluster's leader until [`Engine::depose`]. `commit` is answered by [`Engine::committed`].
+    /// Serves as a cluster's leader until [`ShardHandle::step_down`]. `commit` is answered by [`ShardHandle::committed`].
     pub fn lead(
         &self,
         restored: Restored,
         epoch: u64,
-        commit: impl Fn(&Engine, Batch) + Send + 'static,
-    ) -> io::Result<(Engine, Running)> {
-        let engine = Engine::new(self.shared.clone(), &restored, Some(epoch));
-        Ok((engine.clone(), self.run(engine, restored, commit)?))
+        commit: impl Fn(&ShardHandle, Batch) + Send + 'static,
+    ) -> io::Result<(ShardHandle, Running)> {
+        let shard = ShardHandle::new(self.shared.clone(), &restored, Some(epoch));
+        Ok((shard.clone(), self.run(shard, restored, commit)?))
     }
 
     fn begin_restore(&self, data_dir: &Path) -> CoreRestorer {
@@ -121,30 +121,30 @@ impl Node {
 
     fn run(
         &self,
-        engine: Engine,
+        shard: ShardHandle,
         Restored { mut core, reader, backlog_file, .. }: Restored,
-        commit: impl Fn(&Engine, Batch) + Send + 'static,
+        commit: impl Fn(&ShardHandle, Batch) + Send + 'static,
     ) -> io::Result<Running> {
-        let reads = ColdReads::start(engine.clone(), reader)?;
-        let backlogs = Backlogs::start(engine.clone(), backlog_file)?;
+        let reads = ColdReads::start(shard.clone(), reader)?;
+        let backlogs = Backlogs::start(shard.clone(), backlog_file)?;
         // A reload may have come during the restore.
         let settings = self.settings.lock();
         let reload =
             Reconfigure { rules: settings.rules.clone(), access: settings.access.clone(), logged_out: Vec::new() };
-        core.admin(reload.into(), engine.context().read_content).map_err(io::Error::other)?;
-        self.engine.send_replace(engine.clone());
-        Ok(tokio::spawn(CoreTask::new(engine, core, reads, backlogs, Box::new(commit)).run()))
+        core.admin(reload.into(), shard.context().read_content).map_err(io::Error::other)?;
+        self.shard.send_replace(shard.clone());
+        Ok(tokio::spawn(CoreTask::new(shard, core, reads, backlogs, Box::new(commit)).run()))
     }
 
-    pub fn engine(&self) -> Engine {
-        self.engine.borrow().clone()
+    pub fn shard(&self) -> ShardHandle {
+        self.shard.borrow().clone()
     }
 
     /// Waits until this node serves.
-    pub async fn serving_engine(&self) -> Engine {
-        let mut engines = self.engine.subscribe();
-        let serving = engines.wait_for(Engine::is_serving).await.map(|engine| engine.clone());
-        serving.unwrap_or_else(|_| self.engine())
+    pub async fn serving_shard(&self) -> ShardHandle {
+        let mut shards = self.shard.subscribe();
+        let serving = shards.wait_for(ShardHandle::is_serving).await.map(|shard| shard.clone());
+        serving.unwrap_or_else(|_| self.shard())
     }
 
     pub fn limits(&self) -> &Limits {
@@ -154,13 +154,13 @@ impl Node {
     /// Takes the users, and of `settings` the topic rules and the rights.
     pub async fn reconfigure(&self, users: Users, Settings { rules, access, .. }: Settings) {
         let logged_out = self.shared.logins.replace(users);
-        let engine = {
+        let shard = {
             let mut settings = self.settings.lock();
             settings.rules = rules.clone();
             settings.access = access.clone();
-            self.engine()
+            self.shard()
         };
-        // An engine that has ended needs no new settings.
-        let _ = engine.admin(Reconfigure { rules, access, logged_out }).await;
+        // A core that has ended needs no new settings.
+        let _ = shard.admin(Reconfigure { rules, access, logged_out }).await;
     }
 }

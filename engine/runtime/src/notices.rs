@@ -2,7 +2,7 @@
 
 use lanemq_core::{BATCH_ADVICE, Notice};
 
-use crate::{Engine, log_limit};
+use crate::{ShardHandle, log_limit};
 
 pub(crate) fn log(notice: Notice) {
     match notice {
@@ -39,8 +39,8 @@ pub(crate) fn log(notice: Notice) {
     }
 }
 
-pub(crate) async fn log_largest_backlogs(engine: Engine) {
-    for backlog in engine.largest_backlogs().await.unwrap_or_default() {
+pub(crate) async fn log_largest_backlogs(shard: ShardHandle) {
+    for backlog in shard.largest_backlogs().await.unwrap_or_default() {
         let name = log_limit::shortened(&backlog.name);
         let messages = backlog.messages;
         let bytes = backlog.bytes;

@@ -10,7 +10,7 @@ use lanemq_core::Batch;
 use lanemq_store::Store;
 use tokio::sync::oneshot;
 
-use crate::{Clock, Engine, StoreError};
+use crate::{Clock, ShardHandle, StoreError};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
 /// Long maintenance pauses between its steps, so that commits keep most of the disk.
@@ -72,11 +72,11 @@ impl Writer {
         let _ = self.jobs.send(Job::Work(Box::new(work)));
     }
 
-    /// Flushes the batch, and then tells the engine.
-    pub(crate) fn commit(&self, engine: Engine, batch: Batch) {
+    /// Flushes the batch, and then tells the core.
+    pub(crate) fn commit(&self, shard: ShardHandle, batch: Batch) {
         self.send(move |store| {
-            engine.flushes().observe_closure_duration(|| store.commit(&batch))?;
-            engine.committed();
+            shard.flushes().observe_closure_duration(|| store.commit(&batch))?;
+            shard.committed();
             Ok(())
         });
     }

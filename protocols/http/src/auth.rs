@@ -10,21 +10,21 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lanemq_core::{Command, Name, requests};
-use lanemq_runtime::{Client, Credentials, Engine, LoginError, Peer};
+use lanemq_runtime::{Client, Credentials, LoginError, Peer, ShardHandle};
 
 use crate::error::ApiError;
 
 /// Says where a request came from.
 #[derive(Clone)]
 pub struct RequestSource {
-    pub engine: Engine,
+    pub shard: ShardHandle,
     pub peer: Peer,
 }
 
 /// A caller has been let in. Only [`authenticate`] makes one.
 #[derive(Clone)]
 pub struct Caller {
-    pub engine: Engine,
+    pub shard: ShardHandle,
     pub peer: Peer,
     pub user: Option<Name>,
     pub is_admin: bool,
@@ -33,20 +33,20 @@ pub struct Caller {
 impl Caller {
     /// Connects a client of the core that has this user's rights.
     pub fn client(&self) -> Client {
-        let client = Client::connect(&self.engine, 0);
+        let client = Client::connect(&self.shard, 0);
         client.submit(vec![Command::LogIn(self.user.clone())]);
         client
     }
 
     /// This is for requests that store nothing. Others need [`Self::change`].
     pub async fn request<R: requests::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
-        Ok(self.engine.admin(request).await?)
+        Ok(self.shard.admin(request).await?)
     }
 
     /// Returns once the change is committed.
     pub async fn change<R: requests::Request>(&self, request: R) -> Result<R::Reply, ApiError> {
         let reply = self.request(request).await?;
-        self.engine.sync().await?;
+        self.shard.sync().await?;
         Ok(reply)
     }
 }
@@ -60,17 +60,17 @@ pub async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let RequestSource { engine, peer } = source;
+    let RequestSource { shard, peer } = source;
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?").to_owned());
     let [host, origin] = [header::HOST, header::ORIGIN].map(text);
     if origin.is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host.as_deref()) {
         return Err(forbidden("a request from another origin is refused"));
     }
-    let users = engine.users();
+    let users = shard.users();
     if users.secrets.is_empty() && host.is_some_and(|host| !is_safe_from_dns_rebinding(&host)) {
         return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
     }
-    let user = match engine.log_in(&peer, credentials(request.headers()).unwrap_or_default()).await {
+    let user = match shard.log_in(&peer, credentials(request.headers()).unwrap_or_default()).await {
         Err(error @ LoginError::TooManyFailures) => Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error.to_string())),
         Err(error) => Err(ApiError(StatusCode::UNAUTHORIZED, error.to_string())),
         Ok(None) if !users.secrets.is_empty() => {
@@ -79,7 +79,7 @@ pub async fn authenticate(
         Ok(user) => Ok(user),
     }?;
     let is_admin = users.secrets.is_empty() || user.as_ref().is_some_and(|user| users.admins.contains(user));
-    request.extensions_mut().insert(Caller { engine, peer, user, is_admin });
+    request.extensions_mut().insert(Caller { shard, peer, user, is_admin });
     Ok(next.run(request).await)
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use lanemq_core::requests::SettleTags;
 use lanemq_core::{Ending, Event, Name, Outcome, Remark, Tag};
-use lanemq_runtime::{Client, Engine};
+use lanemq_runtime::{Client, ShardHandle};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -27,8 +27,8 @@ struct Table {
 }
 
 struct Lease {
-    /// Tags mean something only to the engine that gave them.
-    engine: Engine,
+    /// Tags mean something only to the core that gave them.
+    shard: ShardHandle,
     queue: String,
     user: Option<Name>,
     tags: Vec<Option<Tag>>,
@@ -55,11 +55,11 @@ impl Leases {
         let first = table.next_number.max(lanemq_runtime::wall_clock().0 * 1000);
         table.next_number = first + tags.len() as u64;
         let (_held, settled) = oneshot::channel();
-        let engine = caller.engine.clone();
+        let shard = caller.shard.clone();
         let user = caller.user.clone();
         let unsettled = tags.len();
         let tags = tags.into_iter().map(Some).collect();
-        table.leases.insert(first, Lease { engine, queue: queue.into(), user, tags, unsettled, _held });
+        table.leases.insert(first, Lease { shard, queue: queue.into(), user, tags, unsettled, _held });
         drop(table);
         client.ending = Ending::Lost;
         tokio::spawn(async move {
@@ -89,7 +89,7 @@ impl Leases {
         let tags = taken.iter().flatten().copied().collect();
         let mut was_settled = caller.request(SettleTags { tags, outcome, remark }).await?.into_iter();
         drop(finished);
-        caller.engine.sync().await?;
+        caller.shard.sync().await?;
         let mut stale = Vec::new();
         for (number, tag) in numbers.into_iter().zip(taken) {
             if tag.is_none() || was_settled.next() != Some(true) {
@@ -101,7 +101,7 @@ impl Leases {
 
     fn take(&self, caller: &Caller, queue: &str, number: u64, finished: &mut Vec<Lease>) -> Option<Tag> {
         let leases = &mut self.0.lock().leases;
-        let is_own = |lease: &Lease| lease.queue == queue && lease.user == caller.user && lease.engine == caller.engine;
+        let is_own = |lease: &Lease| lease.queue == queue && lease.user == caller.user && lease.shard == caller.shard;
         let (&first, lease) = leases.range_mut(..=number).next_back().filter(|(_, lease)| is_own(lease))?;
         let tag = lease.tags.get_mut(usize::try_from(number - first).ok()?)?.take()?;
         lease.unsettled -= 1;

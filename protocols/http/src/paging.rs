@@ -76,9 +76,9 @@ impl Caller {
             while !is_done {
                 (sweep, is_done) = caller.request(ContinueSweep { sweep }).await?;
             }
-            caller.engine.sync().await?;
+            caller.shard.sync().await?;
             Ok(sweep.count)
         });
-        sweeping.await.map_err(|_| lanemq_runtime::Stopped::ForGood)?
+        sweeping.await.map_err(|_| lanemq_runtime::Stopped::Shutdown)?
     }
 }

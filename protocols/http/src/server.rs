@@ -45,7 +45,7 @@ impl Api {
             {
                 return Ok(forwarder.forward(leader, request).await);
             }
-            request.extensions_mut().insert(RequestSource { engine: self.node.engine(), peer: peer.clone() });
+            request.extensions_mut().insert(RequestSource { shard: self.node.shard(), peer: peer.clone() });
             self.routes.call(request).await
         });
         // hyper has answered a malformed request by then.

@@ -36,7 +36,7 @@ async fn backup(
         )
     };
     let permit = permits.try_acquire_owned().map_err(busy)?;
-    let mut image = caller.engine.image().await?;
+    let mut image = caller.shard.image().await?;
     let (chunks, mut sent) = mpsc::channel(1);
     tokio::spawn(async move {
         let _held = permit;

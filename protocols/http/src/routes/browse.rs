@@ -104,9 +104,9 @@ async fn read(
     shorten: fn(Content) -> Content,
 ) -> Result<Vec<Browsed>, ApiError> {
     let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
-    let context = caller.engine.context().clone();
+    let context = caller.shard.context().clone();
     let views = caller
-        .engine
+        .shard
         .load(handles, move |index, envelope| browsed(&messages[index], envelope, &context, shorten))
         .await?;
     Ok(views.into_iter().flatten().collect())
@@ -153,7 +153,7 @@ async fn replay_all(
     messages: Vec<view::Message>,
 ) -> Result<Vec<Result<usize, AdminError>>, ApiError> {
     let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
-    let sources = caller.engine.load(handles, |_, envelope| envelope.death().map(|death| death.source.clone())).await?;
+    let sources = caller.shard.load(handles, |_, envelope| envelope.death().map(|death| death.source.clone())).await?;
     let messages = messages.into_iter().zip(sources);
     let messages = messages.map(|(message, source)| DeadLetterRef { id: message.id, source: source.flatten() });
     caller.change(ReplayMessages { queue, messages: messages.collect() }).await

@@ -134,10 +134,10 @@ impl Scrape {
         self.add(("memory_category_bytes", "What counts against limits.memory, by its kind."), ["category"], memory)?;
         let connections = stats.connections.iter().map(|(protocol, count)| ([protocol.to_string()], *count as f64));
         self.add(("connections", "Open connections, but for HTTP."), ["protocol"], connections)?;
-        let traffic = caller.engine.traffic();
+        let traffic = caller.shard.traffic();
         self.add(("received_bytes_total", "Bytes from clients, but for HTTP."), [], [([], traffic.received as f64)])?;
         self.add(("sent_bytes_total", "Bytes to clients, but for HTTP."), [], [([], traffic.sent as f64)])?;
-        self.0.register(Box::new(caller.engine.flushes().clone()))
+        self.0.register(Box::new(caller.shard.flushes().clone()))
     }
 
     fn add_cluster(&self, view: &View) -> prometheus::Result<()> {
@@ -198,7 +198,7 @@ pub async fn scrape(
     if let Some(cluster) = &cluster {
         scrape.add_cluster(&cluster.view())?;
     }
-    if cluster.is_none() || caller.engine.is_serving() {
+    if cluster.is_none() || caller.shard.is_serving() {
         let stats = caller.request(GetStats {}).await?;
         let queues = queues::with_counts_and_ages(&caller, permanent_queues(&caller).await?).await?;
         scrape.add_broker(&caller, &stats)?;

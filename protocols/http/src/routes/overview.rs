@@ -51,7 +51,7 @@ struct Overview {
 #[utoipa::path(get, path = "/overview", tag = "broker", responses((status = OK, body = Overview)))]
 async fn overview(Extension(caller): Extension<Caller>) -> ApiResult<Overview> {
     let stats = caller.request(GetStats {}).await?;
-    let backlogs = if stats.is_disk_low { caller.engine.largest_backlogs().await? } else { Vec::new() };
+    let backlogs = if stats.is_disk_low { caller.shard.largest_backlogs().await? } else { Vec::new() };
     Ok(Json(Overview {
         version: env!("CARGO_PKG_VERSION"),
         published: stats.published,
@@ -68,7 +68,7 @@ async fn overview(Extension(caller): Extension<Caller>) -> ApiResult<Overview> {
         memory_by_category: stats.memory.by_name().collect(),
         memory_full: stats.is_memory_full,
         memory_limit_bytes: stats.memory_limit,
-        stored_bytes: caller.engine.stored_bytes(),
+        stored_bytes: caller.shard.stored_bytes(),
         disk_low: stats.is_disk_low,
         largest_backlogs: backlogs.into_iter().map(Backlog::from).collect(),
     }))
@@ -80,7 +80,7 @@ pub async fn ready(
 ) -> Result<&'static str, ApiError> {
     match cluster.map(|cluster| cluster.view().problem) {
         None => {
-            source.engine.admin(Ping {}).await?;
+            source.shard.admin(Ping {}).await?;
             Ok("ok\n")
         }
         Some(None) => Ok("ok\n"),

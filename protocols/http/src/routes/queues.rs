@@ -27,8 +27,8 @@ pub fn routes() -> OpenApiRouter {
 
 /// Only a message's envelope knows when it came.
 pub async fn ages(caller: &Caller, messages: Vec<Option<EnvelopeRef>>) -> Result<Vec<Option<u64>>, ApiError> {
-    let now = caller.engine.now();
-    Ok(caller.engine.load(messages, move |_, envelope| (now - envelope.arrived_at).0).await?)
+    let now = caller.shard.now();
+    Ok(caller.shard.load(messages, move |_, envelope| (now - envelope.arrived_at).0).await?)
 }
 
 /// Adds what one look at the core does not show.

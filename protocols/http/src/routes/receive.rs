@@ -155,8 +155,8 @@ async fn receive(
     let LeaseConsumer { client, taken, .. } = consumer;
     let tags: Vec<_> = taken.iter().filter_map(|(delivery, _)| delivery.tag).collect();
     let first = if tags.is_empty() { 0 } else { leases.grant(&caller, &name, client, tags, lease)? };
-    let context = caller.engine.context();
-    let now = caller.engine.now();
+    let context = caller.shard.context();
+    let now = caller.shard.now();
     let messages = (first..).zip(taken).map(|(tag, (delivery, envelope))| Leased {
         tag,
         message: serde_json::json!(Received::delivered(&delivery, &envelope, context, now)),

@@ -45,7 +45,7 @@ fn with_trace_context(text: Bytes, headers: &HeaderMap) -> Bytes {
 /// Sends a message, and answers once it is safe.
 #[utoipa::path(post, path = "/messages", tag = "messages", request_body = Sent, responses((status = OK, body = Done)))]
 async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> ApiResult<Done> {
-    let limits = caller.engine.limits();
+    let limits = caller.shard.limits();
     let text = json_body::object(body, json::max_text_bytes(limits), "limits.message_size allows").await?;
     // The port is left out, so that a sender that connects anew is the same producer.
     let sender = Sender {
@@ -53,7 +53,7 @@ async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Bo
         client: caller.peer.address.ip().to_string().into(),
         user: caller.user.clone(),
     };
-    let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.engine.now());
+    let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.shard.now());
     let envelope = envelope.map_err(ApiError::bad_request)?;
     let client = caller.client();
     let name = envelope.address.name().clone();

@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 use prometheus::Histogram;
 use tokio::sync::oneshot;
 
-use crate::inbox::Inbox;
-pub(crate) use crate::inbox::Input;
+use crate::inbox::{Inbox, Input};
 use crate::leader_lease::LeaderLease;
 use crate::node_shared::NodeShared;
 use crate::{
@@ -38,9 +37,9 @@ pub struct Traffic {
 }
 
 #[derive(Clone)]
-pub struct Engine(Arc<Shared>);
+pub struct ShardHandle(Arc<Shared>);
 
-impl Engine {
+impl ShardHandle {
     /// With an epoch it leads a cluster, and needs a lease.
     pub(crate) fn new(node: Arc<NodeShared>, restored: &Restored, epoch: Option<u64>) -> Self {
         let clock = Clock::start(restored.core.wall_offset());
@@ -67,12 +66,12 @@ impl Engine {
 
     /// The oldest batch that was handed over is safe.
     pub fn committed(&self) {
-        self.post(|inbox| inbox.is_committed = true);
+        self.update_inbox(|inbox| inbox.is_committed = true);
     }
 
     pub fn set_disk_low(&self, is_low: bool) {
         if self.0.node.is_disk_low.swap(is_low, Relaxed) != is_low {
-            self.post(|_| ());
+            self.update_inbox(|_| ());
         }
     }
 
@@ -83,13 +82,13 @@ impl Engine {
     }
 
     /// Ends it without another commit. Clients are told to connect again.
-    pub fn depose(&self) {
-        self.post(|inbox| inbox.stopped = inbox.stopped.or(Some(Stopped::NoLeader)));
+    pub fn step_down(&self) {
+        self.update_inbox(|inbox| inbox.stopped = inbox.stopped.or(Some(Stopped::NoLeader)));
     }
 
     /// Answers all that clients have asked so far, tells them why they have to leave, and commits what is left.
     pub fn stop(&self, why: Stopped) {
-        self.post(|inbox| inbox.is_stopping = true);
+        self.update_inbox(|inbox| inbox.is_stopping = true);
         self.send(Input::Stop(why));
     }
 
@@ -153,7 +152,7 @@ impl Engine {
     pub async fn image(&self) -> Result<Image, Stopped> {
         self.sync().await?;
         let images = self.0.images.clone();
-        tokio::task::spawn_blocking(move || images?.take().ok()).await.ok().flatten().ok_or(Stopped::ForGood)
+        tokio::task::spawn_blocking(move || images?.take().ok()).await.ok().flatten().ok_or(Stopped::Shutdown)
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -202,7 +201,7 @@ impl Engine {
     }
 
     pub(crate) fn fail(&self, error: StoreError) {
-        self.post(|inbox| inbox.failure = Some(error));
+        self.update_inbox(|inbox| inbox.failure = Some(error));
     }
 
     pub(crate) fn take_failure(&self) -> Result<(), StoreError> {
@@ -210,12 +209,12 @@ impl Engine {
     }
 
     pub(crate) fn why_stopped(&self) -> Stopped {
-        self.0.inbox.lock().stopped.unwrap_or(Stopped::ForGood)
+        self.0.inbox.lock().stopped.unwrap_or(Stopped::Shutdown)
     }
 
-    /// Drops the input if the engine has ended, and tells why it has.
+    /// Drops the input if the core has ended, and tells why it has.
     pub(crate) fn send(&self, input: Input) -> Option<Stopped> {
-        self.post(|inbox| {
+        self.update_inbox(|inbox| {
             if inbox.stopped.is_none() {
                 inbox.inputs.push(input);
             }
@@ -224,7 +223,7 @@ impl Engine {
     }
 
     /// Changes the inbox and wakes the core task.
-    pub(crate) fn post<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
+    pub(crate) fn update_inbox<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
         let mut inbox = self.0.inbox.lock();
         let result = change(&mut inbox);
         let waker = inbox.waker.take();
@@ -240,7 +239,7 @@ impl Engine {
     }
 }
 
-impl PartialEq for Engine {
+impl PartialEq for ShardHandle {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -2,6 +2,8 @@
 
 #[path = "../../tests/adapters/conversations.rs"]
 mod conversations;
+#[path = "../../tests/adapters/openwire_conversation.rs"]
+mod openwire_conversation;
 #[path = "../../tests/adapters/rig.rs"]
 mod rig;
 

@@ -2,6 +2,7 @@
 //! hangs or allocates without bound, and the next client is served as usual.
 
 mod conversations;
+mod openwire_conversation;
 mod rig;
 
 use std::alloc::System;
@@ -76,6 +77,11 @@ fn amqp_survives_mutated_input() {
 #[test]
 fn mqtt_survives_mutated_input() {
     survives_mutations(Protocol::Mqtt);
+}
+
+#[test]
+fn openwire_survives_mutated_input() {
+    survives_mutations(Protocol::OpenWire);
 }
 
 #[test]

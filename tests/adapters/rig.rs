@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lanemq_amqp::Amqp;
 use lanemq_core::{ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
 use lanemq_mqtt::Mqtt;
+use lanemq_openwire::OpenWire;
 use lanemq_runtime::{Adapter, Context, Limits, Peer, Turn};
 use lanemq_stomp::Stomp;
 use lanemq_tcp::JsonLines;
@@ -16,11 +17,13 @@ const MAX_TURNS: usize = 100_000;
 pub enum Protocol {
     Amqp,
     Mqtt,
+    OpenWire,
     Stomp,
     Tcp,
 }
 
-pub const PROTOCOLS: [Protocol; 4] = [Protocol::Amqp, Protocol::Mqtt, Protocol::Stomp, Protocol::Tcp];
+pub const PROTOCOLS: [Protocol; 5] =
+    [Protocol::Amqp, Protocol::Mqtt, Protocol::OpenWire, Protocol::Stomp, Protocol::Tcp];
 
 pub struct Rig {
     core: Core,
@@ -45,6 +48,7 @@ impl Rig {
         match protocol {
             Protocol::Amqp => self.connect(Amqp::new(context, &peer), reads),
             Protocol::Mqtt => self.connect(Mqtt::new(context), reads),
+            Protocol::OpenWire => self.connect(OpenWire::new(context, &peer), reads),
             Protocol::Stomp => self.connect(Stomp::new(context, &peer), reads),
             Protocol::Tcp => self.connect(JsonLines::new(context, &peer), reads),
         }

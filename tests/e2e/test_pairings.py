@@ -7,6 +7,7 @@ import time
 
 import pytest
 from harness import PATIENCE, Amqp, Mqtt, Tcp
+from harness.openwire import openwire_listener, receiving, run_java, url_of
 from harness.stomp import Stomp, stomp_listener
 
 BODY, GROUP, PROPERTIES = "köp 5 ✓", "IBM é", {"desk": "eu", "note": "a b"}
@@ -41,6 +42,23 @@ def send_stomp(broker):
     fields = {"JMSXGroupID": GROUP, "priority": 7, "expires": now + 599_000, "persistent": "true"}
     replies = {"reply-to": "/queue/answers", "correlation-id": "c-1", "content-type": "text/plain"}
     Stomp(broker).send("/queue/orders", BODY, {**fields, **replies, **PROPERTIES})
+
+
+def send_openwire(broker):
+    run_java(broker, "send", url_of(broker), "text")
+
+
+def receive_openwire(broker):
+    with receiving(broker, "orders", 1) as messages:
+        [told] = messages
+    assert (told["JMSDestination"], told["JMSXGroupSeq"]) == ("queue://orders", "1")
+    replies = told["JMSReplyTo"], told["JMSCorrelationID"], told["content-type"]
+    assert replies == ("queue://answers", "c-1", "text/plain")
+    seconds_left, properties = (
+        int(told["JMSExpiration"]) / 1000 - time.time(),
+        {name: told[name] for name in PROPERTIES},
+    )
+    return told["text"], told["JMSXGroupID"], int(told["JMSPriority"]), seconds_left, properties
 
 
 def receive_stomp(broker):
@@ -89,6 +107,22 @@ def test_the_envelope_crosses_protocols(start, tls, send, receive, restart):
     if restart:
         broker.crash_and_restart()
     body, group, priority, seconds_left, properties = receive(broker)
+    assert (body, group, priority, properties) == (BODY, GROUP, 7, PROPERTIES)
+    assert 400 < seconds_left <= 600
+
+
+@pytest.mark.parametrize(
+    ("send", "receive"),
+    [
+        *itertools.product([send_openwire], [*RECEIVERS, receive_openwire]),
+        *itertools.product(SENDERS, [receive_openwire]),
+    ],
+)
+def test_the_envelope_crosses_to_and_from_openwire(start, send, receive):
+    """Java starts slowly, so this runs only from the disk and without TLS."""
+    broker = start(stomp_listener() + openwire_listener())
+    send(broker)
+    body, group, priority, seconds_left, properties = receive(broker.crash_and_restart())
     assert (body, group, priority, properties) == (BODY, GROUP, 7, PROPERTIES)
     assert 400 < seconds_left <= 600
 

@@ -34,6 +34,7 @@ mod notices;
 mod restoring;
 mod scheduler;
 mod shard_handle;
+mod transactions;
 mod transport;
 mod users;
 mod writer;
@@ -52,6 +53,7 @@ pub use listener_options::{KeyError, ListenerEntry, ListenerKeys, ListenerOption
 pub use logins::{Credentials, LoginError};
 pub use node::{Node, Restored, Running, Setup};
 pub use shard_handle::{ShardHandle, Traffic};
+pub use transactions::{OpenTransaction, OpenTransactions, Settlement, TransactionError, transaction_for_core};
 pub use transport::{Stream, Transport};
 pub use users::{Secret, Users, hash_password};
 pub use writer::{Writer, WriterEvent, catch_panic};

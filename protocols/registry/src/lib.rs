@@ -11,6 +11,7 @@ pub static ALL: &[Descriptor] = &[
     lanemq_amqp::DESCRIPTOR,
     lanemq_mqtt::DESCRIPTOR,
     lanemq_stomp::DESCRIPTOR,
+    lanemq_openwire::DESCRIPTOR,
     lanemq_tcp::TCP_DESCRIPTOR,
     lanemq_http::DESCRIPTOR,
     lanemq_tcp::UDP_DESCRIPTOR,

@@ -57,10 +57,7 @@ impl Destinations {
             return Ok(address.clone());
         }
         match topic_in(name) {
-            Some(topic) if Spelling::of(topic) == Spelling::Dots && has_dotted_wildcard(topic) => {
-                Err(Error::Misuse("a message cannot be sent to a topic with the wildcard * or >"))
-            }
-            Some(topic) => Ok(Address::topic(&Spelling::of(topic).read(topic))?),
+            Some(topic) => Ok(Spelling::topic_to_send_to(topic)?),
             None => Ok(Address::parse(queue_in(name))?),
         }
     }
@@ -76,9 +73,7 @@ impl Destinations {
             }
             (None, None) => {
                 let source = Source::parse(queue_in(name))?;
-                if let Source::Queue(queue) = &source {
-                    check_is_plain_queue(queue)?;
-                }
+                source.check_is_plain_for_activemq().map_err(Error::Unsupported)?;
                 Ok((source, Spelling::Slashes))
             }
         }
@@ -97,19 +92,4 @@ impl Destinations {
             Address::Topic(topic) => format_smolstr!("/topic/{}", spelling.write(topic)),
         }
     }
-}
-
-fn has_dotted_wildcard(name: &str) -> bool {
-    name.split('.').any(|level| level == "*" || level == ">")
-}
-
-/// These names mean more than one queue to ActiveMQ, and a consumer of a queue by that name would wait in vain.
-fn check_is_plain_queue(name: &str) -> Checked<()> {
-    if has_dotted_wildcard(name) {
-        return Err(Error::Unsupported("wildcards in the names of queues: subscribe to each, or to a topic"));
-    }
-    if name.starts_with("Consumer.") && name.contains(".VirtualTopic.") {
-        return Err(Error::Unsupported("virtual topics: subscribe to $share/NAME/FILTER, or give a queue `topics`"));
-    }
-    Ok(())
 }

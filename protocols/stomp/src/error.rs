@@ -19,6 +19,8 @@ pub enum Error {
     #[error("{0}")]
     Misuse(&'static str),
     #[error(transparent)]
+    Transaction(#[from] lanemq_runtime::TransactionError),
+    #[error(transparent)]
     Refused(#[from] Refusal),
 }
 

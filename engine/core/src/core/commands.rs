@@ -55,15 +55,16 @@ impl Core {
             Command::Claim { container, sole } => {
                 self.answer(client, |core| Event::Claimed(core.clients.claim_container(client, container, sole)));
             }
+            Command::ReleaseClaim => self.clients.release_container(client),
             Command::Attach(link, attach) => {
                 self.answer(client, |core| Event::Attached(link, core.session_manager().attach(client, link, *attach)));
             }
             Command::Check(link, address) => {
                 self.answer(client, |core| Event::Checked(link, core.session_manager().check_target(client, &address)));
             }
-            Command::CreateTemporary { link, topic } => {
+            Command::CreateTemporary { link, topic, name } => {
                 self.answer(client, |core| {
-                    Event::Created(link, core.session_manager().create_temporary(client, link, topic))
+                    Event::Created(link, core.session_manager().create_temporary(client, link, topic, name))
                 });
             }
             Command::FindSubscription(link, name) => {

@@ -6,6 +6,7 @@ use super::Name;
 
 /// Temporary queues and topics live under this prefix, where nothing is created on first use.
 pub const TEMPORARY_PREFIX: &str = "$temp/";
+pub const MAX_TEMPORARY_NAME_BYTES: usize = 256;
 
 /// Tells whether this is the name under which operators see a share or a subscription.
 pub fn names_subscription(name: &str) -> bool {
@@ -54,6 +55,12 @@ pub enum AddressError {
     SendToShare,
     #[error("names under $share/ and $subscription/ belong to subscriptions: use the topic, or another name")]
     Reserved,
+    #[error("a message cannot be sent to a topic with the wildcard * or >")]
+    DottedWildcard,
+    #[error(
+        "a client's own name for a temporary destination is at most {MAX_TEMPORARY_NAME_BYTES} bytes, and no number"
+    )]
+    TemporaryName,
     #[error("the name after /queues/ is not percent-encoded UTF-8")]
     Encoding,
 }

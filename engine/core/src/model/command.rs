@@ -48,15 +48,19 @@ pub enum Command {
     /// The broker stops: it takes no more messages from this client, and delivers none. Answered by `Finished`.
     Finish,
 
-    /// Takes an AMQP container id. Answered by `Claimed`.
+    /// Takes an AMQP container id, which JMS calls the client id. Answered by `Claimed`.
     Claim {
         container: Name,
         sole: bool,
     },
+    /// Gives that id up before the connection ends, so that a client which is told of the end can use it again at once.
+    ReleaseClaim,
     /// Makes a queue or topic that ends with the link. Answered by `Created`.
     CreateTemporary {
         link: LinkId,
         topic: bool,
+        /// This is what follows `$temp/`. Without it the core chooses a number.
+        name: Option<Name>,
     },
     /// Asks whether this client may send there, and creates a queue on first use. The answer is `Checked`.
     Check(LinkId, Box<super::Address>),

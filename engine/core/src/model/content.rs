@@ -4,12 +4,12 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::{Address, Envelope, Name};
+use super::{Address, Envelope, Name, Value};
 
 /// Reads a payload of any format. Only the root knows all the adapters.
 pub type ReadContent = fn(&Envelope) -> Content;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Content {
     pub body: Bytes,
     /// The sender said that the body is UTF-8, and it is.
@@ -19,6 +19,8 @@ pub struct Content {
     pub reply_to: Option<Address>,
     pub correlation_id: Option<Bytes>,
     pub content_type: Option<Name>,
+    /// The body is the JSON of a map or a list. This reads it with its types, for a receiver that has them too.
+    pub read_value: Option<fn(&Envelope) -> Option<Value>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

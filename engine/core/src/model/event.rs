@@ -75,6 +75,11 @@ impl Event {
 }
 
 impl Delivery {
+    /// The number in the lane as JMS shows it. It starts at 1, and stays below the numbers that would close the group.
+    pub fn jms_group_sequence(&self) -> u32 {
+        (self.number.wrapping_sub(1) % i32::MAX as u64) as u32 + 1
+    }
+
     /// Adds the numbers that receivers are shown.
     pub fn of(self, envelope: &Envelope) -> Self {
         let replayed_as = envelope.extras.as_ref().and_then(|extras| extras.replayed_as);

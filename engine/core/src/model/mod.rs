@@ -20,10 +20,11 @@ mod spelling;
 mod stats;
 mod sweep;
 mod time;
+mod value;
 pub mod view;
 
 pub(crate) use address::checked_filter;
-pub use address::{Address, AddressError, Source, TEMPORARY_PREFIX, names_subscription};
+pub use address::{Address, AddressError, MAX_TEMPORARY_NAME_BYTES, Source, TEMPORARY_PREFIX, names_subscription};
 pub use admin_error::AdminError;
 pub use command::{Attach, BYTE_CREDIT, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
 pub use content::{Content, Property, ReadContent};
@@ -53,6 +54,7 @@ pub use spelling::Spelling;
 pub use stats::{DropCause, Stats};
 pub use sweep::{Sweep, SweepKind};
 pub use time::{Span, Time, WallOffset};
+pub use value::{Value, ValueBudget};
 
 /// Holds a queue name, topic, group or client id. Short ones are inline, and cloning never allocates.
 pub type Name = smol_str::SmolStr;

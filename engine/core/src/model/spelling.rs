@@ -1,6 +1,6 @@
 //! The two ways to write a topic. Inside the broker, levels always have slashes between them.
 
-use super::Name;
+use super::{Address, AddressError, Name, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
@@ -29,10 +29,38 @@ impl Spelling {
         levels.collect::<Vec<_>>().join("/").into()
     }
 
+    /// Reads a sender's topic in either spelling.
+    pub fn topic_to_send_to(name: &str) -> Result<Address, AddressError> {
+        match Self::of(name) {
+            Self::Dots if has_dotted_wildcard(name) => Err(AddressError::DottedWildcard),
+            spelling => Address::topic(&spelling.read(name)),
+        }
+    }
+
     /// A topic keeps its slashes if it would mean another topic with dots.
     pub fn write(self, topic: &Name) -> Name {
         let has_no_dotted_form = || topic.contains('.') || topic.split('/').any(|level| level == "*" || level == ">");
         if self == Self::Slashes || has_no_dotted_form() { topic.clone() } else { topic.replace('/', ".").into() }
+    }
+}
+
+fn has_dotted_wildcard(name: &str) -> bool {
+    name.split('.').any(|level| level == "*" || level == ">")
+}
+
+impl Source {
+    /// Some names mean more than one queue to ActiveMQ, and a consumer of a queue by that name would wait in vain.
+    /// The error names what the broker lacks.
+    pub fn check_is_plain_for_activemq(&self) -> Result<(), &'static str> {
+        match self {
+            Self::Queue(name) if has_dotted_wildcard(name) => {
+                Err("wildcards in the names of queues: subscribe to each, or to a topic")
+            }
+            Self::Queue(name) if name.starts_with("Consumer.") && name.contains(".VirtualTopic.") => {
+                Err("virtual topics: subscribe to $share/NAME/FILTER, or give a queue `topics`")
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -8,8 +8,8 @@ use super::SessionManager;
 use crate::access::AccessFilter;
 use crate::context::QueueRef;
 use crate::model::{
-    Address, Attach, ClientId, ConsumerRef, Ending, Event, LinkId, Origin, QueueKind, Refusal, Selector, Source,
-    SubscriptionOptions, TEMPORARY_PREFIX,
+    Address, AddressError, Attach, ClientId, ConsumerRef, Ending, Event, LinkId, MAX_TEMPORARY_NAME_BYTES, Name,
+    Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions, TEMPORARY_PREFIX,
 };
 use crate::queues::ConsumerOptions;
 use crate::routing::check_space_for_binding;
@@ -112,10 +112,27 @@ impl SessionManager<'_> {
         }
     }
 
-    pub fn create_temporary(&mut self, client: ClientId, link: LinkId, is_topic: bool) -> Result<Address, Refusal> {
-        let name = format_smolstr!("{TEMPORARY_PREFIX}{}", self.cx.journal.next_seq().0);
-        let address = if is_topic { Address::Topic(name.clone()) } else { Address::Queue(name.clone()) };
+    pub fn create_temporary(
+        &mut self,
+        client: ClientId,
+        link: LinkId,
+        is_topic: bool,
+        name: Option<Name>,
+    ) -> Result<Address, Refusal> {
+        let name = match name {
+            Some(name) if name.len() > MAX_TEMPORARY_NAME_BYTES || name.bytes().all(|byte| byte.is_ascii_digit()) => {
+                return Err(AddressError::TemporaryName.into());
+            }
+            Some(name) => format_smolstr!("{TEMPORARY_PREFIX}{name}"),
+            None => format_smolstr!("{TEMPORARY_PREFIX}{}", self.cx.journal.next_seq().0),
+        };
+        let address = if is_topic { Address::topic(&name)? } else { Address::queue(&name)? };
         self.clients[client].permissions().check_create_temporary(&address)?;
+        if self.router.check_topic_exists(&name).is_ok()
+            || self.queues.find(&QueueKind::Temporary(name.clone())).is_some()
+        {
+            return Err(Refusal::InUse(name));
+        }
         if is_topic {
             self.router.add_temporary_topic(name);
         } else {

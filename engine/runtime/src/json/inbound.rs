@@ -163,6 +163,7 @@ impl Sent {
         };
         let reply_to = self.reply_to.as_deref().map(Address::parse).transpose();
         Ok(Content {
+            read_value: None,
             is_text: self.body_base64.is_none(),
             body: text_or_base64("body", self.body.take(), &self.body_base64)?.unwrap_or_default(),
             correlation_id: text_or_base64("correlation_id", self.correlation_id.take(), &self.correlation_id_base64)?,

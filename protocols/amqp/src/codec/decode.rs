@@ -112,6 +112,10 @@ impl<'a> Item<'a> {
         self.code == DESCRIBED
     }
 
+    pub fn code(self) -> u8 {
+        self.code
+    }
+
     pub fn is_map(self) -> bool {
         matches!(self.code, 0xC1 | 0xD1)
     }

@@ -169,6 +169,10 @@ impl<'a> Writer<'a> {
         self.compound(0xC1, pairs)
     }
 
+    pub fn list(&mut self, items: impl FnOnce(&mut Writer)) -> &mut Self {
+        self.compound(0xC0, items)
+    }
+
     /// It is written in the short form, and widened in the rare case that it does not fit.
     #[inline]
     fn compound(&mut self, code: u8, items: impl FnOnce(&mut Writer)) -> &mut Self {

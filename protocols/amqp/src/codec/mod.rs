@@ -11,6 +11,7 @@ pub(crate) mod json;
 pub mod outcome;
 mod property;
 pub mod terminus;
+pub mod typed;
 
 pub use decode::{Item, Items, Scalar};
 pub use encode::Writer;

@@ -66,7 +66,7 @@ impl Amqp {
 
     /// Returns `None` if there is nothing to ask.
     fn first_step(&self, attach: &Attach, link: LinkId) -> Checked<Option<Command>> {
-        let temporary = |node: &Terminus| Command::CreateTemporary { link, topic: node.is_topic() };
+        let temporary = |node: &Terminus| Command::CreateTemporary { link, topic: node.is_topic(), name: None };
         if attach.is_receiver {
             return Ok(Some(match terminus::Source::parse(attach.source)? {
                 None => Command::FindSubscription(link, Box::new(self.subscription_name(attach, None))),

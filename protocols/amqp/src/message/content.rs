@@ -1,12 +1,12 @@
 //! An AMQP message in neutral fields, for receivers of other protocols.
 
 use bytes::Bytes;
-use lanemq_core::{Content, Name};
+use lanemq_core::{Content, Envelope, Name, Value, ValueBudget};
 use lanemq_selector::broker_properties;
 
 use super::inbound::{names_dedup_id, names_group};
 use super::{Sections, property};
-use crate::codec::{Checked, Item, Scalar, descriptor, identifier, json, to_property};
+use crate::codec::{Checked, Item, Scalar, descriptor, identifier, json, to_property, typed};
 
 /// Reads a payload that [`envelope`](super::envelope) has accepted.
 pub fn read_content(payload: &Bytes) -> Content {
@@ -50,6 +50,11 @@ fn try_read(payload: &Bytes) -> Checked<Content> {
     Ok(content)
 }
 
+fn read_value(envelope: &Envelope) -> Option<Value> {
+    let (_, value) = Item::take_described(&mut Sections::scan(&envelope.payload).ok()?.from_body).ok()?;
+    typed::read_value(value, &mut ValueBudget::default(), 0)
+}
+
 fn read_body(payload: &Bytes, mut rest: &[u8]) -> Checked<Content> {
     let whole = rest;
     let mut data = Vec::new();
@@ -68,7 +73,10 @@ fn read_body(payload: &Bytes, mut rest: &[u8]) -> Checked<Content> {
         (_, [], _) | (_, _, Some(Scalar::Null)) => plain(data.concat().into(), false),
         (_, _, Some(Scalar::Text(text))) => plain(payload.slice_ref(text.as_bytes()), true),
         _ => match json::of_body(&values) {
-            Some(text) => typed(text.into(), true, "application/json"),
+            Some(text) => Content {
+                read_value: (values.len() == 1).then_some(read_value),
+                ..typed(text.into(), true, "application/json")
+            },
             None => typed(payload.slice_ref(whole), false, "application/x-amqp"),
         },
     })

@@ -1,11 +1,13 @@
 //! From an envelope to an AMQP message.
 
-use lanemq_core::{Address, Content, Delivery, Envelope, Format, Property, Protocol, Remark, TEMPORARY_PREFIX, Time};
+use lanemq_core::{
+    Address, Content, Delivery, Envelope, Format, Property, Protocol, Remark, TEMPORARY_PREFIX, Time, Value,
+};
 use lanemq_runtime::Context;
 use lanemq_selector::broker_properties;
 
 use super::{Sections, jms, property};
-use crate::codec::{Checked, Item, Writer, descriptor};
+use crate::codec::{Checked, Item, Writer, descriptor, typed};
 
 const FIRST_FOR_CONSUMER: &str = "JMSXGroupFirstForConsumer";
 
@@ -141,18 +143,7 @@ fn write_dead_letter_error(map: &mut Writer, remark: &Remark) {
 }
 
 fn write_property(map: &mut Writer, name: &str, value: &Property) {
-    map.string(name);
-    match value {
-        Property::Null => map.null(),
-        Property::Bool(value) => map.bool(*value),
-        // JMS reads an int as a long too, but not the other way round.
-        Property::Integer(value) => match i32::try_from(*value) {
-            Ok(small) => map.int(small),
-            Err(_) => map.long(*value),
-        },
-        Property::Float(value) => map.double(*value),
-        Property::Text(value) => map.string(value),
-    };
+    typed::write_value(map.string(name), &value.into());
 }
 
 fn copy_pairs(map: &mut Writer, from: Item, is_left_out: impl Fn(&[u8]) -> bool) {
@@ -164,11 +155,6 @@ fn copy_pairs(map: &mut Writer, from: Item, is_left_out: impl Fn(&[u8]) -> bool)
             map.item(key).item(value);
         }
     }
-}
-
-/// The sequence starts at 1, and stays below the numbers that would close the group.
-fn group_sequence(delivery: &Delivery) -> u32 {
-    (delivery.number.wrapping_sub(1) % i32::MAX as u64) as u32 + 1
 }
 
 /// Writes the sender's own bare message. Only the group, a wrong expiry time and the properties for JMS may change.
@@ -273,7 +259,7 @@ fn write_original_properties(
         };
         // Proton writes 0 for a sequence that was never set.
         if group.is_some() && export.is_none() && matches!(own.group_sequence.uint(), Ok(None | Some(0))) {
-            fields.uint(group_sequence(delivery))
+            fields.uint(delivery.jms_group_sequence())
         } else {
             fields.item(own.group_sequence)
         };
@@ -309,7 +295,12 @@ fn write_converted(
     content: &Content,
     body: &[u8],
 ) {
+    let value = content.read_value.and_then(|read| read(envelope));
     write_annotations(out, delivery, envelope, context, |map| {
+        if let Some(value) = &value {
+            // Without this, Qpid JMS makes an ObjectMessage of a MapMessage or a StreamMessage.
+            map.symbol("x-opt-jms-msg-type").byte(if let Value::Map(_) = value { 2 } else { 4 });
+        }
         map.symbol("x-opt-jms-dest").byte(jms_kind(&envelope.address));
         if let Some(to) = &content.reply_to {
             map.symbol("x-opt-jms-reply-to").byte(jms_kind(to));
@@ -328,7 +319,9 @@ fn write_converted(
             Ok(text) => fields.string(text),
             Err(_) => fields.binary(id),
         });
-        fields.optional(content.content_type.as_deref().filter(|kind| kind.is_ascii()), Writer::symbol).null();
+        fields
+            .optional(content.content_type.as_deref().filter(|kind| kind.is_ascii() && value.is_none()), Writer::symbol)
+            .null();
         // Another broker goes by the time that is left, because its clock may differ.
         let has_deadline = envelope.expires_at != Time::NEVER && export.is_none();
         let offset = context.clock.wall_offset();
@@ -336,7 +329,7 @@ fn write_converted(
         fields
             .timestamp(offset.unix_milliseconds(envelope.arrived_at))
             .optional(envelope.group.as_deref(), Writer::string);
-        fields.optional(is_stamped.then(|| group_sequence(delivery)), Writer::uint);
+        fields.optional(is_stamped.then(|| delivery.jms_group_sequence()), Writer::uint);
     });
     let is_first = is_stamped && delivery.first_for_owner;
     if is_first || !content.properties.is_empty() || envelope.dedup_id().is_some() || receiver == Receiver::QpidJms {
@@ -359,6 +352,9 @@ fn write_converted(
                 map.string(FIRST_FOR_CONSUMER).bool(true);
             }
         });
+    }
+    if let Some(value) = &value {
+        return typed::write_value(writer.descriptor(descriptor::VALUE), value);
     }
     match content.is_text.then(|| str::from_utf8(body)) {
         Some(Ok(text)) => writer.descriptor(descriptor::VALUE).string(text),

@@ -44,8 +44,8 @@ impl Stomp {
         turn: &mut Turn,
     ) -> Checked<()> {
         let id = frame.required(if self.version == Version::V1_2 { "id" } else { "message-id" })?;
-        let transaction = frame.text("transaction");
-        if let Some(transaction) = transaction {
+        let transaction = frame.text("transaction").map(Into::into);
+        if let Some(transaction) = &transaction {
             self.transactions.check_is_usable(transaction)?;
         }
         let number = id.trim().parse().ok();
@@ -63,7 +63,7 @@ impl Stomp {
         for unacked in taken {
             turn.commands.push(Command::Enlist(unacked.tag));
             self.subscriptions.enter_transaction(unacked.subscription);
-            self.transactions.add_ack(transaction, unacked, outcome, &self.context.limits, turn.now);
+            self.transactions.add_ack(&transaction, (unacked, outcome), &self.context.limits, turn.now);
         }
         self.write_receipt(turn, receipt);
         Ok(())

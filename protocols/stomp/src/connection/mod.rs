@@ -11,7 +11,7 @@ mod transactions;
 
 use std::sync::Arc;
 
-use lanemq_core::{Ending, Event, LinkId, Name, Outcome, Sender};
+use lanemq_core::{Command, Ending, Event, LinkId, Name, Outcome, Sender};
 use lanemq_runtime::{Adapter, Context, LoginError, Peer, Timeouts, Turn};
 
 use answers::{Answers, Receipt};
@@ -137,7 +137,8 @@ impl Stomp {
         let ending = if let Closing::Disconnect(_) = closing { Ending::Seen } else { Ending::Lost };
         self.end_all_subscriptions(ending, turn);
         if let Closing::Disconnect(Some(_)) = closing {
-            // The receipt tells the client that its acknowledgements are safe too.
+            // The receipt tells the client that its acknowledgements are safe too, and that its client id is free.
+            turn.commands.push(Command::ReleaseClaim);
             self.sync(turn, None);
         }
         self.phase = Phase::Closing(closing);

@@ -14,8 +14,9 @@ impl Stomp {
         if self.awaited.is_some() {
             return Ok(());
         }
-        if let Some(transaction) = frame.text("transaction") {
-            self.transactions.add_sends(transaction, envelopes, &self.context.limits, turn.now)?;
+        if let Some(transaction) = frame.text("transaction").map(Into::into) {
+            let envelopes = envelopes.inspect_err(|error| self.transactions.fail(&transaction, error))?;
+            self.transactions.add_sends(&transaction, envelopes, &self.context.limits, turn.now)?;
             self.write_receipt(turn, receipt);
             return Ok(());
         }

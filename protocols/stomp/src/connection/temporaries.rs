@@ -27,7 +27,7 @@ impl Stomp {
             {
                 self.check_link_count(1)?;
                 let (name, link) = (short_id("destination", name)?, self.new_link()?);
-                turn.commands.push(Command::CreateTemporary { link, topic });
+                turn.commands.push(Command::CreateTemporary { link, topic, name: None });
                 self.temporary_request = Some(TemporaryRequest::Sent(name));
                 self.awaited = Some(Awaited::Temporary);
                 return Ok(false);

@@ -1,0 +1,155 @@
+//! Producers and their messages.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use hashbrown::HashMap;
+use lanemq_core::{Command, Envelope, LinkId, Publish, Refusal};
+use lanemq_runtime::Turn;
+
+use super::{FIRST_SESSION_LINK, OWN_LINK, OpenWire, Pending};
+use crate::codec::ids::{Destination, LocalId, ProducerId};
+use crate::codec::requests::{Message, Removed, ReplyTo};
+use crate::codec::{JavaText, Writer, kind};
+use crate::error::{Checked, Error};
+use crate::{destination, message};
+
+/// The client counts this much for each message in its window, beside the content and the properties.
+const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
+/// One read of compressed messages can hold a thousand times its size. After this many bytes the core has to catch up.
+const MAX_INFLATED_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Sends {
+    /// Each session has a link, so that it keeps its order, and waits for no other session's full queue.
+    unanswered: HashMap<LinkId, VecDeque<Unanswered>>,
+    producers_with_window: BTreeSet<LocalId>,
+    inflated_bytes: usize,
+}
+
+/// A message for a composite destination has several parts, and gets one answer after the last.
+struct Unanswered {
+    reply_to: ReplyTo,
+    window: Option<WindowUse>,
+    parts_left: usize,
+    refusal: Option<Refusal>,
+}
+
+/// So many bytes of a producer's window are taken until the broker gives them back.
+#[derive(Clone, Copy)]
+struct WindowUse {
+    producer: LocalId,
+    bytes: usize,
+}
+
+impl Sends {
+    pub fn is_all_answered(&self) -> bool {
+        self.unanswered.is_empty()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.inflated_bytes > MAX_INFLATED_BYTES
+    }
+
+    pub fn resume(&mut self) {
+        self.inflated_bytes = 0;
+    }
+
+    pub fn remove_producers(&mut self, object: Removed) {
+        match object {
+            Removed::Connection => self.producers_with_window.clear(),
+            Removed::Session(session) => self.producers_with_window.retain(|producer| producer.session != session),
+            Removed::Producer(producer) => {
+                self.producers_with_window.remove(&producer);
+            }
+            Removed::Consumer(_) => {}
+        }
+    }
+
+    /// Returns the link's oldest message once this was the result of its last part.
+    fn finish_part(&mut self, link: LinkId, result: Result<(), Refusal>) -> Option<Unanswered> {
+        let messages = self.unanswered.get_mut(&link)?;
+        let oldest = messages.front_mut()?;
+        oldest.parts_left -= 1;
+        if let Err(refusal) = result {
+            oldest.refusal.get_or_insert(refusal);
+        }
+        let finished = messages.pop_front_if(|oldest| oldest.parts_left == 0);
+        if messages.is_empty() {
+            self.unanswered.remove(&link);
+        }
+        finished
+    }
+}
+
+impl OpenWire {
+    pub(super) fn add_producer(
+        &mut self,
+        id: LocalId,
+        destination: Option<Destination>,
+        has_window: bool,
+        reply_to: ReplyTo,
+        turn: &mut Turn,
+    ) -> Checked<()> {
+        let mut addresses = destination.map(destination::addresses).transpose()?.unwrap_or_default();
+        if has_window {
+            let limit = self.context.limits.links;
+            if self.sends.producers_with_window.len() >= limit {
+                return Err(Refusal::limit("links", limit).into());
+            }
+            self.sends.producers_with_window.insert(id);
+        }
+        // The parts of a composite destination are checked with each message.
+        let Some(address) = addresses.pop().filter(|_| addresses.is_empty()) else {
+            return self.succeed(reply_to, turn);
+        };
+        self.ask(Command::Check(OWN_LINK, Box::new(address.clone())), Pending::Producer(reply_to, address), turn);
+        Ok(())
+    }
+
+    pub(super) fn send(&mut self, message: &Message, reply_to: ReplyTo, turn: &mut Turn) -> Checked<()> {
+        let uses_window = reply_to.is_none() && self.sends.producers_with_window.contains(&message.producer);
+        let bytes = WINDOW_BYTES_PER_MESSAGE + message.content.map_or(0, <[u8]>::len) + message.properties.len();
+        let window = uses_window.then_some(WindowUse { producer: message.producer, bytes });
+        let envelopes = message::envelopes(message, &self.sender, &self.context, turn.now);
+        if message.is_compressed {
+            // A message that is refused may have been inflated up to the limit.
+            let size_of = |envelopes: &Vec<Envelope>| envelopes.first().map_or(0, |first| first.payload.len());
+            self.sends.inflated_bytes += envelopes.as_ref().map_or(self.context.limits.message_size, size_of);
+        }
+        match (message.transaction, envelopes) {
+            (Some(id), envelopes) => {
+                let result = self.send_in_transaction(id, envelopes, turn);
+                self.finish_send(reply_to, window, result, turn);
+            }
+            (None, Err(error)) => self.finish_send(reply_to, window, Err(error), turn),
+            (None, Ok(envelopes)) => {
+                let link = LinkId(FIRST_SESSION_LINK | message.producer.session as u32);
+                let unanswered = Unanswered { reply_to, window, parts_left: envelopes.len(), refusal: None };
+                self.sends.unanswered.entry(link).or_default().push_back(unanswered);
+                // Even an asynchronous send is confirmed by the core, because a refusal has to reach the client.
+                turn.commands
+                    .extend(envelopes.into_iter().map(|envelope| Command::Publish(link, Publish::confirmed(envelope))));
+            }
+        }
+        if self.sends.is_paused() {
+            self.sync(Pending::ResumeInput, turn);
+        }
+        Ok(())
+    }
+
+    pub(super) fn answer_send(&mut self, link: LinkId, result: Result<(), Refusal>, turn: &mut Turn) {
+        if let Some(Unanswered { reply_to, window, refusal, .. }) = self.sends.finish_part(link, result) {
+            self.finish_send(reply_to, window, refusal.map(Error::from).map_or(Ok(()), Err), turn);
+        }
+    }
+
+    fn finish_send(&self, reply_to: ReplyTo, window: Option<WindowUse>, result: Checked<()>, turn: &mut Turn) {
+        self.respond(reply_to, result, turn);
+        if let Some(WindowUse { producer, bytes }) = window {
+            Writer::command(&mut turn.output, self.encoding, kind::PRODUCER_ACK, |fields| {
+                ProducerId { connection: JavaText(&self.connection_id), local: producer }.write(fields);
+                fields.int(bytes as i32);
+            });
+        }
+    }
+}

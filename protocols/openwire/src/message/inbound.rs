@@ -1,0 +1,145 @@
+//! From a client's message to envelopes.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lanemq_core::{Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time, Value};
+use lanemq_runtime::Context;
+use lanemq_selector::broker_properties;
+use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
+
+use super::Head;
+use crate::codec::primitives::{self, MapWriter};
+use crate::codec::requests::Message;
+use crate::codec::{JavaText, Malformed, kind};
+use crate::destination;
+use crate::error::{Checked, Error};
+
+/// The properties that tell the broker what to do with a message.
+#[derive(Default)]
+struct Instructions {
+    group: Option<Name>,
+    dedup_id: Option<Name>,
+    delay: Option<u64>,
+    due_at: Option<u64>,
+}
+
+/// Returns one envelope for each part of the destination.
+pub fn envelopes(message: &Message, sender: &Arc<Sender>, context: &Context, now: Time) -> Checked<Vec<Envelope>> {
+    if message.kind == kind::BLOB_MESSAGE {
+        return Err(Error::Unsupported("blob messages: send a BytesMessage, up to limits.message_size"));
+    }
+    if message.priority > 9 {
+        return Err(InvalidField::Priority.into());
+    }
+    let (instructions, properties) = read_properties(message.properties, context)?;
+    let (payload, body_at) = payload(message, &properties, context)?;
+    let wall_offset = context.clock.wall_offset();
+    let due_at =
+        instructions.delay.map(|delay| now + Span(delay)).max(instructions.due_at.map(|at| wall_offset.time_at(at)));
+    let group =
+        message.group.filter(|group| !group.0.is_empty()).map(|group| group.decode().into()).or(instructions.group);
+
+    let envelope_for = |address| {
+        let mut envelope = Envelope::new(address, sender.clone(), crate::FORMAT, payload.clone(), now);
+        envelope.body_at = body_at;
+        envelope.durable = message.is_persistent;
+        // JMS cannot leave the priority out, so its default lets a topic rule decide.
+        envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
+        envelope.group = group.clone();
+        envelope.closes_group = message.group_sequence < 0;
+        // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
+        envelope.expires_at = match (message.expiration, message.timestamp) {
+            (..=0, _) => Time::NEVER,
+            (expiration, ..=0) => wall_offset.time_at(expiration as u64),
+            (expiration, timestamp) => now + Span((expiration - timestamp).max(0) as u64),
+        };
+        if let Some(id) = &instructions.dedup_id {
+            envelope.extras_mut().dedup_id = Some(id.clone());
+        }
+        if let Some(due_at) = due_at.filter(|&due_at| due_at > now) {
+            envelope.extras_mut().due_at = due_at;
+        }
+        envelope
+    };
+    Ok(destination::addresses(message.destination)?.into_iter().map(envelope_for).collect())
+}
+
+/// Also returns the properties to keep. A delay is not among them, or it would begin again if a consumer sent them on.
+fn read_properties(properties: &[u8], context: &Context) -> Checked<(Instructions, Vec<u8>)> {
+    let (mut instructions, mut kept) = (Instructions::default(), Vec::new());
+    for entry in primitives::entries(properties) {
+        let entry = entry?;
+        let text = || Some(entry.value.to_property().to_string()).filter(|text| !text.is_empty()).map(Name::from);
+        let milliseconds = || text().and_then(|text| text.parse::<u64>().ok()).ok_or(InvalidField::Delay);
+        match entry.name.0 {
+            b"AMQ_SCHEDULED_DELAY" => instructions.delay = Some(milliseconds()?),
+            b"AMQ_SCHEDULED_TIME" | b"_AMQ_SCHED_DELIVERY" => instructions.due_at = Some(milliseconds()?),
+            b"AMQ_SCHEDULED_REPEAT" | b"AMQ_SCHEDULED_CRON"
+                if entry.value != Value::Null && milliseconds() != Ok(0) =>
+            {
+                return Err(Error::Unsupported("messages that repeat by AMQ_SCHEDULED_REPEAT or AMQ_SCHEDULED_CRON"));
+            }
+            b"JMSXUserID" | b"JMSXGroupFirstForConsumer" => {}
+            name if broker_properties::is_reserved(name) => {}
+            name => {
+                match name {
+                    b"_AMQ_GROUP_ID" => instructions.group = text(),
+                    b"dedup-id" | b"_AMQ_DUPL_ID" => instructions.dedup_id = text(),
+                    _ => {}
+                }
+                if kept.len() == context.limits.properties {
+                    return Err(Refusal::limit("properties", context.limits.properties).into());
+                }
+                kept.push(entry.encoded);
+            }
+        }
+    }
+    let mut encoded = Vec::new();
+    if !kept.is_empty() {
+        MapWriter::write(&mut encoded, |map| map.encoded(&kept.concat(), kept.len() as i32));
+    }
+    Ok((instructions, encoded))
+}
+
+/// Also returns where the body begins.
+fn payload(message: &Message, properties: &[u8], context: &Context) -> Checked<(Bytes, u32)> {
+    let limit = context.limits.message_size;
+    let content = match message.content {
+        Some(content) if message.is_compressed => Cow::Owned(inflate(message.kind, content, limit)?),
+        content => Cow::Borrowed(content.unwrap_or_default()),
+    };
+    // The content of a text begins with its length, which is no part of the body.
+    let length_bytes = if message.kind == kind::TEXT_MESSAGE { content.len().min(4) } else { 0 };
+    if content.len() - length_bytes > limit {
+        return Err(Refusal::limit("message_size", limit).into());
+    }
+    let reply_to = message.reply_to.map(destination::one_address).transpose()?.map(|address| address.to_string());
+    let reply_to = reply_to.as_deref().map(JavaText::encode);
+    let head = Head {
+        kind: message.kind,
+        id: message.id,
+        timestamp: message.timestamp,
+        group_sequence: message.group_sequence,
+        correlation_id: message.correlation_id,
+        jms_type: message.jms_type,
+        reply_to: reply_to.as_deref().map(JavaText),
+        properties,
+        has_content: message.content.is_some(),
+    };
+    let mut encoded_head = Vec::with_capacity(256);
+    head.write(&mut encoded_head);
+    // The budget counts a payload by its length, so it may have no spare capacity.
+    Ok(([&encoded_head[..], &content].concat().into(), (encoded_head.len() + length_bytes) as u32))
+}
+
+/// A message is kept at its true size, so that every limit means the same for it as for others.
+fn inflate(kind: u8, content: &[u8], limit: usize) -> Checked<Vec<u8>> {
+    // Only a `BytesMessage` has its true length before the stream.
+    let stream = if kind == kind::BYTES_MESSAGE { content.get(4..).unwrap_or_default() } else { content };
+    decompress_to_vec_zlib_with_limit(stream, limit + 5).map_err(|error| match error.status {
+        TINFLStatus::HasMoreOutput => Refusal::limit("message_size", limit).into(),
+        _ => Malformed("a compressed body is damaged").into(),
+    })
+}

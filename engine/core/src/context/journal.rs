@@ -8,7 +8,7 @@ use crate::model::{Batch, Enqueued, Envelope, Fact, Record, Seq};
 /// Numbers are reserved this far ahead, so that a message that is never stored can still have one
 /// that no later run repeats.
 const RESERVATION: u64 = 1 << 32;
-/// A record costs about this much apart from its envelope.
+/// A record costs about this much apart from its envelope or its group's name.
 const RECORD_BYTES: u64 = 128;
 /// The store holds a batch's copies in memory, so work that can wait stops at this many bytes of them.
 const MAX_COPIED_BYTES: u64 = 8 << 20;
@@ -101,9 +101,10 @@ impl Journal {
 
     /// Adds a record whose loss would at worst repeat a delivery. It may wait to share a later flush.
     pub fn write_lazily(&mut self, record: Record) {
-        let envelope_bytes = match &record {
+        let content_bytes = match &record {
             Record::Enqueue(_, Enqueued::Envelope(envelope)) if self.ends_with(envelope) => 0,
             Record::Enqueue(placement, _) => placement.size,
+            Record::Number(lane) => lane.group.len() as u32,
             Record::Put(fact) => match &**fact {
                 Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope.size(),
                 Fact::Session(_, facts) => facts.will.as_ref().map_or(0, |will| will.envelope.size()),
@@ -112,7 +113,7 @@ impl Journal {
             },
             _ => 0,
         };
-        let bytes = RECORD_BYTES + u64::from(envelope_bytes);
+        let bytes = RECORD_BYTES + u64::from(content_bytes);
         self.open_bytes += bytes;
         if let Record::Enqueue(_, Enqueued::Copy(..)) = record {
             self.copied_bytes += bytes;

@@ -104,11 +104,11 @@ impl Membership {
             }
             successors.retain(|id| named.contains(id));
         }
-        let successor = successors.pop().ok_or("the heir must be in reach, and have caught up")?;
+        let successor = successors.pop().ok_or("the new leader must be in reach, and have caught up")?;
         let _no_leader = self.replica.leader_lock().acquire().await;
         self.replica.transfer_leader(successor).await?;
         if !self.replica.wait_for_other_leader(HANDOVER_TIMEOUT).await {
-            return Err("the heir has not taken over in time: the members will elect a leader".into());
+            return Err("the new leader has not taken over in time: the members will elect a leader".into());
         }
         Ok(())
     }

@@ -77,6 +77,10 @@ impl<Id: Ord, Ack> OpenTransactions<Id, Ack> {
         self.open.get(id).ok_or(TransactionError::Unknown)?.failure.clone().map_or(Ok(()), Err)
     }
 
+    pub fn is_open(&self, id: &Id) -> bool {
+        self.open.contains_key(id)
+    }
+
     pub fn has_sends(&self, id: &Id) -> bool {
         self.open.get(id).is_some_and(|transaction| !transaction.sends.is_empty())
     }

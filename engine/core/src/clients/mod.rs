@@ -16,7 +16,7 @@ pub(crate) use client::{Client, ConnectionInfo, Login};
 use crate::access::{Permissions, Users};
 use crate::collections::Arena;
 use crate::context::{Context, QueueRef};
-use crate::model::{Address, ClientId, ConsumerRef, LinkId, Name, Refusal};
+use crate::model::{Address, ClientId, ConsumerRef, LinkId, Name, NamedConnection, Refusal};
 
 #[derive(Default)]
 pub(crate) struct Clients {
@@ -35,6 +35,8 @@ pub(crate) struct Clients {
 struct ContainerClaims {
     count: u32,
     is_sole: bool,
+    /// This is the one client that has the id, if it has a name for its connection.
+    holder: Option<(ClientId, Name)>,
 }
 
 impl Index<ClientId> for Clients {
@@ -102,10 +104,21 @@ impl Clients {
         if claims.is_sole || (sole && claims.count > 0) {
             return Err(Refusal::InUse(container));
         }
-        *claims = ContainerClaims { count: claims.count + 1, is_sole: sole };
+        *claims = ContainerClaims { count: claims.count + 1, is_sole: sole, holder: None };
         self.set_name(id, container.clone());
         self.clients[id].container = Some(container);
         Ok(())
+    }
+
+    pub fn claim_for_connection(&mut self, id: ClientId, names: NamedConnection) -> Result<(), Refusal> {
+        self.claim_container(id, names.container.clone(), true)?;
+        self.containers.entry(names.container).or_default().holder = Some((id, names.connection));
+        Ok(())
+    }
+
+    pub fn holder_of(&self, names: &NamedConnection) -> Option<ClientId> {
+        let (holder, connection) = self.containers.get(&names.container)?.holder.as_ref()?;
+        (*connection == names.connection).then_some(*holder)
     }
 
     pub fn release_container(&mut self, id: ClientId) {

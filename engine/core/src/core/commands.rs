@@ -55,6 +55,9 @@ impl Core {
             Command::Claim { container, sole } => {
                 self.answer(client, |core| Event::Claimed(core.clients.claim_container(client, container, sole)));
             }
+            Command::ClaimForConnection(names) => {
+                self.answer(client, |core| Event::Claimed(core.session_manager().claim_for_connection(client, *names)));
+            }
             Command::ReleaseClaim => self.clients.release_container(client),
             Command::Attach(link, attach) => {
                 self.answer(client, |core| Event::Attached(link, core.session_manager().attach(client, link, *attach)));

@@ -53,6 +53,8 @@ pub enum Command {
         container: Name,
         sole: bool,
     },
+    /// Takes that id alone, for a client that may have lost its socket before the broker has noticed. Answered by `Claimed`.
+    ClaimForConnection(Box<NamedConnection>),
     /// Gives that id up before the connection ends, so that a client which is told of the end can use it again at once.
     ReleaseClaim,
     /// Makes a queue or topic that ends with the link. Answered by `Created`.
@@ -91,6 +93,13 @@ pub enum Command {
         expiry: Option<Span>,
         send_will: bool,
     },
+}
+
+#[derive(Debug)]
+pub struct NamedConnection {
+    pub container: Name,
+    /// The client keeps this name when it connects again. An earlier client with the same name and user is ended.
+    pub connection: Name,
 }
 
 #[derive(Clone, Debug)]

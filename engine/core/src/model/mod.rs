@@ -26,7 +26,9 @@ pub mod view;
 pub(crate) use address::checked_filter;
 pub use address::{Address, AddressError, MAX_TEMPORARY_NAME_BYTES, Source, TEMPORARY_PREFIX, names_subscription};
 pub use admin_error::AdminError;
-pub use command::{Attach, BYTE_CREDIT, Command, Ending, LinkId, OpenSession, Origin, Outcome, Publish, Transaction};
+pub use command::{
+    Attach, BYTE_CREDIT, Command, Ending, LinkId, NamedConnection, OpenSession, Origin, Outcome, Publish, Transaction,
+};
 pub use content::{Content, Property, ReadContent};
 pub(crate) use envelope::ANONYMOUS;
 pub use envelope::{

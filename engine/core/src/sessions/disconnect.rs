@@ -1,7 +1,7 @@
 //! A client leaves, or is made to leave.
 
 use super::SessionManager;
-use crate::model::{ClientId, Ending, Refusal};
+use crate::model::{ClientId, Ending, NamedConnection, Refusal};
 
 impl SessionManager<'_> {
     /// After this the id may be given to another client.
@@ -14,6 +14,17 @@ impl SessionManager<'_> {
     pub fn evict(&mut self, client: ClientId, refusal: Refusal) {
         self.release_all(client, Ending::Lost);
         self.clients.evict(client, refusal);
+    }
+
+    /// Ends the client's own earlier connection, if that still has the container id.
+    pub fn claim_for_connection(&mut self, client: ClientId, names: NamedConnection) -> Result<(), Refusal> {
+        if let Some(earlier) = self.clients.holder_of(&names)
+            && earlier != client
+            && self.clients[earlier].user() == self.clients[client].user()
+        {
+            self.evict(earlier, Refusal::TakenOver);
+        }
+        self.clients.claim_for_connection(client, names)
     }
 
     /// Ends all that the client has in other parts.

@@ -301,3 +301,18 @@ fn a_session_consumes_through_all_its_subscriptions_while_the_memory_is_full() {
     assert!(attached(rig.events(rig.consumer)) < 200, "the memory is not full");
     assert_eq!(attached(rig.events(device)), 200);
 }
+
+#[test]
+fn a_connection_that_comes_again_takes_its_client_id_from_its_own_old_socket_only() {
+    let mut rig = Rig::new(Settings::default());
+    let mut connect = |user: &str, connection: &str| {
+        let client = rig.core.connect(1 << 20);
+        rig.core.handle(client, Command::LogIn(Some(user.into())));
+        let names = NamedConnection { container: "id".into(), connection: connection.into() };
+        rig.core.handle(client, Command::ClaimForConnection(Box::new(names)));
+        (client, matches!(rig.events(client)[..], [Event::Claimed(Ok(()))]))
+    };
+    let results = [connect("ann", "c-1"), connect("ann", "c-2"), connect("bob", "c-1"), connect("ann", "c-1")];
+    assert_eq!(results.map(|(_, has_id)| has_id), [true, false, false, true]);
+    assert!(matches!(rig.events(results[0].0)[..], [Event::Evicted(Refusal::TakenOver)]));
+}

@@ -60,7 +60,7 @@ pub(super) struct Unacked {
     pub tag: Option<Tag>,
     pub dedup_id: Option<Name>,
     pub expires_at: Time,
-    pub is_in_transaction: bool,
+    is_in_transaction: bool,
     is_prefetched: bool,
 }
 
@@ -195,7 +195,10 @@ impl Consumer {
             None => None,
         };
         let newest_first = self.unacked.range(first.unwrap_or(0)..=last).rev().map(|(position, _)| *position);
-        let mut covered: Vec<_> = newest_first.take(ack.count.max(1) as usize).collect();
+        // Under DUPS_OK, a subscriber's count leaves out the messages on which its listener has thrown.
+        let is_count_exact = self.queue.is_some() || first.is_none();
+        let count = if is_count_exact { ack.count.max(1) as usize } else { usize::MAX };
+        let mut covered: Vec<_> = newest_first.take(count).collect();
         covered.reverse();
         (first.is_none() || covered.first() == first.as_ref()).then_some(covered)
     }
@@ -209,8 +212,17 @@ impl Consumer {
         self.seen_up_to = last;
     }
 
-    pub fn unacked(&mut self, position: Position) -> Option<&mut Unacked> {
-        self.unacked.get_mut(&position)
+    /// Returns false if a transaction has the message already. It no longer counts against the prefetch.
+    pub fn enter_transaction(&mut self, position: Position) -> bool {
+        let Some(unacked) = self.unacked.get_mut(&position) else { return false };
+        self.prefetched -= u32::from(std::mem::take(&mut unacked.is_prefetched));
+        !std::mem::replace(&mut unacked.is_in_transaction, true)
+    }
+
+    pub fn leave_transaction(&mut self, position: Position) {
+        if let Some(unacked) = self.unacked.get_mut(&position) {
+            unacked.is_in_transaction = false;
+        }
     }
 
     pub fn remove(&mut self, position: Position) -> Option<Unacked> {
@@ -227,13 +239,10 @@ impl Consumer {
     /// one that was only prefetched must not count as delivered.
     pub fn detach(self, last_delivered: i64, turn: &mut Turn) {
         let seen_up_to = self.position_of_last_seen(last_delivered).max(self.seen_up_to);
-        let has_seen_some = self.unacked.first_key_value().is_some_and(|(&first, _)| first <= seen_up_to);
-        if has_seen_some {
-            turn.commands.push(Command::Credit { link: self.link, limit: 0, drain: false });
-            let unseen = self.unacked.range(seen_up_to + 1..).filter_map(|(_, unacked)| unacked.tag);
-            turn.commands.extend(unseen.map(|tag| Command::Settle(tag, Outcome::Returned)));
-        }
-        turn.commands.push(Command::Detach(self.link, if has_seen_some { Ending::Seen } else { Ending::Unseen }));
+        turn.commands.push(Command::Credit { link: self.link, limit: 0, drain: false });
+        let seen = self.unacked.range(..=seen_up_to).filter_map(|(_, unacked)| unacked.tag);
+        turn.commands.extend(seen.map(|tag| Command::Settle(tag, Outcome::Released { was_seen: true })));
+        turn.commands.push(Command::Detach(self.link, Ending::Unseen));
     }
 
     fn position_of_last_seen(&self, last_delivered: i64) -> Position {

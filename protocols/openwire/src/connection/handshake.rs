@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_core::{Command, Name, Refusal};
+use lanemq_core::{Command, Name, NamedConnection, Refusal};
 use lanemq_runtime::{Credentials, Turn};
 
 use super::{OpenWire, Phase};
@@ -57,7 +57,11 @@ impl OpenWire {
     /// One connection at a time has a client id, and with it the durable subscriptions.
     pub(super) fn claim_client_id(&mut self, user: Option<Name>, turn: &mut Turn) {
         Arc::make_mut(&mut self.sender).user = user;
-        turn.commands.push(Command::Claim { container: self.sender.client.clone(), sole: true });
+        let names = NamedConnection {
+            container: self.sender.client.clone(),
+            connection: JavaText(&self.connection_id).decode().into(),
+        };
+        turn.commands.push(Command::ClaimForConnection(Box::new(names)));
     }
 
     pub(super) fn client_id_claimed(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {

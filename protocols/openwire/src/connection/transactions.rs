@@ -6,7 +6,7 @@ use lanemq_runtime::{OpenTransaction, Settlement, Turn};
 use super::consumer::Position;
 use super::{OWN_LINK, OpenWire, Pending};
 use crate::codec::ids::TransactionId;
-use crate::codec::requests::{Ack, AckKind, ReplyTo, TransactionStep};
+use crate::codec::requests::{Ack, ReplyTo, TransactionStep};
 use crate::error::{Checked, Error};
 
 const XA: Error = Error::Unsupported("XA transactions: use a transacted session");
@@ -61,29 +61,21 @@ impl OpenWire {
             self.transactions.fail(&id, &Refusal::Stale);
             return Ok(());
         };
-        if let (Some(last), AckKind::Consumed) = (ack.last, ack.kind) {
-            consumer.mark_seen(last);
-        }
-        consumer.renew_credit(turn);
-        if self.transactions.check_is_usable(&id).is_err() {
-            return Ok(());
-        }
-        let link = consumer.link;
+        // A transaction that has failed takes them too, so that they make room, until it is rolled back.
         for position in positions {
-            if let Some(unacked) = consumer.unacked(position).filter(|unacked| !unacked.is_in_transaction) {
-                unacked.is_in_transaction = true;
-                self.transactions.add_ack(&id, (link, position), &self.context.limits, turn.now);
+            if self.transactions.is_open(&id) && consumer.enter_transaction(position) {
+                self.transactions.add_ack(&id, (consumer.link, position), &self.context.limits, turn.now);
             }
         }
+        consumer.renew_credit(turn);
         Ok(())
     }
 
     fn commit(&mut self, id: i64, reply_to: ReplyTo, turn: &mut Turn) -> Checked<()> {
         let transaction = self.transactions.take(&id).map_err(|error| Error::RolledBack(error.to_string()))?;
-        let mut is_held = |&(link, position): &TransactedAck| {
-            self.consumers.with_link(link).is_some_and(|consumer| consumer.unacked(position).is_some())
-        };
-        let stale = (!transaction.acks.iter().all(&mut is_held)).then(|| Refusal::Stale.to_string());
+        // A message that its consumer no longer holds is no fault: the client has since reported it as expired.
+        let stale =
+            transaction.acks.iter().any(|(link, _)| !self.consumers.has(*link)).then(|| Refusal::Stale.to_string());
         if let Some(cause) = transaction.failure.as_ref().map(ToString::to_string).or(stale) {
             self.undo(transaction);
             return Err(Error::RolledBack(cause));
@@ -129,8 +121,8 @@ impl OpenWire {
     /// The client redelivers the messages by itself, so they stay with their consumer.
     fn undo(&mut self, transaction: OpenTransaction<TransactedAck>) {
         for (link, position) in transaction.acks {
-            if let Some(unacked) = self.consumers.with_link(link).and_then(|consumer| consumer.unacked(position)) {
-                unacked.is_in_transaction = false;
+            if let Some(consumer) = self.consumers.with_link(link) {
+                consumer.leave_transaction(position);
             }
         }
     }

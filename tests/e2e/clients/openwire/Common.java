@@ -5,7 +5,9 @@ import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 import javax.jms.BytesMessage;
 import javax.jms.DeliveryMode;
 import javax.jms.InvalidClientIDException;
@@ -178,6 +180,33 @@ public final class Common {
             client.send(queue, "abandoned");
         }
         leaves("done");
+    }
+
+    public void aTransactionThatAcknowledgesOneByOneMayExceedThePrefetch() throws JMSException {
+        factory.getPrefetchPolicy().setAll(1);
+        factory.setTransactedIndividualAck(true);
+        fill("a b c");
+        try (Client client = new Client(factory, Session.SESSION_TRANSACTED)) {
+            Client.expect(client.session.createConsumer(queue), "a b c");
+            client.session.commit();
+        }
+        leaves("");
+    }
+
+    public void aLazySubscriberGoesOnAfterExceptions() throws JMSException, InterruptedException {
+        factory.getPrefetchPolicy().setAll(10);
+        var arrived = new Semaphore(0);
+        var count = new AtomicInteger();
+        try (Client client = new Client(factory, Session.DUPS_OK_ACKNOWLEDGE); Client sender = new Client(factory)) {
+            client.session.createConsumer(topic).setMessageListener(message -> {
+                arrived.release();
+                if (count.incrementAndGet() % 9 == 2) {
+                    throw new IllegalStateException("the test wants it to fail");
+                }
+            });
+            sender.send(topic, "w ".repeat(60));
+            Client.same(true, arrived.tryAcquire(60, Client.PATIENCE, TimeUnit.MILLISECONDS));
+        }
     }
 
     public void theClientGivesUpOnAMessageThatKeepsFailing() throws JMSException {

@@ -71,7 +71,10 @@ impl OpenWire {
                 self.phase = Phase::Connected;
                 self.respond(reply_to, Ok(()), turn);
             }
-            Err(refusal @ Refusal::InUse(_)) => self.refuse_connection(Error::ClientId(refusal), turn),
+            Err(refusal @ Refusal::InUse(_)) => {
+                self.respond(reply_to, Err(Error::ClientId(refusal.clone())), turn);
+                self.phase = Phase::Refused(Error::ClientId(refusal));
+            }
             Err(refusal) => self.refuse_connection(refusal.into(), turn),
         }
     }

@@ -56,6 +56,8 @@ enum Phase {
     AwaitingConnect,
     Connecting(ReplyTo),
     Connected,
+    /// Its client id is in use. The socket stays open, or a `failover:` client would come again until it has the id.
+    Refused(Error),
     /// The client has closed its JMS connection. It gets the response once all that it has sent is safe.
     Finishing(ReplyTo),
     /// No more is read. The connection ends once all earlier commands have been answered.
@@ -105,7 +107,7 @@ impl OpenWire {
             Phase::AwaitingWireFormat if length > limits.pre_login_size => {
                 Err(Error::Misuse("the client does not speak OpenWire, and this port takes nothing else"))
             }
-            Phase::AwaitingConnect if length > limits.pre_login_size => {
+            Phase::AwaitingConnect | Phase::Refused(_) if length > limits.pre_login_size => {
                 Err(Refusal::limit("pre_login_size", limits.pre_login_size).into())
             }
             _ => Ok(rest.get(..length)),
@@ -118,6 +120,13 @@ impl OpenWire {
             return self.agree_on_wire_format(frame, turn);
         }
         let (reply_to, request) = requests::read(frame, self.encoding)?;
+        if let Phase::Refused(error) = &self.phase
+            && !matches!(request, Request::Nothing | Request::Shutdown)
+        {
+            let result = if let Request::Remove { .. } = request { Ok(()) } else { Err(error.clone()) };
+            self.respond(reply_to, result, turn);
+            return Ok(());
+        }
         let result = match request {
             Request::Connect(info) => self.connect(&info, reply_to, turn),
             Request::Nothing => self.succeed(reply_to, turn),
@@ -196,7 +205,7 @@ impl Adapter for OpenWire {
     }
 
     fn wants_input(&self) -> bool {
-        matches!(self.phase, Phase::AwaitingWireFormat | Phase::AwaitingConnect | Phase::Connected)
+        matches!(self.phase, Phase::AwaitingWireFormat | Phase::AwaitingConnect | Phase::Connected | Phase::Refused(_))
             && !self.sends.is_paused()
     }
 
@@ -270,7 +279,10 @@ impl Adapter for OpenWire {
 
     fn timeouts(&self) -> Timeouts {
         Timeouts {
-            is_established: matches!(self.phase, Phase::Connected | Phase::Finishing(_) | Phase::Closing(_)),
+            is_established: !matches!(
+                self.phase,
+                Phase::AwaitingWireFormat | Phase::AwaitingConnect | Phase::Connecting(_)
+            ),
             // ActiveMQ looks once in each period, so it too may take two of them to notice.
             idle_timeout: self.max_inactivity.filter(|_| self.wants_input()).map(|period| period * 2),
             heartbeat: self.max_inactivity.map(|period| (period / 3).max(Duration::from_millis(100))),

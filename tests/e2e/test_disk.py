@@ -1,5 +1,6 @@
 """A disk that is slow, fails or fills up."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -114,9 +115,12 @@ def test_a_disk_that_something_else_fills_still_lets_consumers_work(cramped):
     broker, disk = cramped
     producer = Amqp(broker)
     producer.send_all("q", [Message(bytes(1000), id=number, durable=True) for number in range(500)])
+    # If the broker looked during the last few writes, they would also take the reserve that it then gives up.
+    broker.process.send_signal(signal.SIGSTOP)
     with pytest.raises(OSError, match="No space"), open(disk / "other", "wb", buffering=0) as other:
         while True:
             other.write(bytes(1 << 20))
+    broker.process.send_signal(signal.SIGCONT)
     broker.until_logged("below limits.disk_free")
 
     mqtt = Mqtt(broker)

@@ -12,7 +12,8 @@ use tokio::time::{Instant, Sleep};
 
 use crate::protocol::{ClientProtocol, OnMessage, State};
 use crate::{
-    Answer, ConnectOptions, Endpoint, Incoming, Outgoing, RemoteInfo, Role, amqp, endpoint, mqtt, with_remedy,
+    Answer, ConnectOptions, Endpoint, Incoming, LoadProtocol, Outgoing, RemoteInfo, Role, amqp, endpoint, mqtt,
+    openwire, with_remedy,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -54,10 +55,10 @@ impl Connection {
             let stream = endpoint.connect(found).await?;
             let login = endpoint.login()?;
             let mut state = State::default();
-            let protocol: Box<dyn ClientProtocol> = if endpoint.is_mqtt() {
-                Box::new(mqtt::Mqtt::start(options, login, &mut state)?)
-            } else {
-                Box::new(amqp::Amqp::start(options, login, endpoint.virtual_host(), &mut state))
+            let protocol: Box<dyn ClientProtocol> = match options.load_protocol {
+                Some(LoadProtocol::OpenWire) => Box::new(openwire::OpenWire::start(options, login, &mut state)),
+                None if endpoint.is_mqtt() => Box::new(mqtt::Mqtt::start(options, login, &mut state)?),
+                None => Box::new(amqp::Amqp::start(options, login, endpoint.virtual_host(), &mut state)),
             };
             let next_heartbeat = Box::pin(tokio::time::sleep(Duration::ZERO));
             let mut connection = Self {

@@ -20,6 +20,14 @@ pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
 const PORTS: [(&str, u16); 6] =
     [("amqp", 5672), ("amqps", 5671), ("mqtt", 1883), ("mqtts", 8883), ("http", 80), ("https", 443)];
 
+/// `bench` has a scheme for each of these too. Each reaches its broker as `amqp://` does, or with an `s` as `amqps://`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LoadProtocol {
+    OpenWire,
+}
+
+const LOAD_SCHEMES: [(&str, LoadProtocol, u16); 1] = [("openwire", LoadProtocol::OpenWire, 61616)];
+
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
@@ -70,6 +78,16 @@ impl Endpoint {
             "write it as amqp://HOST:PORT, or with amqps, mqtt or mqtts, and the API as http://HOST:PORT; \
              in a password, write / as %2F, ? as %3F and # as %23",
         )
+    }
+
+    /// Returns the protocol and the way to its broker, if the URL has a scheme that only `bench` takes.
+    pub fn for_load(&self) -> Option<(LoadProtocol, Self)> {
+        let (scheme, rest) = self.url.split_once("://")?;
+        let plain = scheme.trim_end_matches('s');
+        let &(_, protocol, port) = LOAD_SCHEMES.iter().find(|(name, ..)| *name == plain)?;
+        let mut url = Url::parse(&format!("amqp{}://{rest}", &scheme[plain.len()..])).ok()?;
+        url.set_port(url.port().or(Some(port))).ok()?;
+        Some((protocol, Self { url: url.into(), trust: self.trust.clone() }))
     }
 
     pub fn is_mqtt(&self) -> bool {

@@ -13,6 +13,8 @@ pub enum Incoming<'a> {
     /// The text is the address that the message is received from.
     Amqp(&'a [u8], &'a str),
     Mqtt(&'a Message<'a>),
+    /// Only `bench` speaks its protocol, and needs no more of it.
+    Body(&'a [u8]),
     /// It is too large or malformed, and can only be settled.
     Unreadable(String),
 }
@@ -21,7 +23,7 @@ impl Incoming<'_> {
     /// Returns bytes that end with the body, found without decoding.
     pub fn tail(&self) -> &[u8] {
         match self {
-            Self::Amqp(payload, _) => payload,
+            Self::Amqp(payload, _) | Self::Body(payload) => payload,
             Self::Mqtt(message) => message.body,
             Self::Unreadable(_) => &[],
         }
@@ -31,6 +33,7 @@ impl Incoming<'_> {
         match self {
             Self::Amqp(payload, source) => decode_amqp(payload, source),
             Self::Mqtt(message) => decode_mqtt(message),
+            Self::Body(_) => bail!("only the body of the message was read"),
             Self::Unreadable(cause) => bail!("a message cannot be read: {cause}"),
         }
     }
@@ -56,7 +59,7 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
         .unwrap_or(Address::Queue(source.into()));
     let mut envelope = message::envelope(
         payload.into(),
-        Some(&address),
+        Some(&address.into()),
         &Arc::default(),
         &no_limits(),
         wall_clock(),
@@ -94,7 +97,8 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
 
 fn decode_mqtt(message: &Message) -> Result<(Delivery, Envelope, Content)> {
     let address = Address::parse_mqtt(message.topic)?;
-    let mut envelope = lanemq_mqtt::envelope(message, address, &Arc::default(), &no_limits(), wall_clock())?;
+    let mut envelope =
+        lanemq_mqtt::envelope(message, address, &Arc::default(), &no_limits(), wall_clock(), WallOffset::default())?;
     let mut content = lanemq_mqtt::read_content(&envelope);
     let mut take =
         |name| content.properties.extract_if(.., |(key, _)| key == name).next().map(|(_, value)| value.to_string());

@@ -11,13 +11,14 @@ pub mod discovery;
 mod endpoint;
 mod incoming;
 mod mqtt;
+mod openwire;
 mod options;
 pub mod pem;
 mod protocol;
 
 pub use bridging::{Answer, BridgeOptions, RemoteInfo, RemoteOutcome};
 pub use connection::Connection;
-pub use endpoint::{DEFAULT_URL, Endpoint, Trust, with_remedy};
+pub use endpoint::{DEFAULT_URL, Endpoint, LoadProtocol, Trust, with_remedy};
 pub use incoming::Incoming;
 pub use mqtt::topic_of as mqtt_topic;
 pub use options::{ConnectOptions, Role};

@@ -1,6 +1,6 @@
 //! What a connection is for.
 
-use crate::BridgeOptions;
+use crate::{BridgeOptions, LoadProtocol};
 
 /// This is more than any lanemq takes.
 const MAX_MESSAGE_SIZE: usize = 256 << 20;
@@ -11,9 +11,11 @@ pub struct ConnectOptions {
     pub role: Role,
     /// 0 is without acknowledgements; in AMQP, presettled.
     pub qos: u8,
-    /// Only AMQP uses this, because in MQTT the QoS decides.
+    /// In MQTT the QoS decides this.
     pub is_durable: bool,
     pub is_mqtt_5: bool,
+    /// It is spoken in place of the protocol that the URL names.
+    pub load_protocol: Option<LoadProtocol>,
     pub bridging: Option<BridgeOptions>,
 }
 
@@ -29,7 +31,15 @@ pub enum Role {
 
 impl ConnectOptions {
     pub fn new(address: &str, role: Role) -> Self {
-        Self { address: address.into(), role, qos: 1, is_durable: true, is_mqtt_5: true, bridging: None }
+        Self {
+            address: address.into(),
+            role,
+            qos: 1,
+            is_durable: true,
+            is_mqtt_5: true,
+            load_protocol: None,
+            bridging: None,
+        }
     }
 
     /// MQTT brokers need not take a longer one.

@@ -1,4 +1,4 @@
-//! What a connection asks of AMQP and of MQTT. Neither touches the socket.
+//! What a connection asks of a protocol. None of them touches the socket.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -44,10 +44,14 @@ pub trait ClientProtocol: Send {
     fn can_send(&self) -> bool;
     fn send(&mut self, message: &Outgoing, state: &mut State) -> Result<()>;
     /// Gives the id that its answer will have.
-    fn forward(&mut self, envelope: &Envelope, context: &lanemq_runtime::Context, state: &mut State) -> Result<u32>;
-    fn settle(&mut self, id: Option<u32>, refusal: Option<&str>, state: &mut State);
+    fn forward(&mut self, _envelope: &Envelope, _context: &lanemq_runtime::Context, _state: &mut State) -> Result<u32> {
+        anyhow::bail!("a bridge speaks AMQP 1.0 or MQTT")
+    }
+    /// Only a bridge leaves messages unsettled.
+    fn settle(&mut self, _id: Option<u32>, _refusal: Option<&str>, _state: &mut State) {}
     /// Writes what has been gathered.
     fn end_turn(&mut self, _state: &mut State) {}
-    fn heartbeat(&self, state: &mut State);
+    /// It is called only if the protocol has set [`State::heartbeat`].
+    fn heartbeat(&self, _state: &mut State) {}
     fn close(&self, state: &mut State);
 }

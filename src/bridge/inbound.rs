@@ -195,7 +195,7 @@ impl Bridge {
             Incoming::Amqp(payload, _) => {
                 let envelope = lanemq_amqp::message::envelope(
                     payload.to_vec(),
-                    Some(fixed),
+                    Some(&fixed.clone().into()),
                     sender,
                     limits,
                     now,
@@ -207,11 +207,19 @@ impl Bridge {
                 (envelope, topic)
             }
             Incoming::Mqtt(message) => {
-                let envelope = lanemq_mqtt::envelope(message, fixed.clone(), sender, limits, now);
+                let envelope = lanemq_mqtt::envelope(
+                    message,
+                    fixed.clone(),
+                    sender,
+                    limits,
+                    now,
+                    shard.context().clock.wall_offset(),
+                );
                 let mut envelope = envelope.map_err(|fault| fault.to_string())?;
                 envelope.retain = message.retain;
                 (envelope, Some(message.topic).filter(|topic| !topic.starts_with("$queue/")).map(Name::new))
             }
+            Incoming::Body(_) => return Err("a bridge speaks AMQP 1.0 or MQTT".into()),
             Incoming::Unreadable(cause) => return Err(cause.clone()),
         })
     }

@@ -1,25 +1,33 @@
 //! Reads `[[topics]]`.
 
-use lanemq_core::{Name, Priority, RuleError, Source, TopicRule};
+use lanemq_core::{Name, Priority, RuleError, Source, Spelling, TopicRule};
 
 use super::section::{ConfigError, Section};
 use super::values::{flag, number, parsed, text, timeout};
 
 pub fn read(top: &Section) -> Result<Vec<TopicRule>, ConfigError> {
-    top.tables("topics", &["match", "group", "priority", "ttl", "durable"])?.iter().map(rule).collect()
+    let mut rules = Vec::new();
+    for section in top.tables("topics", &["match", "group", "priority", "ttl", "durable"])? {
+        let written = section.require("match", parsed(topic_filter))?;
+        // As one level, `prices.{stock}` would be no pattern.
+        let meanings = Spelling::meanings_of(&written).into_iter().take(if written.contains('{') { 1 } else { 2 });
+        for pattern in meanings {
+            rules.push(rule(&section, &pattern)?);
+        }
+    }
+    Ok(rules)
 }
 
 pub fn topic_filter(text: &str) -> Result<Name, String> {
     match Source::parse_mqtt(text.strip_prefix("topic://").unwrap_or(text)).map_err(|error| error.to_string())? {
-        Source::Topic(filter) => Ok(filter),
+        Source::Topic(filter) => Spelling::check_filter(&filter).map(|()| filter).map_err(|error| error.to_string()),
         _ => Err("this is a queue or a shared subscription: give a topic filter".into()),
     }
 }
 
-fn rule(section: &Section) -> Result<TopicRule, ConfigError> {
-    let pattern = section.require("match", parsed(topic_filter))?;
+fn rule(section: &Section, pattern: &str) -> Result<TopicRule, ConfigError> {
     let group = section.get("group", text)?;
-    let mut rule = TopicRule::new(&pattern, group.as_deref()).map_err(|error| {
+    let mut rule = TopicRule::new(pattern, group.as_deref()).map_err(|error| {
         section
             .error(if matches!(error, RuleError::Unknown(_) | RuleError::Unclosed) { "group" } else { "match" }, error)
     })?;

@@ -27,8 +27,10 @@ pub fn read(top: &Section) -> Result<(Users, Access), ConfigError> {
     let mut access = Access::new();
     for section in top.tables("users", &KEYS)? {
         let name = Name::from(section.require("name", text)?);
-        let patterns =
-            |key| section.get(key, list(parsed(|pattern| Pattern::new(pattern, &name)))).map(Option::unwrap_or_default);
+        let patterns = |key| {
+            let meanings = section.get(key, list(parsed(|pattern| Pattern::in_any_spelling(pattern, &name))))?;
+            Ok::<_, ConfigError>(meanings.unwrap_or_default().concat())
+        };
         let rights = Rights {
             send: patterns("send")?,
             receive: patterns("receive")?,

@@ -10,6 +10,7 @@ import urllib.request
 
 import pytest
 from harness import BINARY, PATIENCE, PROJECT, lanemq
+from harness.openwire import openwire_listener, url_of
 
 EXAMPLES = PROJECT / "examples"
 
@@ -31,6 +32,17 @@ def test_the_stocks(start):
     python("stocks/trader.py", "--url", broker.url("amqp"))
     lines = python("worker.py", "trades", "--url", broker.url("amqp"), "--count", 6)
     assert lines[0] == "ARM #1 priority 4: buy 7" and "ARM #2 priority 9: cancel" in lines[1:]
+
+
+def test_spring(start):
+    broker = start(openwire_listener())
+    path = f"{PROJECT}/target/jdk/bin{os.pathsep}{os.environ['PATH']}"
+    command, environment = [EXAMPLES / "spring/run", url_of(broker)], {**os.environ, "PATH": path}
+    output = subprocess.run(command, check=True, capture_output=True, text=True, timeout=4 * PATIENCE, env=environment)
+    for stock in ["ARM", "IBM"]:
+        booked = [line for line in output.stdout.splitlines() if line.startswith(stock)]
+        assert booked == [f"{stock}: {order}" for order in ["buy 100", "sell 40", "sell 60"]]
+    broker.until_queue("trades", ready=0, in_flight=0)
 
 
 def test_tls(start, tmp_path):

@@ -37,6 +37,8 @@ def is_played_elsewhere(words, page):
             assert os.access(PROJECT / words[0], os.X_OK)
         case ["cluster/run" | "edge/run"]:
             assert words[0] in text_of("tests/e2e/test_examples.py") and os.access(here / words[0], os.X_OK)
+        case ["./run"]:
+            assert f"{here.name}/run" in text_of("tests/e2e/test_examples.py") and os.access(here / "run", os.X_OK)
         case [script, *rest] if script.startswith("bench/"):
             has_flags([sys.executable, PROJECT / script], rest)
         case ["cargo", "run", "--example", name]:

@@ -4,12 +4,13 @@ import contextlib
 import json
 
 import pytest
-from harness import PROJECT, Amqp, Mqtt, Tcp, until
+from harness import PROJECT, Amqp, Mqtt, Tcp, lanemq, until
 from harness.network import own_subnet
 from harness.openwire import openwire_listener, receiving, run_java, url_of
 from proton import float32, int32, short
 
-SCENARIOS = (PROJECT / "tests/e2e/clients/openwire/Common.java").read_text().count("    public void ")
+SOURCES = [PROJECT / f"tests/e2e/clients/openwire/{name}.java" for name in ("Common", "Habits", "Branches")]
+SCENARIOS = sum(source.read_text().count("\n    public void ") for source in SOURCES)
 
 
 @pytest.fixture
@@ -93,6 +94,12 @@ def test_a_failover_client_goes_on_after_a_crash(start):
         broker.crash_and_restart()
         Tcp(broker).send("q", "after")
         assert next(messages)["text"] == "after"
+
+
+def test_a_port_that_is_taken_names_its_listener(broker, tmp_path):
+    (tmp_path / "second.toml").write_text(openwire_listener(bind=f"127.0.0.1:{broker.port('openwire')}"))
+    refused = lanemq("serve", "--config", tmp_path / "second.toml", check=False)
+    assert refused.returncode == 1 and f"openwire on 127.0.0.1:{broker.port('openwire')}" in refused.stderr
 
 
 def test_keep_alives_hold_an_idle_connection(broker):

@@ -240,7 +240,7 @@ impl ClientProtocol for Amqp {
             &Delivery::default(),
             envelope,
             context,
-            message::Receiver::Other,
+            message::Receiver { is_qpid_jms: false, spelling: lanemq_core::Spelling::Slashes },
             context.clock.now(),
         );
         let max_size = self.peer_max_message_size;

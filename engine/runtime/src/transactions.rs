@@ -38,7 +38,7 @@ pub struct OpenTransaction<Ack> {
     pub failure: Option<TransactionError>,
     bytes: usize,
     /// The first send or acknowledgement sets it.
-    deadline: Option<Time>,
+    pub deadline: Option<Time>,
 }
 
 impl<Ack> OpenTransaction<Ack> {
@@ -101,20 +101,21 @@ impl<Id: Ord, Ack> OpenTransactions<Id, Ack> {
         Some(transaction)
     }
 
-    pub fn add_sends(
+    pub fn add_send(
         &mut self,
         id: &Id,
-        envelopes: Vec<Envelope>,
+        envelope: Envelope,
         limits: &Limits,
         now: Time,
     ) -> Result<(), TransactionError> {
-        let bytes = envelopes.iter().map(|envelope| envelope.size() as usize + MESSAGE_BYTES).sum::<usize>();
+        let others = envelope.extras.as_ref().map_or(0, |extras| extras.other_addresses.len());
+        let bytes = (envelope.size() as usize + MESSAGE_BYTES) * (1 + others);
         if self.bytes + bytes > limits.transaction_size {
             self.fail(id, &Refusal::limit("transaction_size", limits.transaction_size));
         }
         self.check_is_usable(id)?;
         let transaction = self.for_work(id, limits, now).ok_or(TransactionError::Unknown)?;
-        transaction.sends.extend(envelopes.into_iter().map(Arc::new));
+        transaction.sends.push(Arc::new(envelope));
         transaction.bytes += bytes;
         self.bytes += bytes;
         Ok(())
@@ -162,5 +163,5 @@ pub fn transaction_for_core(sends: Vec<Arc<Envelope>>, settlements: &[Settlement
         settled_ids.filter(|(_, id)| sent_ids.contains(id)).collect()
     };
     let settles = settlements.iter().map(|each| (each.tag, each.outcome)).collect();
-    Box::new(Transaction { sends, settles, forwarded })
+    Box::new(Transaction { sends, settles, forwarded, keeps_deliveries: false })
 }

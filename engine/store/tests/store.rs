@@ -187,6 +187,16 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
             Fact::FannedOutBelow(QueueId(4)),
             Fact::FannedOutTo(QueueId(5)),
         ]);
+        let prepared = PreparedBranch {
+            user: Some("ann".into()),
+            prepared_at: Time(8),
+            decision: None,
+            sends: envelopes[..2].to_vec(),
+            received: vec![Seq(10), Seq(12)],
+            fingerprints: vec!["a1".into()],
+        };
+        let decided = PreparedBranch { decision: Some(Decision::Rollback), ..PreparedBranch::default() };
+        facts.extend([Fact::Branch("1-aa-bb".into(), prepared), Fact::Branch("1-aa-cc".into(), decided)]);
     }
     let placement = |n: u64| Placement {
         seq: Seq(10 + n),

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to lanemq and has no stable API.
 
+pub mod address;
 pub mod codec;
 mod connection;
 mod descriptor;

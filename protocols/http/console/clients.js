@@ -1,4 +1,4 @@
-// Connections, MQTT sessions, subscriptions and retained messages.
+// Connections, MQTT sessions, subscriptions, retained messages and XA transactions.
 
 import { ask, path } from "./api.js";
 import { action, badge, h, section, tabs } from "./dom.js";
@@ -64,7 +64,29 @@ const retained = () => paged({
   ],
 });
 
-const LISTS = { Connections: connections, Sessions: sessions, Subscriptions: subscriptions, Retained: retained };
+/** @param {string} id @param {string} label @param {string} step */
+const decision = (id, label, step) =>
+  action(label, () => ask(path`transactions/${id}/${step}`, "POST").then(() => "Done."), `${label} ${id}? Its transaction manager may decide otherwise elsewhere.`);
+
+const transactions = () => paged({
+  route: "transactions",
+  key: (/** @type {Transaction} */ { id }) => id,
+  empty: "No XA transaction awaits its transaction manager.",
+  columns: [
+    { title: "XID", cell: ({ id }) => id },
+    { title: "State", cell: ({ state }) => badge(state, state === "prepared" ? "warn" : "") },
+    { title: "User", cell: ({ user }) => user ?? "–" },
+    { title: "Age", kind: "number", cell: ({ age_ms }) => time(age_ms) },
+    { title: "Sent", kind: "number", cell: ({ sent }) => number(sent) },
+    { title: "Received", kind: "number", cell: ({ received }) => number(received) },
+    { title: "Addresses", kind: "prose", cell: ({ addresses }) => addresses.join(", ") },
+    { title: "Actions", kind: "actions", cell: ({ id, state }) => (state === "prepared"
+      ? [decision(id, "Commit", "commit"), decision(id, "Roll back", "rollback")]
+      : removal("Forget", path`transactions/${id}`, `Forget ${id}? Its transaction manager can then no longer learn of the decision.`)) },
+  ],
+});
+
+const LISTS = { Connections: connections, Sessions: sessions, Subscriptions: subscriptions, Retained: retained, Transactions: transactions };
 
 /** @param {string[]} names @returns {View} */
 export function clients([tab]) {

@@ -15,6 +15,7 @@ const REASONS = {
   retry: ({ failures, retry_in_ms }) => (failures ? `${some(failures, "attempt")} failed. The next is in ${time(retry_in_ms)}.` : `Its first message was put off for ${time(retry_in_ms)}.`),
   selector: () => "No consumer's selector or rights let its first message through.",
   handout: () => "Lanes are handed out gradually, so that workers which are starting get some too.",
+  transaction: () => "A prepared XA transaction holds its first message. It is listed under Clients.",
   handover: () => "It moves to another consumer once its owner has settled.",
   operator: ({ parked, dead_letters }) =>
     !parked ? "The queue is paused." : dead_letters ? `Parked by ${some(dead_letters, "dead letter")}. Replay, or resume without.` : "Parked by an operator.",
@@ -49,7 +50,7 @@ export function lanes(name) {
   const [depth, hint] = [h("div", {}), h("div", { className: "stack" })];
   /** @type {Column<Consumer>[]} */
   const ofConsumer = [
-    { title: "Consumer", cell: ({ name, browsing, selective }) => [browsing && badge("browsing"), selective && badge("selective"), name] },
+    { title: "Consumer", cell: ({ name, browsing, selective, standby, priority }) => [standby && badge("standby"), priority !== 0 && badge(`priority ${priority}`), browsing && badge("browsing"), selective && badge("selective"), name] },
     { title: "Share of lanes", cell: ({ groups }) => [h("progress", { max: owned || 1, value: groups, ariaHidden: "true" }), number(groups)] },
     { title: "In flight", kind: "number", cell: ({ in_flight }) => number(in_flight) },
     { title: "Credit", kind: "number", cell: ({ credit }) => number(credit) },
@@ -80,7 +81,7 @@ export function lanes(name) {
   async function refresh(queue) {
     /** @type {[Page<Consumer>, {affinity: string}]} */
     const [{ items }, { affinity }] = await Promise.all([ask(path`queues/${name}/consumers?limit=1000`), ask(path`queues/${name}/settings`)]);
-    const shares = items.filter(({ browsing, connection }) => !browsing && connection !== null).map(({ groups }) => groups);
+    const shares = items.filter(({ browsing, standby, connection }) => !browsing && !standby && connection !== null).map(({ groups }) => groups);
     [owned, canMove] = [items.reduce((sum, { groups }) => sum + groups, 0), affinity === "sticky" && shares.length > 1];
     show(depth, bars(queue.by_priority));
     show(hint, canMove && Math.max(...shares) > 2 * Math.min(...shares) + 1 && uneven);

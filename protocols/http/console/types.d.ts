@@ -22,7 +22,7 @@ interface Group {
   oldest_age_ms: number | null; waiting_for: string | null; parked: boolean; dead_letters: number;
   retry_in_ms: number | null; failures: number; advice: string | null;
 }
-interface Consumer { name: string; connection: number | null; credit: number; in_flight: number; groups: number; selective: boolean; browsing: boolean }
+interface Consumer { name: string; connection: number | null; credit: number; in_flight: number; groups: number; selective: boolean; browsing: boolean; priority: number; standby: boolean }
 interface Message {
   id: string; in_flight: boolean; age_ms: number; address: string; body?: string; body_base64?: string;
   body_bytes: number; group?: string; priority: number; delivery_count: number; dead_reason?: string;
@@ -31,6 +31,7 @@ interface Message {
 interface Connection { id: number; protocol: string; address: string; client: string; user: string | null; connected_ms: number; consumers: number; in_flight: number; held: number }
 interface Session { client: string; user: string | null; connected: boolean; expires_in_ms: number | null; subscriptions: number; ready: number; dropped: number }
 interface Subscription { filter: string; subscriber: string; qos: number | null; selector: string | null; durable: boolean }
+interface Transaction { id: string; state: string; user: string | null; age_ms: number; sent: number; received: number; addresses: string[] }
 interface TraceEvent {
   number: number; at_ms: number; step: string; queue: string | null; seq: number | null; group: string | null;
   address: string | null; client: string | null; detail: string | null; traceparent: string | null;

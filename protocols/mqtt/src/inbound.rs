@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use lanemq_core::{
     Address, Envelope, Format, InvalidField, MAX_REMARK_BYTES, Priority, Property, QoS, Refusal, Remark, Sender, Span,
-    Time,
+    Time, WallOffset,
 };
-use lanemq_runtime::Limits;
+use lanemq_runtime::{Limits, ScheduleProperty};
 
 use crate::codec::packet::Message;
 use crate::codec::properties::{self, Properties, Value};
@@ -23,6 +23,7 @@ pub enum Field<'a> {
     Priority(Priority),
     DedupId(&'a str),
     Delay(Span),
+    Schedule(ScheduleProperty),
 }
 
 impl<'a> Field<'a> {
@@ -30,11 +31,11 @@ impl<'a> Field<'a> {
     pub fn of(name: &str, value: &'a str) -> Option<Self> {
         match name {
             _ if value.is_empty() => None,
-            "group-id" | "JMSXGroupID" | "JMSXGroupId" => Some(Self::Group(value)),
+            "group-id" | "JMSXGroupID" | "JMSXGroupId" | "_AMQ_GROUP_ID" => Some(Self::Group(value)),
             "priority" => value.parse().ok().map(|priority| Self::Priority(Priority::new(priority))),
             "dedup-id" => Some(Self::DedupId(value)),
             "delay-ms" => value.parse().ok().map(|delay| Self::Delay(Span(delay))),
-            _ => None,
+            name => ScheduleProperty::named(name.as_bytes()).map(Self::Schedule),
         }
     }
 }
@@ -45,6 +46,7 @@ pub fn envelope(
     sender: &Arc<Sender>,
     limits: &Limits,
     now: Time,
+    offset: WallOffset,
 ) -> Checked<Envelope> {
     let too_large =
         || ProtocolError::new(code::TOO_LARGE, Refusal::limit("message_size", limits.message_size).to_string());
@@ -68,7 +70,7 @@ pub fn envelope(
                 payload.extend_from_slice(property.encoded);
                 if let Value::Pair(name, value) = value {
                     user_properties += 1;
-                    apply_user_property(&mut envelope, name, value);
+                    apply_user_property(&mut envelope, name, value, offset);
                 }
             }
         }
@@ -83,7 +85,7 @@ pub fn envelope(
     Ok(envelope)
 }
 
-fn apply_user_property(envelope: &mut Envelope, name: &str, value: &str) {
+fn apply_user_property(envelope: &mut Envelope, name: &str, value: &str, offset: WallOffset) {
     let field = Field::of(name, value);
     match name {
         "priority" if !value.parse::<u8>().is_ok_and(|priority| priority <= 9) => {
@@ -99,6 +101,11 @@ fn apply_user_property(envelope: &mut Envelope, name: &str, value: &str) {
         Some(Field::Priority(priority)) => envelope.priority = Some(priority),
         Some(Field::DedupId(id)) => envelope.extras_mut().dedup_id = Some(id.into()),
         Some(Field::Delay(delay)) => envelope.extras_mut().due_at = envelope.arrived_at + delay,
+        Some(Field::Schedule(property)) => {
+            if let Err(field) = property.apply(value, envelope, offset) {
+                envelope.extras_mut().invalid = Some(field);
+            }
+        }
         Some(Field::Group(_)) | None => {}
     }
 }

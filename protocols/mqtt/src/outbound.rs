@@ -155,7 +155,7 @@ fn put_properties(
             has_priority |= matches!(field, Some(Field::Priority(_)));
             has_dedup_id |= matches!(field, Some(Field::DedupId(_)));
             // A delay has passed here, and must not begin again there.
-            if is_forged(name) || (export.is_some() && matches!(field, Some(Field::Delay(_)))) {
+            if is_forged(name) || (export.is_some() && matches!(field, Some(Field::Delay(_) | Field::Schedule(_)))) {
                 continue;
             }
         }

@@ -2,15 +2,13 @@
 
 use std::borrow::Cow;
 
-use lanemq_core::{Address, Name, Source, Spelling, TEMPORARY_PREFIX};
+use lanemq_core::{Address, Name, Source, Spelling, TEMPORARY_PREFIX, composite_parts};
 use smol_str::format_smolstr;
 
 use crate::codec::ids::Destination;
 use crate::codec::{Writer, kind};
 use crate::error::{Checked, Error};
 
-/// A composite destination may have so many parts.
-const MAX_PARTS: usize = 64;
 /// A part of a composite destination may have a kind of its own.
 const PREFIXES: [(&str, u8); 4] = [
     ("queue://", kind::QUEUE),
@@ -38,49 +36,46 @@ fn address_of(kind: u8, name: &str) -> Checked<Address> {
     })
 }
 
-/// Returns each part of a destination once.
-pub fn addresses(destination: Destination) -> Checked<Vec<Address>> {
-    let mut addresses = Vec::new();
-    for (index, part) in destination.name.decode().split(',').map(str::trim).enumerate() {
-        if index == MAX_PARTS {
-            return Err(Error::Misuse("a composite destination may have at most 64 parts"));
-        }
-        let with_kind = PREFIXES.iter().find_map(|(prefix, kind)| Some((*kind, part.strip_prefix(prefix)?)));
-        let (kind, name) = with_kind.unwrap_or((destination.kind, part));
-        let address = address_of(kind, name)?;
-        if !addresses.contains(&address) {
-            addresses.push(address);
-        }
-    }
-    Ok(addresses)
-}
-
-pub fn one_address(destination: Destination) -> Checked<Address> {
-    let [address] = addresses(destination)?.try_into().map_err(|_| COMPOSITE)?;
-    Ok(address)
-}
-
-const COMPOSITE: Error = Error::Unsupported("composite destinations for anything but sending");
-
 /// Also returns the spelling in which the consumer will see topics.
-pub fn source(destination: Destination) -> Checked<(Source, Spelling)> {
-    let name = destination.name.decode();
-    if name.contains(',') {
-        return Err(COMPOSITE);
+fn source_of(kind: u8, name: &str) -> Checked<(Source, Spelling)> {
+    if kind == kind::TOPIC {
+        return Ok(Spelling::topics_to_receive(&unescaped(name))?);
     }
-    if destination.kind == kind::TOPIC {
-        let spelling = Spelling::of(&name);
-        return Ok((Source::parse_mqtt(&spelling.read(&unescaped(&name)))?, spelling));
-    }
-    if destination.kind == kind::QUEUE {
-        let source = Source::parse(&unescaped(&name))?;
-        source.check_is_plain_for_activemq().map_err(Error::Unsupported)?;
+    if kind == kind::QUEUE {
+        let source = Source::parse(&unescaped(name))?;
+        source.check_has_no_queue_wildcard()?;
         return Ok((source, Spelling::Slashes));
     }
-    Ok(match address_of(destination.kind, &name)? {
+    Ok(match address_of(kind, name)? {
         Address::Queue(name) => (Source::Queue(name), Spelling::Dots),
         Address::Topic(name) => (Source::Topic(name), Spelling::Dots),
     })
+}
+
+fn read_parts<T>(destination: Destination, read: fn(u8, &str) -> Checked<T>) -> Checked<Vec<T>> {
+    let name = destination.name.decode();
+    let parts = composite_parts(&name)?.map(|part| {
+        let with_kind = PREFIXES.iter().find_map(|(prefix, kind)| Some((*kind, part.strip_prefix(prefix)?)));
+        let (kind, name) = with_kind.unwrap_or((destination.kind, part));
+        read(kind, name)
+    });
+    parts.collect()
+}
+
+/// There is at least one.
+pub fn addresses(destination: Destination) -> Checked<Vec<Address>> {
+    read_parts(destination, address_of)
+}
+
+pub fn sources(destination: Destination) -> Checked<Vec<(Source, Spelling)>> {
+    read_parts(destination, source_of)
+}
+
+pub fn one_address(destination: Destination) -> Checked<Address> {
+    let only = addresses(destination)?.try_into();
+    let [address] =
+        only.map_err(|_| Error::unsupported("composite destinations for anything but sending and receiving"))?;
+    Ok(address)
 }
 
 /// An address as the client names it.
@@ -91,11 +86,19 @@ pub struct Named {
 
 impl Named {
     pub fn new(address: &Address, spelling: Spelling) -> Self {
+        Self::spelled(address, |topic| spelling.write(topic))
+    }
+
+    pub fn for_reply(address: &Address) -> Self {
+        Self::spelled(address, |topic| Spelling::Dots.write_for_reply(topic))
+    }
+
+    fn spelled(address: &Address, spell: impl FnOnce(&Name) -> Name) -> Self {
         let (kind, mut name) = match (address, address.name().strip_prefix(TEMPORARY_PREFIX)) {
             (Address::Queue(_), Some(name)) => (kind::TEMP_QUEUE, name.into()),
             (Address::Topic(_), Some(name)) => (kind::TEMP_TOPIC, name.into()),
             (Address::Queue(name), None) => (kind::QUEUE, name.clone()),
-            (Address::Topic(topic), None) => (kind::TOPIC, spelling.write(topic)),
+            (Address::Topic(topic), None) => (kind::TOPIC, spell(topic)),
         };
         if name.contains(['?', ',']) {
             name = ESCAPES.iter().fold(name.to_string(), |name, (plain, escape)| name.replace(plain, escape)).into();

@@ -1,6 +1,6 @@
 //! Why a command is refused, and the Java exception that tells the client.
 
-use lanemq_core::{AddressError, InvalidField, Refusal};
+use lanemq_core::{AddressError, BranchError, Decision, InvalidField, Refusal};
 use lanemq_runtime::TransactionError;
 
 use crate::codec::Malformed;
@@ -9,8 +9,9 @@ pub type Checked<T> = Result<T, Error>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("lanemq does not have {0}")]
-    Unsupported(&'static str),
+    /// The client reads the code from the end of the text.
+    #[error("{0}. xaErrorCode:{code}", code = xa_code(.0))]
+    Branch(#[from] BranchError),
     #[error("{0}")]
     Misuse(&'static str),
     #[error("{0}")]
@@ -27,11 +28,28 @@ pub enum Error {
     Refused(#[from] Refusal),
 }
 
+/// These are the constants of `XAException`.
+fn xa_code(error: &BranchError) -> i32 {
+    match error {
+        BranchError::RolledBack(_) => 100,
+        BranchError::Decided(Decision::Commit) => 7,
+        BranchError::Decided(Decision::Rollback) => 6,
+        BranchError::Refused(_) => -3,
+        BranchError::Unknown => -4,
+        BranchError::OutOfTurn(_) => -6,
+    }
+}
+
 impl Error {
+    pub const fn unsupported(feature: &'static str) -> Self {
+        Self::Refused(Refusal::Unsupported(feature))
+    }
+
     /// Clients of Jakarta Messaging rename the package themselves.
     pub fn java_class(&self) -> &'static str {
         match self {
             Self::Login(_) | Self::Refused(Refusal::Forbidden(_)) => "java.lang.SecurityException",
+            Self::Branch(_) => "javax.transaction.xa.XAException",
             Self::ClientId(_) => "javax.jms.InvalidClientIDException",
             Self::RolledBack(_) => "javax.jms.TransactionRolledBackException",
             Self::Refused(Refusal::Selector(_)) => "javax.jms.InvalidSelectorException",

@@ -4,18 +4,7 @@ use hashbrown::HashMap;
 use lanemq_core::{Address, Name, Source, Spelling, TEMPORARY_PREFIX};
 use smol_str::format_smolstr;
 
-use crate::error::{Checked, Error};
-
-/// A composite destination may have so many parts.
-const MAX_PARTS: usize = 64;
-
-/// The parts of a composite destination have commas between them.
-pub fn parts(destination: &str) -> Checked<impl Iterator<Item = &str>> {
-    if destination.matches(',').count() >= MAX_PARTS {
-        return Err(Error::Invalid("destination", "a list of at most 64 destinations"));
-    }
-    Ok(destination.split(',').map(str::trim))
-}
+use crate::error::Checked;
 
 /// Whether the name is a client's own for a temporary topic, or for a temporary queue. `None` if it is neither.
 pub fn is_temporary_topic(name: &str) -> Option<bool> {
@@ -67,15 +56,21 @@ impl Destinations {
         match (self.temporaries.get(name), topic_in(name)) {
             (Some(Address::Queue(queue)), _) => Ok((Source::Queue(queue.clone()), Spelling::Dots)),
             (Some(Address::Topic(topic)), _) => Ok((Source::Topic(topic.clone()), Spelling::Dots)),
-            (None, Some(filter)) => {
-                let spelling = Spelling::of(filter);
-                Ok((Source::parse_mqtt(&spelling.read(filter))?, spelling))
-            }
+            (None, Some(filter)) => Ok(Spelling::topics_to_receive(filter)?),
             (None, None) => {
                 let source = Source::parse(queue_in(name))?;
-                source.check_is_plain_for_activemq().map_err(Error::Unsupported)?;
+                source.check_has_no_queue_wildcard()?;
                 Ok((source, Spelling::Slashes))
             }
+        }
+    }
+
+    pub fn name_for_reply(&self, address: &Address) -> Name {
+        match address {
+            Address::Topic(topic) if !topic.starts_with(TEMPORARY_PREFIX) => {
+                format_smolstr!("/topic/{}", Spelling::Dots.write_for_reply(topic))
+            }
+            _ => self.name_of(address, Spelling::Dots),
         }
     }
 

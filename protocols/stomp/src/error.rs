@@ -10,8 +10,6 @@ pub enum Error {
     Missing(&'static str),
     #[error("the header `{0}` must be {1}")]
     Invalid(&'static str, &'static str),
-    #[error("lanemq does not have {0}")]
-    Unsupported(&'static str),
     #[error("there is no {0} {1:?}")]
     Unknown(&'static str, Name),
     #[error("there is a {0} {1:?} already")]

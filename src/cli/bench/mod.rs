@@ -1,4 +1,4 @@
-//! Runs `lanemq bench`: load on any MQTT or AMQP broker, from one thread.
+//! Runs `lanemq bench`: load on any MQTT, AMQP or OpenWire broker, from one thread.
 
 mod counters;
 mod process;
@@ -57,7 +57,7 @@ pub struct Bench {
     /// 0 for no acknowledgements (presettled in AMQP), or 1
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(0..=1))]
     qos: u8,
-    /// Mark AMQP messages as durable
+    /// Mark messages as durable; in MQTT the QoS decides
     #[arg(long)]
     durable: bool,
     /// Speak MQTT 5, not 3.1.1
@@ -141,6 +141,10 @@ impl Bench {
     }
 
     async fn connect(&self, count: u32, endpoint: &Endpoint, address: &str, role: Role) -> Result<Vec<Connection>> {
+        let (load_protocol, carrier) = endpoint.for_load().unzip();
+        let endpoint = carrier.as_ref().unwrap_or(endpoint);
+        let is_plain = self.qos == 1 && !(self.producers == 0 && self.count.is_some());
+        ensure!(load_protocol.is_none() || is_plain, "--qos 0, and --count without producers, need MQTT or AMQP 1.0");
         let open = async |index: u32| {
             let address = address.replace("{n}", &index.to_string());
             Connection::open(
@@ -151,6 +155,7 @@ impl Bench {
                     qos: self.qos,
                     is_durable: self.durable,
                     is_mqtt_5: self.mqtt5,
+                    load_protocol,
                     bridging: None,
                 },
             )

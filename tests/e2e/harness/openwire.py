@@ -15,7 +15,8 @@ from .waiting import PATIENCE
 ACTIVEMQ = ["activemq-client", "activemq-broker", "hawtbuf", "slf4j-api", "slf4j-nop", "geronimo-jms_1.1_spec"]
 SPECIFICATIONS = ["geronimo-j2ee-management-1.1-spec", "jackson-core", "jackson-databind", "jackson-annotations"]
 SPRING = ["commons-logging", *(f"spring3-{part}" for part in ("jms", "core", "beans", "context", "transaction", "aop"))]
-JARS = os.pathsep.join(f"/usr/share/java/{name}.jar" for name in ACTIVEMQ + SPECIFICATIONS + SPRING)
+XA = ["activemq-ra", "geronimo-j2ee-connector-1.5-spec", "geronimo-jta-1.2-spec", "btm"]
+JARS = os.pathsep.join(f"/usr/share/java/{name}.jar" for name in ACTIVEMQ + SPECIFICATIONS + SPRING + XA)
 CLASSES = PROJECT / "target/openwire"
 
 
@@ -54,14 +55,36 @@ def trusting(broker):
     return [f"-Djavax.net.ssl.trustStore={store}", "-Djavax.net.ssl.trustStorePassword=public"]
 
 
-@contextlib.contextmanager
-def running_java(broker, *words):
-    """Gives the lines that the program prints. It must then end without a fault."""
+def start_java(broker, *words):
     compile_once()
     # These processes are short-lived, and many run at once.
     flags = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", *(trusting(broker) if broker and broker.tls else [])]
     command = [jdk("java"), *flags, "-cp", f"{CLASSES}{os.pathsep}{JARS}", "Main", *map(str, words)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+@contextlib.contextmanager
+def stopped_at(broker, line, *words):
+    """Gives the process once it has printed that line, and kills it afterwards."""
+    with start_java(broker, *words) as process:
+        try:
+            assert process.stdout.readline() == f"{line}\n"
+            yield process
+        finally:
+            process.kill()
+
+
+def go_on(process):
+    """Returns the rest of what a stopped program prints."""
+    output, _ = process.communicate("\n", timeout=2 * PATIENCE)
+    assert process.returncode == 0
+    return output.split()
+
+
+@contextlib.contextmanager
+def running_java(broker, *words):
+    """Gives the lines that the program prints. It must then end without a fault."""
+    with start_java(broker, *words) as process:
         try:
             yield (line.rstrip("\n") for line in process.stdout)
             assert process.wait(PATIENCE) == 0

@@ -35,6 +35,7 @@ impl Admin<'_> {
         let is_new = self.queues.find(&QueueKind::Named(name.into())).is_none();
         let queue = self.queues.find_or_create_named(self.cx, &name.into())?;
         self.queues.prepare_for_settings(queue, &overrides)?;
+        self.session_manager().unbind_all(queue);
         self.cx.journal.put(Fact::Declared(self.queues[queue].id(), json.into()));
         self.apply_declaration(queue, topics, &overrides);
         Ok(is_new)

@@ -2,7 +2,7 @@
 
 use super::Admin;
 use crate::model::requests::{AdminReply as Reply, AdminRequest as Request, ReplayMessages, SettleTags};
-use crate::model::{Address, AdminError, QueueKind, ReadContent, Refusal};
+use crate::model::{Address, AdminError, Decision, QueueKind, ReadContent, Refusal};
 
 impl Admin<'_> {
     /// A trace keeps `read_content`, which is code and so cannot be part of a request.
@@ -73,6 +73,10 @@ impl Admin<'_> {
             Request::DeleteSession(args) => Reply::DeleteSession(self.delete_session(&args.client)?),
             Request::ListSubscriptions(args) => Reply::ListSubscriptions(self.view_subscriptions(&args.page)?),
 
+            Request::ListBranches(args) => Reply::ListBranches(self.publish.branches.view(cx, queues, &args.page)),
+            Request::DecideBranch(args) => Reply::DecideBranch(self.decide_branch(&args.id, args.decision)?),
+            Request::ForgetBranch(args) => Reply::ForgetBranch(self.publish.branches.forget_decision(cx, &args.id)?),
+
             Request::StartTrace(args) => {
                 // The id is not used again after a restart, so an old reader cannot end up in a new trace.
                 let id = cx.journal.next_seq().0;
@@ -120,6 +124,14 @@ impl Admin<'_> {
             self.queues.settle(self.cx, tag, request.outcome);
         }
         were_unsettled
+    }
+
+    /// A client redelivers only after its own rollback. So it is ended, and its messages come again.
+    fn decide_branch(&mut self, id: &str, decision: Decision) -> Result<(), AdminError> {
+        for holder in self.session_manager().publisher().decide_branch(id, decision)? {
+            self.session_manager().evict(holder, Refusal::BranchRolledBack);
+        }
+        Ok(())
     }
 
     fn delete_retained(&mut self, topic: &str) -> Result<(), AdminError> {

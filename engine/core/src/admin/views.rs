@@ -14,6 +14,7 @@ impl Admin<'_> {
         Stats {
             sessions: self.sessions.len(),
             retained: self.retained.len(),
+            prepared_transactions: self.publish.branches.prepared_count(),
             queues: self.queues.listed_count(),
             memory: self.cx.memory.used(),
             is_memory_full: self.cx.memory.pressure() == Pressure::Full,
@@ -46,7 +47,7 @@ impl Admin<'_> {
             user: client.user().cloned(),
             connected_ms: (self.cx.now - connection.since).0,
             consumers: client.consumers().len(),
-            in_flight: client.consumers().values().map(|&consumer| self.queues.unsettled_count(consumer)).sum(),
+            in_flight: client.consumers().map(|(_, consumer)| self.queues.unsettled_count(consumer)).sum(),
             held: self.publish.waiting.links_of(id).map(|(_, publishes)| publishes).sum(),
         })
     }

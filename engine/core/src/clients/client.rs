@@ -26,7 +26,8 @@ pub(crate) struct Client {
     /// Its consumers that have credit of their own, and wait for the client's.
     pub(super) blocked_consumers: VecDeque<ConsumerRef>,
 
-    pub(super) consumers: BTreeMap<LinkId, ConsumerRef>,
+    /// A link has one consumer for each part of its source.
+    pub(super) consumers: BTreeMap<(LinkId, u8), ConsumerRef>,
     pub(super) temporaries: BTreeMap<LinkId, Address>,
     pub(super) session: Option<QueueRef>,
     pub(super) container: Option<Name>,
@@ -126,8 +127,13 @@ impl Client {
         self.session
     }
 
-    pub fn consumers(&self) -> &BTreeMap<LinkId, ConsumerRef> {
-        &self.consumers
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = (LinkId, ConsumerRef)> {
+        self.consumers.iter().map(|((link, _), consumer)| (*link, *consumer))
+    }
+
+    pub fn consumers_of(&self, link: LinkId) -> impl Iterator<Item = ConsumerRef> {
+        let from_link = self.consumers.range((link, 0)..);
+        from_link.take_while(move |((own, _), _)| *own == link).map(|(_, consumer)| *consumer)
     }
 
     pub fn temporaries(&self) -> &BTreeMap<LinkId, Address> {

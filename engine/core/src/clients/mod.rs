@@ -142,13 +142,13 @@ impl Clients {
         self.clients[id].session.take()
     }
 
-    pub fn add_consumer(&mut self, id: ClientId, link: LinkId, consumer: ConsumerRef) {
-        self.clients[id].consumers.insert(link, consumer);
+    pub fn add_consumer(&mut self, id: ClientId, link: LinkId, part: u8, consumer: ConsumerRef) {
+        self.clients[id].consumers.insert((link, part), consumer);
     }
 
-    pub fn remove_consumer(&mut self, id: ClientId, link: LinkId) {
+    pub fn remove_consumer(&mut self, id: ClientId, link: LinkId, part: u8) {
         let client = &mut self.clients[id];
-        let removed = client.consumers.remove(&link);
+        let removed = client.consumers.remove(&(link, part));
         client.blocked_consumers.retain(|&consumer| Some(consumer) != removed);
     }
 

@@ -28,7 +28,10 @@ pub const ENVELOPE: u64 = size_of::<Envelope>() as u64 + 32;
 fn extras(extras: &Extras) -> u64 {
     let remark = extras.death.as_ref().and_then(|death| death.remark.as_ref()).map_or(0, |remark| remark.size());
     let via = extras.bridge_path.as_ref().map(|path| &path.via);
-    (size_of::<Extras>() + remark) as u64 + optional_text(extras.dedup_id.as_ref()) + optional_text(via)
+    let addresses = extras.other_addresses.iter().map(|address| size_of_val(address) + address.name().len());
+    (size_of::<Extras>() + remark + addresses.sum::<usize>()) as u64
+        + optional_text(extras.dedup_id.as_ref())
+        + optional_text(via)
 }
 
 /// The cost of a message that has no entry yet, because it is delayed or in a backlog.

@@ -19,6 +19,8 @@ pub(crate) enum Timer {
     Session(QueueRef),
     RetainedExpiry(Name),
     TraceUnread(u64),
+    /// Fails a branch that has not been prepared, or forgets one that has failed.
+    Branch(Name),
 }
 
 #[derive(Default)]

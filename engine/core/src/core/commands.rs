@@ -8,7 +8,8 @@ impl Core {
     pub fn handle(&mut self, client: ClientId, command: Command) {
         let sender = &self.clients[client];
         if sender.is_evicted()
-            || (sender.has_finished() && matches!(command, Command::Publish(..) | Command::Commit(..)))
+            || (sender.has_finished()
+                && matches!(command, Command::Publish(..) | Command::Commit(..) | Command::Branch(_)))
         {
             return;
         }
@@ -19,11 +20,7 @@ impl Core {
             Command::Remark(tag, remark) => self.queues.remark(&mut self.cx, tag, remark),
             Command::Enlist(tag) => self.queues.enlist(&mut self.cx, tag),
             Command::Rollback(tags) => self.queues.roll_back(&mut self.cx, &tags),
-            Command::Credit { link, limit, drain } => {
-                if let Some(&consumer) = sender.consumers().get(&link) {
-                    self.queues.set_credit(consumer, limit, drain);
-                }
-            }
+            Command::Credit { link, limit, drain } => self.queues.set_credit_of_link(sender, link, limit, drain),
             Command::Grant { byte_credit, window } => {
                 self.clients.grant(client, byte_credit, window);
                 self.queues.wake_unblocked(&mut self.clients, client);
@@ -51,6 +48,9 @@ impl Core {
                 self.answer(client, |core| {
                     Event::Committed(link, core.publisher().commit_transaction(client, *transaction))
                 });
+            }
+            Command::Branch(request) => {
+                self.answer(client, |core| Event::Branch(Box::new(core.publisher().handle_branch(client, *request))));
             }
             Command::Claim { container, sole } => {
                 self.answer(client, |core| Event::Claimed(core.clients.claim_container(client, container, sole)));

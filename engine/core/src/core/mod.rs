@@ -84,7 +84,7 @@ impl Core {
         self.retained.check_invariants(cx, &mut recount)?;
         queues.check_invariants(cx, clients, &mut recount)?;
         self.router.check_invariants(cx, queues, &mut recount)?;
-        self.publish.check_invariants(clients, queues, &mut recount)?;
+        self.publish.check_invariants(cx, clients, queues, &mut recount)?;
         self.sessions.check_invariants(cx, clients, queues, &mut recount)?;
         let budget = cx.memory.used();
         anyhow::ensure!(budget == recount, "the budget has {budget:?}, and a recount {recount:?}");

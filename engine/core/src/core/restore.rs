@@ -1,12 +1,12 @@
 //! Building a core from what a store holds: facts first, then messages, then the rest.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::Core;
 use crate::context::QueueRef;
 use crate::model::{
-    CompileSelector, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record, RetainedScan, SeenId, Settings,
-    Time,
+    CompileSelector, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record, RetainedScan, SeenId, Seq,
+    Settings, Time,
 };
 use crate::queues::{BacklogWork, QueuePolicy};
 use crate::routing::InterruptedFanOut;
@@ -18,6 +18,8 @@ pub struct Restore {
     deleted_queues: HashMap<QueueId, QueueRef>,
     fan_out: Option<InterruptedFanOut>,
     scans: Vec<(QueueRef, RetainedScan)>,
+    /// Prepared branches hold these messages.
+    prepared: HashSet<Seq>,
     has_crashed: bool,
 }
 
@@ -30,6 +32,7 @@ impl Restore {
             deleted_queues: HashMap::default(),
             fan_out: None,
             scans: Vec::new(),
+            prepared: HashSet::default(),
             has_crashed: true,
         }
     }
@@ -89,6 +92,10 @@ impl Restore {
             Fact::Parked(id, group, dead_letters) => {
                 core.queues.restore_parked(&mut core.cx, queue_with(id)?, group, dead_letters.clone());
             }
+            Fact::Branch(id, branch) => {
+                self.prepared.extend(&branch.received);
+                core.publish.branches.restore(&mut core.cx, id.clone(), branch.clone());
+            }
         }
         Some(())
     }
@@ -101,6 +108,9 @@ impl Restore {
             Some(&queue) => queue,
             None => *self.deleted_queues.entry(id).or_insert_with(|| queues.restore_deleted_queue(cx, id)),
         };
+        if !self.prepared.is_empty() && self.prepared.remove(&placement.seq) && !queues[queue].is_deleted() {
+            return queues.restore_prepared_message(cx, queue, placement);
+        }
         let open_window = sessions.get(queue).map_or(0, |session| session.open_window());
         queues.restore_message(cx, queue, placement, open_window, self.has_crashed);
     }
@@ -122,7 +132,7 @@ impl Restore {
     /// Dedup ids must come oldest first.
     pub fn seen(&mut self, seen: SeenId) {
         let Core { cx, queues, .. } = &mut self.core;
-        if self.queues.contains_key(&seen.queue) && seen.until > cx.now {
+        if (seen.queue == QueueId::OF_BRANCHES || self.queues.contains_key(&seen.queue)) && seen.until > cx.now {
             queues.restore_dedup_id(cx, &seen);
         }
     }

@@ -85,6 +85,7 @@ impl Core {
                 Timer::IdleLanes(keep_for) => queues.forget_old_idle_lanes(cx, keep_for),
                 Timer::Session(queue) => self.session_manager().check_deadlines(queue),
                 Timer::RetainedExpiry(topic) => self.retained.clear(cx, &topic),
+                Timer::Branch(id) => self.publisher().time_out_branch(&id),
                 Timer::TraceUnread(id) => cx.tracer.end_if_unread(id, cx.now, &mut cx.timers),
             }
         }

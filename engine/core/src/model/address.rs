@@ -45,7 +45,7 @@ pub enum AddressError {
     Nul,
     #[error("a message cannot be sent to a topic that contains + or #")]
     Wildcard,
-    #[error("+ must be a whole level, and # the whole last level")]
+    #[error("+ must be a whole level, and # the whole last level, as must > among dots")]
     MisplacedWildcard,
     #[error("$queue/ names one queue, with no + or #; to share a filter, write $share/NAME/FILTER")]
     WildcardQueue,
@@ -61,6 +61,8 @@ pub enum AddressError {
         "a client's own name for a temporary destination is at most {MAX_TEMPORARY_NAME_BYTES} bytes, and no number"
     )]
     TemporaryName,
+    #[error("a composite destination may have at most {} parts", super::MAX_COMPOSITE_PARTS)]
+    TooManyParts,
     #[error("the name after /queues/ is not percent-encoded UTF-8")]
     Encoding,
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will};
+use super::{
+    BranchRequest, Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will,
+};
 
 /// This many bytes of deliveries may be on their way to one socket. One more message always fits.
 pub const BYTE_CREDIT: i64 = 256 * 1024;
@@ -45,6 +47,8 @@ pub enum Command {
     Commit(LinkId, Box<Transaction>),
     /// Gives back the deliveries of a transaction, which are in the order of their outcomes.
     Rollback(Vec<Tag>),
+    /// The core answers with `Branch`.
+    Branch(Box<BranchRequest>),
     /// The broker stops: it takes no more messages from this client, and delivers none. Answered by `Finished`.
     Finish,
 
@@ -120,6 +124,9 @@ impl Publish {
 #[derive(Clone, Debug)]
 pub struct Attach {
     pub origin: Origin,
+    /// The link of a composite destination receives from these too, under one credit.
+    pub other_sources: Vec<Source>,
+    pub rank: Rank,
     pub selector: Option<Name>,
     pub no_local: Option<Name>,
     pub browse: bool,
@@ -137,6 +144,15 @@ pub struct Attach {
     pub qos: QoS,
 }
 
+/// Says which of a queue's consumers is preferred.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rank {
+    /// While a queue has exclusive consumers, one of them gets all and the others wait.
+    pub is_exclusive: bool,
+    /// A consumer gets new work only while none with a higher priority can take it.
+    pub priority: i32,
+}
+
 #[derive(Clone, Debug)]
 pub enum Origin {
     Source(Source),
@@ -147,6 +163,8 @@ impl Attach {
     pub fn to(source: Source) -> Self {
         Self {
             origin: Origin::Source(source),
+            other_sources: Vec::new(),
+            rank: Rank::default(),
             selector: None,
             no_local: None,
             browse: false,
@@ -203,6 +221,8 @@ pub struct Transaction {
     pub settles: Vec<(Tag, Outcome)>,
     /// These are accepted deliveries whose dedup ids some of the sends have too.
     pub forwarded: Vec<(Tag, Name)>,
+    /// The client redelivers by itself, so if the commit is refused the deliveries stay with their consumers.
+    pub keeps_deliveries: bool,
 }
 
 #[derive(Debug)]

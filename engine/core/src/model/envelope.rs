@@ -20,6 +20,8 @@ pub enum InvalidField {
     Priority,
     #[error("the delay must be a whole number of milliseconds, and at most ten years")]
     Delay,
+    #[error("lanemq does not have messages that repeat by AMQ_SCHEDULED_REPEAT or AMQ_SCHEDULED_CRON")]
+    Repeats,
 }
 
 /// A priority is from 0 to 9, and the higher goes first.
@@ -148,6 +150,8 @@ pub struct Extras {
     pub invalid: Option<InvalidField>,
     /// This is the user that it names as its sender, if that is another. It is tested on arrival, and not stored.
     pub claimed_user: Option<Name>,
+    /// These are the further parts of a composite destination. Each gets a copy on arrival, or else none does.
+    pub other_addresses: Vec<Address>,
 }
 
 /// Holds what a message carries over a bridge.
@@ -258,6 +262,29 @@ impl Envelope {
 
     pub fn extras_mut(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
+    }
+
+    /// Adds the further parts of a composite destination, each once.
+    pub fn send_also_to(&mut self, address: Address) {
+        if address != self.address && !self.extras_mut().other_addresses.contains(&address) {
+            self.extras_mut().other_addresses.push(address);
+        }
+    }
+
+    pub(crate) fn is_composite(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| !extras.other_addresses.is_empty())
+    }
+
+    /// Returns one envelope for each part of its destination.
+    pub(crate) fn split(self: Arc<Self>) -> Vec<Arc<Self>> {
+        if !self.is_composite() {
+            return vec![self];
+        }
+        let mut first = Arc::unwrap_or_clone(self);
+        let others = std::mem::take(&mut first.extras_mut().other_addresses);
+        first.extras.take_if(|extras| **extras == Extras::default());
+        let addresses = std::iter::once(first.address.clone()).chain(others);
+        addresses.map(|address| Arc::new(Self { address, ..first.clone() })).collect()
     }
 
     pub fn dedup_id(&self) -> Option<&Name> {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::ConsumerRef;
 use super::{
-    Address, AddressError, Envelope, InvalidField, LinkId, Name, QoS, Remark, Seq, Span, SubscriptionIds,
-    SubscriptionOptions,
+    Address, AddressError, BranchError, BranchReply, Envelope, InvalidField, LinkId, Name, QoS, Remark, Seq, Span,
+    SubscriptionIds, SubscriptionOptions,
 };
 
 #[derive(Debug)]
@@ -33,6 +33,9 @@ pub enum Event {
     Evicted(Refusal),
     Synced(LinkId),
     Committed(LinkId, Result<(), Refusal>),
+    Branch(Box<Result<BranchReply, BranchError>>),
+    /// A branch has been committed with these deliveries of the link, perhaps through another connection.
+    Consumed(LinkId, Vec<Seq>),
     /// Every answer has been given, and no other event follows.
     Finished,
 
@@ -91,6 +94,8 @@ impl Delivery {
 #[derive(Clone, Debug, Default)]
 pub struct Delivery {
     pub link: LinkId,
+    /// It comes from the link's origin if this is zero, and else from one of its other sources.
+    pub part: u8,
     /// There is no tag if there is nothing to settle, as when browsing or at QoS 0 on an ordinary subscription.
     pub tag: Option<Tag>,
     pub seq: Seq,
@@ -153,6 +158,10 @@ pub enum Refusal {
     OtherKind(Name),
     #[error("not allowed: {0}")]
     Forbidden(Name),
+    #[error("lanemq does not have {0}")]
+    Unsupported(&'static str),
+    #[error("queue {0:?} has other topics, or is declared without that one")]
+    OtherTopics(Name),
     #[error("bad address: {0}")]
     Address(#[from] AddressError),
     #[error(transparent)]
@@ -173,6 +182,8 @@ pub enum Refusal {
     Disconnected,
     #[error("this node is not in touch with a majority of its cluster, or the leader has changed: connect again")]
     NoLeader,
+    #[error("an operator has rolled back a transaction that held messages of this connection")]
+    BranchRolledBack,
     #[error("the message has been at this broker before: the bridges form a loop")]
     Loop,
 }

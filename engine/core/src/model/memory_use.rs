@@ -15,13 +15,15 @@ pub(crate) enum Category {
     Sessions,
     Queues,
     Consumers,
+    /// This counts the branches of distributed transactions.
+    Transactions,
     // These give way to the ones above, so they take nothing from what is free.
     Cache,
     IdleLanes,
     WaitingPublishes,
 }
 
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 14] = [
     "bodies",
     "indexes",
     "lanes",
@@ -32,6 +34,7 @@ const NAMES: [&str; 13] = [
     "sessions",
     "queues",
     "consumers",
+    "transactions",
     "cache",
     "idle_lanes",
     "waiting_publishes",

@@ -2,8 +2,10 @@
 
 mod address;
 mod admin_error;
+mod branch;
 mod command;
 mod content;
+mod destinations;
 mod envelope;
 mod event;
 pub(crate) mod filter;
@@ -26,10 +28,14 @@ pub mod view;
 pub(crate) use address::checked_filter;
 pub use address::{Address, AddressError, MAX_TEMPORARY_NAME_BYTES, Source, TEMPORARY_PREFIX, names_subscription};
 pub use admin_error::AdminError;
+pub use branch::{BranchError, BranchReply, BranchRequest, BranchWork, Decision, PreparedBranch};
 pub use command::{
-    Attach, BYTE_CREDIT, Command, Ending, LinkId, NamedConnection, OpenSession, Origin, Outcome, Publish, Transaction,
+    Attach, BYTE_CREDIT, Command, Ending, LinkId, NamedConnection, OpenSession, Origin, Outcome, Publish, Rank,
+    Transaction,
 };
 pub use content::{Content, Property, ReadContent};
+pub use destinations::{MAX_COMPOSITE_PARTS, SourcePart, composite_parts};
+pub(crate) use destinations::{QualifiedName, virtual_topic_of};
 pub(crate) use envelope::ANONYMOUS;
 pub use envelope::{
     BridgePath, BrokerId, Change, DeadReason, Death, Envelope, Extras, Format, InvalidField, MAX_DELAY, Priority,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
-use super::{BrokerId, Change, Envelope, Name, Priority, QoS, Remark, Span, Time, WallOffset};
+use super::{BrokerId, Change, Envelope, Name, PreparedBranch, Priority, QoS, Remark, Span, Time, WallOffset};
 
 /// Numbers a message in one queue. A number is never used again, in any queue or after a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,6 +13,11 @@ pub struct Seq(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub u64);
+
+impl QueueId {
+    /// No queue has this id. Its dedup ids are the fingerprints of committed branches.
+    pub(crate) const OF_BRANCHES: Self = Self(0);
+}
 
 /// These are the MQTT subscription identifiers that go with one delivery.
 pub type SubscriptionIds = Option<Arc<Vec<u32>>>;
@@ -117,6 +122,7 @@ pub enum Fact {
     Attempts(Seq, Attempts),
     /// This lane waits for an operator, because of these dead letters.
     Parked(QueueId, Name, Vec<ParkedBy>),
+    Branch(Name, PreparedBranch),
 }
 
 /// Reserves a place in a session for one subscription's retained messages, when they are too many to send at once.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Access;
 use super::view::{self, GroupOrder, Page, PageRequest, WaitingFor};
-use super::{AdminError, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag, TopicRule};
+use super::{AdminError, Decision, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag, TopicRule};
 
 /// Ties a request to the type of its reply, so that no caller has to match on [`AdminReply`].
 pub trait Request: Into<AdminRequest> {
@@ -103,6 +103,12 @@ requests! {
     ListSessions { page: PageRequest } -> Page<view::Session>;
     DeleteSession { client: String } -> ();
     ListSubscriptions { page: PageRequest } -> Page<view::Subscription>;
+
+    ListBranches { page: PageRequest } -> Page<view::Branch>;
+    /// Ends a prepared branch in place of its transaction manager.
+    DecideBranch { id: String, decision: Decision } -> ();
+    /// Forgets such a decision, for a transaction manager that will never ask.
+    ForgetBranch { id: String } -> ();
 
     /// The reply is the id of the new trace.
     StartTrace { filter: view::TraceFilter } -> u64;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::filter::{self, Level};
-use super::{Address, AddressError, Envelope, Name, Source, checked_filter};
+use super::{Address, AddressError, Envelope, Name, Source, Spelling, checked_filter};
 
 /// The rights of every user. With no users, everyone may do everything.
 pub type Access = HashMap<Name, Arc<Rights>>;
@@ -43,7 +43,7 @@ pub enum PatternError {
     Percent,
     #[error("a shared subscription needs the right to its topic: write topic://FILTER")]
     Share,
-    #[error("* is no wildcard in a topic: use + for one level, or # for the rest")]
+    #[error("* is no wildcard in a topic with slashes: use + for one level, or # for the rest")]
     StarInTopic,
     #[error("this could be a topic or a queue: write topic:// or queue:// before it")]
     NoScheme,
@@ -85,6 +85,13 @@ impl Glob {
 }
 
 impl Pattern {
+    /// A topic without a slash gives a pattern for each of its meanings.
+    pub fn in_any_spelling(text: &str, user: &str) -> Result<Vec<Self>, PatternError> {
+        let Some(filter) = text.strip_prefix("topic://") else { return Ok(vec![Self::new(text, user)?]) };
+        Spelling::check_filter(filter)?;
+        Spelling::meanings_of(filter).iter().map(|filter| Self::new(&format!("topic://{filter}"), user)).collect()
+    }
+
     pub fn new(text: &str, user: &str) -> Result<Self, PatternError> {
         let level = |level| match level {
             "+" | "#" => Ok(Level::of(level)),

@@ -1,6 +1,9 @@
 //! The two ways to write a topic. Inside the broker, levels always have slashes between them.
 
-use super::{Address, AddressError, Name, Source};
+use super::{Address, AddressError, Name, Source, checked_filter};
+
+/// With dots, this stands for a dot within a level.
+const ESCAPED_DOT: &str = "%2E";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
@@ -26,7 +29,28 @@ impl Spelling {
             ">" => "#",
             level => level,
         });
-        levels.collect::<Vec<_>>().join("/").into()
+        levels.collect::<Vec<_>>().join("/").replace(ESCAPED_DOT, ".").into()
+    }
+
+    /// An operator's filter without a slash may mean the dotted spelling or an MQTT topic of one level, so it stands
+    /// for both. So does the filter of a subscription that format 1 has stored.
+    pub fn meanings_of(filter: &str) -> Vec<Name> {
+        match checked_filter(&Self::of(filter).read(filter)) {
+            Ok(dotted) if has_dotted_wildcard(filter) => vec![dotted],
+            Ok(dotted) if dotted != filter => vec![dotted, filter.into()],
+            _ => vec![filter.into()],
+        }
+    }
+
+    /// Refuses a filter whose wildcards are misplaced in its own spelling.
+    pub fn check_filter(filter: &str) -> Result<(), AddressError> {
+        checked_filter(&Self::of(filter).read(filter)).map(|_| ())
+    }
+
+    /// Reads a subscriber's filter in either spelling. It also returns the one in which that subscriber sees topics.
+    pub fn topics_to_receive(filter: &str) -> Result<(Source, Self), AddressError> {
+        let spelling = Self::of(filter);
+        Ok((Source::parse_mqtt(&spelling.read(filter))?, spelling))
     }
 
     /// Reads a sender's topic in either spelling.
@@ -42,26 +66,15 @@ impl Spelling {
         let has_no_dotted_form = || topic.contains('.') || topic.split('/').any(|level| level == "*" || level == ">");
         if self == Self::Slashes || has_no_dotted_form() { topic.clone() } else { topic.replace('/', ".").into() }
     }
-}
 
-fn has_dotted_wildcard(name: &str) -> bool {
-    name.split('.').any(|level| level == "*" || level == ">")
-}
-
-impl Source {
-    /// Some names mean more than one queue to ActiveMQ, and a consumer of a queue by that name would wait in vain.
-    /// The error names what the broker lacks.
-    pub fn check_is_plain_for_activemq(&self) -> Result<(), &'static str> {
-        match self {
-            Self::Queue(name) if has_dotted_wildcard(name) => {
-                Err("wildcards in the names of queues: subscribe to each, or to a topic")
-            }
-            Self::Queue(name) if name.starts_with("Consumer.") && name.contains(".VirtualTopic.") => {
-                Err("virtual topics: subscribe to $share/NAME/FILTER, or give a queue `topics`")
-            }
-            _ => Ok(()),
-        }
+    /// Writes a topic that the receiver may send to, so that it reads back as itself.
+    pub fn write_for_reply(self, topic: &Name) -> Name {
+        if topic.contains('/') { self.write(topic) } else { topic.replace('.', ESCAPED_DOT).into() }
     }
+}
+
+pub(super) fn has_dotted_wildcard(name: &str) -> bool {
+    name.split('.').any(|level| level == "*" || level == ">")
 }
 
 #[cfg(test)]
@@ -79,9 +92,18 @@ mod tests {
     }
 
     #[test]
-    fn a_topic_with_several_levels_reads_back_as_itself() {
-        for topic in ["plant/eu/7", "plant/v1.2", "a/*", "/a//b", "a"].map(Name::new) {
-            assert_eq!(read(&Spelling::Dots.write(&topic)), topic);
+    fn a_topic_for_replies_reads_back_as_itself() {
+        for topic in ["plant/eu/7", "plant/v1.2", "a/*", "/a//b", "a", "reply.7"].map(Name::new) {
+            assert_eq!(read(&Spelling::Dots.write_for_reply(&topic)), topic);
+        }
+    }
+
+    #[test]
+    fn an_operators_filter_covers_both_readings() {
+        assert_eq!(Spelling::meanings_of("a.b"), ["a/b", "a.b"]);
+        assert_eq!(Spelling::meanings_of("a.>"), ["a/#"]);
+        for unchanged in ["a", "#", "a.*/b", "a.>.b"] {
+            assert_eq!(Spelling::meanings_of(unchanged), [unchanged]);
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct Stats {
     pub retained: usize,
     pub messages: usize,
     pub queues: usize,
+    /// These branches of distributed transactions await their second phase.
+    pub prepared_transactions: usize,
     pub connections: BTreeMap<&'static str, usize>,
     pub memory: MemoryUse,
     pub memory_limit: u64,

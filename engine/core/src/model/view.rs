@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Delivery, Envelope, Name, Seq};
+use super::{Decision, Delivery, Envelope, Name, Seq};
 
 #[derive(Debug)]
 pub struct Page<T> {
@@ -91,6 +91,7 @@ pub enum WaitingFor {
     Retry,
     Selector,
     Handover,
+    Transaction,
     Operator,
 }
 
@@ -146,6 +147,22 @@ pub struct Consumer {
     /// A selector, or its user's rights, keep some messages from it.
     pub selective: bool,
     pub browsing: bool,
+    pub priority: i32,
+    /// An exclusive consumer gets all messages instead.
+    pub standby: bool,
+}
+
+/// Stands for a branch of a distributed transaction that is past its first phase.
+#[derive(Clone, Debug)]
+pub struct Branch {
+    pub id: Name,
+    pub user: Option<Name>,
+    pub age_ms: u64,
+    pub sent: usize,
+    pub received: usize,
+    /// These are some of the addresses that it sends to, and of the queues whose messages it holds.
+    pub addresses: Vec<String>,
+    pub decision: Option<Decision>,
 }
 
 #[derive(Clone, Debug)]

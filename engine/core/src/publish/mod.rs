@@ -1,5 +1,6 @@
 //! Taking a message in: into all the queues that want it, or into none.
 
+mod branches;
 mod bridges;
 mod plan;
 mod receipts;
@@ -8,6 +9,7 @@ mod waiting;
 
 use std::sync::Arc;
 
+use branches::Branches;
 use bridges::Bridges;
 use plan::{OnFull, Spread};
 use receipts::Receipts;
@@ -27,13 +29,21 @@ pub(crate) struct PublishState {
     pub waiting: WaitingPublishes,
     pub receipts: Receipts,
     pub bridges: Bridges,
+    pub branches: Branches,
     /// This is empty between publishes, and saves each one an allocation.
     targets: Vec<Target>,
 }
 
 impl PublishState {
     /// Also adds this part's memory, counted afresh, to `recount`.
-    pub fn check_invariants(&self, clients: &Clients, queues: &Queues, recount: &mut MemoryUse) -> anyhow::Result<()> {
+    pub fn check_invariants(
+        &self,
+        cx: &Context,
+        clients: &Clients,
+        queues: &Queues,
+        recount: &mut MemoryUse,
+    ) -> anyhow::Result<()> {
+        self.branches.check_invariants(cx, clients, recount)?;
         self.waiting.check_invariants(clients, recount)?;
         self.receipts.check_invariants(queues, recount)
     }
@@ -52,7 +62,9 @@ pub(crate) struct Publisher<'a> {
 impl Publisher<'_> {
     /// Takes a client's message, refuses it, or keeps it until there is space.
     pub fn publish(&mut self, client: ClientId, link: LinkId, mut publish: Publish) {
-        self.prepare(client, &mut publish.envelope);
+        if !publish.envelope.is_composite() {
+            self.prepare(client, &mut publish.envelope);
+        }
         // It may not overtake the publishes of its link that wait already.
         let reason = match self.state.waiting.reason_of(client, link) {
             Some(reason) => reason,
@@ -65,8 +77,16 @@ impl Publisher<'_> {
     }
 
     fn prepare(&self, client: ClientId, envelope: &mut Arc<Envelope>) {
-        self.router.apply_rules(envelope);
+        self.resolve(envelope);
         bridges::drop_forbidden_topic(self.clients[client].permissions(), envelope);
+    }
+
+    /// Gives the message its true queue, or what a rule says about its topic.
+    pub fn resolve(&self, envelope: &mut Arc<Envelope>) {
+        if let Some(address) = self.queues.resolve_qualified(&envelope.address) {
+            Arc::make_mut(envelope).address = address;
+        }
+        self.router.apply_rules(envelope);
     }
 
     /// Takes or refuses the publish and answers it, or else returns what it has to wait for.
@@ -87,6 +107,8 @@ impl Publisher<'_> {
             // It has been taken before, but may not be committed yet.
             self.cx.journal.request_commit();
             Ok(())
+        } else if publish.envelope.is_composite() {
+            self.take_in_composite(client, &publish.envelope, on_full)
         } else if let Err(refusal) = sender.permissions().check_send(&publish.envelope) {
             Err(refusal.into())
         } else {
@@ -136,13 +158,26 @@ impl Publisher<'_> {
 
     /// Publishes a message such as a will, whose sender can neither wait nor be refused.
     pub fn publish_without_sender(&mut self, mut envelope: Arc<Envelope>) {
-        self.router.apply_rules(&mut envelope);
+        self.resolve(&mut envelope);
         if envelope.bridge_path().is_some() {
             Arc::make_mut(&mut envelope).extras_mut().bridge_path = None;
         }
         if let Err(error) = self.take_in(&envelope, false, OnFull::Refuse) {
             self.cx.count_drop(DropCause::Untaken, &error.into_refusal());
         }
+    }
+
+    #[cold]
+    fn take_in_composite(
+        &mut self,
+        client: ClientId,
+        envelope: &Arc<Envelope>,
+        on_full: OnFull,
+    ) -> Result<(), AdmitError> {
+        let parts = self.check_sends(client, vec![envelope.clone()])?;
+        let planned = self.plan_all(&parts, on_full)?;
+        self.apply_all(planned);
+        Ok(())
     }
 
     /// Unless it is `all_or_nothing`, a queue that cannot take the message is left out.

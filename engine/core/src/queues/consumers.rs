@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use super::Queues;
-use super::state::{Browser, Consumer, Selection};
+use super::state::{Browser, Consumer, Part, Selection};
 use crate::clients::Clients;
 use crate::context::{Context, JOB_STEPS, Job, QueueRef, Timer};
-use crate::model::{Category, ClientId, ConsumerRef, Ending, LinkId, QoS, Refusal, Selector};
+use crate::model::{Category, ClientId, ConsumerRef, Ending, LinkId, QoS, Rank, Refusal, Selector};
 
 /// A client may have so many consumers even when the memory is full, because consumers are what frees it.
 const FEW_CONSUMERS: usize = 16;
 
-/// The fields other than `selector` are those of `Attach`.
+/// The fields other than `part` and `selector` are those of `Attach`.
 pub(crate) struct ConsumerOptions {
+    /// This counts the sources of a link that has several.
+    pub part: Option<u8>,
+    pub rank: Rank,
     pub qos: QoS,
     pub prefetch: u32,
     pub prefetch_grows: bool,
@@ -43,6 +46,8 @@ impl Queues {
         self.last_consumer_serial = self.last_consumer_serial.checked_add(1).unwrap_or(1);
         let queue = &mut self.queues[queue_ref];
         let consumer = self.consumers.insert(Consumer {
+            part: options.part.map(|index| Part { index, served_at: 0 }),
+            rank: options.rank,
             qos: options.qos,
             prefetch: options.prefetch,
             guessed_prefetch: options.prefetch_grows.then_some(options.prefetch),
@@ -53,7 +58,7 @@ impl Queues {
             ..Consumer::new(self.last_consumer_serial, client, clients[client].name(), link, queue_ref)
         });
         cx.memory.add(Category::Consumers, Consumer::BYTES);
-        clients.add_consumer(client, link, consumer);
+        clients.add_consumer(client, link, options.part.unwrap_or(0), consumer);
         queue.consumers.push(consumer);
         if options.browse {
             queue.browsers.push(consumer);
@@ -61,6 +66,9 @@ impl Queues {
             && let Some(ramp) = &mut queue.ramp
         {
             ramp.count_new_consumer(cx.now);
+        }
+        if queue.has_ranks || options.rank != Rank::default() {
+            self.rank_consumers(queue_ref);
         }
         if options.selector.is_some() {
             self.make_selective(consumer, options.selector);
@@ -124,7 +132,7 @@ impl Queues {
         if let Some(time) = consumer.progress_timer.take() {
             cx.timers.cancel(time, Timer::Progress(consumer_ref));
         }
-        clients.remove_consumer(consumer.client, consumer.link);
+        clients.remove_consumer(consumer.client, consumer.link, consumer.part_index());
         let queue_ref = consumer.queue;
         let queue = &mut self.queues[queue_ref];
         queue.starvation = consumer.starvation.take();
@@ -137,6 +145,9 @@ impl Queues {
         queue.leaving_consumers += 1;
         if !queue.is_consumed() {
             self.end_ramp(cx, queue_ref);
+        }
+        if self.queues[queue_ref].has_ranks {
+            self.rank_consumers(queue_ref);
         }
         self.release_lanes(cx, consumer_ref);
     }

@@ -96,6 +96,7 @@ impl Queues {
         let might_take = |&consumer_ref: &ConsumerRef| {
             let consumer = &self.consumers[consumer_ref];
             consumer.browser.is_none()
+                && !consumer.is_standby
                 && !self.has_declined(consumer_ref, entry)
                 && consumer.selector().zip(envelope).is_none_or(|(selector, envelope)| selector.selects(envelope))
         };

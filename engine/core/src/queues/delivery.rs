@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::state::{Barrier, EntryFlags, EntryState, Isolation, Unsettled};
+use super::state::{Barrier, EntryFlags, EntryState, InBranch, Isolation, Unsettled};
 use super::{Queues, Target};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef};
@@ -73,7 +73,13 @@ impl Queues {
         }
         consumer.holds_suspect |= is_suspect;
         cx.memory.add(Category::Indexes, Unsettled::BYTES);
-        let slot = consumer.unsettled.insert(Unsettled { entry, serial, is_suspect, is_enlisted: false }) as u32;
+        let slot = consumer.unsettled.insert(Unsettled {
+            entry,
+            serial,
+            is_suspect,
+            is_enlisted: false,
+            branch: InBranch::No,
+        }) as u32;
         // A FIFO subscription bounds what is in flight by how much it takes from its backlog.
         if consumer.unsettled.len().is_multiple_of(THROTTLE_EVERY) && cx.memory.free() == 0 {
             consumer.is_throttled = !self.queues[consumer.queue].policy.ignores_groups();
@@ -98,7 +104,13 @@ impl Queues {
     pub(super) fn describe_for(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
         let (delivery, consumer) = (self.describe(entry), &self.consumers[to]);
         let stamp_group = self.queues[consumer.queue].settings.stamp_groups;
-        Delivery { link: consumer.link, stamp_group, qos: delivery.qos.min(consumer.qos), ..delivery }
+        Delivery {
+            link: consumer.link,
+            part: consumer.part_index(),
+            stamp_group,
+            qos: delivery.qos.min(consumer.qos),
+            ..delivery
+        }
     }
 
     /// The part of a delivery that is the same for any consumer.
@@ -161,5 +173,8 @@ impl Queues {
         consumer.is_drain_empty = false;
         cx.stats.delivered += 1;
         clients.deliver(consumer.client, delivery, envelope);
+        if consumer.part.is_some() {
+            self.count_delivery_to_part(cx, clients, to);
+        }
     }
 }

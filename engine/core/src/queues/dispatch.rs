@@ -138,6 +138,9 @@ impl Queues {
                 return;
             }
         }
+        if self.consumers[consumer].is_standby {
+            self.release_ready_lanes(cx, consumer);
+        }
         self.release_unwanted_lanes(cx, consumer);
         self.queues[queue].woken.pop_front();
         self.consumers[consumer].is_woken = false;
@@ -147,30 +150,38 @@ impl Queues {
     /// Ends a drain, unless the consumer only waits for its client's credit or the broker holds it back.
     pub(super) fn finish_drain(&mut self, clients: &mut Clients, consumer_ref: ConsumerRef) {
         let consumer = &self.consumers[consumer_ref];
-        if consumer.is_draining && (!consumer.has_credit() || self.can_take_more(clients, consumer_ref)) {
-            let consumer = &mut self.consumers[consumer_ref];
-            consumer.is_draining = false;
-            consumer.delivered = consumer.delivered.max(consumer.delivery_limit);
-            clients.push_event(consumer.client, Event::Drained(consumer.link, consumer.delivered));
+        let is_served = || !consumer.has_credit() || consumer.is_standby || self.can_take_more(clients, consumer_ref);
+        if !consumer.is_draining || !is_served() {
+            return;
         }
+        self.consumers[consumer_ref].is_draining = false;
+        if self.is_any_part_draining(clients, consumer_ref) {
+            return;
+        }
+        let consumer = &mut self.consumers[consumer_ref];
+        consumer.delivered = consumer.delivered.max(consumer.delivery_limit);
+        clients.push_event(consumer.client, Event::Drained(consumer.link, consumer.delivered));
+        self.share_delivery_count(clients, consumer_ref);
     }
 
     /// Returns false if there is nothing for this consumer.
     fn serve_one(&mut self, cx: &mut Context, clients: &mut Clients, mut consumer: ConsumerRef) -> bool {
         let Some(mut entry) = self.choose(cx, consumer) else { return false };
         let lane = &self.lanes[self.entries[entry].lane];
-        if lane.owner.is_none() && lane.is_grouped() {
-            let better = self.least_loaded(cx, clients, consumer, entry);
-            if better != consumer {
-                // The better owner takes what is most urgent for itself, which need not be this lane. Looking may
-                // move lanes, so if it finds nothing the first choice is made again.
-                if let Some(its_choice) = self.choose(cx, better) {
-                    (consumer, entry) = (better, its_choice);
-                } else if let Some(again) = self.choose(cx, consumer) {
-                    entry = again;
-                } else {
-                    return false;
-                }
+        let better = match lane.owner {
+            None if lane.is_grouped() => self.least_loaded(cx, clients, consumer, entry),
+            None if self.queues[lane.queue].has_priorities => self.most_preferred(cx, clients, consumer, entry),
+            _ => consumer,
+        };
+        if better != consumer {
+            // The better one takes what is most urgent for itself, which need not be this lane. Looking may
+            // move lanes, so if it finds nothing the first choice is made again.
+            if let Some(its_choice) = self.choose(cx, better) {
+                (consumer, entry) = (better, its_choice);
+            } else if let Some(again) = self.choose(cx, consumer) {
+                entry = again;
+            } else {
+                return false;
             }
         }
         if self.is_suspect(entry) {

@@ -62,7 +62,12 @@ impl Queues {
         ensure!(queue.messages == with_entries + queue.delayed + in_backlog);
         ensure!(queue.in_flight == lanes().map(|lane| u64::from(lane.in_flight)).sum::<u64>());
         let unsettled = queue.consumers.iter().map(|&consumer| self.consumers[consumer].unsettled.len() as u64);
-        ensure!(queue.in_flight == unsettled.sum::<u64>());
+        let in_doubt = self.in_doubt.values().filter(|&&entry| self.lanes[self.entries[entry].lane].queue == queue_ref);
+        ensure!(queue.in_flight == unsettled.sum::<u64>() + in_doubt.count() as u64);
+        let active = queue.consumers.iter().map(|&each| &self.consumers[each]);
+        let active: Vec<_> = active.filter(|each| each.browser.is_none() && !each.is_standby).collect();
+        ensure!(active.len() == 1 || !active.iter().any(|each| each.rank.is_exclusive), "it is not exclusive");
+        ensure!(active.is_empty() != queue.is_consumed(), "all its consumers are on standby");
 
         ensure!(queue.lane_slots.len() == queue.lanes.len() + queue.ungrouped.iter().flatten().count());
         let is_ready = |status| matches!(status, LaneStatus::Ready(_));
@@ -107,7 +112,12 @@ impl Queues {
             lane.retry_at == Time::NEVER || cx.timers.is_set(lane.retry_at, Timer::LaneRetry(lane_ref));
         ensure!(!lane.awaits_retry() || has_retry_timer, "its retry would never come");
         if lane.is_grouped() {
-            ensure!(lane.in_flight == 0 || lane.owner.is_some(), "a message is in flight without an owner");
+            let in_doubt = entries().filter(|entry| self.in_doubt.contains_key(&entry.seq)).count();
+            ensure!(
+                lane.in_flight as usize == in_doubt || lane.owner.is_some(),
+                "a message is in flight without an owner"
+            );
+            ensure!(in_doubt == 0 || lane.status == LaneStatus::Blocked, "it could pass a prepared message");
         } else {
             ensure!(lane.owner.is_none());
         }
@@ -127,7 +137,7 @@ impl Queues {
             ensure!(consumer.unsettled.is_empty() && queue.leaving_consumers > 0);
             ensure!(cx.jobs.is_scheduled(Job::ReleaseLanes(consumer_ref)), "its queue would stay paused");
         } else {
-            ensure!(clients[consumer.client].consumers().get(&consumer.link) == Some(&consumer_ref));
+            ensure!(clients[consumer.client].consumers_of(consumer.link).any(|part| part == consumer_ref));
             ensure!(consumer.is_in_rotation == queue.rotation.contains(&consumer_ref));
             let will_resume = self.paused_searches.contains(&consumer_ref) || self.cache.is_reading();
             ensure!(!consumer.is_suspended || will_resume, "its search would never go on");

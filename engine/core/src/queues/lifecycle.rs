@@ -223,7 +223,10 @@ impl Queues {
                 continue;
             };
             match self.lanes[lane].entries.head {
-                Some(entry) => self.remove(cx, entry),
+                Some(entry) => {
+                    self.in_doubt.remove(&self.entries[entry].seq);
+                    self.remove(cx, entry);
+                }
                 None => self.discard_lane(cx, lane),
             }
         }

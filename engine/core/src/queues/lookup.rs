@@ -1,10 +1,23 @@
-//! Finding the queue, lane or message that an operator names.
+//! Finding the queue, lane or message that a client or an operator names.
 
 use super::Queues;
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
-use crate::model::AdminError;
+use crate::model::{Address, AdminError, Name, QualifiedName, QueueKind};
 
 impl Queues {
+    /// A queue that has the whole text as its name comes first.
+    #[inline]
+    pub fn qualified_name(&self, name: &Name) -> Option<QualifiedName> {
+        QualifiedName::parse(name).filter(|_| self.find(&QueueKind::Named(name.clone())).is_none())
+    }
+
+    /// A message for `address::queue` goes to that one queue.
+    #[inline]
+    pub fn resolve_qualified(&self, address: &Address) -> Option<Address> {
+        let Address::Queue(name) = address else { return None };
+        Some(Address::Queue(self.qualified_name(name)?.queue))
+    }
+
     pub fn find_listed(&self, name: &str) -> Result<QueueRef, AdminError> {
         self.listed_as(name).next().ok_or_else(|| AdminError::Missing("queue", name.into()))
     }

@@ -31,15 +31,18 @@ mod retained_scans;
 
 // It goes out to a consumer.
 mod browsing;
+mod composites;
 mod consumers;
 mod delivery;
 mod dispatch;
 mod dispatchable;
 mod ownership;
 mod ramp;
+mod ranks;
 mod selection;
 
 // The consumer settles it, or fails to.
+mod branches;
 mod dead_letters;
 mod declines;
 mod packet_ids;
@@ -64,6 +67,7 @@ use std::ops::Index;
 use hashbrown::HashMap;
 
 pub use backlog_file::{BacklogRead, BacklogWork};
+pub(crate) use branches::BranchDelivery;
 pub(crate) use config::QueueConfig;
 pub(crate) use consumers::ConsumerOptions;
 pub use envelope_cache::EnvelopeRequest;
@@ -74,7 +78,7 @@ pub use stalls::BATCH_ADVICE;
 use state::{AttemptLog, Consumer, DedupIds, Entries, Lane};
 
 use crate::collections::Arena;
-use crate::context::{LaneRef, QueueRef};
+use crate::context::{EntryRef, LaneRef, QueueRef};
 use crate::model::{ConsumerRef, ParkedBy, QueueKind, Seq, Settings, SubscriptionIds, Time};
 
 pub(crate) struct Queues {
@@ -96,6 +100,8 @@ pub(crate) struct Queues {
     parked: HashMap<LaneRef, Vec<ParkedBy>>,
     /// The consumer that each lane goes to once it has been settled.
     handovers: BTreeMap<LaneRef, ConsumerRef>,
+    /// These messages are in flight without a consumer, because a prepared branch has outlived theirs.
+    in_doubt: HashMap<Seq, EntryRef>,
 
     dedup_ids: DedupIds,
     delayed: BTreeMap<(Time, Seq), delays::Delayed>,
@@ -141,6 +147,7 @@ impl Queues {
             subscription_ids: HashMap::default(),
             parked: HashMap::default(),
             handovers: BTreeMap::new(),
+            in_doubt: HashMap::default(),
             delayed: BTreeMap::new(),
             expiring: BTreeSet::new(),
             idle_lanes: idle_lanes::IdleLanes::default(),

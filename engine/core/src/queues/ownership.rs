@@ -1,5 +1,7 @@
 //! Which consumer a lane belongs to, and moving a lane to another one.
 
+use std::cmp::Reverse;
+
 use super::Queues;
 use super::state::{Barrier, Lane, LaneStatus};
 use crate::clients::Clients;
@@ -36,8 +38,8 @@ impl Queues {
         owner.ramp_lanes = owner.ramp_lanes.saturating_sub(1);
     }
 
-    /// Of the consumers that could take this head of an unowned lane, returns the one with the fewest lanes. A tie
-    /// goes to the lane's last consumer, and else to `in_turn`.
+    /// Of the consumers that could take this head of an unowned lane, returns the one with the highest priority and
+    /// then the fewest lanes. A tie goes to the lane's last consumer, and else to `in_turn`.
     pub(super) fn least_loaded(
         &mut self,
         cx: &mut Context,
@@ -48,11 +50,11 @@ impl Queues {
         let Lane { queue, last_served, .. } = self.lanes[self.entries[head].lane];
         let rank = |queues: &Self, consumer: ConsumerRef| {
             let consumer = &queues.consumers[consumer];
-            (consumer.owned_count, last_served != 0 && consumer.serial != last_served)
+            (Reverse(consumer.rank.priority), consumer.owned_count, last_served != 0 && consumer.serial != last_served)
         };
         let mut best = in_turn;
         for index in 0..self.queues[queue].rotation.len() {
-            if rank(self, best) == (0, false) {
+            if matches!(rank(self, best), (_, 0, false)) && !self.queues[queue].has_priorities {
                 break;
             }
             let other = self.queues[queue].rotation[index];
@@ -73,7 +75,8 @@ impl Queues {
         let with_credit = queue.rotation.iter().copied().filter(|&consumer| self.can_take_more(clients, consumer));
         let Some(idle) = with_credit.min_by_key(load) else { return };
         let Some(busiest) = queue.consumers.iter().copied().max_by_key(load) else { return };
-        if load(&busiest) - load(&idle) < 2 {
+        let is_outranked = self.consumers[idle].rank.priority < self.consumers[busiest].rank.priority;
+        if load(&busiest) - load(&idle) < 2 || (is_outranked && self.can_take_more(clients, busiest)) {
             return;
         }
         // The newest lane is the least likely to be stuck. It goes to the front, so that the next try takes another.
@@ -125,7 +128,8 @@ impl Queues {
             return Err(AdminError::Conflict("a balanced queue moves its groups by itself"));
         }
         let keeps_lanes = |&consumer: &ConsumerRef| {
-            self.consumers[consumer].browser.is_none() && !self.consumers[consumer].borrows_lanes
+            let consumer = &self.consumers[consumer];
+            consumer.browser.is_none() && !consumer.borrows_lanes && !consumer.is_standby
         };
         Ok(queue.consumers.iter().copied().filter(keeps_lanes).collect())
     }

@@ -63,6 +63,10 @@ pub(crate) struct Queue {
     pub(super) woken: VecDeque<ConsumerRef>,
     pub(super) selective: Vec<ConsumerRef>,
     pub(super) browsers: Vec<ConsumerRef>,
+    /// Some consumer is exclusive, or has a priority.
+    pub(super) has_ranks: bool,
+    /// Not all its consumers have the same priority.
+    pub(super) has_priorities: bool,
     /// So many consumers have left and still own lanes. Nothing is delivered meanwhile, or it could overtake those.
     pub(super) leaving_consumers: u32,
     /// What the last consumer to leave knew, so that short-lived consumers also end starvation.
@@ -129,6 +133,8 @@ impl Queue {
             woken: VecDeque::new(),
             selective: Vec::new(),
             browsers: Vec::new(),
+            has_ranks: false,
+            has_priorities: false,
             leaving_consumers: 0,
             starvation: None,
             ramp: None,

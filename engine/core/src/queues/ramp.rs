@@ -21,7 +21,12 @@ impl Queues {
         let moves_after_each_message = queue.settings.affinity == Affinity::Balanced
             && queue.settings.group_in_flight == GroupInFlight::Auto
             && consumer.can_overtake;
-        if all == 0 || consumer.borrows_lanes || moves_after_each_message || queue.policy.has_one_subscriber() {
+        if all == 0
+            || consumer.borrows_lanes
+            || consumer.is_preferred
+            || moves_after_each_message
+            || queue.policy.has_one_subscriber()
+        {
             return all;
         }
         if queue.ramp.as_ref().is_none_or(|ramp| ramp.is_over(cx.now)) {

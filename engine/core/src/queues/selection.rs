@@ -100,7 +100,7 @@ impl Queues {
         }
     }
 
-    fn release_lane(&mut self, cx: &mut Context, lane: LaneRef) {
+    pub(super) fn release_lane(&mut self, cx: &mut Context, lane: LaneRef) {
         self.lanes[lane].barrier = Barrier::Release;
         self.has_freed_work = true;
         self.update_lane(cx, lane);

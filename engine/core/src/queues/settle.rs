@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 
 use super::Queues;
-use super::state::{EntryFlags, Isolation, Unsettled};
+use super::state::{EntryFlags, InBranch, Isolation, Unsettled};
 use crate::context::{Context, QueueRef};
 use crate::model::view::Step;
 use crate::model::{Attempts, Category, ConsumerRef, DeadReason, Ending, Outcome, Remark, Tag};
@@ -50,7 +50,7 @@ impl Queues {
     /// Takes a delivery from its consumer. The caller then removes the message or gives it back.
     #[inline]
     pub(super) fn take_unsettled(&mut self, cx: &mut Context, tag: Tag) -> Option<Unsettled> {
-        self.unsettled(tag)?;
+        self.unsettled(tag).filter(|unsettled| unsettled.branch != InBranch::Prepared)?;
         let consumer = &mut self.consumers[tag.consumer];
         let was_limited = consumer.unsettled.len() >= consumer.prefetch as usize || consumer.is_throttled;
         let unsettled = consumer.unsettled.remove(tag.slot as usize);
@@ -97,6 +97,11 @@ impl Queues {
         all.sort_unstable_by_key(|unsettled| unsettled.serial);
         cx.memory.remove(Category::Indexes, all.len() as u64 * Unsettled::BYTES);
         cx.slice.spend(all.len() as u64);
+
+        for prepared in all.extract_if(.., |unsettled| unsettled.branch == InBranch::Prepared).collect::<Vec<_>>() {
+            self.lanes[self.entries[prepared.entry].lane].enlisted -= u32::from(prepared.is_enlisted);
+            self.keep_in_doubt(cx, prepared.entry);
+        }
 
         // Only the oldest message of a lane can have made the consumer crash. Of ungrouped messages, any can.
         let is_crash = ending == Ending::Lost && !policy.ignores_groups();

@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 
 use super::Queues;
-use super::state::Unsettled;
+use super::state::{InBranch, Unsettled};
 use crate::context::{Context, EntryRef};
 use crate::model::view::Step;
 use crate::model::{Attempts, ConsumerRef, GroupInFlight, Outcome, Refusal, Tag};
@@ -28,7 +28,8 @@ impl Queues {
     pub fn check_settles(&self, settles: &[(Tag, Outcome)]) -> Result<(), Refusal> {
         let mut ending = HashSet::new();
         for &(tag, outcome) in settles {
-            let entry = self.unsettled(tag).ok_or(Refusal::Stale)?.entry;
+            let entry =
+                self.unsettled(tag).filter(|each| each.branch != InBranch::Prepared).ok_or(Refusal::Stale)?.entry;
             if matches!(outcome, Outcome::Accepted | Outcome::Rejected) {
                 ending.insert(entry);
             }

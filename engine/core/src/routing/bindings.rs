@@ -7,7 +7,9 @@ use super::topic_tree::{NODE_BYTES, node_cost};
 use super::{LastRouted, Route, RouteFilter, Router};
 use crate::clients::Clients;
 use crate::context::{Context, QueueRef, cost};
-use crate::model::{Category, Key, MemoryUse, Name, Refusal, SubscriptionOptions};
+use crate::model::{
+    Category, Key, MemoryUse, Name, QueueKind, Refusal, Spelling, SubscriptionOptions, virtual_topic_of,
+};
 use crate::queues::Queues;
 
 /// A selector counts many times its length, because it is kept compiled too.
@@ -35,7 +37,46 @@ pub(crate) fn check_space_for_binding(
     cx.memory.check_space(Category::TopicTrees, tree_cost(filter))
 }
 
+/// The topic filters for which a queue's binding has routes.
+pub(crate) fn meanings_of(kind: &QueueKind, filter: &Name) -> Vec<Name> {
+    match kind {
+        QueueKind::Named(_) | QueueKind::Subscription(_) => Spelling::meanings_of(filter),
+        _ => vec![filter.clone()],
+    }
+}
+
 impl Router {
+    /// Finds the binding of a named queue or subscription that has this filter, in either spelling.
+    pub fn binding_that_means(&self, queue: QueueRef, filter: &Name) -> Option<&Name> {
+        self.bindings_of(queue)
+            .map(|(own, _)| own)
+            .find(|own| *own == filter || Spelling::meanings_of(own).contains(filter))
+    }
+
+    /// The queue that an address names. It is created on first use, and then fed by its virtual topic if it has one.
+    #[inline]
+    pub fn find_or_create_queue(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        name: &Name,
+    ) -> Result<QueueRef, Refusal> {
+        if !name.starts_with("Consumer.") || queues.find(&QueueKind::Named(name.clone())).is_some() {
+            return queues.find_or_create_named(cx, name);
+        }
+        let topic = virtual_topic_of(name);
+        if let Some(topic) = &topic {
+            cx.check_topic_depth(topic)?;
+            check_space_for_binding(cx, topic, &SubscriptionOptions::default())?;
+        }
+        let queue = queues.find_or_create_named(cx, name)?;
+        if let Some(topic) = topic {
+            self.leave_out_of_fan_out(cx, queues[queue].id());
+            self.add_topic(cx, queues, queue, topic);
+        }
+        Ok(queue)
+    }
+
     /// The bindings come in no particular order, but in the same one until they change.
     pub fn bindings_of(&self, queue: QueueRef) -> impl Iterator<Item = (&Name, &SubscriptionOptions)> {
         self.bindings.get(&queue).into_iter().flatten().map(|(filter, options)| (filter, &**options))
@@ -97,7 +138,13 @@ impl Router {
         self.count_tree(cx);
     }
 
-    pub fn remove_route(&mut self, cx: &mut Context, queue: QueueRef, topic_filter: &str) {
+    pub fn remove_routes(&mut self, cx: &mut Context, queues: &Queues, queue: QueueRef, filter: &Name) {
+        for topic_filter in meanings_of(queues[queue].kind(), filter) {
+            self.remove_route(cx, queue, &topic_filter);
+        }
+    }
+
+    fn remove_route(&mut self, cx: &mut Context, queue: QueueRef, topic_filter: &str) {
         let removed = self.routes.edit(topic_filter, |routes| {
             let removed = routes.as_mut()?.swap_remove(&queue);
             routes.take_if(|routes| routes.is_empty());
@@ -113,7 +160,7 @@ impl Router {
         cx.memory.set(Category::TopicTrees, self.routes.bytes());
     }
 
-    /// Sets the topics that feed a named queue or a share.
+    /// Sets the topics that feed a named queue or a share. A virtual topic is always among them.
     pub fn set_topics(
         &mut self,
         cx: &mut Context,
@@ -124,13 +171,21 @@ impl Router {
     ) {
         for filter in self.bindings_of(queue).map(|(filter, _)| filter.clone()).collect::<Vec<_>>() {
             self.remove_binding(cx, queue, &filter);
-            self.remove_route(cx, queue, &filter);
+            self.remove_routes(cx, queues, queue, &filter);
         }
-        for filter in filters {
+        let is_listed = |topic: &Name| filters.iter().any(|filter| Spelling::meanings_of(filter).contains(topic));
+        let virtual_topic = virtual_topic_of(&queues[queue].name()).filter(|topic| !is_listed(topic));
+        for filter in filters.into_iter().chain(virtual_topic) {
             self.catch_up_with_fan_out(cx, clients, queues, queue);
-            self.add_route(cx, queue, &filter, &SubscriptionOptions::default(), RouteFilter::OPEN);
-            self.add_binding(cx, queue, filter, SubscriptionOptions::default());
+            self.add_topic(cx, queues, queue, filter);
         }
+    }
+
+    fn add_topic(&mut self, cx: &mut Context, queues: &Queues, queue: QueueRef, filter: Name) {
+        for topic_filter in meanings_of(queues[queue].kind(), &filter) {
+            self.add_route(cx, queue, &topic_filter, &SubscriptionOptions::default(), RouteFilter::OPEN);
+        }
+        self.add_binding(cx, queue, filter, SubscriptionOptions::default());
     }
 
     /// Also adds this part's memory, counted afresh, to `recount`.

@@ -94,6 +94,13 @@ impl Router {
         }
     }
 
+    /// Call it before a new queue gets a route.
+    pub(super) fn leave_out_of_fan_out(&mut self, cx: &mut Context, queue: QueueId) {
+        if let Some(fan_out) = &mut self.fan_out {
+            fan_out.record_exception(cx, queue);
+        }
+    }
+
     pub fn begin_fan_out(&mut self, cx: &mut Context, queues: &Queues, envelope: &Arc<Envelope>, targets: Vec<Target>) {
         cx.slice.spend(targets.len() as u64);
         // Routes are mostly in the order of their ids, so reversing them leaves little to sort.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-pub(crate) use bindings::{binding_cost, check_space_for_binding};
+pub(crate) use bindings::{binding_cost, check_space_for_binding, meanings_of};
 use fan_out::FanOut;
 pub(crate) use fan_out::InterruptedFanOut;
 pub(crate) use route_filter::{LocalClient, RouteFilter};
@@ -107,7 +107,7 @@ impl Router {
     ) -> Result<Routed, Refusal> {
         match &envelope.address {
             Address::Queue(name) => {
-                targets.push(Target::new(queues.find_or_create_named(cx, name)?));
+                targets.push(Target::new(self.find_or_create_queue(cx, queues, name)?));
                 Ok(Routed::Fully)
             }
             Address::Topic(topic) => {

@@ -6,7 +6,7 @@ use super::SessionManager;
 use crate::context::QueueRef;
 use crate::model::{ClientId, Fact, Name, QueueKind, Refusal, Selector, Source, SubscriptionOptions};
 use crate::queues::QueuePolicy;
-use crate::routing::{LocalClient, RouteFilter, check_space_for_binding};
+use crate::routing::{LocalClient, RouteFilter, check_space_for_binding, meanings_of};
 
 impl SessionManager<'_> {
     /// The user whose session or subscription the queue is.
@@ -58,9 +58,11 @@ impl SessionManager<'_> {
     ) {
         match self.source_of(queue, &filter) {
             Source::Topic(_) => {
-                let route_filter = self.route_filter(queue, &filter, &options, selector);
                 self.router.catch_up_with_fan_out(self.cx, self.clients, self.queues, queue);
-                self.router.add_route(self.cx, queue, &filter, &options, route_filter);
+                for topics in meanings_of(self.queues[queue].kind(), &filter) {
+                    let route_filter = self.route_filter(queue, &topics, &options, selector.clone());
+                    self.router.add_route(self.cx, queue, &topics, &options, route_filter);
+                }
             }
             Source::Share { name, filter: topics } if self.router.binding(queue, &filter).is_none() => {
                 self.join_share(queue, &QueueKind::Share { name, filter: topics });
@@ -116,11 +118,20 @@ impl SessionManager<'_> {
             self.cx.journal.delete(Fact::Subscription(self.queues[queue].id(), filter.clone(), options));
         }
         match self.source_of(queue, filter) {
-            Source::Topic(_) => self.router.remove_route(self.cx, queue, filter),
+            Source::Topic(_) => self.router.remove_routes(self.cx, self.queues, queue, filter),
             Source::Share { name, filter } => self.leave_share(&QueueKind::Share { name, filter }),
             Source::Queue(_) => {}
         }
         true
+    }
+
+    pub fn unbind_all(&mut self, queue: QueueRef) {
+        let mut filters: Vec<_> = self.router.bindings_of(queue).map(|(filter, _)| filter.clone()).collect();
+        // The same input has to give the same records.
+        filters.sort_unstable();
+        for filter in filters {
+            self.unbind(queue, &filter);
+        }
     }
 
     pub(super) fn find_or_create_share(&mut self, name: Name, filter: Name) -> Result<QueueRef, Refusal> {

@@ -30,7 +30,9 @@ impl SessionManager<'_> {
     /// Ends all that the client has in other parts.
     pub(super) fn release_all(&mut self, client: ClientId, ending: Ending) {
         let leaving = &self.clients[client];
-        let links: Vec<_> = leaving.consumers().keys().chain(leaving.temporaries().keys()).copied().collect();
+        let links: Vec<_> =
+            leaving.consumers().map(|(link, _)| link).chain(leaving.temporaries().keys().copied()).collect();
+        self.publisher().fail_branches_of(client);
         self.publish.waiting.abandon_all(self.cx, client);
         for link in links {
             self.detach(client, link, ending);

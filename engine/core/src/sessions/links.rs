@@ -8,36 +8,72 @@ use super::SessionManager;
 use crate::access::AccessFilter;
 use crate::context::QueueRef;
 use crate::model::{
-    Address, AddressError, Attach, ClientId, ConsumerRef, Ending, Event, LinkId, MAX_TEMPORARY_NAME_BYTES, Name,
-    Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions, TEMPORARY_PREFIX,
+    Address, AddressError, Attach, ClientId, ConsumerRef, Ending, Event, LinkId, MAX_COMPOSITE_PARTS,
+    MAX_TEMPORARY_NAME_BYTES, Name, Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions,
+    TEMPORARY_PREFIX,
 };
 use crate::queues::ConsumerOptions;
 use crate::routing::check_space_for_binding;
 
 impl SessionManager<'_> {
-    pub fn attach(&mut self, client: ClientId, link: LinkId, attach: Attach) -> Result<(), Refusal> {
-        if let Some(&replaced) = self.clients[client].consumers().get(&link) {
-            self.end_consumer(replaced, Ending::Seen);
+    pub fn attach(&mut self, client: ClientId, link: LinkId, mut attach: Attach) -> Result<(), Refusal> {
+        self.end_consumers(client, link, Ending::Seen);
+        if attach.other_sources.is_empty() {
+            return self.attach_part(client, link, None, &attach);
         }
+        if attach.browse || matches!(attach.origin, Origin::Subscription { .. }) {
+            return Err(Refusal::Unsupported("browsers or named subscriptions on a composite destination"));
+        }
+        if attach.other_sources.len() >= MAX_COMPOSITE_PARTS {
+            return Err(AddressError::TooManyParts.into());
+        }
+        let others = std::mem::take(&mut attach.other_sources).into_iter().map(Origin::Source);
+        for (part, origin) in (0..).zip(std::iter::once(attach.origin.clone()).chain(others)) {
+            attach.origin = origin;
+            if let Err(refusal) = self.attach_part(client, link, Some(part), &attach) {
+                self.end_consumers(client, link, Ending::Unseen);
+                return Err(refusal);
+            }
+        }
+        Ok(())
+    }
+
+    fn attach_part(
+        &mut self,
+        client: ClientId,
+        link: LinkId,
+        part: Option<u8>,
+        attach: &Attach,
+    ) -> Result<(), Refusal> {
         let source = match &attach.origin {
             Origin::Source(source) => source.clone(),
             Origin::Subscription { filter, .. } => Source::Topic(filter.clone()),
         };
-        self.clients[client].check_receive(&source)?;
+        self.check_receive(client, &source)?;
         self.queues.check_memory_for_consumer(self.cx, self.clients, client)?;
         if let Source::Topic(filter) | Source::Share { filter, .. } = &source {
             self.cx.check_topic_depth(filter)?;
         }
         let mut selector = self.sessions.compile(attach.selector.as_ref())?;
-        let queue = self.open_origin(client, &attach, &mut selector)?;
+        let queue = self.open_origin(client, attach, &mut selector)?;
         let permissions = self.clients[client].permissions();
         if !self.queues[queue].policy().has_one_subscriber() {
             selector = AccessFilter::for_hidden(permissions, selector);
         } else if self.queues[queue].messages() > 0 {
             selector = AccessFilter::for_backlog(permissions, selector);
         }
-        let Attach { qos, prefetch, prefetch_grows, can_overtake, borrows_lanes, browse, .. } = attach;
-        let options = ConsumerOptions { qos, prefetch, prefetch_grows, can_overtake, borrows_lanes, browse, selector };
+        let Attach { rank, qos, prefetch, prefetch_grows, can_overtake, borrows_lanes, browse, .. } = *attach;
+        let options = ConsumerOptions {
+            part,
+            rank,
+            qos,
+            prefetch,
+            prefetch_grows,
+            can_overtake,
+            borrows_lanes,
+            browse,
+            selector,
+        };
         self.queues.add_consumer(self.cx, self.clients, (client, link), queue, options);
         Ok(())
     }
@@ -53,7 +89,7 @@ impl SessionManager<'_> {
         let (selector_text, no_local) = (attach.selector.clone(), attach.no_local.clone());
         let mut options = SubscriptionOptions { selector: selector_text, no_local, ..Default::default() };
         match attach.origin.clone() {
-            Origin::Source(Source::Queue(name)) => self.queues.find_or_create_named(self.cx, &name),
+            Origin::Source(Source::Queue(name)) => self.open_queue(client, &name),
             Origin::Source(Source::Share { name, filter }) => self.find_or_create_share(name, filter),
             Origin::Source(Source::Topic(filter)) => {
                 self.router.check_topic_exists(&filter)?;
@@ -80,17 +116,17 @@ impl SessionManager<'_> {
     /// Ends all that the client has under this link: waiting publishes, a consumer, and a temporary queue or topic.
     pub fn detach(&mut self, client: ClientId, link: LinkId, ending: Ending) {
         self.publish.waiting.abandon(self.cx, client, link);
-        if let Some(&consumer) = self.clients[client].consumers().get(&link) {
-            self.end_consumer(consumer, ending);
-        }
+        self.end_consumers(client, link, ending);
         if let Some(address) = self.clients.take_temporary(client, link) {
             self.delete_temporary(address);
         }
     }
 
-    fn end_consumer(&mut self, consumer: ConsumerRef, ending: Ending) {
-        let queue = self.queues.end_consumer(self.cx, self.clients, consumer, ending);
-        self.delete_if_unused(queue);
+    fn end_consumers(&mut self, client: ClientId, link: LinkId, ending: Ending) {
+        for consumer in self.clients[client].consumers_of(link).collect::<Vec<_>>() {
+            let queue = self.queues.end_consumer(self.cx, self.clients, consumer, ending);
+            self.delete_if_unused(queue);
+        }
     }
 
     /// Detaches the consumer if it has stalled for too long.
@@ -98,16 +134,18 @@ impl SessionManager<'_> {
         let Some((ending, refusal)) = self.queues.check_progress(self.cx, consumer) else { return };
         let (client, link) = self.queues.link_of(consumer);
         let start = self.cx.journal.position();
-        self.end_consumer(consumer, ending);
+        self.end_consumers(client, link, ending);
         let after = self.cx.journal.commit_point_since(start);
         self.clients.reply(self.cx, client, after, Event::Detached(link, refusal));
     }
 
     /// Checks that the client may send to the address. A queue is created on first use.
     pub fn check_target(&mut self, client: ClientId, address: &Address) -> Result<(), Refusal> {
+        let resolved = self.queues.resolve_qualified(address);
+        let address = resolved.as_ref().unwrap_or(address);
         self.clients[client].permissions().check_send_to(address)?;
         match address {
-            Address::Queue(name) => self.queues.find_or_create_named(self.cx, name).map(|_| ()),
+            Address::Queue(name) => self.router.find_or_create_queue(self.cx, self.queues, name).map(|_| ()),
             Address::Topic(topic) => self.router.check_topic_exists(topic),
         }
     }

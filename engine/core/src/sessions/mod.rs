@@ -6,6 +6,7 @@ mod disconnect;
 mod links;
 mod mqtt_sessions;
 mod mqtt_subscriptions;
+mod named_queues;
 mod named_subscriptions;
 mod retained_copies;
 mod retained_replay;

@@ -4,8 +4,8 @@ use super::{Session, SessionManager};
 use crate::access::AccessFilter;
 use crate::context::{QueueRef, Timer, cost};
 use crate::model::{
-    Category, ClientId, Direction, Ending, Fact, Name, OpenSession, Outcome, QoS, QueueKind, Refusal, SessionFacts,
-    SessionState, Source, Span, SubscriptionOptions, Tag,
+    Category, ClientId, Direction, Ending, Fact, Name, OpenSession, Outcome, QoS, QueueKind, Rank, Refusal,
+    SessionFacts, SessionState, Source, Span, SubscriptionOptions, Tag,
 };
 use crate::queues::{ConsumerOptions, Queue};
 
@@ -45,6 +45,8 @@ impl SessionManager<'_> {
         self.clients.join_session(client, queue, i64::from(open.window) - outbound.len() as i64, open.ends_on_refusal);
         let has_backlog = self.queues[queue].messages() > 0;
         let options = ConsumerOptions {
+            part: None,
+            rank: Rank::default(),
             qos: QoS::ExactlyOnce,
             prefetch: u32::MAX,
             prefetch_grows: false,

@@ -27,7 +27,7 @@ impl SessionManager<'_> {
             return Err(Refusal::limit("subscriptions", limit));
         }
         let source = Source::parse_mqtt(&filter)?;
-        self.clients[client].check_receive(&source)?;
+        self.check_receive(client, &source)?;
         self.cx.check_topic_depth(&filter)?;
         if self.queues[session].retained_scans() >= FEW_FILTERS {
             self.cx.memory.check_space(Category::Indexes, 0)?;
@@ -38,7 +38,7 @@ impl SessionManager<'_> {
         let mut wants_retained = false;
         match source {
             Source::Queue(name) => {
-                self.queues.find_or_create_named(self.cx, &name)?;
+                self.open_queue(client, &name)?;
             }
             Source::Share { name, filter } => {
                 self.find_or_create_share(name, filter)?;

@@ -20,6 +20,7 @@ impl SessionManager<'_> {
         let kind = QueueKind::Subscription(name.clone());
         options.user = self.clients[client].user().cloned();
         if let Some(queue) = self.queues.find(&kind) {
+            let filter = self.router.binding_that_means(queue, &filter).unwrap_or(&filter).clone();
             let old = self.router.binding(queue, &filter);
             let has_same_terms =
                 old.is_some_and(|old| *old == SubscriptionOptions { user: old.user.clone(), ..options.clone() });

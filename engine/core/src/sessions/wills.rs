@@ -7,11 +7,11 @@ use crate::model::{DropCause, Envelope, Refusal, Time};
 
 impl SessionManager<'_> {
     /// A will is checked when it is given, and again when it is sent.
-    pub(super) fn check_will(&self, will: &Arc<Envelope>) -> Result<(), Refusal> {
+    pub(super) fn check_will(&mut self, will: &Arc<Envelope>) -> Result<(), Refusal> {
         will.check_fields()?;
         // A rule may give it a group, and rights can depend on the group.
         let mut will = will.clone();
-        self.router.apply_rules(&mut will);
+        self.publisher().resolve(&mut will);
         self.users.permissions_for_will(will.sender.user.as_ref()).check_send(&will)
     }
 

@@ -36,6 +36,7 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::FannedOutTo(id) => (6, format!("fanned out to {id:?}")),
         Fact::Attempts(seq, _) => (6, format!("{seq:?}")),
         Fact::Parked(id, group, _) => (7, format!("{id:?} {group}")),
+        Fact::Branch(id, _) => (8, id.to_string()),
     }
 }
 

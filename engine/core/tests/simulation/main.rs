@@ -2,6 +2,7 @@
 
 mod admin;
 mod bounds;
+mod branches;
 mod disk;
 mod half_done;
 mod jobs;

@@ -1,8 +1,8 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    Attempts, BrokerId, Direction, Fact, ParkedBy, QueueId, QueueKind, RetainedScan, Seq, SessionFacts, Span,
-    SubscriptionName, SubscriptionOptions, Time, WallOffset, Will,
+    Attempts, BrokerId, Decision, Direction, Fact, ParkedBy, PreparedBranch, QueueId, QueueKind, RetainedScan, Seq,
+    SessionFacts, Span, SubscriptionName, SubscriptionOptions, Time, WallOffset, Will,
 };
 
 use super::envelope::{self, QOS};
@@ -10,6 +10,8 @@ use super::{Decoded, Malformed, Put, Take, place_of, remark};
 use crate::keyspaces::Section;
 
 const DIRECTIONS: [Direction; 2] = [Direction::Inbound, Direction::Outbound];
+
+const DECISIONS: [Option<Decision>; 3] = [None, Some(Decision::Commit), Some(Decision::Rollback)];
 
 pub fn key(fact: &Fact) -> Vec<u8> {
     let start = |kind: u8, id: u64| {
@@ -47,6 +49,7 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::FannedOutTo(id) => start(57, id.0),
         Fact::Attempts(seq, _) => start(60, seq.0),
         Fact::Parked(id, group, _) => named(70, id.0, group),
+        Fact::Branch(id, _) => named(80, 0, id),
     }
 }
 
@@ -70,6 +73,7 @@ pub fn value(fact: &Fact) -> Vec<u8> {
         Fact::FannedOutBelow(id) => out.number(id.0),
         Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope::put_whole(&mut out, envelope),
         Fact::Attempts(_, attempts) => put_attempts(&mut out, attempts),
+        Fact::Branch(_, branch) => put_branch(&mut out, branch),
         Fact::Parked(.., dead_letters) => {
             out.number(dead_letters.len() as u64);
             for by in dead_letters {
@@ -107,6 +111,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         57 => Fact::FannedOutTo(QueueId(id)),
         60 => Fact::Attempts(Seq(id), take_attempts(take)?),
         70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
+        80 => Fact::Branch(name(key)?, take_branch(take)?),
         _ => return Err(Malformed),
     })
 }
@@ -131,6 +136,26 @@ fn take_attempts(take: &mut Take) -> Decoded<Attempts> {
     let [is_isolated, has_remark] = take.when(!take.is_empty(), Take::flags)?.unwrap_or_default();
     let remark = take.when(has_remark, remark::take)?;
     Ok(Attempts { delivery_count, failures, losses, retry_at, is_isolated, remark })
+}
+
+fn put_branch(out: &mut Vec<u8>, branch: &PreparedBranch) {
+    out.optional_text(&branch.user);
+    out.number(branch.prepared_at.0);
+    out.number(place_of(branch.decision, &DECISIONS));
+    out.list(&branch.sends, |out, sent| envelope::put_whole(out, sent));
+    out.list(&branch.received, |out, seq| out.number(seq.0));
+    out.list(&branch.fingerprints, |out, fingerprint| out.text(fingerprint));
+}
+
+fn take_branch(take: &mut Take) -> Decoded<PreparedBranch> {
+    Ok(PreparedBranch {
+        user: take.optional_text()?,
+        prepared_at: Time(take.number()?),
+        decision: take.choice(&DECISIONS)?,
+        sends: take.list(envelope::take_whole)?,
+        received: take.list(|take| take.number().map(Seq))?,
+        fingerprints: take.list(Take::text)?,
+    })
 }
 
 fn take_scan(first_seq: Seq, take: &mut Take) -> Decoded<RetainedScan> {

@@ -33,6 +33,13 @@ pub trait Put {
         }
     }
 
+    fn list<T>(&mut self, items: &[T], mut write: impl FnMut(&mut Self, &T)) {
+        self.number(items.len() as u64);
+        for item in items {
+            write(self, item);
+        }
+    }
+
     /// Zero is `None`.
     fn optional_number(&mut self, value: Option<u64>) {
         self.number(value.map_or(0, |value| value + 1));

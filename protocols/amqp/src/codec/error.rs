@@ -79,14 +79,15 @@ impl From<Refusal> for Error {
             Refusal::Full(_) | Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::Limit { .. } => {
                 condition::LIMIT
             }
-            Refusal::GroupRequired(_) => condition::PRECONDITION,
+            Refusal::GroupRequired(_) | Refusal::OtherTopics(_) => condition::PRECONDITION,
+            Refusal::Unsupported(_) => condition::NOT_IMPLEMENTED,
             Refusal::NotFound(_) => condition::NOT_FOUND,
             Refusal::InUse(_) | Refusal::OtherKind(_) => condition::LOCKED,
             Refusal::Forbidden(_) => condition::UNAUTHORIZED,
             Refusal::Address(_) | Refusal::Field(_) | Refusal::Selector(_) => condition::INVALID_FIELD,
             Refusal::AckTimeout | Refusal::TakenOver => condition::DETACH_FORCED,
             Refusal::Disconnected | Refusal::NoLeader => condition::FORCED,
-            Refusal::Stale | Refusal::OutOfOrder => condition::ROLLBACK,
+            Refusal::Stale | Refusal::OutOfOrder | Refusal::BranchRolledBack => condition::ROLLBACK,
             Refusal::Loop => condition::PRECONDITION,
             Refusal::Deleted => condition::DELETED,
         };

@@ -69,12 +69,27 @@ pub struct Attach<'a> {
     pub delivery_count: u32,
     pub max_message_size: u64,
     pub desired: Item<'a>,
+    pub properties: Item<'a>,
 }
 
 impl<'a> Attach<'a> {
     pub fn parse(fields: Items<'a>) -> Checked<Self> {
-        let [name, handle, role, send_mode, receive_mode, source, target, _, _, count, max_size, _, desired] =
-            fields.fields()?;
+        let [
+            name,
+            handle,
+            role,
+            send_mode,
+            receive_mode,
+            source,
+            target,
+            _,
+            _,
+            count,
+            max_size,
+            _,
+            desired,
+            properties,
+        ] = fields.fields()?;
         receive_mode.uint()?;
         Ok(Self {
             name: mandatory(name.text()?, "name")?,
@@ -87,6 +102,7 @@ impl<'a> Attach<'a> {
             source,
             target,
             desired,
+            properties,
         })
     }
 }

@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 
 use lanemq_core::{
-    Address, Command, Ending, Event, LinkId, Name, Origin, Refusal, Source, SubscriptionName, SubscriptionOptions,
-    TEMPORARY_PREFIX,
+    Address, Command, Ending, Event, LinkId, Name, Origin, Refusal, Source, SourcePart, Spelling, SubscriptionName,
+    SubscriptionOptions, TEMPORARY_PREFIX,
 };
 use lanemq_runtime::Turn;
 
 use super::link::{Destination, Incoming, Link, LinkKey, Outgoing, Role};
 use super::{Amqp, Handled, ScopedError, over_limit, session_on};
+use crate::address;
 use crate::codec::frames::{self, Attach};
 use crate::codec::terminus::{self, Target, Terminus};
-use crate::codec::{Checked, Error, Item, Writer, condition, descriptor, outcome, require};
-use crate::message;
+use crate::codec::{Checked, Error, Item, Writer, condition, descriptor, outcome, require, to_property};
 
 const PRESETTLED: u32 = 1;
 
@@ -36,6 +36,15 @@ fn parse(mut frame: &[u8]) -> Checked<Attach<'_>> {
 /// A JMS client that names a temporary node which is not ours must not create a queue by it.
 fn check_temporary(node: &Terminus, name: &Name) -> Checked<()> {
     require(!node.is_temporary() || name.starts_with(TEMPORARY_PREFIX), || Refusal::NotFound(name.clone()).into())
+}
+
+/// Artemis and RabbitMQ take a consumer's priority among the link's properties.
+fn consumer_priority(properties: Item) -> Checked<Option<i32>> {
+    let Some(value) = ["priority", "rabbitmq:priority"].into_iter().find_map(|key| properties.get(key)) else {
+        return Ok(None);
+    };
+    let invalid = || Error::new(condition::INVALID_FIELD, "a consumer's priority must be a whole number");
+    to_property(value).to_string().parse().map(Some).map_err(|_| invalid())
 }
 
 impl Amqp {
@@ -71,13 +80,14 @@ impl Amqp {
             return Ok(Some(match terminus::Source::parse(attach.source)? {
                 None => Command::FindSubscription(link, Box::new(self.subscription_name(attach, None))),
                 Some(source) if source.node.is_dynamic => temporary(&source.node),
-                Some(source) => Command::Attach(link, Box::new(self.consumer(attach, &source, None)?)),
+                Some(source) => Command::Attach(link, Box::new(self.consumer(attach, &source, None)?.0)),
             }));
         }
         Ok(match Target::parse(attach.target)? {
             Some(Target::Node(node)) if node.is_dynamic => Some(temporary(&node)),
             target => match destination(target.as_ref(), None)? {
-                Destination::Fixed(address) => Some(Command::Check(link, Box::new(address))),
+                // The further parts of a composite address are checked with each message.
+                Destination::Fixed(to) => Some(Command::Check(link, Box::new(to.first))),
                 _ => None,
             },
         })
@@ -92,7 +102,9 @@ impl Amqp {
             Event::Created(_, Ok(address)) => {
                 let created = Some(&*request.created.insert(address));
                 match terminus::Source::parse(attach.source) {
-                    Ok(Some(source)) if attach.is_receiver => self.consumer(&attach, &source, created).map(consume),
+                    Ok(Some(source)) if attach.is_receiver => {
+                        self.consumer(&attach, &source, created).map(|(consumer, _)| consume(consumer))
+                    }
                     _ => Ok(None),
                 }
             }
@@ -168,21 +180,18 @@ impl Amqp {
         attach: &Attach,
         source: &terminus::Source,
         created: Option<&Address>,
-    ) -> Checked<lanemq_core::Attach> {
+    ) -> Checked<(lanemq_core::Attach, Vec<SourcePart>)> {
         let node = &source.node;
-        let from = match (created, node.address) {
-            (Some(address), _) => Source::parse(&address.to_string())?,
-            (None, Some(text)) => match Source::parse(text)? {
-                Source::Queue(name) if node.is_topic() && name == text => Source::parse_mqtt(text)?,
-                from => from,
-            },
+        let (mut consumer, parts) = match (created, node.address) {
+            (Some(address), _) => address::attach_to(&address.to_string(), false)?,
+            (None, Some(text)) => address::attach_to(text, node.is_topic())?,
             (None, None) => return Err(Error::new(condition::INVALID_FIELD, "the source has no address")),
         };
         let shared = node.capabilities.lists("shared");
-        let mut consumer = lanemq_core::Attach::to(from.clone());
+        consumer.rank.priority = consumer_priority(attach.properties)?.unwrap_or(consumer.rank.priority);
         consumer.wants_retained = self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX);
-        match from {
-            Source::Topic(filter) => {
+        match consumer.origin.clone() {
+            Origin::Source(Source::Topic(filter)) => {
                 check_temporary(node, &filter)?;
                 consumer.no_local = source.is_no_local.then(|| self.sender.client.clone());
                 if (shared || node.is_durable) && created.is_none() {
@@ -190,15 +199,15 @@ impl Amqp {
                         Origin::Subscription { name: self.subscription_name(attach, Some(node)), filter, shared };
                 }
             }
-            Source::Queue(name) => {
+            Origin::Source(Source::Queue(name)) => {
                 check_temporary(node, &name)?;
                 consumer.browse = source.wants_copies;
             }
-            Source::Share { .. } => {}
+            _ => {}
         }
         consumer.can_overtake = attach.send_mode != Some(PRESETTLED);
         consumer.selector = source.selector.map(Name::new);
-        Ok(consumer)
+        Ok((consumer, parts))
     }
 
     fn accept(&mut self, request: &PendingRequest, turn: &mut Turn) -> Checked<()> {
@@ -241,8 +250,13 @@ impl Amqp {
         turn: &mut Turn,
     ) -> Checked<Outgoing> {
         let source = terminus::Source::parse(attach.source)?;
-        let consumer =
-            source.as_ref().map(|source| self.consumer(attach, source, request.created.as_ref())).transpose()?;
+        let (consumer, parts) =
+            source.as_ref().map(|source| self.consumer(attach, source, request.created.as_ref())).transpose()?.unzip();
+        // A subscriber to `#` has not said that it knows dots.
+        let has_dots =
+            source.as_ref().and_then(|source| source.node.address).is_some_and(|text| text.contains(['.', '*', '>']));
+        let is_dotted = |part: &SourcePart| has_dots && part.spelling == Spelling::Dots;
+        let dotted_parts = parts.iter().flatten().rev().fold(0, |bits, part| bits << 1 | u64::from(is_dotted(part)));
         let is_presettled =
             attach.send_mode == Some(PRESETTLED) || consumer.as_ref().is_some_and(|consumer| consumer.browse);
         let origin = consumer.map(|consumer| consumer.origin);
@@ -283,6 +297,7 @@ impl Amqp {
             is_returning: false,
             is_rolling_back: false,
             is_presettled,
+            dotted_parts,
             max_message_size: attach.max_message_size,
             default_outcome,
             durable_subscription: subscription.filter(|name| name.durable).map(Box::new),
@@ -328,12 +343,12 @@ impl Amqp {
 
 fn destination(target: Option<&Target>, created: Option<&Address>) -> Checked<Destination> {
     Ok(match (target, created) {
-        (_, Some(address)) => Destination::Fixed(address.clone()),
+        (_, Some(address)) => Destination::Fixed(address.clone().into()),
         (Some(Target::Coordinator), _) => Destination::Coordinator,
         (Some(Target::Node(node @ Terminus { address: Some(text), .. })), _) => {
-            let address = message::address(text, node.is_topic())?;
-            check_temporary(node, address.name())?;
-            Destination::Fixed(address)
+            let to = address::Destination::parse(text, node.is_topic())?;
+            check_temporary(node, to.first.name())?;
+            Destination::Fixed(to)
         }
         _ => Destination::Relay,
     })

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use lanemq_core::{Address, LinkId, Outcome, SubscriptionName};
+use lanemq_core::{LinkId, Outcome, SubscriptionName};
+
+use crate::address;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct LinkKey {
@@ -33,7 +35,7 @@ pub(super) struct Incoming {
 }
 
 pub(super) enum Destination {
-    Fixed(Address),
+    Fixed(address::Destination),
     /// Each message says where it goes.
     Relay,
     Coordinator,
@@ -72,6 +74,8 @@ pub(super) struct Outgoing {
     /// releases now was only prefetched.
     pub is_rolling_back: bool,
     pub is_presettled: bool,
+    /// This has a bit for each part of its source whose topics it has spelled with dots.
+    pub dotted_parts: u64,
     pub max_message_size: u64,
     pub default_outcome: Option<Outcome>,
     /// The subscription is deleted when the link is closed.

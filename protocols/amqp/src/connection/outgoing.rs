@@ -1,6 +1,6 @@
 //! Our messages: the peer's credit, and transfers as its session window allows.
 
-use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, Tag};
+use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, Spelling, Tag};
 use lanemq_runtime::Turn;
 
 use super::link::{LinkFlow, Outgoing, Role};
@@ -164,6 +164,7 @@ impl Amqp {
         };
         outgoing.sent += 1;
         let max_message_size = outgoing.max_message_size;
+        let spelling = if outgoing.dotted_parts >> delivery.part & 1 == 1 { Spelling::Dots } else { Spelling::Slashes };
         let transfer = OutgoingDelivery {
             handle: key.handle,
             tag: delivery.tag,
@@ -174,7 +175,7 @@ impl Amqp {
 
         let start = session.write_transfer(transfer, true, false, &mut turn.output);
         let message_at = turn.output.len();
-        let receiver = if self.is_qpid_jms { message::Receiver::QpidJms } else { message::Receiver::Other };
+        let receiver = message::Receiver { is_qpid_jms: self.is_qpid_jms, spelling };
         message::write(&mut turn.output, delivery, envelope, &self.context, receiver, turn.now);
         let size = turn.output.len() - message_at;
         if size as u64 > max_message_size {

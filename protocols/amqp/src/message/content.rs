@@ -2,10 +2,12 @@
 
 use bytes::Bytes;
 use lanemq_core::{Content, Envelope, Name, Value, ValueBudget};
+use lanemq_runtime::ScheduleProperty;
 use lanemq_selector::broker_properties;
 
 use super::inbound::{names_dedup_id, names_group};
 use super::{Sections, property};
+use crate::address;
 use crate::codec::{Checked, Item, Scalar, descriptor, identifier, json, to_property, typed};
 
 /// Reads a payload that [`envelope`](super::envelope) has accepted.
@@ -19,7 +21,8 @@ fn try_read(payload: &Bytes) -> Checked<Content> {
     let text = |index: usize| properties[index].text().ok().flatten().filter(|text| !text.is_empty());
     let mut content = read_body(payload, sections.from_body)?;
     content.content_type = content.content_type.or(text(property::CONTENT_TYPE).map(Name::new));
-    content.reply_to = text(property::REPLY_TO).and_then(|to| sections.address(to, "x-opt-jms-reply-to").ok());
+    content.reply_to =
+        text(property::REPLY_TO).and_then(|to| address::one(to, sections.names_topic("x-opt-jms-reply-to")).ok());
     // A requester that gives no correlation id expects its message id back as one.
     let id = match properties[property::CORRELATION_ID] {
         id if id.is_null() && content.reply_to.is_some() => properties[property::MESSAGE_ID],
@@ -34,6 +37,7 @@ fn try_read(payload: &Bytes) -> Checked<Content> {
         let is_own = |key: &&str| {
             !names_group(key.as_bytes())
                 && !names_dedup_id(key.as_bytes())
+                && ScheduleProperty::named(key.as_bytes()).is_none()
                 && !broker_properties::is_reserved(key.as_bytes())
         };
         if let Some(key) = key.text().ok().flatten().filter(is_own) {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lanemq_core::{Address, Envelope, Format, InvalidField, Name, Priority, Refusal, Sender, Span, Time, WallOffset};
-use lanemq_runtime::Limits;
+use lanemq_runtime::{BRIDGE_PREFIX, Limits, ScheduleProperty};
 
 use super::{Sections, property};
+use crate::address::Destination;
 use crate::codec::outcome::due_at;
-use crate::codec::{Checked, Error, Item, Scalar, condition, identifier, require};
+use crate::codec::{Checked, Error, Item, Scalar, condition, identifier, require, to_property};
 
 /// JMS closes a group with -1, which arrives as an unsigned number.
 const CLOSING_SEQUENCE: u32 = 1 << 31;
@@ -28,18 +29,28 @@ fn expires_at(ttl: Option<Span>, deadline: Option<Time>, now: Time) -> Time {
 }
 
 pub(super) fn names_group(key: &[u8]) -> bool {
-    matches!(key, b"JMSXGroupID" | b"JMSXGroupId")
+    matches!(key, b"JMSXGroupID" | b"JMSXGroupId" | b"_AMQ_GROUP_ID")
 }
 
 pub(super) fn names_dedup_id(key: &[u8]) -> bool {
     matches!(key, b"dedup-id" | b"_AMQ_DUPL_ID")
 }
 
-/// Without an `address` the message goes where its `to` says. All that is read from it later is
+/// A bridge passes a topic on byte for byte, because it may be MQTT's.
+fn destination_in(sections: &Sections, sender: &Sender) -> Checked<Destination> {
+    let no_address = || Error::new(condition::PRECONDITION, "the link has no address, so the message needs `to`");
+    let to = sections.property_fields()?[property::TO].text()?.ok_or_else(no_address)?;
+    if sender.client.starts_with(BRIDGE_PREFIX) {
+        return Ok(Address::parse(to)?.into());
+    }
+    Ok(Destination::parse(to, sections.names_topic("x-opt-jms-dest"))?)
+}
+
+/// Without a `destination` the message goes where its `to` says. All that is read from it later is
 /// checked here.
 pub fn envelope(
     payload: Vec<u8>,
-    address: Option<&Address>,
+    destination: Option<&Destination>,
     sender: &Arc<Sender>,
     limits: &Limits,
     now: Time,
@@ -48,16 +59,18 @@ pub fn envelope(
     let sections = Sections::scan(&payload)?;
     let [durable, priority, ttl] = sections.header.items()?.fields()?;
     let properties = sections.envelope_fields()?;
-    let address = match address {
-        Some(address) => address.clone(),
+    let own_destination;
+    let destination = match destination {
+        Some(destination) => destination,
         None => {
-            let no_address =
-                || Error::new(condition::PRECONDITION, "the link has no address, so the message needs `to`");
-            sections
-                .address(sections.property_fields()?[property::TO].text()?.ok_or_else(no_address)?, "x-opt-jms-dest")?
+            own_destination = destination_in(&sections, sender)?;
+            &own_destination
         }
     };
-    let mut envelope = Envelope::new(address, sender.clone(), crate::FORMAT, Bytes::new(), now);
+    let mut envelope = Envelope::new(destination.first.clone(), sender.clone(), crate::FORMAT, Bytes::new(), now);
+    for address in &destination.others {
+        envelope.send_also_to(address.clone());
+    }
     envelope.durable = durable.flag()?;
     envelope.priority = match priority.ulong() {
         Ok(priority @ (None | Some(0..=255))) => priority.map(Priority::new),
@@ -112,7 +125,12 @@ pub fn envelope(
             key if names_group(key) && envelope.group.is_none() => envelope.group = text(),
             key if names_dedup_id(key) => envelope.extras_mut().dedup_id = text(),
             b"JMSXGroupSeq" => envelope.closes_group |= closes(value),
-            _ => {}
+            key => {
+                // Over a bridge, the delay has passed at the other broker.
+                if let Some(property) = ScheduleProperty::named(key).filter(|_| envelope.bridge_path().is_none()) {
+                    property.apply(&to_property(value).to_string(), &mut envelope, offset).map_err(Refusal::from)?;
+                }
+            }
         }
     }
     envelope.payload = payload.into();

@@ -10,5 +10,5 @@ mod selector_fields;
 pub use content::read_content;
 pub use inbound::envelope;
 pub use outbound::{Receiver, write};
-pub use sections::{Sections, address, property};
+pub use sections::{Sections, property};
 pub(crate) use selector_fields::select_in_place;

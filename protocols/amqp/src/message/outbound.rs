@@ -1,20 +1,22 @@
 //! From an envelope to an AMQP message.
 
 use lanemq_core::{
-    Address, Content, Delivery, Envelope, Format, Property, Protocol, Remark, TEMPORARY_PREFIX, Time, Value,
+    Address, Content, Delivery, Envelope, Format, Property, Protocol, Remark, Spelling, TEMPORARY_PREFIX, Time, Value,
 };
 use lanemq_runtime::Context;
 use lanemq_selector::broker_properties;
 
 use super::{Sections, jms, property};
+use crate::address;
 use crate::codec::{Checked, Item, Writer, descriptor, typed};
 
 const FIRST_FOR_CONSUMER: &str = "JMSXGroupFirstForConsumer";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Receiver {
-    QpidJms,
-    Other,
+#[derive(Clone, Copy)]
+pub struct Receiver {
+    pub is_qpid_jms: bool,
+    /// It sees the topics of messages from other protocols in this spelling.
+    pub spelling: Spelling,
 }
 
 /// A sender cannot set these.
@@ -186,7 +188,7 @@ fn write_original(
     let is_stamped = group.is_some() && export.is_none();
     let has_flag =
         is_stamped && (delivery.first_for_owner || (!own.is_null() && own.get(FIRST_FOR_CONSUMER).is_some()));
-    if !has_flag && receiver != Receiver::QpidJms {
+    if !has_flag && !receiver.is_qpid_jms {
         out.extend_from_slice(sections.from_application_properties);
         return Ok(());
     }
@@ -197,7 +199,7 @@ fn write_original(
         if is_stamped && delivery.first_for_owner {
             map.string(FIRST_FOR_CONSUMER).bool(true);
         }
-        if receiver == Receiver::QpidJms {
+        if receiver.is_qpid_jms {
             jms::write_properties(map, delivery, envelope, context);
         }
     });
@@ -279,9 +281,9 @@ fn jms_kind(address: &Address) -> i8 {
     }
 }
 
-fn write_address<'a, 'b>(fields: &'a mut Writer<'b>, address: &Address) -> &'a mut Writer<'b> {
+fn write_address<'a, 'b>(fields: &'a mut Writer<'b>, address: &Address, spelling: Spelling) -> &'a mut Writer<'b> {
     match address {
-        Address::Topic(topic) => fields.joined("topic://", topic),
+        Address::Topic(topic) => fields.joined("topic://", &spelling.write(topic)),
         Address::Queue(_) => fields.string(&address.to_string()),
     }
 }
@@ -312,9 +314,9 @@ fn write_converted(
     writer.composite(descriptor::PROPERTIES, |fields| {
         match export.and_then(|bridge_path| bridge_path.to.as_deref()) {
             Some(to) => fields.null().null().string(to),
-            None => write_address(fields.null().null(), &envelope.address),
+            None => write_address(fields.null().null(), &envelope.address, receiver.spelling),
         };
-        fields.null().optional(content.reply_to.as_ref(), write_address);
+        fields.null().optional(content.reply_to.as_ref().map(address::for_reply).as_deref(), Writer::string);
         fields.optional(content.correlation_id.as_deref(), |fields, id| match str::from_utf8(id) {
             Ok(text) => fields.string(text),
             Err(_) => fields.binary(id),
@@ -332,7 +334,7 @@ fn write_converted(
         fields.optional(is_stamped.then(|| delivery.jms_group_sequence()), Writer::uint);
     });
     let is_first = is_stamped && delivery.first_for_owner;
-    if is_first || !content.properties.is_empty() || envelope.dedup_id().is_some() || receiver == Receiver::QpidJms {
+    if is_first || !content.properties.is_empty() || envelope.dedup_id().is_some() || receiver.is_qpid_jms {
         writer.descriptor(descriptor::APPLICATION_PROPERTIES).map(|map| {
             let is_replaced = |name: &str| {
                 name == FIRST_FOR_CONSUMER
@@ -342,7 +344,7 @@ fn write_converted(
             for (name, value) in content.properties.iter().filter(|(name, _)| !is_replaced(name.as_str())) {
                 write_property(map, name, value);
             }
-            if receiver == Receiver::QpidJms {
+            if receiver.is_qpid_jms {
                 jms::write_properties(map, delivery, envelope, context);
             }
             if let Some(id) = envelope.dedup_id() {

@@ -1,7 +1,5 @@
 //! Finds the sections of an AMQP message, without decoding them.
 
-use lanemq_core::{Address, AddressError};
-
 use crate::codec::{Checked, Error, Item, descriptor, require};
 
 /// Each is walked for each delivery and selector, and an empty one takes four bytes.
@@ -117,16 +115,8 @@ impl<'a> Sections<'a> {
         })
     }
 
-    /// Parses an address in the properties. JMS says in the annotation whether it is a topic.
-    pub(super) fn address(&self, text: &str, annotation: &str) -> Result<Address, AddressError> {
-        address(text, matches!(self.annotations.get(annotation).and_then(Item::milliseconds), Some(1 | 3)))
-    }
-}
-
-/// `is_topic` decides what a bare name means.
-pub fn address(text: &str, is_topic: bool) -> Result<Address, AddressError> {
-    match Address::parse(text)? {
-        Address::Queue(name) if is_topic && name == text => Address::topic(text),
-        address => Ok(address),
+    /// JMS says in this annotation whether a bare name in the properties is a topic.
+    pub(super) fn names_topic(&self, annotation: &str) -> bool {
+        matches!(self.annotations.get(annotation).and_then(Item::milliseconds), Some(1 | 3))
     }
 }

@@ -21,7 +21,7 @@ const MAX_LABEL_BYTES: usize = 256;
 
 type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const BROKER_METRICS: [Metric<Stats>; 19] = [
+const BROKER_METRICS: [Metric<Stats>; 20] = [
     ("published_total", "Messages taken from senders.", |stats| stats.published as f64),
     ("delivered_total", "Deliveries, repeats too.", |stats| stats.delivered as f64),
     ("accepted_total", "Deliveries that their consumer accepted.", |stats| stats.accepted as f64),
@@ -36,6 +36,9 @@ const BROKER_METRICS: [Metric<Stats>; 19] = [
     ("sessions", "MQTT sessions.", |stats| stats.sessions as f64),
     ("sessions_online", "MQTT sessions whose client is connected.", |stats| stats.sessions_online as f64),
     ("subscriptions", "Topic filters.", |stats| stats.subscriptions as f64),
+    ("prepared_transactions", "XA transactions that await their second phase.", |stats| {
+        stats.prepared_transactions as f64
+    }),
     ("retained_messages", "Retained messages.", |stats| stats.retained as f64),
     ("memory_bytes", "What counts against limits.memory.", |stats| stats.memory.total() as f64),
     ("memory_full", "1 while messages wait for memory.", |stats| stats.is_memory_full.into()),

@@ -14,6 +14,7 @@ mod receive;
 mod send;
 mod settings;
 mod traces;
+mod transactions;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn, map_response};
@@ -45,6 +46,7 @@ pub fn all() -> Router {
         .merge(groups::routes())
         .merge(browse::routes())
         .merge(clients::routes())
+        .merge(transactions::routes())
         .merge(traces::routes())
         .merge(backup::routes())
         .merge(cluster::routes())

@@ -15,6 +15,7 @@ pub enum WaitingFor {
     Retry,
     Selector,
     Handover,
+    Transaction,
     Operator,
 }
 
@@ -29,6 +30,7 @@ impl From<WaitingFor> for view::WaitingFor {
             WaitingFor::Retry => Self::Retry,
             WaitingFor::Selector => Self::Selector,
             WaitingFor::Handover => Self::Handover,
+            WaitingFor::Transaction => Self::Transaction,
             WaitingFor::Operator => Self::Operator,
         }
     }
@@ -45,6 +47,7 @@ impl From<view::WaitingFor> for WaitingFor {
             view::WaitingFor::Retry => Self::Retry,
             view::WaitingFor::Selector => Self::Selector,
             view::WaitingFor::Handover => Self::Handover,
+            view::WaitingFor::Transaction => Self::Transaction,
             view::WaitingFor::Operator => Self::Operator,
         }
     }

@@ -5,9 +5,11 @@ mod groups;
 mod page;
 mod queues;
 mod traces;
+mod transactions;
 
 pub use clients::{Connection, Session, Subscription};
 pub use groups::{Group, GroupOrder, WaitingFor};
 pub use page::Page;
 pub use queues::{Backlog, Consumer, Queue};
 pub use traces::{TraceEvent, TraceFilter};
+pub use transactions::Transaction;

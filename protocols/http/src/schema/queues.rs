@@ -127,6 +127,10 @@ pub struct Consumer {
     /// A selector, or its user's rights, keep some messages from it.
     selective: bool,
     browsing: bool,
+    /// A consumer gets new work only while none with a higher priority can take it.
+    priority: i32,
+    /// An exclusive consumer gets all messages instead.
+    standby: bool,
 }
 
 impl From<view::Consumer> for Consumer {
@@ -139,6 +143,8 @@ impl From<view::Consumer> for Consumer {
             groups: consumer.groups,
             selective: consumer.selective,
             browsing: consumer.browsing,
+            priority: consumer.priority,
+            standby: consumer.standby,
         }
     }
 }

@@ -112,7 +112,14 @@ impl Mqtt {
     fn will(&self, will: &Message, turn: &Turn) -> Checked<Will> {
         let address = Address::parse_mqtt(will.topic)
             .map_err(|error| ProtocolError::new(code::BAD_TOPIC, format!("bad will topic: {error}")))?;
-        let envelope = inbound::envelope(will, address, &self.sender, &self.context.limits, turn.now)?;
+        let envelope = inbound::envelope(
+            will,
+            address,
+            &self.sender,
+            &self.context.limits,
+            turn.now,
+            self.context.clock.wall_offset(),
+        )?;
         let delay = Span::seconds(will.properties.number(properties::WILL_DELAY).unwrap_or(0).into());
         Ok(Will { envelope: Arc::new(envelope), delay })
     }

@@ -47,7 +47,14 @@ impl Publishes {
 impl Mqtt {
     pub(super) fn publish(&mut self, message: &Message, id: u16, turn: &mut Turn) -> Checked<()> {
         let address = self.publishes.address(message)?;
-        let envelope = Arc::new(inbound::envelope(message, address, &self.sender, &self.context.limits, turn.now)?);
+        let envelope = Arc::new(inbound::envelope(
+            message,
+            address,
+            &self.sender,
+            &self.context.limits,
+            turn.now,
+            self.context.clock.wall_offset(),
+        )?);
         let confirm = message.qos > QoS::AtMostOnce;
         let receipt = (message.qos == QoS::ExactlyOnce).then_some(id);
         if confirm {

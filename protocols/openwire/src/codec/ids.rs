@@ -1,5 +1,7 @@
 //! The objects that name a destination, a producer, a consumer, a message or a transaction.
 
+use lanemq_core::Name;
+
 use super::{JavaText, Malformed, Parsed, Reader, Writer, kind};
 
 fn required<T>(value: Option<T>) -> Parsed<T> {
@@ -114,10 +116,23 @@ impl<'a> MessageId<'a> {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+/// XA allows so many bytes for a global id, and as many for a branch qualifier.
+const MAX_XID_PART: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TransactionId {
     Local(i64),
-    Xa,
+    /// The text is the XID's format, its global id and its branch qualifier. The last two are hexadecimal.
+    Xa(Name),
+}
+
+/// Writes the XID of a [`TransactionId::Xa`]. It takes three flags.
+pub fn write_xid(writer: &mut Writer, id: &str) {
+    let mut parts = id.split('_');
+    writer.object(kind::XA_TRANSACTION_ID).int(parts.next().and_then(|format| format.parse().ok()).unwrap_or(0));
+    for _ in 0..2 {
+        writer.bytes(|out| out.extend(parts.next().and_then(|part| hex::decode(part).ok()).unwrap_or_default()));
+    }
 }
 
 impl TransactionId {
@@ -130,8 +145,12 @@ impl TransactionId {
                 Ok(Some(Self::Local(number)))
             }
             Some(kind::XA_TRANSACTION_ID) => {
-                let (_format, _global_id, _branch) = (reader.int()?, reader.bytes()?, reader.bytes()?);
-                Ok(Some(Self::Xa))
+                let (format, global, branch) =
+                    (reader.int()?, reader.bytes()?.unwrap_or_default(), reader.bytes()?.unwrap_or_default());
+                if global.len().max(branch.len()) > MAX_XID_PART {
+                    return Err(Malformed("a part of an XID has more than 64 bytes"));
+                }
+                Ok(Some(Self::Xa(format!("{format}_{}_{}", hex::encode(global), hex::encode(branch)).into())))
             }
             Some(_) => Err(Malformed("a transaction is neither local nor XA")),
         }

@@ -44,6 +44,8 @@ pub struct ConnectionInfo<'a> {
     pub client_id: Option<JavaText<'a>>,
     pub password: Option<JavaText<'a>>,
     pub user: Option<JavaText<'a>>,
+    /// It has a `failover:` URL.
+    pub is_fault_tolerant: bool,
 }
 
 pub struct ConsumerInfo<'a> {
@@ -57,7 +59,7 @@ pub struct ConsumerInfo<'a> {
     pub no_local: bool,
     pub is_exclusive: bool,
     pub is_retroactive: bool,
-    pub priority: u8,
+    pub priority: i8,
 }
 
 #[derive(Clone, Copy)]
@@ -112,12 +114,17 @@ pub enum AckKind {
     Expired,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TransactionStep {
     Begin,
-    Commit,
+    Prepare,
+    CommitInOnePhase,
+    CommitPrepared,
     Rollback,
-    OnlyInXa,
+    Recover,
+    Forget,
+    /// This connection has no more work for the branch, for now.
+    End,
 }
 
 pub fn read(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Request<'_>)> {
@@ -137,6 +144,12 @@ pub fn read(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Request<'_>)> 
             client_id: reader.text()?,
             password: reader.text()?,
             user: reader.text()?,
+            is_fault_tolerant: {
+                reader.no_list()?;
+                let (_is_master_link, _is_manageable, _is_client_master) =
+                    (reader.bool()?, reader.bool()?, reader.bool()?);
+                reader.bool()?
+            },
         }),
         kind::CONSUMER_INFO => Request::AddConsumer(consumer_info(reader)?),
         kind::PRODUCER_INFO => {
@@ -164,13 +177,15 @@ pub fn read(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Request<'_>)> 
         }
         kind::SHUTDOWN_INFO => Request::Shutdown,
         kind::SESSION_INFO | kind::KEEP_ALIVE_INFO | kind::FLUSH_COMMAND | kind::CONNECTION_CONTROL => Request::Nothing,
+        // After a failover the client sends a blank response for each transaction command that it has replayed.
+        kind::RESPONSE => Request::Nothing,
         kind::BROKER_INFO => Request::Unsupported("networks of brokers: use a bridge"),
         _ => return Err(Malformed("a command has a type that no client sends")),
     };
     Ok((wants_response.then_some(number), request))
 }
 
-fn message<'a>(kind: u8, reader: &mut Reader<'a>) -> Parsed<Message<'a>> {
+pub fn message<'a>(kind: u8, reader: &mut Reader<'a>) -> Parsed<Message<'a>> {
     let (producer, destination) = (ProducerId::read(reader)?.local, Destination::read(reader)?);
     let (transaction, _original_destination) = (TransactionId::optional(reader)?, Destination::optional(reader)?);
     let (id, _original_transaction) = (MessageId::read(reader)?, TransactionId::optional(reader)?);
@@ -222,7 +237,7 @@ fn ack<'a>(reader: &mut Reader<'a>) -> Parsed<Ack<'a>> {
 }
 
 /// The class of an exception is only text here, and is never looked up.
-fn exception_message<'a>(reader: &mut Reader<'a>) -> Parsed<Option<JavaText<'a>>> {
+pub fn exception_message<'a>(reader: &mut Reader<'a>) -> Parsed<Option<JavaText<'a>>> {
     if !reader.bool()? {
         return Ok(None);
     }
@@ -234,9 +249,14 @@ fn transaction<'a>(reader: &mut Reader<'a>) -> Parsed<Request<'a>> {
     let (_connection, id) = (connection_id(reader)?, TransactionId::optional(reader)?);
     let step = match reader.byte()? {
         0 => TransactionStep::Begin,
-        2 => TransactionStep::Commit,
+        1 => TransactionStep::Prepare,
+        2 => TransactionStep::CommitInOnePhase,
+        3 => TransactionStep::CommitPrepared,
         4 => TransactionStep::Rollback,
-        _ => TransactionStep::OnlyInXa,
+        5 => TransactionStep::Recover,
+        6 => TransactionStep::Forget,
+        7 => TransactionStep::End,
+        _ => return Err(Malformed("a transaction has a step that no client sends")),
     };
     Ok(Request::Transaction(id, step))
 }
@@ -259,7 +279,7 @@ fn consumer_info<'a>(reader: &mut Reader<'a>) -> Parsed<ConsumerInfo<'a>> {
         no_local: reader.bool()?,
         is_exclusive: reader.bool()?,
         is_retroactive: reader.bool()?,
-        priority: reader.byte()?,
+        priority: reader.byte()?.cast_signed(),
     })
 }
 

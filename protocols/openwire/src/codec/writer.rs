@@ -1,35 +1,49 @@
 //! Writing the fields of one command, in either encoding.
 
+use std::ops::Range;
+
 use super::{Encoding, JavaText};
 
 /// The bits come before the fields. A fixed space for them lets a command be written in one pass.
-const FLAG_BYTES: usize = size_of::<u128>();
+const FLAG_BYTES: usize = 16;
 
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
     encoding: Encoding,
-    flags: u128,
-    next_flag: u128,
+    /// These are the numbers of the bits in `out` that are still free for flags.
+    free_flags: Range<usize>,
 }
 
 impl<'a> Writer<'a> {
     pub fn loose(out: &'a mut Vec<u8>) -> Self {
-        Self { out, encoding: Encoding::LOOSE, flags: 0, next_flag: 1 }
+        Self { out, encoding: Encoding::LOOSE, free_flags: 0..0 }
     }
 
     pub fn frame(out: &mut Vec<u8>, encoding: Encoding, kind: u8, fields: impl FnOnce(&mut Writer)) {
+        Self::frame_with_flags(out, encoding, kind, FLAG_BYTES as u16, fields);
+    }
+
+    /// A command with a list needs more space for its bits than others.
+    #[inline]
+    pub fn frame_with_flags(
+        out: &mut Vec<u8>,
+        encoding: Encoding,
+        kind: u8,
+        flag_bytes: u16,
+        fields: impl FnOnce(&mut Writer),
+    ) {
         let start = out.len();
         out.extend_from_slice(&[0, 0, 0, 0, kind]);
+        let mut free_flags = 0..0;
         if encoding.is_tight {
-            out.push(FLAG_BYTES as u8);
-            out.extend_from_slice(&[0; FLAG_BYTES]);
+            match flag_bytes.to_be_bytes() {
+                [0, short @ ..64] => out.push(short),
+                [high, low] => out.extend_from_slice(&[0x80, high, low]),
+            }
+            free_flags = 8 * out.len()..8 * (out.len() + usize::from(flag_bytes));
+            out.resize(free_flags.end / 8, 0);
         }
-        let mut writer = Writer { encoding, ..Writer::loose(out) };
-        fields(&mut writer);
-        let flags = writer.flags.to_le_bytes();
-        if encoding.is_tight {
-            out[start + 6..][..FLAG_BYTES].copy_from_slice(&flags);
-        }
+        fields(&mut Writer { out, encoding, free_flags });
         let length = (out.len() - start - 4) as u32;
         out[start..][..4].copy_from_slice(&length.to_be_bytes());
     }
@@ -65,11 +79,10 @@ impl<'a> Writer<'a> {
         if !self.encoding.is_tight {
             return self.byte(value.into());
         }
-        debug_assert!(self.next_flag != 0, "a command has more bits than FLAG_BYTES holds");
-        if value {
-            self.flags |= self.next_flag;
+        debug_assert!(!self.free_flags.is_empty(), "a command has more bits than it has space for");
+        if let Some(bit) = self.free_flags.next() {
+            self.out[bit / 8] |= u8::from(value) << (bit % 8);
         }
-        self.next_flag <<= 1;
         self
     }
 

@@ -22,8 +22,8 @@ fn remark(cause: JavaText) -> Arc<Remark> {
 impl OpenWire {
     /// Outside a transaction, one that fits no delivery is no error: its messages are on their way to a consumer again.
     pub(super) fn acknowledge(&mut self, ack: &Ack, reply_to: ReplyTo, turn: &mut Turn) -> Checked<()> {
-        if let (Some(id), AckKind::Consumed | AckKind::ConsumedOne) = (ack.transaction, ack.kind) {
-            self.acknowledge_in_transaction(id, ack, turn)?;
+        if let (Some(id), AckKind::Consumed | AckKind::ConsumedOne) = (&ack.transaction, ack.kind) {
+            self.acknowledge_in_transaction(id, ack, turn);
             return self.succeed(reply_to, turn);
         }
         let Some(consumer) = self.consumers.with_id(ack.consumer) else { return self.succeed(reply_to, turn) };
@@ -35,7 +35,7 @@ impl OpenWire {
             return self.succeed(reply_to, turn);
         }
         let remark = ack.cause.filter(|_| ack.kind == AckKind::Poison).map(remark);
-        let only_last = || consumer.covered_by(&Ack { first: ack.last, ..*ack });
+        let only_last = || Some(vec![consumer.position_of(ack.last?)?]);
         for position in consumer.covered_by(ack).or_else(only_last).unwrap_or_default() {
             let Some(unacked) = consumer.remove(position) else { continue };
             let Some(tag) = unacked.tag else { continue };

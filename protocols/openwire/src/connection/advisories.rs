@@ -25,7 +25,7 @@ pub(super) fn is_for_advisories(destination: Destination) -> Checked<bool> {
         _ if destination.kind != kind::TOPIC => Ok(false),
         b"ActiveMQ.Advisory.TempQueue,ActiveMQ.Advisory.TempTopic" => Ok(true),
         name if name.starts_with(b"ActiveMQ.Advisory.") => {
-            Err(Error::Unsupported("advisory topics: use the HTTP API, or $SYS"))
+            Err(Error::unsupported("advisory topics: use the HTTP API, or $SYS"))
         }
         _ => Ok(false),
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use lanemq_core::{Address, Command, Delivery, Ending, Envelope, LinkId, Name, Outcome, Span, Spelling, Tag, Time};
-use lanemq_runtime::Turn;
+use lanemq_core::{Command, Delivery, Ending, Envelope, LinkId, Name, Outcome, SourcePart, Span, Tag, Time};
+use lanemq_runtime::{Settlement, Turn};
 
 use crate::codec::ids::LocalId;
 use crate::codec::requests::{Ack, AckKind};
@@ -18,9 +18,7 @@ pub(super) type Position = u64;
 pub(super) struct Consumer {
     pub id: LocalId,
     pub link: LinkId,
-    /// This is `None` for a consumer that gets messages from topics.
-    pub queue: Option<Address>,
-    pub spelling: Spelling,
+    pub parts: Vec<SourcePart>,
     /// With zero, the client pulls each message.
     prefetch: u32,
     is_browser: bool,
@@ -58,26 +56,18 @@ pub(super) struct Unacked {
     sequence: i64,
     /// A browser's message has none.
     pub tag: Option<Tag>,
-    pub dedup_id: Option<Name>,
+    dedup_id: Option<Name>,
     pub expires_at: Time,
     is_in_transaction: bool,
     is_prefetched: bool,
 }
 
 impl Consumer {
-    pub fn new(
-        id: LocalId,
-        link: LinkId,
-        queue: Option<Address>,
-        spelling: Spelling,
-        prefetch: u32,
-        is_browser: bool,
-    ) -> Self {
+    pub fn new(id: LocalId, link: LinkId, parts: Vec<SourcePart>, prefetch: u32, is_browser: bool) -> Self {
         Self {
             id,
             link,
-            queue,
-            spelling,
+            parts,
             prefetch,
             is_browser,
             state: State::Attaching,
@@ -183,6 +173,16 @@ impl Consumer {
         self.pull = None;
     }
 
+    pub fn position_of(&self, sequence: i64) -> Option<Position> {
+        self.by_sequence.get(&sequence).copied()
+    }
+
+    /// Returns `None` if the client has since given the message up, as it does with one that has expired.
+    pub fn settlement(&self, position: Position) -> Option<Settlement> {
+        let unacked = self.unacked.get(&position)?;
+        Some(Settlement { tag: unacked.tag?, outcome: Outcome::Accepted, dedup_id: unacked.dedup_id.clone() })
+    }
+
     /// Returns the messages that an acknowledgement covers, or `None` if it does not fit those that were delivered.
     /// That happens after a failover, when it is about the deliveries of an earlier connection.
     pub fn covered_by(&self, ack: &Ack) -> Option<Vec<Position>> {
@@ -196,7 +196,7 @@ impl Consumer {
         };
         let newest_first = self.unacked.range(first.unwrap_or(0)..=last).rev().map(|(position, _)| *position);
         // Under DUPS_OK, a subscriber's count leaves out the messages on which its listener has thrown.
-        let is_count_exact = self.queue.is_some() || first.is_none();
+        let is_count_exact = self.parts[0].queue.is_some() || first.is_none();
         let count = if is_count_exact { ack.count.max(1) as usize } else { usize::MAX };
         let mut covered: Vec<_> = newest_first.take(count).collect();
         covered.reverse();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use lanemq_core::{
-    Address, Attach, Command, Delivery, Ending, Envelope, LinkId, Origin, Source, SubscriptionName, Time,
+    Attach, Command, Delivery, Ending, Envelope, LinkId, Origin, Rank, Source, SourcePart, SubscriptionName, Time,
 };
 use lanemq_runtime::Turn;
 
@@ -17,6 +17,9 @@ use crate::codec::requests::{ConsumerInfo, Removed, ReplyTo};
 use crate::destination;
 use crate::error::{Checked, Error};
 use crate::message::{Recipient, write_delivery, write_no_message};
+
+/// An application server's consumer belongs to no session. It hands each message to one of a pool of them.
+const POOL_OF_SESSIONS: i64 = -1;
 
 #[derive(Default)]
 pub(super) struct Consumers {
@@ -70,18 +73,14 @@ impl Consumers {
 }
 
 fn check_is_supported(info: &ConsumerInfo) -> Checked<()> {
-    let unsupported = if info.is_exclusive {
-        "exclusive consumers: set auto_group = \"queue\" for the queue"
-    } else if info.priority != 0 {
-        "priorities of consumers"
-    } else if info.is_retroactive {
+    let unsupported = if info.is_retroactive {
         "retroactive consumers: use a durable subscription"
     } else if info.max_pending > 0 {
         "maximumPendingMessageLimit: set max_messages under [subscriptions]"
     } else {
         return Ok(());
     };
-    Err(Error::Unsupported(unsupported))
+    Err(Error::unsupported(unsupported))
 }
 
 impl OpenWire {
@@ -95,37 +94,33 @@ impl OpenWire {
             return self.succeed(reply_to, turn);
         }
         check_is_supported(info)?;
-        let (source, spelling) = destination::source(info.destination)?;
-        let queue = if let Source::Queue(name) = &source { Some(Address::Queue(name.clone())) } else { None };
-        let (attach, link) = (self.attach_for(info, source)?, self.new_link()?);
-        let consumer = Consumer::new(info.id, link, queue, spelling, info.prefetch.max(0) as u32, info.is_browser);
+        let (mut attach, parts) = SourcePart::attach_to_all(destination::sources(info.destination)?)?;
+        self.read_terms(info, &mut attach)?;
+        let link = self.new_link()?;
+        let consumer = Consumer::new(info.id, link, parts, info.prefetch.max(0) as u32, info.is_browser);
         self.consumers.links.insert(info.id, link);
         self.consumers.by_link.insert(link, consumer);
         self.ask(Command::Attach(link, Box::new(attach)), Pending::Consumer(reply_to, link), turn);
         Ok(())
     }
 
-    fn attach_for(&self, info: &ConsumerInfo, source: Source) -> Checked<Attach> {
-        let mut attach = Attach::to(source.clone());
+    fn read_terms(&self, info: &ConsumerInfo, attach: &mut Attach) -> Checked<()> {
         attach.browse = info.is_browser;
-        // The client redelivers by itself and in order, and gives a message back only by closing.
-        attach.can_overtake = false;
+        attach.rank = Rank { is_exclusive: info.is_exclusive, priority: info.priority.into() };
+        // One session redelivers by itself and in order, and gives a message back only by closing.
+        attach.can_overtake = info.id.session == POOL_OF_SESSIONS;
         attach.selector = info.selector.map(JavaText::decode).filter(|text| !text.trim().is_empty()).map(Into::into);
-        let Source::Topic(filter) = source else {
-            return if info.subscription.is_some() {
-                Err(Error::Misuse("a durable subscription needs a topic"))
-            } else {
-                Ok(attach)
-            };
-        };
-        if info.is_browser {
-            return Err(Error::Misuse("a browser needs a queue"));
-        }
         attach.no_local = info.no_local.then(|| self.sender.client.clone());
-        if let Some(name) = info.subscription {
-            attach.origin = Origin::Subscription { name: self.durable_name(name), filter, shared: false };
+        match (&attach.origin, info.subscription) {
+            (Origin::Source(Source::Topic(_)), _) if info.is_browser => Err(Error::Misuse("a browser needs a queue")),
+            (Origin::Source(Source::Topic(filter)), Some(name)) => {
+                attach.origin =
+                    Origin::Subscription { name: self.durable_name(name), filter: filter.clone(), shared: false };
+                Ok(())
+            }
+            (_, Some(_)) => Err(Error::Misuse("a durable subscription needs a topic")),
+            (_, None) => Ok(()),
         }
-        Ok(attach)
     }
 
     fn durable_name(&self, name: JavaText) -> SubscriptionName {
@@ -196,13 +191,13 @@ impl OpenWire {
         // If the consumer has closed, the message goes back when its link is detached.
         let Some(consumer) = self.consumers.by_link.get_mut(&delivery.link) else { return };
         consumer.count_delivery(delivery, envelope, turn);
-        let Some(envelope) = envelope else { return };
+        let (Some(envelope), Some(part)) = (envelope, consumer.parts.get(usize::from(delivery.part))) else { return };
         let (encoding, connection) = (self.encoding, JavaText(&self.connection_id));
         let recipient = Recipient {
             encoding,
             consumer: ConsumerId { connection, local: consumer.id },
-            queue: consumer.queue.as_ref(),
-            spelling: consumer.spelling,
+            queue: part.queue.as_ref(),
+            spelling: part.spelling,
         };
         write_delivery(&mut turn.output, &recipient, delivery, envelope, &self.context, |out, reply_to| {
             if !self.temporaries.has(reply_to) {

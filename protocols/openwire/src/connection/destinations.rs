@@ -63,7 +63,7 @@ impl OpenWire {
     ) -> Checked<()> {
         let address = destination::one_address(destination)?;
         if !address.name().starts_with(TEMPORARY_PREFIX) {
-            return Err(Error::Unsupported(
+            return Err(Error::unsupported(
                 "destroyDestination: delete a queue in the console, or through the HTTP API",
             ));
         }

@@ -23,8 +23,10 @@ impl OpenWire {
         self.max_inactivity = (format.max_inactivity > 0).then(|| Duration::from_millis(format.max_inactivity));
         self.phase = Phase::AwaitingConnect;
         Writer::command(&mut turn.output, self.encoding, kind::BROKER_INFO, |fields| {
-            // The broker's id is followed by its URL, its peers and its name.
-            fields.object(kind::BROKER_ID).string(Some("ID:lanemq")).null().null().string(Some("lanemq"));
+            // A transaction manager joins the work of two connections only if they show the same broker id.
+            let id = format!("ID:lanemq-{:x}", self.context.identity.0);
+            // The id is followed by the broker's URL, its peers and its name.
+            fields.object(kind::BROKER_ID).string(Some(&id)).null().null().string(Some("lanemq"));
             // It is no slave, master, fault-tolerant pair, duplex link or network link, and has nothing that those need.
             fields.bool(false).bool(false).bool(false).bool(false).bool(false).long(0).null().null();
         });
@@ -41,8 +43,9 @@ impl OpenWire {
             if *self.connection_id == *id.0 && self.sender.client == *client_id.decode() {
                 return self.succeed(reply_to, turn);
             }
-            return Err(Error::Unsupported("a second connection, or a new client id, on one socket"));
+            return Err(Error::unsupported("two connections at once on one socket"));
         }
+        self.is_fault_tolerant = info.is_fault_tolerant;
         self.connection_id = id.0.into();
         Arc::make_mut(&mut self.sender).client = client_id.decode().into();
         self.phase = Phase::Connecting(reply_to);
@@ -73,7 +76,7 @@ impl OpenWire {
             }
             Err(refusal @ Refusal::InUse(_)) => {
                 self.respond(reply_to, Err(Error::ClientId(refusal.clone())), turn);
-                self.phase = Phase::Refused(Error::ClientId(refusal));
+                self.phase = Phase::Disconnected(Error::ClientId(refusal));
             }
             Err(refusal) => self.refuse_connection(refusal.into(), turn),
         }

@@ -2,6 +2,7 @@
 
 mod acks;
 mod advisories;
+mod branches;
 mod consumer;
 mod consumers;
 mod destinations;
@@ -10,6 +11,7 @@ mod responses;
 mod sends;
 mod transactions;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +25,7 @@ use responses::{Pending, PendingRequests};
 use sends::Sends;
 use transactions::TransactedAck;
 
+use crate::codec::ids::TransactionId;
 use crate::codec::requests::{self, Removed, ReplyTo, Request};
 use crate::codec::{Encoding, Writer, kind};
 use crate::error::{Checked, Error};
@@ -46,7 +49,10 @@ pub struct OpenWire {
     sends: Sends,
     temporaries: Temporaries,
     advisories: Advisories,
-    transactions: OpenTransactions<i64, TransactedAck>,
+    transactions: OpenTransactions<TransactionId, TransactedAck>,
+    /// This counts the sessions beyond the first that work in an open branch.
+    joined_sessions: BTreeMap<TransactionId, u64>,
+    is_fault_tolerant: bool,
     requests: PendingRequests,
 }
 
@@ -56,8 +62,9 @@ enum Phase {
     AwaitingConnect,
     Connecting(ReplyTo),
     Connected,
-    /// Its client id is in use. The socket stays open, or a `failover:` client would come again until it has the id.
-    Refused(Error),
+    /// Its JMS connection has been closed, or its client id is in use. The socket stays open for another: a pool uses it
+    /// again, and a `failover:` client would else come again until it has the id.
+    Disconnected(Error),
     /// The client has closed its JMS connection. It gets the response once all that it has sent is safe.
     Finishing(ReplyTo),
     /// No more is read. The connection ends once all earlier commands have been answered.
@@ -79,6 +86,8 @@ impl OpenWire {
             temporaries: Temporaries::default(),
             advisories: Advisories::default(),
             transactions: OpenTransactions::default(),
+            joined_sessions: BTreeMap::new(),
+            is_fault_tolerant: false,
             requests: PendingRequests::default(),
         }
     }
@@ -107,7 +116,7 @@ impl OpenWire {
             Phase::AwaitingWireFormat if length > limits.pre_login_size => {
                 Err(Error::Misuse("the client does not speak OpenWire, and this port takes nothing else"))
             }
-            Phase::AwaitingConnect | Phase::Refused(_) if length > limits.pre_login_size => {
+            Phase::AwaitingConnect | Phase::Disconnected(_) if length > limits.pre_login_size => {
                 Err(Refusal::limit("pre_login_size", limits.pre_login_size).into())
             }
             _ => Ok(rest.get(..length)),
@@ -120,8 +129,8 @@ impl OpenWire {
             return self.agree_on_wire_format(frame, turn);
         }
         let (reply_to, request) = requests::read(frame, self.encoding)?;
-        if let Phase::Refused(error) = &self.phase
-            && !matches!(request, Request::Nothing | Request::Shutdown)
+        if let Phase::Disconnected(error) = &self.phase
+            && !matches!(request, Request::Connect(_) | Request::Nothing | Request::Shutdown)
         {
             let result = if let Request::Remove { .. } = request { Ok(()) } else { Err(error.clone()) };
             self.respond(reply_to, result, turn);
@@ -134,7 +143,7 @@ impl OpenWire {
                 self.close(None, turn);
                 Ok(())
             }
-            Request::Unsupported(feature) => return Err(Error::Unsupported(feature)),
+            Request::Unsupported(feature) => return Err(Error::unsupported(feature)),
             _ if matches!(self.phase, Phase::AwaitingConnect) => {
                 return Err(Error::Misuse("ConnectionInfo must come first"));
             }
@@ -162,7 +171,7 @@ impl OpenWire {
         self.remove_consumers(object, last_delivered, turn);
         self.sends.remove_producers(object);
         if let Removed::Connection = object {
-            self.transactions = OpenTransactions::default();
+            (self.transactions, self.joined_sessions) = Default::default();
             self.temporaries.delete_all(turn);
             turn.commands.push(Command::ReleaseClaim);
             self.sync(Pending::Response(None), turn);
@@ -205,8 +214,10 @@ impl Adapter for OpenWire {
     }
 
     fn wants_input(&self) -> bool {
-        matches!(self.phase, Phase::AwaitingWireFormat | Phase::AwaitingConnect | Phase::Connected | Phase::Refused(_))
-            && !self.sends.is_paused()
+        matches!(
+            self.phase,
+            Phase::AwaitingWireFormat | Phase::AwaitingConnect | Phase::Connected | Phase::Disconnected(_)
+        ) && !self.sends.is_paused()
     }
 
     fn sender(&self) -> &Sender {
@@ -230,6 +241,8 @@ impl Adapter for OpenWire {
             | Event::Deleted(_, result) => {
                 self.answer_request(result, turn);
             }
+            Event::Branch(result) => self.answer_branch(*result, turn),
+            Event::Consumed(link, seqs) => self.consumed(link, &seqs),
             Event::Created(_, result) => self.answer_request(result.map(|_| ()), turn),
             Event::Drained(link, count) => self.drained(link, count, turn),
             Event::Claimed(result) => self.client_id_claimed(result, turn),
@@ -258,8 +271,7 @@ impl Adapter for OpenWire {
         match self.phase.clone() {
             Phase::Finishing(reply_to) => {
                 self.respond(reply_to, Ok(()), turn);
-                // Only `ShutdownInfo` should follow. With no id, a `ConnectionInfo` is refused as a second one.
-                (self.phase, self.connection_id) = (Phase::Connected, Box::default());
+                self.phase = Phase::Disconnected(Error::Misuse("the connection has been closed"));
             }
             Phase::Closing(Some(error)) => self.fail(error, turn),
             Phase::Closing(None) => turn.close(Ending::Seen),

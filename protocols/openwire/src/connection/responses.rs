@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use lanemq_core::{Address, Command, LinkId, Refusal};
 use lanemq_runtime::Turn;
 
+use super::transactions::TransactedAck;
 use super::{OWN_LINK, OpenWire};
 use crate::codec::requests::ReplyTo;
 use crate::codec::{Writer, kind};
@@ -19,7 +20,7 @@ pub(super) enum Pending {
     Consumer(ReplyTo, LinkId),
     Producer(ReplyTo, Address),
     Temporary(ReplyTo, Address),
-    Commit { reply_to: ReplyTo, has_acks: bool },
+    Commit(ReplyTo, Vec<TransactedAck>),
     ResumeInput,
 }
 
@@ -91,7 +92,7 @@ impl OpenWire {
                 }
                 reply_to
             }
-            Pending::Commit { reply_to, has_acks } => return self.committed(reply_to, has_acks, result, turn),
+            Pending::Commit(reply_to, acks) => return self.committed(reply_to, acks, result, turn),
             Pending::ResumeInput => return self.sends.resume(),
         };
         self.respond(reply_to, result.map_err(Error::from), turn);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use hashbrown::HashMap;
-use lanemq_core::{Command, Envelope, LinkId, Publish, Refusal};
+use lanemq_core::{Command, LinkId, Publish, Refusal};
 use lanemq_runtime::Turn;
 
 use super::{FIRST_SESSION_LINK, OWN_LINK, OpenWire, Pending};
@@ -26,12 +26,9 @@ pub(super) struct Sends {
     inflated_bytes: usize,
 }
 
-/// A message for a composite destination has several parts, and gets one answer after the last.
 struct Unanswered {
     reply_to: ReplyTo,
     window: Option<WindowUse>,
-    parts_left: usize,
-    refusal: Option<Refusal>,
 }
 
 /// So many bytes of a producer's window are taken until the broker gives them back.
@@ -65,19 +62,13 @@ impl Sends {
         }
     }
 
-    /// Returns the link's oldest message once this was the result of its last part.
-    fn finish_part(&mut self, link: LinkId, result: Result<(), Refusal>) -> Option<Unanswered> {
+    fn take_oldest(&mut self, link: LinkId) -> Option<Unanswered> {
         let messages = self.unanswered.get_mut(&link)?;
-        let oldest = messages.front_mut()?;
-        oldest.parts_left -= 1;
-        if let Err(refusal) = result {
-            oldest.refusal.get_or_insert(refusal);
-        }
-        let finished = messages.pop_front_if(|oldest| oldest.parts_left == 0);
+        let oldest = messages.pop_front();
         if messages.is_empty() {
             self.unanswered.remove(&link);
         }
-        finished
+        oldest
     }
 }
 
@@ -110,25 +101,23 @@ impl OpenWire {
         let uses_window = reply_to.is_none() && self.sends.producers_with_window.contains(&message.producer);
         let bytes = WINDOW_BYTES_PER_MESSAGE + message.content.map_or(0, <[u8]>::len) + message.properties.len();
         let window = uses_window.then_some(WindowUse { producer: message.producer, bytes });
-        let envelopes = message::envelopes(message, &self.sender, &self.context, turn.now);
+        let envelope = message::envelope(message, &self.sender, &self.context, turn.now);
         if message.is_compressed {
             // A message that is refused may have been inflated up to the limit.
-            let size_of = |envelopes: &Vec<Envelope>| envelopes.first().map_or(0, |first| first.payload.len());
-            self.sends.inflated_bytes += envelopes.as_ref().map_or(self.context.limits.message_size, size_of);
+            self.sends.inflated_bytes +=
+                envelope.as_ref().map_or(self.context.limits.message_size, |envelope| envelope.payload.len());
         }
-        match (message.transaction, envelopes) {
-            (Some(id), envelopes) => {
-                let result = self.send_in_transaction(id, envelopes, turn);
+        match (&message.transaction, envelope) {
+            (Some(id), envelope) => {
+                let result = self.send_in_transaction(id, envelope, turn);
                 self.finish_send(reply_to, window, result, turn);
             }
             (None, Err(error)) => self.finish_send(reply_to, window, Err(error), turn),
-            (None, Ok(envelopes)) => {
+            (None, Ok(envelope)) => {
                 let link = LinkId(FIRST_SESSION_LINK | message.producer.session as u32);
-                let unanswered = Unanswered { reply_to, window, parts_left: envelopes.len(), refusal: None };
-                self.sends.unanswered.entry(link).or_default().push_back(unanswered);
+                self.sends.unanswered.entry(link).or_default().push_back(Unanswered { reply_to, window });
                 // Even an asynchronous send is confirmed by the core, because a refusal has to reach the client.
-                turn.commands
-                    .extend(envelopes.into_iter().map(|envelope| Command::Publish(link, Publish::confirmed(envelope))));
+                turn.commands.push(Command::Publish(link, Publish::confirmed(envelope)));
             }
         }
         if self.sends.is_paused() {
@@ -138,8 +127,8 @@ impl OpenWire {
     }
 
     pub(super) fn answer_send(&mut self, link: LinkId, result: Result<(), Refusal>, turn: &mut Turn) {
-        if let Some(Unanswered { reply_to, window, refusal, .. }) = self.sends.finish_part(link, result) {
-            self.finish_send(reply_to, window, refusal.map(Error::from).map_or(Ok(()), Err), turn);
+        if let Some(Unanswered { reply_to, window }) = self.sends.take_oldest(link) {
+            self.finish_send(reply_to, window, result.map_err(Error::from), turn);
         }
     }
 

@@ -1,7 +1,7 @@
-//! Local transactions. Their work is gathered here, and reaches the core as one command.
+//! A transaction's work is gathered here, and reaches the core as one command.
 
-use lanemq_core::{Command, Envelope, LinkId, Outcome, Refusal};
-use lanemq_runtime::{OpenTransaction, Settlement, Turn};
+use lanemq_core::{Command, Envelope, LinkId, Refusal, Transaction};
+use lanemq_runtime::{OpenTransaction, Turn};
 
 use super::consumer::Position;
 use super::{OWN_LINK, OpenWire, Pending};
@@ -9,14 +9,8 @@ use crate::codec::ids::TransactionId;
 use crate::codec::requests::{Ack, ReplyTo, TransactionStep};
 use crate::error::{Checked, Error};
 
-const XA: Error = Error::Unsupported("XA transactions: use a transacted session");
-
 /// The message stays among its consumer's until the commit.
 pub(super) type TransactedAck = (LinkId, Position);
-
-fn local(id: Option<TransactionId>) -> Checked<i64> {
-    if let Some(TransactionId::Local(number)) = id { Ok(number) } else { Err(XA) }
-}
 
 impl OpenWire {
     pub(super) fn transact(
@@ -26,101 +20,107 @@ impl OpenWire {
         reply_to: ReplyTo,
         turn: &mut Turn,
     ) -> Checked<()> {
-        let id = local(id)?;
-        match step {
-            TransactionStep::Begin => self.transactions.begin(id, &self.context.limits)?,
-            TransactionStep::Commit => return self.commit(id, reply_to, turn),
+        match (id, step) {
+            (_, TransactionStep::Recover) => return self.recover(reply_to, turn),
+            // A second session of this connection may join a branch.
+            (Some(id @ TransactionId::Xa(_)), TransactionStep::Begin) if self.transactions.is_open(&id) => {
+                self.join_branch(id)
+            }
+            (Some(id), TransactionStep::Begin) => self.transactions.begin(id, &self.context.limits)?,
+            (Some(TransactionId::Xa(id)), step) => return self.step_branch(id, step, reply_to, turn),
+            (Some(id), TransactionStep::CommitInOnePhase) => return self.commit(&id, reply_to, turn),
             // After a failover there may be nothing left to roll back.
-            TransactionStep::Rollback => {
+            (Some(id), TransactionStep::Rollback) => {
                 if let Ok(transaction) = self.transactions.take(&id) {
-                    self.undo(transaction);
+                    self.undo(&transaction.acks);
                 }
             }
-            TransactionStep::OnlyInXa => return Err(XA),
+            _ => return Err(Error::Misuse("this step of a transaction needs an XID")),
         }
         self.succeed(reply_to, turn)
     }
 
     pub(super) fn send_in_transaction(
         &mut self,
-        id: TransactionId,
-        envelopes: Checked<Vec<Envelope>>,
+        id: &TransactionId,
+        envelope: Checked<Envelope>,
         turn: &mut Turn,
     ) -> Checked<()> {
-        let id = local(Some(id))?;
-        let envelopes = envelopes.inspect_err(|error| self.transactions.fail(&id, error))?;
-        Ok(self.transactions.add_sends(&id, envelopes, &self.context.limits, turn.now)?)
+        let envelope = envelope.inspect_err(|error| self.transactions.fail(id, error))?;
+        Ok(self.transactions.add_send(id, envelope, &self.context.limits, turn.now)?)
     }
 
     /// The client acknowledges just before it commits or rolls back, so a failure is left for the commit to report.
-    pub(super) fn acknowledge_in_transaction(&mut self, id: TransactionId, ack: &Ack, turn: &mut Turn) -> Checked<()> {
-        let id = local(Some(id))?;
+    pub(super) fn acknowledge_in_transaction(&mut self, id: &TransactionId, ack: &Ack, turn: &mut Turn) {
         let found =
             self.consumers.with_id(ack.consumer).and_then(|consumer| Some((consumer.covered_by(ack)?, consumer)));
-        let Some((positions, consumer)) = found else {
-            self.transactions.fail(&id, &Refusal::Stale);
-            return Ok(());
-        };
+        let Some((positions, consumer)) = found else { return self.transactions.fail(id, &Refusal::Stale) };
         // A transaction that has failed takes them too, so that they make room, until it is rolled back.
         for position in positions {
-            if self.transactions.is_open(&id) && consumer.enter_transaction(position) {
-                self.transactions.add_ack(&id, (consumer.link, position), &self.context.limits, turn.now);
+            if self.transactions.is_open(id) && consumer.enter_transaction(position) {
+                self.transactions.add_ack(id, (consumer.link, position), &self.context.limits, turn.now);
             }
         }
         consumer.renew_credit(turn);
-        Ok(())
     }
 
-    fn commit(&mut self, id: i64, reply_to: ReplyTo, turn: &mut Turn) -> Checked<()> {
-        let transaction = self.transactions.take(&id).map_err(|error| Error::RolledBack(error.to_string()))?;
-        // A message that its consumer no longer holds is no fault: the client has since reported it as expired.
-        let stale =
-            transaction.acks.iter().any(|(link, _)| !self.consumers.has(*link)).then(|| Refusal::Stale.to_string());
-        if let Some(cause) = transaction.failure.as_ref().map(ToString::to_string).or(stale) {
-            self.undo(transaction);
-            return Err(Error::RolledBack(cause));
+    /// Returns the cause if it cannot be committed.
+    pub(super) fn work_for_core(
+        &mut self,
+        transaction: &mut OpenTransaction<TransactedAck>,
+    ) -> Result<Box<Transaction>, String> {
+        if let Some(failure) = &transaction.failure {
+            return Err(failure.to_string());
         }
         let mut settlements = Vec::with_capacity(transaction.acks.len());
-        for (link, position) in transaction.acks {
-            let Some(consumer) = self.consumers.with_link(link) else { continue };
-            if let Some(unacked) = consumer.remove(position)
-                && let Some(tag) = unacked.tag
-            {
-                settlements.push(Settlement { tag, outcome: Outcome::Accepted, dedup_id: unacked.dedup_id });
-            }
-            consumer.renew_credit(turn);
+        for &(link, position) in &transaction.acks {
+            let consumer = self.consumers.with_link(link).ok_or_else(|| Refusal::Stale.to_string())?;
+            settlements.extend(consumer.settlement(position));
         }
-        let pending = Pending::Commit { reply_to, has_acks: !settlements.is_empty() };
-        let work = lanemq_runtime::transaction_for_core(transaction.sends, &settlements);
-        self.ask(Command::Commit(OWN_LINK, work), pending, turn);
+        let mut work = lanemq_runtime::transaction_for_core(std::mem::take(&mut transaction.sends), &settlements);
+        work.keeps_deliveries = true;
+        Ok(work)
+    }
+
+    fn commit(&mut self, id: &TransactionId, reply_to: ReplyTo, turn: &mut Turn) -> Checked<()> {
+        let mut transaction = self.transactions.take(id).map_err(|error| Error::RolledBack(error.to_string()))?;
+        let work = self.work_for_core(&mut transaction).inspect_err(|_| self.undo(&transaction.acks));
+        self.ask(
+            Command::Commit(OWN_LINK, work.map_err(Error::RolledBack)?),
+            Pending::Commit(reply_to, transaction.acks),
+            turn,
+        );
         Ok(())
     }
 
     pub(super) fn committed(
         &mut self,
         reply_to: ReplyTo,
-        has_acks: bool,
+        acks: Vec<TransactedAck>,
         result: Result<(), Refusal>,
         turn: &mut Turn,
     ) {
-        let result = result.map_err(|refusal| Error::RolledBack(refusal.to_string()));
-        self.respond(reply_to, result.clone(), turn);
-        // The core has taken the messages back, and the client would redeliver its own copies too. It drops those only
-        // with its connection.
-        if let (Err(error), true) = (result, has_acks) {
-            self.close(Some(error), turn);
+        if result.is_err() {
+            self.undo(&acks);
+        } else {
+            for (link, position) in acks {
+                if let Some(consumer) = self.consumers.with_link(link) {
+                    consumer.remove(position);
+                }
+            }
         }
+        self.respond(reply_to, result.map_err(|refusal| Error::RolledBack(refusal.to_string())), turn);
     }
 
     pub(super) fn time_out_transactions(&mut self, turn: &mut Turn) {
         for transaction in self.transactions.take_timed_out(turn.now) {
-            self.undo(transaction);
+            self.undo(&transaction.acks);
         }
     }
 
     /// The client redelivers the messages by itself, so they stay with their consumer.
-    fn undo(&mut self, transaction: OpenTransaction<TransactedAck>) {
-        for (link, position) in transaction.acks {
+    pub(super) fn undo(&mut self, acks: &[TransactedAck]) {
+        for &(link, position) in acks {
             if let Some(consumer) = self.consumers.with_link(link) {
                 consumer.leave_transaction(position);
             }

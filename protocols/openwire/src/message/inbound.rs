@@ -1,11 +1,11 @@
-//! From a client's message to envelopes.
+//! From a client's message to an envelope.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanemq_core::{Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time, Value};
-use lanemq_runtime::Context;
+use lanemq_core::{AddressError, Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time};
+use lanemq_runtime::{Context, ScheduleProperty};
 use lanemq_selector::broker_properties;
 use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
 
@@ -21,14 +21,12 @@ use crate::error::{Checked, Error};
 struct Instructions {
     group: Option<Name>,
     dedup_id: Option<Name>,
-    delay: Option<u64>,
-    due_at: Option<u64>,
+    schedule: Vec<(ScheduleProperty, Name)>,
 }
 
-/// Returns one envelope for each part of the destination.
-pub fn envelopes(message: &Message, sender: &Arc<Sender>, context: &Context, now: Time) -> Checked<Vec<Envelope>> {
+pub fn envelope(message: &Message, sender: &Arc<Sender>, context: &Context, now: Time) -> Checked<Envelope> {
     if message.kind == kind::BLOB_MESSAGE {
-        return Err(Error::Unsupported("blob messages: send a BytesMessage, up to limits.message_size"));
+        return Err(Error::unsupported("blob messages: send a BytesMessage, up to limits.message_size"));
     }
     if message.priority > 9 {
         return Err(InvalidField::Priority.into());
@@ -36,34 +34,32 @@ pub fn envelopes(message: &Message, sender: &Arc<Sender>, context: &Context, now
     let (instructions, properties) = read_properties(message.properties, context)?;
     let (payload, body_at) = payload(message, &properties, context)?;
     let wall_offset = context.clock.wall_offset();
-    let due_at =
-        instructions.delay.map(|delay| now + Span(delay)).max(instructions.due_at.map(|at| wall_offset.time_at(at)));
-    let group =
+    let mut addresses = destination::addresses(message.destination)?.into_iter();
+    let first = addresses.next().ok_or(AddressError::Empty)?;
+    let mut envelope = Envelope::new(first, sender.clone(), crate::FORMAT, payload, now);
+    for address in addresses {
+        envelope.send_also_to(address);
+    }
+    envelope.body_at = body_at;
+    envelope.durable = message.is_persistent;
+    // JMS cannot leave the priority out, so its default lets a topic rule decide.
+    envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
+    envelope.group =
         message.group.filter(|group| !group.0.is_empty()).map(|group| group.decode().into()).or(instructions.group);
-
-    let envelope_for = |address| {
-        let mut envelope = Envelope::new(address, sender.clone(), crate::FORMAT, payload.clone(), now);
-        envelope.body_at = body_at;
-        envelope.durable = message.is_persistent;
-        // JMS cannot leave the priority out, so its default lets a topic rule decide.
-        envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
-        envelope.group = group.clone();
-        envelope.closes_group = message.group_sequence < 0;
-        // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
-        envelope.expires_at = match (message.expiration, message.timestamp) {
-            (..=0, _) => Time::NEVER,
-            (expiration, ..=0) => wall_offset.time_at(expiration as u64),
-            (expiration, timestamp) => now + Span((expiration - timestamp).max(0) as u64),
-        };
-        if let Some(id) = &instructions.dedup_id {
-            envelope.extras_mut().dedup_id = Some(id.clone());
-        }
-        if let Some(due_at) = due_at.filter(|&due_at| due_at > now) {
-            envelope.extras_mut().due_at = due_at;
-        }
-        envelope
+    envelope.closes_group = message.group_sequence < 0;
+    // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
+    envelope.expires_at = match (message.expiration, message.timestamp) {
+        (..=0, _) => Time::NEVER,
+        (expiration, ..=0) => wall_offset.time_at(expiration as u64),
+        (expiration, timestamp) => now + Span((expiration - timestamp).max(0) as u64),
     };
-    Ok(destination::addresses(message.destination)?.into_iter().map(envelope_for).collect())
+    if let Some(id) = instructions.dedup_id {
+        envelope.extras_mut().dedup_id = Some(id);
+    }
+    for (property, value) in instructions.schedule {
+        property.apply(&value, &mut envelope, wall_offset)?;
+    }
+    Ok(envelope)
 }
 
 /// Also returns the properties to keep. A delay is not among them, or it would begin again if a consumer sent them on.
@@ -72,15 +68,12 @@ fn read_properties(properties: &[u8], context: &Context) -> Checked<(Instruction
     for entry in primitives::entries(properties) {
         let entry = entry?;
         let text = || Some(entry.value.to_property().to_string()).filter(|text| !text.is_empty()).map(Name::from);
-        let milliseconds = || text().and_then(|text| text.parse::<u64>().ok()).ok_or(InvalidField::Delay);
+        if let Some(property) = ScheduleProperty::named(entry.name.0) {
+            instructions.schedule.retain(|(earlier, _)| *earlier != property);
+            instructions.schedule.extend(text().map(|value| (property, value)));
+            continue;
+        }
         match entry.name.0 {
-            b"AMQ_SCHEDULED_DELAY" => instructions.delay = Some(milliseconds()?),
-            b"AMQ_SCHEDULED_TIME" | b"_AMQ_SCHED_DELIVERY" => instructions.due_at = Some(milliseconds()?),
-            b"AMQ_SCHEDULED_REPEAT" | b"AMQ_SCHEDULED_CRON"
-                if entry.value != Value::Null && milliseconds() != Ok(0) =>
-            {
-                return Err(Error::Unsupported("messages that repeat by AMQ_SCHEDULED_REPEAT or AMQ_SCHEDULED_CRON"));
-            }
             b"JMSXUserID" | b"JMSXGroupFirstForConsumer" => {}
             name if broker_properties::is_reserved(name) => {}
             name => {

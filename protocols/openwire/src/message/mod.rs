@@ -1,4 +1,4 @@
-//! Between OpenWire's messages and envelopes.
+//! Between OpenWire's messages and envelope.
 
 mod content;
 mod dispatch;
@@ -9,7 +9,7 @@ mod outbound;
 pub use content::{read_content, select_in_place};
 pub use dispatch::{write_advisory, write_no_message};
 pub use head::Head;
-pub use inbound::envelopes;
+pub use inbound::envelope;
 pub use outbound::{Recipient, write_delivery};
 
 const SERIALIZED_OBJECT: &str = "application/x-java-serialized-object";

@@ -35,7 +35,7 @@ pub fn write_delivery(
     let own_reply_to = own.as_ref().and_then(|(head, _)| Address::parse(&head.reply_to?.decode()).ok());
     let reply_to = own_reply_to.as_ref().or(content.reply_to.as_ref()).map(|address| {
         before_reply_to(out, address);
-        Named::new(address, Spelling::Dots)
+        Named::for_reply(address)
     });
     let address = to.queue.unwrap_or(&envelope.address);
     let original = (*address != envelope.address).then(|| Named::new(&envelope.address, Spelling::Dots));

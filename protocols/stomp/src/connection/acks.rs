@@ -16,21 +16,22 @@ impl Stomp {
     pub(super) fn deliver(&mut self, delivery: &Delivery, envelope: &Envelope, turn: &mut Turn) {
         turn.byte_credit += delivery.byte_credit;
         // If the client has unsubscribed, the message goes back when the link is detached.
-        let Some((subscription, link)) = self.subscriptions.of_link(delivery.link) else { return };
-        let (key, is_auto) = (link.subscription, subscription.ack_mode == AckMode::Auto);
+        let Some(subscription) = self.subscriptions.live(delivery.link) else { return };
+        let Some(part) = subscription.parts.get(usize::from(delivery.part)) else { return };
+        let is_auto = subscription.ack_mode == AckMode::Auto;
         let ack_id = if delivery.tag.is_some() { delivery.seq.0 } else { NOTHING_TO_ACK };
         let recipient = Recipient {
             version: self.version,
             subscription: subscription.id.as_deref(),
-            queue: link.queue.as_ref(),
-            spelling: link.spelling,
+            queue: part.queue.as_ref(),
+            spelling: part.spelling,
             ack_id: (!is_auto).then_some(ack_id),
             destinations: &self.destinations,
         };
         write_message(&mut turn.output, &recipient, delivery, envelope, &self.context);
         match delivery.tag {
             Some(tag) if is_auto => turn.after_write.push(Command::Settle(tag, Outcome::Accepted)),
-            Some(tag) => self.subscriptions.add_unacked(key, ack_id, tag, envelope.dedup_id().cloned()),
+            Some(tag) => self.subscriptions.add_unacked(delivery.link, ack_id, tag, envelope.dedup_id().cloned()),
             None => {}
         }
     }
@@ -71,6 +72,6 @@ impl Stomp {
 
     fn names_a_browser(&self, frame: &Frame) -> bool {
         let key = frame.text("subscription").and_then(|id| self.subscriptions.find_by_id(id));
-        key.and_then(|key| self.subscriptions.get(key)).is_some_and(|subscription| subscription.is_browser)
+        key.and_then(|key| self.subscriptions.live(key)).is_some_and(|subscription| subscription.is_browser)
     }
 }

@@ -16,24 +16,17 @@ pub(super) type Receipt = Option<Name>;
 /// does not wait for a full queue.
 #[derive(Default)]
 pub(super) struct Answers {
-    sends: VecDeque<Unanswered>,
-    requests: VecDeque<Unanswered>,
-}
-
-/// A frame for a composite destination has several parts, and gets one answer after the last.
-struct Unanswered {
-    receipt: Receipt,
-    parts_left: usize,
-    refusal: Option<Refusal>,
+    sends: VecDeque<Receipt>,
+    requests: VecDeque<Receipt>,
 }
 
 impl Answers {
-    pub fn expect_send(&mut self, receipt: Receipt, parts: usize) {
-        self.sends.push_back(Unanswered { receipt, parts_left: parts, refusal: None });
+    pub fn expect_send(&mut self, receipt: Receipt) {
+        self.sends.push_back(receipt);
     }
 
-    pub fn expect_request(&mut self, receipt: Receipt, parts: usize) {
-        self.requests.push_back(Unanswered { receipt, parts_left: parts, refusal: None });
+    pub fn expect_request(&mut self, receipt: Receipt) {
+        self.requests.push_back(receipt);
     }
 
     pub fn has_unanswered_sends(&self) -> bool {
@@ -45,20 +38,10 @@ impl Answers {
     }
 }
 
-/// Returns the oldest frame once this was the result of its last part.
-fn finish_part(frames: &mut VecDeque<Unanswered>, result: Result<(), Refusal>) -> Option<Unanswered> {
-    let oldest = frames.front_mut()?;
-    oldest.parts_left -= 1;
-    if let Err(refusal) = result {
-        oldest.refusal.get_or_insert(refusal);
-    }
-    frames.pop_front_if(|oldest| oldest.parts_left == 0)
-}
-
 impl Stomp {
     pub(super) fn answer_send(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
-        if let Some(frame) = finish_part(&mut self.answers.sends, result) {
-            self.write_answer(frame, turn);
+        if let Some(receipt) = self.answers.sends.pop_front() {
+            self.write_answer(receipt, result, turn);
         }
         if self.awaited == Some(Awaited::EarlierSends) && !self.answers.has_unanswered_sends() {
             self.awaited = None;
@@ -66,8 +49,8 @@ impl Stomp {
     }
 
     pub(super) fn answer_request(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
-        if let Some(frame) = finish_part(&mut self.answers.requests, result) {
-            self.write_answer(frame, turn);
+        if let Some(receipt) = self.answers.requests.pop_front() {
+            self.write_answer(receipt, result, turn);
         }
     }
 
@@ -80,13 +63,13 @@ impl Stomp {
 
     pub(super) fn sync(&mut self, turn: &mut Turn, receipt: Receipt) {
         turn.commands.push(Command::Sync(OWN_LINK));
-        self.answers.expect_request(receipt, 1);
+        self.answers.expect_request(receipt);
     }
 
-    fn write_answer(&self, frame: Unanswered, turn: &mut Turn) {
-        match frame.refusal {
-            Some(refusal) => self.write_error(turn, frame.receipt, &refusal),
-            None => self.write_receipt(turn, frame.receipt),
+    fn write_answer(&self, receipt: Receipt, result: Result<(), Refusal>, turn: &mut Turn) {
+        match result {
+            Ok(()) => self.write_receipt(turn, receipt),
+            Err(refusal) => self.write_error(turn, receipt, &refusal),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use lanemq_core::{Address, LinkId, Name, Spelling, Tag};
+use lanemq_core::{LinkId, Name, SourcePart, Tag};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum AckMode {
@@ -13,35 +13,23 @@ pub(super) enum AckMode {
     ClientIndividual,
 }
 
-/// A subscription goes by the first of its links. It has one link for each part of its destination.
-pub(super) type SubscriptionKey = LinkId;
-
 pub(super) struct Subscription {
     /// A client of version 1.0 may give none.
     pub id: Option<Name>,
     pub destination: Name,
     pub ack_mode: AckMode,
     pub is_browser: bool,
-    pub links: Vec<LinkId>,
-    /// So many of its links have yet to attach.
-    pub attaching: usize,
+    pub parts: Vec<SourcePart>,
     /// The key is the number of the delivery on this connection.
     unacked: BTreeMap<u64, Unacked>,
     /// Open transactions hold so many of its messages.
     in_transactions: usize,
-    /// The client has unsubscribed. The links stay until the transactions that hold its messages have ended.
+    /// The client has unsubscribed. The link stays until the transactions that hold its messages have ended.
     pub has_ended: bool,
 }
 
-pub(super) struct Link {
-    pub subscription: SubscriptionKey,
-    /// This is `None` for a link that gets messages from topics.
-    pub queue: Option<Address>,
-    pub spelling: Spelling,
-}
-
 pub(super) struct Unacked {
-    pub subscription: SubscriptionKey,
+    pub subscription: LinkId,
     number: u64,
     message_id: u64,
     pub tag: Tag,
@@ -50,25 +38,28 @@ pub(super) struct Unacked {
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    by_key: BTreeMap<SubscriptionKey, Subscription>,
-    by_id: HashMap<Name, SubscriptionKey>,
-    links: HashMap<LinkId, Link>,
+    by_link: BTreeMap<LinkId, Subscription>,
+    by_id: HashMap<Name, LinkId>,
     /// This finds a message in the `unacked` of its subscription.
-    by_message_id: HashMap<u64, (SubscriptionKey, u64)>,
+    by_message_id: HashMap<u64, (LinkId, u64)>,
     last_number: u64,
 }
 
 impl Subscription {
-    pub fn new(id: Option<Name>, destination: Name, ack_mode: AckMode, is_browser: bool) -> Self {
-        let (links, unacked) = Default::default();
+    pub fn new(
+        id: Option<Name>,
+        destination: Name,
+        parts: Vec<SourcePart>,
+        ack_mode: AckMode,
+        is_browser: bool,
+    ) -> Self {
         Self {
             id,
             destination,
             ack_mode,
             is_browser,
-            links,
-            attaching: 0,
-            unacked,
+            parts,
+            unacked: BTreeMap::new(),
             in_transactions: 0,
             has_ended: false,
         }
@@ -76,48 +67,33 @@ impl Subscription {
 }
 
 impl Subscriptions {
-    pub fn link_count(&self) -> usize {
-        self.links.len()
+    pub fn count(&self) -> usize {
+        self.by_link.len()
     }
 
-    pub fn find_by_id(&self, id: &str) -> Option<SubscriptionKey> {
+    pub fn find_by_id(&self, id: &str) -> Option<LinkId> {
         self.by_id.get(id).copied()
     }
 
-    pub fn find_by_destination(&self, destination: &str) -> Option<SubscriptionKey> {
-        self.by_key.iter().find(|(_, each)| each.destination == destination && !each.has_ended).map(|(key, _)| *key)
-    }
-
-    pub fn get(&self, key: SubscriptionKey) -> Option<&Subscription> {
-        self.by_key.get(&key)
+    pub fn find_by_destination(&self, destination: &str) -> Option<LinkId> {
+        self.by_link.iter().find(|(_, each)| each.destination == destination && !each.has_ended).map(|(key, _)| *key)
     }
 
     /// Returns `None` once the client has unsubscribed.
-    pub fn of_link(&self, link: LinkId) -> Option<(&Subscription, &Link)> {
-        let link = self.links.get(&link)?;
-        Some((self.by_key.get(&link.subscription).filter(|subscription| !subscription.has_ended)?, link))
+    pub fn live(&self, link: LinkId) -> Option<&Subscription> {
+        self.by_link.get(&link).filter(|subscription| !subscription.has_ended)
     }
 
-    pub fn add(&mut self, key: SubscriptionKey, mut subscription: Subscription, links: Vec<(LinkId, Link)>) {
-        subscription.links = links.iter().map(|(id, _)| *id).collect();
-        subscription.attaching = links.len();
+    pub fn add(&mut self, link: LinkId, subscription: Subscription) {
         if let Some(id) = &subscription.id {
-            self.by_id.insert(id.clone(), key);
+            self.by_id.insert(id.clone(), link);
         }
-        self.by_key.insert(key, subscription);
-        self.links.extend(links);
-    }
-
-    /// Returns the subscription once all its links have attached.
-    pub fn count_attached(&mut self, key: SubscriptionKey) -> Option<&Subscription> {
-        let subscription = self.by_key.get_mut(&key)?;
-        subscription.attaching -= 1;
-        (subscription.attaching == 0).then_some(subscription)
+        self.by_link.insert(link, subscription);
     }
 
     /// Its messages can no longer be acknowledged, and its id is free again.
-    pub fn end(&mut self, key: SubscriptionKey) {
-        let Some(subscription) = self.by_key.get_mut(&key).filter(|subscription| !subscription.has_ended) else {
+    pub fn end(&mut self, key: LinkId) {
+        let Some(subscription) = self.by_link.get_mut(&key).filter(|subscription| !subscription.has_ended) else {
             return;
         };
         subscription.has_ended = true;
@@ -132,31 +108,28 @@ impl Subscriptions {
         }
     }
 
-    /// Returns the links to detach, if the subscription has ended and no transaction needs it.
-    pub fn remove_if_unneeded(&mut self, key: SubscriptionKey) -> Vec<LinkId> {
-        if !self.by_key.get(&key).is_some_and(|each| each.has_ended && each.in_transactions == 0) {
-            return Vec::new();
+    /// Returns true if the subscription has ended and no transaction needs it, so that its link is to be detached.
+    pub fn remove_if_unneeded(&mut self, link: LinkId) -> bool {
+        let is_unneeded = self.by_link.get(&link).is_some_and(|each| each.has_ended && each.in_transactions == 0);
+        if is_unneeded {
+            self.by_link.remove(&link);
         }
-        let links = self.by_key.remove(&key).map(|subscription| subscription.links).unwrap_or_default();
-        for link in &links {
-            self.links.remove(link);
-        }
-        links
+        is_unneeded
     }
 
     /// Returns the links of all subscriptions.
     pub fn clear(&mut self) -> Vec<LinkId> {
-        std::mem::take(self).by_key.into_values().flat_map(|subscription| subscription.links).collect()
+        std::mem::take(self).by_link.into_keys().collect()
     }
 
-    pub fn add_unacked(&mut self, subscription: SubscriptionKey, message_id: u64, tag: Tag, dedup_id: Option<Name>) {
+    pub fn add_unacked(&mut self, subscription: LinkId, message_id: u64, tag: Tag, dedup_id: Option<Name>) {
         self.last_number += 1;
         self.put_back(Unacked { subscription, number: self.last_number, message_id, tag, dedup_id });
     }
 
     /// The message awaits its ACK again, unless its subscription has ended.
     pub fn put_back(&mut self, unacked: Unacked) {
-        if let Some(subscription) = self.by_key.get_mut(&unacked.subscription).filter(|each| !each.has_ended) {
+        if let Some(subscription) = self.by_link.get_mut(&unacked.subscription).filter(|each| !each.has_ended) {
             self.by_message_id.insert(unacked.message_id, (unacked.subscription, unacked.number));
             subscription.unacked.insert(unacked.number, unacked);
         }
@@ -165,7 +138,7 @@ impl Subscriptions {
     /// Takes a message, and for a `cumulative` frame the earlier ones that it covers. The oldest comes first.
     pub fn take_unacked(&mut self, message_id: u64, cumulative: bool) -> Option<Vec<Unacked>> {
         let &(key, number) = self.by_message_id.get(&message_id)?;
-        let subscription = self.by_key.get_mut(&key)?;
+        let subscription = self.by_link.get_mut(&key)?;
         let first = if cumulative && subscription.ack_mode == AckMode::Client { 0 } else { number };
         let taken: Vec<_> =
             subscription.unacked.extract_if(first..=number, |_, _| true).map(|(_, each)| each).collect();
@@ -175,14 +148,14 @@ impl Subscriptions {
         Some(taken)
     }
 
-    pub fn enter_transaction(&mut self, key: SubscriptionKey) {
-        if let Some(subscription) = self.by_key.get_mut(&key) {
+    pub fn enter_transaction(&mut self, key: LinkId) {
+        if let Some(subscription) = self.by_link.get_mut(&key) {
             subscription.in_transactions += 1;
         }
     }
 
-    pub fn leave_transaction(&mut self, key: SubscriptionKey) {
-        if let Some(subscription) = self.by_key.get_mut(&key) {
+    pub fn leave_transaction(&mut self, key: LinkId) {
+        if let Some(subscription) = self.by_link.get_mut(&key) {
             subscription.in_transactions -= 1;
         }
     }

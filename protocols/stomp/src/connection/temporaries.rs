@@ -1,6 +1,6 @@
 //! A temporary destination is made when a frame first names it, and ends with the connection.
 
-use lanemq_core::{Address, Command, Name, Refusal};
+use lanemq_core::{Address, Command, Name, Refusal, composite_parts};
 use lanemq_runtime::Turn;
 
 use super::{Awaited, Stomp, short_id};
@@ -20,12 +20,12 @@ impl Stomp {
         if let Some(TemporaryRequest::Refused(refusal)) = self.temporary_request.take() {
             return Err(refusal.into());
         }
-        let names = destination::parts(frame.required("destination")?)?.chain(frame.text("reply-to").map(str::trim));
+        let names = composite_parts(frame.required("destination")?)?.chain(frame.text("reply-to").map(str::trim));
         for name in names {
             if let Some(topic) = destination::is_temporary_topic(name)
                 && !self.destinations.has_temporary(name)
             {
-                self.check_link_count(1)?;
+                self.check_link_count()?;
                 let (name, link) = (short_id("destination", name)?, self.new_link()?);
                 turn.commands.push(Command::CreateTemporary { link, topic, name: None });
                 self.temporary_request = Some(TemporaryRequest::Sent(name));
@@ -45,9 +45,9 @@ impl Stomp {
         self.awaited = None;
     }
 
-    pub(super) fn check_link_count(&self, more: usize) -> Checked<()> {
+    pub(super) fn check_link_count(&self) -> Checked<()> {
         let limit = self.context.limits.links;
-        if self.subscriptions.link_count() + self.destinations.temporary_count() + more > limit {
+        if self.subscriptions.count() + self.destinations.temporary_count() >= limit {
             return Err(Refusal::limit("links", limit).into());
         }
         Ok(())

@@ -35,7 +35,7 @@ impl Stomp {
         };
         let settlements: Vec<_> = transaction.acks.iter().map(settlement).collect();
         turn.commands.push(Command::Commit(OWN_LINK, transaction_for_core(transaction.sends, &settlements)));
-        self.answers.expect_request(receipt, 1);
+        self.answers.expect_request(receipt);
         for (unacked, _) in transaction.acks {
             self.subscriptions.leave_transaction(unacked.subscription);
             self.detach_if_unneeded(unacked.subscription, turn);

@@ -1,5 +1,6 @@
 //! Which headers of a message are no properties.
 
+use lanemq_runtime::ScheduleProperty;
 use lanemq_selector::broker_properties;
 
 pub const GROUP: [&str; 2] = ["JMSXGroupID", "_AMQ_GROUP_ID"];
@@ -29,11 +30,9 @@ pub fn is_for_broker(name: &str) -> bool {
             | "JMSXGroupFirstForConsumer"
             | "JMSXUserID"
             | "JMSXDeliveryCount"
-            | "AMQ_SCHEDULED_DELAY"
-            | "AMQ_SCHEDULED_TIME"
-            | "_AMQ_SCHED_DELIVERY"
             | BODY_TYPE
     ) || GROUP.contains(&name)
         || DEDUP_ID.contains(&name)
+        || ScheduleProperty::named(name.as_bytes()).is_some()
         || broker_properties::is_reserved(name.as_bytes())
 }

@@ -1,54 +1,38 @@
-//! From a SEND frame to envelopes.
+//! From a SEND frame to an envelope.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use hashbrown::HashSet;
-use lanemq_core::{Address, Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time};
-use lanemq_runtime::Context;
+use lanemq_core::{Address, Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time, composite_parts};
+use lanemq_runtime::{Context, ScheduleProperty};
 
 use super::header_names::{BODY_TYPE, DEDUP_ID, GROUP, is_for_broker};
 use crate::codec::{Frame, Version, write_header};
-use crate::destination::{self, Destinations};
+use crate::destination::Destinations;
 use crate::error::{Checked, Error};
 
-/// Returns one envelope for each part of the destination.
-pub fn envelopes(
+pub fn envelope(
     frame: &Frame,
     destinations: &Destinations,
     sender: &Arc<Sender>,
     context: &Context,
     now: Time,
-) -> Checked<Vec<Envelope>> {
-    check_is_supported(frame)?;
-    let mut addresses = Vec::new();
-    for part in destination::parts(frame.required("destination")?)? {
-        let address = destinations.address(part)?;
-        if !addresses.contains(&address) {
-            addresses.push(address);
-        }
+) -> Checked<Envelope> {
+    if frame.text("transformation").is_some() {
+        return Err(Refusal::Unsupported("the header `transformation`: a body passes as it is").into());
     }
+    let mut parts = composite_parts(frame.required("destination")?)?;
+    let address = destinations.address(parts.next().unwrap_or_default())?;
     let reply_to = frame.text("reply-to").map(|name| destinations.address(name.trim())).transpose()?;
     let (payload, body_at) = payload(frame, reply_to, context)?;
-    let mut envelopes = Vec::with_capacity(addresses.len());
-    for address in addresses {
-        let mut envelope = Envelope::new(address, sender.clone(), crate::FORMAT, payload.clone(), now);
-        envelope.body_at = body_at;
-        read_dispatch_fields(frame, context, &mut envelope)?;
-        envelopes.push(envelope);
+    let mut envelope = Envelope::new(address, sender.clone(), crate::FORMAT, payload, now);
+    envelope.body_at = body_at;
+    for part in parts {
+        envelope.send_also_to(destinations.address(part)?);
     }
-    Ok(envelopes)
-}
-
-fn check_is_supported(frame: &Frame) -> Checked<()> {
-    let repeats = frame.number::<u64>("AMQ_SCHEDULED_REPEAT")?.is_some_and(|count| count > 0);
-    if repeats || frame.text("AMQ_SCHEDULED_CRON").is_some() {
-        return Err(Error::Unsupported("messages that repeat by AMQ_SCHEDULED_REPEAT or AMQ_SCHEDULED_CRON"));
-    }
-    if frame.text("transformation").is_some() {
-        return Err(Error::Unsupported("the header `transformation`: a body passes as it is"));
-    }
-    Ok(())
+    read_dispatch_fields(frame, context, &mut envelope)?;
+    Ok(envelope)
 }
 
 /// Also returns where the body begins.
@@ -106,12 +90,10 @@ fn read_dispatch_fields(frame: &Frame, context: &Context, envelope: &mut Envelop
             None => wall_offset.time_at(expires),
         };
     }
-    let milliseconds = |name| frame.number::<u64>(name).map_err(|_| InvalidField::Delay);
-    let after_delay = milliseconds("AMQ_SCHEDULED_DELAY")?.map(|delay| now + Span(delay));
-    let at_time = milliseconds("AMQ_SCHEDULED_TIME")?.or(milliseconds("_AMQ_SCHED_DELIVERY")?);
-    if let Some(due_at) = after_delay.max(at_time.map(|time| wall_offset.time_at(time))).filter(|&due_at| due_at > now)
-    {
-        envelope.extras_mut().due_at = due_at;
+    for (name, value) in &frame.headers {
+        if let Some(property) = ScheduleProperty::named(name.as_bytes()) {
+            property.apply(value, envelope, wall_offset)?;
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Between STOMP's frames and envelopes.
+//! Between STOMP's frames and envelope.
 
 mod content;
 mod header_names;
@@ -6,5 +6,5 @@ mod inbound;
 mod outbound;
 
 pub use content::{read_content, select_in_place};
-pub use inbound::envelopes;
+pub use inbound::envelope;
 pub use outbound::{Recipient, write_message};

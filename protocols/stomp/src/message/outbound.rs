@@ -42,7 +42,7 @@ pub fn write_message(out: &mut Vec<u8>, to: &Recipient, delivery: &Delivery, env
         context.content(envelope)
     };
     if let Some(address) = &content.reply_to {
-        frame.header("reply-to", &to.destinations.name_of(address, Spelling::Dots));
+        frame.header("reply-to", &to.destinations.name_for_reply(address));
     }
     frame.optional("correlation-id", content.correlation_id.as_deref().map(String::from_utf8_lossy).as_deref());
     frame.optional("content-type", content.content_type.as_deref());

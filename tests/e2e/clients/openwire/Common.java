@@ -18,10 +18,8 @@ import javax.jms.Message;
 import javax.jms.MessageConsumer;
 import javax.jms.MessageProducer;
 import javax.jms.ObjectMessage;
-import javax.jms.Queue;
 import javax.jms.Session;
 import javax.jms.StreamMessage;
-import javax.jms.Topic;
 import org.apache.activemq.ActiveMQConnectionFactory;
 import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.command.ActiveMQQueue;
@@ -31,33 +29,9 @@ import org.springframework.jms.listener.DefaultMessageListenerContainer;
 import org.springframework.jms.listener.SessionAwareMessageListener;
 
 /** Each public method is a program that must behave alike on lanemq and on ActiveMQ's own broker. */
-public final class Common {
-    private final ActiveMQConnectionFactory factory;
-    private final String name;
-    private final Queue queue;
-    private final Topic topic;
-
+public final class Common extends Scenario {
     Common(String url, String name) {
-        this.name = name;
-        factory = new ActiveMQConnectionFactory(url);
-        factory.getRedeliveryPolicy().setInitialRedeliveryDelay(0);
-        factory.getRedeliveryPolicy().setRedeliveryDelay(0);
-        queue = new ActiveMQQueue(name);
-        topic = new ActiveMQTopic(name + ".eu.7");
-    }
-
-    private void fill(String words) throws JMSException {
-        try (Client client = new Client(factory)) {
-            client.send(queue, words);
-        }
-    }
-
-    /** A new consumer finds these messages, and nothing between them and one that is sent now. */
-    private void leaves(String words) throws JMSException {
-        try (Client client = new Client(factory)) {
-            client.send(queue, "end");
-            Client.expect(client.session.createConsumer(queue), (words + " end").trim());
-        }
+        super(url, name);
     }
 
     public void everyTypeOfMessagePasses() throws JMSException {

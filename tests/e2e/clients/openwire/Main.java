@@ -3,6 +3,7 @@ import java.lang.reflect.Modifier;
 import java.net.URLEncoder;
 import java.nio.charset.StandardCharsets;
 import java.util.Collections;
+import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.stream.Collectors;
@@ -18,18 +19,16 @@ import javax.jms.ResourceAllocationException;
 import javax.jms.Session;
 import javax.jms.TextMessage;
 import javax.jms.TransactionRolledBackException;
-import javax.transaction.xa.XAException;
-import javax.transaction.xa.XAResource;
 import org.apache.activemq.ActiveMQConnectionFactory;
-import org.apache.activemq.ActiveMQXAConnectionFactory;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.command.ActiveMQDestination;
 import org.apache.activemq.command.ActiveMQMessage;
 import org.apache.activemq.command.ActiveMQQueue;
-import org.apache.activemq.command.XATransactionId;
 
 /** Usage: Main COMMAND URL [WORD...]. Drives ActiveMQ's own client, and fails if a check does. */
 public final class Main {
+    static boolean isActiveMq;
+
     private Main() {}
 
     public static void main(String[] words) {
@@ -40,6 +39,10 @@ public final class Main {
                 case "send" -> send(url, words[2]);
                 case "receive" -> receive(url, words[2], Integer.parseInt(words[3]));
                 case "refusals" -> refusals(url);
+                case "prepare" -> Recovery.prepare(url);
+                case "recover" -> Recovery.recover(url, words[2]);
+                case "manage" -> Recovery.underManager(url, words[2], words[3]);
+                case "strangers" -> Recovery.strangers(url);
                 default -> throw new IllegalArgumentException(words[0]);
             }
         } catch (Exception | AssertionError error) {
@@ -51,6 +54,7 @@ public final class Main {
     }
 
     private static String startActiveMq() throws Exception {
+        isActiveMq = true;
         var broker = new BrokerService();
         broker.setPersistent(false);
         broker.setUseJmx(false);
@@ -61,10 +65,12 @@ public final class Main {
     }
 
     private static void common(String url) throws ReflectiveOperationException {
-        for (Method scenario : Common.class.getDeclaredMethods()) {
-            if (Modifier.isPublic(scenario.getModifiers())) {
-                scenario.invoke(new Common(url, scenario.getName()));
-                System.out.println(scenario.getName());
+        for (Class<?> scenarios : List.of(Common.class, Habits.class, Branches.class)) {
+            for (Method scenario : scenarios.getDeclaredMethods()) {
+                if (Modifier.isPublic(scenario.getModifiers())) {
+                    scenario.invoke(scenarios.getDeclaredConstructors()[0].newInstance(url, scenario.getName()));
+                    System.out.println(scenario.getName());
+                }
             }
         }
     }
@@ -132,8 +138,7 @@ public final class Main {
             Session session = client.session;
             Client.refused(JMSSecurityException.class, "not allowed", () -> session.createProducer(new ActiveMQQueue("b")));
             var causes = Map.of(
-                    "b", "not allowed", "a?consumer.exclusive=true", "exclusive", "a?consumer.priority=1", "priorities",
-                    "a.*", "wildcards", "a,a2", "composite", "Consumer.A.VirtualTopic.X", "virtual topics");
+                    "b", "not allowed", "a,b", "not allowed", "a?consumer.retroactive=true", "retroactive", "a.*", "wildcards");
             causes.forEach((name, cause) ->
                     Client.refused(JMSException.class, cause, () -> session.createConsumer(new ActiveMQQueue(name))));
             var queue = new ActiveMQQueue("a");
@@ -156,14 +161,5 @@ public final class Main {
             });
             Client.same("ann", Client.next(client.session.createConsumer(new ActiveMQQueue("a"))).getStringProperty("JMSXUserID"));
         }
-        XAResource resource = new ActiveMQXAConnectionFactory("ann", "secret", url).createXAConnection().createXASession().getXAResource();
-        var branch = new XATransactionId();
-        branch.setGlobalTransactionId(new byte[] {1});
-        branch.setBranchQualifier(new byte[] {2});
-        Client.refused(XAException.class, "XA", () -> {
-            resource.start(branch, XAResource.TMNOFLAGS);
-            resource.end(branch, XAResource.TMSUCCESS);
-            return null;
-        });
     }
 }

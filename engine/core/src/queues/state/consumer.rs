@@ -8,7 +8,7 @@ use slab::Slab;
 use super::{ReadyLanes, Starvation};
 use crate::collections::List;
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
-use crate::model::{ClientId, ConsumerRef, LinkId, Name, Priority, QoS, Selector, Seq, Time};
+use crate::model::{ClientId, ConsumerRef, LinkId, Name, Priority, QoS, Rank, Selector, Seq, Time};
 
 pub(crate) struct Consumer {
     /// This tells the consumer from an earlier one in the same slot.
@@ -16,8 +16,15 @@ pub(crate) struct Consumer {
     pub client: ClientId,
     pub client_name: Name,
     pub link: LinkId,
+    /// It has one if its link has a composite source.
+    pub part: Option<Part>,
     pub queue: QueueRef,
     pub qos: QoS,
+    pub rank: Rank,
+    /// It ranks above some other consumer of its queue, or is the exclusive one.
+    pub is_preferred: bool,
+    /// Another consumer is the exclusive one.
+    pub is_standby: bool,
     /// It can give one message back while it goes on with the next.
     pub can_overtake: bool,
     /// It keeps a lane only while it has some of it in flight.
@@ -73,12 +80,29 @@ pub(crate) struct Consumer {
     pub is_suspended: bool,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub index: u8,
+    /// This is the serial of its last delivery.
+    pub served_at: u64,
+}
+
+/// Whether a branch of a distributed transaction has a delivery.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum InBranch {
+    No,
+    Open,
+    /// Only the branch can settle it now.
+    Prepared,
+}
+
 /// A delivery that its consumer has yet to settle.
 pub(crate) struct Unsettled {
     pub entry: EntryRef,
     pub serial: u64,
     pub is_suspect: bool,
     pub is_enlisted: bool,
+    pub branch: InBranch,
 }
 
 impl Unsettled {
@@ -151,8 +175,12 @@ impl Consumer {
             client,
             client_name,
             link,
+            part: None,
             queue,
             qos: QoS::AtMostOnce,
+            rank: Rank::default(),
+            is_preferred: false,
+            is_standby: false,
             can_overtake: false,
             borrows_lanes: false,
             has_left: false,
@@ -192,6 +220,10 @@ impl Consumer {
         format!("{}#{}", self.client_name, self.serial)
     }
 
+    pub fn part_index(&self) -> u8 {
+        self.part.map_or(0, |part| part.index)
+    }
+
     pub fn has_credit(&self) -> bool {
         self.delivered < self.delivery_limit
             && self.unsettled.len() < self.prefetch as usize
@@ -200,7 +232,7 @@ impl Consumer {
 
     /// Whether the broker holds it back, although it may have credit.
     pub fn is_held_back(&self) -> bool {
-        self.is_suspended || self.is_throttled
+        self.is_suspended || self.is_throttled || self.is_standby
     }
 
     pub fn memory_cost(&self) -> u64 {

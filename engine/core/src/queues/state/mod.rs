@@ -13,7 +13,9 @@ mod starvation;
 
 pub(super) use attempts::AttemptLog;
 pub(super) use backlog::{Backlog, Next, Scan};
-pub(super) use consumer::{Browser, Consumer, ConsumerHandle, Isolation, PageSearch, Selection, Unsettled};
+pub(super) use consumer::{
+    Browser, Consumer, ConsumerHandle, InBranch, Isolation, PageSearch, Part, Selection, Unsettled,
+};
 pub(super) use dedup_ids::{DedupIds, DedupKey, Original, short_form};
 pub(super) use entry::{Entries, Entry, EntryFlags, EntryState};
 pub(super) use expiries::Expiries;

@@ -107,6 +107,9 @@ impl Queues {
         let is_set_aside = lane.cursor.is_some_and(|next| self.entries[next].state == EntryState::SetAside);
         match lane.owner {
             _ if lane.is_parked => Some(WaitingFor::Operator),
+            _ if lane.entries.head.is_some_and(|head| self.is_in_prepared_branch(head)) => {
+                Some(WaitingFor::Transaction)
+            }
             _ if matches!(lane.barrier, Barrier::Handover | Barrier::Release) => Some(WaitingFor::Handover),
             _ if lane.priority().is_none() => (lane.in_flight > 0).then_some(WaitingFor::Ack),
             _ if queue.is_paused => Some(WaitingFor::Operator),

@@ -112,6 +112,8 @@ impl Queues {
             groups: consumer.owned_count,
             selective: consumer.selector().is_some(),
             browsing: consumer.browser.is_some(),
+            priority: consumer.rank.priority,
+            standby: consumer.is_standby,
         }
     }
 }

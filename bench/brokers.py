@@ -68,7 +68,7 @@ def certificates(lanemq_binary: str, directory: Path) -> None:
 
 @contextmanager
 def lanemq(binary: str, directory: Path, config: str = "") -> Iterator[Running]:
-    ports = free_ports("amqp", "mqtt", "mqtts", "http")
+    ports = free_ports("amqp", "mqtt", "mqtts", "openwire", "http")
     tls = ', tls = { cert = "certs/server.crt", key = "certs/server.key" }'
     listeners = [
         f'{{ protocol = "{name.removesuffix("s")}", bind = "127.0.0.1:{port}"{tls * name.endswith("s")} }}'
@@ -129,6 +129,22 @@ def rumqttd(binary: str, directory: Path) -> Iterator[Running]:
         connections = {{ connection_timeout_ms = 60000, max_payload_size = 20000000, max_inflight_count = 1000 }}
     """)
     with launched([binary, "--quiet", "--config", "rumqttd.toml"], directory, ports) as running:
+        yield running
+
+
+ACTIVEMQ_JARS = Path("/usr/share/java")
+
+
+@contextmanager
+def activemq(java: str, directory: Path) -> Iterator[Running]:
+    """It comes from Debian's libactivemq-java."""
+    ports = free_ports("openwire")
+    names = [f"activemq-{part}" for part in ("client", "broker", "kahadb-store", "protobuf", "openwire-legacy")]
+    names += ["hawtbuf", "slf4j-api", "slf4j-nop", "geronimo-jms_1.1_spec", "geronimo-j2ee-management-1.1-spec"]
+    names += ["jackson-core", "jackson-databind", "jackson-annotations"]
+    jars = os.pathsep.join(str(ACTIVEMQ_JARS / f"{name}.jar") for name in names)
+    source = str(Path(__file__).with_name("ActiveMq.java"))
+    with launched([java, "-Xmx1g", "-cp", jars, source, str(ports["openwire"])], directory, ports) as running:
         yield running
 
 

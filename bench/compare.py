@@ -20,6 +20,10 @@ PROJECT = Path(__file__).resolve().parents[1]
 LANEMQ = str(PROJECT / "target/release/lanemq")
 
 
+# These take long to start, and are faster once they are warm. The others start afresh for each run.
+LONG_LIVED = ("rabbitmq", "activemq")
+
+
 @contextmanager
 def started(name: str, binary: str, workload: Workload) -> Iterator[brokers.Running]:
     with brokers.scratch() as directory:
@@ -29,6 +33,7 @@ def started(name: str, binary: str, workload: Workload) -> Iterator[brokers.Runn
             "mosquitto": lambda: brokers.mosquitto(binary, directory, workload.with_users),
             "flashmq": lambda: brokers.flashmq(binary, directory),
             "rumqttd": lambda: brokers.rumqttd(binary, directory),
+            "activemq": lambda: brokers.activemq(binary, directory),
             "rabbitmq": lambda: brokers.rabbitmq(binary, directory),
         }
         with starters[name]() as running:
@@ -50,16 +55,16 @@ def compare(workloads: list[Workload], binaries: dict[str, str], runs: int, seco
     """The brokers take turns, so that a change in the machine's mood meets them all."""
     figures: results.Figures = {workload: defaultdict(list) for workload in workloads}
     with ExitStack() as lasting:
-        # It takes long to start, and is faster once it is warm. The others start afresh for each run.
-        rabbitmq = None
+        warm: dict[str, brokers.Running] = {}
         for workload in workloads:
             names = ["lanemq", *(peer for peer in workload.peers if peer in binaries)]
-            if "rabbitmq" in names and not rabbitmq:
-                rabbitmq = lasting.enter_context(started("rabbitmq", binaries["rabbitmq"], workload))
+            for name in set(names).intersection(LONG_LIVED):
+                if name not in warm:
+                    warm[name] = lasting.enter_context(started(name, binaries[name], workload))
+                measure(name, warm[name], workload, 3 * seconds)
             for name in names * runs:
                 with ExitStack() as fresh:
-                    broker = rabbitmq if name == "rabbitmq" else None
-                    broker = broker or fresh.enter_context(started(name, binaries[name], workload))
+                    broker = warm.get(name) or fresh.enter_context(started(name, binaries[name], workload))
                     try:
                         figures[workload][name].append(measure(name, broker, workload, seconds))
                     except RuntimeError as error:
@@ -84,6 +89,7 @@ def main() -> None:
     subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
     commands = {"mosquitto": "mosquitto", "rumqttd": "rumqttd", "rabbitmq": "rabbitmq-server"}
     found = {name: shutil.which(command) for name, command in commands.items()}
+    found["activemq"] = shutil.which("java") if (brokers.ACTIVEMQ_JARS / "activemq-broker.jar").exists() else None
     found["flashmq"] = arguments.flashmq and str(Path(arguments.flashmq).resolve())
     binaries = {"lanemq": LANEMQ, **{name: path for name, path in found.items() if path}}
     print("Comparing", ", ".join(binaries), file=sys.stderr)

@@ -13,6 +13,7 @@ NAMES = {
     "rumqttd": "rumqttd",
     "mosquitto": "Mosquitto",
     "rabbitmq": "RabbitMQ",
+    "activemq": "ActiveMQ",
 }
 BAR_START, BAR_LENGTH, LINE = 100, 480, 18
 

@@ -55,6 +55,9 @@ receive = ["topic://bench/#"]
 deny = ["topic://bench/secret"]
 """
 RABBITMQ = ("rabbitmq",)
+ACTIVEMQ = ("activemq",)
+# ActiveMQ flushes one message of a connection at a time, so it needs many producers to share a flush.
+JMS_GROUPS = "--url OPENWIRE --producers 20 --groups 50 --consumers 4"
 
 WORKLOADS = [
     Workload("MQTT QoS 0, 1 to 1", "--url MQTT --qos 0 --ahead 2000"),
@@ -69,6 +72,9 @@ WORKLOADS = [
         "--url AMQP --consumers 4 --priorities 10 --to /queues/priorities",
     ),
     Workload("AMQP flushed", f"{LANES} --durable", RABBITMQ, "--url AMQP --consumers 4 --durable --to /queues/quorum"),
+    Workload("OpenWire in memory", JMS_GROUPS, ACTIVEMQ),
+    Workload("OpenWire flushed", f"{JMS_GROUPS} --durable", ACTIVEMQ),
+    Workload("OpenWire flushed, one send at a time", f"{JMS_GROUPS} --durable --window 1", ACTIVEMQ),
     Workload("One lane", ONE_LANE, (), figure=RATE),
     Workload("One lane, by credit", ONE_LANE, (), config=BY_CREDIT, figure=RATE),
     Workload("One lane, flushed", f"{ONE_LANE} --durable", (), figure=RATE),

@@ -82,6 +82,7 @@ impl Permissions {
         let is_allowed = self.rights().is_none_or(|rights| match address {
             Address::Queue(name) => rights.may_receive_queue(name),
             Address::Topic(topic) => rights.may_receive_filter(topic),
+            Address::Exchange(_) => false,
         });
         if is_allowed {
             return Ok(());

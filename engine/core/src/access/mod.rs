@@ -2,6 +2,7 @@
 
 mod checks;
 mod filter;
+mod topology;
 mod users;
 
 pub(crate) use checks::{BRIDGE_STATE_PREFIX, Permissions};

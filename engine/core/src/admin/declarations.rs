@@ -36,7 +36,9 @@ impl Admin<'_> {
         let queue = self.queues.find_or_create_named(self.cx, &name.into())?;
         self.queues.prepare_for_settings(queue, &overrides)?;
         self.session_manager().unbind_all(queue);
-        self.cx.journal.put(Fact::Declared(self.queues[queue].id(), json.into()));
+        if self.queues[queue].is_durable() {
+            self.cx.journal.put(Fact::Declared(self.queues[queue].id(), json.into()));
+        }
         self.apply_declaration(queue, topics, &overrides);
         Ok(is_new)
     }

@@ -28,6 +28,7 @@ pub(crate) struct Client {
 
     /// A link has one consumer for each part of its source.
     pub(super) consumers: BTreeMap<(LinkId, u8), ConsumerRef>,
+    pub(super) credit_pools: BTreeMap<LinkId, CreditPool>,
     pub(super) temporaries: BTreeMap<LinkId, Address>,
     pub(super) session: Option<QueueRef>,
     pub(super) container: Option<Name>,
@@ -39,10 +40,24 @@ pub(crate) struct Client {
 
     pub(super) read_ahead: u64,
     pub(super) always_blocks: bool,
+    /// This is whether it was last told that its publishes wait, if it wants to know.
+    pub(super) reported_blocked: Option<bool>,
     pub(super) ends_on_refusal: bool,
     pub(super) ignores_publishes: bool,
     pub(super) is_evicted: bool,
     pub(super) has_finished: bool,
+}
+
+/// Several consumers of the client share this credit.
+pub(super) struct CreditPool {
+    pub delivered: u64,
+    pub limit: u64,
+}
+
+impl Default for CreditPool {
+    fn default() -> Self {
+        Self { delivered: 0, limit: u64::MAX }
+    }
 }
 
 /// What is known about a client that is a connection from outside.
@@ -78,6 +93,7 @@ impl Client {
             window: i64::from(u32::MAX),
             blocked_consumers: VecDeque::new(),
             consumers: BTreeMap::new(),
+            credit_pools: BTreeMap::new(),
             temporaries: BTreeMap::new(),
             session: None,
             container: None,
@@ -87,6 +103,7 @@ impl Client {
             name: None,
             read_ahead,
             always_blocks: false,
+            reported_blocked: None,
             ends_on_refusal: false,
             ignores_publishes: false,
             is_evicted: false,
@@ -165,6 +182,10 @@ impl Client {
 
     pub fn window(&self) -> u64 {
         self.window.max(0) as u64
+    }
+
+    pub fn has_credit_in(&self, pool: LinkId) -> bool {
+        self.credit_pools.get(&pool).is_none_or(|pool| pool.delivered < pool.limit)
     }
 
     /// Whether the connection can take another delivery now.

@@ -4,7 +4,7 @@ use std::collections::vec_deque::Drain;
 use std::sync::Arc;
 
 use super::Clients;
-use crate::model::{ClientId, ConsumerRef, Delivery, Envelope, Event, QoS};
+use crate::model::{ClientId, ConsumerRef, Delivery, Envelope, Event, LinkId, QoS};
 
 impl Clients {
     /// Without an envelope, the runtime reads the message from the disk before it goes on.
@@ -24,6 +24,18 @@ impl Clients {
         let client = &mut self.clients[id];
         client.byte_credit += i64::from(byte_credit);
         client.window += i64::from(window);
+    }
+
+    pub fn set_pool_credit(&mut self, id: ClientId, pool: LinkId, limit: u64) {
+        self.clients[id].credit_pools.entry(pool).or_default().limit = limit;
+    }
+
+    pub fn use_pool_credit(&mut self, id: ClientId, pool: LinkId) {
+        self.clients[id].credit_pools.entry(pool).or_default().delivered += 1;
+    }
+
+    pub fn remove_pool(&mut self, id: ClientId, pool: LinkId) {
+        self.clients[id].credit_pools.remove(&pool);
     }
 
     pub fn block_consumer(&mut self, id: ClientId, consumer: ConsumerRef) {

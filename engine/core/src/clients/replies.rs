@@ -81,6 +81,18 @@ impl Clients {
         self.reply(cx, id, after, answer);
     }
 
+    pub fn report_blocking(&mut self, id: ClientId) {
+        self.clients[id].reported_blocked = Some(false);
+    }
+
+    /// Tells a client that has asked for it whether its publishes wait, if that is news.
+    pub fn tell_if_blocked(&mut self, id: ClientId, is_blocked: bool) {
+        if self.clients[id].reported_blocked == Some(!is_blocked) {
+            self.clients[id].reported_blocked = Some(is_blocked);
+            self.push_event(id, Event::Blocked(is_blocked));
+        }
+    }
+
     /// Tells the client that the core has ended it. The answers that were still waiting are dropped.
     pub fn evict(&mut self, id: ClientId, refusal: Refusal) {
         let client = &mut self.clients[id];

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::QueueRef;
-use crate::model::ConsumerRef;
+use crate::model::{ConsumerRef, ExchangeId};
 
 /// The steps that one job takes before the next has its turn.
 pub(crate) const JOB_STEPS: usize = 256;
@@ -17,6 +17,9 @@ pub(crate) enum Job {
     PageOut(QueueRef),
     CopyRetained(QueueRef),
     FanOut,
+    /// Removes the bindings of an exchange that has been deleted.
+    DeleteExchange(ExchangeId),
+    ForwardDeadLetters,
     /// Frees the lanes of a consumer that has left.
     ReleaseLanes(ConsumerRef),
 }

@@ -15,7 +15,7 @@ impl Context {
         }
         match &envelope.address {
             Address::Topic(topic) => self.check_topic_depth(topic),
-            Address::Queue(_) => Ok(()),
+            Address::Queue(_) | Address::Exchange(_) => Ok(()),
         }
     }
 

@@ -39,6 +39,11 @@ pub enum Notice {
         queue: Name,
         consumer: String,
     },
+    /// A binding of the configuration file could not be made.
+    Unbound {
+        exchange: Name,
+        reason: Refusal,
+    },
     /// What the API declared cannot be read, so the queue has the defaults.
     Undeclared {
         queue: Name,

@@ -17,6 +17,7 @@ pub(crate) enum Timer {
     IdleLanes(Span),
     /// Sends a session's will, or ends the session.
     Session(QueueRef),
+    UnusedQueue(QueueRef),
     RetainedExpiry(Name),
     TraceUnread(u64),
     /// Fails a branch that has not been prepared, or forgets one that has failed.

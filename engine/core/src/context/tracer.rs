@@ -130,7 +130,7 @@ impl Tracer {
         let envelope = point.envelope;
         let addressed_queue = envelope.and_then(|envelope| match &envelope.address {
             Address::Queue(name) => Some(name.clone()),
-            Address::Topic(_) => None,
+            Address::Topic(_) | Address::Exchange(_) => None,
         });
         let event = TraceEvent {
             number: 0,

@@ -25,6 +25,11 @@ impl Core {
                 self.clients.grant(client, byte_credit, window);
                 self.queues.wake_unblocked(&mut self.clients, client);
             }
+            Command::PoolCredit { pool, limit } => {
+                self.clients.set_pool_credit(client, pool, limit);
+                self.queues.wake_unblocked(&mut self.clients, client);
+            }
+            Command::ReportBlocking => self.clients.report_blocking(client),
             Command::CountDrop => self.cx.count_drop(DropCause::TooLarge, &"it is larger than its subscriber takes"),
             Command::LogIn(user) => self.clients.log_in(&self.users, client, Login::User(user)),
             Command::Detach(link, ending) => self.session_manager().detach(client, link, ending),
@@ -46,11 +51,14 @@ impl Core {
             }),
             Command::Commit(link, transaction) => {
                 self.answer(client, |core| {
-                    Event::Committed(link, core.publisher().commit_transaction(client, *transaction))
+                    Event::Committed(link, core.publisher().commit_transaction(client, link, *transaction))
                 });
             }
             Command::Branch(request) => {
                 self.answer(client, |core| Event::Branch(Box::new(core.publisher().handle_branch(client, *request))));
+            }
+            Command::Topology(request) => {
+                self.answer(client, |core| Event::Topology(Box::new(core.session_manager().handle_topology(client, *request))));
             }
             Command::Claim { container, sole } => {
                 self.answer(client, |core| Event::Claimed(core.clients.claim_container(client, container, sole)));

@@ -4,7 +4,8 @@ use hashbrown::{HashMap, HashSet};
 
 use super::Core;
 use crate::context::QueueRef;
-use crate::model::{
+use crate::model::view::DeclaredBy;
+use crate::model::{BindTarget, 
     CompileSelector, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record, RetainedScan, SeenId, Seq,
     Settings, Time,
 };
@@ -64,6 +65,18 @@ impl Restore {
                 let queue = core.queues.restore_queue(&mut core.cx, *id, kind.clone());
                 core.bind_fixed_topics(queue);
                 self.queues.insert(*id, queue);
+            }
+            Fact::Exchange(id, name, terms) => core.router.exchanges.restore(&mut core.cx, *id, name.clone(), terms.clone()),
+            Fact::Terms(id, terms) => {
+                let queue = queue_with(id).filter(|&queue| core.queues[queue].declared_by() != DeclaredBy::File)?;
+                core.queues.restore_terms(&mut core.cx, queue, terms.clone());
+            }
+            Fact::Binding(id, binding) => {
+                let destination = match binding.destination {
+                    BindTarget::Queue(queue) => BindTarget::Queue(queue_with(&queue)?),
+                    BindTarget::Exchange(exchange) => BindTarget::Exchange(exchange),
+                };
+                return core.router.exchanges.restore_binding(&mut core.cx, *id, destination, binding.clone());
             }
             Fact::Declared(id, json) => {
                 return core.admin_part().restore_declaration(queue_with(id)?, json).then_some(());
@@ -148,10 +161,11 @@ impl Restore {
                 core.session_manager().begin_retained_copy(queue, scan.filter);
             }
         }
+        core.create_queues_of_the_file();
+        core.session_manager().declare_topology_of_the_file();
         if let Some(interrupted) = self.fan_out {
             core.router.resume_fan_out(&mut core.cx, &core.queues, interrupted);
         }
-        core.create_queues_of_the_file();
         for queue in core.queues.keys().collect::<Vec<_>>() {
             core.resume_or_delete(queue);
         }
@@ -191,6 +205,7 @@ impl Core {
         } else if queue.kind().has_reserved_name() && queue.messages() == 0 {
             self.session_manager().delete_queue(queue_ref);
         } else {
+            self.session_manager().note_use(queue_ref);
             self.session_manager().delete_if_unused(queue_ref);
         }
     }

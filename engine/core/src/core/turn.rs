@@ -84,6 +84,7 @@ impl Core {
                 Timer::MessageRetry(message) => queues.retry_message(cx, message),
                 Timer::IdleLanes(keep_for) => queues.forget_old_idle_lanes(cx, keep_for),
                 Timer::Session(queue) => self.session_manager().check_deadlines(queue),
+                Timer::UnusedQueue(queue) => self.session_manager().delete_if_expired(queue),
                 Timer::RetainedExpiry(topic) => self.retained.clear(cx, &topic),
                 Timer::Branch(id) => self.publisher().time_out_branch(&id),
                 Timer::TraceUnread(id) => cx.tracer.end_if_unread(id, cx.now, &mut cx.timers),
@@ -103,6 +104,8 @@ impl Core {
                 Job::PageOut(queue) => queues.page_out(cx, queue),
                 Job::CopyRetained(queue) => self.session_manager().continue_retained_copy(queue),
                 Job::FanOut => self.router.continue_fan_out(cx, clients, queues),
+                Job::DeleteExchange(exchange) => self.router.exchanges.continue_deleting(cx, exchange),
+                Job::ForwardDeadLetters => self.publisher().forward_dead_letters(),
                 Job::ReleaseLanes(consumer) => queues.release_lanes(cx, consumer),
             }
         }

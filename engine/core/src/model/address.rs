@@ -2,7 +2,13 @@
 
 use std::fmt;
 
-use super::Name;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use smol_str::format_smolstr;
+
+use super::{MAX_SHORT_NAME_BYTES, Name, Spelling, TOPIC_EXCHANGE};
+
+const EXCHANGE_PREFIX: &str = "/exchanges/";
+const ESCAPED_IN_PATHS: &AsciiSet = &CONTROLS.add(b'/').add(b'%').add(b'?').add(b',').add(b' ');
 
 /// Temporary queues and topics live under this prefix, where nothing is created on first use.
 pub const TEMPORARY_PREFIX: &str = "$temp/";
@@ -23,6 +29,29 @@ const MAX_LEVELS: usize = 256;
 pub enum Address {
     Queue(Name),
     Topic(Name),
+    Exchange(ExchangeKey),
+}
+
+/// Holds an exchange and a routing key in one name, with a slash between them, so that an address stays small.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ExchangeKey {
+    joined: Name,
+    exchange_bytes: u8,
+}
+
+impl ExchangeKey {
+    pub fn new(exchange: &str, key: &str) -> Result<Self, AddressError> {
+        let exchange_bytes = exchange.len().try_into().ok().filter(|_| key.len() <= MAX_SHORT_NAME_BYTES);
+        Ok(Self { joined: format_smolstr!("{exchange}/{key}"), exchange_bytes: exchange_bytes.ok_or(AddressError::LongKey)? })
+    }
+
+    pub fn exchange(&self) -> &str {
+        &self.joined[..self.exchange_bytes.into()]
+    }
+
+    pub fn key(&self) -> &str {
+        &self.joined[usize::from(self.exchange_bytes) + 1..]
+    }
 }
 
 /// Says where a consumer takes messages from.
@@ -63,7 +92,11 @@ pub enum AddressError {
     TemporaryName,
     #[error("a composite destination may have at most {} parts", super::MAX_COMPOSITE_PARTS)]
     TooManyParts,
-    #[error("the name after /queues/ is not percent-encoded UTF-8")]
+    #[error("an exchange's name and a routing key have at most {MAX_SHORT_NAME_BYTES} bytes each")]
+    LongKey,
+    #[error("an exchange only takes messages: receive from a queue that is bound to it")]
+    ReceiveFromExchange,
+    #[error("the name after /queues/ or /exchanges/ is not percent-encoded UTF-8")]
     Encoding,
 }
 
@@ -73,7 +106,31 @@ impl Address {
         match text.strip_prefix("topic://") {
             Some(topic) => Self::topic(topic),
             None if text.starts_with("$share/") => Err(AddressError::SendToShare),
+            None if let Some(path) = text.strip_prefix(EXCHANGE_PREFIX) => {
+                let (exchange, key) = path.split_once('/').unwrap_or((path, ""));
+                let decoded = |text| percent_decode_str(text).decode_utf8().map_err(|_| AddressError::Encoding);
+                let (exchange, key) = (decoded(exchange)?, decoded(key)?);
+                if exchange.is_empty() { Self::queue(&key) } else { Self::of_exchange(&exchange, &key) }
+            }
             None => queue_name(text).map(Self::Queue),
+        }
+    }
+
+    /// The default exchange names a queue by the key, and `amq.topic` names a topic.
+    pub fn of_exchange(exchange: &str, key: &str) -> Result<Self, AddressError> {
+        match exchange {
+            "" => Ok(Self::Queue(key.into())),
+            TOPIC_EXCHANGE => Spelling::topic_to_send_to(key),
+            _ => ExchangeKey::new(exchange, key).map(Self::Exchange),
+        }
+    }
+
+    /// Returns the exchange and the routing key that lead to this address.
+    pub fn exchange_and_key(&self) -> (&str, Name) {
+        match self {
+            Self::Queue(name) => ("", name.clone()),
+            Self::Topic(topic) => (TOPIC_EXCHANGE, Spelling::Dots.write(topic)),
+            Self::Exchange(route) => (route.exchange(), route.key().into()),
         }
     }
 
@@ -98,7 +155,7 @@ impl Address {
 
     pub fn name(&self) -> &Name {
         match self {
-            Self::Queue(name) | Self::Topic(name) => name,
+            Self::Queue(name) | Self::Topic(name) | Self::Exchange(ExchangeKey { joined: name, .. }) => name,
         }
     }
 }
@@ -108,6 +165,10 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Topic(topic) => write!(f, "topic://{topic}"),
+            Self::Exchange(route) => {
+                let encoded = |text| utf8_percent_encode(text, ESCAPED_IN_PATHS);
+                write!(f, "{EXCHANGE_PREFIX}{}/{}", encoded(route.exchange()), encoded(route.key()))
+            }
             Self::Queue(name) if Self::parse(name).as_ref() == Ok(self) => f.write_str(name),
             Self::Queue(name) => write!(f, "queue://{name}"),
         }
@@ -120,6 +181,7 @@ impl Source {
         match text.strip_prefix("topic://") {
             Some(filter) => Self::parse_mqtt(filter),
             None if text.starts_with("$share/") => Self::parse_mqtt(text),
+            None if text.starts_with(EXCHANGE_PREFIX) => Err(AddressError::ReceiveFromExchange),
             None => queue_name(text).map(Self::Queue),
         }
     }
@@ -148,7 +210,7 @@ fn mqtt_queue_name(name: &str) -> Result<Name, AddressError> {
 
 fn queue_name(text: &str) -> Result<Name, AddressError> {
     if let Some(encoded) = text.strip_prefix("/queues/") {
-        let decoded = percent_encoding::percent_decode_str(encoded).decode_utf8();
+        let decoded = percent_decode_str(encoded).decode_utf8();
         return checked_name(&decoded.map_err(|_| AddressError::Encoding)?);
     }
     checked_name(text.strip_prefix("queue://").or(text.strip_prefix("$queue/")).unwrap_or(text))

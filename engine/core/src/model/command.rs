@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    BranchRequest, Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, Will,
+    BranchRequest, Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, TopologyRequest, Will,
 };
 
 /// This many bytes of deliveries may be on their way to one socket. One more message always fits.
@@ -49,6 +49,12 @@ pub enum Command {
     Rollback(Vec<Tag>),
     /// The core answers with `Branch`.
     Branch(Box<BranchRequest>),
+    /// The core answers with `Topology`.
+    Topology(Box<TopologyRequest>),
+    /// Allows the consumers of this pool `limit` deliveries together, counted from the first. `Detach` ends a pool.
+    PoolCredit { pool: LinkId, limit: u64 },
+    /// From now on the client is sent `Blocked`.
+    ReportBlocking,
     /// The broker stops: it takes no more messages from this client, and delivers none. Answered by `Finished`.
     Finish,
 
@@ -127,6 +133,13 @@ pub struct Attach {
     /// The link of a composite destination receives from these too, under one credit.
     pub other_sources: Vec<Source>,
     pub rank: Rank,
+    /// It creates no queue on first use.
+    pub needs_queue: bool,
+    /// It is refused if the queue has another consumer, and later ones are refused because of it.
+    pub is_sole: bool,
+    /// It asks for one message at a time, and does not count among the queue's consumers.
+    pub is_polling: bool,
+    pub credit_pool: Option<LinkId>,
     pub selector: Option<Name>,
     pub no_local: Option<Name>,
     pub browse: bool,
@@ -165,6 +178,10 @@ impl Attach {
             origin: Origin::Source(source),
             other_sources: Vec::new(),
             rank: Rank::default(),
+            needs_queue: false,
+            is_sole: false,
+            is_polling: false,
+            credit_pool: None,
             selector: None,
             no_local: None,
             browse: false,

@@ -111,11 +111,13 @@ pub enum DeadReason {
     Rejected,
     MaxDeliveries,
     Expired,
+    /// A newer message has pushed it out of a queue with a `max_length`.
+    MaxLength,
 }
 
 impl DeadReason {
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Rejected, Self::MaxDeliveries, Self::Expired].into_iter().find(|reason| reason.as_str() == text)
+        [Self::Rejected, Self::MaxDeliveries, Self::Expired, Self::MaxLength].into_iter().find(|reason| reason.as_str() == text)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -123,6 +125,7 @@ impl DeadReason {
             Self::Rejected => "rejected",
             Self::MaxDeliveries => "max-deliveries",
             Self::Expired => "expired",
+            Self::MaxLength => "max-length",
         }
     }
 }
@@ -137,12 +140,27 @@ pub struct Death {
     pub remark: Option<Arc<Remark>>,
 }
 
+/// Says how often a message has gone from one queue to its dead-letter exchange, for one reason.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeathCount {
+    pub queue: Name,
+    pub reason: DeadReason,
+    pub count: u64,
+    /// These are the time of the first such death, and the address that the message had then.
+    pub at: Time,
+    pub address: Address,
+    /// No death of the message came before that one.
+    pub is_first: bool,
+}
+
 /// Fields that few messages have, kept apart so that the rest stay small.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Extras {
     pub dedup_id: Option<Name>,
     pub due_at: Time,
     pub death: Option<Death>,
+    /// The latest comes first.
+    pub death_counts: Vec<DeathCount>,
     /// A replayed dead letter shows its first numbers, so that they still rise within its lane.
     pub replayed_as: Option<(Seq, u64)>,
     pub bridge_path: Option<Box<BridgePath>>,
@@ -206,6 +224,10 @@ pub struct Envelope {
     /// Only a message that came over MQTT has one.
     pub qos: Option<QoS>,
     pub retain: bool,
+    /// It creates no queue on first use, and without one it is unrouted. This is not stored.
+    pub needs_queue: bool,
+    /// If it is unrouted, its sender gets it back. This is not stored.
+    pub is_mandatory: bool,
     pub sender: Arc<Sender>,
     pub extras: Option<Box<Extras>>,
     pub format: Format,
@@ -246,6 +268,8 @@ impl Envelope {
             closes_group: false,
             qos: None,
             retain: false,
+            needs_queue: false,
+            is_mandatory: false,
             sender,
             extras: None,
             format,
@@ -321,6 +345,10 @@ impl Envelope {
 
     pub fn death(&self) -> Option<&Death> {
         self.extras.as_ref()?.death.as_ref()
+    }
+
+    pub fn death_counts(&self) -> &[DeathCount] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.death_counts)
     }
 
     /// Returns the payload in neutral fields. `read` runs once, however many receivers ask.

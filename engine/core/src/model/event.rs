@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::ConsumerRef;
 use super::{
     Address, AddressError, BranchError, BranchReply, Envelope, InvalidField, LinkId, Name, QoS, Remark, Seq, Span,
-    SubscriptionIds, SubscriptionOptions,
+    SubscriptionIds, SubscriptionOptions, TopologyReply,
 };
 
 #[derive(Debug)]
@@ -36,6 +36,11 @@ pub enum Event {
     Branch(Box<Result<BranchReply, BranchError>>),
     /// A branch has been committed with these deliveries of the link, perhaps through another connection.
     Consumed(LinkId, Vec<Seq>),
+    Topology(Box<Result<TopologyReply, Refusal>>),
+    /// A mandatory message has reached no queue. Its confirmation, or that of its transaction, follows.
+    Unroutable(LinkId, Arc<Envelope>),
+    /// The client's publishes have begun to wait for space, or no longer do.
+    Blocked(bool),
     /// Every answer has been given, and no other event follows.
     Finished,
 
@@ -72,6 +77,7 @@ impl Event {
             | Self::Checked(_, Err(refusal))
             | Self::Deleted(_, Err(refusal))
             | Self::Subscribed(Err(refusal)) => Some(refusal),
+            Self::Topology(result) => result.as_ref().as_ref().err(),
             _ => None,
         }
     }
@@ -108,6 +114,8 @@ pub struct Delivery {
     pub byte_credit: u32,
     pub first_for_owner: bool,
     pub stamp_group: bool,
+    /// Its queue gives up on a message that has failed too often.
+    pub has_delivery_limit: bool,
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: SubscriptionIds,
@@ -152,6 +160,12 @@ pub enum Refusal {
     Limit { key: &'static str, limit: u64 },
     #[error("{0:?} does not exist")]
     NotFound(Name),
+    #[error("no exchange {0:?} exists")]
+    NoExchange(Name),
+    #[error("queue {0:?} is exclusive to another connection, or was declared with another exclusive flag")]
+    Locked(Name),
+    #[error("{0}")]
+    Precondition(Name),
     #[error("{0:?} is in use by another consumer or connection")]
     InUse(Name),
     #[error("a shared and an unshared subscription cannot both be named {0:?}: unsubscribe first")]

@@ -15,6 +15,8 @@ pub(crate) enum Category {
     Sessions,
     Queues,
     Consumers,
+    /// This counts their bindings too.
+    Exchanges,
     /// This counts the branches of distributed transactions.
     Transactions,
     // These give way to the ones above, so they take nothing from what is free.
@@ -23,7 +25,7 @@ pub(crate) enum Category {
     WaitingPublishes,
 }
 
-const NAMES: [&str; 14] = [
+const NAMES: [&str; 15] = [
     "bodies",
     "indexes",
     "lanes",
@@ -34,6 +36,7 @@ const NAMES: [&str; 14] = [
     "sessions",
     "queues",
     "consumers",
+    "exchanges",
     "transactions",
     "cache",
     "idle_lanes",

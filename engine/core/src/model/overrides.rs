@@ -1,6 +1,6 @@
 //! The queue settings that one entry of the file, or one request to the API, gives.
 
-use super::{Affinity, AutoGroup, DeadLetter, GroupInFlight, OnDeadLetter, QueueSettings, Span, WhenFull};
+use super::{Affinity, AutoGroup, DeadLetter, GroupInFlight, Name, OnDeadLetter, QueueSettings, Span, WhenFull};
 
 /// Each field is that of [`QueueSettings`]. `None` leaves it as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,12 @@ pub struct QueueOverrides {
     pub max_messages: Option<u64>,
     pub max_bytes: Option<u64>,
     pub when_full: Option<WhenFull>,
+    pub max_length: Option<u64>,
+    pub max_length_bytes: Option<u64>,
+    pub max_priority: Option<u8>,
+    pub single_active_consumer: Option<bool>,
+    pub dead_letter_exchange: Option<Name>,
+    pub dead_letter_routing_key: Option<Name>,
 }
 
 impl QueueOverrides {
@@ -50,6 +56,12 @@ impl QueueOverrides {
             max_messages: self.max_messages.unwrap_or(base.max_messages),
             max_bytes: self.max_bytes.unwrap_or(base.max_bytes),
             when_full: self.when_full.unwrap_or(base.when_full),
+            max_length: self.max_length.unwrap_or(base.max_length),
+            max_length_bytes: self.max_length_bytes.unwrap_or(base.max_length_bytes),
+            max_priority: self.max_priority.or(base.max_priority),
+            single_active_consumer: self.single_active_consumer.unwrap_or(base.single_active_consumer),
+            dead_letter_exchange: self.dead_letter_exchange.clone().or(base.dead_letter_exchange),
+            dead_letter_routing_key: self.dead_letter_routing_key.clone().or(base.dead_letter_routing_key),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
+use super::{BindingId, ExchangeId, ExchangeTerms, QueueTerms, StoredBinding};
 use super::{BrokerId, Change, Envelope, Name, PreparedBranch, Priority, QoS, Remark, Span, Time, WallOffset};
 
 /// Numbers a message in one queue. A number is never used again, in any queue or after a restart.
@@ -102,12 +103,16 @@ pub enum Fact {
     RemoteSession(Name),
     /// The API was given these settings for the subscription or share of this name, which need not exist.
     SubscriptionSettings(Name, Name),
+    Exchange(ExchangeId, Name, ExchangeTerms),
     Queue(QueueId, QueueKind),
+    /// A client has declared the queue with these.
+    Terms(QueueId, QueueTerms),
     /// The API was given these topics and settings for the queue.
     Declared(QueueId, Name),
     Paused(QueueId),
     Session(QueueId, SessionFacts),
     Subscription(QueueId, Name, SubscriptionOptions),
+    Binding(BindingId, StoredBinding),
     /// An MQTT QoS 2 handshake is half done. The `Seq` keeps the receipts in order.
     Receipt(QueueId, Direction, u16, Seq),
     /// Until they are all stored or settled. After a restart the rest are sent again.

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::Access;
+use super::{Access, Binding, BindingId, ExchangeTerms};
 use super::view::{self, GroupOrder, Page, PageRequest, WaitingFor};
 use super::{AdminError, Decision, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag, TopicRule};
 
@@ -103,6 +103,14 @@ requests! {
     ListSessions { page: PageRequest } -> Page<view::Session>;
     DeleteSession { client: String } -> ();
     ListSubscriptions { page: PageRequest } -> Page<view::Subscription>;
+
+    ListExchanges { page: PageRequest } -> Page<view::Exchange>;
+    /// The reply is true if the exchange is new.
+    DeclareExchange { name: String, terms: ExchangeTerms } -> bool;
+    DeleteExchange { name: String } -> ();
+    ListBindings { page: PageRequest } -> Page<view::Binding>;
+    AddBinding { binding: Binding } -> BindingId;
+    DeleteBinding { id: BindingId } -> ();
 
     ListBranches { page: PageRequest } -> Page<view::Branch>;
     /// Ends a prepared branch in place of its transaction manager.

@@ -13,6 +13,8 @@ pub type Access = HashMap<Name, Arc<Rights>>;
 pub struct Rights {
     pub send: Vec<Pattern>,
     pub receive: Vec<Pattern>,
+    /// It may create and delete these queues and exchanges in AMQP 0-9-1.
+    pub declare: Vec<Pattern>,
     pub deny: Vec<Pattern>,
     /// `None` is every group, and ungrouped messages too.
     pub groups: Option<Vec<Glob>>,
@@ -27,6 +29,7 @@ pub struct Rights {
 pub enum Pattern {
     Queue(Glob),
     Topic(Vec<Level>),
+    Exchange(Glob),
 }
 
 /// The pieces of text between stars.
@@ -98,6 +101,9 @@ impl Pattern {
             "*" => Err(PatternError::StarInTopic),
             text => fill(text, user).map(Level::Exactly),
         };
+        if let Some(exchange) = text.strip_prefix("exchange://") {
+            return Glob::new(exchange, user).map(Self::Exchange);
+        }
         match Source::parse(text)? {
             Source::Queue(name) if name == text && name.contains(['/', '+', '#']) => Err(PatternError::NoScheme),
             Source::Queue(name) => Glob::new(&name, user).map(Self::Queue),
@@ -112,6 +118,10 @@ impl Pattern {
         matches!(self, Self::Queue(glob) if glob.matches(name))
     }
 
+    fn covers_exchange(&self, name: &str) -> bool {
+        matches!(self, Self::Exchange(glob) if glob.matches(name))
+    }
+
     fn covers_filter(&self, filter: &str) -> bool {
         matches!(self, Self::Topic(levels) if filter::covers(levels, filter))
     }
@@ -120,6 +130,7 @@ impl Pattern {
         match address {
             Address::Queue(name) => self.covers_queue(name),
             Address::Topic(topic) => self.covers_filter(topic),
+            Address::Exchange(route) => self.covers_exchange(route.exchange()),
         }
     }
 }
@@ -135,6 +146,18 @@ impl Rights {
 
     pub(crate) fn may_receive_queue(&self, name: &str) -> bool {
         self.allows(&self.receive, |pattern| pattern.covers_queue(name))
+    }
+
+    pub(crate) fn may_bind_to(&self, exchange: &str) -> bool {
+        self.allows(&self.receive, |pattern| pattern.covers_exchange(exchange))
+    }
+
+    pub(crate) fn may_declare(&self, address: &Address) -> bool {
+        self.allows(&self.declare, |pattern| pattern.covers(address))
+    }
+
+    pub(crate) fn has_any_right_to(&self, address: &Address) -> bool {
+        [&self.send, &self.receive, &self.declare].into_iter().any(|list| self.allows(list, |pattern| pattern.covers(address)))
     }
 
     /// A filter that only overlaps with `deny` is allowed; each message is then tested.
@@ -167,6 +190,7 @@ impl Rights {
         let has_all = |new: &[Pattern], old: &[Pattern]| old.iter().all(|pattern| new.contains(pattern));
         has_all(&self.send, &old.send)
             && has_all(&self.receive, &old.receive)
+            && has_all(&self.declare, &old.declare)
             && self.speaks_for_others >= old.speaks_for_others
             && (&self.deny, &self.groups) == (&old.deny, &old.groups)
     }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Access, Glob};
+use super::{Access, Binding, Content, ExchangeTerms, Glob, ReadContent};
 use super::{Envelope, Name, QueueOverrides, Span, TopicRule};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub rules: Vec<TopicRule>,
     pub queues: Vec<DeclaredQueue>,
+    pub exchanges: Vec<(Name, ExchangeTerms)>,
+    pub bindings: Vec<Binding>,
     /// Of those that match a name, a later one wins.
     pub queue_patterns: Vec<QueuePattern>,
     /// These apply to queues and shared subscriptions.
@@ -20,6 +22,8 @@ pub struct Settings {
     pub limits: Limits,
     pub access: Access,
     pub read_declaration: ReadDeclaration,
+    /// A headers exchange sees a message's properties through this.
+    pub read_content: ReadContent,
     /// This is how long after a start the will of a client that was connected waits for it to return.
     pub will_grace: Span,
     /// This is how long it takes until a busy consumer may have any number of new lanes.
@@ -68,6 +72,16 @@ pub struct QueueSettings {
     pub max_messages: u64,
     pub max_bytes: u64,
     pub when_full: WhenFull,
+    /// These two count only the messages that wait, and only their bodies.
+    pub max_length: u64,
+    pub max_length_bytes: u64,
+    /// With it, a message's priority is at most this, and one without a priority has the lowest.
+    pub max_priority: Option<u8>,
+    /// Every consumer counts as exclusive.
+    pub single_active_consumer: bool,
+    /// It takes the place of `dead_letter`, and also gets what has expired or was pushed out by `max_length`.
+    pub dead_letter_exchange: Option<Name>,
+    pub dead_letter_routing_key: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +104,7 @@ pub enum GroupInFlight {
 pub enum AutoGroup {
     None,
     Producer,
+    RoutingKey,
     Queue,
 }
 
@@ -98,6 +113,8 @@ pub enum DeadLetter {
     /// This is the queue's own name with `.dlq` after it.
     Derived,
     Queue(Name),
+    /// What would be a dead letter is dropped, as RabbitMQ's clients expect.
+    Discard,
     /// Nothing is dead-lettered out of a dead-letter queue or an ordinary subscription.
     Never,
 }
@@ -126,6 +143,8 @@ pub struct Limits {
     pub subscriptions: usize,
     pub group_length: usize,
     pub topic_depth: usize,
+    pub exchanges: usize,
+    pub bindings: usize,
 }
 
 /// Tests messages for a consumer or a subscription.
@@ -141,6 +160,8 @@ impl Default for Settings {
         Self {
             rules: Vec::new(),
             queues: Vec::new(),
+            exchanges: Vec::new(),
+            bindings: Vec::new(),
             queue_patterns: Vec::new(),
             queue_defaults: QueueSettings::default(),
             subscriptions: QueueSettings {
@@ -159,9 +180,12 @@ impl Default for Settings {
                 subscriptions: 100_000,
                 group_length: 1024,
                 topic_depth: 128,
+                exchanges: 100_000,
+                bindings: 1_000_000,
             },
             access: Access::new(),
             read_declaration: |_| Ok(Default::default()),
+            read_content: |_| Content::default(),
             will_grace: Span::ZERO,
             lane_ramp: Span(2800),
             max_fan_out_per_turn: 4096,
@@ -192,6 +216,12 @@ impl Default for QueueSettings {
             max_messages: u64::MAX,
             max_bytes: u64::MAX,
             when_full: WhenFull::Block,
+            max_length: u64::MAX,
+            max_length_bytes: u64::MAX,
+            max_priority: None,
+            single_active_consumer: false,
+            dead_letter_exchange: None,
+            dead_letter_routing_key: None,
         }
     }
 }
@@ -199,7 +229,27 @@ impl Default for QueueSettings {
 impl QueueSettings {
     /// These settings less all that could make a dead letter vanish.
     pub fn for_dead_letters(&self) -> Self {
-        Self { ttl: Span::FOREVER, last_value: false, when_full: WhenFull::Block, ..self.without_dead_lettering() }
+        Self { ttl: Span::FOREVER, last_value: false, dead_letter_exchange: None, when_full: WhenFull::Block, ..self.without_dead_lettering() }
+    }
+
+    /// What RabbitMQ's clients expect of a queue that they declare, wherever these are still the built-in defaults.
+    pub(crate) fn for_declared_by_client(&self) -> Self {
+        fn unless_set<T: PartialEq>(own: T, built_in: T, expected: T) -> T {
+            if own == built_in { expected } else { own }
+        }
+        let built_in = Self::default();
+        Self {
+            max_priority: self.max_priority.or(Some(0)),
+            max_wait: unless_set(self.max_wait, built_in.max_wait, Span::FOREVER),
+            max_deliveries: unless_set(self.max_deliveries, built_in.max_deliveries, u32::MAX),
+            retry_delay: unless_set(self.retry_delay, built_in.retry_delay, Span::ZERO),
+            dead_letter: unless_set(self.dead_letter.clone(), built_in.dead_letter, DeadLetter::Discard),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn keeps_expired(&self) -> bool {
+        self.dead_letter_expired || self.dead_letter_exchange.is_some()
     }
 
     pub(crate) fn without_dead_lettering(&self) -> Self {

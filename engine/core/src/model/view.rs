@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Decision, Delivery, Envelope, Name, Seq};
+use super::{BindingId, Decision, Delivery, Envelope, ExchangeTerms, Name, Seq};
 
 #[derive(Debug)]
 pub struct Page<T> {
@@ -51,6 +51,7 @@ pub enum Kind {
 pub enum DeclaredBy {
     File,
     Api,
+    Client,
     Use,
 }
 
@@ -214,6 +215,22 @@ pub struct Subscription {
     pub qos: Option<u8>,
     pub selector: Option<Name>,
     pub durable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    pub name: Name,
+    pub terms: ExchangeTerms,
+    /// It is built in, or the configuration file declares it.
+    pub is_fixed: bool,
+    pub bindings: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Binding {
+    pub id: BindingId,
+    pub binding: super::Binding,
+    pub is_from_file: bool,
 }
 
 /// Says which messages to follow. All that is given must match.

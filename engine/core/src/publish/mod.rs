@@ -2,6 +2,7 @@
 
 mod branches;
 mod bridges;
+mod dead_letters;
 mod plan;
 mod receipts;
 mod transactions;
@@ -16,7 +17,7 @@ use receipts::Receipts;
 use waiting::WaitingPublishes;
 
 use crate::clients::Clients;
-use crate::context::{AdmitError, Context, WaitReason};
+use crate::context::{AdmitError, CommitPoint, Context, WaitReason};
 use crate::model::view::Step;
 use crate::model::{ClientId, Direction, DropCause, Envelope, Event, LinkId, MemoryUse, Publish, Refusal};
 use crate::queues::{Queues, Target};
@@ -83,7 +84,9 @@ impl Publisher<'_> {
 
     /// Gives the message its true queue, or what a rule says about its topic.
     pub fn resolve(&self, envelope: &mut Arc<Envelope>) {
-        if let Some(address) = self.queues.resolve_qualified(&envelope.address) {
+        if !envelope.needs_queue
+            && let Some(address) = self.queues.resolve_qualified(&envelope.address)
+        {
             Arc::make_mut(envelope).address = address;
         }
         self.router.apply_rules(envelope);
@@ -112,7 +115,11 @@ impl Publisher<'_> {
         } else if let Err(refusal) = sender.permissions().check_send(&publish.envelope) {
             Err(refusal.into())
         } else {
-            self.take_in(&publish.envelope, publish.confirm, on_full)
+            self.take_in(&publish.envelope, publish.confirm, on_full).map(|is_routed| {
+                if !is_routed {
+                    self.return_if_mandatory(client, link, &publish.envelope);
+                }
+            })
         };
         let Err(error) = result else {
             if publish.confirm {
@@ -123,6 +130,9 @@ impl Publisher<'_> {
             }
             return Ok(());
         };
+        if let AdmitError::Rejected(queue, _) = error {
+            self.forward_refused(queue, &publish.envelope);
+        }
         let refusal = self.wait_or_refuse(client, error, on_full)?;
         self.cx.trace_unqueued(&publish.envelope, Step::Refused, Some(&refusal));
         let after = self.cx.journal.commit_point_since(start);
@@ -132,6 +142,12 @@ impl Publisher<'_> {
             _ => self.cx.count_drop(DropCause::Untaken, &refusal),
         }
         Ok(())
+    }
+
+    fn return_if_mandatory(&mut self, client: ClientId, link: LinkId, envelope: &Arc<Envelope>) {
+        if envelope.is_mandatory {
+            self.clients.reply(self.cx, client, CommitPoint::NONE, Event::Unroutable(link, envelope.clone()));
+        }
     }
 
     /// Returns the refusal to give, or as an error what the publish waits for instead.
@@ -180,13 +196,13 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// Unless it is `all_or_nothing`, a queue that cannot take the message is left out.
-    fn take_in(&mut self, envelope: &Arc<Envelope>, all_or_nothing: bool, on_full: OnFull) -> Result<(), AdmitError> {
+    /// Unless it is `all_or_nothing`, a queue that cannot take the message is left out. Returns false if none wants it.
+    fn take_in(&mut self, envelope: &Arc<Envelope>, all_or_nothing: bool, on_full: OnFull) -> Result<bool, AdmitError> {
         if self.state.bridges.is_echo(self.cx, envelope)? {
-            return Ok(());
+            return Ok(true);
         }
         let mut targets = std::mem::take(&mut self.state.targets);
-        let result = self.plan(envelope, all_or_nothing, on_full, &mut targets);
+        let result = self.plan(envelope, all_or_nothing, on_full, &mut targets).map(|()| !targets.is_empty());
         if result.is_ok() {
             self.apply(envelope, &mut targets, Spread::OverTurnsIfWide);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Publisher;
 use crate::context::{AdmitError, WaitReason};
 use crate::model::view::Step;
-use crate::model::{Envelope, Refusal};
+use crate::model::{Address, Envelope, Refusal};
 use crate::queues::Target;
 use crate::routing::Routed;
 
@@ -36,6 +36,9 @@ impl Publisher<'_> {
         if envelope.retain {
             self.retained.admit(self.cx, envelope)?;
         }
+        if let Address::Exchange(route) = &envelope.address {
+            self.router.exchanges.check_takes_messages(route.exchange())?;
+        }
         while self.router.route(self.cx, self.queues, envelope, targets)? == Routed::BehindFanOut {
             self.cx.slice.spend(targets.len() as u64);
             if on_full == OnFull::Wait {
@@ -59,6 +62,16 @@ impl Publisher<'_> {
             self.queues.count_left_out(self.cx, targets.swap_remove(index).queue);
         }
         Ok(())
+    }
+
+    /// Finds the queues of a message that none may refuse.
+    pub(super) fn route_now(&mut self, envelope: &Envelope) -> Result<Vec<Target>, Refusal> {
+        let mut targets = Vec::new();
+        while self.router.route(self.cx, self.queues, envelope, &mut targets)? == Routed::BehindFanOut {
+            self.router.finish_fan_out(self.cx, self.clients, self.queues);
+            targets.clear();
+        }
+        Ok(targets)
     }
 
     /// Leaves `targets` empty.

@@ -7,17 +7,17 @@ use hashbrown::HashSet;
 use super::{OnFull, Publisher, Spread};
 use crate::context::AdmitError;
 use crate::model::view::Step;
-use crate::model::{ClientId, Envelope, Name, Refusal, Tag, Transaction};
+use crate::model::{ClientId, Envelope, LinkId, Name, Refusal, Tag, Transaction};
 use crate::queues::Target;
 
 pub(super) type PlannedSend = (Arc<Envelope>, Vec<Target>);
 
 impl Publisher<'_> {
     /// A transaction that is refused is rolled back.
-    pub fn commit_transaction(&mut self, client: ClientId, transaction: Transaction) -> Result<(), Refusal> {
+    pub fn commit_transaction(&mut self, client: ClientId, link: LinkId, transaction: Transaction) -> Result<(), Refusal> {
         let tags: Vec<_> = transaction.settles.iter().map(|(tag, _)| *tag).collect();
         let keeps_deliveries = transaction.keeps_deliveries;
-        let Err(refusal) = self.try_commit(client, transaction) else { return Ok(()) };
+        let Err(refusal) = self.try_commit(client, link, transaction) else { return Ok(()) };
         if keeps_deliveries {
             return Err(refusal);
         }
@@ -30,13 +30,16 @@ impl Publisher<'_> {
     }
 
     /// Each send is tested against its queues as they stand before the commit.
-    fn try_commit(&mut self, client: ClientId, transaction: Transaction) -> Result<(), Refusal> {
+    fn try_commit(&mut self, client: ClientId, link: LinkId, transaction: Transaction) -> Result<(), Refusal> {
         self.queues.check_settles(&transaction.settles)?;
         let sends = self.check_sends(client, transaction.sends).inspect_err(|_| self.cx.stats.refused += 1)?;
         let sends = self.plan_now(&sends)?;
         self.forget_ids_of_requeued(&transaction.forwarded, &sends);
         for (tag, outcome) in transaction.settles {
             self.queues.settle(self.cx, tag, outcome);
+        }
+        for (envelope, _) in sends.iter().filter(|(_, targets)| targets.is_empty()) {
+            self.return_if_mandatory(client, link, envelope);
         }
         self.apply_all(sends);
         self.cx.journal.request_commit();

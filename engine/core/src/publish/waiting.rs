@@ -118,6 +118,13 @@ impl Publisher<'_> {
         if is_over_bound && !sender.always_blocks() {
             self.retry_link(client, link, OnFull::Refuse);
         }
+        self.tell_if_blocked(client);
+    }
+
+    /// The wait for a fan-out is short, and no lack of space.
+    pub fn tell_if_blocked(&mut self, client: ClientId) {
+        let mut own = self.state.waiting.links.range((client, LinkId(0))..=(client, LinkId(u32::MAX)));
+        self.clients.tell_if_blocked(client, own.any(|(_, waiting)| waiting.place.0 != WaitReason::FanOut));
     }
 
     /// Serves each line until one of its links finds no space.
@@ -126,6 +133,7 @@ impl Publisher<'_> {
         while let Some((&place, &(client, link))) = self.state.waiting.lines.range(from..).next() {
             let (reason, _) = place;
             let is_line_stuck = self.retry_link(client, link, OnFull::Wait) == Some(reason);
+            self.tell_if_blocked(client);
             from = if is_line_stuck { (reason, u64::MAX) } else { place };
         }
     }

@@ -82,6 +82,7 @@ impl Queue {
             _ if envelope.group.is_some() => Ok(()),
             AutoGroup::None if self.settings.require_group => Err(Refusal::GroupRequired(self.name())),
             AutoGroup::Producer => cx.check_group_length(&envelope.sender.client),
+            AutoGroup::RoutingKey => cx.check_group_length(&envelope.address.exchange_and_key().1),
             AutoGroup::None | AutoGroup::Queue => Ok(()),
         }
     }
@@ -111,7 +112,8 @@ impl Queues {
         }
         queue.check_space_for_dedup_id(cx, envelope)?;
         let is_over_share = queue.is_over_share(cx, qos, envelope, is_stored);
-        if (is_over_share || queue.is_at_limit(envelope.size())) && !self.replaces_last_value(queue, envelope) {
+        let is_too_long = queue.has_max_length() && self.is_too_long(queue, Some(queue.size_of(envelope)));
+        if (is_over_share || is_too_long || queue.is_at_limit(envelope.size())) && !self.replaces_last_value(queue, envelope) {
             if when_full != WhenFull::DropOldest {
                 return Err(full(queue.name()));
             }

@@ -2,8 +2,8 @@
 //! their lanes from moving.
 
 use super::Queues;
-use super::state::{DedupKey, EntryState, InBranch};
-use crate::context::{Context, EntryRef, QueueRef, Timer};
+use super::state::{DedupKey, InBranch};
+use crate::context::{Context, EntryRef, QueueRef};
 use crate::model::view::Step;
 use crate::model::{ClientId, LinkId, Name, Outcome, Placement, QueueId, Record, SeenId, Seq, Span, Tag};
 
@@ -80,13 +80,7 @@ impl Queues {
     pub fn restore_prepared_message(&mut self, cx: &mut Context, queue: QueueRef, placement: &Placement) {
         let lane = self.lane_for(cx, queue, placement.group.as_ref(), placement.priority);
         let entry = self.insert_stored(cx, lane, placement);
-        self.clear_status(cx, lane);
-        self.remove_from_next(entry);
-        cx.timers.cancel(self.attempts_of(entry).retry_at, Timer::MessageRetry(self.entries.handle(entry)));
-        self.entries[entry].state = EntryState::InFlight;
-        self.lanes[lane].remove_waiting(placement.priority);
-        self.lanes[lane].in_flight += 1;
-        self.queues[queue].in_flight += 1;
+        self.take_in_flight(cx, entry);
         self.keep_in_doubt(cx, entry);
     }
 

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::QueuePolicy;
 use crate::model::view::DeclaredBy;
-use crate::model::{DeclaredQueue, Name, QueueKind, QueueOverrides, QueueSettings, Settings, Span, WhenFull};
+use crate::model::{DeclaredQueue, Name, QueueKind, QueueOverrides, QueueSettings, QueueTerms, Settings, Span, WhenFull};
 
 pub(crate) struct QueueConfig {
     file: Settings,
@@ -15,6 +15,7 @@ pub(crate) struct QueueConfig {
 
     // These are the defaults for each kind of queue, which most queues share as they are.
     shared: Arc<QueueSettings>,
+    declared_by_clients: Arc<QueueSettings>,
     dead_letters: Arc<QueueSettings>,
     by_arrival: Arc<QueueSettings>,
     fifo: Arc<QueueSettings>,
@@ -44,6 +45,7 @@ impl QueueConfig {
         Self {
             subscription_overrides: HashMap::default(),
             shared: Arc::new(queues.clone()),
+            declared_by_clients: Arc::new(queues.for_declared_by_client()),
             dead_letters: Arc::new(queues.for_dead_letters()),
             by_arrival: Arc::new(by_arrival),
             fifo: Arc::new(fifo),
@@ -84,20 +86,26 @@ impl QueueConfig {
         }
         let (declared_by, own) =
             if kind.has_reserved_name() { (DeclaredBy::Use, None) } else { self.own_overrides(&kind.name()) };
-        (self.settings_with(kind, policy, own), declared_by)
+        (self.settings_with(kind, policy, own, None), declared_by)
     }
 
-    /// The settings that a queue would have with these as its own.
+    /// The settings that a queue would have with these as its own. The arguments that its client gave come last.
     pub(super) fn settings_with(
         &self,
         kind: &QueueKind,
         policy: QueuePolicy,
         own: Option<&QueueOverrides>,
+        terms: Option<&QueueTerms>,
     ) -> Arc<QueueSettings> {
-        match kind {
+        let settings = match kind {
             QueueKind::Named(name) if self.file.is_dead_letter_queue(name) => self.resolve_for_dead_letters(name, own),
             _ if policy == QueuePolicy::ByArrival => self.resolve(&self.by_arrival, &kind.name(), own),
+            _ if terms.is_some() => self.resolve(&self.declared_by_clients, &kind.name(), own),
             _ => self.resolve(&self.shared, &kind.name(), own),
+        };
+        match terms {
+            Some(terms) => share_if_equal(&settings, terms.arguments.applied_to(QueueSettings::clone(&settings))),
+            None => settings,
         }
     }
 

@@ -6,24 +6,10 @@ use super::Queues;
 use super::state::{Browser, Consumer, Part, Selection};
 use crate::clients::Clients;
 use crate::context::{Context, JOB_STEPS, Job, QueueRef, Timer};
-use crate::model::{Category, ClientId, ConsumerRef, Ending, LinkId, QoS, Rank, Refusal, Selector};
+use crate::model::{Attach, Category, ClientId, ConsumerRef, Ending, LinkId, Rank, Refusal, Selector};
 
 /// A client may have so many consumers even when the memory is full, because consumers are what frees it.
 const FEW_CONSUMERS: usize = 16;
-
-/// The fields other than `part` and `selector` are those of `Attach`.
-pub(crate) struct ConsumerOptions {
-    /// This counts the sources of a link that has several.
-    pub part: Option<u8>,
-    pub rank: Rank,
-    pub qos: QoS,
-    pub prefetch: u32,
-    pub prefetch_grows: bool,
-    pub can_overtake: bool,
-    pub borrows_lanes: bool,
-    pub browse: bool,
-    pub selector: Option<Arc<dyn Selector>>,
-}
 
 impl Queues {
     pub fn check_memory_for_consumer(&self, cx: &Context, clients: &Clients, client: ClientId) -> Result<(), Refusal> {
@@ -34,19 +20,23 @@ impl Queues {
         cx.memory.check_space(Category::Consumers, Consumer::BYTES)
     }
 
-    /// The consumer has no credit yet.
+    /// The consumer has no credit yet. `part` counts the sources of a link that has several.
     pub fn add_consumer(
         &mut self,
         cx: &mut Context,
         clients: &mut Clients,
-        (client, link): (ClientId, LinkId),
+        (client, link, part): (ClientId, LinkId, Option<u8>),
         queue_ref: QueueRef,
-        options: ConsumerOptions,
+        options: &Attach,
+        selector: Option<Arc<dyn Selector>>,
     ) -> ConsumerRef {
         self.last_consumer_serial = self.last_consumer_serial.checked_add(1).unwrap_or(1);
         let queue = &mut self.queues[queue_ref];
         let consumer = self.consumers.insert(Consumer {
-            part: options.part.map(|index| Part { index, served_at: 0 }),
+            is_subscriber: !options.browse && !options.is_polling,
+            is_sole: options.is_sole,
+            credit_pool: options.credit_pool,
+            part: part.map(|index| Part { index, served_at: 0 }),
             rank: options.rank,
             qos: options.qos,
             prefetch: options.prefetch,
@@ -58,7 +48,8 @@ impl Queues {
             ..Consumer::new(self.last_consumer_serial, client, clients[client].name(), link, queue_ref)
         });
         cx.memory.add(Category::Consumers, Consumer::BYTES);
-        clients.add_consumer(client, link, options.part.unwrap_or(0), consumer);
+        clients.add_consumer(client, link, part.unwrap_or(0), consumer);
+        queue.subscribers += u32::from(self.consumers[consumer].is_subscriber);
         queue.consumers.push(consumer);
         if options.browse {
             queue.browsers.push(consumer);
@@ -67,11 +58,11 @@ impl Queues {
         {
             ramp.count_new_consumer(cx.now);
         }
-        if queue.has_ranks || options.rank != Rank::default() {
+        if queue.has_ranks || queue.settings.single_active_consumer || options.rank != Rank::default() {
             self.rank_consumers(queue_ref);
         }
-        if options.selector.is_some() {
-            self.make_selective(consumer, options.selector);
+        if selector.is_some() {
+            self.make_selective(consumer, selector);
         }
         // An empty queue takes a message for its consumer even when the memory is full.
         cx.note_freed_space();
@@ -93,6 +84,34 @@ impl Queues {
         consumer.is_draining = drain;
         consumer.is_drain_empty = drain;
         self.wake(consumer_ref);
+    }
+
+    /// Refuses a consumer that would stand beside a sole one.
+    pub fn check_is_shareable(&self, queue: QueueRef, attach: &Attach) -> Result<(), Refusal> {
+        let queue = &self.queues[queue];
+        let is_sole = |&consumer: &ConsumerRef| self.consumers[consumer].is_sole && self.consumers[consumer].is_subscriber;
+        let has_sole = queue.subscribers == 1 && !attach.browse && !attach.is_polling && queue.consumers.iter().any(is_sole);
+        if has_sole || (attach.is_sole && queue.subscribers > 0) { Err(Refusal::InUse(queue.name())) } else { Ok(()) }
+    }
+
+    /// The consumer gets no more, and gives up each lane once that is settled. Returns its queue if it has counted there.
+    pub fn cancel(&mut self, consumer_ref: ConsumerRef) -> Option<QueueRef> {
+        let consumer = &mut self.consumers[consumer_ref];
+        if !std::mem::take(&mut consumer.is_subscriber) {
+            return None;
+        }
+        consumer.is_standby = true;
+        let queue = consumer.queue;
+        self.queues[queue].subscribers -= 1;
+        if self.queues[queue].has_ranks {
+            self.rank_consumers(queue);
+        }
+        self.wake(consumer_ref);
+        Some(queue)
+    }
+
+    pub fn is_subscriber(&self, consumer: ConsumerRef) -> bool {
+        self.consumers[consumer].is_subscriber
     }
 
     pub fn link_of(&self, consumer: ConsumerRef) -> (ClientId, LinkId) {
@@ -124,6 +143,9 @@ impl Queues {
         consumer_ref: ConsumerRef,
         ending: Ending,
     ) {
+        // What it gives back must not count on its own credit.
+        let consumer = &mut self.consumers[consumer_ref];
+        self.queues[consumer.queue].subscribers -= u32::from(std::mem::take(&mut consumer.is_subscriber));
         self.return_all_unsettled(cx, consumer_ref, ending);
         self.cancel_handovers_to(cx, consumer_ref);
         let consumer = &mut self.consumers[consumer_ref];

@@ -16,7 +16,7 @@ use crate::model::{
 impl Queue {
     fn dead_letter_queue_name(&self) -> Option<Name> {
         let own_name = match (&self.settings.dead_letter, &self.kind) {
-            (DeadLetter::Never, _) => return None,
+            (DeadLetter::Never | DeadLetter::Discard, _) => return None,
             (DeadLetter::Queue(name), _) => return Some(name.clone()),
             (DeadLetter::Derived, QueueKind::Named(name) | QueueKind::Share { name, .. }) => name,
             (DeadLetter::Derived, QueueKind::Subscription(subscription)) => subscription.name.as_str(),
@@ -29,6 +29,12 @@ impl Queue {
 impl Queues {
     pub(super) fn dead_letter(&mut self, cx: &mut Context, entry: EntryRef, reason: DeadReason) {
         let parks = self.queue_of(entry).settings.on_dead_letter == OnDeadLetter::Park && reason != DeadReason::Expired;
+        if self.queue_of(entry).settings.dead_letter_exchange.is_some() {
+            if parks {
+                self.park_with(cx, self.entries[entry].lane, None);
+            }
+            return self.forward(cx, entry, reason);
+        }
         let dead_letter = self.copy_to_dead_letters(cx, entry, reason);
         if parks && dead_letter.is_some() {
             self.park_with(cx, self.entries[entry].lane, dead_letter);
@@ -55,19 +61,24 @@ impl Queues {
             None => self.create_required(cx, name.clone()),
         };
         self.queues[source].dead_letter_queue = Some((target, self.queues[target].id));
-        let death = Death {
-            reason,
-            source: self.queues[source].name(),
-            seq: self.entries[entry].seq,
-            group_seq: self.entries[entry].number(),
-            remark: self.attempts_of(entry).remark,
-        };
-        cx.stats.dead_lettered += 1;
-        self.queues[source].counts.dead_lettered += 1;
+        let death = self.count_death(cx, entry, reason);
         self.trace(cx, entry, Step::DeadLettered, None, Some(&reason.as_str()));
         let returns_to = self.replayed.first_seq(death.seq);
         let seq = self.copy(cx, entry, target, Change::DeadLetter(Box::new(death)), None);
         Some(ParkedBy { queue: name, seq, returns_to })
+    }
+
+    pub(super) fn count_death(&mut self, cx: &mut Context, entry: EntryRef, reason: DeadReason) -> Death {
+        let source = &mut self.queues[self.lanes[self.entries[entry].lane].queue];
+        cx.stats.dead_lettered += 1;
+        source.counts.dead_lettered += 1;
+        Death {
+            reason,
+            source: source.name(),
+            seq: self.entries[entry].seq,
+            group_seq: self.entries[entry].number(),
+            remark: self.attempts_of(entry).remark,
+        }
     }
 
     /// Enqueues a changed copy of a message, whatever the limits say.
@@ -83,7 +94,7 @@ impl Queues {
         let placement = Placement {
             queue: queue.id,
             group: self.lanes[entry.lane].group.clone(),
-            priority: queue.priority_for(entry.priority()),
+            priority: queue.priority_for(Some(entry.priority())),
             size: entry.size,
             expires_at: Time::NEVER,
             closes_group: entry.has(EntryFlags::CLOSES_GROUP),

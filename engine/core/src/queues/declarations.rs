@@ -3,7 +3,7 @@
 use super::Queues;
 use crate::context::{Context, QueueRef};
 use crate::model::view::DeclaredBy;
-use crate::model::{AdminError, Fact, Name, QueueKind, QueueOverrides, WhenFull};
+use crate::model::{AdminError, Category, Fact, Name, QueueKind, QueueOverrides, QueueTerms, WhenFull};
 
 /// Turning `drop-oldest` on sorts the waiting messages in one go.
 const MAX_TO_SORT: u64 = 200_000;
@@ -12,7 +12,12 @@ impl Queues {
     /// Call it before new settings are put in force. If they turn `drop-oldest` on, it lists the messages by age.
     pub fn prepare_for_settings(&mut self, queue_ref: QueueRef, overrides: &QueueOverrides) -> Result<(), AdminError> {
         let queue = &self.queues[queue_ref];
-        let when_full = self.config.settings_with(&queue.kind, queue.policy, Some(overrides)).when_full;
+        let when_full = self.config.settings_with(&queue.kind, queue.policy, Some(overrides), queue.terms()).when_full;
+        self.prepare_for_when_full(queue_ref, when_full)
+    }
+
+    fn prepare_for_when_full(&mut self, queue_ref: QueueRef, when_full: WhenFull) -> Result<(), AdminError> {
+        let queue = &self.queues[queue_ref];
         if when_full != WhenFull::DropOldest || queue.settings.when_full == WhenFull::DropOldest {
             return Ok(());
         }
@@ -29,11 +34,32 @@ impl Queues {
     }
 
     /// Gives a named queue the settings that the API has declared for it.
-    pub fn set_declared_settings(&mut self, cx: &mut Context, queue: QueueRef, overrides: &QueueOverrides) {
-        let queue = &mut self.queues[queue];
-        queue.settings = self.config.settings_with(&queue.kind, queue.policy, Some(overrides));
+    pub fn set_declared_settings(&mut self, cx: &mut Context, queue_ref: QueueRef, overrides: &QueueOverrides) {
+        let queue = &mut self.queues[queue_ref];
+        queue.settings = self.config.settings_with(&queue.kind, queue.policy, Some(overrides), queue.terms());
         queue.declared_by = DeclaredBy::Api;
         cx.note_freed_space();
+        self.rank_consumers(queue_ref);
+    }
+
+    /// Gives a queue that nobody has declared yet the terms of a client.
+    pub fn set_terms(&mut self, cx: &mut Context, queue_ref: QueueRef, terms: QueueTerms) -> Result<(), AdminError> {
+        let queue = &self.queues[queue_ref];
+        let when_full = self.config.settings_with(&queue.kind, queue.policy, None, Some(&terms)).when_full;
+        self.prepare_for_when_full(queue_ref, when_full)?;
+        if self.queues[queue_ref].is_durable {
+            cx.journal.put(Fact::Terms(self.queues[queue_ref].id, terms.clone()));
+        }
+        self.restore_terms(cx, queue_ref, terms);
+        self.rank_consumers(queue_ref);
+        Ok(())
+    }
+
+    pub fn restore_terms(&mut self, cx: &mut Context, queue: QueueRef, terms: QueueTerms) {
+        let queue = &mut self.queues[queue];
+        queue.settings = self.config.settings_with(&queue.kind, queue.policy, None, Some(&terms));
+        (queue.terms, queue.declared_by) = (Some(Box::new(terms)), DeclaredBy::Client);
+        cx.memory.add(Category::Queues, queue.terms_cost());
     }
 
     /// Sets what the API has declared for the subscriptions or shares of a name, now and in the future.
@@ -42,6 +68,7 @@ impl Queues {
         for queue in self.listed_as(name).collect::<Vec<_>>() {
             if !matches!(self.queues[queue].kind, QueueKind::Named(_)) {
                 self.apply_settings_for_name(queue);
+                self.rank_consumers(queue);
             }
         }
         cx.note_freed_space();

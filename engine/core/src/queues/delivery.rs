@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::state::{Barrier, EntryFlags, EntryState, InBranch, Isolation, Unsettled};
 use super::{Queues, Target};
 use crate::clients::Clients;
-use crate::context::{Context, EntryRef};
+use crate::context::{Context, EntryRef, Timer};
 use crate::model::view::Step;
 use crate::model::{Category, ConsumerRef, Delivery, Envelope, Tag};
 
@@ -42,6 +42,7 @@ impl Queues {
         lane.remove_waiting(entry.priority());
         lane.in_flight += 1;
         queue.in_flight += 1;
+        queue.in_flight_bytes += u64::from(entry.size);
         queue.counts.delivered += 1;
         if lane.is_grouped() {
             delivery.first_for_owner = lane.last_served != consumer.serial;
@@ -90,6 +91,21 @@ impl Queues {
         Tag { consumer: to, slot, serial }
     }
 
+    /// Puts a waiting message in flight without a consumer. Its lane needs an [`Self::update_lane`] after this.
+    pub(super) fn take_in_flight(&mut self, cx: &mut Context, entry_ref: EntryRef) {
+        let lane_ref = self.entries[entry_ref].lane;
+        self.clear_status(cx, lane_ref);
+        self.remove_from_next(entry_ref);
+        cx.timers.cancel(self.attempts_of(entry_ref).retry_at, Timer::MessageRetry(self.entries.handle(entry_ref)));
+        let (entry, lane) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref]);
+        let queue = &mut self.queues[lane.queue];
+        entry.state = EntryState::InFlight;
+        lane.remove_waiting(entry.priority());
+        lane.in_flight += 1;
+        queue.in_flight += 1;
+        queue.in_flight_bytes += u64::from(entry.size);
+    }
+
     /// Makes sure that the message is not the next one that is chosen.
     pub(super) fn remove_from_next(&mut self, entry_ref: EntryRef) {
         let entry = &self.entries[entry_ref];
@@ -103,11 +119,13 @@ impl Queues {
     #[inline]
     pub(super) fn describe_for(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
         let (delivery, consumer) = (self.describe(entry), &self.consumers[to]);
-        let stamp_group = self.queues[consumer.queue].settings.stamp_groups;
+        let settings = &self.queues[consumer.queue].settings;
+        let (stamp_group, has_delivery_limit) = (settings.stamp_groups, settings.max_deliveries != u32::MAX);
         Delivery {
             link: consumer.link,
             part: consumer.part_index(),
             stamp_group,
+            has_delivery_limit,
             qos: delivery.qos.min(consumer.qos),
             ..delivery
         }
@@ -173,6 +191,9 @@ impl Queues {
         consumer.is_drain_empty = false;
         cx.stats.delivered += 1;
         clients.deliver(consumer.client, delivery, envelope);
+        if let Some(pool) = consumer.credit_pool {
+            clients.use_pool_credit(consumer.client, pool);
+        }
         if consumer.part.is_some() {
             self.count_delivery_to_part(cx, clients, to);
         }

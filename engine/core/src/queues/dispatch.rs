@@ -48,7 +48,11 @@ impl Queues {
 
     pub(super) fn can_take_more(&self, clients: &Clients, consumer: ConsumerRef) -> bool {
         let consumer = &self.consumers[consumer];
-        consumer.has_credit() && !consumer.is_held_back() && clients[consumer.client].has_credit()
+        let client = &clients[consumer.client];
+        consumer.has_credit()
+            && !consumer.is_held_back()
+            && client.has_credit()
+            && consumer.credit_pool.is_none_or(|pool| client.has_credit_in(pool))
     }
 
     /// This is [`Self::can_take_more`], and a consumer that only lacks its client's credit is woken when that comes.
@@ -108,6 +112,7 @@ impl Queues {
         if queue.backlog.is_some() && !queue.is_deleted() {
             self.maintain_backlog(cx, clients, queue_ref);
         }
+        self.keep_length(cx, queue_ref);
     }
 
     /// While there is work that anyone may take, the consumers get one message each in turn.

@@ -67,13 +67,13 @@ impl Queues {
         true
     }
 
-    fn drop_entry(&mut self, cx: &mut Context, queue: QueueRef, entry: EntryRef, reason: &str) {
+    pub(super) fn drop_entry(&mut self, cx: &mut Context, queue: QueueRef, entry: EntryRef, reason: &str) {
         self.queues[queue].count_drop(cx, DropCause::Full, reason);
         self.trace(cx, entry, Step::Dropped, None, Some(&"the queue is full"));
         self.remove(cx, entry);
     }
 
-    fn oldest_waiting(&mut self, queue: QueueRef) -> Option<EntryRef> {
+    pub(super) fn oldest_waiting(&mut self, queue: QueueRef) -> Option<EntryRef> {
         let queue = &mut self.queues[queue];
         if queue.policy.ignores_groups() {
             return self.lanes[queue.fifo_lane()?].cursor;

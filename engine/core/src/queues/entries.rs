@@ -229,6 +229,7 @@ impl Queues {
         if entry.is_in_flight() {
             lane.in_flight -= 1;
             queue.in_flight -= 1;
+            queue.in_flight_bytes -= u64::from(entry.size);
         } else {
             lane.remove_waiting(priority);
         }

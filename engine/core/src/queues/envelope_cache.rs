@@ -41,10 +41,11 @@ impl EnvelopeCache {
     }
 }
 
-/// Envelopes that a selector has to see. Read them, and hand them to `Core::envelopes_read`.
+/// Envelopes that a selector or a dead-letter exchange has to see. Read them, and hand them to `Core::envelopes_read`.
 #[derive(Debug)]
 pub struct EnvelopeRequest {
-    consumer: ConsumerRef,
+    /// Without one they are dead letters.
+    consumer: Option<ConsumerRef>,
     handles: Vec<EntryHandle>,
 }
 
@@ -74,9 +75,10 @@ impl Queues {
             }
         }
         self.cache.unanswered_requests -= 1;
-        self.resume_search(request.consumer);
+        let Some(consumer) = request.consumer else { return self.resume_forwarding_after_read(cx) };
+        self.resume_search(consumer);
         // Only now may it be clear that no selector wants what the others have declined.
-        if let Some(consumer) = self.consumers.get(request.consumer) {
+        if let Some(consumer) = self.consumers.get(consumer) {
             self.dead_letter_declined(cx, consumer.queue);
         }
     }
@@ -94,9 +96,13 @@ impl Queues {
         let next_lanes = successors(next_lane(&self.entries[first].lane), next_lane);
         let next_heads = next_lanes.take(READ_AHEAD_MESSAGES).filter_map(|lane| self.lanes[lane].cursor);
         let in_lane = self.entries.walk_from(Some(first)).skip(1).take(READ_AHEAD_MESSAGES);
+        let entries = [first].into_iter().chain(in_page).chain(next_heads).chain(in_lane).collect();
+        self.request_read(cx, Some(consumer), entries);
+    }
 
+    pub(super) fn request_read(&mut self, cx: &Context, consumer: Option<ConsumerRef>, entries: Vec<EntryRef>) {
         let (mut handles, mut bytes) = (Vec::new(), 0);
-        for entry_ref in [first].into_iter().chain(in_page).chain(next_heads).chain(in_lane) {
+        for entry_ref in entries {
             let entry = &self.entries[entry_ref];
             if bytes < READ_AHEAD_BYTES && entry.envelope.is_none() && cx.journal.is_committed(entry.seq) {
                 bytes += u64::from(entry.size) + cost::ENVELOPE;

@@ -90,7 +90,7 @@ impl Queues {
         cx.stats.expired += 1;
         let queue = &mut self.queues[self.lanes[self.entries[entry].lane].queue];
         queue.counts.expired += 1;
-        if queue.settings.dead_letter_expired {
+        if queue.settings.keeps_expired() {
             self.dead_letter(cx, entry, DeadReason::Expired);
         } else {
             self.trace(cx, entry, Step::Expired, None, None);

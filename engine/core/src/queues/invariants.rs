@@ -62,12 +62,16 @@ impl Queues {
         ensure!(queue.messages == with_entries + queue.delayed + in_backlog);
         ensure!(queue.in_flight == lanes().map(|lane| u64::from(lane.in_flight)).sum::<u64>());
         let unsettled = queue.consumers.iter().map(|&consumer| self.consumers[consumer].unsettled.len() as u64);
-        let in_doubt = self.in_doubt.values().filter(|&&entry| self.lanes[self.entries[entry].lane].queue == queue_ref);
-        ensure!(queue.in_flight == unsettled.sum::<u64>() + in_doubt.count() as u64);
-        let active = queue.consumers.iter().map(|&each| &self.consumers[each]);
-        let active: Vec<_> = active.filter(|each| each.browser.is_none() && !each.is_standby).collect();
-        ensure!(active.len() == 1 || !active.iter().any(|each| each.rank.is_exclusive), "it is not exclusive");
-        ensure!(active.is_empty() != queue.is_consumed(), "all its consumers are on standby");
+        let unowned = self.in_doubt.values().copied().chain(self.forwarded_entries());
+        let unowned = unowned.filter(|&entry| self.lanes[self.entries[entry].lane].queue == queue_ref);
+        ensure!(queue.in_flight == unsettled.sum::<u64>() + unowned.count() as u64);
+        let entries = lanes().flat_map(|lane| self.entries.walk_from(lane.entries.head)).map(|entry| &self.entries[entry]);
+        ensure!(queue.in_flight_bytes == entries.filter(|each| each.is_in_flight()).map(|each| u64::from(each.size)).sum::<u64>());
+        let subscribers = || queue.consumers.iter().map(|&each| &self.consumers[each]).filter(|each| each.is_subscriber);
+        ensure!(queue.subscribers as usize == subscribers().count());
+        let is_exclusive = queue.settings.single_active_consumer || subscribers().any(|each| each.rank.is_exclusive);
+        let active = subscribers().filter(|each| !each.is_standby).count() as u32;
+        ensure!(active == if is_exclusive { queue.subscribers.min(1) } else { queue.subscribers }, "wrong consumers are active");
 
         ensure!(queue.lane_slots.len() == queue.lanes.len() + queue.ungrouped.iter().flatten().count());
         let is_ready = |status| matches!(status, LaneStatus::Ready(_));
@@ -114,7 +118,7 @@ impl Queues {
         if lane.is_grouped() {
             let in_doubt = entries().filter(|entry| self.in_doubt.contains_key(&entry.seq)).count();
             ensure!(
-                lane.in_flight as usize == in_doubt || lane.owner.is_some(),
+                lane.in_flight as usize == in_doubt + self.forwarded_entries().filter(|&each| self.entries[each].lane == lane_ref).count() || lane.owner.is_some(),
                 "a message is in flight without an owner"
             );
             ensure!(in_doubt == 0 || lane.status == LaneStatus::Blocked, "it could pass a prepared message");
@@ -177,7 +181,7 @@ impl Queues {
         }
         for queue in self.queues.keys().map(|queue| &self.queues[queue]) {
             let (category, bytes) = Queue::memory_cost(&queue.kind);
-            used[category] += bytes;
+            used[category] += bytes + queue.terms_cost();
             used[Category::Indexes] += queue.expiries.as_ref().map_or(0, |expiries| expiries.bytes());
             if let Some(backlog) = &queue.backlog {
                 used[Category::Indexes] += backlog.recount();

@@ -137,6 +137,7 @@ impl Queues {
             }
         }
         self.release_queues_awaiting_commit(cx);
+        self.resume_forwarding_after_commit(cx);
     }
 
     #[inline]

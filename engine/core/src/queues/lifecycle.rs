@@ -95,6 +95,19 @@ impl Queues {
         Ok(self.create_unchecked(cx, kind, is_shared))
     }
 
+    /// A client may ask for a named queue that does not outlast the broker.
+    pub fn create_named(&mut self, cx: &mut Context, name: Name, is_durable: bool) -> Result<QueueRef, Refusal> {
+        let kind = QueueKind::Named(name);
+        self.check_memory_for(cx, &kind)?;
+        self.check_count_for(cx, &kind)?;
+        let id = QueueId(cx.journal.next_seq().0);
+        let queue = self.add_queue(cx, id, kind, false);
+        if is_durable {
+            self.make_durable(cx, queue);
+        }
+        Ok(queue)
+    }
+
     /// The memory budget is not asked, because a session that ends with its connection may always be opened.
     pub fn create_for_session(&mut self, cx: &mut Context, kind: QueueKind) -> Result<QueueRef, Refusal> {
         self.check_count_for(cx, &kind)?;
@@ -170,6 +183,9 @@ impl Queues {
         if queue.declared_by == DeclaredBy::Api && matches!(queue.kind, QueueKind::Named(_)) {
             cx.journal.delete(Fact::Declared(queue.id, Name::default()));
         }
+        if queue.terms.is_some() && queue.is_durable {
+            cx.journal.delete(Fact::Terms(queue.id, Default::default()));
+        }
         if queue.is_paused && queue.is_durable {
             cx.journal.delete(Fact::Paused(queue.id));
         }
@@ -196,8 +212,9 @@ impl Queues {
             cx.jobs.schedule(Job::DeleteQueue(queue_ref));
         } else if self.queues[queue_ref].backlog.is_none() {
             self.forget_expiries(cx, queue_ref);
-            let (category, bytes) = Queue::memory_cost(&self.queues.remove(queue_ref).kind);
-            cx.memory.remove(category, bytes);
+            let queue = self.queues.remove(queue_ref);
+            let (category, bytes) = Queue::memory_cost(&queue.kind);
+            cx.memory.remove(category, bytes + queue.terms_cost());
             cx.note_freed_space();
         }
     }

@@ -2,9 +2,15 @@
 
 use super::Queues;
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
-use crate::model::{Address, AdminError, Name, QualifiedName, QueueKind};
+use crate::model::{Address, AdminError, Name, QualifiedName, QueueKind, TEMPORARY_PREFIX};
 
 impl Queues {
+    /// Finds the queue that an address names, which may be a temporary one.
+    pub fn find_named(&self, name: &Name) -> Option<QueueRef> {
+        let kind = if name.starts_with(TEMPORARY_PREFIX) { QueueKind::Temporary } else { QueueKind::Named };
+        self.find(&kind(name.clone()))
+    }
+
     /// A queue that has the whole text as its name comes first.
     #[inline]
     pub fn qualified_name(&self, name: &Name) -> Option<QualifiedName> {

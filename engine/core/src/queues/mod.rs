@@ -17,6 +17,7 @@ mod dedup;
 mod delays;
 mod dropping;
 mod entries;
+mod max_length;
 mod placing;
 
 // It waits.
@@ -45,6 +46,7 @@ mod selection;
 mod branches;
 mod dead_letters;
 mod declines;
+mod forwarding;
 mod packet_ids;
 mod replayed;
 mod retries;
@@ -69,8 +71,8 @@ use hashbrown::HashMap;
 pub use backlog_file::{BacklogRead, BacklogWork};
 pub(crate) use branches::BranchDelivery;
 pub(crate) use config::QueueConfig;
-pub(crate) use consumers::ConsumerOptions;
 pub use envelope_cache::EnvelopeRequest;
+pub(crate) use forwarding::DeadLetterToForward;
 pub(crate) use placing::Target;
 pub(crate) use policy::QueuePolicy;
 pub(crate) use queue::Queue;
@@ -103,6 +105,7 @@ pub(crate) struct Queues {
     /// These messages are in flight without a consumer, because a prepared branch has outlived theirs.
     in_doubt: HashMap<Seq, EntryRef>,
 
+    forwarding: forwarding::Forwarding,
     dedup_ids: DedupIds,
     delayed: BTreeMap<(Time, Seq), delays::Delayed>,
     /// The queues that have messages with a deadline, by when they are looked at next.
@@ -148,6 +151,7 @@ impl Queues {
             parked: HashMap::default(),
             handovers: BTreeMap::new(),
             in_doubt: HashMap::default(),
+            forwarding: forwarding::Forwarding::default(),
             delayed: BTreeMap::new(),
             expiring: BTreeSet::new(),
             idle_lanes: idle_lanes::IdleLanes::default(),

@@ -12,6 +12,9 @@ use crate::model::{
     WhenFull,
 };
 
+/// A message with no time to live may still reach a consumer that has credit for it. This is the time for its commit.
+const ZERO_TTL_GRACE: Span = Span::seconds(1);
+
 /// A queue that gets a message, and the terms of the subscriptions through which it gets it.
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -34,7 +37,10 @@ impl Queues {
         let queue_ref = target.queue;
         let queue = &self.queues[queue_ref];
         let qos = queue.qos_for(&target, envelope);
-        if envelope.expires_at <= cx.now && !queue.settings.dead_letter_expired {
+        let has_grace = queue.terms.is_some()
+            && (envelope.expires_at == envelope.arrived_at || queue.settings.ttl == Span::ZERO)
+            && self.spare_credit(queue) > queue.waiting();
+        if envelope.expires_at <= cx.now && !queue.settings.keeps_expired() && !has_grace {
             cx.stats.expired += 1;
             self.queues[queue_ref].counts.expired += 1;
             return self.trace_arrival(cx, envelope, queue_ref, Step::Expired, None);
@@ -59,9 +65,9 @@ impl Queues {
         let placement = Placement {
             queue: queue.id,
             group: if queue.policy.ignores_groups() { None } else { envelope.group.clone() },
-            priority: queue.priority_for(envelope.priority.unwrap_or_default()),
-            size: envelope.size(),
-            expires_at: envelope.expires_at,
+            priority: queue.priority_for(envelope.priority),
+            size: queue.size_of(&envelope),
+            expires_at: if has_grace { cx.now + ZERO_TTL_GRACE } else { envelope.expires_at },
             due_at: if is_delayed { envelope.due_at() } else { Time::ZERO },
             closes_group: envelope.closes_group,
             qos,
@@ -84,6 +90,7 @@ impl Queues {
             self.queues[queue_ref].counts.enqueued += 1;
             self.enqueue(cx, queue_ref, placement, Enqueued::Envelope(envelope), is_stored);
         }
+        self.keep_length(cx, queue_ref);
     }
 
     /// A stored message takes the place of a waiting one with the same id that is only in memory.
@@ -123,8 +130,12 @@ impl Queues {
 }
 
 impl Queue {
-    pub(super) fn priority_for(&self, priority: Priority) -> Priority {
-        if self.policy.has_one_subscriber() { Priority::LOWEST } else { priority }
+    pub(super) fn priority_for(&self, priority: Option<Priority>) -> Priority {
+        match self.settings.max_priority {
+            _ if self.policy.has_one_subscriber() => Priority::LOWEST,
+            Some(max) => priority.unwrap_or(Priority::LOWEST).min(Priority::new(max.into())),
+            None => priority.unwrap_or_default(),
+        }
     }
 
     /// Returns the envelope with the group and the deadline that this queue gives it.
@@ -136,6 +147,10 @@ impl Queue {
             match settings.auto_group {
                 AutoGroup::None => {}
                 AutoGroup::Producer => Arc::make_mut(&mut envelope).group = Some(envelope.sender.client.clone()),
+                AutoGroup::RoutingKey => {
+                    let (_, key) = envelope.address.exchange_and_key();
+                    Arc::make_mut(&mut envelope).group = Some(key).filter(|key| !key.is_empty());
+                }
                 AutoGroup::Queue => Arc::make_mut(&mut envelope).group = Some(self.name()),
             }
         }

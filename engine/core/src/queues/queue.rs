@@ -12,7 +12,7 @@ use super::state::{Backlog, Expiries, Lookahead, Ramp, ReadyLanes, Starvation};
 use crate::context::{CommitPoint, Context, EntryHandle, EntryRef, LaneRef, NOTICE_INTERVAL, Notice, QueueRef, cost};
 use crate::model::view::{Counts, DeclaredBy};
 use crate::model::{
-    Category, ConsumerRef, DeadLetter, DropCause, Name, Priority, QueueId, QueueKind, QueueSettings, Seq, Time,
+    Category, ConsumerRef, DeadLetter, DropCause, Name, Priority, QueueId, QueueKind, QueueSettings, QueueTerms, Seq, Time,
     WhenFull,
 };
 
@@ -22,6 +22,8 @@ pub(crate) struct Queue {
     pub(super) policy: QueuePolicy,
     pub(super) settings: Arc<QueueSettings>,
     pub(super) declared_by: DeclaredBy,
+    /// A client has declared it with these.
+    pub(super) terms: Option<Box<QueueTerms>>,
     pub(super) is_durable: bool,
     pub(super) is_paused: bool,
     /// It has been deleted, and a job is removing what it held.
@@ -63,6 +65,8 @@ pub(crate) struct Queue {
     pub(super) woken: VecDeque<ConsumerRef>,
     pub(super) selective: Vec<ConsumerRef>,
     pub(super) browsers: Vec<ConsumerRef>,
+    /// This counts the consumers that neither browse nor poll, and have not been cancelled.
+    pub(super) subscribers: u32,
     /// Some consumer is exclusive, or has a priority.
     pub(super) has_ranks: bool,
     /// Not all its consumers have the same priority.
@@ -86,6 +90,7 @@ pub(crate) struct Queue {
     /// The memory that the messages take which are not stored.
     pub(super) unstored_bytes: u64,
     pub(super) in_flight: u64,
+    pub(super) in_flight_bytes: u64,
     pub(super) delayed: u64,
     /// This counts the messages that have an entry.
     pub(super) by_priority: [u32; Priority::LEVELS],
@@ -109,6 +114,7 @@ impl Queue {
             policy,
             settings,
             declared_by: DeclaredBy::Use,
+            terms: None,
             is_durable: false,
             is_paused: false,
             deletion: None,
@@ -133,6 +139,7 @@ impl Queue {
             woken: VecDeque::new(),
             selective: Vec::new(),
             browsers: Vec::new(),
+            subscribers: 0,
             has_ranks: false,
             has_priorities: false,
             leaving_consumers: 0,
@@ -144,6 +151,7 @@ impl Queue {
             bytes: 0,
             unstored_bytes: 0,
             in_flight: 0,
+            in_flight_bytes: 0,
             delayed: 0,
             by_priority: [0; Priority::LEVELS],
             counts: Counts::default(),
@@ -156,6 +164,26 @@ impl Queue {
     pub fn memory_cost(kind: &QueueKind) -> (Category, u64) {
         let category = if let QueueKind::Session(_) = kind { Category::Sessions } else { Category::Queues };
         (category, size_of::<Self>() as u64 + 320 + 2 * cost::text(&kind.name()))
+    }
+
+    pub(super) fn terms_cost(&self) -> u64 {
+        let Some(terms) = &self.terms else { return 0 };
+        let names = [&terms.arguments.dead_letter_exchange, &terms.arguments.dead_letter_routing_key];
+        let fixed = (size_of::<QueueTerms>() + size_of::<QueueSettings>()) as u64 + cost::TIMER;
+        fixed + names.into_iter().map(|name| cost::optional_text(name.as_ref())).sum::<u64>()
+    }
+
+    pub fn terms(&self) -> Option<&QueueTerms> {
+        self.terms.as_deref()
+    }
+
+    pub fn subscribers(&self) -> u32 {
+        self.subscribers
+    }
+
+    /// This counts the messages that could be delivered now or later in their lanes.
+    pub fn waiting(&self) -> u64 {
+        self.messages - self.in_flight - self.delayed
     }
 
     pub fn id(&self) -> QueueId {

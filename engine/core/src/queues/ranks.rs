@@ -12,13 +12,13 @@ impl Queues {
     pub(super) fn rank_consumers(&mut self, queue_ref: QueueRef) {
         let queue = &self.queues[queue_ref];
         let takers: Vec<_> =
-            queue.consumers.iter().copied().filter(|&each| self.consumers[each].browser.is_none()).collect();
+            queue.consumers.iter().copied().filter(|&each| self.consumers[each].is_subscriber).collect();
         let rank = |consumer: &ConsumerRef| self.consumers[*consumer].rank;
         // Among equals, the one that came first stays.
         let active = takers
             .iter()
             .copied()
-            .filter(|each| rank(each).is_exclusive)
+            .filter(|each| rank(each).is_exclusive || queue.settings.single_active_consumer)
             .min_by_key(|each| Reverse(rank(each).priority));
         let lowest = takers.iter().map(|each| rank(each).priority).min();
         let has_priorities = takers.iter().any(|each| Some(rank(each).priority) != lowest);

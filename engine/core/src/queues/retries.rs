@@ -64,6 +64,7 @@ impl Queues {
         lane.add_waiting(entry.priority());
         lane.in_flight -= 1;
         queue.in_flight -= 1;
+        queue.in_flight_bytes -= u64::from(entry.size);
         if lane.is_grouped() {
             lane.must_rewind = true;
         } else {
@@ -72,6 +73,7 @@ impl Queues {
         self.honour_retry_delay(cx, entry_ref);
         self.list_by_age(queue_ref, self.entries.handle(entry_ref), true);
         self.update_lane(cx, lane_ref);
+        self.keep_length(cx, queue_ref);
     }
 
     /// Holds back a waiting message, and with it its lane, if its attempts say so.

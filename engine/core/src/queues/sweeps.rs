@@ -66,8 +66,13 @@ impl Queues {
 
     /// Moves the waiting messages of a lane to the dead-letter queue, and then lets the lane go on.
     pub fn dead_letter_lane(&mut self, cx: &mut Context, lane: LaneRef, sweep: &mut Sweep) -> Result<bool, AdminError> {
-        if self.queues[self.lanes[lane].queue].settings.dead_letter == DeadLetter::Never {
-            return Err(AdminError::Conflict("nothing is dead-lettered out of a dead-letter queue"));
+        let settings = &self.queues[self.lanes[lane].queue].settings;
+        let has_exchange = settings.dead_letter_exchange.is_some();
+        match settings.dead_letter {
+            _ if has_exchange => {}
+            DeadLetter::Never => return Err(AdminError::Conflict("nothing is dead-lettered out of a dead-letter queue")),
+            DeadLetter::Discard => return Err(AdminError::Conflict("the queue has nowhere to send dead letters")),
+            DeadLetter::Derived | DeadLetter::Queue(_) => {}
         }
         loop {
             let entries = self.next_to_sweep(lane, sweep);
@@ -77,8 +82,12 @@ impl Queues {
                 return Ok(true);
             }
             for entry in entries {
-                self.copy_to_dead_letters(cx, entry, DeadReason::Rejected);
-                self.remove(cx, entry);
+                if has_exchange {
+                    self.forward(cx, entry, DeadReason::Rejected);
+                } else {
+                    self.copy_to_dead_letters(cx, entry, DeadReason::Rejected);
+                    self.remove(cx, entry);
+                }
                 sweep.count += 1;
                 // An empty lane may be forgotten before the next slice, so the sweep has to end in this one.
                 if !cx.may_continue() && self.lanes[lane].entries.head.is_some() {

@@ -4,11 +4,11 @@ use anyhow::ensure;
 use indexmap::IndexMap;
 
 use super::topic_tree::{NODE_BYTES, node_cost};
-use super::{LastRouted, Route, RouteFilter, Router};
+use super::{Route, RouteFilter, Router};
 use crate::clients::Clients;
 use crate::context::{Context, QueueRef, cost};
 use crate::model::{
-    Category, Key, MemoryUse, Name, QueueKind, Refusal, Spelling, SubscriptionOptions, virtual_topic_of,
+    Category, MemoryUse, Name, QueueKind, Refusal, Spelling, SubscriptionOptions, virtual_topic_of,
 };
 use crate::queues::Queues;
 
@@ -128,9 +128,6 @@ impl Router {
             subscription_id: options.id,
             filter: if filter.is_open() { None } else { Some(Box::new(filter)) },
         };
-        if self.last_routed.len() <= queue.index() {
-            self.last_routed.resize(queue.index() + 1, LastRouted::default());
-        }
         let replaced = self
             .routes
             .edit(topic_filter, |routes| routes.get_or_insert_with(|| IndexMap::with_capacity(1)).insert(queue, route));
@@ -199,6 +196,6 @@ impl Router {
         ensure!(routed.iter().all(|queue| self.bindings.contains_key(*queue)), "a route has no binding");
         ensure!(routed.len() == cx.stats.subscriptions);
         recount[Category::TopicTrees] += self.routes.recount();
-        Ok(())
+        self.exchanges.check_invariants(cx, queues, recount)
     }
 }

@@ -158,8 +158,8 @@ impl Router {
         let InterruptedFanOut { envelope, next, mut exceptions } = interrupted;
         let mut targets = Vec::new();
         // A temporary topic has ended with its subscribers.
-        if self.check_topic_exists(envelope.address.name()).is_ok() {
-            self.route_by_topic(cx, queues, &envelope, &mut targets);
+        if self.check_exists(&envelope.address).is_ok() {
+            self.route_to_many(cx, queues, &envelope, &mut targets);
         }
         exceptions.sort_unstable();
         let is_owed = |id: QueueId| id >= next && exceptions.binary_search(&id).is_err();

@@ -1,6 +1,7 @@
 //! From a message's address to the queues that want it.
 
 mod bindings;
+mod exchanges;
 mod fan_out;
 mod route_filter;
 mod topic_tree;
@@ -11,16 +12,19 @@ use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 pub(crate) use bindings::{binding_cost, check_space_for_binding, meanings_of};
+pub(crate) use exchanges::{Destination, Exchanges};
 use fan_out::FanOut;
 pub(crate) use fan_out::InterruptedFanOut;
 pub(crate) use route_filter::{LocalClient, RouteFilter};
 use topic_tree::TopicTree;
 
 use crate::context::{Context, QueueRef};
-use crate::model::{Address, Envelope, Key, Name, QoS, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule};
+use crate::model::{Address, Envelope, Key, Name, QoS, ReadContent, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule};
 use crate::queues::{Queues, Target};
 
 pub(crate) struct Router {
+    /// It keeps its own rules.
+    pub exchanges: Exchanges,
     rules: Vec<TopicRule>,
     /// The queues behind each topic filter.
     routes: TopicTree<IndexMap<QueueRef, Route>>,
@@ -60,8 +64,9 @@ pub(crate) enum Routed {
 }
 
 impl Router {
-    pub fn new(rules: Vec<TopicRule>, max_fan_out_per_turn: usize) -> Self {
+    pub fn new(rules: Vec<TopicRule>, max_fan_out_per_turn: usize, read_content: ReadContent) -> Self {
         Self {
+            exchanges: Exchanges::new(read_content),
             rules,
             routes: TopicTree::default(),
             bindings: HashMap::default(),
@@ -97,6 +102,16 @@ impl Router {
         Ok(())
     }
 
+    /// A queue need not exist, because it is created on first use.
+    #[inline]
+    pub fn check_exists(&self, address: &Address) -> Result<(), Refusal> {
+        match address {
+            Address::Queue(_) => Ok(()),
+            Address::Topic(topic) => self.check_topic_exists(topic),
+            Address::Exchange(route) => self.exchanges.find(route.exchange()).map(|_| ()),
+        }
+    }
+
     /// Adds the queues that want the message to `targets`, each once. A named queue is created on first use.
     pub fn route(
         &mut self,
@@ -106,49 +121,68 @@ impl Router {
         targets: &mut Vec<Target>,
     ) -> Result<Routed, Refusal> {
         match &envelope.address {
-            Address::Queue(name) => {
-                targets.push(Target::new(self.find_or_create_queue(cx, queues, name)?));
-                Ok(Routed::Fully)
-            }
-            Address::Topic(topic) => {
-                self.check_topic_exists(topic)?;
-                Ok(self.route_by_topic(cx, queues, envelope, targets))
+            Address::Queue(name) if envelope.needs_queue => targets.extend(queues.find_named(name).map(Target::new)),
+            Address::Queue(name) => targets.push(Target::new(self.find_or_create_queue(cx, queues, name)?)),
+            address => {
+                self.check_exists(address)?;
+                return Ok(self.route_to_many(cx, queues, envelope, targets));
             }
         }
+        Ok(Routed::Fully)
     }
 
-    fn route_by_topic(
-        &mut self,
-        cx: &mut Context,
-        queues: &Queues,
-        envelope: &Envelope,
-        targets: &mut Vec<Target>,
-    ) -> Routed {
-        let max_targets = if self.fan_out.is_some() { self.max_fan_out_per_turn } else { usize::MAX };
-        let publish = cx.next_serial();
-        let mut routed = Routed::Fully;
-        self.routes.filters_matching(envelope.address.name(), &mut |routes| {
-            for (&queue, route) in routes {
-                if route.filter.as_ref().is_some_and(|filter| !filter.accepts(envelope)) || queues[queue].is_deleted() {
-                    continue;
+    fn route_to_many(&mut self, cx: &mut Context, queues: &Queues, envelope: &Envelope, targets: &mut Vec<Target>) -> Routed {
+        let max = if self.fan_out.is_some() { self.max_fan_out_per_turn } else { usize::MAX };
+        let mut found = Found { targets, max, last_routed: &mut self.last_routed, publish: cx.next_serial(), routed: Routed::Fully };
+        if let Address::Topic(topic) = &envelope.address {
+            self.routes.filters_matching(topic, &mut |routes| {
+                for (&queue, route) in routes {
+                    if route.filter.as_ref().is_some_and(|filter| !filter.accepts(envelope)) || queues[queue].is_deleted() {
+                        continue;
+                    }
+                    let Some(target) = found.add(queue) else { return };
+                    target.qos = target.qos.max(route.qos);
+                    target.retain |= route.retain_as_published && envelope.retain;
+                    if let Some(id) = route.subscription_id {
+                        Arc::make_mut(target.subscription_ids.get_or_insert_default()).push(id);
+                    }
                 }
-                if targets.len() >= max_targets {
-                    routed = Routed::BehindFanOut;
-                    return;
-                }
-                let last = &mut self.last_routed[queue.index()];
-                if last.publish != publish {
-                    *last = LastRouted { publish, target: targets.len() };
-                    targets.push(Target::new(queue));
-                }
-                let target = &mut targets[last.target];
-                target.qos = target.qos.max(route.qos);
-                target.retain |= route.retain_as_published && envelope.retain;
-                if let Some(id) = route.subscription_id {
-                    Arc::make_mut(target.subscription_ids.get_or_insert_default()).push(id);
-                }
+            });
+        }
+        self.exchanges.route(cx, envelope, |queue| {
+            if !queues[queue].is_deleted() {
+                found.add(queue);
             }
         });
-        routed
+        found.routed
+    }
+}
+
+/// Gathers one message's targets.
+struct Found<'a> {
+    targets: &'a mut Vec<Target>,
+    max: usize,
+    last_routed: &'a mut Vec<LastRouted>,
+    publish: u64,
+    routed: Routed,
+}
+
+impl Found<'_> {
+    /// Returns the queue's one target, or `None` if there are too many.
+    #[inline]
+    fn add(&mut self, queue: QueueRef) -> Option<&mut Target> {
+        if self.targets.len() >= self.max {
+            self.routed = Routed::BehindFanOut;
+            return None;
+        }
+        if self.last_routed.len() <= queue.index() {
+            self.last_routed.resize(queue.index() + 1, LastRouted::default());
+        }
+        let last = &mut self.last_routed[queue.index()];
+        if last.publish != self.publish {
+            *last = LastRouted { publish: self.publish, target: self.targets.len() };
+            self.targets.push(Target::new(queue));
+        }
+        self.targets.get_mut(last.target)
     }
 }

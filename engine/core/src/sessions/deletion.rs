@@ -21,6 +21,7 @@ impl SessionManager<'_> {
 
     /// The job's first steps are taken at once, so a small queue needs no more.
     pub fn delete_queue(&mut self, queue: QueueRef) {
+        self.sessions.lifetimes.forget(self.cx, queue);
         self.queues.begin_deleting(self.cx, self.clients, queue);
         self.continue_deleting(queue);
     }
@@ -37,7 +38,7 @@ impl SessionManager<'_> {
         for filter in filters {
             self.unbind(queue, &filter);
         }
-        if self.router.binding_count(queue) > 0 {
+        if !self.router.exchanges.remove_some_bindings_to(self.cx, queue) || self.router.binding_count(queue) > 0 {
             self.cx.jobs.schedule(Job::DeleteQueue(queue));
         } else {
             self.queues.continue_deleting(self.cx, queue);

@@ -37,6 +37,7 @@ impl SessionManager<'_> {
         for link in links {
             self.detach(client, link, ending);
         }
+        self.delete_exclusive_queues(client);
         if let Some(session) = self.clients.leave_session(client) {
             self.go_offline(session);
         }

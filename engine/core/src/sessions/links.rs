@@ -12,7 +12,6 @@ use crate::model::{
     MAX_TEMPORARY_NAME_BYTES, Name, Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions,
     TEMPORARY_PREFIX,
 };
-use crate::queues::ConsumerOptions;
 use crate::routing::check_space_for_binding;
 
 impl SessionManager<'_> {
@@ -56,25 +55,14 @@ impl SessionManager<'_> {
         }
         let mut selector = self.sessions.compile(attach.selector.as_ref())?;
         let queue = self.open_origin(client, attach, &mut selector)?;
+        self.queues.check_is_shareable(queue, attach)?;
         let permissions = self.clients[client].permissions();
         if !self.queues[queue].policy().has_one_subscriber() {
             selector = AccessFilter::for_hidden(permissions, selector);
         } else if self.queues[queue].messages() > 0 {
             selector = AccessFilter::for_backlog(permissions, selector);
         }
-        let Attach { rank, qos, prefetch, prefetch_grows, can_overtake, borrows_lanes, browse, .. } = *attach;
-        let options = ConsumerOptions {
-            part,
-            rank,
-            qos,
-            prefetch,
-            prefetch_grows,
-            can_overtake,
-            borrows_lanes,
-            browse,
-            selector,
-        };
-        self.queues.add_consumer(self.cx, self.clients, (client, link), queue, options);
+        self.queues.add_consumer(self.cx, self.clients, (client, link, part), queue, attach, selector);
         Ok(())
     }
 
@@ -89,6 +77,9 @@ impl SessionManager<'_> {
         let (selector_text, no_local) = (attach.selector.clone(), attach.no_local.clone());
         let mut options = SubscriptionOptions { selector: selector_text, no_local, ..Default::default() };
         match attach.origin.clone() {
+            Origin::Source(Source::Queue(name)) if attach.needs_queue && self.queues.find_named(&name).is_none() => {
+                Err(Refusal::NotFound(name))
+            }
             Origin::Source(Source::Queue(name)) => self.open_queue(client, &name),
             Origin::Source(Source::Share { name, filter }) => self.find_or_create_share(name, filter),
             Origin::Source(Source::Topic(filter)) => {
@@ -116,16 +107,22 @@ impl SessionManager<'_> {
     /// Ends all that the client has under this link: waiting publishes, a consumer, and a temporary queue or topic.
     pub fn detach(&mut self, client: ClientId, link: LinkId, ending: Ending) {
         self.publish.waiting.abandon(self.cx, client, link);
+        self.publisher().tell_if_blocked(client);
         self.end_consumers(client, link, ending);
+        self.clients.remove_pool(client, link);
         if let Some(address) = self.clients.take_temporary(client, link) {
             self.delete_temporary(address);
         }
     }
 
     fn end_consumers(&mut self, client: ClientId, link: LinkId, ending: Ending) {
-        for consumer in self.clients[client].consumers_of(link).collect::<Vec<_>>() {
+        while let Some(consumer) = { self.clients[client].consumers_of(link).next() } {
+            let was_subscriber = self.queues.is_subscriber(consumer);
             let queue = self.queues.end_consumer(self.cx, self.clients, consumer, ending);
             self.delete_if_unused(queue);
+            if was_subscriber {
+                self.subscriber_left(queue);
+            }
         }
     }
 
@@ -147,6 +144,7 @@ impl SessionManager<'_> {
         match address {
             Address::Queue(name) => self.router.find_or_create_queue(self.cx, self.queues, name).map(|_| ()),
             Address::Topic(topic) => self.router.check_topic_exists(topic),
+            Address::Exchange(route) => self.router.exchanges.check_takes_messages(route.exchange()),
         }
     }
 
@@ -185,6 +183,7 @@ impl SessionManager<'_> {
     fn delete_temporary(&mut self, address: Address) {
         match address {
             Address::Topic(name) => self.router.remove_temporary_topic(&name),
+            Address::Exchange(_) => {}
             Address::Queue(name) => {
                 if let Some(queue) = self.queues.find(&QueueKind::Temporary(name)) {
                     self.delete_queue(queue);

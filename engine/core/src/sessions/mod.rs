@@ -1,6 +1,7 @@
 //! What clients set up in the broker and how long it lasts: links, subscriptions, MQTT sessions and their wills.
 
 mod bindings;
+mod declared_queues;
 mod deletion;
 mod disconnect;
 mod links;
@@ -11,6 +12,7 @@ mod named_subscriptions;
 mod retained_copies;
 mod retained_replay;
 mod session;
+mod topology;
 mod wills;
 
 use std::sync::Arc;
@@ -37,6 +39,7 @@ pub(crate) struct Sessions {
     share_members: HashMap<QueueRef, u32>,
     /// How far each new subscription of a bridge has come with copying the retained messages.
     retained_copies: HashMap<QueueRef, (QueueId, Search)>,
+    lifetimes: declared_queues::Lifetimes,
     compile_selector: CompileSelector,
     max_expiry: Span,
     will_grace: Span,
@@ -44,8 +47,8 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub fn new(compile_selector: CompileSelector, max_expiry: Span, will_grace: Span) -> Self {
-        let (by_queue, share_members, retained_copies) = Default::default();
-        Self { by_queue, share_members, retained_copies, compile_selector, max_expiry, will_grace }
+        let (by_queue, share_members, retained_copies, lifetimes) = Default::default();
+        Self { by_queue, share_members, retained_copies, lifetimes, compile_selector, max_expiry, will_grace }
     }
 
     pub fn len(&self) -> usize {
@@ -93,7 +96,7 @@ impl Sessions {
         }
         ensure!(cx.stats.sessions_online == self.by_queue.values().filter(|session| session.client.is_some()).count());
         ensure!(self.share_members.iter().all(|(&share, &count)| is_live(share) && count > 0));
-        Ok(())
+        self.lifetimes.check_invariants(cx, clients, queues)
     }
 }
 

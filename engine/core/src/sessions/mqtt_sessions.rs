@@ -4,10 +4,10 @@ use super::{Session, SessionManager};
 use crate::access::AccessFilter;
 use crate::context::{QueueRef, Timer, cost};
 use crate::model::{
-    Category, ClientId, Direction, Ending, Fact, Name, OpenSession, Outcome, QoS, QueueKind, Rank, Refusal,
+    Attach, Category, ClientId, Direction, Ending, Fact, Name, OpenSession, Outcome, QoS, QueueKind, Refusal,
     SessionFacts, SessionState, Source, Span, SubscriptionOptions, Tag,
 };
-use crate::queues::{ConsumerOptions, Queue};
+use crate::queues::Queue;
 
 /// A will of this size is taken even when the memory is full.
 const SMALL_WILL_BYTES: u64 = 2 << 10;
@@ -44,22 +44,9 @@ impl SessionManager<'_> {
         self.clients.set_name(client, open.client);
         self.clients.join_session(client, queue, i64::from(open.window) - outbound.len() as i64, open.ends_on_refusal);
         let has_backlog = self.queues[queue].messages() > 0;
-        let options = ConsumerOptions {
-            part: None,
-            rank: Rank::default(),
-            qos: QoS::ExactlyOnce,
-            prefetch: u32::MAX,
-            prefetch_grows: false,
-            can_overtake: false,
-            borrows_lanes: false,
-            browse: false,
-            selector: if has_backlog {
-                AccessFilter::for_backlog(self.clients[client].permissions(), None)
-            } else {
-                None
-            },
-        };
-        let consumer = self.queues.add_consumer(self.cx, self.clients, (client, open.link), queue, options);
+        let selector = if has_backlog { AccessFilter::for_backlog(self.clients[client].permissions(), None) } else { None };
+        let terms = Attach { qos: QoS::ExactlyOnce, can_overtake: false, ..Attach::to(Source::Topic(Name::default())) };
+        let consumer = self.queues.add_consumer(self.cx, self.clients, (client, open.link, None), queue, &terms, selector);
         self.queues.set_credit(consumer, u64::MAX, false);
         let (shared, in_doubt) = (self.shared_subscriptions(queue), self.queues.numbers_in_doubt(queue));
         Ok(Box::new(SessionState { resumed: kept.is_some(), expiry, shared, outbound, in_doubt }))

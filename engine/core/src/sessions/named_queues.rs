@@ -21,7 +21,7 @@ impl SessionManager<'_> {
 
     fn is_declared(&self, name: &Name) -> bool {
         let queue = self.queues.find(&QueueKind::Named(name.clone()));
-        queue.is_some_and(|queue| self.queues[queue].declared_by() != DeclaredBy::Use)
+        queue.is_some_and(|queue| matches!(self.queues[queue].declared_by(), DeclaredBy::File | DeclaredBy::Api))
     }
 
     /// The queue is created on first use. The first consumer of `address::queue` binds it to that topic for good.
@@ -31,6 +31,9 @@ impl SessionManager<'_> {
             None => (name.clone(), None),
         };
         let existing = self.queues.find(&QueueKind::Named(name.clone()));
+        if let Some(queue) = existing {
+            self.check_is_not_locked(client, queue)?;
+        }
         let is_fed_by = |topic: &Name| {
             virtual_topic_of(&name).as_ref() == Some(topic)
                 || existing.is_some_and(|queue| self.router.binding_that_means(queue, topic).is_some())
@@ -39,7 +42,7 @@ impl SessionManager<'_> {
             return self.router.find_or_create_queue(self.cx, self.queues, &name);
         };
         if self.is_declared(&name)
-            || existing.is_some_and(|queue| self.router.binding_count(queue) > 0)
+            || existing.is_some_and(|queue| self.router.binding_count(queue) > 0 || self.queues[queue].terms().is_some())
             || virtual_topic_of(&name).is_some()
             || self.queues.config().file().is_dead_letter_queue(&name)
         {

@@ -14,7 +14,7 @@ use crate::model::{
     Event, Fact, Name, Outcome, PreparedBranch, Refusal, Span,
 };
 use crate::publish::{Publisher, Spread};
-use crate::routing::Routed;
+use crate::queues::Target;
 
 /// One answer to `Recover` can list so many.
 const MAX_BRANCHES: usize = 30_000;
@@ -228,24 +228,21 @@ impl Publisher<'_> {
         self.cx.journal.request_commit();
     }
 
-    /// The first phase has promised it. Only a temporary queue or topic that has ended since takes nothing.
+    /// The first phase has promised it. Only a temporary destination or an exchange that has ended since takes nothing.
     fn send_whatever_the_limits(&mut self, envelope: &Arc<Envelope>) {
-        let mut targets = Vec::new();
-        loop {
-            match self.router.route(self.cx, self.queues, envelope, &mut targets) {
-                Ok(Routed::Fully) => return self.apply(envelope, &mut targets, Spread::InThisBatch),
-                Ok(Routed::BehindFanOut) => self.router.finish_fan_out(self.cx, self.clients, self.queues),
-                Err(refusal @ (Refusal::NotFound(_) | Refusal::Address(_))) => {
-                    self.cx.trace_unqueued(envelope, Step::Dropped, Some(&refusal));
-                    return self.cx.count_drop(DropCause::Untaken, &refusal);
-                }
-                Err(_) => {
-                    let queue = self.queues.create_required(self.cx, envelope.address.name().clone());
-                    self.router.set_topics(self.cx, self.clients, self.queues, queue, Vec::new());
-                }
+        let mut targets = match self.route_now(envelope) {
+            Ok(targets) => targets,
+            Err(Refusal::Limit { .. } | Refusal::MemoryFor(_)) => {
+                let queue = self.queues.create_required(self.cx, envelope.address.name().clone());
+                self.router.set_topics(self.cx, self.clients, self.queues, queue, Vec::new());
+                vec![Target::new(queue)]
             }
-            targets.clear();
-        }
+            Err(refusal) => {
+                self.cx.trace_unqueued(envelope, Step::Dropped, Some(&refusal));
+                return self.cx.count_drop(DropCause::Untaken, &refusal);
+            }
+        };
+        self.apply(envelope, &mut targets, Spread::InThisBatch);
     }
 
     /// Returns the clients that still hold messages which were rolled back.

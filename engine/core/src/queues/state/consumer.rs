@@ -23,8 +23,12 @@ pub(crate) struct Consumer {
     pub rank: Rank,
     /// It ranks above some other consumer of its queue, or is the exclusive one.
     pub is_preferred: bool,
-    /// Another consumer is the exclusive one.
+    /// Another consumer is the exclusive one, or it has been cancelled.
     pub is_standby: bool,
+    /// It neither browses nor polls, and has not been cancelled.
+    pub is_subscriber: bool,
+    pub is_sole: bool,
+    pub credit_pool: Option<LinkId>,
     /// It can give one message back while it goes on with the next.
     pub can_overtake: bool,
     /// It keeps a lane only while it has some of it in flight.
@@ -181,6 +185,9 @@ impl Consumer {
             rank: Rank::default(),
             is_preferred: false,
             is_standby: false,
+            is_subscriber: false,
+            is_sole: false,
+            credit_pool: None,
             can_overtake: false,
             borrows_lanes: false,
             has_left: false,
@@ -222,6 +229,12 @@ impl Consumer {
 
     pub fn part_index(&self) -> u8 {
         self.part.map_or(0, |part| part.index)
+    }
+
+    /// How many more messages it could take.
+    pub fn credit(&self) -> u64 {
+        let by_prefetch = u64::from(self.prefetch).saturating_sub(self.unsettled.len() as u64);
+        self.delivery_limit.saturating_sub(self.delivered).min(by_prefetch)
     }
 
     pub fn has_credit(&self) -> bool {

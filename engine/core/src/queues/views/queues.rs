@@ -52,7 +52,7 @@ impl Queues {
             declared_by: queue.declared_by,
             paused: queue.is_paused,
             takes_dead_letters: queue.takes_dead_letters(),
-            ready: queue.messages - queue.in_flight - queue.delayed,
+            ready: queue.waiting(),
             in_flight: queue.in_flight,
             delayed: queue.delayed,
             bytes: queue.bytes,
@@ -102,12 +102,10 @@ impl Queues {
     fn view_consumer(&self, clients: &Clients, consumer: ConsumerRef) -> view::Consumer {
         let consumer = &self.consumers[consumer];
         let client = &clients[consumer.client];
-        let by_limit = consumer.delivery_limit.saturating_sub(consumer.delivered);
-        let by_prefetch = u64::from(consumer.prefetch).saturating_sub(consumer.unsettled.len() as u64);
         view::Consumer {
             name: consumer.name(),
             connection: client.connection().map(|connection| connection.id),
-            credit: if consumer.is_throttled { 0 } else { by_limit.min(by_prefetch).min(client.window()) as u32 },
+            credit: if consumer.is_throttled { 0 } else { consumer.credit().min(client.window()) as u32 },
             in_flight: consumer.unsettled.len(),
             groups: consumer.owned_count,
             selective: consumer.selector().is_some(),

@@ -58,6 +58,9 @@ RABBITMQ = ("rabbitmq",)
 ACTIVEMQ = ("activemq",)
 # ActiveMQ flushes one message of a connection at a time, so it needs many producers to share a flush.
 JMS_GROUPS = "--url OPENWIRE --producers 20 --groups 50 --consumers 4"
+WORK_QUEUE = "--url AMQP091 --consumers 4"
+# Like RabbitMQ's, these queues exist before the run.
+TWO_QUEUES = 'queues = [{ name = "classic" }, { name = "quorum" }]'
 
 WORKLOADS = [
     Workload("MQTT QoS 0, 1 to 1", "--url MQTT --qos 0 --ahead 2000"),
@@ -72,6 +75,9 @@ WORKLOADS = [
         "--url AMQP --consumers 4 --priorities 10 --to /queues/priorities",
     ),
     Workload("AMQP flushed", f"{LANES} --durable", RABBITMQ, "--url AMQP --consumers 4 --durable --to /queues/quorum"),
+    Workload("AMQP 0-9-1 in memory", f"{WORK_QUEUE} --to classic", RABBITMQ, config=TWO_QUEUES),
+    Workload("AMQP 0-9-1 in memory, with groups", f"{WORK_QUEUE} --to classic --groups 1000", RABBITMQ, f"{WORK_QUEUE} --to classic", TWO_QUEUES),
+    Workload("AMQP 0-9-1 flushed", f"{WORK_QUEUE} --to quorum --durable", RABBITMQ, config=TWO_QUEUES),
     Workload("OpenWire in memory", JMS_GROUPS, ACTIVEMQ),
     Workload("OpenWire flushed", f"{JMS_GROUPS} --durable", ACTIVEMQ),
     Workload("OpenWire flushed, one send at a time", f"{JMS_GROUPS} --durable --window 1", ACTIVEMQ),

@@ -12,8 +12,8 @@ use tokio::time::{Instant, Sleep};
 
 use crate::protocol::{ClientProtocol, OnMessage, State};
 use crate::{
-    Answer, ConnectOptions, Endpoint, Incoming, LoadProtocol, Outgoing, RemoteInfo, Role, amqp, endpoint, mqtt,
-    openwire, with_remedy,
+    Answer, ConnectOptions, Endpoint, Incoming, LoadProtocol, Outgoing, RemoteInfo, Role, amqp, amqp091, endpoint,
+    mqtt, openwire, with_remedy,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -56,6 +56,7 @@ impl Connection {
             let login = endpoint.login()?;
             let mut state = State::default();
             let protocol: Box<dyn ClientProtocol> = match options.load_protocol {
+                Some(LoadProtocol::Amqp091) => Box::new(amqp091::Amqp091::start(options, login, &mut state)),
                 Some(LoadProtocol::OpenWire) => Box::new(openwire::OpenWire::start(options, login, &mut state)),
                 None if endpoint.is_mqtt() => Box::new(mqtt::Mqtt::start(options, login, &mut state)?),
                 None => Box::new(amqp::Amqp::start(options, login, endpoint.virtual_host(), &mut state)),

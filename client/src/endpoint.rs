@@ -23,10 +23,12 @@ const PORTS: [(&str, u16); 6] =
 /// `bench` has a scheme for each of these too. Each reaches its broker as `amqp://` does, or with an `s` as `amqps://`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LoadProtocol {
+    Amqp091,
     OpenWire,
 }
 
-const LOAD_SCHEMES: [(&str, LoadProtocol, u16); 1] = [("openwire", LoadProtocol::OpenWire, 61616)];
+const LOAD_SCHEMES: [(&str, LoadProtocol, u16); 2] =
+    [("amqp091", LoadProtocol::Amqp091, 5672), ("openwire", LoadProtocol::OpenWire, 61616)];
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}

@@ -5,6 +5,7 @@
 //! This crate is internal to lanemq and has no stable API.
 
 mod amqp;
+mod amqp091;
 mod bridging;
 mod connection;
 pub mod discovery;

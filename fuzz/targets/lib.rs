@@ -1,5 +1,7 @@
 //! What the protocols' fuzz targets share.
 
+#[path = "../../tests/adapters/amqp091_conversation.rs"]
+mod amqp091_conversation;
 #[path = "../../tests/adapters/conversations.rs"]
 mod conversations;
 #[path = "../../tests/adapters/openwire_conversation.rs"]

@@ -13,12 +13,14 @@ const MAX_COUNT: usize = 1_000_000_000;
 /// This is far enough off to be never, and near enough to add to a clock.
 const MAX_TIMEOUT: Span = Span::seconds(365 * 24 * 3600);
 
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 24] = [
     "message_size",
     "memory",
     "disk_free",
     "idle_groups",
     "queues",
+    "exchanges",
+    "bindings",
     "sessions",
     "subscriptions",
     "group_length",
@@ -32,6 +34,7 @@ const KEYS: [&str; 21] = [
     "keep_alive",
     "amqp_idle_timeout",
     "amqp_sessions",
+    "channels",
     "links",
     "properties",
     "failed_logins",
@@ -47,6 +50,8 @@ pub fn read(
     section.set("memory", &mut core.memory, size(MIB..=128 * 1024 * MIB))?;
     section.set("idle_groups", &mut core.idle_groups, number(0..=MAX_COUNT))?;
     section.set("queues", &mut core.queues, number(1..=MAX_COUNT))?;
+    section.set("exchanges", &mut core.exchanges, number(0..=MAX_COUNT))?;
+    section.set("bindings", &mut core.bindings, number(0..=MAX_COUNT))?;
     section.set("sessions", &mut core.sessions, number(1..=MAX_COUNT))?;
     section.set("subscriptions", &mut core.subscriptions, number(1..=MAX_COUNT))?;
     section.set("group_length", &mut core.group_length, number(1..=32_768))?;
@@ -60,6 +65,7 @@ pub fn read(
     section.set("connections", &mut runtime.connections, number(1..=MAX_COUNT))?;
     section.set("connections_per_address", &mut runtime.connections_per_address, number(1..=MAX_COUNT))?;
     section.set("amqp_sessions", &mut runtime.amqp_sessions, number(1..=65_536))?;
+    section.set("channels", &mut runtime.channels, number(1..=u16::MAX))?;
     section.set("links", &mut runtime.links, number(1..=MAX_COUNT))?;
     section.set("properties", &mut runtime.properties, number(0..=MAX_COUNT))?;
     section.set("failed_logins", &mut runtime.failed_logins, number(1..=u32::MAX))?;

@@ -4,6 +4,7 @@ mod bridge_target;
 mod bridges;
 mod cluster;
 mod document;
+mod exchanges;
 mod limits;
 mod listeners;
 mod queues;
@@ -24,13 +25,15 @@ use section::{ConfigError, Section};
 
 use crate::Error;
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 15] = [
     "data_dir",
     "threads",
     "listeners",
     "topics",
     "queues",
     "queue_defaults",
+    "exchanges",
+    "bindings",
     "subscriptions",
     "auth",
     "users",
@@ -104,6 +107,7 @@ impl Config {
         limits::read(&top, &mut settings.limits, &mut limits)?;
         settings.rules = topics::read(&top)?;
         queues::read(&top, &mut settings)?;
+        exchanges::read(&top, &mut settings)?;
         let (mut users, access) = users::read(&top)?;
         settings.access = access;
         let listeners = listeners::read(&top, base, &users)?;
@@ -144,6 +148,8 @@ impl Config {
             ("[[listeners]]", self.listeners != running.listeners),
             ("[[queues]]", (&new.queues, &new.queue_patterns) != (&old.queues, &old.queue_patterns)),
             ("[queue_defaults]", new.queue_defaults != old.queue_defaults),
+            ("[[exchanges]]", new.exchanges != old.exchanges),
+            ("[[bindings]]", new.bindings != old.bindings),
             ("[subscriptions]", (&new.subscriptions, new.session_expiry) != (&old.subscriptions, old.session_expiry)),
             ("[limits]", (new.limits, self.limits) != (old.limits, running.limits)),
             ("[cluster]", members(self) != members(running)),

@@ -10,9 +10,9 @@ use lanemq_core::{
 use super::document::Value;
 use super::section::{ConfigError, Section};
 use super::topics::topic_filter;
-use super::values::{choice, duration, duration_or_never, flag, list, number, parsed, size, timeout};
+use super::values::{choice, duration, duration_or_never, flag, list, number, parsed, short_name, size, timeout};
 
-const SETTINGS: [&str; 20] = [
+const SETTINGS: [&str; 26] = [
     "affinity",
     "auto_group",
     "require_group",
@@ -33,6 +33,12 @@ const SETTINGS: [&str; 20] = [
     "max_messages",
     "max_bytes",
     "when_full",
+    "max_length",
+    "max_length_bytes",
+    "max_priority",
+    "single_active_consumer",
+    "dead_letter_exchange",
+    "dead_letter_routing_key",
 ];
 /// Nothing is dead-lettered out of a dead-letter queue.
 const NOT_FOR_DEAD_LETTERS: [&str; 4] = ["max_deliveries", "dead_letter", "on_dead_letter", "dead_letter_expired"];
@@ -133,9 +139,25 @@ fn group_in_flight(value: &Value) -> Result<GroupInFlight, String> {
     read.map_err(|message| format!("{message}; or \"auto\" or \"credit\""))
 }
 
+fn max_deliveries(value: &Value) -> Result<u32, String> {
+    let read = choice(&[("unlimited", u32::MAX)])(value).or_else(|_| number(1..=u32::MAX)(value));
+    read.map_err(|message| format!("{message}; or \"unlimited\""))
+}
+
 fn overrides(section: &Section) -> Result<QueueOverrides, ConfigError> {
+    if section.has("dead_letter") && section.has("dead_letter_exchange") {
+        return Err(section.error("dead_letter", "stands beside dead_letter_exchange: keep one of the two"));
+    }
+    if section.has("dead_letter_routing_key") && !section.has("dead_letter_exchange") {
+        return Err(section.error("dead_letter_routing_key", "needs dead_letter_exchange: add it"));
+    }
     let affinities = [("sticky", Affinity::Sticky), ("balanced", Affinity::Balanced)];
-    let auto_groups = [("none", AutoGroup::None), ("producer", AutoGroup::Producer), ("queue", AutoGroup::Queue)];
+    let auto_groups = [
+        ("none", AutoGroup::None),
+        ("producer", AutoGroup::Producer),
+        ("routing-key", AutoGroup::RoutingKey),
+        ("queue", AutoGroup::Queue),
+    ];
     let on_dead_letter = [("continue", OnDeadLetter::Continue), ("park", OnDeadLetter::Park)];
     Ok(QueueOverrides {
         affinity: section.get("affinity", choice(&affinities))?,
@@ -146,7 +168,7 @@ fn overrides(section: &Section) -> Result<QueueOverrides, ConfigError> {
         stamp_groups: section.get("stamp_groups", flag)?,
         max_wait: section.get("max_wait", timeout)?,
         ack_timeout: section.get("ack_timeout", timeout)?,
-        max_deliveries: section.get("max_deliveries", number(1..=u32::MAX))?,
+        max_deliveries: section.get("max_deliveries", max_deliveries)?,
         retry_delay: section.get("retry_delay", duration)?,
         retry_max_delay: section.get("retry_max_delay", duration)?,
         dead_letter: section.get("dead_letter", parsed(dead_letter))?,
@@ -158,5 +180,11 @@ fn overrides(section: &Section) -> Result<QueueOverrides, ConfigError> {
         max_messages: section.get("max_messages", number(1..=MAX_MESSAGES))?,
         max_bytes: section.get("max_bytes", size(1..=1 << 60))?,
         when_full: section.get("when_full", choice(&WHEN_FULL))?,
+        max_length: section.get("max_length", number(0..=MAX_MESSAGES))?,
+        max_length_bytes: section.get("max_length_bytes", size(0..=1 << 60))?,
+        max_priority: section.get("max_priority", number(0..=9))?,
+        single_active_consumer: section.get("single_active_consumer", flag)?,
+        dead_letter_exchange: section.get("dead_letter_exchange", short_name)?,
+        dead_letter_routing_key: section.get("dead_letter_routing_key", short_name)?,
     })
 }

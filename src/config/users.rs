@@ -9,12 +9,13 @@ use super::ListenerConfig;
 use super::section::{ConfigError, Section};
 use super::values::{flag, list, parsed, text};
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "name",
     "password",
     "password_hash",
     "send",
     "receive",
+    "declare",
     "deny",
     "groups",
     "client_id",
@@ -34,6 +35,7 @@ pub fn read(top: &Section) -> Result<(Users, Access), ConfigError> {
         let rights = Rights {
             send: patterns("send")?,
             receive: patterns("receive")?,
+            declare: patterns("declare")?,
             deny: patterns("deny")?,
             groups: section.get("groups", list(parsed(|pattern| Glob::new(pattern, &name))))?,
             client_id: section.get("client_id", parsed(|pattern| Glob::new(pattern, &name)))?,
@@ -44,6 +46,9 @@ pub fn read(top: &Section) -> Result<(Users, Access), ConfigError> {
             return Err(
                 section.error(key, "has no effect, because admin = true allows everything: remove one of the two")
             );
+        }
+        if rights.declare.iter().any(|pattern| matches!(pattern, Pattern::Topic(_))) {
+            return Err(section.error("declare", "topics are never declared: list queue:// and exchange:// patterns"));
         }
         if rights.admin {
             users.admins.insert(name.clone());

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use lanemq_core::Span;
+use lanemq_core::{MAX_SHORT_NAME_BYTES, Name, Span};
 
 use super::document::Value;
 
@@ -28,6 +28,12 @@ pub fn text(value: &Value) -> Read<String> {
         Some(text) if !text.is_empty() => Ok(text.into()),
         _ => Err("must be text in quotes, and not empty".into()),
     }
+}
+
+/// Reads an exchange's name or a routing key, which may be empty.
+pub fn short_name(value: &Value) -> Read<Name> {
+    let name = as_text(value).filter(|text| text.len() <= MAX_SHORT_NAME_BYTES);
+    name.map(Name::new).ok_or_else(|| format!("must be text in quotes, of at most {MAX_SHORT_NAME_BYTES} bytes"))
 }
 
 /// Reads text that `parse` accepts.

@@ -14,7 +14,7 @@ use lanemq_runtime::{
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Admission, preamble, relay, websocket};
+use super::{Admission, preamble, relay, sibling, websocket};
 use crate::origins::Origins;
 
 /// Holds all that a listener has found out about a connection.
@@ -132,8 +132,18 @@ impl Acceptor {
             let handshake = websocket::Handshake { protocol, origins, peer: peer.address };
             stream = Stream::Other(Box::pin(websocket::accept(stream.boxed(), self.limits(), handshake)).await?);
         }
-        match protocol.server {
-            Server::Adapter(serve) => serve(Accepted { shard: self.node.shard(), stream, peer, options, accepted_at }),
+        let (mut server, mut input) = (protocol.server, Vec::new());
+        if let Some(other) = &protocol.sibling {
+            let is_sibling;
+            (input, is_sibling) = sibling::read_header(&mut stream, other).await?;
+            if is_sibling {
+                server = Server::Adapter(other.serve);
+            }
+        }
+        match server {
+            Server::Adapter(serve) => {
+                serve(Accepted { shard: self.node.shard(), stream, input, peer, options, accepted_at })
+            }
             Server::Requests(_) => Ok(self.request_servers[protocol.name].serve(stream.boxed(), peer, None)),
         }
     }

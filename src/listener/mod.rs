@@ -4,6 +4,7 @@ mod acceptor;
 mod admission;
 mod preamble;
 mod relay;
+mod sibling;
 mod tcp;
 mod udp;
 mod websocket;

@@ -13,6 +13,7 @@ pub fn of(protocol: Protocol, queue: &str) -> Vec<Vec<u8>> {
     match protocol {
         Protocol::Amqp => amqp(queue),
         Protocol::Mqtt => mqtt(queue),
+        Protocol::Amqp091 => crate::amqp091_conversation::frames(queue, BODY),
         Protocol::OpenWire => crate::openwire_conversation::frames(queue, BODY),
         Protocol::Stomp => stomp(queue),
         Protocol::Tcp => tcp(queue),

@@ -1,6 +1,7 @@
 //! Seeded property tests: whatever a client sends, and however it is split, no adapter panics,
 //! hangs or allocates without bound, and the next client is served as usual.
 
+mod amqp091_conversation;
 mod conversations;
 mod openwire_conversation;
 mod rig;
@@ -72,6 +73,11 @@ fn survives_mutations(protocol: Protocol) {
 #[test]
 fn amqp_survives_mutated_input() {
     survives_mutations(Protocol::Amqp);
+}
+
+#[test]
+fn amqp091_survives_mutated_input() {
+    survives_mutations(Protocol::Amqp091);
 }
 
 #[test]

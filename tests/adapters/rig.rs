@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use lanemq_amqp::Amqp;
+use lanemq_amqp091::Amqp091;
 use lanemq_core::{ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
 use lanemq_mqtt::Mqtt;
 use lanemq_openwire::OpenWire;
@@ -16,14 +17,15 @@ const MAX_TURNS: usize = 100_000;
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {
     Amqp,
+    Amqp091,
     Mqtt,
     OpenWire,
     Stomp,
     Tcp,
 }
 
-pub const PROTOCOLS: [Protocol; 5] =
-    [Protocol::Amqp, Protocol::Mqtt, Protocol::OpenWire, Protocol::Stomp, Protocol::Tcp];
+pub const PROTOCOLS: [Protocol; 6] =
+    [Protocol::Amqp, Protocol::Amqp091, Protocol::Mqtt, Protocol::OpenWire, Protocol::Stomp, Protocol::Tcp];
 
 pub struct Rig {
     core: Core,
@@ -35,7 +37,12 @@ impl Default for Rig {
     fn default() -> Self {
         let now = Time(1_700_000_000_000);
         let limits = Limits { message_size: 1 << 20, ..Limits::default() };
-        let core = Restore::new(Settings::default(), lanemq_protocols::selector_compiler(), now).finish();
+        let core = Restore::new(
+            Settings { read_content: lanemq_protocols::read_content, ..Settings::default() },
+            lanemq_protocols::selector_compiler(),
+            now,
+        )
+        .finish();
         Self { core, context: Arc::new(Context::new(limits, lanemq_protocols::read_content)), now }
     }
 }
@@ -47,6 +54,7 @@ impl Rig {
         let peer = Peer { address: ([127, 0, 0, 1], 1).into(), external_user: None };
         match protocol {
             Protocol::Amqp => self.connect(Amqp::new(context, &peer), reads),
+            Protocol::Amqp091 => self.connect(Amqp091::new(context, &peer), reads),
             Protocol::Mqtt => self.connect(Mqtt::new(context), reads),
             Protocol::OpenWire => self.connect(OpenWire::new(context, &peer), reads),
             Protocol::Stomp => self.connect(Stomp::new(context, &peer), reads),

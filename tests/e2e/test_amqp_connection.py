@@ -45,7 +45,7 @@ def test_with_users_only_the_right_password_gets_in(start):
 
 def test_another_version_is_told_ours(broker):
     connection = broker.connect("amqp")
-    connection.sendall(b"AMQP\x00\x00\x09\x01")
+    connection.sendall(b"AMQP\x01\x01\x00\x0a")
     assert connection.makefile("rb").read() == HEADER
     broker.until_logged("0-9-1")
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 from harness import PATIENCE, Amqp, Mqtt, Tcp
 from harness.bridges import bridge
+from harness.openwire import openwire_listener, stopped_at, url_of
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -84,6 +85,32 @@ def test_a_queue_is_created_changed_and_deleted(broker, page):
     assert broker.api("queues/a%2Fb%20c/settings")["ttl"] == "5m"
     page.get_by_role("button", name="Delete").click()
     expect(page.get_by_text("There are no queues yet")).to_be_visible()
+
+
+def test_an_exchange_is_declared_bound_and_deleted(broker, page):
+    broker.api("queues/orders", "PUT")
+    page.goto(f"{broker.api_url}/#/exchanges")
+    page.get_by_label("Name").fill(MARKUP)
+    page.get_by_label("Type").select_option("topic")
+    page.get_by_role("button", name="Declare").click()
+    expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("topic")
+    for label, text in [("Exchange", MARKUP), ("Key", "a.#"), ("Queue", "orders")]:
+        page.get_by_role("textbox", name=label).fill(text)
+    page.get_by_role("button", name="Bind", exact=True).click()
+    expect(page.get_by_role("row").filter(has_text="a.#").get_by_role("link")).to_have_text("orders")
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_text("Nothing is bound")).to_be_visible()
+
+
+def test_an_operator_commits_a_prepared_transaction(start, page):
+    broker = start(openwire_listener())
+    Tcp(broker).send("in", "a1", group="a")
+    with stopped_at(broker, "prepared", "prepare", url_of(broker)):
+        page.goto(f"{broker.api_url}/#/clients/transactions")
+    page.get_by_role("row").filter(has_text="in, out").get_by_role("button", name="Commit").click()
+    page.get_by_role("row").filter(has_text="committed").get_by_role("button", name="Forget").click()
+    expect(page.get_by_text("No XA transaction awaits")).to_be_visible()
+    assert (broker.queue("in")["in_flight"], broker.queue("out")["ready"]) == (0, 1)
 
 
 def test_users_text_stays_text_and_every_page_fits_a_narrow_screen(broker, page):

@@ -69,7 +69,7 @@ def test_message_size(limited):
         ("amqp", b"AMQP\3\1\0\0\x7f\xff\xff\xff\2\1\0\0", "larger than the 1024"),
         ("mqtt", [UPGRADE, b"\x82\xfe\x08\0mask"], "Message too long"),
         ("mqtt", b"POST /", "no CONNECT"),
-        ("amqp", b"AMQP\0\0\x09\1", "0-9-1"),
+        ("amqp", b"AMQP\0\0\x09\1\1\0\0\0\0\x08\0", "frame_max"),
     ],
 )
 def test_before_the_login_little_is_read_and_the_cause_is_logged(limited, protocol, data, cause):

@@ -7,6 +7,7 @@ import time
 
 import pytest
 from harness import PATIENCE, Amqp, Mqtt, Tcp
+from harness.amqp091 import Pika
 from harness.openwire import openwire_listener, receiving, run_java, url_of
 from harness.stomp import Stomp, stomp_listener
 
@@ -16,6 +17,20 @@ BODY, GROUP, PROPERTIES = "köp 5 ✓", "IBM é", {"desk": "eu", "note": "a b"}
 def send_amqp(broker):
     fields = {"group_id": GROUP, "priority": 7, "ttl": 600, "reply_to": "answers", "correlation_id": "c-1"}
     Amqp(broker).send("orders", BODY, properties=PROPERTIES, content_type="text/plain", **fields)
+
+
+def send_amqp091(broker):
+    fields = {"priority": 7, "expiration": "600000", "reply_to": "answers", "correlation_id": "c-1", "delivery_mode": 2}
+    client = Pika(broker).declare("orders").confirming()
+    client.publish("orders", BODY, headers={"group-id": GROUP, **PROPERTIES}, content_type="text/plain", **fields)
+
+
+def receive_amqp091(broker):
+    message = Pika(broker).consume("orders").one()
+    told, headers = message.properties, message.headers
+    assert (message.method.routing_key, headers.pop("group-seq"), headers.pop("group-first")) == ("orders", 1, True)
+    assert (told.reply_to, told.correlation_id, told.content_type) == ("answers", "c-1", "text/plain")
+    return message.body.decode(), headers.pop("group-id"), told.priority, int(told.expiration) / 1000, headers
 
 
 def send_mqtt(broker):
@@ -95,8 +110,8 @@ def receive_tcp(broker):
     return message["body"], message["group"], message["priority"], message["ttl_ms"] / 1000, message["properties"]
 
 
-SENDERS = [send_amqp, send_mqtt, send_stomp, send_tcp]
-RECEIVERS = [receive_amqp, receive_mqtt, receive_stomp, receive_tcp]
+SENDERS = [send_amqp, send_amqp091, send_mqtt, send_stomp, send_tcp]
+RECEIVERS = [receive_amqp, receive_amqp091, receive_mqtt, receive_stomp, receive_tcp]
 
 
 @pytest.mark.parametrize(("send", "receive"), itertools.product(SENDERS, RECEIVERS))

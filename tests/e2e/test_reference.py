@@ -12,6 +12,8 @@ LEAST = {
     "listeners": [{"protocol": "mqtt", "bind": "127.0.0.1:1", "tls": PAIR}],
     "topics": [{"match": "t"}],
     "queues": [{"name": "q"}],
+    "exchanges": [{"name": "e"}],
+    "bindings": [{"exchange": "e", "queue": "q"}],
     "users": [{"name": "u"}],
     "bridges": [{"name": "b", "url": "amqps://localhost", "direction": "out", "local": "q", "remote": "q"}],
     "cluster": {"node": "a", "members": [{"name": "a", "address": "127.0.0.1:2"}], "tls": PAIR | {"ca": PAIR["cert"]}},
@@ -61,7 +63,7 @@ def test_it_has_every_key_and_no_other(tmp_path):
 
 def test_writing_its_defaults_out_changes_nothing(broker):
     defaults = {
-        key: value for key, value in documented().items() if value and not key.startswith(("queues.", "topics."))
+        key: value for key, value in documented().items() if value and not key.startswith(("queues.", "topics.", "exchanges.", "bindings."))
     }
     assert len(defaults) > 30
     broker.reload("".join(f"{key} = {value}\n" for key, value in defaults.items()))

@@ -66,6 +66,7 @@ struct Connection<S, A> {
 pub(crate) fn serve<S, A>(
     shard: &ShardHandle,
     stream: S,
+    input: Vec<u8>,
     adapter: A,
     peer: Peer,
     accepted_at: Instant,
@@ -81,8 +82,8 @@ where
     let mut connection = Box::new(Connection {
         client,
         turn: Turn::default(),
-        input: Vec::new(),
-        is_stalled: false,
+        is_stalled: !input.is_empty(),
+        input,
         has_input_ended: false,
         bytes_read: 0,
         command_count: 0,

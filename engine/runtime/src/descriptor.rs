@@ -36,6 +36,16 @@ pub struct Descriptor {
     pub mdns_tls_service: Option<&'static str>,
     /// A protocol needs a format if it keeps more than the body in a payload.
     pub format: Option<FormatReader>,
+    pub sibling: Option<Sibling>,
+}
+
+/// Describes a protocol that has no listeners of its own. Its clients are told apart by their first bytes.
+#[derive(Clone, Copy)]
+pub struct Sibling {
+    pub id: Protocol,
+    pub headers: &'static [&'static [u8]],
+    pub serve: fn(Accepted) -> io::Result<Serving>,
+    pub format: FormatReader,
 }
 
 impl Descriptor {
@@ -53,6 +63,7 @@ impl Descriptor {
             mdns_service: None,
             mdns_tls_service: None,
             format: None,
+            sibling: None,
         }
     }
 
@@ -123,6 +134,8 @@ pub struct FormatReader {
 pub struct Accepted {
     pub shard: ShardHandle,
     pub stream: Stream,
+    /// This much has been read from the stream already.
+    pub input: Vec<u8>,
     pub peer: Peer,
     /// These are the [`ListenerOptions::values`](crate::ListenerOptions::values) of its listener.
     pub options: Value,
@@ -135,10 +148,10 @@ impl Accepted {
     }
 
     pub fn serve(self, adapter: impl Adapter + Send + 'static) -> Serving {
-        let Self { shard, stream, peer, accepted_at, .. } = self;
+        let Self { shard, stream, input, peer, accepted_at, .. } = self;
         match stream {
-            Stream::Tcp(stream) => Box::pin(connection::serve(&shard, stream, adapter, peer, accepted_at)),
-            Stream::Other(stream) => Box::pin(connection::serve(&shard, stream, adapter, peer, accepted_at)),
+            Stream::Tcp(stream) => Box::pin(connection::serve(&shard, stream, input, adapter, peer, accepted_at)),
+            Stream::Other(stream) => Box::pin(connection::serve(&shard, stream, input, adapter, peer, accepted_at)),
         }
     }
 }

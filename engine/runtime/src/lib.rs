@@ -31,6 +31,7 @@ mod mailbox;
 mod node;
 mod node_shared;
 mod notices;
+mod numbered;
 mod restoring;
 mod schedule;
 mod scheduler;
@@ -45,7 +46,9 @@ pub use bom::without_bom;
 pub use bridge_export::{BRIDGE_PREFIX, export_copy};
 pub use client::Client;
 pub use clock::{Clock, wall_clock};
-pub use descriptor::{Accepted, Descriptor, FormatReader, PutDatagram, RequestServer, Server, Serving, SocketKind};
+pub use descriptor::{
+    Accepted, Descriptor, FormatReader, PutDatagram, RequestServer, Server, Serving, Sibling, SocketKind,
+};
 pub use error::{RequestError, Stopped};
 pub use inbox::ClientSetting;
 pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspect_data, restore as restore_data};
@@ -53,6 +56,7 @@ pub use limits::Limits;
 pub use listener_options::{KeyError, ListenerEntry, ListenerKeys, ListenerOptions};
 pub use logins::{Credentials, LoginError};
 pub use node::{Node, Restored, Running, Setup};
+pub use numbered::Numbered;
 pub use schedule::ScheduleProperty;
 pub use shard_handle::{ShardHandle, Traffic};
 pub use transactions::{OpenTransaction, OpenTransactions, Settlement, TransactionError, transaction_for_core};

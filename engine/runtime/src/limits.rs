@@ -19,6 +19,8 @@ pub struct Limits {
     pub amqp_idle_timeout: Option<Duration>,
     /// This limit is for each AMQP connection.
     pub amqp_sessions: usize,
+    /// This limit is for each AMQP 0-9-1 connection.
+    pub channels: u16,
     /// One connection may have this many AMQP links, or TCP subscriptions.
     pub links: usize,
     /// This limit is for each message.
@@ -41,6 +43,7 @@ impl Default for Limits {
             keep_alive: None,
             amqp_idle_timeout: Some(Duration::from_secs(120)),
             amqp_sessions: 4096,
+            channels: 2047,
             links: 16_384,
             properties: 4096,
             failed_logins: 20,

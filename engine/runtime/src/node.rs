@@ -52,6 +52,7 @@ pub type Running = JoinHandle<Result<(), StoreError>>;
 impl Node {
     pub fn new(setup: Setup) -> io::Result<Self> {
         let Setup { settings, limits, users, selectors, read_content } = setup;
+        let settings = Settings { read_content, ..settings };
         let shared = Arc::new(NodeShared::new(limits, users, read_content)?);
         let shard = watch::Sender::new(ShardHandle::without_leader(shared.clone()));
         Ok(Self { shared, settings: Arc::new(Mutex::new(settings)), selectors, shard })

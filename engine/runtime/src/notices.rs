@@ -33,6 +33,9 @@ pub(crate) fn log(notice: Notice) {
                 "a queue's settings from the API cannot be used: it has the defaults"
             );
         }
+        Notice::Unbound { exchange, reason } => {
+            tracing::warn!(exchange = &*exchange, %reason, "a binding of the configuration file cannot be made");
+        }
         Notice::Parked { queue, group } => {
             tracing::warn!(queue = &*queue, group = &*group, "a group is parked until it is replayed or resumed");
         }

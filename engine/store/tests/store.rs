@@ -112,6 +112,56 @@ fn varied_envelopes(format: u32) -> Vec<Arc<Envelope>> {
     (0..4).map(vary).collect()
 }
 
+/// Returns an exchange, a client's queue, their bindings, and a message that has been through them.
+fn topology_facts() -> Vec<Fact> {
+    let exchange = ExchangeTerms {
+        kind: ExchangeKind::Headers,
+        durable: true,
+        auto_delete: false,
+        internal: true,
+        alternate: Some("rest".into()),
+    };
+    let arguments = QueueArguments {
+        message_ttl: Some(Span(0)),
+        expires: Some(Span(60_000)),
+        max_length: Some(5),
+        max_length_bytes: Some(1 << 40),
+        overflow: Some(Overflow::RejectPublishDlx),
+        max_priority: Some(255),
+        delivery_limit: Some(3),
+        single_active_consumer: Some(true),
+        dead_letter_exchange: Some("".into()),
+        dead_letter_routing_key: Some("retry".into()),
+        auto_group: Some(AutoGroup::RoutingKey),
+    };
+    let binding = |destination| StoredBinding {
+        source: ExchangeId(7),
+        destination,
+        key: "a.#".into(),
+        arguments: vec![("x-match".into(), Property::Text("any".into())), ("size".into(), Property::Float(0.5))],
+    };
+    let mut dead = envelope(vec![1]);
+    dead.address = Address::Exchange(ExchangeKey::new("a/b", "c/d").expect("the names are short"));
+    let addresses = [dead.address.clone(), Address::Topic("t".into()), Address::Queue("q".into())];
+    let count = |(count, address)| DeathCount {
+        queue: "q".into(),
+        reason: DeadReason::MaxLength,
+        count,
+        at: Time(4),
+        address,
+        is_first: count == 3,
+    };
+    dead.extras_mut().death_counts = (1..).zip(addresses).map(count).collect();
+    vec![
+        Fact::Exchange(ExchangeId(7), "events".into(), exchange),
+        Fact::Terms(QueueId(1), QueueTerms { durable: true, exclusive: false, auto_delete: true, arguments }),
+        Fact::Terms(QueueId(2), QueueTerms::default()),
+        Fact::Binding(BindingId(u64::MAX), binding(BindTarget::Queue(QueueId(1)))),
+        Fact::Binding(BindingId(1), binding(BindTarget::Exchange(ExchangeId(u64::MAX - 1)))),
+        Fact::Branch("1-aa-dd".into(), PreparedBranch { sends: vec![Arc::new(dead)], ..PreparedBranch::default() }),
+    ]
+}
+
 /// What the stored directory of a format holds: every kind of record that the format has.
 fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
     let envelopes = varied_envelopes(format);
@@ -197,6 +247,7 @@ fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         };
         let decided = PreparedBranch { decision: Some(Decision::Rollback), ..PreparedBranch::default() };
         facts.extend([Fact::Branch("1-aa-bb".into(), prepared), Fact::Branch("1-aa-cc".into(), decided)]);
+        facts.extend(topology_facts());
     }
     let placement = |n: u64| Placement {
         seq: Seq(10 + n),

@@ -6,7 +6,8 @@ use crate::codec::{Checked, Error, condition};
 
 /// `is_topic` decides what a bare name means.
 fn topic_in(text: &str, is_topic: bool) -> Option<&str> {
-    let is_bare = || !["queue://", "$queue/", "/queues/", "$share/"].iter().any(|prefix| text.starts_with(prefix));
+    let is_bare =
+        || !["queue://", "$queue/", "/queues/", "/exchanges/", "$share/"].iter().any(|prefix| text.starts_with(prefix));
     text.strip_prefix("topic://").or_else(|| (is_topic && is_bare()).then_some(text))
 }
 
@@ -99,6 +100,6 @@ pub fn for_reply(address: &Address) -> String {
         Address::Queue(name) if name.contains([',', '?']) => {
             format!("/queues/{}", percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC))
         }
-        Address::Queue(_) => address.to_string(),
+        Address::Queue(_) | Address::Exchange(_) => address.to_string(),
     }
 }

@@ -1,13 +1,10 @@
 // Connections, MQTT sessions, subscriptions, retained messages and XA transactions.
 
 import { ask, path } from "./api.js";
-import { action, badge, h, section, tabs } from "./dom.js";
+import { action, badge, h, removal, section, tabs } from "./dom.js";
 import { number, time } from "./format.js";
 import { paged } from "./list.js";
 import { excerpt } from "./messages.js";
-
-/** @param {string} label @param {string} route @param {string} warning */
-const removal = (label, route, warning) => action(label, () => ask(route, "DELETE").then(() => "Done."), warning);
 
 const connections = () => paged({
   route: "connections",

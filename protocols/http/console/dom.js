@@ -1,5 +1,6 @@
 // Making elements. Text only ever becomes text nodes: nothing here parses markup.
 
+import { ask } from "./api.js";
 import { visible } from "./format.js";
 
 /** @param {Child} child @returns {Node[]} */
@@ -54,6 +55,9 @@ export const action = (label, work, warning) =>
     className: warning ? "bad" : "",
     onclick: () => (!warning || confirm(visible(warning))) && attempt(work),
   }, label);
+
+/** @param {string} label @param {string} route @param {string} warning */
+export const removal = (label, route, warning) => action(label, () => ask(route, "DELETE").then(() => "Done."), warning);
 
 /** @param {string} className @param {string} label
  * @param {(fields: Record<string, string>) => Promise<string>} work @param {Child[]} fields */

@@ -5,6 +5,7 @@ import { clients } from "./clients.js";
 import { cluster } from "./cluster.js";
 import { deadLetters } from "./dead-letters.js";
 import { find, h, nodes, show, tabs } from "./dom.js";
+import { exchanges } from "./exchanges.js";
 import { message } from "./messages.js";
 import { overview } from "./overview.js";
 import { queue } from "./queue.js";
@@ -17,6 +18,7 @@ const REFRESH_MS = 1000;
 const PAGES = {
   "": ["Overview", overview],
   "dead-letters": ["Dead letters", deadLetters],
+  exchanges: ["Exchanges", exchanges],
   clients: ["Clients", clients],
   send: ["Send", send],
   trace: ["Trace", trace],

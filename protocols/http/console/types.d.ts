@@ -31,6 +31,8 @@ interface Message {
 interface Connection { id: number; protocol: string; address: string; client: string; user: string | null; connected_ms: number; consumers: number; in_flight: number; held: number }
 interface Session { client: string; user: string | null; connected: boolean; expires_in_ms: number | null; subscriptions: number; ready: number; dropped: number }
 interface Subscription { filter: string; subscriber: string; qos: number | null; selector: string | null; durable: boolean }
+interface Exchange { name: string; type: string; durable: boolean; auto_delete: boolean; internal: boolean; alternate: string | null; fixed: boolean; bindings: number }
+interface Binding { id: string; exchange: string; queue: string | null; to_exchange: string | null; key: string; arguments: Record<string, unknown>; fixed: boolean }
 interface Transaction { id: string; state: string; user: string | null; age_ms: number; sent: number; received: number; addresses: string[] }
 interface TraceEvent {
   number: number; at_ms: number; step: string; queue: string | null; seq: number | null; group: string | null;

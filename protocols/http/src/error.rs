@@ -55,7 +55,8 @@ impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
-            Refusal::NotFound(_) | Refusal::Deleted => StatusCode::NOT_FOUND,
+            Refusal::NotFound(_) | Refusal::NoExchange(_) | Refusal::Deleted => StatusCode::NOT_FOUND,
+            Refusal::Precondition(_) | Refusal::Locked(_) => StatusCode::CONFLICT,
             Refusal::Full(_) => StatusCode::TOO_MANY_REQUESTS,
             Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::NoLeader => {
                 StatusCode::SERVICE_UNAVAILABLE

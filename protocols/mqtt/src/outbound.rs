@@ -213,7 +213,7 @@ fn put_content(out: &mut Vec<u8>, content: &Content, is_forged: impl Fn(&str) ->
         Some(Address::Queue(queue)) if queue.contains(['+', '#']) => {}
         Some(Address::Queue(queue)) => put_text(out, properties::RESPONSE_TOPIC, &format!("$queue/{queue}")),
         Some(Address::Topic(topic)) => put_text(out, properties::RESPONSE_TOPIC, topic),
-        None => {}
+        Some(Address::Exchange(_)) | None => {}
     }
     for (name, value) in &content.properties {
         let value = value.to_string();

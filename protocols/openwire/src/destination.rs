@@ -48,7 +48,7 @@ fn source_of(kind: u8, name: &str) -> Checked<(Source, Spelling)> {
     }
     Ok(match address_of(kind, name)? {
         Address::Queue(name) => (Source::Queue(name), Spelling::Dots),
-        Address::Topic(name) => (Source::Topic(name), Spelling::Dots),
+        address => (Source::Topic(address.name().clone()), Spelling::Dots),
     })
 }
 
@@ -95,6 +95,7 @@ impl Named {
 
     fn spelled(address: &Address, spell: impl FnOnce(&Name) -> Name) -> Self {
         let (kind, mut name) = match (address, address.name().strip_prefix(TEMPORARY_PREFIX)) {
+            (Address::Exchange(_), _) => (kind::QUEUE, format_smolstr!("{address}")),
             (Address::Queue(_), Some(name)) => (kind::TEMP_QUEUE, name.into()),
             (Address::Topic(_), Some(name)) => (kind::TEMP_TOPIC, name.into()),
             (Address::Queue(name), None) => (kind::QUEUE, name.clone()),

@@ -53,7 +53,9 @@ impl Error {
             Self::ClientId(_) => "javax.jms.InvalidClientIDException",
             Self::RolledBack(_) => "javax.jms.TransactionRolledBackException",
             Self::Refused(Refusal::Selector(_)) => "javax.jms.InvalidSelectorException",
-            Self::Refused(Refusal::NotFound(_) | Refusal::Address(_)) => "javax.jms.InvalidDestinationException",
+            Self::Refused(Refusal::NotFound(_) | Refusal::NoExchange(_) | Refusal::Address(_)) => {
+                "javax.jms.InvalidDestinationException"
+            }
             Self::Refused(refusal) if refusal.is_transient() => "javax.jms.ResourceAllocationException",
             _ => "javax.jms.JMSException",
         }

@@ -8,7 +8,7 @@ use lanemq_selector::Fields;
 
 /// Default listeners and the choices in an error come in this order.
 pub static ALL: &[Descriptor] = &[
-    lanemq_amqp::DESCRIPTOR,
+    Descriptor { sibling: Some(lanemq_amqp091::SIBLING), ..lanemq_amqp::DESCRIPTOR },
     lanemq_mqtt::DESCRIPTOR,
     lanemq_stomp::DESCRIPTOR,
     lanemq_openwire::DESCRIPTOR,
@@ -18,7 +18,8 @@ pub static ALL: &[Descriptor] = &[
 ];
 
 fn reader(format: Format) -> Option<FormatReader> {
-    ALL.iter().filter_map(|protocol| protocol.format).find(|reader| reader.id == format)
+    let formats = ALL.iter().flat_map(|protocol| [protocol.format, protocol.sibling.map(|sibling| sibling.format)]);
+    formats.flatten().find(|reader| reader.id == format)
 }
 
 /// A payload in a format that no protocol reads is all body.
@@ -57,6 +58,9 @@ mod tests {
             assert!(names.insert(protocol.name) && ids.insert(protocol.id.0), "{}", protocol.name);
             if let Some(keys) = &protocol.listener_keys {
                 assert!(relay_names.insert(keys.relay_name), "{}", protocol.name);
+            }
+            if let Some(sibling) = protocol.sibling {
+                assert!(ids.insert(sibling.id.0) && formats.insert(sibling.format.id.0), "{}", protocol.name);
             }
             // JSON is the one format that protocols share.
             if let Some(format) = protocol.format {

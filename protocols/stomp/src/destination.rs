@@ -56,8 +56,8 @@ impl Destinations {
         match (self.temporaries.get(name), topic_in(name)) {
             (Some(Address::Queue(queue)), _) => Ok((Source::Queue(queue.clone()), Spelling::Dots)),
             (Some(Address::Topic(topic)), _) => Ok((Source::Topic(topic.clone()), Spelling::Dots)),
-            (None, Some(filter)) => Ok(Spelling::topics_to_receive(filter)?),
-            (None, None) => {
+            (_, Some(filter)) => Ok(Spelling::topics_to_receive(filter)?),
+            (_, None) => {
                 let source = Source::parse(queue_in(name))?;
                 source.check_has_no_queue_wildcard()?;
                 Ok((source, Spelling::Slashes))
@@ -75,14 +75,12 @@ impl Destinations {
     }
 
     pub fn name_of(&self, address: &Address, spelling: Spelling) -> Name {
-        if address.name().starts_with(TEMPORARY_PREFIX) {
-            return match (self.temporary_names.get(address), address) {
-                (Some(own), _) => own.clone(),
-                (None, Address::Queue(queue)) => format_smolstr!("/remote-temp-queue/{queue}"),
-                (None, Address::Topic(topic)) => format_smolstr!("/remote-temp-topic/{topic}"),
-            };
-        }
+        let is_temporary = address.name().starts_with(TEMPORARY_PREFIX);
         match address {
+            _ if is_temporary && let Some(own) = self.temporary_names.get(address) => own.clone(),
+            Address::Queue(queue) if is_temporary => format_smolstr!("/remote-temp-queue/{queue}"),
+            Address::Topic(topic) if is_temporary => format_smolstr!("/remote-temp-topic/{topic}"),
+            Address::Exchange(_) => format_smolstr!("{address}"),
             Address::Queue(_) => format_smolstr!("/queue/{address}"),
             Address::Topic(topic) => format_smolstr!("/topic/{}", spelling.write(topic)),
         }

@@ -3,7 +3,8 @@
 use super::Permissions;
 use super::checks::forbidden;
 use crate::model::{
-    Address, BindTarget, Binding, ExchangeKey, Name, QueueArguments, Refusal, Rights, Spelling, TOPIC_EXCHANGE, TopologyRequest,
+    Address, BindTarget, Binding, ExchangeKey, Name, QueueArguments, Refusal, Rights, Spelling, TOPIC_EXCHANGE,
+    TopologyRequest,
 };
 
 fn exchange(name: &str) -> Result<Address, Refusal> {
@@ -37,7 +38,11 @@ impl Permissions {
         let using = |address: Address| require(rights.has_any_right_to(&address), "using", &address);
         match request {
             // Every client knows of the built-in ones, and topics have rights of their own.
-            TopologyRequest::FindExchange(name) | TopologyRequest::DeclareExchange(name, _) if name.starts_with("amq.") => Ok(()),
+            TopologyRequest::FindExchange(name) | TopologyRequest::DeclareExchange(name, _)
+                if name.starts_with("amq.") =>
+            {
+                Ok(())
+            }
             TopologyRequest::DeclareExchange(name, terms) if !exists => {
                 declaring(exchange(name)?)?;
                 terms.alternate.as_ref().map_or(Ok(()), |alternate| self.check_send_to(&exchange(alternate)?))
@@ -48,7 +53,9 @@ impl Permissions {
                 declaring(Address::Queue(name.clone()))?;
                 self.check_dead_lettering(rights, name, &terms.arguments)
             }
-            TopologyRequest::FindQueue(name) | TopologyRequest::DeclareQueue(name, _) => using(Address::Queue(name.clone())),
+            TopologyRequest::FindQueue(name) | TopologyRequest::DeclareQueue(name, _) => {
+                using(Address::Queue(name.clone()))
+            }
             TopologyRequest::DeleteQueue { name, .. } => declaring(Address::Queue(name.clone())),
             TopologyRequest::Purge(sweep) => {
                 // A purge would also take the messages that the user may not see.

@@ -74,16 +74,24 @@ impl Admin<'_> {
             Request::ListSubscriptions(args) => Reply::ListSubscriptions(self.view_subscriptions(&args.page)?),
 
             Request::ListExchanges(args) => Reply::ListExchanges(self.router.exchanges.view(&args.page)),
-            Request::DeclareExchange(args) => Reply::DeclareExchange(self.router.exchanges.declare(cx, args.name.into(), args.terms)?),
+            Request::DeclareExchange(args) => {
+                Reply::DeclareExchange(self.router.exchanges.declare(cx, args.name.into(), args.terms)?)
+            }
             Request::DeleteExchange(args) => {
                 let existed = self.router.exchanges.delete(cx, &args.name, false)?;
                 Reply::DeleteExchange(existed.then_some(()).ok_or(AdminError::Missing("exchange", args.name.into()))?)
             }
-            Request::ListBindings(args) => Reply::ListBindings(self.router.exchanges.view_bindings(queues, &args.page)?),
-            Request::AddBinding(args) => Reply::AddBinding(self.session_manager().add_binding(None, args.binding, false)?),
+            Request::ListBindings(args) => {
+                Reply::ListBindings(self.router.exchanges.view_bindings(queues, &args.page)?)
+            }
+            Request::AddBinding(args) => {
+                Reply::AddBinding(self.session_manager().add_binding(None, args.binding, false)?)
+            }
             Request::DeleteBinding(args) => {
                 let existed = self.router.exchanges.delete_binding(cx, args.id)?;
-                Reply::DeleteBinding(existed.then_some(()).ok_or(AdminError::Missing("binding", args.id.0.to_string().into()))?)
+                Reply::DeleteBinding(
+                    existed.then_some(()).ok_or(AdminError::Missing("binding", args.id.0.to_string().into()))?,
+                )
             }
 
             Request::ListBranches(args) => Reply::ListBranches(self.publish.branches.view(cx, queues, &args.page)),

@@ -12,6 +12,10 @@ fn holds_deliveries(event: &Event) -> bool {
 }
 
 impl Client {
+    pub fn hears_of_blocking(&self) -> bool {
+        self.reported_blocked.is_some()
+    }
+
     pub(super) fn count_holding_replies(&self) -> u32 {
         self.replies.iter().filter(|(_, event)| holds_deliveries(event)).count() as u32
     }

@@ -29,7 +29,8 @@ fn extras(extras: &Extras) -> u64 {
     let remark = extras.death.as_ref().and_then(|death| death.remark.as_ref()).map_or(0, |remark| remark.size());
     let via = extras.bridge_path.as_ref().map(|path| &path.via);
     let addresses = extras.other_addresses.iter().map(|address| size_of_val(address) + address.name().len());
-    let deaths = extras.death_counts.iter().map(|each| size_of_val(each) + each.queue.len() + each.address.name().len());
+    let deaths =
+        extras.death_counts.iter().map(|each| size_of_val(each) + each.queue.len() + each.address.name().len());
     (size_of::<Extras>() + remark + addresses.chain(deaths).sum::<usize>()) as u64
         + optional_text(extras.dedup_id.as_ref())
         + optional_text(via)

@@ -58,7 +58,9 @@ impl Core {
                 self.answer(client, |core| Event::Branch(Box::new(core.publisher().handle_branch(client, *request))));
             }
             Command::Topology(request) => {
-                self.answer(client, |core| Event::Topology(Box::new(core.session_manager().handle_topology(client, *request))));
+                self.answer(client, |core| {
+                    Event::Topology(Box::new(core.session_manager().handle_topology(client, *request)))
+                });
             }
             Command::Claim { container, sole } => {
                 self.answer(client, |core| Event::Claimed(core.clients.claim_container(client, container, sole)));

@@ -47,7 +47,11 @@ impl Core {
             users: Users::new(std::mem::take(&mut settings.access)),
             clients: Clients::default(),
             retained: Retained::default(),
-            router: Router::new(std::mem::take(&mut settings.rules), settings.max_fan_out_per_turn, settings.read_content),
+            router: Router::new(
+                std::mem::take(&mut settings.rules),
+                settings.max_fan_out_per_turn,
+                settings.read_content,
+            ),
             publish: PublishState::default(),
             sessions: Sessions::new(compile, settings.session_expiry, settings.will_grace),
             queues: Queues::new(settings),

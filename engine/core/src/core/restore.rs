@@ -5,9 +5,9 @@ use hashbrown::{HashMap, HashSet};
 use super::Core;
 use crate::context::QueueRef;
 use crate::model::view::DeclaredBy;
-use crate::model::{BindTarget, 
-    CompileSelector, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record, RetainedScan, SeenId, Seq,
-    Settings, Time,
+use crate::model::{
+    BindTarget, CompileSelector, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record, RetainedScan, SeenId,
+    Seq, Settings, Time,
 };
 use crate::queues::{BacklogWork, QueuePolicy};
 use crate::routing::InterruptedFanOut;
@@ -66,7 +66,9 @@ impl Restore {
                 core.bind_fixed_topics(queue);
                 self.queues.insert(*id, queue);
             }
-            Fact::Exchange(id, name, terms) => core.router.exchanges.restore(&mut core.cx, *id, name.clone(), terms.clone()),
+            Fact::Exchange(id, name, terms) => {
+                core.router.exchanges.restore(&mut core.cx, *id, name.clone(), terms.clone())
+            }
             Fact::Terms(id, terms) => {
                 let queue = queue_with(id).filter(|&queue| core.queues[queue].declared_by() != DeclaredBy::File)?;
                 core.queues.restore_terms(&mut core.cx, queue, terms.clone());

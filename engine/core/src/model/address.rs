@@ -42,7 +42,10 @@ pub struct ExchangeKey {
 impl ExchangeKey {
     pub fn new(exchange: &str, key: &str) -> Result<Self, AddressError> {
         let exchange_bytes = exchange.len().try_into().ok().filter(|_| key.len() <= MAX_SHORT_NAME_BYTES);
-        Ok(Self { joined: format_smolstr!("{exchange}/{key}"), exchange_bytes: exchange_bytes.ok_or(AddressError::LongKey)? })
+        Ok(Self {
+            joined: format_smolstr!("{exchange}/{key}"),
+            exchange_bytes: exchange_bytes.ok_or(AddressError::LongKey)?,
+        })
     }
 
     pub fn exchange(&self) -> &str {

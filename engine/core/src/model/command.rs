@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    BranchRequest, Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time, TopologyRequest, Will,
+    BranchRequest, Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time,
+    TopologyRequest, Will,
 };
 
 /// This many bytes of deliveries may be on their way to one socket. One more message always fits.
@@ -52,7 +53,10 @@ pub enum Command {
     /// The core answers with `Topology`.
     Topology(Box<TopologyRequest>),
     /// Allows the consumers of this pool `limit` deliveries together, counted from the first. `Detach` ends a pool.
-    PoolCredit { pool: LinkId, limit: u64 },
+    PoolCredit {
+        pool: LinkId,
+        limit: u64,
+    },
     /// From now on the client is sent `Blocked`.
     ReportBlocking,
     /// The broker stops: it takes no more messages from this client, and delivers none. Answered by `Finished`.

@@ -117,7 +117,9 @@ pub enum DeadReason {
 
 impl DeadReason {
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Rejected, Self::MaxDeliveries, Self::Expired, Self::MaxLength].into_iter().find(|reason| reason.as_str() == text)
+        [Self::Rejected, Self::MaxDeliveries, Self::Expired, Self::MaxLength]
+            .into_iter()
+            .find(|reason| reason.as_str() == text)
     }
 
     pub fn as_str(self) -> &'static str {

@@ -27,7 +27,9 @@ mod value;
 pub mod view;
 
 pub(crate) use address::checked_filter;
-pub use address::{Address, AddressError, ExchangeKey, MAX_TEMPORARY_NAME_BYTES, Source, TEMPORARY_PREFIX, names_subscription};
+pub use address::{
+    Address, AddressError, ExchangeKey, MAX_TEMPORARY_NAME_BYTES, Source, TEMPORARY_PREFIX, names_subscription,
+};
 pub use admin_error::AdminError;
 pub use branch::{BranchError, BranchReply, BranchRequest, BranchWork, Decision, PreparedBranch};
 pub use command::{
@@ -39,8 +41,8 @@ pub use destinations::{MAX_COMPOSITE_PARTS, SourcePart, composite_parts};
 pub(crate) use destinations::{QualifiedName, virtual_topic_of};
 pub(crate) use envelope::ANONYMOUS;
 pub use envelope::{
-    BridgePath, BrokerId, Change, DeadReason, Death, DeathCount, Envelope, Extras, Format, InvalidField, MAX_DELAY, Priority,
-    Protocol, QoS, Sender,
+    BridgePath, BrokerId, Change, DeadReason, Death, DeathCount, Envelope, Extras, Format, InvalidField, MAX_DELAY,
+    Priority, Protocol, QoS, Sender,
 };
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
 pub use keys::ClientId;
@@ -64,9 +66,10 @@ pub use stats::{DropCause, Stats};
 pub use sweep::{Sweep, SweepKind};
 pub use time::{Span, Time, WallOffset};
 pub use topology::{
-    BindTarget, Binding, BindingId, ExchangeId, ExchangeKind, ExchangeTerms, MAX_SHORT_NAME_BYTES, Overflow, QueueArguments,
-    QueueTerms, StoredBinding, TOPIC_EXCHANGE, TopologyReply, TopologyRequest,
+    BUILT_IN_EXCHANGES, BindTarget, Binding, BindingId, ExchangeId, ExchangeKind, ExchangeTerms, MAX_SHORT_NAME_BYTES,
+    Overflow, QueueArguments, QueueTerms, StoredBinding, TOPIC_EXCHANGE, TopologyReply, TopologyRequest,
 };
+pub(crate) use topology::{MATCH_ARGUMENT, check_exchange_is_not_reserved, header_matching};
 pub use value::{Value, ValueBudget};
 
 /// Holds a queue name, topic, group or client id. Short ones are inline, and cloning never allocates.

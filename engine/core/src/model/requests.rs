@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use super::{Access, Binding, BindingId, ExchangeTerms};
 use super::view::{self, GroupOrder, Page, PageRequest, WaitingFor};
+use super::{Access, Binding, BindingId, ExchangeTerms};
 use super::{AdminError, Decision, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag, TopicRule};
 
 /// Ties a request to the type of its reply, so that no caller has to match on [`AdminReply`].

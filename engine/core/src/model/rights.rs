@@ -157,7 +157,9 @@ impl Rights {
     }
 
     pub(crate) fn has_any_right_to(&self, address: &Address) -> bool {
-        [&self.send, &self.receive, &self.declare].into_iter().any(|list| self.allows(list, |pattern| pattern.covers(address)))
+        [&self.send, &self.receive, &self.declare]
+            .into_iter()
+            .any(|list| self.allows(list, |pattern| pattern.covers(address)))
     }
 
     /// A filter that only overlaps with `deny` is allowed; each message is then tested.

@@ -229,7 +229,13 @@ impl Default for QueueSettings {
 impl QueueSettings {
     /// These settings less all that could make a dead letter vanish.
     pub fn for_dead_letters(&self) -> Self {
-        Self { ttl: Span::FOREVER, last_value: false, dead_letter_exchange: None, when_full: WhenFull::Block, ..self.without_dead_lettering() }
+        Self {
+            ttl: Span::FOREVER,
+            last_value: false,
+            dead_letter_exchange: None,
+            when_full: WhenFull::Block,
+            ..self.without_dead_lettering()
+        }
     }
 
     /// What RabbitMQ's clients expect of a queue that they declare, wherever these are still the built-in defaults.

@@ -1,11 +1,48 @@
 //! What an AMQP 0-9-1 client declares: exchanges, queues with their arguments, and the bindings between them.
 
-use super::{AutoGroup, LinkId, Name, Property, QueueId, QueueSettings, Span, Sweep, WhenFull};
+use smol_str::format_smolstr;
+
+use super::{AddressError, AutoGroup, LinkId, Name, Property, QueueId, QueueSettings, Refusal, Span, Sweep, WhenFull};
 
 /// This exchange is the topic space, in its dotted spelling.
 pub const TOPIC_EXCHANGE: &str = "amq.topic";
 /// AMQP 0-9-1 has so many bytes for a name or a routing key.
 pub const MAX_SHORT_NAME_BYTES: usize = 255;
+/// Stored bindings name these by their ids, which count down from the highest. So their order never changes.
+pub const BUILT_IN_EXCHANGES: [(&str, ExchangeKind); 5] = [
+    (TOPIC_EXCHANGE, ExchangeKind::Topic),
+    ("amq.direct", ExchangeKind::Direct),
+    ("amq.fanout", ExchangeKind::Fanout),
+    ("amq.headers", ExchangeKind::Headers),
+    ("amq.match", ExchangeKind::Headers),
+];
+/// This argument of a binding says how a headers exchange matches the others.
+pub(crate) const MATCH_ARGUMENT: &str = "x-match";
+const MAX_ARGUMENTS: usize = 64;
+const MAX_ARGUMENT_BYTES: usize = 16 << 10;
+/// No binding leads into it, because a subscriber of topics needs a message that has one.
+const INTO_TOPIC_SPACE: Refusal = Refusal::Unsupported("bindings or alternate exchanges that lead into amq.topic");
+
+pub(crate) fn check_exchange_is_not_reserved(name: &str) -> Result<(), Refusal> {
+    if name.is_empty() || name.starts_with("amq.") {
+        return Err(Refusal::Forbidden(format_smolstr!("the exchange {name:?} is the broker's own")));
+    }
+    Ok(())
+}
+
+/// Returns whether one header is enough, and whether those that start with `x-` count.
+pub(crate) fn header_matching(arguments: &[(Name, Property)]) -> Option<(bool, bool)> {
+    let Some((_, given)) = arguments.iter().find(|(name, _)| name == MATCH_ARGUMENT) else {
+        return Some((false, false));
+    };
+    match given.to_string().as_str() {
+        "all" => Some((false, false)),
+        "any" => Some((true, false)),
+        "all-with-x" => Some((false, true)),
+        "any-with-x" => Some((true, true)),
+        _ => None,
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExchangeId(pub u64);
@@ -52,6 +89,21 @@ pub struct ExchangeTerms {
     pub alternate: Option<Name>,
 }
 
+impl ExchangeTerms {
+    /// Checks that a new exchange may have this name and these terms.
+    pub fn check(&self, name: &str) -> Result<(), Refusal> {
+        check_exchange_is_not_reserved(name)?;
+        if name.len().max(self.alternate.as_ref().map_or(0, Name::len)) > MAX_SHORT_NAME_BYTES {
+            return Err(AddressError::LongKey.into());
+        }
+        match self.alternate.as_deref() {
+            Some(TOPIC_EXCHANGE) => Err(INTO_TOPIC_SPACE),
+            Some("") => Err(Refusal::Unsupported("the default exchange as an alternate exchange")),
+            _ => Ok(()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     pub source: Name,
@@ -59,6 +111,24 @@ pub struct Binding {
     pub key: Name,
     /// A headers exchange matches by them. Elsewhere they only tell one binding from another.
     pub arguments: Vec<(Name, Property)>,
+}
+
+impl Binding {
+    /// `kind` is that of its source.
+    pub fn check(&self, kind: ExchangeKind) -> Result<(), Refusal> {
+        let bytes: usize = self.arguments.iter().map(|(name, value)| name.len() + value.to_string().len()).sum();
+        if matches!(&self.destination, BindTarget::Exchange(name) if name == TOPIC_EXCHANGE) {
+            Err(INTO_TOPIC_SPACE)
+        } else if self.key.len() > MAX_SHORT_NAME_BYTES {
+            Err(AddressError::LongKey.into())
+        } else if self.arguments.len() > MAX_ARGUMENTS || bytes > MAX_ARGUMENT_BYTES {
+            Err(Refusal::Precondition("a binding may have 64 arguments, of 16 KiB together".into()))
+        } else if kind == ExchangeKind::Headers && header_matching(&self.arguments).is_none() {
+            Err(Refusal::Precondition("x-match must be all, any, all-with-x or any-with-x".into()))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -178,11 +248,18 @@ impl QueueArguments {
 pub enum TopologyRequest {
     DeclareExchange(Name, ExchangeTerms),
     FindExchange(Name),
-    DeleteExchange { name: Name, if_unused: bool },
+    DeleteExchange {
+        name: Name,
+        if_unused: bool,
+    },
     /// The core names a queue whose name is empty.
     DeclareQueue(Name, QueueTerms),
     FindQueue(Name),
-    DeleteQueue { name: Name, if_unused: bool, if_empty: bool },
+    DeleteQueue {
+        name: Name,
+        if_unused: bool,
+        if_empty: bool,
+    },
     /// Does the next slice. The reply has the sweep to send again.
     Purge(Sweep),
     Bind(Binding),

@@ -6,7 +6,9 @@ use super::{Publisher, Spread};
 use crate::access::Permissions;
 use crate::context::{JOB_STEPS, QueueRef};
 use crate::model::view::Step;
-use crate::model::{Address, Change, DeadReason, Death, DeathCount, DropCause, Envelope, Name, Overflow, Refusal, Seq, Time};
+use crate::model::{
+    Address, Change, DeadReason, Death, DeathCount, DropCause, Envelope, Name, Overflow, Refusal, Seq, Time,
+};
 use crate::queues::DeadLetterToForward;
 
 /// A message remembers so many different queues and reasons.
@@ -28,7 +30,9 @@ fn count_death(envelope: &mut Envelope, queue: Name, reason: DeadReason, now: Ti
 fn would_circle(envelope: &Envelope, queue: &Name) -> bool {
     let counts = envelope.death_counts();
     let since = counts.iter().position(|each| each.queue == *queue).map(|last| &counts[..=last]);
-    since.is_some_and(|since| since.iter().all(|each| matches!(each.reason, DeadReason::Expired | DeadReason::MaxLength)))
+    since.is_some_and(|since| {
+        since.iter().all(|each| matches!(each.reason, DeadReason::Expired | DeadReason::MaxLength))
+    })
 }
 
 impl Publisher<'_> {
@@ -51,7 +55,8 @@ impl Publisher<'_> {
         if queue.terms().is_some_and(|terms| terms.arguments.overflow == Some(Overflow::RejectPublishDlx))
             && queue.settings().dead_letter_exchange.is_some()
         {
-            let death = Death { reason: DeadReason::MaxLength, source: queue.name(), seq: Seq(0), group_seq: 0, remark: None };
+            let death =
+                Death { reason: DeadReason::MaxLength, source: queue.name(), seq: Seq(0), group_seq: 0, remark: None };
             self.forward(DeadLetterToForward { source, envelope: envelope.clone(), death });
         }
     }
@@ -64,9 +69,15 @@ impl Publisher<'_> {
         }
     }
 
-    fn try_forward(&mut self, DeadLetterToForward { source, envelope, death }: DeadLetterToForward) -> Result<(), Refusal> {
+    fn try_forward(
+        &mut self,
+        DeadLetterToForward { source, envelope, death }: DeadLetterToForward,
+    ) -> Result<(), Refusal> {
         let settings = self.queues[source].settings();
-        let exchange = settings.dead_letter_exchange.as_deref().ok_or(Refusal::Precondition("its queue has no exchange".into()))?;
+        let exchange = settings
+            .dead_letter_exchange
+            .as_deref()
+            .ok_or(Refusal::Precondition("its queue has no exchange".into()))?;
         let key = settings.dead_letter_routing_key.clone().unwrap_or_else(|| envelope.address.exchange_and_key().1);
         let address = Address::of_exchange(exchange, &key)?;
         Permissions::All.check_send_to(&address)?;

@@ -155,6 +155,10 @@ impl Publisher<'_> {
     fn wait_or_refuse(&mut self, client: ClientId, error: AdmitError, on_full: OnFull) -> Result<Refusal, WaitReason> {
         let always_blocks = self.clients[client].always_blocks();
         let (reason, cause) = match error {
+            // Such a client bounds what waits, and must be able to tell this from a queue that rejects.
+            AdmitError::Blocked(..) if on_full == OnFull::Refuse && self.clients[client].hears_of_blocking() => {
+                return Ok(Refusal::Memory);
+            }
             _ if on_full == OnFull::Refuse => return Ok(error.into_refusal()),
             AdmitError::Blocked(reason, cause) => (reason, cause),
             AdmitError::Rejected(queue, cause) if always_blocks => (WaitReason::Queue(queue), cause),

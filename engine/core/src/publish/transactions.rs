@@ -14,7 +14,12 @@ pub(super) type PlannedSend = (Arc<Envelope>, Vec<Target>);
 
 impl Publisher<'_> {
     /// A transaction that is refused is rolled back.
-    pub fn commit_transaction(&mut self, client: ClientId, link: LinkId, transaction: Transaction) -> Result<(), Refusal> {
+    pub fn commit_transaction(
+        &mut self,
+        client: ClientId,
+        link: LinkId,
+        transaction: Transaction,
+    ) -> Result<(), Refusal> {
         let tags: Vec<_> = transaction.settles.iter().map(|(tag, _)| *tag).collect();
         let keeps_deliveries = transaction.keeps_deliveries;
         let Err(refusal) = self.try_commit(client, link, transaction) else { return Ok(()) };

@@ -113,7 +113,9 @@ impl Queues {
         queue.check_space_for_dedup_id(cx, envelope)?;
         let is_over_share = queue.is_over_share(cx, qos, envelope, is_stored);
         let is_too_long = queue.has_max_length() && self.is_too_long(queue, Some(queue.size_of(envelope)));
-        if (is_over_share || is_too_long || queue.is_at_limit(envelope.size())) && !self.replaces_last_value(queue, envelope) {
+        if (is_over_share || is_too_long || queue.is_at_limit(envelope.size()))
+            && !self.replaces_last_value(queue, envelope)
+        {
             if when_full != WhenFull::DropOldest {
                 return Err(full(queue.name()));
             }

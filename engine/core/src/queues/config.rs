@@ -6,7 +6,9 @@ use hashbrown::HashMap;
 
 use super::QueuePolicy;
 use crate::model::view::DeclaredBy;
-use crate::model::{DeclaredQueue, Name, QueueKind, QueueOverrides, QueueSettings, QueueTerms, Settings, Span, WhenFull};
+use crate::model::{
+    DeclaredQueue, Name, QueueKind, QueueOverrides, QueueSettings, QueueTerms, Settings, Span, WhenFull,
+};
 
 pub(crate) struct QueueConfig {
     file: Settings,
@@ -98,7 +100,10 @@ impl QueueConfig {
         terms: Option<&QueueTerms>,
     ) -> Arc<QueueSettings> {
         let settings = match kind {
-            QueueKind::Named(name) if self.file.is_dead_letter_queue(name) => self.resolve_for_dead_letters(name, own),
+            // A client's own arguments say what happens to its messages, whatever it calls its queue.
+            QueueKind::Named(name) if terms.is_none() && self.file.is_dead_letter_queue(name) => {
+                self.resolve_for_dead_letters(name, own)
+            }
             _ if policy == QueuePolicy::ByArrival => self.resolve(&self.by_arrival, &kind.name(), own),
             _ if terms.is_some() => self.resolve(&self.declared_by_clients, &kind.name(), own),
             _ => self.resolve(&self.shared, &kind.name(), own),

@@ -89,8 +89,10 @@ impl Queues {
     /// Refuses a consumer that would stand beside a sole one.
     pub fn check_is_shareable(&self, queue: QueueRef, attach: &Attach) -> Result<(), Refusal> {
         let queue = &self.queues[queue];
-        let is_sole = |&consumer: &ConsumerRef| self.consumers[consumer].is_sole && self.consumers[consumer].is_subscriber;
-        let has_sole = queue.subscribers == 1 && !attach.browse && !attach.is_polling && queue.consumers.iter().any(is_sole);
+        let is_sole =
+            |&consumer: &ConsumerRef| self.consumers[consumer].is_sole && self.consumers[consumer].is_subscriber;
+        let has_sole =
+            queue.subscribers == 1 && !attach.browse && !attach.is_polling && queue.consumers.iter().any(is_sole);
         if has_sole || (attach.is_sole && queue.subscribers > 0) { Err(Refusal::InUse(queue.name())) } else { Ok(()) }
     }
 

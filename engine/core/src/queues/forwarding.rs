@@ -94,7 +94,8 @@ impl Queues {
         }
         self.forwarding.state = State::AwaitingRead;
         let next = self.forwarding.pending.iter().take(JOB_STEPS).map(|(handle, _)| *handle);
-        let entries: Vec<_> = next.filter(|&handle| self.entries.find(handle).is_some()).map(|handle| handle.entry).collect();
+        let entries: Vec<_> =
+            next.filter(|&handle| self.entries.find(handle).is_some()).map(|handle| handle.entry).collect();
         self.request_read(cx, None, entries);
     }
 

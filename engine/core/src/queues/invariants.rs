@@ -65,13 +65,21 @@ impl Queues {
         let unowned = self.in_doubt.values().copied().chain(self.forwarded_entries());
         let unowned = unowned.filter(|&entry| self.lanes[self.entries[entry].lane].queue == queue_ref);
         ensure!(queue.in_flight == unsettled.sum::<u64>() + unowned.count() as u64);
-        let entries = lanes().flat_map(|lane| self.entries.walk_from(lane.entries.head)).map(|entry| &self.entries[entry]);
-        ensure!(queue.in_flight_bytes == entries.filter(|each| each.is_in_flight()).map(|each| u64::from(each.size)).sum::<u64>());
-        let subscribers = || queue.consumers.iter().map(|&each| &self.consumers[each]).filter(|each| each.is_subscriber);
+        let entries =
+            lanes().flat_map(|lane| self.entries.walk_from(lane.entries.head)).map(|entry| &self.entries[entry]);
+        ensure!(
+            queue.in_flight_bytes
+                == entries.filter(|each| each.is_in_flight()).map(|each| u64::from(each.size)).sum::<u64>()
+        );
+        let subscribers =
+            || queue.consumers.iter().map(|&each| &self.consumers[each]).filter(|each| each.is_subscriber);
         ensure!(queue.subscribers as usize == subscribers().count());
         let is_exclusive = queue.settings.single_active_consumer || subscribers().any(|each| each.rank.is_exclusive);
         let active = subscribers().filter(|each| !each.is_standby).count() as u32;
-        ensure!(active == if is_exclusive { queue.subscribers.min(1) } else { queue.subscribers }, "wrong consumers are active");
+        ensure!(
+            active == if is_exclusive { queue.subscribers.min(1) } else { queue.subscribers },
+            "wrong consumers are active"
+        );
 
         ensure!(queue.lane_slots.len() == queue.lanes.len() + queue.ungrouped.iter().flatten().count());
         let is_ready = |status| matches!(status, LaneStatus::Ready(_));
@@ -118,7 +126,9 @@ impl Queues {
         if lane.is_grouped() {
             let in_doubt = entries().filter(|entry| self.in_doubt.contains_key(&entry.seq)).count();
             ensure!(
-                lane.in_flight as usize == in_doubt + self.forwarded_entries().filter(|&each| self.entries[each].lane == lane_ref).count() || lane.owner.is_some(),
+                lane.in_flight as usize
+                    == in_doubt + self.forwarded_entries().filter(|&each| self.entries[each].lane == lane_ref).count()
+                    || lane.owner.is_some(),
                 "a message is in flight without an owner"
             );
             ensure!(in_doubt == 0 || lane.status == LaneStatus::Blocked, "it could pass a prepared message");

@@ -12,8 +12,8 @@ use super::state::{Backlog, Expiries, Lookahead, Ramp, ReadyLanes, Starvation};
 use crate::context::{CommitPoint, Context, EntryHandle, EntryRef, LaneRef, NOTICE_INTERVAL, Notice, QueueRef, cost};
 use crate::model::view::{Counts, DeclaredBy};
 use crate::model::{
-    Category, ConsumerRef, DeadLetter, DropCause, Name, Priority, QueueId, QueueKind, QueueSettings, QueueTerms, Seq, Time,
-    WhenFull,
+    Category, ConsumerRef, DeadLetter, DropCause, Name, Priority, QueueId, QueueKind, QueueSettings, QueueTerms, Seq,
+    Time, WhenFull,
 };
 
 pub(crate) struct Queue {

@@ -70,7 +70,9 @@ impl Queues {
         let has_exchange = settings.dead_letter_exchange.is_some();
         match settings.dead_letter {
             _ if has_exchange => {}
-            DeadLetter::Never => return Err(AdminError::Conflict("nothing is dead-lettered out of a dead-letter queue")),
+            DeadLetter::Never => {
+                return Err(AdminError::Conflict("nothing is dead-lettered out of a dead-letter queue"));
+            }
             DeadLetter::Discard => return Err(AdminError::Conflict("the queue has nowhere to send dead letters")),
             DeadLetter::Derived | DeadLetter::Queue(_) => {}
         }

@@ -7,9 +7,7 @@ use super::topic_tree::{NODE_BYTES, node_cost};
 use super::{Route, RouteFilter, Router};
 use crate::clients::Clients;
 use crate::context::{Context, QueueRef, cost};
-use crate::model::{
-    Category, MemoryUse, Name, QueueKind, Refusal, Spelling, SubscriptionOptions, virtual_topic_of,
-};
+use crate::model::{Category, MemoryUse, Name, QueueKind, Refusal, Spelling, SubscriptionOptions, virtual_topic_of};
 use crate::queues::Queues;
 
 /// A selector counts many times its length, because it is kept compiled too.

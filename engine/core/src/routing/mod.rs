@@ -19,7 +19,9 @@ pub(crate) use route_filter::{LocalClient, RouteFilter};
 use topic_tree::TopicTree;
 
 use crate::context::{Context, QueueRef};
-use crate::model::{Address, Envelope, Key, Name, QoS, ReadContent, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule};
+use crate::model::{
+    Address, Envelope, Key, Name, QoS, ReadContent, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule,
+};
 use crate::queues::{Queues, Target};
 
 pub(crate) struct Router {
@@ -131,13 +133,27 @@ impl Router {
         Ok(Routed::Fully)
     }
 
-    fn route_to_many(&mut self, cx: &mut Context, queues: &Queues, envelope: &Envelope, targets: &mut Vec<Target>) -> Routed {
+    fn route_to_many(
+        &mut self,
+        cx: &mut Context,
+        queues: &Queues,
+        envelope: &Envelope,
+        targets: &mut Vec<Target>,
+    ) -> Routed {
         let max = if self.fan_out.is_some() { self.max_fan_out_per_turn } else { usize::MAX };
-        let mut found = Found { targets, max, last_routed: &mut self.last_routed, publish: cx.next_serial(), routed: Routed::Fully };
+        let mut found = Found {
+            targets,
+            max,
+            last_routed: &mut self.last_routed,
+            publish: cx.next_serial(),
+            routed: Routed::Fully,
+        };
         if let Address::Topic(topic) = &envelope.address {
             self.routes.filters_matching(topic, &mut |routes| {
                 for (&queue, route) in routes {
-                    if route.filter.as_ref().is_some_and(|filter| !filter.accepts(envelope)) || queues[queue].is_deleted() {
+                    if route.filter.as_ref().is_some_and(|filter| !filter.accepts(envelope))
+                        || queues[queue].is_deleted()
+                    {
                         continue;
                     }
                     let Some(target) = found.add(queue) else { return };

@@ -11,7 +11,8 @@ use crate::clients::Clients;
 use crate::context::{Context, QueueRef, Timer};
 use crate::model::view::DeclaredBy;
 use crate::model::{
-    Address, AddressError, ClientId, Key, Name, QueueArguments, QueueTerms, Refusal, TEMPORARY_PREFIX, Time, names_subscription,
+    Address, AddressError, ClientId, Key, Name, QueueArguments, QueueTerms, Refusal, TEMPORARY_PREFIX, Time,
+    names_subscription,
 };
 use crate::queues::Queues;
 
@@ -41,7 +42,11 @@ impl Lifetimes {
         let is_live = |queue: QueueRef| queues.get(queue).is_some_and(|queue| !queue.is_deleted());
         ensure!(self.owners.iter().all(|(&queue, &owner)| is_live(queue) && clients.contains(owner)));
         ensure!(self.owners.len() == self.by_owner.len());
-        ensure!(self.unused_at.iter().all(|(&queue, &time)| is_live(queue) && cx.timers.is_set(time, Timer::UnusedQueue(queue))));
+        ensure!(
+            self.unused_at
+                .iter()
+                .all(|(&queue, &time)| is_live(queue) && cx.timers.is_set(time, Timer::UnusedQueue(queue)))
+        );
         Ok(())
     }
 }
@@ -61,10 +66,17 @@ impl SessionManager<'_> {
     /// Whether a declaration with these terms would change nothing, whatever its answer.
     pub(super) fn is_settled(&self, name: &Name, terms: &QueueTerms) -> bool {
         let is_open_to_terms = |queue| self.queues[queue].declared_by() == DeclaredBy::Use;
-        self.queues.find_named(name).is_some_and(|queue| terms.arguments == QueueArguments::default() || !is_open_to_terms(queue))
+        self.queues
+            .find_named(name)
+            .is_some_and(|queue| terms.arguments == QueueArguments::default() || !is_open_to_terms(queue))
     }
 
-    pub(super) fn declare_queue(&mut self, client: ClientId, name: Name, terms: QueueTerms) -> Result<QueueRef, Refusal> {
+    pub(super) fn declare_queue(
+        &mut self,
+        client: ClientId,
+        name: Name,
+        terms: QueueTerms,
+    ) -> Result<QueueRef, Refusal> {
         if terms.arguments.dead_letter_routing_key.is_some() && terms.arguments.dead_letter_exchange.is_none() {
             return Err(Refusal::Precondition("x-dead-letter-routing-key needs x-dead-letter-exchange".into()));
         }
@@ -134,12 +146,20 @@ impl SessionManager<'_> {
 
     /// A consumer that has counted is gone or cancelled.
     pub(super) fn subscriber_left(&mut self, queue_ref: QueueRef) {
-        let Some(queue) = self.queues.get(queue_ref).filter(|queue| queue.subscribers() == 0 && !queue.is_deleted()) else { return };
-        if queue.terms().is_some_and(|terms| terms.auto_delete) { self.delete_queue(queue_ref) } else { self.note_use(queue_ref) }
+        let Some(queue) = self.queues.get(queue_ref).filter(|queue| queue.subscribers() == 0 && !queue.is_deleted())
+        else {
+            return;
+        };
+        if queue.terms().is_some_and(|terms| terms.auto_delete) {
+            self.delete_queue(queue_ref)
+        } else {
+            self.note_use(queue_ref)
+        }
     }
 
     pub(super) fn delete_exclusive_queues(&mut self, client: ClientId) {
-        while let Some(&(owner, queue)) = self.sessions.lifetimes.by_owner.range((client, QueueRef::from_index(0))..).next()
+        while let Some(&(owner, queue)) =
+            self.sessions.lifetimes.by_owner.range((client, QueueRef::from_index(0))..).next()
             && owner == client
         {
             self.delete_queue(queue);

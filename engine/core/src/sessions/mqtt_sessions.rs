@@ -44,9 +44,11 @@ impl SessionManager<'_> {
         self.clients.set_name(client, open.client);
         self.clients.join_session(client, queue, i64::from(open.window) - outbound.len() as i64, open.ends_on_refusal);
         let has_backlog = self.queues[queue].messages() > 0;
-        let selector = if has_backlog { AccessFilter::for_backlog(self.clients[client].permissions(), None) } else { None };
+        let selector =
+            if has_backlog { AccessFilter::for_backlog(self.clients[client].permissions(), None) } else { None };
         let terms = Attach { qos: QoS::ExactlyOnce, can_overtake: false, ..Attach::to(Source::Topic(Name::default())) };
-        let consumer = self.queues.add_consumer(self.cx, self.clients, (client, open.link, None), queue, &terms, selector);
+        let consumer =
+            self.queues.add_consumer(self.cx, self.clients, (client, open.link, None), queue, &terms, selector);
         self.queues.set_credit(consumer, u64::MAX, false);
         let (shared, in_doubt) = (self.shared_subscriptions(queue), self.queues.numbers_in_doubt(queue));
         Ok(Box::new(SessionState { resumed: kept.is_some(), expiry, shared, outbound, in_doubt }))

@@ -42,7 +42,8 @@ impl SessionManager<'_> {
             return self.router.find_or_create_queue(self.cx, self.queues, &name);
         };
         if self.is_declared(&name)
-            || existing.is_some_and(|queue| self.router.binding_count(queue) > 0 || self.queues[queue].terms().is_some())
+            || existing
+                .is_some_and(|queue| self.router.binding_count(queue) > 0 || self.queues[queue].terms().is_some())
             || virtual_topic_of(&name).is_some()
             || self.queues.config().file().is_dead_letter_queue(&name)
         {

@@ -11,7 +11,11 @@ use crate::model::{
 use crate::routing::Destination;
 
 impl SessionManager<'_> {
-    pub fn handle_topology(&mut self, client: ClientId, mut request: TopologyRequest) -> Result<TopologyReply, Refusal> {
+    pub fn handle_topology(
+        &mut self,
+        client: ClientId,
+        mut request: TopologyRequest,
+    ) -> Result<TopologyReply, Refusal> {
         let is_named_here = matches!(&request, TopologyRequest::DeclareQueue(name, _) if name.is_empty());
         let exists = match &mut request {
             TopologyRequest::DeclareQueue(name, _) if is_named_here => {
@@ -39,7 +43,9 @@ impl SessionManager<'_> {
             }
             TopologyRequest::DeclareQueue(name, terms) => {
                 if name.starts_with("amq.") && !is_named_here && self.queues.find_named(&name).is_none() {
-                    return Err(Refusal::Forbidden(format_smolstr!("the queue {name:?}, because amq. is the broker's own prefix")));
+                    return Err(Refusal::Forbidden(format_smolstr!(
+                        "the queue {name:?}, because amq. is the broker's own prefix"
+                    )));
                 }
                 let queue = self.declare_queue(client, name, terms)?;
                 self.note_use(queue);
@@ -50,7 +56,9 @@ impl SessionManager<'_> {
                 self.note_use(queue);
                 return Ok(self.describe_queue(queue));
             }
-            TopologyRequest::DeleteQueue { name, if_unused, if_empty } => return self.delete_on_request(client, name, if_unused, if_empty),
+            TopologyRequest::DeleteQueue { name, if_unused, if_empty } => {
+                return self.delete_on_request(client, name, if_unused, if_empty);
+            }
             TopologyRequest::Purge(mut sweep) => {
                 let queue = self.find_consumable(client, &sweep.queue)?;
                 sweep.up_to.get_or_insert(self.cx.journal.last_seq());
@@ -63,7 +71,7 @@ impl SessionManager<'_> {
                 self.add_binding(Some(client), binding, false)?;
             }
             TopologyRequest::Unbind(binding) => match self.ends_of(Some(client), &binding) {
-                Ok(ends) => self.router.exchanges.unbind(self.cx, self.queues, ends, (binding.key, binding.arguments))?,
+                Ok(ends) => self.router.exchanges.unbind(self.cx, self.queues, ends, binding)?,
                 Err(Refusal::NotFound(_) | Refusal::NoExchange(_)) => {}
                 Err(refusal) => return Err(refusal),
             },
@@ -86,7 +94,11 @@ impl SessionManager<'_> {
     /// A temporary queue is its maker's alone.
     fn find_consumable(&self, client: ClientId, name: &Name) -> Result<QueueRef, Refusal> {
         let queue = self.find_queue(client, name)?;
-        if let QueueKind::Temporary(_) = self.queues[queue].kind() { Err(Refusal::Locked(name.clone())) } else { Ok(queue) }
+        if let QueueKind::Temporary(_) = self.queues[queue].kind() {
+            Err(Refusal::Locked(name.clone()))
+        } else {
+            Ok(queue)
+        }
     }
 
     fn describe_queue(&self, queue: QueueRef) -> TopologyReply {
@@ -94,7 +106,13 @@ impl SessionManager<'_> {
         TopologyReply::Queue { name: queue.name(), waiting: queue.waiting(), consumers: queue.subscribers() }
     }
 
-    fn delete_on_request(&mut self, client: ClientId, name: Name, if_unused: bool, if_empty: bool) -> Result<TopologyReply, Refusal> {
+    fn delete_on_request(
+        &mut self,
+        client: ClientId,
+        name: Name,
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Result<TopologyReply, Refusal> {
         let queue_ref = match self.find_consumable(client, &name) {
             Err(Refusal::NotFound(_)) => return Ok(TopologyReply::Queue { name, waiting: 0, consumers: 0 }),
             found => found?,
@@ -125,19 +143,26 @@ impl SessionManager<'_> {
         let destination = match (&binding.destination, client) {
             (BindTarget::Exchange(name), _) => BindTarget::Exchange(exchanges.find(name)?),
             (BindTarget::Queue(name), Some(client)) => BindTarget::Queue(self.find_consumable(client, name)?),
-            (BindTarget::Queue(name), None) => BindTarget::Queue(self.queues.find_named(name).ok_or_else(|| Refusal::NotFound(name.clone()))?),
+            (BindTarget::Queue(name), None) => {
+                BindTarget::Queue(self.queues.find_named(name).ok_or_else(|| Refusal::NotFound(name.clone()))?)
+            }
         };
         Ok((source, destination))
     }
 
-    pub fn add_binding(&mut self, client: Option<ClientId>, binding: Binding, is_from_file: bool) -> Result<BindingId, Refusal> {
+    pub fn add_binding(
+        &mut self,
+        client: Option<ClientId>,
+        binding: Binding,
+        is_from_file: bool,
+    ) -> Result<BindingId, Refusal> {
         let ends = self.ends_of(client, &binding)?;
         // Otherwise a restart would lead an older message along the new binding.
         match ends.1 {
             BindTarget::Queue(queue) => self.router.catch_up_with_fan_out(self.cx, self.clients, self.queues, queue),
             BindTarget::Exchange(_) => self.router.finish_fan_out(self.cx, self.clients, self.queues),
         }
-        self.router.exchanges.bind(self.cx, self.queues, ends, (binding.key, binding.arguments), is_from_file)
+        self.router.exchanges.bind(self.cx, self.queues, ends, binding, is_from_file)
     }
 
     pub fn declare_topology_of_the_file(&mut self) {

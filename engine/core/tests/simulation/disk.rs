@@ -19,6 +19,9 @@ fn key(fact: &Fact) -> (u8, String) {
     match fact {
         Fact::Reserved(_) => (0, String::new()),
         Fact::Queue(id, _) => (1, format!("{id:?}")),
+        Fact::Exchange(id, ..) => (0, format!("{id:?}")),
+        Fact::Terms(id, _) => (2, format!("client's terms {id:?}")),
+        Fact::Binding(id, _) => (3, format!("{id:?}")),
         Fact::Declared(id, _) => (2, format!("declared {id:?}")),
         Fact::BrokerId(_) => (0, "identity".into()),
         Fact::RemoteSession(client) => (0, format!("session at {client}")),

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use lanemq_core::{
-    Address, Content, Envelope, InvalidField, MAX_DELAY, MAX_REMARK_BYTES, Name, Priority, Property, Refusal, Remark,
-    Sender, Span, Time,
+    Address, Content, Envelope, InvalidField, MAX_DELAY, MAX_REMARK_BYTES, Name, Priority, Refusal, Remark, Sender,
+    Span, Time,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::FORMAT;
+use super::{FORMAT, read_property};
 use crate::Limits;
 
 /// A message to send.
@@ -149,25 +149,13 @@ pub(super) fn read_content(payload: &[u8]) -> Content {
 
 impl Sent {
     fn take_content(&mut self) -> Result<Content, String> {
-        let property = |(name, value): (String, Value)| {
-            let value = match value {
-                Value::Null => Property::Null,
-                Value::Bool(value) => Property::Bool(value),
-                Value::Number(number) => {
-                    number.as_i64().map_or(Property::Float(number.as_f64().unwrap_or(f64::NAN)), Property::Integer)
-                }
-                Value::String(text) => Property::Text(text.into()),
-                _ => return Err(format!("property {name:?} must be text, a number, true, false or null")),
-            };
-            Ok((name.into(), value))
-        };
         let reply_to = self.reply_to.as_deref().map(Address::parse).transpose();
         Ok(Content {
             read_value: None,
             is_text: self.body_base64.is_none(),
             body: text_or_base64("body", self.body.take(), &self.body_base64)?.unwrap_or_default(),
             correlation_id: text_or_base64("correlation_id", self.correlation_id.take(), &self.correlation_id_base64)?,
-            properties: self.properties.take().into_iter().flatten().map(property).collect::<Result<_, _>>()?,
+            properties: self.properties.take().into_iter().flatten().map(read_property).collect::<Result<_, _>>()?,
             reply_to: reply_to.map_err(|error| format!("`reply_to`: {error}"))?,
             content_type: self.content_type.take().map(Name::from),
         })

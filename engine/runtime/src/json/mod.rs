@@ -2,11 +2,13 @@
 
 mod inbound;
 mod outbound;
+mod property;
 
 use lanemq_core::Format;
 
 pub use inbound::{Sent, envelope, max_text_bytes, remark};
 pub use outbound::Received;
+pub use property::{read_property, write_property};
 
 use crate::FormatReader;
 

@@ -1,12 +1,12 @@
 //! Writes the JSON that a receiver gets.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lanemq_core::{Address, Content, Delivery, Envelope, Name, Property, Protocol, Time};
+use lanemq_core::{Address, Content, Delivery, Envelope, Name, Protocol, Time};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::FORMAT;
+use super::{FORMAT, write_property};
 use crate::Context;
 
 /// A delivery, as receivers see it.
@@ -89,7 +89,7 @@ impl<'a> Received<'a> {
             delivery_count: delivery.delivery_count,
             epoch: None,
             dedup_id: envelope.dedup_id().map(Name::as_str),
-            properties: content.properties.iter().map(json_property).collect(),
+            properties: content.properties.iter().map(write_property).collect(),
             reply_to: content.reply_to.as_ref().map(Address::to_string),
             correlation_id: correlation_id.and_then(Result::ok),
             correlation_id_base64: correlation_id.and_then(Result::err).map(|id| BASE64_STANDARD.encode(id)),
@@ -98,20 +98,9 @@ impl<'a> Received<'a> {
             dead_source: envelope.death().map(|death| death.source.as_str()),
             dead_condition: remark.and_then(|remark| remark.condition.as_deref()),
             dead_description: remark.and_then(|remark| remark.description.as_deref()),
-            dead_details: remark.iter().flat_map(|remark| &remark.details).map(json_property).collect(),
+            dead_details: remark.iter().flat_map(|remark| &remark.details).map(write_property).collect(),
             user: envelope.sender.user.as_deref(),
             mqtt_client_id: (envelope.sender.protocol == Protocol::OF_SESSIONS).then_some(&*envelope.sender.client),
         }
     }
-}
-
-fn json_property((name, value): &(Name, Property)) -> (String, Value) {
-    let value = match value {
-        Property::Null => Value::Null,
-        Property::Bool(value) => (*value).into(),
-        Property::Integer(value) => (*value).into(),
-        Property::Float(value) => (*value).into(),
-        Property::Text(value) => value.as_str().into(),
-    };
-    (name.to_string(), value)
 }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lanemq_core::{
-    Address, BridgePath, DeadReason, Death, Envelope, Extras, Format, Priority, Protocol, QoS, Sender, Seq, Time,
+    Address, BridgePath, DeadReason, Death, DeathCount, Envelope, ExchangeKey, Extras, Format, Priority, Protocol, QoS,
+    Sender, Seq, Time,
 };
 
 use super::{Decoded, Malformed, Put, Take, place_of, remark};
 
 /// From this id on, a format is stored with the start of its body.
 const FIRST_FORMAT_WITH_BODY_AT: u8 = 3;
-const REASONS: [DeadReason; 3] = [DeadReason::Rejected, DeadReason::MaxDeliveries, DeadReason::Expired];
+const REASONS: [DeadReason; 4] =
+    [DeadReason::Rejected, DeadReason::MaxDeliveries, DeadReason::Expired, DeadReason::MaxLength];
 pub const QOS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
 
 pub fn put_sender(out: &mut Vec<u8>, sender: &Sender) {
@@ -35,8 +37,9 @@ pub fn put_head(out: &mut Vec<u8>, envelope: &Envelope) {
         envelope.closes_group,
         envelope.retain,
         envelope.extras.is_some(),
+        matches!(envelope.address, Address::Exchange(_)),
     ]);
-    out.text(envelope.address.name());
+    put_address(out, &envelope.address);
     if let Some(group) = &envelope.group {
         out.text(group);
     }
@@ -57,8 +60,8 @@ pub fn put_head(out: &mut Vec<u8>, envelope: &Envelope) {
 
 pub fn take(head: &[u8], sender: Arc<Sender>, payload: &[u8]) -> Decoded<Envelope> {
     let take = &mut Take(head);
-    let [is_topic, has_group, expires, durable, closes_group, retain, has_extras] = take.flags()?;
-    let address = if is_topic { Address::Topic(take.text()?) } else { Address::Queue(take.text()?) };
+    let [is_topic, has_group, expires, durable, closes_group, retain, has_extras, is_exchange] = take.flags()?;
+    let address = take_address(take, is_topic, is_exchange)?;
     // The payload is copied, because a slice would keep its whole block in memory.
     let mut envelope = Envelope::new(address, sender, Format::PLAIN, Bytes::copy_from_slice(payload), Time::ZERO);
     (envelope.durable, envelope.closes_group, envelope.retain) = (durable, closes_group, retain);
@@ -73,6 +76,25 @@ pub fn take(head: &[u8], sender: Arc<Sender>, payload: &[u8]) -> Decoded<Envelop
     }
     envelope.extras = take.when(has_extras, take_extras)?.map(Box::new);
     Ok(envelope)
+}
+
+/// The caller notes its kind.
+fn put_address(out: &mut Vec<u8>, address: &Address) {
+    match address {
+        Address::Queue(name) | Address::Topic(name) => out.text(name),
+        Address::Exchange(route) => {
+            out.text(route.exchange());
+            out.text(route.key());
+        }
+    }
+}
+
+fn take_address(take: &mut Take, is_topic: bool, is_exchange: bool) -> Decoded<Address> {
+    let name = take.text()?;
+    if is_exchange {
+        return ExchangeKey::new(&name, &take.text()?).map(Address::Exchange).map_err(|_| Malformed);
+    }
+    Ok(if is_topic { Address::Topic(name) } else { Address::Queue(name) })
 }
 
 /// An envelope that stands alone.
@@ -91,7 +113,14 @@ pub fn take_whole(from: &mut Take) -> Decoded<Arc<Envelope>> {
 
 fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
     let has_remark = extras.death.as_ref().is_some_and(|death| death.remark.is_some());
-    out.flags([extras.death.is_some(), extras.replayed_as.is_some(), extras.bridge_path.is_some(), has_remark]);
+    let has_counts = !extras.death_counts.is_empty();
+    out.flags([
+        extras.death.is_some(),
+        extras.replayed_as.is_some(),
+        extras.bridge_path.is_some(),
+        has_remark,
+        has_counts,
+    ]);
     out.optional_text(&extras.dedup_id);
     out.number(extras.due_at.0);
     if let Some(death) = &extras.death {
@@ -104,10 +133,13 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
     if let Some(bridge_path) = &extras.bridge_path {
         out.text(&bridge_path.via);
     }
+    if has_counts {
+        out.list(&extras.death_counts, put_death_count);
+    }
 }
 
 fn take_extras(take: &mut Take) -> Decoded<Extras> {
-    let [is_dead, is_replayed, is_bridged, has_remark] = take.flags()?;
+    let [is_dead, is_replayed, is_bridged, has_remark, has_counts] = take.flags()?;
     Ok(Extras {
         dedup_id: take.optional_text()?,
         due_at: Time(take.number()?),
@@ -116,7 +148,30 @@ fn take_extras(take: &mut Take) -> Decoded<Extras> {
         bridge_path: take
             .when(is_bridged, Take::text)?
             .map(|via| Box::new(BridgePath { via, ..BridgePath::default() })),
+        death_counts: take.when(has_counts, |take| take.list(take_death_count))?.unwrap_or_default(),
         ..Extras::default()
+    })
+}
+
+fn put_death_count(out: &mut Vec<u8>, deaths: &DeathCount) {
+    let address = &deaths.address;
+    out.flags([matches!(address, Address::Topic(_)), matches!(address, Address::Exchange(_)), deaths.is_first]);
+    out.text(&deaths.queue);
+    out.number(place_of(deaths.reason, &REASONS));
+    out.number(deaths.count);
+    out.number(deaths.at.0);
+    put_address(out, address);
+}
+
+fn take_death_count(take: &mut Take) -> Decoded<DeathCount> {
+    let [is_topic, is_exchange, is_first] = take.flags()?;
+    Ok(DeathCount {
+        queue: take.text()?,
+        reason: take.choice(&REASONS)?,
+        count: take.number()?,
+        at: Time(take.number()?),
+        address: take_address(take, is_topic, is_exchange)?,
+        is_first,
     })
 }
 

@@ -1,12 +1,12 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    Attempts, BrokerId, Decision, Direction, Fact, ParkedBy, PreparedBranch, QueueId, QueueKind, RetainedScan, Seq,
-    SessionFacts, Span, SubscriptionName, SubscriptionOptions, Time, WallOffset, Will,
+    Attempts, BindingId, BrokerId, Decision, Direction, ExchangeId, Fact, ParkedBy, PreparedBranch, QueueId, QueueKind,
+    RetainedScan, Seq, SessionFacts, Span, SubscriptionName, SubscriptionOptions, Time, WallOffset, Will,
 };
 
 use super::envelope::{self, QOS};
-use super::{Decoded, Malformed, Put, Take, place_of, remark};
+use super::{Decoded, Malformed, Put, Take, place_of, remark, topology};
 use crate::keyspaces::Section;
 
 const DIRECTIONS: [Direction; 2] = [Direction::Inbound, Direction::Outbound];
@@ -27,11 +27,14 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::BrokerId(_) => start(5, 0),
         Fact::RemoteSession(client) => named(6, 0, client),
         Fact::SubscriptionSettings(name, _) => named(7, 0, name),
+        Fact::Exchange(id, ..) => start(8, id.0),
         Fact::Queue(id, _) => start(10, id.0),
+        Fact::Terms(id, _) => start(12, id.0),
         Fact::Declared(id, _) => start(15, id.0),
         Fact::Paused(id) => start(16, id.0),
         Fact::Session(id, _) => start(20, id.0),
         Fact::Subscription(id, filter, _) => named(30, id.0, filter),
+        Fact::Binding(id, _) => start(35, id.0),
         Fact::Receipt(id, direction, packet, _) => {
             let mut key = start(40, id.0);
             key.number(place_of(*direction, &DIRECTIONS));
@@ -58,7 +61,13 @@ pub fn value(fact: &Fact) -> Vec<u8> {
     match fact {
         Fact::Reserved(seq) | Fact::Receipt(.., seq) => out.number(seq.0),
         Fact::BrokerId(identity) => out.number(identity.0),
+        Fact::Exchange(_, name, terms) => {
+            out.text(name);
+            topology::put_exchange(&mut out, terms);
+        }
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
+        Fact::Terms(_, terms) => topology::put_queue(&mut out, terms),
+        Fact::Binding(_, binding) => topology::put_binding(&mut out, binding),
         Fact::Declared(_, text) | Fact::SubscriptionSettings(_, text) => out.text(text),
         Fact::WallOffset(offset) => out.number(offset.0.cast_unsigned()),
         Fact::Paused(_) | Fact::Stopped | Fact::RemoteSession(_) | Fact::FannedOutTo(_) => {}
@@ -98,11 +107,14 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         5 => Fact::BrokerId(BrokerId(take.number()?)),
         6 => Fact::RemoteSession(name(key)?),
         7 => Fact::SubscriptionSettings(name(key)?, take.text()?),
+        8 => Fact::Exchange(ExchangeId(id), take.text()?, topology::take_exchange(take)?),
         10 => Fact::Queue(QueueId(id), take_kind(take)?),
+        12 => Fact::Terms(QueueId(id), topology::take_queue(take)?),
         15 => Fact::Declared(QueueId(id), take.text()?),
         16 => Fact::Paused(QueueId(id)),
         20 => Fact::Session(QueueId(id), take_session(take)?),
         30 => Fact::Subscription(QueueId(id), name(key)?, take_options(take)?),
+        35 => Fact::Binding(BindingId(id), topology::take_binding(take)?),
         40 => Fact::Receipt(QueueId(id), key.choice(&DIRECTIONS)?, key.small()?, Seq(take.number()?)),
         45 => Fact::RetainedScan(QueueId(id), take_scan(Seq(key.number()?), take)?),
         50 => Fact::Retained(envelope::take_whole(take)?),

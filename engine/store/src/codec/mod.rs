@@ -4,7 +4,9 @@ pub mod batch;
 pub mod block;
 pub mod envelope;
 pub mod fact;
+mod property;
 mod remark;
+mod topology;
 
 use lanemq_core::Name;
 

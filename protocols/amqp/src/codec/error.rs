@@ -79,10 +79,10 @@ impl From<Refusal> for Error {
             Refusal::Full(_) | Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::Limit { .. } => {
                 condition::LIMIT
             }
-            Refusal::GroupRequired(_) | Refusal::OtherTopics(_) => condition::PRECONDITION,
+            Refusal::GroupRequired(_) | Refusal::OtherTopics(_) | Refusal::Precondition(_) => condition::PRECONDITION,
             Refusal::Unsupported(_) => condition::NOT_IMPLEMENTED,
-            Refusal::NotFound(_) => condition::NOT_FOUND,
-            Refusal::InUse(_) | Refusal::OtherKind(_) => condition::LOCKED,
+            Refusal::NotFound(_) | Refusal::NoExchange(_) => condition::NOT_FOUND,
+            Refusal::InUse(_) | Refusal::OtherKind(_) | Refusal::Locked(_) => condition::LOCKED,
             Refusal::Forbidden(_) => condition::UNAUTHORIZED,
             Refusal::Address(_) | Refusal::Field(_) | Refusal::Selector(_) => condition::INVALID_FIELD,
             Refusal::AckTimeout | Refusal::TakenOver => condition::DETACH_FORCED,

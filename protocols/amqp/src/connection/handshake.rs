@@ -33,8 +33,8 @@ impl Amqp {
         if !may_be_sasl && !AMQP_HEADER.starts_with(start) {
             turn.output.extend_from_slice(AMQP_HEADER);
             turn.fail(match start {
-                [b'A', b'M', b'Q', b'P', ..] => "the client speaks another version than AMQP 1.0, such as 0-9-1",
-                _ => "the first bytes are no AMQP header: is this an AMQP 1.0 client, and does it expect TLS?",
+                [b'A', b'M', b'Q', b'P', ..] => "the client speaks another version than AMQP 1.0 or 0-9-1",
+                _ => "the first bytes are no AMQP header: is this an AMQP client, and does it expect TLS?",
             });
         }
         if turn.is_closing() || start.len() < AMQP_HEADER.len() {

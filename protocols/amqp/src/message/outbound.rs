@@ -274,7 +274,7 @@ fn write_original_properties(
 fn jms_kind(address: &Address) -> i8 {
     let is_temporary = address.name().starts_with(TEMPORARY_PREFIX);
     match (address, is_temporary) {
-        (Address::Queue(_), false) => 0,
+        (Address::Queue(_), false) | (Address::Exchange(_), _) => 0,
         (Address::Topic(_), false) => 1,
         (Address::Queue(_), true) => 2,
         (Address::Topic(_), true) => 3,
@@ -284,7 +284,7 @@ fn jms_kind(address: &Address) -> i8 {
 fn write_address<'a, 'b>(fields: &'a mut Writer<'b>, address: &Address, spelling: Spelling) -> &'a mut Writer<'b> {
     match address {
         Address::Topic(topic) => fields.joined("topic://", &spelling.write(topic)),
-        Address::Queue(_) => fields.string(&address.to_string()),
+        Address::Queue(_) | Address::Exchange(_) => fields.string(&address.to_string()),
     }
 }
 

@@ -18,6 +18,7 @@ const FILES: &[(&str, &str)] = &files![
     "cluster.js",
     "dead-letters.js",
     "dom.js",
+    "exchanges.js",
     "format.js",
     "icon.svg",
     "lanes.js",

@@ -6,6 +6,7 @@ mod browse;
 mod clients;
 mod cluster;
 mod console;
+mod exchanges;
 mod groups;
 mod metrics;
 mod overview;
@@ -43,6 +44,7 @@ pub fn all() -> Router {
         .merge(overview::routes())
         .merge(queues::routes())
         .merge(settings::routes())
+        .merge(exchanges::routes())
         .merge(groups::routes())
         .merge(browse::routes())
         .merge(clients::routes())

@@ -29,7 +29,7 @@ struct Settings {
     topics: Option<Vec<String>>,
     /// `sticky` or `balanced`.
     affinity: Option<&'static str>,
-    /// `none`, `producer` or `queue`.
+    /// `none`, `producer`, `routing-key` or `queue`.
     auto_group: Option<&'static str>,
     require_group: Option<bool>,
     /// `auto`, `credit` or a number.
@@ -38,7 +38,8 @@ struct Settings {
     stamp_groups: Option<bool>,
     max_wait: Option<String>,
     ack_timeout: Option<String>,
-    max_deliveries: Option<u32>,
+    /// A number, or `unlimited`.
+    max_deliveries: Option<Value>,
     retry_delay: Option<String>,
     retry_max_delay: Option<String>,
     dead_letter: Option<String>,
@@ -53,6 +54,13 @@ struct Settings {
     max_bytes: Option<Value>,
     /// `block`, `reject` or `drop-oldest`.
     when_full: Option<&'static str>,
+    max_length: Option<u64>,
+    /// A number of bytes, or text such as `1GiB`.
+    max_length_bytes: Option<Value>,
+    max_priority: Option<u8>,
+    single_active_consumer: Option<bool>,
+    dead_letter_exchange: Option<String>,
+    dead_letter_routing_key: Option<String>,
 }
 
 fn time(span: Span) -> Option<String> {
@@ -67,6 +75,7 @@ impl Settings {
             auto_group: Some(match queue.auto_group {
                 AutoGroup::None => "none",
                 AutoGroup::Producer => "producer",
+                AutoGroup::RoutingKey => "routing-key",
                 AutoGroup::Queue => "queue",
             }),
             require_group: Some(queue.require_group),
@@ -79,7 +88,11 @@ impl Settings {
             stamp_groups: Some(queue.stamp_groups),
             max_wait: time(queue.max_wait),
             ack_timeout: time(queue.ack_timeout),
-            max_deliveries: (queue.max_deliveries < u32::MAX).then_some(queue.max_deliveries),
+            max_deliveries: match queue.max_deliveries {
+                u32::MAX if queue.dead_letter == DeadLetter::Never => None,
+                u32::MAX => Some("unlimited".into()),
+                max => Some(max.into()),
+            },
             retry_delay: time(queue.retry_delay),
             retry_max_delay: time(queue.retry_max_delay),
             dead_letter: if let DeadLetter::Queue(name) = &queue.dead_letter { Some(name.to_string()) } else { None },
@@ -95,6 +108,12 @@ impl Settings {
                 WhenFull::Reject => "reject",
                 WhenFull::DropOldest => "drop-oldest",
             }),
+            max_length: (queue.max_length < u64::MAX).then_some(queue.max_length),
+            max_length_bytes: (queue.max_length_bytes < u64::MAX).then(|| queue.max_length_bytes.into()),
+            max_priority: queue.max_priority,
+            single_active_consumer: Some(queue.single_active_consumer),
+            dead_letter_exchange: queue.dead_letter_exchange.as_ref().map(Name::to_string),
+            dead_letter_routing_key: queue.dead_letter_routing_key.as_ref().map(Name::to_string),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The JSON forms of the core's views. Their comments become the API's description.
 
 mod clients;
+mod exchanges;
 mod groups;
 mod page;
 mod queues;
@@ -8,6 +9,7 @@ mod traces;
 mod transactions;
 
 pub use clients::{Connection, Session, Subscription};
+pub use exchanges::{Binding, BindingEnds, Exchange, ExchangeSettings};
 pub use groups::{Group, GroupOrder, WaitingFor};
 pub use page::Page;
 pub use queues::{Backlog, Consumer, Queue};

@@ -54,6 +54,7 @@ impl From<view::Kind> for Kind {
 pub enum DeclaredBy {
     File,
     Api,
+    Client,
     Use,
 }
 
@@ -62,6 +63,7 @@ impl From<view::DeclaredBy> for DeclaredBy {
         match value {
             view::DeclaredBy::File => Self::File,
             view::DeclaredBy::Api => Self::Api,
+            view::DeclaredBy::Client => Self::Client,
             view::DeclaredBy::Use => Self::Use,
         }
     }

@@ -96,7 +96,7 @@ pub fn write_no_message(out: &mut Vec<u8>, encoding: Encoding, to: ConsumerId) {
 /// Tells a client that a temporary destination exists, or that it can forget it.
 pub fn write_advisory(out: &mut Vec<u8>, encoding: Encoding, to: ConsumerId, about: &Address, exists: bool) {
     let topic = match about {
-        Address::Queue(_) => "ActiveMQ/Advisory/TempQueue",
+        Address::Queue(_) | Address::Exchange(_) => "ActiveMQ/Advisory/TempQueue",
         Address::Topic(_) => "ActiveMQ/Advisory/TempTopic",
     };
     Dispatch::empty(&Named::new(&Address::Topic(topic.into()), Spelling::Dots), 0).write(out, encoding, to, |fields| {

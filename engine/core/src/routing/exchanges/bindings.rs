@@ -4,10 +4,10 @@ use anyhow::ensure;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::tree::BindingTree;
-use super::{BUILT_IN, Destination, Exchanges, INTO_TOPIC_SPACE, TOPIC_SPACE, paths, precondition};
+use super::{Destination, Exchanges, TOPIC_SPACE, paths, precondition};
 use crate::context::{Context, JOB_STEPS, Job, QueueRef, cost};
 use crate::model::{
-    AddressError, BindTarget, BindingId, Category, ExchangeId, Fact, MAX_SHORT_NAME_BYTES, MemoryUse, Name, Property, QueueId, Refusal,
+    BUILT_IN_EXCHANGES, BindTarget, Binding, BindingId, Category, ExchangeId, Fact, MemoryUse, Name, QueueId, Refusal,
     StoredBinding,
 };
 use crate::queues::Queues;
@@ -45,8 +45,7 @@ impl Exchanges {
     fn stored_form(
         queues: &Queues,
         (source, destination): (ExchangeId, Destination),
-        key: Name,
-        mut arguments: Vec<(Name, Property)>,
+        Binding { key, mut arguments, .. }: Binding,
     ) -> StoredBinding {
         arguments.sort_by(|(a, _), (b, _)| a.cmp(b));
         arguments.dedup_by(|(a, _), (b, _)| a == b);
@@ -76,26 +75,23 @@ impl Exchanges {
         cx: &mut Context,
         queues: &Queues,
         ends: (ExchangeId, Destination),
-        (key, arguments): (Name, Vec<(Name, Property)>),
+        binding: Binding,
         is_from_file: bool,
     ) -> Result<BindingId, Refusal> {
         let (source, destination) = (&self.by_id[&ends.0], ends.1);
-        if destination == BindTarget::Exchange(TOPIC_SPACE) {
-            return Err(INTO_TOPIC_SPACE);
-        }
-        if key.len() > MAX_SHORT_NAME_BYTES {
-            return Err(AddressError::LongKey.into());
-        }
-        paths::check_arguments(source.terms.kind, &arguments)?;
+        binding.check(source.terms.kind)?;
         let is_durable = source.terms.durable
             && match destination {
                 BindTarget::Queue(queue) => queues[queue].is_durable(),
                 BindTarget::Exchange(exchange) => self.by_id[&exchange].terms.durable,
             };
-        let binding = Self::stored_form(queues, ends, key, arguments);
+        let binding = Self::stored_form(queues, ends, binding);
         let id = id_of(&binding);
         match self.bindings.get(&id) {
-            Some(bound) if (bound.binding.source, bound.destination, &bound.binding.key) == (ends.0, destination, &binding.key) => {
+            Some(bound)
+                if (bound.binding.source, bound.destination, &bound.binding.key)
+                    == (ends.0, destination, &binding.key) =>
+            {
                 return Ok(id);
             }
             Some(_) => return Err(precondition(format_args!("another binding has the same hash: add any argument"))),
@@ -118,7 +114,13 @@ impl Exchanges {
     }
 
     /// Returns `None` if an exchange at one of its ends is gone.
-    pub fn restore_binding(&mut self, cx: &mut Context, id: BindingId, destination: Destination, binding: StoredBinding) -> Option<()> {
+    pub fn restore_binding(
+        &mut self,
+        cx: &mut Context,
+        id: BindingId,
+        destination: Destination,
+        binding: StoredBinding,
+    ) -> Option<()> {
         self.by_id.get(&binding.source)?;
         if let BindTarget::Exchange(exchange) = destination {
             self.by_id.get(&exchange)?;
@@ -127,7 +129,14 @@ impl Exchanges {
         Some(())
     }
 
-    fn add(&mut self, cx: &mut Context, id: BindingId, destination: Destination, binding: StoredBinding, origin: BindingOrigin) {
+    fn add(
+        &mut self,
+        cx: &mut Context,
+        id: BindingId,
+        destination: Destination,
+        binding: StoredBinding,
+        origin: BindingOrigin,
+    ) {
         let (paths, memory_cost) = (self.paths_of(&binding), self.cost_of(&binding));
         let Some(source) = self.by_id.get_mut(&binding.source) else { return };
         for path in &paths {
@@ -147,9 +156,9 @@ impl Exchanges {
         cx: &mut Context,
         queues: &Queues,
         ends: (ExchangeId, Destination),
-        (key, arguments): (Name, Vec<(Name, Property)>),
+        binding: Binding,
     ) -> Result<(), Refusal> {
-        let id = id_of(&Self::stored_form(queues, ends, key, arguments));
+        let id = id_of(&Self::stored_form(queues, ends, binding));
         if self.bindings.get(&id).is_some_and(|bound| (bound.binding.source, bound.destination) == ends) {
             self.delete_binding(cx, id)?;
         }
@@ -160,7 +169,9 @@ impl Exchanges {
     pub fn delete_binding(&mut self, cx: &mut Context, id: BindingId) -> Result<bool, Refusal> {
         match self.bindings.get(&id).map(|bound| bound.origin) {
             None => Ok(false),
-            Some(BindingOrigin::File) => Err(precondition(format_args!("the configuration file declares this binding: change it there"))),
+            Some(BindingOrigin::File) => {
+                Err(precondition(format_args!("the configuration file declares this binding: change it there")))
+            }
             Some(_) => {
                 self.remove(cx, id);
                 Ok(true)
@@ -221,16 +232,22 @@ impl Exchanges {
     pub fn check_invariants(&self, cx: &Context, queues: &Queues, recount: &mut MemoryUse) -> anyhow::Result<()> {
         for (&id, exchange) in &self.by_id {
             ensure!(exchange.is_deleted == (self.by_name.get(&exchange.name) != Some(&id)));
-            ensure!(!exchange.is_deleted || cx.jobs.is_scheduled(Job::DeleteExchange(id)), "a deleted exchange would stay");
-            ensure!(exchange.binding_count == self.bindings.values().filter(|bound| bound.binding.source == id).count());
+            ensure!(
+                !exchange.is_deleted || cx.jobs.is_scheduled(Job::DeleteExchange(id)),
+                "a deleted exchange would stay"
+            );
+            ensure!(
+                exchange.binding_count == self.bindings.values().filter(|bound| bound.binding.source == id).count()
+            );
             ensure!(exchange.binding_count > 0 || exchange.tree.is_empty(), "a path has outlived its binding");
-            if id.0 <= TOPIC_SPACE.0 - BUILT_IN.len() as u64 {
+            if id.0 <= TOPIC_SPACE.0 - BUILT_IN_EXCHANGES.len() as u64 {
                 recount[Category::Exchanges] += exchange.memory_cost();
             }
         }
         for bound in self.bindings.values() {
             ensure!(match bound.destination {
-                BindTarget::Queue(queue) => queues.get(queue).is_some_and(|queue| BindTarget::Queue(queue.id()) == bound.binding.destination),
+                BindTarget::Queue(queue) =>
+                    queues.get(queue).is_some_and(|queue| BindTarget::Queue(queue.id()) == bound.binding.destination),
                 BindTarget::Exchange(exchange) => self.by_id.contains_key(&exchange),
             });
             recount[Category::Exchanges] += self.cost_of(&bound.binding);

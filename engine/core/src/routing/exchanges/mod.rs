@@ -15,20 +15,12 @@ use tree::BindingTree;
 
 use crate::context::{Context, Job, QueueRef, cost};
 use crate::model::{
-    Address, AddressError, BindTarget, BindingId, Category, Envelope, ExchangeId, ExchangeKind, ExchangeTerms, Fact, MAX_SHORT_NAME_BYTES,
-    Name, ReadContent, Refusal, Spelling, TOPIC_EXCHANGE,
+    Address, BUILT_IN_EXCHANGES, BindTarget, BindingId, Category, Envelope, ExchangeId, ExchangeKind, ExchangeTerms,
+    Fact, Name, ReadContent, Refusal, Spelling, check_exchange_is_not_reserved,
 };
 
 pub(crate) type Destination = BindTarget<QueueRef, ExchangeId>;
 
-/// Stored bindings name these by their ids, which count down from the highest. So their order never changes.
-const BUILT_IN: [(&str, ExchangeKind); 5] = [
-    (TOPIC_EXCHANGE, ExchangeKind::Topic),
-    ("amq.direct", ExchangeKind::Direct),
-    ("amq.fanout", ExchangeKind::Fanout),
-    ("amq.headers", ExchangeKind::Headers),
-    ("amq.match", ExchangeKind::Headers),
-];
 const TOPIC_SPACE: ExchangeId = ExchangeId(u64::MAX);
 
 pub(crate) struct Exchanges {
@@ -73,22 +65,21 @@ fn precondition(text: std::fmt::Arguments) -> Refusal {
     Refusal::Precondition(format_smolstr!("{text}"))
 }
 
-/// No binding leads into it, because a subscriber of topics needs a message that has one.
-const INTO_TOPIC_SPACE: Refusal = Refusal::Unsupported("bindings or alternate exchanges that lead into amq.topic");
-
-fn check_is_not_reserved(name: &str) -> Result<(), Refusal> {
-    if name.is_empty() || name.starts_with("amq.") {
-        return Err(Refusal::Forbidden(format_smolstr!("the exchange {name:?} is the broker's own")));
-    }
-    Ok(())
-}
-
 impl Exchanges {
     pub fn new(read_content: ReadContent) -> Self {
         let (by_name, by_id, bindings, by_source, by_destination, found, unvisited) = Default::default();
-        let mut exchanges =
-            Self { by_name, by_id, bindings, by_source, by_destination, has_topic_bindings: false, read_content, found, unvisited };
-        for (offset, (name, kind)) in (0..).zip(BUILT_IN) {
+        let mut exchanges = Self {
+            by_name,
+            by_id,
+            bindings,
+            by_source,
+            by_destination,
+            has_topic_bindings: false,
+            read_content,
+            found,
+            unvisited,
+        };
+        for (offset, (name, kind)) in (0..).zip(BUILT_IN_EXCHANGES) {
             let terms = ExchangeTerms { kind, durable: true, ..ExchangeTerms::default() };
             exchanges.insert(ExchangeId(TOPIC_SPACE.0 - offset), Exchange::new(name.into(), terms, true));
         }
@@ -120,31 +111,21 @@ impl Exchanges {
                 ("alternate-exchange", own.alternate != terms.alternate),
             ];
             return match differences.into_iter().find(|(_, differs)| *differs) {
-                Some((argument, _)) => Err(precondition(format_args!("inequivalent arg '{argument}' for exchange '{name}'"))),
+                Some((argument, _)) => {
+                    Err(precondition(format_args!("inequivalent arg '{argument}' for exchange '{name}'")))
+                }
                 None => Ok(false),
             };
         }
-        Self::check_terms(&name, &terms)?;
+        terms.check(&name)?;
         let limit = cx.limits().exchanges;
-        if self.by_name.len() - BUILT_IN.len() >= limit {
+        if self.by_name.len() - BUILT_IN_EXCHANGES.len() >= limit {
             return Err(Refusal::limit("exchanges", limit));
         }
         let exchange = Exchange::new(name, terms, false);
         cx.memory.check_space(Category::Exchanges, exchange.memory_cost())?;
         self.create(cx, exchange);
         Ok(true)
-    }
-
-    pub fn check_terms(name: &str, terms: &ExchangeTerms) -> Result<(), Refusal> {
-        check_is_not_reserved(name)?;
-        if name.len().max(terms.alternate.as_ref().map_or(0, Name::len)) > MAX_SHORT_NAME_BYTES {
-            return Err(AddressError::LongKey.into());
-        }
-        match terms.alternate.as_deref() {
-            Some(TOPIC_EXCHANGE) => Err(INTO_TOPIC_SPACE),
-            Some("") => Err(Refusal::Unsupported("the default exchange as an alternate exchange")),
-            _ => Ok(()),
-        }
     }
 
     fn create(&mut self, cx: &mut Context, exchange: Exchange) {
@@ -183,10 +164,12 @@ impl Exchanges {
 
     /// Returns false if there was none.
     pub fn delete(&mut self, cx: &mut Context, name: &str, if_unused: bool) -> Result<bool, Refusal> {
-        check_is_not_reserved(name)?;
+        check_exchange_is_not_reserved(name)?;
         let Some(&id) = self.by_name.get(name) else { return Ok(false) };
         if self.by_id[&id].is_fixed {
-            return Err(precondition(format_args!("the configuration file declares exchange '{name}': change it there")));
+            return Err(precondition(format_args!(
+                "the configuration file declares exchange '{name}': change it there"
+            )));
         }
         if if_unused && self.by_id[&id].binding_count > 0 {
             return Err(precondition(format_args!("exchange '{name}' is in use")));
@@ -237,12 +220,19 @@ impl Exchanges {
         }
     }
 
-    fn route_from(&mut self, cx: &mut Context, first: ExchangeId, envelope: &Envelope, mut to_queue: impl FnMut(QueueRef)) {
+    fn route_from(
+        &mut self,
+        cx: &mut Context,
+        first: ExchangeId,
+        envelope: &Envelope,
+        mut to_queue: impl FnMut(QueueRef),
+    ) {
         let (visit, read_content) = (cx.next_serial(), self.read_content);
         let (mut labels, mut dotted_topic) = (None, None);
         self.unvisited.push(first);
         while let Some(id) = self.unvisited.pop() {
-            let Some(exchange) = self.by_id.get_mut(&id).filter(|each| each.last_visit != visit && !each.is_deleted) else {
+            let Some(exchange) = self.by_id.get_mut(&id).filter(|each| each.last_visit != visit && !each.is_deleted)
+            else {
                 continue;
             };
             exchange.last_visit = visit;
@@ -258,7 +248,9 @@ impl Exchanges {
                 ExchangeKind::Direct => tree.find_key(key, found),
                 ExchangeKind::Fanout => tree.find_all(found),
                 // As with any filter, a leading wildcard does not reach the topics that start with `$`.
-                ExchangeKind::Topic if id == TOPIC_SPACE => lookups = tree.find_words(key.split('/'), key.starts_with('$'), found),
+                ExchangeKind::Topic if id == TOPIC_SPACE => {
+                    lookups = tree.find_words(key.split('/'), key.starts_with('$'), found)
+                }
                 ExchangeKind::Topic => lookups = tree.find_words(paths::words(key), false, found),
                 ExchangeKind::Headers => {
                     let labels = labels.get_or_insert_with(|| paths::labels_of(envelope, read_content(envelope)));

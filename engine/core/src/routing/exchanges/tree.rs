@@ -89,7 +89,12 @@ impl BindingTree {
 
     /// All paths that can still match are followed side by side, so that many `#` cost no more than many nodes.
     /// `is_hidden` keeps a leading wildcard from matching. Returns the number of nodes that were visited.
-    pub fn find_words<'a>(&self, words: impl Iterator<Item = &'a str>, is_hidden: bool, found: &mut Vec<Destination>) -> usize {
+    pub fn find_words<'a>(
+        &self,
+        words: impl Iterator<Item = &'a str>,
+        is_hidden: bool,
+        found: &mut Vec<Destination>,
+    ) -> usize {
         let (mut active, mut next, mut visited) = (vec![ROOT], Vec::new(), 0);
         if !is_hidden {
             self.add_empty_matches(&mut active);
@@ -127,7 +132,9 @@ impl BindingTree {
             self.collect(at, found);
             let children = &self.nodes[at].children;
             if children.len() < labels.len() {
-                unvisited.extend(children.iter().filter(|(label, _)| labels.binary_search(label).is_ok()).map(|(_, at)| *at));
+                unvisited.extend(
+                    children.iter().filter(|(label, _)| labels.binary_search(label).is_ok()).map(|(_, at)| *at),
+                );
             } else {
                 unvisited.extend(labels.iter().filter_map(|label| children.get(label)));
             }

@@ -40,9 +40,12 @@ impl Exchanges {
     /// Returns `None` if one of its ends is being deleted.
     fn view_binding(&self, queues: &Queues, id: BindingId) -> Option<view::Binding> {
         let Bound { binding, destination, origin, .. } = self.bindings.get(&id)?;
-        let name_of = |id| self.by_id.get(id).filter(|exchange| !exchange.is_deleted).map(|exchange| exchange.name.clone());
+        let name_of =
+            |id| self.by_id.get(id).filter(|exchange| !exchange.is_deleted).map(|exchange| exchange.name.clone());
         let destination = match destination {
-            BindTarget::Queue(queue) => BindTarget::Queue(queues.get(*queue).filter(|queue| !queue.is_deleted())?.name()),
+            BindTarget::Queue(queue) => {
+                BindTarget::Queue(queues.get(*queue).filter(|queue| !queue.is_deleted())?.name())
+            }
             BindTarget::Exchange(exchange) => BindTarget::Exchange(name_of(exchange)?),
         };
         let (key, arguments) = (binding.key.clone(), binding.arguments.clone());

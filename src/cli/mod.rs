@@ -7,6 +7,7 @@ mod certs;
 mod cluster;
 mod demo;
 mod discover;
+mod import;
 mod lists;
 mod log;
 mod passwd;
@@ -21,7 +22,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// A message broker for MQTT, AMQP 1.0 and plain TCP, with group-affine, priority-ordered dispatch.
+/// A message broker for MQTT, AMQP, OpenWire, STOMP and plain TCP, with group-affine, priority-ordered dispatch.
 ///
 /// With no command it runs the broker.
 #[derive(Parser)]
@@ -61,6 +62,9 @@ enum Command {
     Backup(backup::Backup),
     /// Make a data directory from a backup
     Restore(backup::Restore),
+    /// Print the configuration that matches another broker's
+    #[command(subcommand)]
+    Import(import::Import),
     /// Make a development CA, and certificates signed by it
     Certs(certs::Certs),
     /// Hash a password for the configuration
@@ -98,6 +102,7 @@ impl Arguments {
                 terminal::print(script)?;
                 Ok(())
             }
+            Command::Import(import) => import.run(),
             Command::Certs(certs) => certs.run(),
             Command::Passwd => passwd::run(),
             Command::Bench(bench) => on_one_thread(bench.run()),

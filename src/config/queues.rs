@@ -152,16 +152,11 @@ fn overrides(section: &Section) -> Result<QueueOverrides, ConfigError> {
         return Err(section.error("dead_letter_routing_key", "needs dead_letter_exchange: add it"));
     }
     let affinities = [("sticky", Affinity::Sticky), ("balanced", Affinity::Balanced)];
-    let auto_groups = [
-        ("none", AutoGroup::None),
-        ("producer", AutoGroup::Producer),
-        ("routing-key", AutoGroup::RoutingKey),
-        ("queue", AutoGroup::Queue),
-    ];
+
     let on_dead_letter = [("continue", OnDeadLetter::Continue), ("park", OnDeadLetter::Park)];
     Ok(QueueOverrides {
         affinity: section.get("affinity", choice(&affinities))?,
-        auto_group: section.get("auto_group", choice(&auto_groups))?,
+        auto_group: section.get("auto_group", choice(&AutoGroup::NAMED))?,
         require_group: section.get("require_group", flag)?,
         group_in_flight: section.get("group_in_flight", group_in_flight)?,
         group_idle: section.get("group_idle", duration_or_never)?,

@@ -5,13 +5,13 @@ import os
 import random
 import time
 
-from harness.amqp091_sequences import CHANNELS, Player, Sequence
+from harness.amqp091_sequences import TRANSACTED, Player, Sequence
 from harness.rabbitmq import RabbitMq
 from harness.waiting import PATIENCE
 from pika import spec
 
 SEEDS = range(int(os.environ.get("LANEMQ_FIRST_SEED", 0)), int(os.environ.get("LANEMQ_SEEDS", 25)))
-STEPS = 120
+STEPS = 150
 
 
 def settling(dice, players, channel):
@@ -19,13 +19,19 @@ def settling(dice, players, channel):
     tags = [{delivery: tag for tag, delivery in player.unacked[channel].items()} for player in players]
     if not tags[0]:
         return [spec.Basic.Ack(9999 * (dice.random() < 0.1), True)] * 2
-    delivery, kind = dice.choice(sorted(tags[0])), dice.randrange(5)
+    # What a commit requeues and what it publishes may reach a consumer in either order.
+    delivery, kind = dice.choice(sorted(tags[0])), dice.randrange(2 if channel == TRANSACTED else 5)
     multiple = dice.random() < 0.3 and tags[0] == tags[1]
     methods = []
     for player, tag in zip(players, (each[delivery] for each in tags), strict=True):
-        for settled in [each for each in player.unacked[channel] if each == tag or (multiple and kind < 4 and each < tag)]:
+        for settled in [
+            each for each in player.unacked[channel] if each == tag or (multiple and kind < 4 and each < tag)
+        ]:
             del player.unacked[channel][settled]
-        choices = [*[spec.Basic.Ack(tag, multiple)] * 2, *(spec.Basic.Nack(tag, multiple, requeue) for requeue in (True, False))]
+        choices = [
+            *[spec.Basic.Ack(tag, multiple)] * 2,
+            *(spec.Basic.Nack(tag, multiple, requeue) for requeue in (True, False)),
+        ]
         methods.append([*choices, spec.Basic.Reject(tag, True)][kind])
     return methods
 
@@ -37,8 +43,15 @@ def until_agreed(players, queues):
         ours, theirs = (player.state(queues) for player in players)
         if ours == theirs:
             return
-        differing = {key: (ours[0].get(key), theirs[0].get(key)) for key in ours[0] | theirs[0] if ours[0].get(key) != theirs[0].get(key)}
-        assert time.monotonic() < deadline, (differing, [pair for pair in zip(ours[1], theirs[1], strict=True) if pair[0] != pair[1]])
+        differing = {
+            key: (ours[0].get(key), theirs[0].get(key))
+            for key in ours[0] | theirs[0]
+            if ours[0].get(key) != theirs[0].get(key)
+        }
+        assert time.monotonic() < deadline, (
+            differing,
+            [pair for pair in zip(ours[1], theirs[1], strict=True) if pair[0] != pair[1]],
+        )
 
 
 def play(seed, players, told):
@@ -46,9 +59,11 @@ def play(seed, players, told):
     sequence = Sequence(dice, f"s{seed}")
     steps = [(method, None) for method in sequence.opening()]
     for _ in range(STEPS):
-        channel = dice.choice(CHANNELS)
-        consumers = [method.consumer_tag for on, method, _ in told if on == channel and isinstance(method, spec.Basic.Consume)]
-        step, content = steps.pop() if steps else sequence.step(consumers[-2:])
+        channel = sequence.channel()
+        consumers = [
+            method.consumer_tag for on, method, _ in told if on == channel and isinstance(method, spec.Basic.Consume)
+        ]
+        step, content = steps.pop() if steps else sequence.step(channel, consumers[-2:])
         if step == "disconnect":
             told.append((channel, step, None))
             for player in players:
@@ -56,9 +71,11 @@ def play(seed, players, told):
         else:
             methods = settling(dice, players, channel) if step == "settle" else [step, step]
             told.append((channel, methods[0], content))
-            ours, theirs = (player.play(channel, method, content) for player, method in zip(players, methods, strict=True))
+            ours, theirs = (
+                player.play(channel, method, content) for player, method in zip(players, methods, strict=True)
+            )
             assert ours == theirs
-        until_agreed(players, sequence.queues)
+        until_agreed(players, [*sequence.queues, sequence.rejecting_queue])
 
 
 def test_random_sequences_have_the_same_outcome(broker, tmp_path):
@@ -71,7 +88,11 @@ def test_random_sequences_have_the_same_outcome(broker, tmp_path):
             except AssertionError as error:
                 failures.append(seed)
                 print(f"seed {seed} differs after", *told, str(error), sep="\n")
-            deliveries += sum(len(events) for (_, kind), events in players[0].history.items() if kind[0] in "cg" and kind != "confirms")
+            deliveries += sum(
+                len(events)
+                for (_, kind), events in players[0].history.items()
+                if kind[0] in "cg" and kind != "confirms"
+            )
             for player in players:
                 player.close()
     assert not failures

@@ -24,12 +24,29 @@ def test_amqplib_runs_each_pattern(start, tls):
 
 def test_the_java_client_runs_each_pattern(broker, tmp_path):
     run(jdk("javac"), "-Xlint:all,-path", "-Werror", "-cp", JARS, "-d", tmp_path, CLIENTS / "Amqp091Patterns.java")
-    assert run(jdk("java"), "-cp", f"{tmp_path}{os.pathsep}{JARS}", "Amqp091Patterns", broker.url("amqp")) == "all passed\n"
+    assert (
+        run(jdk("java"), "-cp", f"{tmp_path}{os.pathsep}{JARS}", "Amqp091Patterns", broker.url("amqp"))
+        == "all passed\n"
+    )
 
 
 def test_a_celery_worker_runs_tasks_with_retries_a_countdown_and_results(broker, tmp_path):
-    environment = {**os.environ, "BROKER_URL": broker.url("amqp"), "PYTHONPATH": str(CLIENTS), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, "-m", "celery", "-A", "amqp091_celery", "worker", "--pool=solo", "--prefetch-multiplier=1"]
+    environment = {
+        **os.environ,
+        "BROKER_URL": broker.url("amqp"),
+        "PYTHONPATH": str(CLIENTS),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "celery",
+        "-A",
+        "amqp091_celery",
+        "worker",
+        "--pool=solo",
+        "--prefetch-multiplier=1",
+    ]
     with subprocess.Popen(command, env=environment, cwd=tmp_path) as worker:
         try:
             assert run(sys.executable, CLIENTS / "amqp091_celery.py", env=environment) == "all passed\n"

@@ -123,7 +123,10 @@ def test_a_close_is_answered_only_when_publishes_without_confirms_are_taken(star
         client.publish(1, spec.Basic.Publish(routing_key="q"), spec.BasicProperties(), body)
     assert isinstance(client.call(0, spec.Connection.Close(200, "", 0, 0)), spec.Connection.Blocked)
     assert [each["body"] for each in Tcp(broker).subscribe("q").take(2, ack=True)] == ["a", "b"]
-    assert [type(each.method) for each in iter(client.read, None)] == [spec.Connection.Unblocked, spec.Connection.CloseOk]
+    assert [type(each.method) for each in iter(client.read, None)] == [
+        spec.Connection.Unblocked,
+        spec.Connection.CloseOk,
+    ]
 
 
 def confirmed_until_killed(node, victim):

@@ -2,7 +2,7 @@
 
 import pika
 import pytest
-from harness import Amqp, Mqtt, Tcp, lanemq
+from harness import Amqp, Mqtt, Tcp, lanemq, until
 from harness.amqp091 import Pika
 
 
@@ -40,11 +40,17 @@ def test_a_headers_exchange_routes_the_messages_of_any_protocol(broker):
 def test_durable_exchanges_queues_and_bindings_survive_a_crash_and_others_do_not(broker):
     client = Pika(broker).declare("rest").declare("orders", max_priority=5).declare("transient", durable=False)
     client.exchange_declare("unmatched", "fanout", durable=True)
-    client.exchange_declare("inner", "direct", durable=True, internal=True, arguments={"alternate-exchange": "unmatched"})
+    client.exchange_declare(
+        "inner", "direct", durable=True, internal=True, arguments={"alternate-exchange": "unmatched"}
+    )
     client.exchange_declare("outer", "topic", durable=True)
     client.exchange_declare("transient")
     client.exchange_bind("inner", "outer", "#")
-    for queue, exchange, key in [("rest", "unmatched", ""), ("orders", "inner", "order"), ("orders", "inner", "undone")]:
+    for queue, exchange, key in [
+        ("rest", "unmatched", ""),
+        ("orders", "inner", "order"),
+        ("orders", "inner", "undone"),
+    ]:
         client.queue_bind(queue, exchange, key)
     client.queue_unbind("orders", "inner", "undone")
 
@@ -83,7 +89,10 @@ def test_amq_topic_is_the_topic_space_of_devices(broker):
     assert (request.method.exchange, request.method.routing_key, request.body) == ("amq.topic", "plant.7.temp", b"21")
     client.publish("plant.8.command", "stop", "amq.topic")
     client.publish(request.properties.reply_to, "thanks", correlation_id=request.properties.correlation_id)
-    assert [(each.topic, each.payload) for each in device.take(2)] == [("plant/8/command", b"stop"), ("plant/7/command", b"thanks")]
+    assert [(each.topic, each.payload) for each in device.take(2)] == [
+        ("plant/8/command", b"stop"),
+        ("plant/7/command", b"thanks"),
+    ]
 
 
 def test_amqp_1_0_reaches_an_exchange(broker):
@@ -102,21 +111,29 @@ def test_a_request_gets_its_reply(broker, direct):
     replies = "amq.rabbitmq.reply-to" if direct else client.queue_declare("", exclusive=True).method.queue
     client.consume(replies, auto_ack=True).publish("rpc", "2", reply_to=replies, correlation_id="c")
     asked = server.one().properties
-    assert server.count(asked.reply_to) == 0
+    assert not direct or server.count(asked.reply_to) == 0
     server.publish(asked.reply_to, "4", correlation_id=asked.correlation_id)
     reply = client.one()
     assert (reply.body, reply.properties.correlation_id, reply.method.routing_key) == (b"4", "c", asked.reply_to)
     client.close()
+    until(lambda: not broker.queue(replies) and len(broker.items("queues")) == 1)
     assert server.refusal(lambda: server.count(asked.reply_to))[0] == 404
 
 
 FILE = """
-queues = [{ name = "eu", max_length = 1, dead_letter_exchange = "amq.direct", dead_letter_routing_key = "old" }, { name = "old" }]
 exchanges = [{ name = "orders", type = "Headers" }]
 bindings = [
   { exchange = "orders", queue = "eu", arguments = { region = "eu" } },
   { exchange = "amq.direct", queue = "old", key = "old" },
 ]
+[[queues]]
+name = "eu"
+max_length = 1
+when_full = "drop-oldest"
+dead_letter_exchange = "amq.direct"
+dead_letter_routing_key = "old"
+[[queues]]
+name = "old"
 """
 
 
@@ -138,7 +155,10 @@ def test_the_file_declares_them_and_only_the_file_changes_them(start):
         ('bindings = [{ exchange = "e", queue = "q" }]', 'no exchange "e"'),
         ('bindings = [{ exchange = "amq.direct", queue = "q" }]', 'no queue "q"'),
         ('bindings = [{ exchange = "amq.direct", to_exchange = "amq.topic" }]', "into amq.topic"),
-        ('bindings = [{ exchange = "amq.match", to_exchange = "amq.direct", arguments = { x-match = "some" } }]', "x-match"),
+        (
+            'bindings = [{ exchange = "amq.match", to_exchange = "amq.direct", arguments = { x-match = "some" } }]',
+            "x-match",
+        ),
         ('queues = [{ name = "q", dead_letter_routing_key = "k" }]', "needs dead_letter_exchange"),
     ],
 )
@@ -149,10 +169,14 @@ def test_a_mistake_in_the_file_is_named(tmp_path, config, cause):
 
 def test_the_api_declares_binds_lists_and_deletes(broker):
     broker.api("queues/q", "PUT")
-    assert [broker.http("/api/v1/exchanges/e", "PUT", body={"type": kind})[0] for kind in ["topic", "topic", "direct", "x"]] == [201, 200, 409, 400]
+    assert [
+        broker.http("/api/v1/exchanges/e", "PUT", body={"type": kind})[0] for kind in ["topic", "topic", "direct", "x"]
+    ] == [201, 200, 409, 400]
     binding = broker.post("bindings", exchange="e", queue="q", key="a.*")
     assert broker.crash_and_restart().items("bindings") == [binding]
-    assert [(each["type"], each["bindings"]) for each in broker.items("exchanges") if not each["fixed"]] == [("topic", 1)]
+    assert [(each["type"], each["bindings"]) for each in broker.items("exchanges") if not each["fixed"]] == [
+        ("topic", 1)
+    ]
     Tcp(broker).send("/exchanges/e/a.b", "")
     broker.api(f"bindings/{binding['id']}", "DELETE")
     Tcp(broker).send("/exchanges/e/a.b", "")

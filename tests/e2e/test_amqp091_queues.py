@@ -24,7 +24,18 @@ def test_a_work_queue_shares_its_tasks_by_prefetch_and_keeps_what_a_worker_leave
 
 def test_every_property_and_a_large_body_arrive_unchanged(broker):
     properties = {
-        **{name: name for name in ["content_type", "content_encoding", "correlation_id", "reply_to", "message_id", "type", "app_id"]},
+        **{
+            name: name
+            for name in [
+                "content_type",
+                "content_encoding",
+                "correlation_id",
+                "reply_to",
+                "message_id",
+                "type",
+                "app_id",
+            ]
+        },
         "headers": {"text": "é", "nested": {"list": [1, None, True, {"deep": b"\xff"}]}, "long": 1 << 40},
         "delivery_mode": 2,
         "priority": 200,
@@ -35,7 +46,7 @@ def test_every_property_and_a_large_body_arrive_unchanged(broker):
     }
     body = bytes(range(256)) * 4000
     Pika(broker).declare("q").confirming().publish("q", body, **properties)
-    message = Pika(broker.crash_and_restart(), frame_max=4096).consume("q").one()
+    message = Pika(broker.crash_and_restart(), frame_max=8192).consume("q").one()
     assert (vars(message.properties), message.body) == (properties, body)
 
 
@@ -73,7 +84,9 @@ def test_a_pool_handles_each_group_in_order_with_one_worker_at_a_time(start, by)
     sender.sync()
     owners = []
     for number in range(3):
-        held = [(worker, message) for worker in workers for message in worker.sync()]
+        held = []
+        while len(held) < 4:
+            held += [(worker, message) for worker in workers for message in worker.sync()]
         assert sorted((each.headers["group-id"], each.headers["group-seq"], int(each.body)) for _, each in held) == [
             (key, number + 1, number) for key in "abcd"
         ]
@@ -94,14 +107,20 @@ def test_a_retry_queue_sends_a_rejected_message_back_and_x_death_counts(broker, 
         client.close()
         client = Pika(broker.crash_and_restart() if restart else broker)
     message = client.consume("work").one()
-    deaths = [(each["queue"], each["reason"], each["count"], each["routing-keys"]) for each in message.headers["x-death"]]
+    deaths = [
+        (each["queue"], each["reason"], each["count"], each["routing-keys"]) for each in message.headers["x-death"]
+    ]
     assert deaths == [("wait", "expired", 2, ["wait"]), ("work", "rejected", 2, ["work"])]
     assert (message.headers["x-first-death-queue"], message.headers["x-last-death-reason"]) == ("work", "expired")
     assert (message.properties.expiration, message.headers["x-death"][1]["original-expiration"]) == (None, "600000")
 
 
 def test_the_delivery_limit_counts_and_then_dead_letters(broker):
-    client = Pika(broker).declare("dead").declare("q", queue_type="quorum", delivery_limit=2, dead_letter_exchange="amq.fanout")
+    client = (
+        Pika(broker)
+        .declare("dead")
+        .declare("q", queue_type="quorum", delivery_limit=2, dead_letter_exchange="amq.fanout")
+    )
     client.queue_bind("dead", "amq.fanout")
     client.consume("q").publish("q")
     for count in [None, 1, 2]:
@@ -112,7 +131,8 @@ def test_the_delivery_limit_counts_and_then_dead_letters(broker):
 
 
 @pytest.mark.parametrize(
-    ("overflow", "kept", "dead"), [("drop-head", "bc", "a"), ("reject-publish", "ab", ""), ("reject-publish-dlx", "ab", "c")]
+    ("overflow", "kept", "dead"),
+    [("drop-head", "bc", "a"), ("reject-publish", "ab", ""), ("reject-publish-dlx", "ab", "c")],
 )
 def test_a_queue_at_its_length(broker, overflow, kept, dead):
     client = Pika(broker).declare("dead")
@@ -162,8 +182,8 @@ def test_a_consumer_hears_that_its_queue_was_deleted(broker):
 def test_a_consumer_that_never_settles_loses_its_channel(start):
     client = Pika(start('[queue_defaults]\nack_timeout = "200ms"')).declare("q").consume("q")
     client.publish("q")
-    client.wait(lambda: client.is_closed)
-    assert client.reopen().get("q").method.redelivered
+    assert "ack_timeout" in client.refusal(lambda: client.wait(lambda: False))[1]
+    assert client.get("q").method.redelivered
 
 
 def test_a_transaction_moves_messages_as_a_whole_or_not_at_all(broker):
@@ -198,7 +218,9 @@ def test_a_queue_from_elsewhere_can_be_declared_and_its_dead_letters_show_their_
 
 
 def test_another_protocol_sees_why_a_message_has_died(broker):
-    client = Pika(broker).declare("dead").declare("q", max_length=0, dead_letter_exchange="", dead_letter_routing_key="dead")
+    client = (
+        Pika(broker).declare("dead").declare("q", max_length=0, dead_letter_exchange="", dead_letter_routing_key="dead")
+    )
     client.publish("q")
     assert Amqp(broker).receiver("dead").one().annotation("x-opt-dead-reason") == "max-length"
 

@@ -63,7 +63,9 @@ def test_it_has_every_key_and_no_other(tmp_path):
 
 def test_writing_its_defaults_out_changes_nothing(broker):
     defaults = {
-        key: value for key, value in documented().items() if value and not key.startswith(("queues.", "topics.", "exchanges.", "bindings."))
+        key: value
+        for key, value in documented().items()
+        if value and not key.startswith(("queues.", "topics.", "exchanges.", "bindings."))
     }
     assert len(defaults) > 30
     broker.reload("".join(f"{key} = {value}\n" for key, value in defaults.items()))

@@ -1,9 +1,9 @@
 //! The arguments of a queue, an exchange and a consumer. One that lanemq does not have is refused by name.
 
-use lanemq_core::{AutoGroup, MAX_DELAY, MAX_SHORT_NAME_BYTES, Name, Overflow, QueueArguments, Span};
+use lanemq_core::{AutoGroup, MAX_DELAY, MAX_SHORT_NAME_BYTES, Name, Overflow, Property, QueueArguments, Span};
 
 use crate::codec::table::Entry;
-use crate::codec::{Field, Table};
+use crate::codec::{Field, Reader, Table, Writer};
 use crate::error::{Checked, Error};
 
 struct Argument<'a>(Entry<'a>);
@@ -54,12 +54,7 @@ pub fn of_queue(table: Table) -> Checked<QueueArguments> {
         ("reject-publish", Overflow::RejectPublish),
         ("reject-publish-dlx", Overflow::RejectPublishDlx),
     ];
-    let auto_groups = [
-        ("none", AutoGroup::None),
-        ("producer", AutoGroup::Producer),
-        ("routing-key", AutoGroup::RoutingKey),
-        ("queue", AutoGroup::Queue),
-    ];
+
     let mut given = QueueArguments::default();
     for argument in each(table) {
         match argument.0.name {
@@ -74,7 +69,7 @@ pub fn of_queue(table: Table) -> Checked<QueueArguments> {
             b"x-single-active-consumer" => given.single_active_consumer = Some(argument.flag()?),
             b"x-dead-letter-exchange" => given.dead_letter_exchange = Some(argument.name()?),
             b"x-dead-letter-routing-key" => given.dead_letter_routing_key = Some(argument.name()?),
-            b"x-auto-group" => given.auto_group = Some(argument.choice(&auto_groups)?),
+            b"x-auto-group" => given.auto_group = Some(argument.choice(&AutoGroup::NAMED)?),
             // Every queue here does what these ask for.
             b"x-queue-type" => argument.choice(&[("classic", ()), ("quorum", ())])?,
             b"x-queue-mode" => argument.choice(&[("default", ()), ("lazy", ())])?,
@@ -83,6 +78,17 @@ pub fn of_queue(table: Table) -> Checked<QueueArguments> {
         }
     }
     Ok(given)
+}
+
+/// Reads a queue's arguments from a definitions file, as it would from a client.
+pub fn queue_arguments(given: &[(Name, Property)]) -> Result<QueueArguments, String> {
+    let mut encoded = Vec::new();
+    Writer(&mut encoded).table(|table| {
+        for (name, value) in given {
+            table.property(name, value);
+        }
+    });
+    Reader(&encoded).table().map_err(Error::from).and_then(of_queue).map_err(|error| error.cause().into())
 }
 
 pub fn alternate_exchange(table: Table) -> Checked<Option<Name>> {

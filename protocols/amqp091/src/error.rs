@@ -64,6 +64,10 @@ impl Error {
         Code::NotImplemented.because(format_args!("lanemq does not have {feature}"))
     }
 
+    pub fn cause(&self) -> &str {
+        &self.0.1
+    }
+
     pub fn ends_connection(&self) -> bool {
         !(400..500).contains(&(self.0.0 as u16))
     }

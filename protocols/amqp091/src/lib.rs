@@ -13,6 +13,7 @@ mod message;
 
 use lanemq_core::{Format, Protocol};
 
+pub use arguments::queue_arguments;
 pub use connection::Amqp091;
 pub use descriptor::SIBLING;
 

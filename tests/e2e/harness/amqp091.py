@@ -36,7 +36,9 @@ class Pika:
             if certificate:
                 context.load_cert_chain(*certificate)
             options["ssl_options"] = pika.SSLOptions(context, "localhost")
-        self.connection = pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", broker.port(listener), **options))
+        self.connection = pika.BlockingConnection(
+            pika.ConnectionParameters("127.0.0.1", broker.port(listener), **options)
+        )
         self.channel, self.received = self.connection.channel(), []
         broker.clients.append(self)
 
@@ -63,7 +65,9 @@ class Pika:
     def consume(self, queue, prefetch=None, **options):
         if prefetch is not None:
             self.channel.basic_qos(prefetch_count=prefetch)
-        self.tag = self.channel.basic_consume(queue, lambda _, *parts: self.received.append(Received(*parts)), **options)
+        self.tag = self.channel.basic_consume(
+            queue, lambda _, *parts: self.received.append(Received(*parts)), **options
+        )
         return self
 
     def wait(self, condition):
@@ -130,7 +134,11 @@ class Frames:
         self.socket.sendall(frame.Method(channel, method).marshal())
 
     def publish(self, channel, method, properties, body):
-        frames = [frame.Method(channel, method), frame.Header(channel, len(body), properties), frame.Body(channel, body)]
+        frames = [
+            frame.Method(channel, method),
+            frame.Header(channel, len(body), properties),
+            frame.Body(channel, body),
+        ]
         self.socket.sendall(b"".join(each.marshal() for each in frames[: 2 + bool(body)]))
 
     def read(self):

@@ -7,7 +7,8 @@ from pika import BasicProperties, spec
 
 from .amqp091 import Frames
 
-CHANNELS = [(0, 1), (0, 2), (1, 1)]
+CHANNELS = [(0, 1), (0, 2), (1, 1), (1, 2)]
+TRANSACTED = (1, 2)
 # This connection only counts the messages of the queues.
 OBSERVER = (2, 1)
 KEYS = ["", "a", "b", "a.b", "a.b.c", "b.b", "a..c"]
@@ -55,7 +56,9 @@ class Player:
             on, answer = (channel[0], frame.channel_number), frame.method
             assert on[1], f"the connection was closed: {answer}"
             if not self.is_unasked(connection, on, answer) and on == channel:
-                fields = {name: value for name, value in vars(answer).items() if name not in ("reply_text", "delivery_tag")}
+                fields = {
+                    name: value for name, value in vars(answer).items() if name not in ("reply_text", "delivery_tag")
+                }
                 return answer.NAME, fields
 
     def is_unasked(self, connection, channel, method):
@@ -71,7 +74,9 @@ class Player:
                 self.history[channel, "returns"].append((vars(method), connection.read_content()[1]))
             case spec.Basic.Ack() | spec.Basic.Nack():
                 last = method.delivery_tag
-                for number in [each for each in self.unconfirmed[channel] if each == last or (method.multiple and each < last)]:
+                for number in [
+                    each for each in self.unconfirmed[channel] if each == last or (method.multiple and each < last)
+                ]:
                     self.unconfirmed[channel].remove(number)
                     self.history[channel, "confirms"].append((number, method.NAME))
             case spec.Basic.Cancel():
@@ -79,7 +84,9 @@ class Player:
             case spec.Channel.Close():
                 connection.send(channel[1], spec.Channel.CloseOk())
                 self.forget(channel)
-                self.history[channel, "errors"].extend([(method.reply_code, method.class_id, method.method_id)] * (channel != OBSERVER))
+                self.history[channel, "errors"].extend(
+                    [(method.reply_code, method.class_id, method.method_id)] * (channel != OBSERVER)
+                )
                 return False
             case _:
                 return False
@@ -124,12 +131,16 @@ class Player:
 
 
 class Sequence:
-    """Chooses steps whose outcome RabbitMQ does not leave to chance."""
+    """Chooses steps whose outcome neither broker leaves to chance, and avoids the differences that the manual lists."""
 
     def __init__(self, random, prefix):
         self.random, self.steps = random, 0
         self.queues = [f"{prefix}-q{number}" for number in range(4)]
+        self.short_queues = random.sample(self.queues, 1)
+        # A message for several queues, or in a transaction, that one of them rejects is one of those differences.
+        self.rejecting_queue = f"{prefix}-rejecting"
         self.exchanges = [f"{prefix}-e{number}" for number in range(4)]
+        self.is_publishing_in_transaction = False
         self.usual = {name: self.queue_terms(name) for name in self.queues}
         self.usual |= {name: self.exchange_terms(name) for name in self.exchanges}
 
@@ -137,19 +148,19 @@ class Sequence:
         return self.random.random() < share
 
     def queue_terms(self, name):
-        choices = [
-            {"x-max-length": self.random.randrange(1, 4)},
-            {"x-max-length-bytes": 9},
-            {"x-max-length": 2, "x-overflow": "reject-publish"},
-            {"x-max-priority": 3},
-            {"x-message-ttl": 3_600_000},
-            {"x-single-active-consumer": True},
-        ]
-        arguments = self.random.choice(choices) if self.chance(0.5) else {}
+        choices = [{}, {}, {"x-max-priority": 3}, {"x-message-ttl": 3_600_000}, {"x-single-active-consumer": True}]
+        if name in self.short_queues:
+            choices = [{"x-max-length": self.random.randrange(1, 4)}, {"x-max-length-bytes": 7}]
+        arguments = self.random.choice(choices)
         # Two queues that dead-letter at once could do so in either order.
         if name == self.queues[0]:
             arguments |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": self.queues[1]}
-        return {"durable": True, "exclusive": self.chance(0.1), "auto_delete": self.chance(0.15), "arguments": arguments}
+        return {
+            "durable": True,
+            "exclusive": self.chance(0.1),
+            "auto_delete": self.chance(0.15),
+            "arguments": arguments,
+        }
 
     def exchange_terms(self, name):
         others = [other for other in self.exchanges if other != name]
@@ -163,6 +174,8 @@ class Sequence:
 
     def opening(self):
         declarations = [spec.Queue.Declare(queue=name, **self.usual[name]) for name in self.queues]
+        rejecting = {"x-max-length": 2, "x-overflow": "reject-publish"}
+        declarations.append(spec.Queue.Declare(queue=self.rejecting_queue, durable=True, arguments=rejecting))
         return declarations + [spec.Exchange.Declare(exchange=name, **self.usual[name]) for name in self.exchanges]
 
     def binding(self):
@@ -181,7 +194,11 @@ class Sequence:
         method = spec.Basic.Publish(exchange=exchange, routing_key=key, mandatory=self.chance(0.5))
         return method, (properties, str(self.steps).encode())
 
-    def step(self, consumers):
+    def channel(self):
+        """RabbitMQ routes at the publish and lanemq at the commit, so nothing else happens between the two."""
+        return TRANSACTED if self.is_publishing_in_transaction else self.random.choice(CHANNELS)
+
+    def step(self, channel, consumers):
         """Returns a method and its content, or one of the words "settle" and "disconnect"."""
         self.steps += 1
         choose, chance = self.random.choice, self.chance
@@ -189,8 +206,12 @@ class Sequence:
         queue_terms = self.usual[queue] if chance(0.8) else self.queue_terms(queue)
         exchange_terms = self.usual[exchange] if chance(0.8) else self.exchange_terms(exchange)
         # Consumers of one priority take turns in an order that neither broker promises.
-        rank = {"x-priority": -self.steps}
-        consume = spec.Basic.Consume(0, queue, f"c{self.steps}", no_ack=chance(0.2), exclusive=chance(0.1), arguments=rank)
+        rank, no_ack = {"x-priority": -self.steps}, chance(0.2) or queue in self.short_queues
+        if self.is_publishing_in_transaction and chance(0.5):
+            self.is_publishing_in_transaction = False
+            return spec.Tx.Commit() if chance(0.8) else spec.Tx.Rollback(), None
+        target = self.rejecting_queue if channel != TRANSACTED and chance(0.15) else queue
+        consume = spec.Basic.Consume(0, queue, f"c{self.steps}", no_ack=no_ack, exclusive=chance(0.1), arguments=rank)
         weighted = [
             (6, spec.Queue.Declare(queue=queue, passive=chance(0.1), **queue_terms)),
             (5, spec.Exchange.Declare(exchange=exchange, passive=chance(0.1), **exchange_terms)),
@@ -202,18 +223,21 @@ class Sequence:
             (1.5, spec.Queue.Delete(queue=queue, if_unused=chance(0.3), if_empty=chance(0.3))),
             (1, spec.Exchange.Delete(exchange=exchange, if_unused=chance(0.5))),
             (35, "publish"),
-            (8, spec.Basic.Get(queue=queue, no_ack=chance(0.3))),
+            (8, spec.Basic.Get(queue=target, no_ack=chance(0.3))),
             (4, consume),
             (2, spec.Basic.Cancel(choose([*consumers, "none"]))),
             (4, spec.Basic.Qos(prefetch_count=choose([0, 1, 1, 2]))),
             (14, "settle"),
             (1, spec.Basic.Recover(requeue=True)),
-            (2, spec.Confirm.Select()),
-            (1, spec.Tx.Select()),
-            (2, spec.Tx.Commit()),
+            (3, spec.Confirm.Select()),
+            (15 * (channel == TRANSACTED), spec.Tx.Select()),
+            (5 if channel == TRANSACTED else 0.2, spec.Tx.Commit()),
             (0.5, spec.Tx.Rollback()),
             (1, spec.Channel.Close(200, "", 0, 0)),
             (0.3, "disconnect"),
         ]
         [step] = self.random.choices([step for _, step in weighted], [weight for weight, _ in weighted])
-        return self.publish(queue, exchange) if step == "publish" else (step, None)
+        if step != "publish" and not self.is_publishing_in_transaction:
+            return step, None
+        self.is_publishing_in_transaction = channel == TRANSACTED
+        return self.publish(target, exchange)

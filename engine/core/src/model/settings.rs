@@ -108,6 +108,15 @@ pub enum AutoGroup {
     Queue,
 }
 
+impl AutoGroup {
+    pub const NAMED: [(&str, Self); 4] =
+        [("none", Self::None), ("producer", Self::Producer), ("routing-key", Self::RoutingKey), ("queue", Self::Queue)];
+
+    pub fn as_str(self) -> &'static str {
+        Self::NAMED.iter().find(|(_, each)| *each == self).map_or("none", |(name, _)| name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeadLetter {
     /// This is the queue's own name with `.dlq` after it.

@@ -93,7 +93,11 @@ impl Queues {
             |&consumer: &ConsumerRef| self.consumers[consumer].is_sole && self.consumers[consumer].is_subscriber;
         let has_sole =
             queue.subscribers == 1 && !attach.browse && !attach.is_polling && queue.consumers.iter().any(is_sole);
-        if has_sole || (attach.is_sole && queue.subscribers > 0) { Err(Refusal::InUse(queue.name())) } else { Ok(()) }
+        if has_sole || (attach.is_sole && (queue.subscribers > 0 || queue.settings.single_active_consumer)) {
+            Err(Refusal::InUse(queue.name()))
+        } else {
+            Ok(())
+        }
     }
 
     /// The consumer gets no more, and gives up each lane once that is settled. Returns its queue if it has counted there.

@@ -44,6 +44,9 @@ impl Queues {
         queue.in_flight += 1;
         queue.in_flight_bytes += u64::from(entry.size);
         queue.counts.delivered += 1;
+        if queue.has_max_length() {
+            cx.note_freed_space();
+        }
         if lane.is_grouped() {
             delivery.first_for_owner = lane.last_served != consumer.serial;
             lane.last_served = consumer.serial;

@@ -70,11 +70,7 @@ impl SessionManager<'_> {
             TopologyRequest::Bind(binding) => {
                 self.add_binding(Some(client), binding, false)?;
             }
-            TopologyRequest::Unbind(binding) => match self.ends_of(Some(client), &binding) {
-                Ok(ends) => self.router.exchanges.unbind(self.cx, self.queues, ends, binding)?,
-                Err(Refusal::NotFound(_) | Refusal::NoExchange(_)) => {}
-                Err(refusal) => return Err(refusal),
-            },
+            TopologyRequest::Unbind(binding) => self.remove_binding(client, binding)?,
             TopologyRequest::Cancel(link) => {
                 let consumer = self.clients[client].consumers_of(link).next();
                 if let Some(queue) = consumer.and_then(|consumer| self.queues.cancel(consumer)) {
@@ -163,6 +159,18 @@ impl SessionManager<'_> {
             BindTarget::Exchange(_) => self.router.finish_fan_out(self.cx, self.clients, self.queues),
         }
         self.router.exchanges.bind(self.cx, self.queues, ends, binding, is_from_file)
+    }
+
+    fn remove_binding(&mut self, client: ClientId, binding: Binding) -> Result<(), Refusal> {
+        let ends = match self.ends_of(None, &binding) {
+            Err(Refusal::NotFound(_) | Refusal::NoExchange(_)) => return Ok(()),
+            ends => ends?,
+        };
+        let Some(id) = self.router.exchanges.find_binding(self.queues, ends, binding) else { return Ok(()) };
+        if let BindTarget::Queue(queue) = ends.1 {
+            self.check_is_not_locked(client, queue)?;
+        }
+        self.router.exchanges.delete_binding(self.cx, id).map(|_| ())
     }
 
     pub fn declare_topology_of_the_file(&mut self) {

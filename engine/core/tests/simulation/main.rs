@@ -3,7 +3,9 @@
 mod admin;
 mod bounds;
 mod branches;
+mod dead_letter_exchanges;
 mod disk;
+mod exchanges;
 mod half_done;
 mod jobs;
 mod model;

@@ -157,6 +157,15 @@ impl Rig {
         self.core.handle(self.producer, Command::Publish(LinkId(0), Publish::confirmed(envelope)));
     }
 
+    /// Returns once the answer has come, so the change is committed.
+    pub fn change_topology(&mut self, request: TopologyRequest) -> Result<TopologyReply, Refusal> {
+        self.core.handle(self.producer, Command::Topology(Box::new(request)));
+        match self.events(self.producer).pop() {
+            Some(Event::Topology(reply)) => *reply,
+            other => panic!("{other:?} is no answer"),
+        }
+    }
+
     /// To queue `q`, grouped by the first letter of `text`.
     pub fn send(&mut self, text: &str, priority: u64) {
         self.publish(self.envelope("q", text, Some(&text[..1]), priority));

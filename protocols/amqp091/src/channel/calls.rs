@@ -29,6 +29,7 @@ pub(super) enum Awaited {
     ConsumerAttached(LinkId),
     ConsumerCancelled { link: LinkId, tag: Name },
     Get(Get),
+    ExchangeChecked,
     Committed(Vec<TransactedAck>),
     Closed,
 }
@@ -96,6 +97,8 @@ impl OnChannel<'_> {
             (Awaited::ConsumerCancelled { link, tag }, _) => self.consumer_cancelled(link, &tag),
             (Awaited::Get(get), Event::Topology(reply)) => self.queue_found(get, (*reply)?)?,
             (Awaited::Get(get), Event::Attached(link, result)) => result.map(|()| self.poll(get, link))?,
+            (Awaited::Get(get), Event::Synced(link)) => self.poll(get, link),
+            (Awaited::ExchangeChecked, Event::Checked(_, result)) => result.map(|()| self.answer(|_| {}))?,
             (Awaited::Committed(acks), Event::Committed(_, result)) => self.committed(acks, result)?,
             (Awaited::Closed, _) => {
                 self.answer(|_| {});

@@ -3,7 +3,7 @@
 use lanemq_core::{Attach, Command, LinkId, Name, Source, TopologyReply, TopologyRequest};
 
 use super::OnChannel;
-use super::calls::{Awaited, CurrentCall};
+use super::calls::Awaited;
 use super::consumer::Role;
 use crate::codec::method;
 use crate::error::Checked;
@@ -14,11 +14,19 @@ pub(super) struct Get {
     pub waiting: u64,
     pub link: Option<LinkId>,
     pub has_message: bool,
+    has_synced: bool,
 }
 
 impl OnChannel<'_> {
     pub(super) fn begin_get(&mut self, queue: &str, no_ack: bool) -> Checked<()> {
-        let get = Get { queue: self.queue_named(queue)?, no_ack, waiting: 0, link: None, has_message: false };
+        let get = Get {
+            queue: self.queue_named(queue)?,
+            no_ack,
+            waiting: 0,
+            link: None,
+            has_message: false,
+            has_synced: false,
+        };
         self.ask_about_topology(TopologyRequest::FindQueue(get.queue.clone()), Awaited::Get(get));
         Ok(())
     }
@@ -49,12 +57,17 @@ impl OnChannel<'_> {
     }
 
     pub(super) fn drained(&mut self, link: LinkId, count: u64) {
-        let Some(CurrentCall { awaited: Some(Awaited::Get(get)), .. }) = self.channel.call.take() else { return };
+        let Some(Awaited::Get(get)) = self.channel.call.as_mut().and_then(|call| call.awaited.take()) else { return };
         if let Some(consumer) = self.channel.consumers.by_link.get_mut(&link) {
             // Credit that found nothing counts as a delivery that is settled.
             consumer.window.settled += count - consumer.window.delivered;
             consumer.window.delivered = count;
         }
+        // A persistent message is counted before it is committed, and delivered only after.
+        if !get.has_message && get.waiting > 0 && !get.has_synced {
+            return self.ask(Command::Sync(link), Awaited::Get(Get { has_synced: true, ..get }));
+        }
+        self.channel.call = None;
         if !get.has_message {
             self.write(method::BASIC_GET_EMPTY, |fields| {
                 fields.name("");

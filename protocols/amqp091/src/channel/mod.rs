@@ -36,6 +36,8 @@ pub struct Channel {
     /// An empty name stands for this queue.
     last_declared: Option<Name>,
     mode: Mode,
+    /// The open transaction has last sent to this exchange.
+    checked_exchange: Option<Name>,
     publishes: Publishes,
     consumers: Consumers,
     last_delivery_tag: u64,
@@ -89,6 +91,7 @@ impl Channel {
             call: None,
             last_declared: None,
             mode: Mode::Plain,
+            checked_exchange: None,
             publishes: Publishes::default(),
             consumers: Consumers::default(),
             last_delivery_tag: 0,

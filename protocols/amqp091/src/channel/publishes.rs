@@ -136,12 +136,7 @@ impl OnChannel<'_> {
         // The budget counts a payload by its length, so it may have no spare capacity.
         envelope.payload = payload.into_boxed_slice().into();
         if self.channel.mode == Mode::Transactions {
-            return Ok(self.shared.transactions.add_send(
-                &self.channel.number,
-                envelope,
-                &self.shared.context.limits,
-                self.turn.now,
-            )?);
+            return self.publish_in_transaction(envelope);
         }
         self.channel.publishes.unanswered.push_back(bytes);
         self.shared.unanswered_bytes += bytes;

@@ -1,10 +1,11 @@
 //! A transacted channel always has a transaction open. Its work reaches the core as one command.
 
-use lanemq_core::{Command, Outcome, Refusal};
+use lanemq_core::{Address, Command, Envelope, Outcome, Refusal};
 use lanemq_runtime::{OpenTransaction, Settlement, transaction_for_core};
 
-use super::calls::Awaited;
+use super::calls::{Awaited, CurrentCall};
 use super::{Mode, OnChannel};
+use crate::codec::method;
 use crate::error::{Checked, Error};
 
 /// These are a delivery tag and its outcome. The delivery stays among the channel's until the commit.
@@ -20,6 +21,23 @@ impl OnChannel<'_> {
         self.channel.mode = Mode::Transactions;
         self.answer(|_| {});
         Ok(())
+    }
+
+    /// A missing exchange is an error at once, and not only at the commit.
+    pub(super) fn publish_in_transaction(&mut self, envelope: Envelope) -> Checked<()> {
+        if let Address::Exchange(route) = &envelope.address
+            && self.channel.checked_exchange.as_deref() != Some(route.exchange())
+        {
+            self.channel.checked_exchange = Some(route.exchange().into());
+            self.channel.call = Some(CurrentCall::new(method::BASIC_PUBLISH, true));
+            self.ask(Command::Check(self.channel.link, Box::new(envelope.address.clone())), Awaited::ExchangeChecked);
+        }
+        Ok(self.shared.transactions.add_send(
+            &self.channel.number,
+            envelope,
+            &self.shared.context.limits,
+            self.turn.now,
+        )?)
     }
 
     pub(super) fn settle_in_transaction(&mut self, number: u64, outcome: Outcome) {
@@ -44,6 +62,7 @@ impl OnChannel<'_> {
         let transaction =
             transactions.take(&number).map_err(|_| Error::precondition("channel is not transactional"))?;
         transactions.begin(number, &self.shared.context.limits)?;
+        self.channel.checked_exchange = None;
         Ok(transaction)
     }
 

@@ -200,6 +200,7 @@ impl Adapter for Amqp091 {
             | Event::Drained(link, _) => self.shared.channel_of(*link),
             Event::Topology(_)
             | Event::Attached(..)
+            | Event::Checked(..)
             | Event::Created(..)
             | Event::Committed(..)
             | Event::Synced(_)

@@ -4,9 +4,7 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use lanemq_core::requests::{DeclareQueue, GetDeclaration};
-use lanemq_core::{
-    Affinity, AutoGroup, DeadLetter, GroupInFlight, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull,
-};
+use lanemq_core::{Affinity, DeadLetter, GroupInFlight, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -72,12 +70,7 @@ impl Settings {
         Self {
             topics: Some(topics.iter().map(Name::to_string).collect()),
             affinity: Some(if queue.affinity == Affinity::Sticky { "sticky" } else { "balanced" }),
-            auto_group: Some(match queue.auto_group {
-                AutoGroup::None => "none",
-                AutoGroup::Producer => "producer",
-                AutoGroup::RoutingKey => "routing-key",
-                AutoGroup::Queue => "queue",
-            }),
+            auto_group: Some(queue.auto_group.as_str()),
             require_group: Some(queue.require_group),
             group_in_flight: Some(match queue.group_in_flight {
                 GroupInFlight::Auto => "auto".into(),

@@ -151,18 +151,14 @@ impl Exchanges {
         self.bindings.insert(id, Bound { binding, destination, origin, memory_cost });
     }
 
-    pub fn unbind(
-        &mut self,
-        cx: &mut Context,
+    pub fn find_binding(
+        &self,
         queues: &Queues,
         ends: (ExchangeId, Destination),
         binding: Binding,
-    ) -> Result<(), Refusal> {
+    ) -> Option<BindingId> {
         let id = id_of(&Self::stored_form(queues, ends, binding));
-        if self.bindings.get(&id).is_some_and(|bound| (bound.binding.source, bound.destination) == ends) {
-            self.delete_binding(cx, id)?;
-        }
-        Ok(())
+        self.bindings.get(&id).is_some_and(|bound| (bound.binding.source, bound.destination) == ends).then_some(id)
     }
 
     /// Returns false if there was none.

@@ -102,13 +102,14 @@ impl Exchanges {
     /// Returns true if it is new. One that exists must have the same terms.
     pub fn declare(&mut self, cx: &mut Context, name: Name, terms: ExchangeTerms) -> Result<bool, Refusal> {
         if let Some(id) = self.by_name.get(&name) {
-            let own = &self.by_id[id].terms;
+            let Exchange { terms: own, is_fixed, .. } = &self.by_id[id];
             let differences = [
                 ("type", own.kind != terms.kind),
                 ("durable", own.durable != terms.durable),
                 ("auto_delete", own.auto_delete != terms.auto_delete),
                 ("internal", own.internal != terms.internal),
-                ("alternate-exchange", own.alternate != terms.alternate),
+                // The file may add one that clients do not know of, as a policy does in RabbitMQ.
+                ("alternate-exchange", own.alternate != terms.alternate && (terms.alternate.is_some() || !is_fixed)),
             ];
             return match differences.into_iter().find(|(_, differs)| *differs) {
                 Some((argument, _)) => {

@@ -1,0 +1,109 @@
+"""`lanemq import rabbitmq`, whose output must run and must suit the programs that ran before."""
+
+import json
+import tomllib
+
+import pytest
+from harness import lanemq
+from harness.amqp091 import Pika
+
+HERE = {"vhost": "/", "durable": True, "auto_delete": False}
+ORDERS = {"x-queue-type": "classic", "x-max-priority": 10, "x-max-length": 2}
+ODD = 'a "b"\n\x1b\x9b'
+DEFINITIONS = {
+    "rabbit_version": "4.2.5",
+    "vhosts": [{"name": "/"}, {"name": "staging"}],
+    "users": [
+        {"name": "app", "password": "app", "tags": []},
+        {"name": "ops", "password_hash": "c2VjcmV0", "tags": "administrator"},
+    ],
+    "permissions": [
+        {"user": "app", "vhost": "/", "configure": "^orders.*", "write": r"^(shop|amq\.default)$", "read": r"^orders"},
+        {"user": "ops", "vhost": "/", "configure": "^[a-z]+$", "write": "", "read": ""},
+    ],
+    "parameters": [{"vhost": "/", "component": "shovel", "name": "away", "value": {"dest-uri": "amqp://u:secret@h"}}],
+    "policies": [
+        {
+            "vhost": "/",
+            "name": "dead",
+            "pattern": "^orders$",
+            "definition": {"dead-letter-exchange": "dead", "ha-mode": "all"},
+        },
+        {
+            "vhost": "/",
+            "name": "rest",
+            "pattern": "^shop$",
+            "apply-to": "exchanges",
+            "definition": {"alternate-exchange": "dead"},
+        },
+    ],
+    "queues": [
+        {**HERE, "name": "orders", "arguments": ORDERS},
+        {**HERE, "name": "orders.dlq", "arguments": {"x-queue-type": "quorum"}},
+        {**HERE, "name": ODD, "arguments": {}},
+        {**HERE, "name": "log", "arguments": {"x-queue-type": "stream"}},
+        {**HERE, "name": "trial", "vhost": "staging", "arguments": {}},
+    ],
+    "exchanges": [
+        {**HERE, "name": "shop", "type": "headers", "internal": False, "arguments": {}},
+        {**HERE, "name": "dead", "type": "fanout", "internal": True, "arguments": {}},
+        {**HERE, "name": "later", "type": "x-delayed-message", "arguments": {}},
+    ],
+    "bindings": [
+        {
+            "vhost": "/",
+            "source": source,
+            "destination": queue,
+            "destination_type": "queue",
+            "routing_key": "",
+            "arguments": arguments,
+        }
+        for source, queue, arguments in [
+            ("shop", "orders", {"x-match": "all", "kind": 1}),
+            ("dead", "orders.dlq", {}),
+            ("later", "orders", {}),
+        ]
+    ],
+}
+
+
+@pytest.fixture
+def imported(tmp_path):
+    (tmp_path / "definitions.json").write_text(json.dumps(DEFINITIONS, indent=1), encoding="utf-8-sig", newline="\r\n")
+    return lanemq("import", "rabbitmq", tmp_path / "definitions.json")
+
+
+def test_a_program_runs_on_the_imported_configuration(start, imported):
+    client = Pika(start(imported.stdout), ("app", "app"))
+    client.queue_declare("orders", durable=True, arguments=ORDERS)
+    client.exchange_declare("shop", "headers", durable=True)
+    for body, kind, priority in [("unmatched", 2, 0), ("pushed out", 1, 0), ("low", 1, 0), ("high", 1, 9)]:
+        client.publish("", body, "shop", headers={"kind": kind}, priority=priority)
+    assert [each.body for each in client.consume("orders.dlq").take(2)] == [b"unmatched", b"pushed out"]
+    assert client.drain("orders") == ["high", "low"]
+    assert client.refusal(lambda: client.declare("other"))[0] == 403
+
+
+def test_what_has_no_counterpart_is_listed_without_secrets(imported):
+    for name in [
+        '"staging"',
+        'queue "log"',
+        "x-delayed-message",
+        'from "later"',
+        "ha-mode",
+        'shovel "away"',
+        "^[a-z]+$",
+        'password of user "ops"',
+    ]:
+        assert name in imported.stderr and name in imported.stdout
+    assert not any(text in imported.stdout + imported.stderr for text in ["secret", "c2VjcmV0", "\x1b", "\x9b"])
+    assert [each["name"] for each in tomllib.loads(imported.stdout)["queues"]] == ["orders", "orders.dlq", ODD]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("{", "line 1"), ('{"a": 1}', "no queues"), ('{"queues": [{}]}', "`name`")]
+)
+def test_another_file_is_refused_with_its_cause(tmp_path, text, cause):
+    (tmp_path / "other.json").write_text(text)
+    result = lanemq("import", "rabbitmq", tmp_path / "other.json", check=False)
+    assert (result.returncode, result.stdout) == (1, "") and cause in result.stderr

@@ -6,8 +6,7 @@ use lanemq_core::*;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::random::seeds;
-use crate::rig::Rig;
+use crate::rig::{Rig, seed_count};
 
 /// Each of the others dead-letters into the next. This last one has no limits, and no consumer before the end.
 const LAST: u32 = 3;
@@ -100,6 +99,6 @@ fn play(seed: u64) -> usize {
 
 #[test]
 fn no_confirmed_message_is_lost_or_doubled_on_its_way_through_dead_letter_exchanges() {
-    let dead: usize = seeds(100).inspect(|seed| println!("seed {seed}")).map(play).sum();
+    let dead: usize = (0..seed_count() / 5).inspect(|seed| println!("seed {seed}")).map(play).sum();
     assert!(dead > 0);
 }

@@ -7,8 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::random::seeds;
-use crate::rig::Rig;
+use crate::rig::{Rig, seed_count};
 
 #[derive(Default)]
 struct Model {
@@ -139,7 +138,7 @@ fn step(rig: &mut Rig, model: &mut Model, random: &mut SmallRng) -> usize {
     model.drop_loose_bindings();
     for (name, (_, count)) in &mut model.queues {
         *count += u64::from(found.contains(name));
-        assert_eq!(rig.queue(name).map(|queue| queue.ready), Some(*count), "{name}");
+        assert_eq!(rig.queue(name).map(|queue| queue.ready), Ok(*count), "{name}");
     }
     found.len()
 }
@@ -147,7 +146,7 @@ fn step(rig: &mut Rig, model: &mut Model, random: &mut SmallRng) -> usize {
 #[test]
 fn messages_follow_the_bindings_that_have_survived() {
     let mut routed = 0;
-    for seed in seeds(60) {
+    for seed in 0..seed_count() / 10 {
         println!("seed {seed}");
         let (mut rig, mut model, mut random) =
             (Rig::new(Settings::default()), Model::default(), SmallRng::seed_from_u64(seed));

@@ -272,10 +272,9 @@ fn run(seed: u64, change: fn(&mut Settings)) -> Result<bool, String> {
         .map_err(|complaint| format!("seed {seed}: {complaint}"))
 }
 
-/// `LANEMQ_SEEDS=100000` makes a longer run.
 #[test]
 fn in_little_memory_the_budget_is_exact_and_nothing_acknowledged_goes() {
-    let seeds = std::env::var("LANEMQ_SEEDS").map_or(500, |seeds| seeds.parse().unwrap()) / 10;
+    let seeds = crate::rig::seed_count() / 10;
     let (ended, failed): (Vec<_>, Vec<_>) = (0..seeds).map(|seed| run(seed, |_| {})).partition(Result::is_ok);
     assert!(failed.is_empty(), "{:#?}", &failed[..failed.len().min(10)]);
     assert!(ended.iter().filter(|was_full| **was_full == Ok(true)).count() as u64 > seeds / 4);

@@ -381,10 +381,9 @@ fn run_world(seed: u64, mut world: World) -> Verdict {
         .map_err(|complaint| format!("seed {seed}, {complaint}\n{:?}", world.model.settings))
 }
 
-/// `LANEMQ_SEEDS=100000` makes a longer run.
 #[test]
 fn the_core_agrees_with_the_model() {
-    let seeds = std::env::var("LANEMQ_SEEDS").map_or(500, |seeds| seeds.parse().unwrap());
+    let seeds = crate::rig::seed_count();
     let complaints: Vec<_> = (0..seeds).filter_map(|seed| run(seed, |_| {}).err()).take(10).collect();
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }

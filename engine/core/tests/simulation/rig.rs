@@ -41,6 +41,11 @@ pub fn with_window() -> QueueSettings {
     QueueSettings { group_in_flight: GroupInFlight::Credit, ..QueueSettings::default() }
 }
 
+/// `LANEMQ_SEEDS=100000` makes a longer run.
+pub fn seed_count() -> u64 {
+    std::env::var("LANEMQ_SEEDS").map_or(500, |seeds| seeds.parse().expect("a number"))
+}
+
 pub fn body(envelope: &Envelope) -> String {
     String::from_utf8_lossy(&envelope.payload).into()
 }

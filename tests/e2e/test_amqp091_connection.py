@@ -129,6 +129,28 @@ def test_a_close_is_answered_only_when_publishes_without_confirms_are_taken(star
     ]
 
 
+def test_an_unbind_does_not_pass_publishes_that_wait(start):
+    broker = start('[[queues]]\nname = "q"\nmax_messages = 1')
+    client = opened(broker)
+    client.call(1, spec.Queue.Bind(queue="q", exchange="amq.fanout"))
+    for body in [b"a", b"b"]:
+        client.publish(1, spec.Basic.Publish(exchange="amq.fanout"), spec.BasicProperties(), body)
+    assert isinstance(client.call(1, spec.Queue.Unbind(queue="q", exchange="amq.fanout")), spec.Connection.Blocked)
+    assert [each["body"] for each in Tcp(broker).subscribe("q").take(2, ack=True)] == ["a", "b"]
+
+
+def test_nothing_behind_a_publish_that_closes_the_channel_takes_effect(broker):
+    other, client = Pika(broker).declare("q").confirming(), opened(broker)
+    other.publish("q", "input")
+    client.call(1, spec.Basic.Get(queue="q"))
+    client.read_content()
+    empty = frame.Header(1, 0, spec.BasicProperties()).marshal()
+    publishes = [method(1, spec.Basic.Publish(exchange=name, routing_key="q")) + empty for name in ["missing", ""]]
+    client.socket.sendall(b"".join(publishes) + method(1, spec.Basic.Ack(1)))
+    assert client.read().method.reply_code == 404
+    assert (other.consume("q").one().body, other.sync()) == (b"input", [])
+
+
 def confirmed_until_killed(node, victim):
     """Publishes to two queues without waiting, and returns how many were confirmed when the connection ended."""
     client = Pika(node).declare("a").declare("b")

@@ -204,6 +204,33 @@ receive = ["queue://ann.*", "exchange://ann.*", "topic://plant/#"]
 """
 
 
+DENIED = """
+[[users]]
+name = "root"
+password = "root"
+admin = true
+[[users]]
+name = "ann"
+password = "ann"
+declare = ["queue://ann.*"]
+send = ["queue://*"]
+receive = ["queue://ann.*", "topic://a/#", "topic://$temp/+"]
+deny = ["topic://a/secret", "queue://payroll"]
+"""
+
+
+def test_bindings_and_dead_letters_lead_around_no_right(start):
+    broker = start(DENIED)
+    client, root = Pika(broker, ("ann", "ann")).declare("ann.out"), Pika(broker, ("root", "root"))
+    client.declare("ann.in", message_ttl=1, dead_letter_exchange="", dead_letter_routing_key="ann.out")
+    client.queue_bind("ann.in", "amq.topic", "a.#")
+    for key in ["a.secret", "a.open"]:
+        root.publish(key, key, "amq.topic")
+    assert client.consume("ann.out").one().body == b"a.open"
+    assert client.refusal(lambda: client.queue_bind("ann.in", "amq.topic", "$temp.*"))[0] == 403
+    assert client.refusal(lambda: client.declare("ann.any", dead_letter_exchange=""))[0] == 403
+
+
 def test_rights_cover_declaring_binding_and_dead_lettering(start):
     client = Pika(start(USERS), ("ann", "ann")).declare("ann.in")
     client.exchange_declare("ann.out")

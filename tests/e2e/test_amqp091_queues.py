@@ -115,6 +115,15 @@ def test_a_retry_queue_sends_a_rejected_message_back_and_x_death_counts(broker, 
     assert (message.properties.expiration, message.headers["x-death"][1]["original-expiration"]) == (None, "600000")
 
 
+@pytest.mark.parametrize("size", [2, 70])
+def test_a_dead_letter_does_not_circle_for_ever(broker, size):
+    client = Pika(broker)
+    for number in range(size):
+        client.declare(str(number), message_ttl=1, dead_letter_exchange="", dead_letter_routing_key=str((number + 1) % size))
+    client.publish("0")
+    until(lambda: broker.api("overview")["dropped"] == 1)
+
+
 def test_the_delivery_limit_counts_and_then_dead_letters(broker):
     client = (
         Pika(broker)

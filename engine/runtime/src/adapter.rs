@@ -12,7 +12,8 @@ use crate::{Clock, Credentials, Limits, LoginError};
 pub trait Adapter {
     /// The log, the metrics and the list of connections show this name.
     const NAME: &str;
-    /// The core may hold this many bytes of one connection's publishes while their queues are full.
+    /// The core may hold this many bytes of one connection's publishes while their queues are full, and then refuses them.
+    /// An adapter with a [`PublishWindow`](crate::PublishWindow) needs no such limit.
     const READ_AHEAD: u64 = 4 << 20;
     /// A client says that it leaves, so one that only closes its socket is worth a line in the log.
     const HAS_CLOSE_FRAME: bool = false;

@@ -32,6 +32,7 @@ mod node;
 mod node_shared;
 mod notices;
 mod numbered;
+mod publish_window;
 mod restoring;
 mod schedule;
 mod scheduler;
@@ -57,6 +58,7 @@ pub use listener_options::{KeyError, ListenerEntry, ListenerKeys, ListenerOption
 pub use logins::{Credentials, LoginError};
 pub use node::{Node, Restored, Running, Setup};
 pub use numbered::Numbered;
+pub use publish_window::PublishWindow;
 pub use schedule::ScheduleProperty;
 pub use shard_handle::{ShardHandle, Traffic};
 pub use transactions::{OpenTransaction, OpenTransactions, Settlement, TransactionError, transaction_for_core};

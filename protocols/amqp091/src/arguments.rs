@@ -73,7 +73,7 @@ pub fn of_queue(table: Table) -> Checked<QueueArguments> {
             // Every queue here does what these ask for.
             b"x-queue-type" => argument.choice(&[("classic", ()), ("quorum", ())])?,
             b"x-queue-mode" => argument.choice(&[("default", ()), ("lazy", ())])?,
-            b"x-dead-letter-strategy" => argument.choice(&[("at-most-once", ()), ("at-least-once", ())])?,
+            b"x-dead-letter-strategy" => argument.choice(&[("at-most-once", ())])?,
             _ => return Err(argument.unknown("queue")),
         }
     }

@@ -111,6 +111,7 @@ impl Named {
         Self { kind, name }
     }
 
+    #[inline(always)]
     pub fn write(named: Option<&Self>, writer: &mut Writer) {
         match named {
             Some(named) => writer.object(named.kind).string(Some(&named.name)),

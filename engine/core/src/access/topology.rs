@@ -3,9 +3,11 @@
 use super::Permissions;
 use super::checks::forbidden;
 use crate::model::{
-    Address, BindTarget, Binding, ExchangeKey, Name, QueueArguments, Refusal, Rights, Spelling, TOPIC_EXCHANGE,
-    TopologyRequest,
+    Address, BindTarget, Binding, ExchangeKey, Name, QueueArguments, Refusal, Rights, Spelling, TEMPORARY_PREFIX,
+    TOPIC_EXCHANGE, TopologyRequest,
 };
+
+const ANY_KEY: std::fmt::Arguments = format_args!("dead-lettering under any key: give x-dead-letter-routing-key");
 
 fn exchange(name: &str) -> Result<Address, Refusal> {
     Ok(Address::Exchange(ExchangeKey::new(name, "")?))
@@ -72,6 +74,8 @@ impl Permissions {
         let Some(exchange) = &arguments.dead_letter_exchange else { return Ok(()) };
         require(rights.may_receive_queue(queue), "dead-lettering from", &Address::Queue(queue.clone()))?;
         self.check_send_to(&match (exchange.as_str(), &arguments.dead_letter_routing_key) {
+            ("", None) if rights.denies_some_queues() => return forbidden(ANY_KEY),
+            (TOPIC_EXCHANGE, None) if rights.hides_some() => return forbidden(ANY_KEY),
             ("", None) => Address::Queue("*".into()),
             (TOPIC_EXCHANGE, None) => Address::Topic("#".into()),
             (exchange, key) => Address::of_exchange(exchange, key.as_deref().unwrap_or_default())?,
@@ -82,7 +86,12 @@ impl Permissions {
 fn check_binding(rights: &Rights, binding: &Binding) -> Result<(), Refusal> {
     if binding.source == TOPIC_EXCHANGE {
         let filter = covering_filter(&binding.key);
-        require(rights.may_receive_filter(&filter), "receiving from", &Address::Topic(filter))?;
+        // A temporary topic is for its own connection alone.
+        require(
+            rights.may_receive_filter(&filter) && !filter.starts_with(TEMPORARY_PREFIX),
+            "receiving from",
+            &Address::Topic(filter),
+        )?;
     } else {
         require(rights.may_bind_to(&binding.source), "receiving from", &exchange(&binding.source)?)?;
     }

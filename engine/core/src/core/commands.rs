@@ -16,6 +16,7 @@ impl Core {
         self.cx.slice.spend(1);
         match command {
             Command::Publish(link, publish) => self.publisher().publish(client, link, publish),
+            Command::Settle(tag, _) if self.publish.failed_channels.has(client, || self.queues.channel_of(tag)) => {}
             Command::Settle(tag, outcome) => self.queues.settle(&mut self.cx, tag, outcome),
             Command::Remark(tag, remark) => self.queues.remark(&mut self.cx, tag, remark),
             Command::Enlist(tag) => self.queues.enlist(&mut self.cx, tag),

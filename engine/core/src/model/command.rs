@@ -123,11 +123,13 @@ pub struct Publish {
     pub confirm: bool,
     /// This is the packet id of an MQTT QoS 2 publish, which is taken once only.
     pub receipt: Option<u16>,
+    /// Its link is a channel. After a lasting refusal, the channel's publishes and outcomes are ignored until it is detached.
+    pub is_on_channel: bool,
 }
 
 impl Publish {
     pub fn confirmed(envelope: Envelope) -> Self {
-        Self { envelope: Arc::new(envelope), confirm: true, receipt: None }
+        Self { envelope: Arc::new(envelope), confirm: true, receipt: None, is_on_channel: false }
     }
 }
 
@@ -143,7 +145,8 @@ pub struct Attach {
     pub is_sole: bool,
     /// It asks for one message at a time, and does not count among the queue's consumers.
     pub is_polling: bool,
-    pub credit_pool: Option<LinkId>,
+    /// It belongs to the channel with this link. Unless it is polling, it also needs that channel's credit.
+    pub channel: Option<LinkId>,
     pub selector: Option<Name>,
     pub no_local: Option<Name>,
     pub browse: bool,
@@ -185,7 +188,7 @@ impl Attach {
             needs_queue: false,
             is_sole: false,
             is_polling: false,
-            credit_pool: None,
+            channel: None,
             selector: None,
             no_local: None,
             browse: false,

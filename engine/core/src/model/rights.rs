@@ -171,6 +171,10 @@ impl Rights {
         self.groups.as_ref().is_none_or(|globs| group.is_some_and(|group| globs.iter().any(|glob| glob.matches(group))))
     }
 
+    pub(crate) fn denies_some_queues(&self) -> bool {
+        self.deny.iter().any(|pattern| matches!(pattern, Pattern::Queue(_)))
+    }
+
     /// Whether [`Self::hides`] can ever be true.
     pub(crate) fn hides_some(&self) -> bool {
         self.groups.is_some() || self.deny.iter().any(|pattern| matches!(pattern, Pattern::Topic(_)))
@@ -178,9 +182,12 @@ impl Rights {
 
     /// Whether a message is out of reach though its queue or subscription is not.
     pub(crate) fn hides(&self, envelope: &Envelope) -> bool {
-        let is_topic = matches!(envelope.address, Address::Topic(_));
-        !self.reaches_group(envelope.group.as_ref())
-            || (is_topic && self.deny.iter().any(|pattern| pattern.covers(&envelope.address)))
+        // A dead-letter exchange gives a message another address.
+        let mut addresses =
+            std::iter::once(&envelope.address).chain(envelope.death_counts().iter().map(|death| &death.address));
+        let is_denied =
+            |address| matches!(address, &Address::Topic(_)) && self.deny.iter().any(|pattern| pattern.covers(address));
+        !self.reaches_group(envelope.group.as_ref()) || addresses.any(is_denied)
     }
 
     pub(crate) fn may_see_on_topic(&self, envelope: &Envelope) -> bool {

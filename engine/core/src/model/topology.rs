@@ -222,18 +222,23 @@ impl QueueArguments {
         differences.into_iter().find(|(_, differs)| *differs).map(|(name, _)| name)
     }
 
-    /// Names the first argument that is given, and that these settings do not meet.
+    /// Names the first argument that is given, and that these settings do not meet. A lower limit meets it.
     pub(crate) fn first_unmet_by(&self, settings: &QueueSettings) -> Option<&'static str> {
         let wanted = self.applied_to(settings.clone());
         let differences = [
-            ("x-message-ttl", wanted.ttl != settings.ttl),
+            ("x-message-ttl", wanted.ttl < settings.ttl),
             ("x-expires", self.expires.is_some()),
-            ("x-max-length", wanted.max_length != settings.max_length),
-            ("x-max-length-bytes", wanted.max_length_bytes != settings.max_length_bytes),
-            ("x-overflow", wanted.when_full != settings.when_full || self.overflow == Some(Overflow::RejectPublishDlx)),
+            ("x-max-length", wanted.max_length < settings.max_length),
+            ("x-max-length-bytes", wanted.max_length_bytes < settings.max_length_bytes),
+            (
+                "x-overflow",
+                self.overflow.is_some_and(|overflow| {
+                    overflow == Overflow::RejectPublishDlx || wanted.when_full != settings.when_full
+                }),
+            ),
             // Without the setting, a queue has all priorities.
             ("x-max-priority", settings.max_priority.is_some() && wanted.max_priority != settings.max_priority),
-            ("x-delivery-limit", wanted.max_deliveries != settings.max_deliveries),
+            ("x-delivery-limit", wanted.max_deliveries < settings.max_deliveries),
             ("x-single-active-consumer", wanted.single_active_consumer != settings.single_active_consumer),
             ("x-dead-letter-exchange", wanted.dead_letter_exchange != settings.dead_letter_exchange),
             ("x-dead-letter-routing-key", wanted.dead_letter_routing_key != settings.dead_letter_routing_key),

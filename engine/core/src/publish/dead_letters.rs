@@ -22,14 +22,23 @@ fn count_death(envelope: &mut Envelope, queue: Name, reason: DeadReason, now: Ti
         None => DeathCount { queue, reason, count: 0, at: now, address, is_first: counts.is_empty() },
     };
     own.count += 1;
-    counts.truncate(MAX_DEATH_COUNTS - 1);
+    if counts.len() == MAX_DEATH_COUNTS
+        && let Some(oldest) = counts.iter().rposition(|each| !each.is_first)
+    {
+        counts.remove(oldest);
+    }
     counts.insert(0, own);
 }
 
 /// Whether the message would come back to a queue with no consumer having rejected it since, and so circle for ever.
 fn would_circle(envelope: &Envelope, queue: &Name) -> bool {
     let counts = envelope.death_counts();
-    let since = counts.iter().position(|each| each.queue == *queue).map(|last| &counts[..=last]);
+    // One that has been through more queues than it remembers may have been in this one too.
+    let last = counts
+        .iter()
+        .position(|each| each.queue == *queue)
+        .or((counts.len() == MAX_DEATH_COUNTS).then(|| counts.len() - 2));
+    let since = last.map(|last| &counts[..=last]);
     since.is_some_and(|since| {
         since.iter().all(|each| matches!(each.reason, DeadReason::Expired | DeadReason::MaxLength))
     })

@@ -3,6 +3,7 @@
 mod branches;
 mod bridges;
 mod dead_letters;
+mod failed_channels;
 mod plan;
 mod receipts;
 mod transactions;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use branches::Branches;
 use bridges::Bridges;
+use failed_channels::FailedChannels;
 use plan::{OnFull, Spread};
 use receipts::Receipts;
 use waiting::WaitingPublishes;
@@ -31,6 +33,7 @@ pub(crate) struct PublishState {
     pub receipts: Receipts,
     pub bridges: Bridges,
     pub branches: Branches,
+    pub failed_channels: FailedChannels,
     /// This is empty between publishes, and saves each one an allocation.
     targets: Vec<Target>,
 }
@@ -101,7 +104,7 @@ impl Publisher<'_> {
         on_full: OnFull,
     ) -> Result<(), WaitReason> {
         let sender = &self.clients[client];
-        if sender.ignores_publishes() {
+        if sender.ignores_publishes() || self.state.failed_channels.has(client, || Some(link)) {
             return Ok(());
         }
         let start = self.cx.journal.position();
@@ -136,6 +139,9 @@ impl Publisher<'_> {
         let refusal = self.wait_or_refuse(client, error, on_full)?;
         self.cx.trace_unqueued(&publish.envelope, Step::Refused, Some(&refusal));
         let after = self.cx.journal.commit_point_since(start);
+        if publish.is_on_channel && !refusal.is_transient() {
+            self.state.failed_channels.add(client, link);
+        }
         match refusal {
             _ if publish.confirm => self.clients.refuse(self.cx, client, after, Event::Refused(link, refusal)),
             Refusal::Forbidden(_) => self.clients.refuse(self.cx, client, after, Event::Denied(refusal)),

@@ -6,7 +6,7 @@ use super::Queues;
 use super::state::{Browser, Consumer, Part, Selection};
 use crate::clients::Clients;
 use crate::context::{Context, JOB_STEPS, Job, QueueRef, Timer};
-use crate::model::{Attach, Category, ClientId, ConsumerRef, Ending, LinkId, Rank, Refusal, Selector};
+use crate::model::{Attach, Category, ClientId, ConsumerRef, Ending, LinkId, Rank, Refusal, Selector, Tag};
 
 /// A client may have so many consumers even when the memory is full, because consumers are what frees it.
 const FEW_CONSUMERS: usize = 16;
@@ -35,7 +35,8 @@ impl Queues {
         let consumer = self.consumers.insert(Consumer {
             is_subscriber: !options.browse && !options.is_polling,
             is_sole: options.is_sole,
-            credit_pool: options.credit_pool,
+            channel: options.channel,
+            is_polling: options.is_polling,
             part: part.map(|index| Part { index, served_at: 0 }),
             rank: options.rank,
             qos: options.qos,
@@ -118,6 +119,10 @@ impl Queues {
 
     pub fn is_subscriber(&self, consumer: ConsumerRef) -> bool {
         self.consumers[consumer].is_subscriber
+    }
+
+    pub fn channel_of(&self, tag: Tag) -> Option<LinkId> {
+        self.consumers.get(tag.consumer)?.channel
     }
 
     pub fn link_of(&self, consumer: ConsumerRef) -> (ClientId, LinkId) {

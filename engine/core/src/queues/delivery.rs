@@ -194,7 +194,7 @@ impl Queues {
         consumer.is_drain_empty = false;
         cx.stats.delivered += 1;
         clients.deliver(consumer.client, delivery, envelope);
-        if let Some(pool) = consumer.credit_pool {
+        if let Some(pool) = consumer.credit_pool() {
             clients.use_pool_credit(consumer.client, pool);
         }
         if consumer.part.is_some() {

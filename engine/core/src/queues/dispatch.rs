@@ -52,7 +52,7 @@ impl Queues {
         consumer.has_credit()
             && !consumer.is_held_back()
             && client.has_credit()
-            && consumer.credit_pool.is_none_or(|pool| client.has_credit_in(pool))
+            && consumer.credit_pool().is_none_or(|pool| client.has_credit_in(pool))
     }
 
     /// This is [`Self::can_take_more`], and a consumer that only lacks its client's credit is woken when that comes.

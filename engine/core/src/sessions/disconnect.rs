@@ -34,6 +34,7 @@ impl SessionManager<'_> {
             leaving.consumers().map(|(link, _)| link).chain(leaving.temporaries().keys().copied()).collect();
         self.publisher().fail_branches_of(client);
         self.publish.waiting.abandon_all(self.cx, client);
+        self.publish.failed_channels.forget_all(client);
         for link in links {
             self.detach(client, link, ending);
         }

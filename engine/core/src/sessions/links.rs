@@ -107,6 +107,7 @@ impl SessionManager<'_> {
     /// Ends all that the client has under this link: waiting publishes, a consumer, and a temporary queue or topic.
     pub fn detach(&mut self, client: ClientId, link: LinkId, ending: Ending) {
         self.publish.waiting.abandon(self.cx, client, link);
+        self.publish.failed_channels.forget(client, link);
         self.publisher().tell_if_blocked(client);
         self.end_consumers(client, link, ending);
         self.clients.remove_pool(client, link);

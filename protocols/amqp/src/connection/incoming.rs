@@ -193,7 +193,10 @@ impl Amqp {
             (Ok(envelope), None) => {
                 incoming.unconfirmed.push_back(unconfirmed);
                 session.unconfirmed_bytes += unconfirmed.size as usize;
-                turn.commands.push(Command::Publish(id, Publish { envelope, confirm: true, receipt: None }));
+                turn.commands.push(Command::Publish(
+                    id,
+                    Publish { envelope, confirm: true, receipt: None, is_on_channel: false },
+                ));
                 return Ok(());
             }
             (envelope, Some(transaction)) => self.transactions.add_send(transaction, envelope, limits, turn.now),

@@ -28,11 +28,15 @@ impl OnChannel<'_> {
             Verdict::Requeue => Outcome::FAILED,
             Verdict::Reject => Outcome::Rejected,
         };
-        let (mut from, last) = (if multiple { 0 } else { tag }, if is_for_all { u64::MAX } else { tag });
+        let (mut from, last) =
+            (if multiple { self.channel.transacted_below } else { tag }, if is_for_all { u64::MAX } else { tag });
         while let Some(number) = self.channel.unacked.first_in(from..=last) {
             from = number + 1;
             if self.channel.mode == Mode::Transactions {
                 self.settle_in_transaction(number, outcome);
+                if multiple {
+                    self.channel.transacted_below = from;
+                }
             } else {
                 self.settle_now(number, outcome);
             }

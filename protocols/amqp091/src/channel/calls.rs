@@ -5,7 +5,7 @@ use lanemq_core::{Command, Event, LinkId, Name};
 use super::gets::Get;
 use super::transactions::TransactedAck;
 use super::{Mode, OnChannel, State};
-use crate::codec::requests::Call;
+use crate::codec::requests::{Call, TopologyCall};
 use crate::codec::{Method, Writer};
 use crate::error::{Checked, Error};
 
@@ -35,6 +35,16 @@ pub(super) enum Awaited {
 }
 
 impl OnChannel<'_> {
+    /// A call comes after the publishes before it. Only one that may help to empty a full queue passes those that wait.
+    pub(super) fn must_follow_publishes(&self, call: &Call) -> bool {
+        let may_pass = match call {
+            Call::Topology(TopologyCall::DeleteExchange { .. } | TopologyCall::DeleteQueue { .. }) => false,
+            Call::Topology(TopologyCall::Purge(_) | TopologyCall::Binding { .. }) | Call::SelectTransactions => false,
+            _ => self.shared.is_blocked,
+        };
+        !may_pass && !self.channel.publishes.is_all_answered()
+    }
+
     pub(super) fn take_call(&mut self, call: Call, no_wait: bool) -> Checked<()> {
         self.channel.call = Some(CurrentCall::new(self.channel.method, no_wait));
         match call {

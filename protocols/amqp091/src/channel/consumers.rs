@@ -68,7 +68,7 @@ impl OnChannel<'_> {
         let attach = Attach {
             rank: Rank { is_exclusive: false, priority: arguments::consumer_priority(consume.arguments)? },
             is_sole: consume.exclusive,
-            credit_pool: (!consume.no_ack).then_some(self.channel.link),
+            channel: (!consume.no_ack).then_some(self.channel.link),
             ..Attach::to(Source::Queue(self.queue_named(consume.queue)?))
         };
         let link = self.add_consumer(consume.tag.into(), Role::Subscribed, consume.no_ack)?;

@@ -44,6 +44,7 @@ impl OnChannel<'_> {
             needs_queue: true,
             is_polling: true,
             borrows_lanes: true,
+            channel: Some(self.channel.link),
             ..Attach::to(Source::Queue(get.queue.clone()))
         };
         self.ask(Command::Attach(link, Box::new(attach)), Awaited::Get(get));

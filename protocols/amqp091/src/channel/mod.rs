@@ -40,6 +40,8 @@ pub struct Channel {
     checked_exchange: Option<Name>,
     publishes: Publishes,
     consumers: Consumers,
+    /// The open transaction has settled all deliveries below this tag.
+    transacted_below: u64,
     last_delivery_tag: u64,
     unacked: Numbered<Unacked>,
 }
@@ -94,6 +96,7 @@ impl Channel {
             checked_exchange: None,
             publishes: Publishes::default(),
             consumers: Consumers::default(),
+            transacted_below: 0,
             last_delivery_tag: 0,
             unacked: Numbered::default(),
         }
@@ -132,11 +135,10 @@ impl OnChannel<'_> {
             _ if self.channel.publishes.is_incomplete() => {
                 return Err(Code::UnexpectedFrame.because("a method came before the content of a publish was whole"));
             }
-            (_, Request::Publish(_)) if self.shared.has_too_much_unanswered() => return Ok(Progress::Waits),
+            (_, Request::Publish(_)) if self.shared.unanswered.is_full() => return Ok(Progress::Waits),
             (_, Request::Publish(publish)) => self.begin_publish(&publish)?,
             (_, Request::Settle(settle)) => self.settle(&settle)?,
-            // A publish that fails closes the channel, and then the call must not happen.
-            (_, Request::Call { .. }) if !self.channel.publishes.is_all_answered() && !self.shared.is_blocked => {
+            (_, Request::Call { call, .. }) if self.must_follow_publishes(&call) => {
                 return Ok(Progress::Waits);
             }
             (_, Request::Call { call, no_wait }) => self.take_call(call, no_wait)?,

@@ -9,9 +9,6 @@ use crate::codec::{Reader, method, requests};
 use crate::error::{Checked, Code, Error};
 use crate::{address, message};
 
-/// A publish counts for this many bytes beside its payload.
-const BYTES_PER_PUBLISH: usize = 256;
-
 #[derive(Default)]
 pub(super) struct Publishes {
     incoming: Incoming,
@@ -132,15 +129,15 @@ impl OnChannel<'_> {
 
     #[inline]
     fn publish(&mut self, mut envelope: Envelope, payload: Vec<u8>) -> Checked<()> {
-        let bytes = payload.len() + BYTES_PER_PUBLISH;
         // The budget counts a payload by its length, so it may have no spare capacity.
         envelope.payload = payload.into_boxed_slice().into();
         if self.channel.mode == Mode::Transactions {
             return self.publish_in_transaction(envelope);
         }
-        self.channel.publishes.unanswered.push_back(bytes);
-        self.shared.unanswered_bytes += bytes;
-        self.turn.commands.push(Command::Publish(self.channel.link, Publish::confirmed(envelope)));
+        self.channel.publishes.unanswered.push_back(self.shared.unanswered.add(&envelope));
+        self.turn
+            .commands
+            .push(Command::Publish(self.channel.link, Publish { is_on_channel: true, ..Publish::confirmed(envelope) }));
         Ok(())
     }
 
@@ -148,7 +145,7 @@ impl OnChannel<'_> {
     fn count_answers(&mut self, count: usize) -> Option<u64> {
         let publishes = &mut self.channel.publishes;
         let count = count.min(publishes.unanswered.len());
-        self.shared.unanswered_bytes -= publishes.unanswered.drain(..count).sum::<usize>();
+        self.shared.unanswered.remove(publishes.unanswered.drain(..count).sum());
         publishes.answered += count as u64;
         let Mode::Confirms { after } = self.channel.mode else { return None };
         publishes.answered.checked_sub(after).filter(|&number| number > 0)
@@ -181,7 +178,7 @@ impl OnChannel<'_> {
 
     pub(super) fn forget_publishes(&mut self) {
         let publishes = std::mem::take(&mut self.channel.publishes);
-        self.shared.unanswered_bytes -= publishes.unanswered.iter().sum::<usize>();
+        self.shared.unanswered.remove(publishes.unanswered.iter().sum());
         if let Incoming::AwaitingBody { payload, .. } = publishes.incoming {
             self.shared.incomplete_bytes -= payload.capacity();
         }

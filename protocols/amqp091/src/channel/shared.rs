@@ -5,12 +5,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use lanemq_core::{Command, Ending, LinkId, Sender};
-use lanemq_runtime::{Context, OpenTransactions, Turn};
+use lanemq_runtime::{Context, OpenTransactions, PublishWindow, Turn};
 
 use super::transactions::TransactedAck;
-
-/// No more publishes are read while the core has yet to answer this many bytes of them.
-const MAX_UNANSWERED_BYTES: usize = 2 << 20;
 
 /// Says what the client has announced that it understands.
 #[derive(Clone, Copy, Default)]
@@ -36,7 +33,7 @@ pub struct Shared {
     /// The core answers requests in their order. `None` is one whose channel has gone.
     requests: VecDeque<Option<u16>>,
     pub(super) consumer_count: usize,
-    pub(super) unanswered_bytes: usize,
+    pub(super) unanswered: PublishWindow,
     /// This much has come of messages whose bodies are not whole yet.
     pub(super) incomplete_bytes: usize,
 }
@@ -55,7 +52,7 @@ impl Shared {
             last_link: 0,
             requests: VecDeque::new(),
             consumer_count: 0,
-            unanswered_bytes: 0,
+            unanswered: PublishWindow::default(),
             incomplete_bytes: 0,
         }
     }
@@ -98,11 +95,7 @@ impl Shared {
         }
     }
 
-    pub(super) fn has_too_much_unanswered(&self) -> bool {
-        self.unanswered_bytes > MAX_UNANSWERED_BYTES
-    }
-
     pub fn is_all_answered(&self) -> bool {
-        self.unanswered_bytes == 0 && self.requests.is_empty()
+        self.unanswered.is_empty() && self.requests.is_empty()
     }
 }

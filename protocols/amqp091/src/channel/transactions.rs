@@ -62,7 +62,7 @@ impl OnChannel<'_> {
         let transaction =
             transactions.take(&number).map_err(|_| Error::precondition("channel is not transactional"))?;
         transactions.begin(number, &self.shared.context.limits)?;
-        self.channel.checked_exchange = None;
+        (self.channel.checked_exchange, self.channel.transacted_below) = (None, 0);
         Ok(transaction)
     }
 

@@ -153,7 +153,6 @@ impl Amqp091 {
 
 impl Adapter for Amqp091 {
     const NAME: &str = "amqp-0-9-1";
-    /// It stops reading by itself, because without confirms it could not tell a publisher of a refusal.
     const READ_AHEAD: u64 = u64::MAX;
     const HAS_CLOSE_FRAME: bool = true;
 

@@ -60,7 +60,7 @@ impl Mqtt {
         if confirm {
             self.publishes.unanswered.push_back((if receipt.is_some() { PUBREC } else { PUBACK }, id));
         }
-        turn.commands.push(Command::Publish(SESSION, Publish { envelope, confirm, receipt }));
+        turn.commands.push(Command::Publish(SESSION, Publish { envelope, confirm, receipt, is_on_channel: false }));
         Ok(())
     }
 

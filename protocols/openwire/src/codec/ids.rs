@@ -15,6 +15,7 @@ pub struct Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
+    #[inline(always)]
     pub fn optional(reader: &mut Reader<'a>) -> Parsed<Option<Self>> {
         match reader.object()? {
             None => Ok(None),
@@ -23,6 +24,7 @@ impl<'a> Destination<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn read(reader: &mut Reader<'a>) -> Parsed<Self> {
         required(Self::optional(reader)?)
     }
@@ -42,16 +44,19 @@ pub struct ProducerId<'a> {
 }
 
 impl<'a> ProducerId<'a> {
+    #[inline(always)]
     pub fn read(reader: &mut Reader<'a>) -> Parsed<Self> {
         required(reader.object_of(kind::PRODUCER_ID)?.then_some(()))?;
         Self::read_fields(reader)
     }
 
+    #[inline(always)]
     pub fn read_fields(reader: &mut Reader<'a>) -> Parsed<Self> {
         let connection = required(reader.text()?)?;
         Ok(Self { connection, local: LocalId { number: reader.long()?, session: reader.long()? } })
     }
 
+    #[inline(always)]
     pub fn write(&self, writer: &mut Writer) {
         writer.object(kind::PRODUCER_ID).text(Some(self.connection)).long(self.local.number).long(self.local.session);
     }
@@ -64,19 +69,23 @@ pub struct ConsumerId<'a> {
 }
 
 impl<'a> ConsumerId<'a> {
+    #[inline(always)]
     pub fn optional(reader: &mut Reader<'a>) -> Parsed<Option<Self>> {
         if reader.object_of(kind::CONSUMER_ID)? { Self::read_fields(reader).map(Some) } else { Ok(None) }
     }
 
+    #[inline(always)]
     pub fn read(reader: &mut Reader<'a>) -> Parsed<Self> {
         required(Self::optional(reader)?)
     }
 
+    #[inline(always)]
     pub fn read_fields(reader: &mut Reader<'a>) -> Parsed<Self> {
         let connection = required(reader.text()?)?;
         Ok(Self { connection, local: LocalId { session: reader.long()?, number: reader.long()? } })
     }
 
+    #[inline(always)]
     pub fn write(&self, writer: &mut Writer) {
         writer.object(kind::CONSUMER_ID).text(Some(self.connection)).long(self.local.session).long(self.local.number);
     }
@@ -93,6 +102,7 @@ pub struct MessageId<'a> {
 }
 
 impl<'a> MessageId<'a> {
+    #[inline(always)]
     pub fn optional(reader: &mut Reader<'a>) -> Parsed<Option<Self>> {
         if !reader.object_of(kind::MESSAGE_ID)? {
             return Ok(None);
@@ -102,10 +112,12 @@ impl<'a> MessageId<'a> {
         Ok(Some(Self { text, producer, producer_sequence: reader.long()?, broker_sequence: reader.long()? }))
     }
 
+    #[inline(always)]
     pub fn read(reader: &mut Reader<'a>) -> Parsed<Self> {
         required(Self::optional(reader)?)
     }
 
+    #[inline(always)]
     pub fn write(&self, writer: &mut Writer) {
         writer.object(kind::MESSAGE_ID);
         if writer.version() >= 10 {
@@ -126,6 +138,10 @@ pub enum TransactionId {
     Xa(Name),
 }
 
+fn xid_text(format: i32, global: &[u8], branch: &[u8]) -> Name {
+    format!("{format}_{}_{}", hex::encode(global), hex::encode(branch)).into()
+}
+
 /// Writes the XID of a [`TransactionId::Xa`]. It takes three flags.
 pub fn write_xid(writer: &mut Writer, id: &str) {
     let mut parts = id.split('_');
@@ -136,6 +152,7 @@ pub fn write_xid(writer: &mut Writer, id: &str) {
 }
 
 impl TransactionId {
+    #[inline(always)]
     pub fn optional(reader: &mut Reader) -> Parsed<Option<Self>> {
         match reader.object()? {
             None => Ok(None),
@@ -150,13 +167,14 @@ impl TransactionId {
                 if global.len().max(branch.len()) > MAX_XID_PART {
                     return Err(Malformed("a part of an XID has more than 64 bytes"));
                 }
-                Ok(Some(Self::Xa(format!("{format}_{}_{}", hex::encode(global), hex::encode(branch)).into())))
+                Ok(Some(Self::Xa(xid_text(format, global, branch))))
             }
             Some(_) => Err(Malformed("a transaction is neither local nor XA")),
         }
     }
 }
 
+#[inline(always)]
 pub fn connection_id<'a>(reader: &mut Reader<'a>) -> Parsed<Option<JavaText<'a>>> {
     if reader.object_of(kind::CONNECTION_ID)? { reader.text() } else { Ok(None) }
 }

@@ -14,7 +14,7 @@ mod writer;
 
 pub use reader::Reader;
 pub use text::JavaText;
-pub use writer::Writer;
+pub use writer::{Encoded, Writer};
 
 /// Input that cannot be read, with the cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,4 +32,10 @@ pub struct Encoding {
 impl Encoding {
     /// A connection begins with it, and stored payloads use it.
     pub const LOOSE: Self = Self { version: 12, is_tight: false };
+
+    /// Runs `work` in one copy for each encoding. With its fields inlined, neither copy has to ask which one it is.
+    #[inline(always)]
+    pub fn specialized<T>(self, work: impl FnOnce(Self) -> T) -> T {
+        if self.is_tight { work(Self { is_tight: true, ..self }) } else { work(Self { is_tight: false, ..self }) }
+    }
 }

@@ -105,6 +105,14 @@ impl MapWriter<'_> {
         self.count += 1;
     }
 
+    #[inline]
+    pub fn long(&mut self, ascii_name: &[u8], value: i64) {
+        JavaText(ascii_name).write_short(self.out);
+        self.out.push(LONG);
+        self.encoded(&value.to_be_bytes(), 1);
+    }
+
+    #[inline]
     pub fn encoded(&mut self, entries: &[u8], count: i32) {
         self.out.extend_from_slice(entries);
         self.count += count;

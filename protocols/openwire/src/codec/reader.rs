@@ -7,16 +7,26 @@ const CUT_SHORT: Malformed = Malformed("a command ends before its fields do");
 pub struct Reader<'a> {
     rest: &'a [u8],
     encoding: Encoding,
-    flags: &'a [u8],
-    next_flag: usize,
+    /// The next flag is the lowest bit. No command that is read has more flags than this holds.
+    flags: u128,
+    /// Its texts have been checked before.
+    is_trusted: bool,
 }
 
 impl<'a> Reader<'a> {
+    #[inline(always)]
     pub fn loose(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, encoding: Encoding::LOOSE, flags: &[], next_flag: 0 }
+        Self { rest: bytes, encoding: Encoding::LOOSE, flags: 0, is_trusted: false }
+    }
+
+    /// Reads what the broker has written itself.
+    #[inline(always)]
+    pub fn stored(bytes: &'a [u8]) -> Self {
+        Self { is_trusted: true, ..Self::loose(bytes) }
     }
 
     /// `frame` is what follows the length. This also returns the command's type.
+    #[inline(always)]
     pub fn of_frame(frame: &'a [u8], encoding: Encoding) -> Parsed<(u8, Self)> {
         let mut reader = Self { encoding, ..Self::loose(frame) };
         let kind = reader.byte()?;
@@ -26,50 +36,62 @@ impl<'a> Reader<'a> {
                 0x80 => reader.short()?,
                 length => length.into(),
             };
-            reader.flags = reader.take(length.into())?;
+            let (bytes, mut flags) = (reader.take(length.into())?, [0; 16]);
+            let count = bytes.len().min(flags.len());
+            flags[..count].copy_from_slice(&bytes[..count]);
+            reader.flags = u128::from_le_bytes(flags);
         }
         Ok((kind, reader))
     }
 
+    #[inline(always)]
     pub fn version(&self) -> i32 {
         self.encoding.version
     }
 
+    #[inline(always)]
     pub fn rest(&self) -> &'a [u8] {
         self.rest
     }
 
+    #[inline(always)]
     pub fn take(&mut self, length: usize) -> Parsed<&'a [u8]> {
         self.rest.split_off(..length).ok_or(CUT_SHORT)
     }
 
+    #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Parsed<[u8; N]> {
         let (first, rest) = self.rest.split_first_chunk().ok_or(CUT_SHORT)?;
         self.rest = rest;
         Ok(*first)
     }
 
+    #[inline(always)]
     pub fn byte(&mut self) -> Parsed<u8> {
         self.array().map(u8::from_be_bytes)
     }
 
+    #[inline(always)]
     pub fn short(&mut self) -> Parsed<u16> {
         self.array().map(u16::from_be_bytes)
     }
 
+    #[inline(always)]
     pub fn int(&mut self) -> Parsed<i32> {
         self.array().map(i32::from_be_bytes)
     }
 
+    #[inline(always)]
     pub fn bool(&mut self) -> Parsed<bool> {
         if !self.encoding.is_tight {
             return Ok(self.byte()? != 0);
         }
-        let index = self.next_flag;
-        self.next_flag += 1;
-        Ok(self.flags.get(index / 8).ok_or(CUT_SHORT)? >> (index % 8) & 1 == 1)
+        let flag = self.flags & 1 == 1;
+        self.flags >>= 1;
+        Ok(flag)
     }
 
+    #[inline(always)]
     pub fn long(&mut self) -> Parsed<i64> {
         let width = if self.encoding.is_tight { (self.bool()?, self.bool()?) } else { (true, true) };
         match width {
@@ -81,12 +103,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a length of 16 bits and the text.
+    #[inline(always)]
     pub fn short_text(&mut self) -> Parsed<JavaText<'a>> {
         let length = self.short()?;
         let text = JavaText(self.take(length.into())?);
-        if text.0.is_ascii() || text.is_valid() { Ok(text) } else { Err(Malformed("a text is not in Java's UTF-8")) }
+        if self.is_trusted || text.0.is_ascii() || text.is_valid() {
+            Ok(text)
+        } else {
+            Err(Malformed("a text is not in Java's UTF-8"))
+        }
     }
 
+    #[inline(always)]
     pub fn text(&mut self) -> Parsed<Option<JavaText<'a>>> {
         if !self.bool()? {
             return Ok(None);
@@ -99,21 +127,25 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a length of 32 bits and the bytes.
+    #[inline(always)]
     pub fn counted_bytes(&mut self) -> Parsed<&'a [u8]> {
         let length = usize::try_from(self.int()?).map_err(|_| Malformed("a length is negative"))?;
         self.take(length)
     }
 
+    #[inline(always)]
     pub fn bytes(&mut self) -> Parsed<Option<&'a [u8]>> {
         if self.bool()? { self.counted_bytes().map(Some) } else { Ok(None) }
     }
 
     /// Returns the type of an object whose fields follow, or `None` for null.
+    #[inline(always)]
     pub fn object(&mut self) -> Parsed<Option<u8>> {
         if self.bool()? { self.byte().map(Some) } else { Ok(None) }
     }
 
     /// Returns false for null.
+    #[inline(always)]
     pub fn object_of(&mut self, kind: u8) -> Parsed<bool> {
         match self.object()? {
             Some(found) if found != kind => Err(Malformed("a field holds an object of the wrong type")),

@@ -22,7 +22,6 @@ pub enum Request<'a> {
         object: Removed,
         last_delivered: i64,
     },
-    Send(Message<'a>),
     Ack(Ack<'a>),
     Pull {
         consumer: LocalId,
@@ -127,12 +126,29 @@ pub enum TransactionStep {
     End,
 }
 
+#[inline]
+pub fn is_message(frame: &[u8]) -> bool {
+    matches!(frame.first(), Some(kind::EMPTY_MESSAGE..=kind::BLOB_MESSAGE))
+}
+
+#[inline]
+pub fn read_message(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Message<'_>)> {
+    encoding.specialized(
+        #[inline(always)]
+        |encoding| {
+            let (kind, mut reader) = Reader::of_frame(frame, encoding)?;
+            let (number, wants_response) = (reader.int()?, reader.bool()?);
+            Ok((wants_response.then_some(number), message(kind, &mut reader)?))
+        },
+    )
+}
+
+/// Reads any command but a message.
 pub fn read(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Request<'_>)> {
     let (kind, mut reader) = Reader::of_frame(frame, encoding)?;
     let reader = &mut reader;
     let (number, wants_response) = (reader.int()?, reader.bool()?);
     let request = match kind {
-        kind::EMPTY_MESSAGE..=kind::BLOB_MESSAGE => Request::Send(message(kind, reader)?),
         kind::MESSAGE_ACK => Request::Ack(ack(reader)?),
         kind::MESSAGE_PULL => {
             let (consumer, _destination) = (ConsumerId::read(reader)?.local, Destination::optional(reader)?);
@@ -185,6 +201,7 @@ pub fn read(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Request<'_>)> 
     Ok((wants_response.then_some(number), request))
 }
 
+#[inline(always)]
 pub fn message<'a>(kind: u8, reader: &mut Reader<'a>) -> Parsed<Message<'a>> {
     let (producer, destination) = (ProducerId::read(reader)?.local, Destination::read(reader)?);
     let (transaction, _original_destination) = (TransactionId::optional(reader)?, Destination::optional(reader)?);

@@ -12,11 +12,17 @@ impl<'a> JavaText<'a> {
         cesu8::from_java_cesu8(self.0).unwrap_or_else(|_| String::from_utf8_lossy(self.0))
     }
 
+    #[inline]
     pub fn encode(text: &str) -> Cow<'_, [u8]> {
-        cesu8::to_java_cesu8(text)
+        if text.bytes().all(|byte| matches!(byte, 1..0x80)) {
+            text.as_bytes().into()
+        } else {
+            cesu8::to_java_cesu8(text)
+        }
     }
 
     /// Writes a length of 16 bits and the text. What does not fit is cut off between two characters.
+    #[inline]
     pub fn write_short(self, out: &mut Vec<u8>) {
         let mut length = self.0.len().min(u16::MAX.into());
         while length > 0 && self.0.get(length).is_some_and(|byte| byte & 0xC0 == 0x80) {

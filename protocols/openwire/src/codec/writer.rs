@@ -1,7 +1,5 @@
 //! Writing the fields of one command, in either encoding.
 
-use std::ops::Range;
-
 use super::{Encoding, JavaText};
 
 /// The bits come before the fields. A fixed space for them lets a command be written in one pass.
@@ -10,21 +8,41 @@ const FLAG_BYTES: usize = 16;
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
     encoding: Encoding,
-    /// These are the numbers of the bits in `out` that are still free for flags.
-    free_flags: Range<usize>,
+    /// These flags have yet to be put at `flags_at` in `out`.
+    flags: u128,
+    flag_count: u32,
+    flags_at: usize,
+}
+
+/// Holds fields that many commands have, so that they are encoded only once.
+pub struct Encoded {
+    bytes: Vec<u8>,
+    flags: u128,
+    flag_count: u32,
+}
+
+impl Encoded {
+    pub fn new(encoding: Encoding, fields: impl FnOnce(&mut Writer)) -> Self {
+        let mut bytes = Vec::new();
+        let mut writer = Writer { encoding, ..Writer::loose(&mut bytes) };
+        fields(&mut writer);
+        Self { flags: writer.flags, flag_count: writer.flag_count, bytes }
+    }
 }
 
 impl<'a> Writer<'a> {
+    #[inline(always)]
     pub fn loose(out: &'a mut Vec<u8>) -> Self {
-        Self { out, encoding: Encoding::LOOSE, free_flags: 0..0 }
+        Self { out, encoding: Encoding::LOOSE, flags: 0, flag_count: 0, flags_at: 0 }
     }
 
+    #[inline(always)]
     pub fn frame(out: &mut Vec<u8>, encoding: Encoding, kind: u8, fields: impl FnOnce(&mut Writer)) {
         Self::frame_with_flags(out, encoding, kind, FLAG_BYTES as u16, fields);
     }
 
-    /// A command with a list needs more space for its bits than others.
-    #[inline]
+    /// A command with a list needs more space for its bits than others, and calls [`Self::put_flags`] after each item.
+    #[inline(always)]
     pub fn frame_with_flags(
         out: &mut Vec<u8>,
         encoding: Encoding,
@@ -34,63 +52,93 @@ impl<'a> Writer<'a> {
     ) {
         let start = out.len();
         out.extend_from_slice(&[0, 0, 0, 0, kind]);
-        let mut free_flags = 0..0;
+        let mut flags_at = 0;
         if encoding.is_tight {
             match flag_bytes.to_be_bytes() {
                 [0, short @ ..64] => out.push(short),
                 [high, low] => out.extend_from_slice(&[0x80, high, low]),
             }
-            free_flags = 8 * out.len()..8 * (out.len() + usize::from(flag_bytes));
-            out.resize(free_flags.end / 8, 0);
+            flags_at = out.len();
+            out.resize(flags_at + usize::from(flag_bytes), 0);
         }
-        fields(&mut Writer { out, encoding, free_flags });
+        let mut writer = Writer { out, encoding, flags: 0, flag_count: 0, flags_at };
+        fields(&mut writer);
+        writer.put_flags();
         let length = (out.len() - start - 4) as u32;
         out[start..][..4].copy_from_slice(&length.to_be_bytes());
     }
 
+    #[inline(always)]
+    pub fn put_flags(&mut self) {
+        let (bytes, whole) = (self.flag_count.div_ceil(8) as usize, self.flag_count / 8);
+        self.out[self.flags_at..][..bytes].copy_from_slice(&self.flags.to_le_bytes()[..bytes]);
+        self.flags_at += whole as usize;
+        (self.flags, self.flag_count) = (self.flags >> (8 * whole), self.flag_count % 8);
+    }
+
+    #[inline(always)]
+    pub fn encoded(&mut self, fields: &Encoded) -> &mut Self {
+        self.flags |= fields.flags << self.flag_count;
+        self.flag_count += fields.flag_count;
+        self.raw(&fields.bytes)
+    }
+
     /// Writes a command that wants no response.
+    #[inline(always)]
     pub fn command(out: &mut Vec<u8>, encoding: Encoding, kind: u8, fields: impl FnOnce(&mut Writer)) {
-        Self::frame(out, encoding, kind, |writer| fields(writer.no_response()));
+        Self::frame(
+            out,
+            encoding,
+            kind,
+            #[inline(always)]
+            |writer| fields(writer.no_response()),
+        );
     }
 
     /// Every command begins with its number, and with whether it wants a response.
+    #[inline(always)]
     pub fn no_response(&mut self) -> &mut Self {
         self.int(0).bool(false)
     }
 
+    #[inline(always)]
     pub fn version(&self) -> i32 {
         self.encoding.version
     }
 
+    #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.out.extend_from_slice(bytes);
         self
     }
 
+    #[inline(always)]
     pub fn byte(&mut self, value: u8) -> &mut Self {
         self.raw(&[value])
     }
 
+    #[inline(always)]
     pub fn int(&mut self, value: i32) -> &mut Self {
         self.raw(&value.to_be_bytes())
     }
 
+    #[inline(always)]
     pub fn bool(&mut self, value: bool) -> &mut Self {
         if !self.encoding.is_tight {
             return self.byte(value.into());
         }
-        debug_assert!(!self.free_flags.is_empty(), "a command has more bits than it has space for");
-        if let Some(bit) = self.free_flags.next() {
-            self.out[bit / 8] |= u8::from(value) << (bit % 8);
-        }
+        self.flags |= u128::from(value) << self.flag_count;
+        self.flag_count += 1;
         self
     }
 
     /// An absent text, object, list or sequence of bytes is written alike.
+    #[inline(always)]
     pub fn null(&mut self) -> &mut Self {
         self.bool(false)
     }
 
+    #[inline(always)]
     pub fn long(&mut self, value: i64) -> &mut Self {
         let bytes = value.to_be_bytes();
         match value {
@@ -102,6 +150,7 @@ impl<'a> Writer<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn text(&mut self, text: Option<JavaText>) -> &mut Self {
         let Some(text) = text else { return self.null() };
         self.bool(true);
@@ -113,11 +162,13 @@ impl<'a> Writer<'a> {
         self
     }
 
+    #[inline(always)]
     pub fn string(&mut self, text: Option<&str>) -> &mut Self {
         self.text(text.map(JavaText::encode).as_deref().map(JavaText))
     }
 
     /// Writes what `content` appends, behind its length.
+    #[inline(always)]
     pub fn bytes(&mut self, content: impl FnOnce(&mut Vec<u8>)) -> &mut Self {
         self.bool(true).int(0);
         let start = self.out.len();
@@ -128,11 +179,13 @@ impl<'a> Writer<'a> {
     }
 
     /// Begins an object, whose fields must follow.
+    #[inline(always)]
     pub fn object(&mut self, kind: u8) -> &mut Self {
         self.bool(true).byte(kind)
     }
 
     /// Begins a message within another command.
+    #[inline(always)]
     pub fn message(&mut self, kind: u8) -> &mut Self {
         self.object(kind);
         if self.encoding.is_tight {

@@ -35,8 +35,10 @@ impl OpenWire {
             return self.succeed(reply_to, turn);
         }
         let remark = ack.cause.filter(|_| ack.kind == AckKind::Poison).map(remark);
-        let only_last = || Some(vec![consumer.position_of(ack.last?)?]);
-        for position in consumer.covered_by(ack).or_else(only_last).unwrap_or_default() {
+        let covered =
+            consumer.covered_by(ack).or_else(|| Some(vec![consumer.position_of(ack.last?)?])).unwrap_or_default();
+        turn.commands.reserve(covered.len() + 1);
+        for position in covered {
             let Some(unacked) = consumer.remove(position) else { continue };
             let Some(tag) = unacked.tag else { continue };
             let outcome = match ack.kind {

@@ -99,6 +99,7 @@ impl OpenWire {
             fields.no_response().int(number).bool(true).raw(&(ids.len() as u16).to_be_bytes());
             for id in ids {
                 write_xid(fields, id);
+                fields.put_flags();
             }
         });
     }

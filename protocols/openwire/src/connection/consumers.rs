@@ -191,14 +191,10 @@ impl OpenWire {
         // If the consumer has closed, the message goes back when its link is detached.
         let Some(consumer) = self.consumers.by_link.get_mut(&delivery.link) else { return };
         consumer.count_delivery(delivery, envelope, turn);
-        let (Some(envelope), Some(part)) = (envelope, consumer.parts.get(usize::from(delivery.part))) else { return };
         let (encoding, connection) = (self.encoding, JavaText(&self.connection_id));
-        let recipient = Recipient {
-            encoding,
-            consumer: ConsumerId { connection, local: consumer.id },
-            queue: part.queue.as_ref(),
-            spelling: part.spelling,
-        };
+        let Some(envelope) = envelope else { return };
+        let Some(names) = consumer.names_for(delivery, envelope, encoding, connection) else { return };
+        let recipient = Recipient { encoding, names };
         write_delivery(&mut turn.output, &recipient, delivery, envelope, &self.context, |out, reply_to| {
             if !self.temporaries.has(reply_to) {
                 self.advisories.announce(out, encoding, connection, reply_to);

@@ -10,6 +10,7 @@ mod handshake;
 mod responses;
 mod sends;
 mod transactions;
+mod unacked;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ const OWN_LINK: LinkId = LinkId(0);
 const FIRST_SESSION_LINK: u32 = 1 << 31;
 /// A command may be this much longer than `limits.message_size`, for a message's headers and properties.
 const MAX_EXTRA_BYTES: usize = 256 << 10;
+const CONNECT_FIRST: Error = Error::Misuse("ConnectionInfo must come first");
 
 pub struct OpenWire {
     context: Arc<Context>,
@@ -128,6 +130,19 @@ impl OpenWire {
         if let Phase::AwaitingWireFormat = self.phase {
             return self.agree_on_wire_format(frame, turn);
         }
+        if requests::is_message(frame) {
+            let (reply_to, message) = requests::read_message(frame, self.encoding)?;
+            match &self.phase {
+                Phase::AwaitingConnect => return Err(CONNECT_FIRST),
+                Phase::Disconnected(error) => self.respond(reply_to, Err(error.clone()), turn),
+                _ => self.send(&message, reply_to, turn),
+            }
+            return Ok(());
+        }
+        self.take_request(frame, turn)
+    }
+
+    fn take_request(&mut self, frame: &[u8], turn: &mut Turn) -> Checked<()> {
         let (reply_to, request) = requests::read(frame, self.encoding)?;
         if let Phase::Disconnected(error) = &self.phase
             && !matches!(request, Request::Connect(_) | Request::Nothing | Request::Shutdown)
@@ -144,10 +159,7 @@ impl OpenWire {
                 Ok(())
             }
             Request::Unsupported(feature) => return Err(Error::unsupported(feature)),
-            _ if matches!(self.phase, Phase::AwaitingConnect) => {
-                return Err(Error::Misuse("ConnectionInfo must come first"));
-            }
-            Request::Send(message) => self.send(&message, reply_to, turn),
+            _ if matches!(self.phase, Phase::AwaitingConnect) => return Err(CONNECT_FIRST),
             Request::Ack(ack) => self.acknowledge(&ack, reply_to, turn),
             Request::Pull { consumer, timeout } => self.pull(consumer, timeout, reply_to, turn),
             Request::Transaction(id, step) => self.transact(id, step, reply_to, turn),
@@ -197,11 +209,13 @@ impl OpenWire {
 
 impl Adapter for OpenWire {
     const NAME: &str = "openwire";
+    const READ_AHEAD: u64 = u64::MAX;
     const HAS_CLOSE_FRAME: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         let result = match self.first_frame(input) {
             Ok(None) => return None,
+            Ok(Some(frame)) if requests::is_message(frame) && !self.sends.admit_another() => return None,
             Ok(Some(frame)) => self.take_frame(frame, turn).map(|()| 4 + frame.len()),
             Err(error) => Err(error),
         };
@@ -228,12 +242,8 @@ impl Adapter for OpenWire {
         match event {
             Event::Deliver(delivery, envelope) => self.deliver(&delivery, Some(&envelope), turn),
             Event::Gone(delivery) => self.deliver(&delivery, None, turn),
-            Event::Confirmed { link, count } => {
-                for _ in 0..count {
-                    self.answer_send(link, Ok(()), turn);
-                }
-            }
-            Event::Refused(link, refusal) => self.answer_send(link, Err(refusal), turn),
+            Event::Confirmed { link, count } => self.answer_sends(link, count as usize, Ok(()), turn),
+            Event::Refused(link, refusal) => self.answer_sends(link, 1, Err(refusal), turn),
             Event::Synced(_) => self.answer_request(Ok(()), turn),
             Event::Attached(_, result)
             | Event::Checked(_, result)

@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, VecDeque};
 
 use hashbrown::HashMap;
 use lanemq_core::{Command, LinkId, Publish, Refusal};
-use lanemq_runtime::Turn;
+use lanemq_runtime::{PublishWindow, Turn};
 
 use super::{FIRST_SESSION_LINK, OWN_LINK, OpenWire, Pending};
 use crate::codec::ids::{Destination, LocalId, ProducerId};
 use crate::codec::requests::{Message, Removed, ReplyTo};
 use crate::codec::{JavaText, Writer, kind};
+use crate::destination;
 use crate::error::{Checked, Error};
-use crate::{destination, message};
+use crate::message::Inbound;
 
 /// The client counts this much for each message in its window, beside the content and the properties.
 const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
@@ -24,9 +25,14 @@ pub(super) struct Sends {
     unanswered: HashMap<LinkId, VecDeque<Unanswered>>,
     producers_with_window: BTreeSet<LocalId>,
     inflated_bytes: usize,
+    unanswered_bytes: PublishWindow,
+    /// The next message waits for answers to earlier ones.
+    is_stalled: bool,
+    inbound: Inbound,
 }
 
 struct Unanswered {
+    bytes: usize,
     reply_to: ReplyTo,
     window: Option<WindowUse>,
 }
@@ -44,7 +50,12 @@ impl Sends {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.inflated_bytes > MAX_INFLATED_BYTES
+        self.is_stalled || self.inflated_bytes > MAX_INFLATED_BYTES
+    }
+
+    pub fn admit_another(&mut self) -> bool {
+        self.is_stalled = self.unanswered_bytes.is_full();
+        !self.is_stalled
     }
 
     pub fn resume(&mut self) {
@@ -60,15 +71,6 @@ impl Sends {
             }
             Removed::Consumer(_) => {}
         }
-    }
-
-    fn take_oldest(&mut self, link: LinkId) -> Option<Unanswered> {
-        let messages = self.unanswered.get_mut(&link)?;
-        let oldest = messages.pop_front();
-        if messages.is_empty() {
-            self.unanswered.remove(&link);
-        }
-        oldest
     }
 }
 
@@ -97,11 +99,11 @@ impl OpenWire {
         Ok(())
     }
 
-    pub(super) fn send(&mut self, message: &Message, reply_to: ReplyTo, turn: &mut Turn) -> Checked<()> {
+    pub(super) fn send(&mut self, message: &Message, reply_to: ReplyTo, turn: &mut Turn) {
         let uses_window = reply_to.is_none() && self.sends.producers_with_window.contains(&message.producer);
         let bytes = WINDOW_BYTES_PER_MESSAGE + message.content.map_or(0, <[u8]>::len) + message.properties.len();
         let window = uses_window.then_some(WindowUse { producer: message.producer, bytes });
-        let envelope = message::envelope(message, &self.sender, &self.context, turn.now);
+        let envelope = self.sends.inbound.envelope(message, &self.sender, &self.context, turn.now);
         if message.is_compressed {
             // A message that is refused may have been inflated up to the limit.
             self.sends.inflated_bytes +=
@@ -115,7 +117,8 @@ impl OpenWire {
             (None, Err(error)) => self.finish_send(reply_to, window, Err(error), turn),
             (None, Ok(envelope)) => {
                 let link = LinkId(FIRST_SESSION_LINK | message.producer.session as u32);
-                self.sends.unanswered.entry(link).or_default().push_back(Unanswered { reply_to, window });
+                let bytes = self.sends.unanswered_bytes.add(&envelope);
+                self.sends.unanswered.entry(link).or_default().push_back(Unanswered { bytes, reply_to, window });
                 // Even an asynchronous send is confirmed by the core, because a refusal has to reach the client.
                 turn.commands.push(Command::Publish(link, Publish::confirmed(envelope)));
             }
@@ -123,12 +126,19 @@ impl OpenWire {
         if self.sends.is_paused() {
             self.sync(Pending::ResumeInput, turn);
         }
-        Ok(())
     }
 
-    pub(super) fn answer_send(&mut self, link: LinkId, result: Result<(), Refusal>, turn: &mut Turn) {
-        if let Some(Unanswered { reply_to, window }) = self.sends.take_oldest(link) {
-            self.finish_send(reply_to, window, result.map_err(Error::from), turn);
+    pub(super) fn answer_sends(&mut self, link: LinkId, count: usize, result: Result<(), Refusal>, turn: &mut Turn) {
+        let Some(mut unanswered) = self.sends.unanswered.remove(&link) else { return };
+        self.sends.is_stalled = false;
+        for Unanswered { bytes, reply_to, window } in unanswered.drain(..count.min(unanswered.len())) {
+            self.sends.unanswered_bytes.remove(bytes);
+            if reply_to.is_some() || window.is_some() || result.is_err() {
+                self.finish_send(reply_to, window, result.clone().map_err(Error::from), turn);
+            }
+        }
+        if !unanswered.is_empty() {
+            self.sends.unanswered.insert(link, unanswered);
         }
     }
 

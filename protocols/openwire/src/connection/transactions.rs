@@ -3,7 +3,7 @@
 use lanemq_core::{Command, Envelope, LinkId, Refusal, Transaction};
 use lanemq_runtime::{OpenTransaction, Turn};
 
-use super::consumer::Position;
+use super::unacked::Position;
 use super::{OWN_LINK, OpenWire, Pending};
 use crate::codec::ids::TransactionId;
 use crate::codec::requests::{Ack, ReplyTo, TransactionStep};

@@ -21,12 +21,14 @@ pub struct Head<'a> {
 
 impl<'a> Head<'a> {
     /// Also returns the content. There is no head in a message of another protocol.
+    #[inline(always)]
     pub fn of(envelope: &'a Envelope) -> Option<(Self, &'a [u8])> {
-        let mut reader = Reader::loose(&envelope.payload);
+        let mut reader = Reader::stored(&envelope.payload);
         let head = (envelope.format == crate::FORMAT).then(|| Self::read(&mut reader))?.ok()?;
         Some((head, reader.rest()))
     }
 
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Parsed<Self> {
         Ok(Self {
             kind: reader.byte()?,
@@ -41,6 +43,7 @@ impl<'a> Head<'a> {
         })
     }
 
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         let mut writer = Writer::loose(out);
         self.id.write(writer.byte(self.kind));

@@ -4,17 +4,20 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanemq_core::{AddressError, Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time};
+use lanemq_core::{Address, AddressError, Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time};
 use lanemq_runtime::{Context, ScheduleProperty};
 use lanemq_selector::broker_properties;
 use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
 
 use super::Head;
+use crate::codec::ids::Destination;
 use crate::codec::primitives::{self, MapWriter};
 use crate::codec::requests::Message;
 use crate::codec::{JavaText, Malformed, kind};
 use crate::destination;
 use crate::error::{Checked, Error};
+
+const MAX_KEPT_HEAD_BYTES: usize = 1024;
 
 /// The properties that tell the broker what to do with a message.
 #[derive(Default)]
@@ -24,42 +27,79 @@ struct Instructions {
     schedule: Vec<(ScheduleProperty, Name)>,
 }
 
-pub fn envelope(message: &Message, sender: &Arc<Sender>, context: &Context, now: Time) -> Checked<Envelope> {
-    if message.kind == kind::BLOB_MESSAGE {
-        return Err(Error::unsupported("blob messages: send a BytesMessage, up to limits.message_size"));
+/// Keeps what one message of a connection leaves for the next.
+#[derive(Default)]
+pub struct Inbound {
+    /// These are the last destination that had one part, as it was written, and its address.
+    last_destination: Option<(u8, Box<[u8]>, Address)>,
+    head: Vec<u8>,
+}
+
+impl Inbound {
+    #[inline]
+    pub fn envelope(
+        &mut self,
+        message: &Message,
+        sender: &Arc<Sender>,
+        context: &Context,
+        now: Time,
+    ) -> Checked<Envelope> {
+        if message.kind == kind::BLOB_MESSAGE {
+            return Err(Error::unsupported("blob messages: send a BytesMessage, up to limits.message_size"));
+        }
+        if message.priority > 9 {
+            return Err(InvalidField::Priority.into());
+        }
+        let (instructions, properties) = if message.properties.is_empty() {
+            Default::default()
+        } else {
+            read_properties(message.properties, context)?
+        };
+        let (payload, body_at) = payload(message, &properties, &mut self.head, context)?;
+        let wall_offset = context.clock.wall_offset();
+        let (first, others) = self.addresses(message.destination)?;
+        let mut envelope = Envelope::new(first, sender.clone(), crate::FORMAT, payload, now);
+        for address in others {
+            envelope.send_also_to(address);
+        }
+        envelope.body_at = body_at;
+        envelope.durable = message.is_persistent;
+        // JMS cannot leave the priority out, so its default lets a topic rule decide.
+        envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
+        envelope.group =
+            message.group.filter(|group| !group.0.is_empty()).map(|group| group.decode().into()).or(instructions.group);
+        envelope.closes_group = message.group_sequence < 0;
+        // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
+        envelope.expires_at = match (message.expiration, message.timestamp) {
+            (..=0, _) => Time::NEVER,
+            (expiration, ..=0) => wall_offset.time_at(expiration as u64),
+            (expiration, timestamp) => now + Span((expiration - timestamp).max(0) as u64),
+        };
+        if let Some(id) = instructions.dedup_id {
+            envelope.extras_mut().dedup_id = Some(id);
+        }
+        for (property, value) in instructions.schedule {
+            property.apply(&value, &mut envelope, wall_offset)?;
+        }
+        Ok(envelope)
     }
-    if message.priority > 9 {
-        return Err(InvalidField::Priority.into());
+
+    /// Also returns the further parts of a composite destination.
+    #[inline]
+    fn addresses(&mut self, destination: Destination) -> Checked<(Address, Vec<Address>)> {
+        match &self.last_destination {
+            Some((kind, name, address)) if (*kind, &**name) == (destination.kind, destination.name.0) => {
+                Ok((address.clone(), Vec::new()))
+            }
+            _ => {
+                let mut addresses = destination::addresses(destination)?.into_iter();
+                let first = addresses.next().ok_or(AddressError::Empty)?;
+                self.last_destination =
+                    (addresses.len() == 0).then(|| (destination.kind, destination.name.0.into(), first.clone()));
+                Ok((first, addresses.collect()))
+            }
+        }
     }
-    let (instructions, properties) = read_properties(message.properties, context)?;
-    let (payload, body_at) = payload(message, &properties, context)?;
-    let wall_offset = context.clock.wall_offset();
-    let mut addresses = destination::addresses(message.destination)?.into_iter();
-    let first = addresses.next().ok_or(AddressError::Empty)?;
-    let mut envelope = Envelope::new(first, sender.clone(), crate::FORMAT, payload, now);
-    for address in addresses {
-        envelope.send_also_to(address);
-    }
-    envelope.body_at = body_at;
-    envelope.durable = message.is_persistent;
-    // JMS cannot leave the priority out, so its default lets a topic rule decide.
-    envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
-    envelope.group =
-        message.group.filter(|group| !group.0.is_empty()).map(|group| group.decode().into()).or(instructions.group);
-    envelope.closes_group = message.group_sequence < 0;
-    // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
-    envelope.expires_at = match (message.expiration, message.timestamp) {
-        (..=0, _) => Time::NEVER,
-        (expiration, ..=0) => wall_offset.time_at(expiration as u64),
-        (expiration, timestamp) => now + Span((expiration - timestamp).max(0) as u64),
-    };
-    if let Some(id) = instructions.dedup_id {
-        envelope.extras_mut().dedup_id = Some(id);
-    }
-    for (property, value) in instructions.schedule {
-        property.apply(&value, &mut envelope, wall_offset)?;
-    }
-    Ok(envelope)
 }
 
 /// Also returns the properties to keep. A delay is not among them, or it would begin again if a consumer sent them on.
@@ -97,7 +137,13 @@ fn read_properties(properties: &[u8], context: &Context) -> Checked<(Instruction
 }
 
 /// Also returns where the body begins.
-fn payload(message: &Message, properties: &[u8], context: &Context) -> Checked<(Bytes, u32)> {
+#[inline]
+fn payload(
+    message: &Message,
+    properties: &[u8],
+    encoded_head: &mut Vec<u8>,
+    context: &Context,
+) -> Checked<(Bytes, u32)> {
     let limit = context.limits.message_size;
     let content = match message.content {
         Some(content) if message.is_compressed => Cow::Owned(inflate(message.kind, content, limit)?),
@@ -121,10 +167,14 @@ fn payload(message: &Message, properties: &[u8], context: &Context) -> Checked<(
         properties,
         has_content: message.content.is_some(),
     };
-    let mut encoded_head = Vec::with_capacity(256);
-    head.write(&mut encoded_head);
+    head.write(encoded_head);
     // The budget counts a payload by its length, so it may have no spare capacity.
-    Ok(([&encoded_head[..], &content].concat().into(), (encoded_head.len() + length_bytes) as u32))
+    let mut payload = Vec::with_capacity(encoded_head.len() + content.len());
+    payload.append(encoded_head);
+    let body_at = payload.len() + length_bytes;
+    payload.extend_from_slice(&content);
+    encoded_head.shrink_to(MAX_KEPT_HEAD_BYTES);
+    Ok((payload.into_boxed_slice().into(), body_at as u32))
 }
 
 /// A message is kept at its true size, so that every limit means the same for it as for others.

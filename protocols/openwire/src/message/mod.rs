@@ -7,9 +7,9 @@ mod inbound;
 mod outbound;
 
 pub use content::{read_content, select_in_place};
-pub use dispatch::{write_advisory, write_no_message};
+pub use dispatch::{EncodedNames, write_advisory, write_no_message};
 pub use head::Head;
-pub use inbound::envelope;
+pub use inbound::Inbound;
 pub use outbound::{Recipient, write_delivery};
 
 const SERIALIZED_OBJECT: &str = "application/x-java-serialized-object";

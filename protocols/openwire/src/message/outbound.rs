@@ -4,19 +4,16 @@ use lanemq_core::{Address, Content, Delivery, Envelope, Format, Property, Spelli
 use lanemq_runtime::Context;
 use lanemq_selector::broker_properties;
 
-use super::dispatch::Dispatch;
+use super::dispatch::{Dispatch, EncodedNames};
 use super::{CONTENT_TYPE, DEDUP_ID, Head, SERIALIZED_OBJECT};
-use crate::codec::ids::{ConsumerId, MessageId};
+use crate::codec::ids::MessageId;
 use crate::codec::primitives::{self, MapWriter};
 use crate::codec::{Encoding, JavaText, kind};
 use crate::destination::Named;
 
 pub struct Recipient<'a> {
     pub encoding: Encoding,
-    pub consumer: ConsumerId<'a>,
-    /// This is the queue that is consumed. A subscriber of topics is told each message's own topic instead.
-    pub queue: Option<&'a Address>,
-    pub spelling: Spelling,
+    pub names: &'a EncodedNames,
 }
 
 /// `before_reply_to` may write other commands, which the client then has before the message.
@@ -30,20 +27,17 @@ pub fn write_delivery(
 ) {
     let own = Head::of(envelope);
     // A plain payload is all body, so it needs no reading.
-    let plain = Content::default();
-    let content = if own.is_some() || envelope.format == Format::PLAIN { &plain } else { context.content(envelope) };
+    let content = (own.is_none() && envelope.format != Format::PLAIN).then(|| context.content(envelope));
     let own_reply_to = own.as_ref().and_then(|(head, _)| Address::parse(&head.reply_to?.decode()).ok());
-    let reply_to = own_reply_to.as_ref().or(content.reply_to.as_ref()).map(|address| {
+    let reply_to = own_reply_to.as_ref().or(content.and_then(|content| content.reply_to.as_ref())).map(|address| {
         before_reply_to(out, address);
         Named::for_reply(address)
     });
-    let address = to.queue.unwrap_or(&envelope.address);
-    let original = (*address != envelope.address).then(|| Named::new(&envelope.address, Spelling::Dots));
-    let destination = Named::new(address, to.spelling);
+    let original = (to.names.address != envelope.address).then(|| Named::new(&envelope.address, Spelling::Dots));
     let mut dispatch = Dispatch {
         original_destination: original.as_ref(),
         reply_to: reply_to.as_ref(),
-        ..from_envelope(&destination, delivery, envelope, context)
+        ..from_envelope(to.names, delivery, envelope, context)
     };
 
     if let Some((head, bytes)) = own {
@@ -53,29 +47,58 @@ pub fn write_delivery(
         if head.group_sequence != 0 {
             dispatch.group_sequence = head.group_sequence;
         }
-        return dispatch.write(out, to.encoding, to.consumer, |fields| {
-            if head.has_content {
-                fields.bytes(|out| out.extend_from_slice(bytes))
-            } else {
-                fields.null()
-            };
-            fields.bytes(|out| {
-                MapWriter::write(out, |map| {
-                    if let Some((count, entries)) = head.properties.split_first_chunk() {
-                        map.encoded(entries, i32::from_be_bytes(*count));
-                    }
-                    write_broker_properties(map, delivery, envelope, context);
-                });
-            });
-            fields.null();
-        });
+        to.encoding.specialized(
+            #[inline(always)]
+            |encoding| {
+                dispatch.write(
+                    out,
+                    encoding,
+                    #[inline(always)]
+                    |fields| {
+                        if head.has_content {
+                            fields.bytes(|out| out.extend_from_slice(bytes))
+                        } else {
+                            fields.null()
+                        };
+                        fields.bytes(|out| {
+                            MapWriter::write(out, |map| {
+                                if let Some((count, entries)) = head.properties.split_first_chunk() {
+                                    map.encoded(entries, i32::from_be_bytes(*count));
+                                }
+                                write_broker_properties(map, delivery, envelope, context);
+                            });
+                        });
+                        fields.null();
+                    },
+                )
+            },
+        );
+    } else {
+        write_converted(
+            out,
+            to.encoding,
+            dispatch,
+            (delivery, envelope),
+            content.unwrap_or(&Content::default()),
+            context,
+        );
     }
+}
 
+#[inline(never)]
+fn write_converted(
+    out: &mut Vec<u8>,
+    encoding: Encoding,
+    dispatch: Dispatch,
+    (delivery, envelope): (&Delivery, &Envelope),
+    content: &Content,
+    context: &Context,
+) {
     let body = Body::of(envelope, content);
     let correlation_id = content.correlation_id.as_deref().map(String::from_utf8_lossy);
     let correlation_id = correlation_id.as_deref().map(JavaText::encode);
-    (dispatch.kind, dispatch.correlation_id) = (body.kind(), correlation_id.as_deref().map(JavaText));
-    dispatch.write(out, to.encoding, to.consumer, |fields| {
+    let dispatch = Dispatch { kind: body.kind(), correlation_id: correlation_id.as_deref().map(JavaText), ..dispatch };
+    dispatch.write(out, encoding, |fields| {
         fields.bytes(|out| body.write(out)).bytes(|out| {
             MapWriter::write(out, |map| {
                 write_converted_properties(map, envelope, content, &body);
@@ -86,8 +109,9 @@ pub fn write_delivery(
     });
 }
 
+#[inline]
 fn from_envelope<'a>(
-    destination: &'a Named,
+    names: &'a EncodedNames,
     delivery: &Delivery,
     envelope: &'a Envelope,
     context: &Context,
@@ -105,7 +129,7 @@ fn from_envelope<'a>(
         arrived_at: milliseconds(envelope.arrived_at),
         redeliveries: delivery.delivery_count.try_into().unwrap_or(i32::MAX),
         user: envelope.sender.user.as_deref(),
-        ..Dispatch::empty(destination, delivery.seq.0 as i64)
+        ..Dispatch::empty(names, delivery.seq.0 as i64)
     }
 }
 
@@ -172,9 +196,12 @@ fn write_converted_properties(map: &mut MapWriter, envelope: &Envelope, content:
 }
 
 fn write_broker_properties(map: &mut MapWriter, delivery: &Delivery, envelope: &Envelope, context: &Context) {
-    map.entry("JMS_lanemq_seq", &Value::Long(delivery.shown_seq.0 as i64));
+    map.long(b"JMS_lanemq_seq", delivery.shown_seq.0 as i64);
     if let Some(epoch) = context.epoch {
-        map.entry("JMS_lanemq_epoch", &Value::Long(epoch as i64));
+        map.long(b"JMS_lanemq_epoch", epoch as i64);
+    }
+    if envelope.death().is_none() {
+        return;
     }
     for name in broker_properties::OF_DEAD_LETTERS {
         if let Some(text) = broker_properties::of_dead_letter(envelope, name) {

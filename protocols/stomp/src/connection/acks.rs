@@ -55,7 +55,12 @@ impl Stomp {
             return Ok(());
         }
         let taken = number.and_then(|number| self.subscriptions.take_unacked(number, outcome == Outcome::Accepted));
-        let taken = taken.ok_or_else(|| Error::Unknown("unacknowledged message", id.into()))?;
+        let taken = taken.ok_or_else(|| Error::Unknown("unacknowledged message", id.into()));
+        // The message comes again, so what the transaction has made of it must not be committed.
+        if let (Err(error), Some(transaction)) = (&taken, &transaction) {
+            self.transactions.fail(transaction, error);
+        }
+        let taken = taken?;
         let Some(transaction) = transaction else {
             turn.commands.extend(taken.iter().map(|unacked| Command::Settle(unacked.tag, outcome)));
             self.receipt_after_commit(receipt, turn);

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 
-use lanemq_core::{Command, Name, Refusal};
-use lanemq_runtime::Turn;
+use lanemq_core::{Command, Envelope, Name, Refusal};
+use lanemq_runtime::{PublishWindow, Turn};
 
 use super::{Awaited, OWN_LINK, Stomp};
 use crate::codec::FrameWriter;
@@ -16,13 +16,18 @@ pub(super) type Receipt = Option<Name>;
 /// does not wait for a full queue.
 #[derive(Default)]
 pub(super) struct Answers {
-    sends: VecDeque<Receipt>,
+    sends: VecDeque<(Receipt, usize)>,
+    window: PublishWindow,
     requests: VecDeque<Receipt>,
 }
 
 impl Answers {
-    pub fn expect_send(&mut self, receipt: Receipt) {
-        self.sends.push_back(receipt);
+    pub fn expect_send(&mut self, receipt: Receipt, envelope: &Envelope) {
+        self.sends.push_back((receipt, self.window.add(envelope)));
+    }
+
+    pub fn has_too_many_sends(&self) -> bool {
+        self.window.is_full()
     }
 
     pub fn expect_request(&mut self, receipt: Receipt) {
@@ -40,7 +45,9 @@ impl Answers {
 
 impl Stomp {
     pub(super) fn answer_send(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
-        if let Some(receipt) = self.answers.sends.pop_front() {
+        self.awaited.take_if(|awaited| *awaited == Awaited::Window);
+        if let Some((receipt, bytes)) = self.answers.sends.pop_front() {
+            self.answers.window.remove(bytes);
             self.write_answer(receipt, result, turn);
         }
         if self.awaited == Some(Awaited::EarlierSends) && !self.answers.has_unanswered_sends() {

@@ -66,6 +66,8 @@ enum Awaited {
     Temporary,
     /// A commit must not overtake the sends before it, which may be waiting for space.
     EarlierSends,
+    /// Too many sends are unanswered for another.
+    Window,
 }
 
 fn short_id(name: &'static str, id: &str) -> Checked<Name> {
@@ -153,6 +155,7 @@ impl Stomp {
 
 impl Adapter for Stomp {
     const NAME: &str = "stomp";
+    const READ_AHEAD: u64 = u64::MAX;
     const HAS_CLOSE_FRAME: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {

@@ -89,7 +89,15 @@ fn queue_keys(queue: &Node, policies: &Policies, output: &mut Output) -> Result<
     }
     let policy = policies.definition_for(name, &["queues", &format!("{kind}_queues")]).into_iter();
     let policy = policy.filter(|(key, _)| key != "alternate-exchange").map(|(key, value)| (format!("x-{key}"), value));
-    let given = usable_arguments(queue, policy.chain(queue.arguments.clone()).collect(), output)?;
+    let mut merged = queue.arguments.clone();
+    for (key, value) in policy {
+        // Of two limits the lower one holds. Otherwise the argument wins.
+        let own = merged.entry(key).or_insert_with(|| value.clone());
+        if value.as_u64().zip(own.as_u64()).is_some_and(|(policy, own)| policy < own) {
+            *own = value;
+        }
+    }
+    let given = usable_arguments(queue, merged, output)?;
     if given.expires.is_some()
         || given.message_ttl == Some(Span::ZERO)
         || given.overflow == Some(Overflow::RejectPublishDlx)

@@ -23,11 +23,25 @@ const KEEP_FAILED_FOR: Span = Span::seconds(10 * 60);
 type Answer = Result<BranchReply, BranchError>;
 
 /// A message's id is in its payload, so other work under the same XID has another fingerprint.
-fn fingerprint(id: &Name, first_send: &Envelope) -> Name {
+fn fingerprint(id: &Name, sends: &[Arc<Envelope>]) -> Name {
     let mut hash = Xxh3::new();
     hash.update(id.as_bytes());
-    hash.update(&first_send.payload);
+    hash.update(sends.first().map_or(&[], |first| &first.payload));
     format_smolstr!("{:022x}", hash.digest128() >> 40)
+}
+
+impl Branch {
+    /// Past its first phase it takes only a replay of its work, which changes nothing.
+    fn takes(&self, id: &Name, work: &BranchWork) -> bool {
+        let sends = &work.transaction.sends;
+        match self.state {
+            State::Open { .. } | State::Failed { .. } => true,
+            State::Decided { .. } => work.may_be_replayed,
+            State::Prepared { .. } => {
+                work.may_be_replayed && (sends.is_empty() || self.work.fingerprints.contains(&fingerprint(id, sends)))
+            }
+        }
+    }
 }
 
 impl Publisher<'_> {
@@ -98,7 +112,10 @@ impl Publisher<'_> {
                 work: Work::default(),
             },
         };
-        // Work for a branch that is past its first phase is a replay.
+        if !branch.takes(&id, &work) {
+            self.state.branches.put(self.cx, id, branch);
+            return Err(BranchError::OutOfTurn("the transaction has been prepared, and takes no more work"));
+        }
         if let State::Open { clients, .. } = &mut branch.state {
             if !clients.contains(&client) {
                 clients.push(client);
@@ -114,8 +131,12 @@ impl Publisher<'_> {
 
     fn join(&mut self, client: ClientId, id: &Name, own: &mut Work, work: BranchWork) -> Result<(), Name> {
         let BranchWork { transaction, links, failure, may_be_replayed, .. } = work;
-        let fingerprint = transaction.sends.first().filter(|_| may_be_replayed).map(|first| fingerprint(id, first));
-        if fingerprint.as_ref().is_some_and(|fingerprint| self.queues.was_committed(self.cx, fingerprint)) {
+        let fingerprint = may_be_replayed.then(|| fingerprint(id, &transaction.sends));
+        // Without sends, a replay shows itself by acknowledging messages that have gone.
+        let could_be_replay = !transaction.sends.is_empty() || failure.is_some();
+        if could_be_replay
+            && fingerprint.as_ref().is_some_and(|fingerprint| self.queues.was_committed(self.cx, fingerprint))
+        {
             own.is_replay = true;
             return Ok(());
         }

@@ -28,7 +28,8 @@ pub(crate) struct Consumer {
     /// It neither browses nor polls, and has not been cancelled.
     pub is_subscriber: bool,
     pub is_sole: bool,
-    pub credit_pool: Option<LinkId>,
+    pub channel: Option<LinkId>,
+    pub is_polling: bool,
     /// It can give one message back while it goes on with the next.
     pub can_overtake: bool,
     /// It keeps a lane only while it has some of it in flight.
@@ -187,7 +188,8 @@ impl Consumer {
             is_standby: false,
             is_subscriber: false,
             is_sole: false,
-            credit_pool: None,
+            channel: None,
+            is_polling: false,
             can_overtake: false,
             borrows_lanes: false,
             has_left: false,
@@ -246,6 +248,11 @@ impl Consumer {
     /// Whether the broker holds it back, although it may have credit.
     pub fn is_held_back(&self) -> bool {
         self.is_suspended || self.is_throttled || self.is_standby
+    }
+
+    #[inline]
+    pub fn credit_pool(&self) -> Option<LinkId> {
+        self.channel.filter(|_| !self.is_polling)
     }
 
     pub fn memory_cost(&self) -> u64 {

@@ -18,10 +18,16 @@ pub(super) fn label(name: &str, value: &Property) -> Name {
 
 /// A binding with a null value asks only that the header is there.
 pub(super) fn labels_of(envelope: &Envelope, content: Content) -> Vec<Name> {
-    let group = envelope.group.clone().map(|group| (Name::new_static("group-id"), Property::Text(group)));
-    let headers = content.properties.into_iter().chain(group);
+    let mut headers = content.properties;
+    // The envelope has these as text, whatever type their sender gave them.
+    for (name, text) in [("group-id", envelope.group.as_ref()), ("dedup-id", envelope.dedup_id())] {
+        let values = text
+            .into_iter()
+            .flat_map(|text| text.parse().map(Property::Integer).into_iter().chain([Property::Text(text.clone())]));
+        headers.extend(values.map(|value| (Name::new_static(name), value)));
+    }
     let mut labels: Vec<_> =
-        headers.flat_map(|(name, value)| [label(&name, &value), label(&name, &Property::Null)]).collect();
+        headers.into_iter().flat_map(|(name, value)| [label(&name, &value), label(&name, &Property::Null)]).collect();
     labels.sort_unstable();
     labels.dedup();
     labels

@@ -12,7 +12,7 @@ use super::section::{ConfigError, Section};
 use super::topics::topic_filter;
 use super::values::{choice, duration, duration_or_never, flag, list, number, parsed, short_name, size, timeout};
 
-const SETTINGS: [&str; 26] = [
+const SETTINGS: [&str; 27] = [
     "affinity",
     "auto_group",
     "require_group",
@@ -30,6 +30,7 @@ const SETTINGS: [&str; 26] = [
     "ttl",
     "dedup_window",
     "last_value",
+    "durable",
     "max_messages",
     "max_bytes",
     "when_full",
@@ -172,6 +173,7 @@ fn overrides(section: &Section) -> Result<QueueOverrides, ConfigError> {
         ttl: section.get("ttl", timeout)?,
         dedup_window: section.get("dedup_window", duration)?,
         last_value: section.get("last_value", flag)?,
+        durable: section.get("durable", flag)?,
         max_messages: section.get("max_messages", number(1..=MAX_MESSAGES))?,
         max_bytes: section.get("max_bytes", size(1..=1 << 60))?,
         when_full: section.get("when_full", choice(&WHEN_FULL))?,

@@ -95,6 +95,13 @@ def test_amq_topic_is_the_topic_space_of_devices(broker):
     ]
 
 
+@pytest.mark.parametrize(("binding", "key"), [("img.*", "img.image/png"), ("*", "a/b"), ("c++", "c++"), ("#", ""), ("", "")])
+def test_amq_topic_takes_any_key(broker, binding, key):
+    client = Pika(broker)
+    client.consume(bound(client, "amq.topic", binding)).publish(key, exchange="amq.topic")
+    assert client.one().method.routing_key == key
+
+
 def test_amqp_1_0_reaches_an_exchange(broker):
     client, sender = Pika(broker), Amqp(broker)
     client.exchange_declare("a/b", "direct")

@@ -115,6 +115,39 @@ def test_a_retry_queue_sends_a_rejected_message_back_and_x_death_counts(broker, 
     assert (message.properties.expiration, message.headers["x-death"][1]["original-expiration"]) == (None, "600000")
 
 
+def test_a_message_that_comes_back_through_a_retry_queue_is_no_duplicate(broker):
+    client = Pika(broker).declare("work").declare("wait", message_ttl=1, dead_letter_exchange="", dead_letter_routing_key="work")
+    for queue in ["work", "wait"]:
+        client.publish(queue, queue, headers={"dedup-id": "1"})
+    assert bodies(client.consume("work").take(2)) == ["work", "wait"]
+
+
+def test_a_quorum_queue_stores_transient_messages_too(broker):
+    Pika(broker).declare("q", queue_type="quorum").confirming().publish("q", "kept")
+    assert Pika(broker.crash_and_restart()).drain("q") == ["kept"]
+
+
+def test_lost_consumers_do_not_change_the_order(broker):
+    sender = Pika(broker).declare("q").confirming()
+    for number in range(6):
+        sender.publish("q", str(number))
+    for _ in range(4):
+        worker = Pika(broker).consume("q", prefetch=3)
+        assert bodies(worker.take(3)) == list("012")
+        worker.discard()
+        broker.until_queue("q", consumers=0)
+
+
+def test_the_delivery_limit_ends_a_message_that_makes_its_worker_close(broker):
+    client = Pika(broker).declare("q", delivery_limit=2)
+    client.publish("q")
+    for _ in range(3):
+        assert client.get("q", auto_ack=False)
+        client.channel.close()
+        client.reopen()
+    assert client.count("q") == 0
+
+
 @pytest.mark.parametrize("size", [2, 70])
 def test_a_dead_letter_does_not_circle_for_ever(broker, size):
     client = Pika(broker)

@@ -5,6 +5,7 @@ import random
 import subprocess
 import time
 from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PATIENCE, Amqp, Mqtt, Tcp, until
@@ -197,6 +198,35 @@ def test_a_transaction_with_a_refused_send_cannot_be_committed(serve):
     assert "transaction_size" in client.refusal("SEND", {"destination": "q", "transaction": "t"}, bytes(600_000))
     assert "transaction_size" in client.refusal("COMMIT", {"transaction": "t"})
     assert broker.queue("q") is None
+
+
+def test_a_transaction_with_a_refused_ack_cannot_be_committed(broker):
+    client = Stomp(broker)
+    client.do("BEGIN", {"transaction": "t"})
+    assert client.refusal("ACK", {"id": "77", "transaction": "t"}) == client.refusal("COMMIT", {"transaction": "t"})
+
+
+def test_a_scheduled_message_lives_from_when_it_is_due(broker):
+    Stomp(broker).send("/queue/q", "a", {"AMQ_SCHEDULED_DELAY": 500, "timestamp": 1, "expires": 600_001})
+    message = Tcp(broker).subscribe("q").one()
+    [listed] = broker.items("queues/q/messages")
+    assert message["body"] == "a" and 600_400 < listed["age_ms"] + listed["ttl_ms"] < 600_600
+
+
+def test_a_sender_that_is_far_ahead_of_a_full_queue_loses_nothing(serve):
+    broker = serve("[queue_defaults]\nmax_messages = 1")
+    sender, bodies = Stomp(broker), [f"{number:0100000}" for number in range(80)]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: [sender.offer("SEND", {"destination": "/queue/q"}, body) for body in bodies])
+        until(lambda: any(each["held"] > 40 for each in broker.items("connections")))
+        assert [each["body"] for each in Tcp(broker).subscribe("q").take(80, ack=True)] == bodies
+
+
+def test_rabbitmqs_names_reach_a_queue_and_an_exchange(broker):
+    client = Stomp(broker).subscribe("/amq/queue/q")
+    broker.post("bindings", exchange="amq.direct", key="k", queue="q")
+    client.send("/exchange/amq.direct/k", "a")
+    assert client.one().body == b"a"
 
 
 def test_a_transaction_that_outlasts_its_limit_is_undone(serve):

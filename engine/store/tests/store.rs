@@ -133,6 +133,7 @@ fn topology_facts() -> Vec<Fact> {
         dead_letter_exchange: Some("".into()),
         dead_letter_routing_key: Some("retry".into()),
         auto_group: Some(AutoGroup::RoutingKey),
+        is_quorum: true,
     };
     let binding = |destination| StoredBinding {
         source: ExchangeId(7),

@@ -70,8 +70,8 @@ pub fn of_queue(table: Table) -> Checked<QueueArguments> {
             b"x-dead-letter-exchange" => given.dead_letter_exchange = Some(argument.name()?),
             b"x-dead-letter-routing-key" => given.dead_letter_routing_key = Some(argument.name()?),
             b"x-auto-group" => given.auto_group = Some(argument.choice(&AutoGroup::NAMED)?),
+            b"x-queue-type" => given.is_quorum = argument.choice(&[("classic", false), ("quorum", true)])?,
             // Every queue here does what these ask for.
-            b"x-queue-type" => argument.choice(&[("classic", ()), ("quorum", ())])?,
             b"x-queue-mode" => argument.choice(&[("default", ()), ("lazy", ())])?,
             b"x-dead-letter-strategy" => argument.choice(&[("at-most-once", ())])?,
             _ => return Err(argument.unknown("queue")),

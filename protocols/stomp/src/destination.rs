@@ -1,7 +1,7 @@
 //! ActiveMQ's names for destinations, such as `/queue/orders` and `/topic/plant.eu.7`.
 
 use hashbrown::HashMap;
-use lanemq_core::{Address, Name, Source, Spelling, TEMPORARY_PREFIX};
+use lanemq_core::{Address, AddressError, Name, Source, Spelling, TEMPORARY_PREFIX};
 use smol_str::format_smolstr;
 
 use crate::error::Checked;
@@ -17,7 +17,10 @@ fn topic_in(name: &str) -> Option<&str> {
 
 /// A name without a prefix is a queue too.
 fn queue_in(name: &str) -> &str {
-    ["/queue/", "/remote-temp-queue/"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
+    ["/queue/", "/remote-temp-queue/", "/amq/queue/"]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+        .unwrap_or(name)
 }
 
 /// Reads and writes one connection's destinations. It knows the temporary ones that its client has named.
@@ -47,6 +50,10 @@ impl Destinations {
         }
         match topic_in(name) {
             Some(topic) => Ok(Spelling::topic_to_send_to(topic)?),
+            // RabbitMQ's STOMP has the singular.
+            None if let Some(path) = name.strip_prefix("/exchange/") => {
+                Ok(Address::parse(&format!("/exchanges/{path}"))?)
+            }
             None => Ok(Address::parse(queue_in(name))?),
         }
     }
@@ -57,6 +64,7 @@ impl Destinations {
             (Some(Address::Queue(queue)), _) => Ok((Source::Queue(queue.clone()), Spelling::Dots)),
             (Some(Address::Topic(topic)), _) => Ok((Source::Topic(topic.clone()), Spelling::Dots)),
             (_, Some(filter)) => Ok(Spelling::topics_to_receive(filter)?),
+            (_, None) if name.starts_with("/exchange/") => Err(AddressError::ReceiveFromExchange.into()),
             (_, None) => {
                 let source = Source::parse(queue_in(name))?;
                 source.check_has_no_queue_wildcard()?;

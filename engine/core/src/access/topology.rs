@@ -3,8 +3,8 @@
 use super::Permissions;
 use super::checks::forbidden;
 use crate::model::{
-    Address, BindTarget, Binding, ExchangeKey, Name, QueueArguments, Refusal, Rights, Spelling, TEMPORARY_PREFIX,
-    TOPIC_EXCHANGE, TopologyRequest,
+    Address, BindTarget, Binding, ExchangeKey, Name, QueueArguments, Refusal, Rights, TEMPORARY_PREFIX, TOPIC_EXCHANGE,
+    TopologyRequest, levels_of_binding_key,
 };
 
 const ANY_KEY: std::fmt::Arguments = format_args!("dead-lettering under any key: give x-dead-letter-routing-key");
@@ -27,8 +27,8 @@ fn require(is_allowed: bool, action: &str, address: &Address) -> Result<(), Refu
 
 /// The narrowest topic filter that covers a binding key of `amq.topic`, in which `#` may stand anywhere.
 fn covering_filter(key: &str) -> Name {
-    let filter = Spelling::of(key).read(key);
-    let levels: Vec<_> = filter.split('/').collect();
+    let words = levels_of_binding_key(key);
+    let levels: Vec<_> = words.iter().map(|word| if word == "*" { "+" } else { word.as_str() }).collect();
     levels[..levels.iter().position(|&level| level == "#").map_or(levels.len(), |rest| rest + 1)].join("/").into()
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use smol_str::format_smolstr;
 
-use super::{MAX_SHORT_NAME_BYTES, Name, Spelling, TOPIC_EXCHANGE};
+use super::{MAX_SHORT_NAME_BYTES, Name, TOPIC_EXCHANGE, key_of_topic, topic_of_key};
 
 const EXCHANGE_PREFIX: &str = "/exchanges/";
 const ESCAPED_IN_PATHS: &AsciiSet = &CONTROLS.add(b'/').add(b'%').add(b'?').add(b',').add(b' ');
@@ -123,7 +123,7 @@ impl Address {
     pub fn of_exchange(exchange: &str, key: &str) -> Result<Self, AddressError> {
         match exchange {
             "" => Ok(Self::Queue(key.into())),
-            TOPIC_EXCHANGE => Spelling::topic_to_send_to(key),
+            TOPIC_EXCHANGE => Self::topic(&topic_of_key(key)),
             _ => ExchangeKey::new(exchange, key).map(Self::Exchange),
         }
     }
@@ -132,7 +132,7 @@ impl Address {
     pub fn exchange_and_key(&self) -> (&str, Name) {
         match self {
             Self::Queue(name) => ("", name.clone()),
-            Self::Topic(topic) => (TOPIC_EXCHANGE, Spelling::Dots.write(topic)),
+            Self::Topic(topic) => (TOPIC_EXCHANGE, key_of_topic(topic)),
             Self::Exchange(route) => (route.exchange(), route.key().into()),
         }
     }

@@ -75,7 +75,9 @@ impl Source {
     pub fn check_has_no_queue_wildcard(&self) -> Result<(), Refusal> {
         match self {
             Self::Queue(name)
-                if has_dotted_wildcard(name) && virtual_topic_of(name).is_none() && !name.contains("::") =>
+                if has_dotted_wildcard(name)
+                    && virtual_topic_of(name.strip_suffix(".dlq").unwrap_or(name)).is_none()
+                    && !name.contains("::") =>
             {
                 Err(Refusal::Unsupported(
                     "wildcards in the names of queues: list the queues with commas, or use a topic",

@@ -334,6 +334,11 @@ impl Envelope {
         self.extras.as_ref().map_or(Time::ZERO, |extras| extras.due_at)
     }
 
+    /// ActiveMQ's scheduler gives a message its whole time to live once it is due.
+    pub fn count_ttl_from_due_time(&mut self) {
+        self.expires_at = self.expires_at + (self.due_at() - self.arrived_at);
+    }
+
     /// Another broker has taken what comes over a bridge, and a refusal here could lose it.
     pub(crate) fn check_fields(&self) -> Result<(), InvalidField> {
         match self.extras.as_deref() {

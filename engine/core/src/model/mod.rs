@@ -16,6 +16,7 @@ mod record;
 mod remark;
 pub mod requests;
 mod rights;
+mod routing_key;
 mod rule;
 mod settings;
 mod spelling;
@@ -56,6 +57,7 @@ pub use record::{
 };
 pub use remark::{MAX_REMARK_BYTES, Remark};
 pub use rights::{Access, Glob, Pattern, PatternError, Rights};
+pub(crate) use routing_key::{key_of_topic, levels_of_binding_key, topic_of_key};
 pub use rule::{RuleError, TopicRule};
 pub use settings::{
     Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, GroupInFlight, Limits, OnDeadLetter, QueuePattern,

@@ -69,6 +69,8 @@ pub struct QueueSettings {
     pub ttl: Span,
     pub dedup_window: Span,
     pub last_value: bool,
+    /// It stores a message that its sender has not marked durable.
+    pub durable: bool,
     pub max_messages: u64,
     pub max_bytes: u64,
     pub when_full: WhenFull,
@@ -222,6 +224,7 @@ impl Default for QueueSettings {
             ttl: Span::FOREVER,
             dedup_window: Span::seconds(10 * 60),
             last_value: false,
+            durable: false,
             max_messages: u64::MAX,
             max_bytes: u64::MAX,
             when_full: WhenFull::Block,
@@ -287,6 +290,10 @@ impl QueueSettings {
     /// Returns how many lost consumers make a message a suspect. With a low delivery limit that is fewer than three,
     /// because only a message that was delivered alone may be dead-lettered for losses.
     pub(crate) fn suspect_after(&self) -> u32 {
+        // Without a limit, finding the message at fault would change nothing but the order.
+        if self.max_deliveries == u32::MAX && self.dead_letter != DeadLetter::Never {
+            return u32::MAX;
+        }
         self.max_deliveries.saturating_sub(1).clamp(1, 3)
     }
 }

@@ -180,6 +180,8 @@ pub struct QueueArguments {
     pub dead_letter_exchange: Option<Name>,
     pub dead_letter_routing_key: Option<Name>,
     pub auto_group: Option<AutoGroup>,
+    /// A quorum queue stores every message. Nothing else sets it apart, so a declaration need not agree on this.
+    pub is_quorum: bool,
 }
 
 impl QueueArguments {
@@ -200,6 +202,7 @@ impl QueueArguments {
             dead_letter_exchange: self.dead_letter_exchange.clone().or(base.dead_letter_exchange),
             dead_letter_routing_key: self.dead_letter_routing_key.clone().or(base.dead_letter_routing_key),
             auto_group: self.auto_group.unwrap_or(base.auto_group),
+            durable: self.is_quorum || base.durable,
             ..base
         }
     }

@@ -71,10 +71,13 @@ impl Publisher<'_> {
     }
 
     fn forward(&mut self, dead_letter: DeadLetterToForward) {
-        let envelope = dead_letter.envelope.clone();
+        let (envelope, queue) = (dead_letter.envelope.clone(), dead_letter.death.source.clone());
         if let Err(refusal) = self.try_forward(dead_letter) {
             self.cx.trace_unqueued(&envelope, Step::Dropped, Some(&refusal));
-            self.cx.count_drop(DropCause::Rejected, &format_args!("a dead letter has nowhere to go: {refusal}"));
+            self.cx.count_drop(
+                DropCause::Rejected,
+                &format_args!("a dead letter of {queue:?} has nowhere to go: {refusal}"),
+            );
         }
     }
 
@@ -99,6 +102,12 @@ impl Publisher<'_> {
         targets.retain(|target| !would_circle(&copy, &self.queues[target.queue].name()));
         if targets.is_empty() {
             return Err(Refusal::Precondition("no queue is bound for it, or it would go round in a circle".into()));
+        }
+        // It may be on its way back to a queue that has seen it, and is the only copy.
+        if let Some(id) = copy.dedup_id() {
+            for target in &targets {
+                self.queues.forget_dedup_id(self.cx, target.queue, id);
+            }
         }
         self.apply(&Arc::new(copy), &mut targets, Spread::InThisBatch);
         Ok(())

@@ -24,7 +24,7 @@ impl Queue {
     /// Once memory is short, a FIFO subscription also stores what is not durable, because it may not drop it.
     #[inline]
     pub(super) fn stores(&self, cx: &Context, qos: QoS, envelope: &Envelope) -> bool {
-        if self.is_durable && envelope.durable && !self.is_at_most_once(qos) {
+        if self.is_durable && (envelope.durable || self.settings.durable) && !self.is_at_most_once(qos) {
             return true;
         }
         if !self.policy.ignores_groups() || qos == QoS::AtMostOnce {

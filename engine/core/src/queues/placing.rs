@@ -154,6 +154,10 @@ impl Queue {
                 AutoGroup::Queue => Arc::make_mut(&mut envelope).group = Some(self.name()),
             }
         }
+        // So it stays stored as a dead letter too.
+        if settings.durable && !envelope.durable {
+            Arc::make_mut(&mut envelope).durable = true;
+        }
         if settings.ttl != Span::FOREVER && envelope.arrived_at + settings.ttl < envelope.expires_at {
             Arc::make_mut(&mut envelope).expires_at = envelope.arrived_at + settings.ttl;
         }

@@ -104,7 +104,10 @@ impl Queues {
         }
 
         // Only the oldest message of a lane can have made the consumer crash. Of ungrouped messages, any can.
-        let is_crash = ending == Ending::Lost && !policy.ignores_groups();
+        // A worker for RabbitMQ may close its channel when a message makes it fail, and counts on x-delivery-limit to end that.
+        let counts_closing = self.queues[queue].terms().is_some_and(|terms| terms.arguments.delivery_limit.is_some());
+        let is_crash =
+            (ending == Ending::Lost || (ending == Ending::Seen && counts_closing)) && !policy.ignores_groups();
         let (mut lanes_seen, mut failed) = (HashSet::new(), Vec::with_capacity(all.len()));
         for unsettled in &all {
             let lane = self.entries[unsettled.entry].lane;

@@ -28,7 +28,7 @@ pub fn take_exchange(take: &mut Take) -> Decoded<ExchangeTerms> {
 
 pub fn put_queue(out: &mut Vec<u8>, terms: &QueueTerms) {
     let arguments = &terms.arguments;
-    out.flags([terms.durable, terms.exclusive, terms.auto_delete]);
+    out.flags([terms.durable, terms.exclusive, terms.auto_delete, arguments.is_quorum]);
     out.optional_number(arguments.message_ttl.map(|span| span.0));
     out.optional_number(arguments.expires.map(|span| span.0));
     out.optional_number(arguments.max_length);
@@ -43,8 +43,9 @@ pub fn put_queue(out: &mut Vec<u8>, terms: &QueueTerms) {
 }
 
 pub fn take_queue(take: &mut Take) -> Decoded<QueueTerms> {
-    let [durable, exclusive, auto_delete] = take.flags()?;
+    let [durable, exclusive, auto_delete, is_quorum] = take.flags()?;
     let arguments = QueueArguments {
+        is_quorum,
         message_ttl: take.optional_number()?.map(Span),
         expires: take.optional_number()?.map(Span),
         max_length: take.optional_number()?,

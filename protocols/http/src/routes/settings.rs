@@ -47,6 +47,7 @@ struct Settings {
     ttl: Option<String>,
     dedup_window: Option<String>,
     last_value: Option<bool>,
+    durable: Option<bool>,
     max_messages: Option<u64>,
     /// A number of bytes, or text such as `1GiB`.
     max_bytes: Option<Value>,
@@ -94,6 +95,7 @@ impl Settings {
             ttl: time(queue.ttl),
             dedup_window: time(queue.dedup_window),
             last_value: Some(queue.last_value),
+            durable: Some(queue.durable),
             max_messages: (queue.max_messages < u64::MAX).then_some(queue.max_messages),
             max_bytes: (queue.max_bytes < u64::MAX).then(|| queue.max_bytes.into()),
             when_full: Some(match queue.when_full {

@@ -81,6 +81,7 @@ impl Inbound {
         for (property, value) in instructions.schedule {
             property.apply(&value, &mut envelope, wall_offset)?;
         }
+        envelope.count_ttl_from_due_time();
         Ok(envelope)
     }
 

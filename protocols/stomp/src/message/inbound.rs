@@ -95,5 +95,6 @@ fn read_dispatch_fields(frame: &Frame, context: &Context, envelope: &mut Envelop
             property.apply(value, envelope, wall_offset)?;
         }
     }
+    envelope.count_ttl_from_due_time();
     Ok(())
 }

@@ -18,7 +18,7 @@ impl<'a> Policies<'a> {
                 Ok(pattern) => {
                     output.leave_out(
                         what,
-                        "it is written into the entries above, and does not cover what is declared later",
+                        "it covers only the entries above that match it, and nothing that clients declare",
                     );
                     usable.push((pattern, policy));
                 }

@@ -66,7 +66,7 @@ fn usable_arguments(queue: &Node, given: Arguments, output: &mut Output) -> Resu
             .and_then(|one| lanemq_amqp091::queue_arguments(std::slice::from_ref(&one)).map(|_| one))
         {
             Ok(one) => usable.push(one),
-            Err(why) => output.leave_out(format_args!("an argument of queue {:?}", queue.name), why),
+            Err(why) => output.leave_out(format_args!("an argument or policy key of queue {:?}", queue.name), why),
         }
     }
     lanemq_amqp091::queue_arguments(&usable)
@@ -114,6 +114,7 @@ fn queue_keys(queue: &Node, policies: &Policies, output: &mut Output) -> Result<
         "name": Address::Queue(name.into()).to_string(),
         "max_deliveries": max_deliveries,
         "retry_delay": "0s",
+        "durable": (kind == "quorum").then_some(true),
         "max_priority": given.max_priority.unwrap_or(0).min(9),
         "max_wait": given.max_priority.map(|_| "never"),
         "ttl": given.message_ttl.map(|ttl| format!("{}ms", ttl.0)),

@@ -38,6 +38,7 @@ pub fn convert(definitions: &Definitions, output: &mut Output) {
             declare = patterns(&permission.configure, &["queue", "exchange"]);
             send = patterns(&permission.write, &["exchange"]);
             receive = patterns(&permission.read, &["queue", "exchange"]);
+            receive.extend(covers(&permission.read, "amq.rabbitmq.reply-to").then(|| "queue://$temp/*".into()));
             // Whoever may write to the default exchange reaches every queue.
             send.extend(covers(&permission.write, "amq.default").then(|| "queue://*".into()));
             send.extend((has_all_topics && covers(&permission.write, "amq.topic")).then(|| "topic://#".into()));

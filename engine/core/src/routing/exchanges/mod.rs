@@ -16,7 +16,7 @@ use tree::BindingTree;
 use crate::context::{Context, Job, QueueRef, cost};
 use crate::model::{
     Address, BUILT_IN_EXCHANGES, BindTarget, BindingId, Category, Envelope, ExchangeId, ExchangeKind, ExchangeTerms,
-    Fact, Name, ReadContent, Refusal, Spelling, check_exchange_is_not_reserved,
+    Fact, Name, ReadContent, Refusal, check_exchange_is_not_reserved, key_of_topic,
 };
 
 pub(crate) type Destination = BindTarget<QueueRef, ExchangeId>;
@@ -240,7 +240,7 @@ impl Exchanges {
             let key = match &envelope.address {
                 Address::Exchange(route) => route.key(),
                 address if id == TOPIC_SPACE => address.name(),
-                address => dotted_topic.get_or_insert_with(|| Spelling::Dots.write(address.name())),
+                address => dotted_topic.get_or_insert_with(|| key_of_topic(address.name())),
             };
             let (tree, found) = (&exchange.tree, &mut self.found);
             let mut lookups = 0;

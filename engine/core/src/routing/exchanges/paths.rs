@@ -2,8 +2,10 @@
 
 use smol_str::format_smolstr;
 
-use super::tree::{ANY_WORDS, ONE_WORD};
-use crate::model::{Content, Envelope, ExchangeKind, MATCH_ARGUMENT, Name, Property, Spelling, header_matching};
+use super::tree::ANY_WORDS;
+use crate::model::{
+    Content, Envelope, ExchangeKind, MATCH_ARGUMENT, Name, Property, header_matching, levels_of_binding_key,
+};
 
 /// A text does not match the number that it spells.
 pub(super) fn label(name: &str, value: &Property) -> Name {
@@ -48,12 +50,8 @@ pub(super) fn of_binding(
         ExchangeKind::Fanout => vec![Vec::new()],
         ExchangeKind::Direct => vec![vec![key.clone()]],
         ExchangeKind::Topic => {
-            let mut path: Vec<Name> = if is_topic_space {
-                let filter = Spelling::of(key).read(key);
-                filter.split('/').map(|level| if level == "+" { ONE_WORD } else { level }.into()).collect()
-            } else {
-                words(key).map(Name::new).collect()
-            };
+            let mut path: Vec<Name> =
+                if is_topic_space { levels_of_binding_key(key) } else { words(key).map(Name::new).collect() };
             path.dedup_by(|next, earlier| next == ANY_WORDS && earlier == ANY_WORDS);
             vec![path]
         }

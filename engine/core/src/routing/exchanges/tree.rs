@@ -10,7 +10,7 @@ use slab::Slab;
 use super::Destination;
 use crate::model::Name;
 
-pub(super) const ONE_WORD: &str = "*";
+const ONE_WORD: &str = "*";
 pub(super) const ANY_WORDS: &str = "#";
 const ROOT: usize = 0;
 

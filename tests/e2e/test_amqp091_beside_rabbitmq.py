@@ -10,7 +10,7 @@ from harness.rabbitmq import RabbitMq
 from harness.waiting import PATIENCE
 from pika import spec
 
-SEEDS = range(int(os.environ.get("LANEMQ_FIRST_SEED", 0)), int(os.environ.get("LANEMQ_SEEDS", 25)))
+SEEDS = range(int(os.environ.get("LANEMQ_SEEDS", 25)))
 STEPS = 150
 
 

@@ -95,7 +95,9 @@ def test_amq_topic_is_the_topic_space_of_devices(broker):
     ]
 
 
-@pytest.mark.parametrize(("binding", "key"), [("img.*", "img.image/png"), ("*", "a/b"), ("c++", "c++"), ("#", ""), ("", "")])
+@pytest.mark.parametrize(
+    ("binding", "key"), [("img.*", "img.image/png"), ("*", "a/b"), ("c++", "c++"), ("#", ""), ("", "")]
+)
 def test_amq_topic_takes_any_key(broker, binding, key):
     client = Pika(broker)
     client.consume(bound(client, "amq.topic", binding)).publish(key, exchange="amq.topic")

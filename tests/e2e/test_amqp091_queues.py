@@ -116,7 +116,11 @@ def test_a_retry_queue_sends_a_rejected_message_back_and_x_death_counts(broker, 
 
 
 def test_a_message_that_comes_back_through_a_retry_queue_is_no_duplicate(broker):
-    client = Pika(broker).declare("work").declare("wait", message_ttl=1, dead_letter_exchange="", dead_letter_routing_key="work")
+    client = (
+        Pika(broker)
+        .declare("work")
+        .declare("wait", message_ttl=1, dead_letter_exchange="", dead_letter_routing_key="work")
+    )
     for queue in ["work", "wait"]:
         client.publish(queue, queue, headers={"dedup-id": "1"})
     assert bodies(client.consume("work").take(2)) == ["work", "wait"]
@@ -152,7 +156,9 @@ def test_the_delivery_limit_ends_a_message_that_makes_its_worker_close(broker):
 def test_a_dead_letter_does_not_circle_for_ever(broker, size):
     client = Pika(broker)
     for number in range(size):
-        client.declare(str(number), message_ttl=1, dead_letter_exchange="", dead_letter_routing_key=str((number + 1) % size))
+        client.declare(
+            str(number), message_ttl=1, dead_letter_exchange="", dead_letter_routing_key=str((number + 1) % size)
+        )
     client.publish("0")
     until(lambda: broker.api("overview")["dropped"] == 1)
 

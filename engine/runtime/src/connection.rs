@@ -21,7 +21,8 @@ const MAX_UNREAD_ANSWERS: usize = 1 << 20;
 const MIN_GRANT_BYTES: u32 = 64 << 10;
 /// A closing connection may take this long to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
-const CACHE_LINE_BYTES: usize = 64;
+/// A delivery's payload is prefetched this many events before it is encoded, and its envelope twice as many.
+const PREFETCH_DISTANCE: usize = 4;
 const MAX_SLEEP: Duration = Duration::from_secs(86_400);
 
 type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, LoginError>> + Send>>;
@@ -108,18 +109,13 @@ where
     }
 }
 
-/// Messages that have waited are no longer in the CPU's cache. Touching them all first lets their loads overlap,
-/// which is cheaper than a miss for each one as it is encoded.
-fn prefetch_payloads(events: &[Event]) {
-    let mut seen = 0;
-    for event in events {
-        if let Event::Deliver(_, envelope) = event {
-            for byte in envelope.payload.iter().step_by(CACHE_LINE_BYTES).take(3) {
-                seen ^= byte;
-            }
-        }
+fn prefetch_deliveries(upcoming: &[Event]) {
+    if let Some(Event::Deliver(_, envelope)) = upcoming.get(2 * PREFETCH_DISTANCE) {
+        envelope.prefetch();
     }
-    std::hint::black_box(seen);
+    if let Some(Event::Deliver(_, envelope)) = upcoming.get(PREFETCH_DISTANCE) {
+        envelope.prefetch_payload();
+    }
 }
 
 impl<S: Transport, A: Adapter> Connection<S, A> {
@@ -178,8 +174,9 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             }
             buffers::enlarge(&mut self.turn.output);
         }
-        prefetch_payloads(&events);
-        for event in events {
+        let mut events = events.into_iter();
+        while let Some(event) = events.next() {
+            prefetch_deliveries(events.as_slice());
             if self.turn.is_closing() {
                 return;
             }

@@ -192,6 +192,7 @@ impl CoreTask {
         let Some(id) = mailbox.dequeue(bytes) else { return };
         let until = self.core.steps() + STEPS_PER_INPUT;
         while let Some(command) = commands.next() {
+            self.core.prefetch(commands.as_slice());
             self.core.handle(id, command);
             if self.core.steps() >= until || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED {
                 let rest = (commands.len() > 0).then(|| Input::Commands(mailbox.clone(), commands, 0));

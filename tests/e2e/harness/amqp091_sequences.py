@@ -183,11 +183,12 @@ class Sequence:
         matching = {"x-match": self.random.choice(["any", "all", "any-with-x"])} if self.chance(0.5) else {}
         return {"routing_key": self.random.choice(PATTERNS), "arguments": arguments | matching}
 
-    def publish(self, queue, exchange):
+    def publish(self, queue, exchange, channel):
         exchange, key = ("", queue) if self.chance(0.5) else (exchange, self.random.choice(KEYS))
         properties = BasicProperties(
             headers=self.random.choice(HEADERS),
-            priority=self.random.choice([None, 0, 1, 2, 7]),
+            # The messages of one commit arrive together here, so that priority can change their order.
+            priority=1 if channel == TRANSACTED else self.random.choice([None, 0, 1, 2, 7]),
             delivery_mode=self.random.choice([None, 1, 2]),
             expiration=self.random.choice([None, None, "3600000"]),
         )
@@ -240,4 +241,4 @@ class Sequence:
         if step != "publish" and not self.is_publishing_in_transaction:
             return step, None
         self.is_publishing_in_transaction = channel == TRANSACTED
-        return self.publish(target, exchange)
+        return self.publish(target, exchange, channel)

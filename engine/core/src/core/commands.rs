@@ -4,7 +4,32 @@ use super::Core;
 use crate::clients::Login;
 use crate::model::{ClientId, Command, DropCause, Event};
 
+/// So many commands are prefetched together.
+const PREFETCH_STEP: usize = 16;
+
 impl Core {
+    /// Changes nothing, but makes the commands that come next cheaper. It is called before each of them.
+    #[inline]
+    pub fn prefetch(&self, upcoming: &[Command]) {
+        if !upcoming.len().is_multiple_of(PREFETCH_STEP) {
+            return;
+        }
+        let mut steps = upcoming.chunks(PREFETCH_STEP);
+        let (near, far) = (steps.next().unwrap_or_default(), steps.next().unwrap_or_default());
+        for command in far {
+            match command {
+                Command::Publish(_, publish) => publish.envelope.prefetch(),
+                Command::Settle(tag, _) => self.queues.prefetch_unsettled(*tag),
+                _ => {}
+            }
+        }
+        for command in near {
+            if let Command::Settle(tag, _) = command {
+                self.queues.prefetch_removal(*tag);
+            }
+        }
+    }
+
     pub fn handle(&mut self, client: ClientId, command: Command) {
         let sender = &self.clients[client];
         if sender.is_evicted()

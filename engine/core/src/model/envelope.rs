@@ -243,6 +243,7 @@ pub struct Envelope {
 #[derive(Debug, Default)]
 struct Shared {
     content: OnceLock<Box<Content>>,
+    /// Only the core changes this, so it needs no locked instruction.
     holders: AtomicU32,
 }
 
@@ -386,11 +387,17 @@ impl Envelope {
 
     /// Counts one more queue that keeps this envelope in memory; true for the first.
     pub(crate) fn hold(&self) -> bool {
-        self.shared.holders.fetch_add(1, Ordering::Relaxed) == 0
+        self.add_holders(1) == 1
     }
 
     /// Undoes [`Self::hold`], and returns true for the last holder.
     pub(crate) fn release(&self) -> bool {
-        self.shared.holders.fetch_sub(1, Ordering::Relaxed) == 1
+        self.add_holders(-1) == 0
+    }
+
+    fn add_holders(&self, count: i32) -> u32 {
+        let holders = self.shared.holders.load(Ordering::Relaxed).wrapping_add_signed(count);
+        self.shared.holders.store(holders, Ordering::Relaxed);
+        holders
     }
 }

@@ -12,6 +12,7 @@ pub(crate) mod filter;
 mod keys;
 mod memory_use;
 mod overrides;
+mod prefetch;
 mod record;
 mod remark;
 pub mod requests;

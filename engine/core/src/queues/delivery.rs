@@ -27,6 +27,7 @@ impl Queues {
         if !self.ensure_recorded_as_dispatchable(cx, to, entry_ref) {
             return;
         }
+        self.prefetch_delivery_after(entry_ref);
         let lane_ref = self.entries[entry_ref].lane;
         self.clear_status(cx, lane_ref);
         if self.lanes[lane_ref].owner.is_none() && self.lanes[lane_ref].is_grouped() {

@@ -58,6 +58,7 @@ mod transactions;
 // The start, operators and tests.
 mod invariants;
 mod lookup;
+mod prefetch;
 mod restore;
 mod sweeps;
 mod tracing;

@@ -140,6 +140,43 @@ fn a_branch_that_is_replayed_after_its_commit_sends_nothing_again() {
 }
 
 #[test]
+fn a_prepared_branch_refuses_other_work_under_its_id() {
+    let mut rig = Rig::new(with_queue(QueueSettings::default()));
+    let add = |rig: &mut Rig, text| {
+        let work = work(rig, text, Vec::new());
+        ask(rig, rig.producer, BranchRequest::AddWork("x".into(), work))
+    };
+    let client = rig.producer;
+    assert_eq!(add(&mut rig, "first"), Ok(BranchReply::Done));
+    assert_eq!(ask(&mut rig, client, BranchRequest::Prepare("x".into())), Ok(BranchReply::Prepared));
+    assert_eq!(add(&mut rig, "first"), Ok(BranchReply::Done));
+    assert!(matches!(add(&mut rig, "second"), Err(BranchError::OutOfTurn(_))));
+    let commit = BranchRequest::Commit { id: "x".into(), is_one_phase: false };
+    assert_eq!(ask(&mut rig, client, commit), Ok(BranchReply::Done));
+    assert_eq!(moved(&mut rig), ["first"]);
+}
+
+#[test]
+fn a_replayed_branch_that_only_received_commits_again() {
+    let mut rig = Rig::new(with_queue(QueueSettings::default()));
+    rig.publish(rig.envelope("q", "once", None, 4));
+    rig.consume(1, "q", 1);
+    let tag = rig.deliveries()[0].0.tag.expect("a tag");
+    // After a crash the adapter no longer knows the message that the replay acknowledges.
+    for (settles, failure) in [(vec![(tag, Outcome::Accepted)], None), (Vec::new(), Some("it has gone".into()))] {
+        let (client, mut work) = (rig.producer, work(&rig, "", settles));
+        (work.transaction.sends, work.failure) = (Vec::new(), failure);
+        assert_eq!(ask(&mut rig, client, BranchRequest::AddWork("x".into(), work)), Ok(BranchReply::Done));
+        assert_eq!(ask(&mut rig, client, BranchRequest::Prepare("x".into())), Ok(BranchReply::Prepared));
+        let commit = BranchRequest::Commit { id: "x".into(), is_one_phase: false };
+        assert_eq!(ask(&mut rig, client, commit), Ok(BranchReply::Done));
+        rig.crash();
+    }
+    rig.consume(1, "q", 1);
+    assert!(rig.deliveries().is_empty());
+}
+
+#[test]
 fn a_branch_that_has_lost_some_work_is_never_committed_in_part() {
     for times_out in [false, true] {
         let mut rig = Rig::new(with_queue(QueueSettings::default()));

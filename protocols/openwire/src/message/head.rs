@@ -23,9 +23,11 @@ impl<'a> Head<'a> {
     /// Also returns the content. There is no head in a message of another protocol.
     #[inline(always)]
     pub fn of(envelope: &'a Envelope) -> Option<(Self, &'a [u8])> {
+        if envelope.format != crate::FORMAT {
+            return None;
+        }
         let mut reader = Reader::stored(&envelope.payload);
-        let head = (envelope.format == crate::FORMAT).then(|| Self::read(&mut reader))?.ok()?;
-        Some((head, reader.rest()))
+        Some((Self::read(&mut reader).ok()?, reader.rest()))
     }
 
     #[inline(always)]

@@ -1,0 +1,44 @@
+//! Loading what the next deliveries and settlements need into the CPU's cache, so that their waits overlap.
+
+use std::hint::black_box;
+
+use super::Queues;
+use super::state::Entry;
+use crate::context::EntryRef;
+use crate::model::Tag;
+
+impl Queues {
+    #[inline]
+    fn unsettled_entry(&self, tag: Tag) -> Option<&Entry> {
+        self.entries.get(self.unsettled(tag)?.entry)
+    }
+
+    #[inline]
+    pub fn prefetch_unsettled(&self, tag: Tag) {
+        if let Some(envelope) = self.unsettled_entry(tag).and_then(|entry| entry.envelope.as_ref()) {
+            envelope.prefetch();
+        }
+    }
+
+    /// This follows [`Self::prefetch_unsettled`] at some distance.
+    #[inline]
+    pub fn prefetch_removal(&self, tag: Tag) {
+        let Some(entry) = self.unsettled_entry(tag) else { return };
+        if let Some(envelope) = &entry.envelope {
+            envelope.prefetch_payload_start();
+        }
+        let lane = &self.lanes[entry.lane];
+        black_box((lane.in_flight, lane.queue, lane.since, entry.links.next.map(|next| self.entries[next].state)));
+    }
+
+    /// After this message, the next ready lane most likely has its turn, or else the next message of this lane.
+    #[inline]
+    pub(super) fn prefetch_delivery_after(&self, entry: EntryRef) {
+        let entry = &self.entries[entry];
+        let next_lane = self.lanes[entry.lane].status_links.next;
+        let next = next_lane.map_or(entry.links.next, |lane| self.lanes[lane].cursor);
+        if let Some(envelope) = next.and_then(|next| self.entries[next].envelope.as_ref()) {
+            envelope.prefetch_counts();
+        }
+    }
+}

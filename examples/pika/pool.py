@@ -3,6 +3,7 @@
 import argparse
 import queue
 import threading
+from typing import Any
 
 import pika
 
@@ -12,10 +13,14 @@ STOCKS, ORDERS = ["ARM", "IBM"], ["buy 100", "sell 40", "sell 60"]
 def work(url: str, booked: "queue.Queue[tuple[str, str]]") -> None:
     channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
     channel.basic_qos(prefetch_count=10)
-    for method, _properties, body in channel.consume("bookings"):
+
+    def book(_channel: object, method: Any, _properties: object, body: bytes) -> None:
         booked.put((method.routing_key, body.decode()))
         # Only now does any worker get this stock's next order.
         channel.basic_ack(method.delivery_tag)
+
+    channel.basic_consume("bookings", book)
+    channel.start_consuming()
 
 
 def main() -> None:

@@ -4,8 +4,8 @@ import json
 import random
 import subprocess
 import time
-from pathlib import Path
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from harness import PATIENCE, Amqp, Mqtt, Tcp, until

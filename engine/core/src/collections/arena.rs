@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
+use prefetch_index::prefetch_index;
 use slab::Slab;
 
 use crate::model::Key;
@@ -54,6 +55,15 @@ impl<K: Key, T> Arena<K, T> {
 
     pub fn get(&self, key: K) -> Option<&T> {
         self.chunks.get(key.index() / CHUNK)?.get(key.index() % CHUNK)
+    }
+
+    /// Asks the CPU for a value without waiting for it. A slab shows no address without a read, so this counts from the
+    /// value in the chunk's first slot, if there is one. It is right for a type whose slots are no larger than it is.
+    #[inline]
+    pub fn prefetch(&self, key: K) {
+        if let Some(first) = self.chunks.get(key.index() / CHUNK).and_then(|chunk| chunk.get(0)) {
+            prefetch_index(std::slice::from_ref(first), key.index() % CHUNK);
+        }
     }
 
     /// The keys in use among `count` slots from `from`, and the next slot if there is one.

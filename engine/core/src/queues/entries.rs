@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::state::{Barrier, Entry, EntryFlags, EntryState};
+use super::state::{Barrier, Entry, EntryFlags, EntryState, LaneStatus};
 use super::{Queue, Queues};
 use crate::context::{Context, EntryHandle, EntryRef, LaneRef, QueueRef, Timer, cost};
 use crate::model::view::Step;
@@ -127,6 +127,10 @@ impl Queues {
         let entry = self.entries.insert(Entry::new(placement, lane_ref, envelope, is_stored));
         let handle = EntryHandle { seq: placement.seq, entry };
         let lane = &mut self.lanes[lane_ref];
+        // A message at the tail changes nothing about a lane that is ready at its priority or above.
+        let keeps_status = matches!(lane.status, LaneStatus::Ready(level) if level >= placement.priority)
+            && placement.returns_to.is_none()
+            && lane.is_grouped();
         lane.add_waiting(placement.priority);
         if let Some(first_seq) = placement.returns_to {
             self.replayed.link(&mut self.entries, lane, handle, first_seq);
@@ -152,7 +156,9 @@ impl Queues {
             self.schedule_dispatch(queue_ref);
         }
         self.list_by_age(queue_ref, handle, false);
-        self.update_lane(cx, lane_ref);
+        if !keeps_status {
+            self.update_lane(cx, lane_ref);
+        }
         entry
     }
 

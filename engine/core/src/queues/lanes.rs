@@ -203,9 +203,9 @@ impl Queues {
     pub(super) fn advance_cursor(&mut self, lane: LaneRef) {
         let lane = &mut self.lanes[lane];
         let mut next = lane.cursor.and_then(|cursor| self.entries[cursor].links.next);
-        while let Some(entry) = next.map(|next| &self.entries[next])
+        while !lane.is_grouped()
+            && let Some(entry) = next.map(|next| &self.entries[next])
             && entry.state != EntryState::Waiting
-            && !lane.is_grouped()
         {
             next = entry.links.next;
         }

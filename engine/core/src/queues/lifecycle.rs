@@ -16,6 +16,8 @@ use crate::model::{AddressError, Ending, Event, Fact, Key, Name, QueueId, QueueK
 #[derive(Default)]
 pub(super) struct Directory {
     by_kind: HashMap<QueueKind, QueueRef>,
+    /// Most messages go to the same named queue as the one before.
+    last_named: Option<(Name, QueueRef)>,
     /// The queues that an operator sees as such, which leaves out sessions and private subscriptions.
     listed: BTreeSet<(Name, QueueRef)>,
     sessions: usize,
@@ -53,6 +55,7 @@ impl Directory {
     fn remove(&mut self, queue_ref: QueueRef, queue: &Queue) {
         *self.count_of(&queue.kind) -= 1;
         self.by_kind.remove(&queue.kind);
+        self.last_named = None;
         if !queue.policy.ignores_groups() {
             self.listed.remove(&(queue.name(), queue_ref));
         }
@@ -65,7 +68,19 @@ impl Queues {
     }
 
     /// The queue that an address names. It is created on first use, unless it is a temporary one.
+    #[inline]
     pub fn find_or_create_named(&mut self, cx: &mut Context, name: &Name) -> Result<QueueRef, Refusal> {
+        if let Some((last, queue)) = &self.directory.last_named
+            && last == name
+        {
+            return Ok(*queue);
+        }
+        let queue = self.look_up_or_create_named(cx, name)?;
+        self.directory.last_named = Some((name.clone(), queue));
+        Ok(queue)
+    }
+
+    fn look_up_or_create_named(&mut self, cx: &mut Context, name: &Name) -> Result<QueueRef, Refusal> {
         if name.starts_with(TEMPORARY_PREFIX) {
             return self.find(&QueueKind::Temporary(name.clone())).ok_or_else(|| Refusal::NotFound(name.clone()));
         }

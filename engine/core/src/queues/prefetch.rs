@@ -1,7 +1,5 @@
 //! Loading what the next deliveries and settlements need into the CPU's cache, so that their waits overlap.
 
-use std::hint::black_box;
-
 use super::Queues;
 use super::state::Entry;
 use crate::context::EntryRef;
@@ -27,8 +25,10 @@ impl Queues {
         if let Some(envelope) = &entry.envelope {
             envelope.prefetch_payload_start();
         }
-        let lane = &self.lanes[entry.lane];
-        black_box((lane.in_flight, lane.queue, lane.since, entry.links.next.map(|next| self.entries[next].state)));
+        self.lanes.prefetch(entry.lane);
+        if let Some(next) = entry.links.next {
+            self.entries.prefetch(next);
+        }
     }
 
     /// After this message, the next ready lane most likely has its turn, or else the next message of this lane.
@@ -37,8 +37,14 @@ impl Queues {
         let entry = &self.entries[entry];
         let next_lane = self.lanes[entry.lane].status_links.next;
         let next = next_lane.map_or(entry.links.next, |lane| self.lanes[lane].cursor);
-        if let Some(envelope) = next.and_then(|next| self.entries[next].envelope.as_ref()) {
+        let Some(next) = next else { return };
+        let next = &self.entries[next];
+        if let Some(envelope) = &next.envelope {
             envelope.prefetch_counts();
+        }
+        // Its lane will look at the message behind it.
+        if let Some(behind) = next.links.next {
+            self.entries.prefetch(behind);
         }
     }
 }

@@ -116,11 +116,11 @@ impl OpenWire {
             }
             (None, Err(error)) => self.finish_send(reply_to, window, Err(error), turn),
             (None, Ok(envelope)) => {
-                let link = LinkId(FIRST_SESSION_LINK | message.producer.session as u32);
                 let bytes = self.sends.unanswered_bytes.add(&envelope);
-                self.sends.unanswered.entry(link).or_default().push_back(Unanswered { bytes, reply_to, window });
+                let link = LinkId(FIRST_SESSION_LINK | message.producer.session as u32);
                 // Even an asynchronous send is confirmed by the core, because a refusal has to reach the client.
                 turn.commands.push(Command::Publish(link, Publish::confirmed(envelope)));
+                self.sends.unanswered.entry(link).or_default().push_back(Unanswered { bytes, reply_to, window });
             }
         }
         if self.sends.is_paused() {

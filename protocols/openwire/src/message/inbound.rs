@@ -36,7 +36,7 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    #[inline]
+    #[inline(always)]
     pub fn envelope(
         &mut self,
         message: &Message,
@@ -55,19 +55,19 @@ impl Inbound {
         } else {
             read_properties(message.properties, context)?
         };
-        let (payload, body_at) = payload(message, &properties, &mut self.head, context)?;
         let wall_offset = context.clock.wall_offset();
         let (first, others) = self.addresses(message.destination)?;
-        let mut envelope = Envelope::new(first, sender.clone(), crate::FORMAT, payload, now);
+        let mut envelope = Envelope::new(first, sender.clone(), crate::FORMAT, Bytes::new(), now);
         for address in others {
             envelope.send_also_to(address);
         }
-        envelope.body_at = body_at;
         envelope.durable = message.is_persistent;
         // JMS cannot leave the priority out, so its default lets a topic rule decide.
         envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
-        envelope.group =
-            message.group.filter(|group| !group.0.is_empty()).map(|group| group.decode().into()).or(instructions.group);
+        envelope.group = match message.group.filter(|group| !group.0.is_empty()) {
+            Some(group) => Some(Name::new(&*group.decode())),
+            None => instructions.group,
+        };
         envelope.closes_group = message.group_sequence < 0;
         // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
         envelope.expires_at = match (message.expiration, message.timestamp) {
@@ -82,6 +82,8 @@ impl Inbound {
             property.apply(&value, &mut envelope, wall_offset)?;
         }
         envelope.count_ttl_from_due_time();
+        // This comes last, so that the wait for its memory overlaps with the wait for the envelope's.
+        (envelope.payload, envelope.body_at) = payload(message, &properties, &mut self.head, context)?;
         Ok(envelope)
     }
 

@@ -63,7 +63,8 @@ pub fn read(top: &Section) -> Result<(Users, Access), ConfigError> {
 
 fn secret(section: &Section) -> Result<Secret, ConfigError> {
     let hash = |value: &_| {
-        Secret::hash(&text(value)?).ok_or_else(|| "is no Argon2 hash: make one with `lanemq passwd`".to_owned())
+        let known = "is no hash of Argon2, bcrypt, Mosquitto, or RabbitMQ's SHA-256 or SHA-512";
+        Secret::hash(&text(value)?).ok_or_else(|| format!("{known}: make one with `lanemq passwd`"))
     };
     match (section.get("password", text)?, section.get("password_hash", hash)?) {
         (Some(_), Some(_)) => Err(section.error("password", "stands beside password_hash: keep one of the two")),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argon2::password_hash::rand_core::{OsRng, RngCore};
-use argon2::{Argon2, PasswordHash, PasswordVerifier};
 use blake2::{Blake2s256, Digest};
 use hashbrown::HashMap;
 use lanemq_core::Name;
@@ -14,6 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use crate::failed_logins::{FailedLogins, Fingerprint, LoginSource};
+use crate::password_hash::PasswordHash;
 use crate::{Peer, Secret, Users, log_limit};
 
 /// An address that guesses across many users waits this long for each refusal.
@@ -169,7 +169,7 @@ impl Logins {
         let hash = hash.to_owned();
         let verifying = tokio::task::spawn_blocking(move || {
             let _held = permit;
-            if PasswordHash::new(&hash).is_ok_and(|hash| Argon2::default().verify_password(&password, &hash).is_ok()) {
+            if PasswordHash::parse(&hash).is_some_and(|hash| hash.matches(&password)) {
                 tested.right = Some(offered);
             } else {
                 tested.wrong.truncate(WRONG_PASSWORDS_KEPT - 1);

@@ -2,10 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use argon2::password_hash::SaltString;
-use argon2::password_hash::rand_core::OsRng;
-use argon2::{Argon2, PasswordHash, PasswordHasher};
 use lanemq_core::Name;
+
+use crate::password_hash::PasswordHash;
 
 #[derive(Clone, Debug, Default)]
 pub struct Users {
@@ -17,7 +16,6 @@ pub struct Users {
 #[derive(Clone, PartialEq, Eq)]
 pub enum Secret {
     Password(String),
-    /// The text is an Argon2 hash in the PHC form.
     Hash(String),
     /// The user logs in with a certificate only.
     None,
@@ -31,12 +29,6 @@ impl std::fmt::Debug for Secret {
 
 impl Secret {
     pub fn hash(text: &str) -> Option<Self> {
-        let hash = PasswordHash::new(text).ok()?;
-        let is_usable = argon2::Algorithm::try_from(hash.algorithm).is_ok() && argon2::Params::try_from(&hash).is_ok();
-        (is_usable && hash.hash.is_some()).then(|| Self::Hash(text.into()))
+        PasswordHash::parse(text).map(|_| Self::Hash(text.into()))
     }
-}
-
-pub fn hash_password(password: &[u8]) -> Result<String, argon2::password_hash::Error> {
-    Ok(Argon2::default().hash_password(password, &SaltString::generate(OsRng))?.to_string())
 }

@@ -41,7 +41,7 @@ class RabbitMq:
             f"listeners.tcp.1 = 127.0.0.1:{self.amqp_port}\nload_definitions = {directory}/definitions.json\n"
             "distribution.listener.interface = 127.0.0.1\n"
         )
-        environment = {
+        self.environment = environment = {
             "PATH": f"{HOME}/bin:{os.environ['PATH']}",
             "HOME": str(directory),
             "ERL_EPMD_PORT": str(names_port),
@@ -66,6 +66,11 @@ class RabbitMq:
                 self.close()
                 raise AssertionError(f"RabbitMQ did not start: {log_file.read_text()}")
             time.sleep(0.1)
+
+    def control(self, *arguments):
+        command = [HOME / "lib/rabbitmq/sbin/rabbitmqctl", *arguments]
+        result = subprocess.run(command, env=self.environment | {"LC_ALL": "C.UTF-8"}, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
 
     def url(self, _protocol="amqp"):
         return f"amqp://guest:guest@127.0.0.1:{self.amqp_port}"

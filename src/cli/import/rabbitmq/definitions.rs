@@ -76,6 +76,7 @@ pub struct User {
     pub name: String,
     /// Only a file that was written by hand has it.
     pub password: Option<String>,
+    pub password_hash: Option<String>,
     /// It is a list, or in older files one text with commas.
     #[serde(default)]
     pub tags: Value,

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use lanemq_runtime::Secret;
 use regex_lite::Regex;
 use serde_json::json;
 
@@ -16,7 +17,9 @@ pub fn convert(definitions: &Definitions, output: &mut Output) {
         let mut leave_out =
             |part: &str, why: &str| output.leave_out(format_args!("{part} of user {:?}", user.name), why);
         let password = user.password.as_ref().filter(|password| !password.is_empty());
-        if password.is_none() {
+        let password_hash =
+            user.password_hash.as_ref().filter(|hash| password.is_none() && Secret::hash(hash).is_some());
+        if password.is_none() && password_hash.is_none() {
             leave_out("the password", "give it a password_hash from `lanemq passwd`");
         }
         if !user.limits.is_empty() {
@@ -46,7 +49,8 @@ pub fn convert(definitions: &Definitions, output: &mut Output) {
         }
         let is_admin = user.tags.to_string().split(['"', ',', ' ']).any(|tag| tag == "administrator");
         let keys = json!({
-            "name": user.name, "password": password, "admin": is_admin.then_some(true), "declare": declare, "send": send, "receive": receive,
+            "name": user.name, "password": password, "password_hash": password_hash, "admin": is_admin.then_some(true),
+            "declare": declare, "send": send, "receive": receive,
         });
         output.add("users", &keys);
     }

@@ -38,7 +38,7 @@ def settling(dice, players, channel):
 
 def until_agreed(players, queues):
     """RabbitMQ's queues work beside its channels, so it may take a moment to get where lanemq is."""
-    deadline = time.monotonic() + float(os.environ.get("WAIT", PATIENCE))
+    deadline = time.monotonic() + PATIENCE
     while True:
         ours, theirs = (player.state(queues) for player in players)
         if ours == theirs:

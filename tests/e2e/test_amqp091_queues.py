@@ -152,6 +152,37 @@ def test_the_delivery_limit_ends_a_message_that_makes_its_worker_close(broker):
     assert client.count("q") == 0
 
 
+def test_dead_letters_that_multiply_stop_at_the_memory_limit(start):
+    broker = start('[limits]\nmemory = "16MiB"')
+    client, queues = Pika(broker), [str(number) for number in range(12)]
+    for queue in queues:
+        client.declare(queue, message_ttl=1, dead_letter_exchange="amq.fanout").queue_bind(queue, "amq.fanout")
+    client.publish("0", "x" * 1000)
+    seen = []
+
+    def has_come_to_rest():
+        seen.append(broker.api("overview"))
+        return seen[-1]["memory_full"] and [each["published"] for each in seen[-20:]] == [seen[-1]["published"]] * 20
+
+    until(has_come_to_rest)
+    assert max(sum(each["memory_by_category"].values()) for each in seen) <= 16 << 20
+    for queue in queues:
+        client.queue_delete(queue)
+    until(lambda: not broker.api("overview")["memory_full"])
+
+
+def test_dead_letters_that_wait_for_memory_arrive_in_order(start):
+    broker = start('[limits]\nmemory = "16MiB"')
+    client = Pika(broker).confirming().declare("work", dead_letter_exchange="", dead_letter_routing_key="dead")
+    client.declare("dead", durable=False)
+    for number in range(300):
+        client.publish("work", f"{number} {'x' * 100_000}", delivery_mode=2)
+    client.basic_nack(client.consume("work").take(300)[-1].method.delivery_tag, multiple=True, requeue=False)
+    until(lambda: broker.api("overview")["memory_full"])
+    assert client.count("dead") < 170
+    assert [int(each.body.split()[0]) for each in client.consume("dead", auto_ack=True).take(300)] == list(range(300))
+
+
 @pytest.mark.parametrize("size", [2, 70])
 def test_a_dead_letter_does_not_circle_for_ever(broker, size):
     client = Pika(broker)

@@ -1,10 +1,10 @@
-//! Sending a dead letter through its queue's dead-letter exchange. No queue refuses it.
+//! Sending a dead letter through its queue's dead-letter exchange. No queue refuses it, but it may wait for memory.
 
 use std::sync::Arc;
 
 use super::{Publisher, Spread};
 use crate::access::Permissions;
-use crate::context::{JOB_STEPS, QueueRef};
+use crate::context::{JOB_STEPS, Job, Pressure, QueueRef};
 use crate::model::view::Step;
 use crate::model::{
     Address, Change, DeadReason, Death, DeathCount, DropCause, Envelope, Name, Overflow, Refusal, Seq, Time,
@@ -48,7 +48,11 @@ impl Publisher<'_> {
     /// Takes the next steps of the job.
     pub fn forward_dead_letters(&mut self) {
         for _ in 0..JOB_STEPS {
-            let Some(dead_letter) = self.queues.take_dead_letter(self.cx) else { return };
+            let Some((envelope, source, is_stored)) = self.queues.next_dead_letter(self.cx) else { return };
+            if self.lacks_memory_to_forward(source, &envelope, is_stored) {
+                return self.cx.jobs.schedule_after_freed_space(Job::ForwardDeadLetters);
+            }
+            let Some(dead_letter) = self.queues.take_dead_letter(self.cx, envelope) else { break };
             self.cx.journal.count_copy(dead_letter.envelope.size());
             self.forward(dead_letter);
             if !self.cx.may_continue() {
@@ -58,12 +62,41 @@ impl Publisher<'_> {
         self.queues.pause_forwarding(self.cx);
     }
 
+    fn lacks_memory_to_forward(&mut self, source: QueueRef, envelope: &Envelope, is_stored: bool) -> bool {
+        if self.cx.memory.pressure() != Pressure::Full {
+            return false;
+        }
+        let mut copy = envelope.clone();
+        let targets = self.readdress(source, &mut copy).and_then(|()| self.route_now(&copy));
+        targets.is_ok_and(|targets| self.queues.lacks_memory_for_copies(self.cx, &targets, &copy, is_stored))
+    }
+
+    fn readdress(&self, source: QueueRef, envelope: &mut Envelope) -> Result<(), Refusal> {
+        let settings = self.queues[source].settings();
+        let exchange = settings
+            .dead_letter_exchange
+            .as_deref()
+            .ok_or(Refusal::Precondition("its queue has no exchange".into()))?;
+        let key = settings.dead_letter_routing_key.clone().unwrap_or_else(|| envelope.address.exchange_and_key().1);
+        let address = Address::of_exchange(exchange, &key)?;
+        Permissions::All.check_send_to(&address)?;
+        // The next queue's time to live counts from now.
+        (envelope.address, envelope.arrived_at) = (address, self.cx.now);
+        (envelope.needs_queue, envelope.retain) = (true, false);
+        Ok(())
+    }
+
     #[cold]
     pub(super) fn forward_refused(&mut self, source: QueueRef, envelope: &Arc<Envelope>) {
         let queue = &self.queues[source];
         if queue.terms().is_some_and(|terms| terms.arguments.overflow == Some(Overflow::RejectPublishDlx))
             && queue.settings().dead_letter_exchange.is_some()
         {
+            if self.cx.memory.pressure() == Pressure::Full {
+                return self
+                    .cx
+                    .count_drop(DropCause::Rejected, &"there is no memory for the copy of a refused message");
+            }
             let death =
                 Death { reason: DeadReason::MaxLength, source: queue.name(), seq: Seq(0), group_seq: 0, remark: None };
             self.forward(DeadLetterToForward { source, envelope: envelope.clone(), death });
@@ -85,19 +118,10 @@ impl Publisher<'_> {
         &mut self,
         DeadLetterToForward { source, envelope, death }: DeadLetterToForward,
     ) -> Result<(), Refusal> {
-        let settings = self.queues[source].settings();
-        let exchange = settings
-            .dead_letter_exchange
-            .as_deref()
-            .ok_or(Refusal::Precondition("its queue has no exchange".into()))?;
-        let key = settings.dead_letter_routing_key.clone().unwrap_or_else(|| envelope.address.exchange_and_key().1);
-        let address = Address::of_exchange(exchange, &key)?;
-        Permissions::All.check_send_to(&address)?;
         let (queue, reason) = (death.source.clone(), death.reason);
         let mut copy = envelope.changed(&Change::DeadLetter(Box::new(death)));
         count_death(&mut copy, queue, reason, self.cx.now);
-        // The next queue's time to live counts from now.
-        (copy.address, copy.arrived_at, copy.needs_queue, copy.retain) = (address, self.cx.now, true, false);
+        self.readdress(source, &mut copy)?;
         let mut targets = self.route_now(&copy)?;
         targets.retain(|target| !would_circle(&copy, &self.queues[target.queue].name()));
         if targets.is_empty() {

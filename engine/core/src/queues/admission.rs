@@ -132,6 +132,22 @@ impl Queues {
         Ok(())
     }
 
+    /// Whether a dead letter has to stay where it is while the memory is full. One that only moves takes no more of it.
+    pub fn lacks_memory_for_copies(
+        &self,
+        cx: &Context,
+        targets: &[Target],
+        envelope: &Envelope,
+        was_stored: bool,
+    ) -> bool {
+        targets.iter().any(|target| {
+            let queue = &self.queues[target.queue];
+            let is_stored = queue.stores(cx, queue.qos_for(target, envelope), envelope);
+            let takes_more = targets.len() > 1 || (was_stored && !is_stored);
+            takes_more && !queue.admits_at_full_memory(cx, envelope, is_stored)
+        })
+    }
+
     /// A dead letter is never refused, so the messages that could become one wait instead.
     #[inline]
     fn full_dead_letter_queue(&self, cx: &Context, source: &Queue) -> Option<&Queue> {

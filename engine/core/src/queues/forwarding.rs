@@ -63,19 +63,25 @@ impl Queues {
         self.schedule_forwarding_after(cx, State::Scheduled);
     }
 
-    /// Removes the next message, which the caller must now route. Without one, the job is scheduled again when there is.
-    pub fn take_dead_letter(&mut self, cx: &mut Context) -> Option<DeadLetterToForward> {
+    /// Returns the next message, its queue, and whether it is stored. Without one, the job is scheduled again when there is.
+    pub fn next_dead_letter(&mut self, cx: &mut Context) -> Option<(Arc<Envelope>, QueueRef, bool)> {
         let entries = &self.entries;
         // Its queue may have been deleted.
         while self.forwarding.pending.pop_front_if(|(handle, _)| entries.find(*handle).is_none()).is_some() {}
         self.forwarding.state = State::Idle;
-        let &(handle, reason) = self.forwarding.pending.front()?;
-        let Some(envelope) = self.entries[handle.entry].envelope.clone() else {
+        let &(handle, _) = self.forwarding.pending.front()?;
+        let entry = &self.entries[handle.entry];
+        let Some(envelope) = entry.envelope.clone() else {
             self.read_dead_letters(cx, handle);
             return None;
         };
-        self.forwarding.pending.pop_front();
         self.forwarding.state = State::Scheduled;
+        Some((envelope, self.lanes[entry.lane].queue, entry.is_stored()))
+    }
+
+    /// Removes the message that [`Self::next_dead_letter`] has returned, which the caller must now route.
+    pub fn take_dead_letter(&mut self, cx: &mut Context, envelope: Arc<Envelope>) -> Option<DeadLetterToForward> {
+        let (handle, reason) = self.forwarding.pending.pop_front()?;
         let source = self.lanes[self.entries[handle.entry].lane].queue;
         let death = self.count_death(cx, handle.entry, reason);
         self.trace(cx, handle.entry, Step::DeadLettered, None, Some(&reason.as_str()));

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::state::{Barrier, EntryFlags, EntryState, InBranch, Isolation, Unsettled};
-use super::{Queues, Target};
+use super::state::{Barrier, Entry, EntryFlags, EntryState, InBranch, Isolation, Lane, Unsettled};
+use super::{Queue, Queues, Target};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Timer};
 use crate::model::view::Step;
@@ -13,6 +13,15 @@ use crate::model::{Category, ConsumerRef, Delivery, Envelope, Tag};
 const CREDIT_PER_DELIVERY: u32 = 64;
 /// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
 const THROTTLE_EVERY: usize = 1024;
+
+#[inline]
+fn count_as_in_flight(entry: &mut Entry, lane: &mut Lane, queue: &mut Queue) {
+    entry.state = EntryState::InFlight;
+    lane.remove_waiting(entry.priority());
+    lane.in_flight += 1;
+    queue.in_flight += 1;
+    queue.in_flight_bytes += u64::from(entry.size);
+}
 
 impl Queues {
     /// Does nothing if the queue has to wait for a commit first.
@@ -39,11 +48,7 @@ impl Queues {
 
         let (entry, lane, consumer) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref], &self.consumers[to]);
         let queue = &mut self.queues[lane.queue];
-        entry.state = EntryState::InFlight;
-        lane.remove_waiting(entry.priority());
-        lane.in_flight += 1;
-        queue.in_flight += 1;
-        queue.in_flight_bytes += u64::from(entry.size);
+        count_as_in_flight(entry, lane, queue);
         queue.counts.delivered += 1;
         if queue.has_max_length() {
             cx.note_freed_space();
@@ -103,11 +108,7 @@ impl Queues {
         cx.timers.cancel(self.attempts_of(entry_ref).retry_at, Timer::MessageRetry(self.entries.handle(entry_ref)));
         let (entry, lane) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref]);
         let queue = &mut self.queues[lane.queue];
-        entry.state = EntryState::InFlight;
-        lane.remove_waiting(entry.priority());
-        lane.in_flight += 1;
-        queue.in_flight += 1;
-        queue.in_flight_bytes += u64::from(entry.size);
+        count_as_in_flight(entry, lane, queue);
     }
 
     /// Makes sure that the message is not the next one that is chosen.

@@ -7,7 +7,7 @@ const CUT_SHORT: Malformed = Malformed("a command ends before its fields do");
 pub struct Reader<'a> {
     rest: &'a [u8],
     encoding: Encoding,
-    /// The next flag is the lowest bit. No command that is read has more flags than this holds.
+    /// The next flag is the lowest bit, and a set bit follows the last. No command that is read has more than this holds.
     flags: u128,
     /// Its texts have been checked before.
     is_trusted: bool,
@@ -37,11 +37,18 @@ impl<'a> Reader<'a> {
                 length => length.into(),
             };
             let (bytes, mut flags) = (reader.take(length.into())?, [0; 16]);
-            let count = bytes.len().min(flags.len());
+            let count = bytes.len().min(flags.len() - 1);
             flags[..count].copy_from_slice(&bytes[..count]);
+            flags[count] = 1;
             reader.flags = u128::from_le_bytes(flags);
         }
         Ok((kind, reader))
+    }
+
+    /// One test after the last field costs less than one for each flag.
+    #[inline(always)]
+    pub fn check_had_all_flags(&self) -> Parsed<()> {
+        if self.encoding.is_tight && self.flags == 0 { Err(CUT_SHORT) } else { Ok(()) }
     }
 
     #[inline(always)]

@@ -138,7 +138,9 @@ pub fn read_message(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Messag
         |encoding| {
             let (kind, mut reader) = Reader::of_frame(frame, encoding)?;
             let (number, wants_response) = (reader.int()?, reader.bool()?);
-            Ok((wants_response.then_some(number), message(kind, &mut reader)?))
+            let message = message(kind, &mut reader)?;
+            reader.check_had_all_flags()?;
+            Ok((wants_response.then_some(number), message))
         },
     )
 }
@@ -198,6 +200,7 @@ pub fn read(frame: &[u8], encoding: Encoding) -> Parsed<(ReplyTo, Request<'_>)> 
         kind::BROKER_INFO => Request::Unsupported("networks of brokers: use a bridge"),
         _ => return Err(Malformed("a command has a type that no client sends")),
     };
+    reader.check_had_all_flags()?;
     Ok((wants_response.then_some(number), request))
 }
 
@@ -307,5 +310,18 @@ fn removed(reader: &mut Reader) -> Parsed<Removed> {
         Some(kind::CONSUMER_ID) => Ok(Removed::Consumer(ConsumerId::read_fields(reader)?.local)),
         Some(kind::PRODUCER_ID) => Ok(Removed::Producer(ProducerId::read_fields(reader)?.local)),
         _ => Err(Malformed("RemoveInfo names no connection, session, consumer or producer")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_without_its_flags_is_refused() {
+        let tight = Encoding { version: 12, is_tight: true };
+        assert!(read(&[kind::SHUTDOWN_INFO, 1, 0, 0, 0, 0, 7], tight).is_ok());
+        let refused = read(&[kind::SHUTDOWN_INFO, 0, 0, 0, 0, 7], tight).err();
+        assert_eq!(refused, Some(Malformed("a command ends before its fields do")));
     }
 }

@@ -271,18 +271,18 @@ def test_a_transaction_moves_messages_as_a_whole_or_not_at_all(broker):
     for body in "ab":
         client.publish("in", body, delivery_mode=2, headers={"group-id": "g"})
     client.tx_commit()
-    for finish in [None, Pika.close]:
+    for commits in [False, True]:
         client = Pika(broker).consume("in")
         client.tx_select()
         for _ in range(2):
             message = client.one()
             client.publish("out", message.body, delivery_mode=2)
             client.basic_ack(message.tag)
-        if finish:
+        if commits:
             client.tx_commit()
         client.sync()
         broker.crash_and_restart()
-        assert Pika(broker).count("out") == (2 if finish else 0)
+        assert Pika(broker).count("out") == (2 if commits else 0)
     assert Pika(broker).count("in") == 0
 
 

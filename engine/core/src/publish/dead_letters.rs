@@ -76,7 +76,7 @@ impl Publisher<'_> {
         let exchange = settings
             .dead_letter_exchange
             .as_deref()
-            .ok_or(Refusal::Precondition("its queue has no exchange".into()))?;
+            .ok_or_else(|| Refusal::Precondition("its queue has no exchange".into()))?;
         let key = settings.dead_letter_routing_key.clone().unwrap_or_else(|| envelope.address.exchange_and_key().1);
         let address = Address::of_exchange(exchange, &key)?;
         Permissions::All.check_send_to(&address)?;

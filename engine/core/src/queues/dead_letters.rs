@@ -61,14 +61,14 @@ impl Queues {
             None => self.create_required(cx, name.clone()),
         };
         self.queues[source].dead_letter_queue = Some((target, self.queues[target].id));
-        let death = self.count_death(cx, entry, reason);
-        self.trace(cx, entry, Step::DeadLettered, None, Some(&reason.as_str()));
+        let death = self.note_death(cx, entry, reason);
         let returns_to = self.replayed.first_seq(death.seq);
         let seq = self.copy(cx, entry, target, Change::DeadLetter(Box::new(death)), None);
         Some(ParkedBy { queue: name, seq, returns_to })
     }
 
-    pub(super) fn count_death(&mut self, cx: &mut Context, entry: EntryRef, reason: DeadReason) -> Death {
+    pub(super) fn note_death(&mut self, cx: &mut Context, entry: EntryRef, reason: DeadReason) -> Death {
+        self.trace(cx, entry, Step::DeadLettered, None, Some(&reason.as_str()));
         let source = &mut self.queues[self.lanes[self.entries[entry].lane].queue];
         cx.stats.dead_lettered += 1;
         source.counts.dead_lettered += 1;

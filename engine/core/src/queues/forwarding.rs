@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use super::Queues;
 use crate::context::{Context, EntryHandle, EntryRef, JOB_STEPS, Job, QueueRef};
-use crate::model::view::Step;
 use crate::model::{DeadReason, Death, Envelope};
 
 #[derive(Default)]
@@ -83,8 +82,7 @@ impl Queues {
     pub fn take_dead_letter(&mut self, cx: &mut Context, envelope: Arc<Envelope>) -> Option<DeadLetterToForward> {
         let (handle, reason) = self.forwarding.pending.pop_front()?;
         let source = self.lanes[self.entries[handle.entry].lane].queue;
-        let death = self.count_death(cx, handle.entry, reason);
-        self.trace(cx, handle.entry, Step::DeadLettered, None, Some(&reason.as_str()));
+        let death = self.note_death(cx, handle.entry, reason);
         self.remove(cx, handle.entry);
         // It may well come back, through a queue that only delays it.
         if let Some(id) = envelope.dedup_id() {

@@ -81,12 +81,10 @@ impl Queues {
     }
 
     fn look_up_or_create_named(&mut self, cx: &mut Context, name: &Name) -> Result<QueueRef, Refusal> {
-        if name.starts_with(TEMPORARY_PREFIX) {
-            return self.find(&QueueKind::Temporary(name.clone())).ok_or_else(|| Refusal::NotFound(name.clone()));
-        }
         let kind = QueueKind::Named(name.clone());
-        match self.find(&kind) {
+        match self.find_named(name) {
             Some(queue) => Ok(queue),
+            None if name.starts_with(TEMPORARY_PREFIX) => Err(Refusal::NotFound(name.clone())),
             None if kind.has_reserved_name() => Err(AddressError::Reserved.into()),
             None => self.create(cx, kind),
         }

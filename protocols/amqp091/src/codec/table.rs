@@ -34,8 +34,7 @@ pub struct Entry<'a> {
 
 impl<'a> Table<'a> {
     pub fn checked(entries: &'a [u8]) -> Parsed<Self> {
-        Field::Table(Self(entries)).check(0)?;
-        Ok(Self(entries))
+        Self(entries).check().map(|()| Self(entries))
     }
 
     pub fn check(self) -> Parsed<()> {

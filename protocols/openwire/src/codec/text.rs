@@ -10,11 +10,6 @@ impl<'a> JavaText<'a> {
     /// Half of a surrogate pair, which a Java string may hold, becomes the replacement character.
     #[inline]
     pub fn decode(self) -> Cow<'a, str> {
-        str::from_utf8(self.0).map_or_else(|_| self.convert(), Cow::Borrowed)
-    }
-
-    #[cold]
-    fn convert(self) -> Cow<'a, str> {
         cesu8::from_java_cesu8(self.0).unwrap_or_else(|_| String::from_utf8_lossy(self.0))
     }
 

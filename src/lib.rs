@@ -27,6 +27,7 @@ mod embedded;
 mod error;
 mod listener;
 mod origins;
+mod services;
 mod sys_topics;
 mod tls;
 

@@ -14,6 +14,22 @@ pub struct BridgeOptions {
     pub max_message_size: usize,
     /// Each message names its own address.
     pub is_anonymous: bool,
+    pub mqtt: MqttBridging,
+}
+
+/// Holds what only a bridge over MQTT can ask for.
+#[derive(Clone, Default)]
+pub struct MqttBridging {
+    /// A receiver subscribes to these.
+    pub filters: Vec<String>,
+    /// Its session may still have these from an earlier configuration.
+    pub stale_filters: Vec<String>,
+    /// It sends as well as receives, and does not want its own messages back.
+    pub also_sends: bool,
+    /// Under 3.1.1 it says so with a flag that is Mosquitto's, and that some brokers refuse.
+    pub uses_bridge_flag: bool,
+    /// The other broker keeps a 1 there while the bridge is connected, and else a 0.
+    pub state_topic: Option<String>,
 }
 
 /// Holds what the other broker has said as the connection opened.

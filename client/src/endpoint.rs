@@ -6,15 +6,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, AlertDescription, ClientConfig, RootCertStore};
 use url::Url;
 
 use crate::pem;
+use crate::tls::{PinningVerifier, Signatures};
 
 pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
 const PORTS: [(&str, u16); 6] =
@@ -118,6 +122,13 @@ impl Endpoint {
         Ok(Some(login).filter(|(user, _)| !user.is_empty()))
     }
 
+    /// Returns the login as the value of HTTP's `Authorization` header.
+    pub fn basic_authorization(&self) -> Result<Option<String>> {
+        Ok(self
+            .login()?
+            .map(|(user, password)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))))
+    }
+
     /// `found` is where to look for the host, in place of DNS. TLS checks the host's name all the same.
     pub async fn connect(&self, found: Option<SocketAddr>) -> Result<Box<dyn Stream>> {
         let url = self.url()?;
@@ -160,17 +171,31 @@ impl Trust {
             pem::read(path).and_then(|text| pem::certificates(path, &text)).map_err(anyhow::Error::msg)
         };
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            self.ca.as_ref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?,
-        );
-        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let builder = if let Some(path) = &self.ca {
+            let pinned = certificates(path)?;
+            roots.add_parsable_certificates(pinned.clone());
+            let signatures = Signatures(provider.signature_verification_algorithms);
+            let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
+            let usual = usual.with_context(|| format!("{path:?} holds no usable certificate"))?;
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(PinningVerifier {
+                pinned,
+                usual,
+                signatures,
+            }))
+        } else {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            builder.with_root_certificates(roots)
+        };
         let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) else {
             return Ok(builder.with_no_client_auth());
         };
         let secret = pem::read(key).and_then(|text| pem::key(key, &text)).map_err(anyhow::Error::msg)?;
-        builder
-            .with_client_auth_cert(certificates(cert)?, secret)
-            .with_context(|| format!("{key:?} is not the key of {cert:?}"))
+        let (chain, secret) = (certificates(cert)?, aws_lc_rs::sign::any_supported_type(&secret)?);
+        // rustls would compare the two itself, but it reads no certificate of X.509 version 1.
+        let certified_key = crate::tls::parse(&chain[0])?.tbs_certificate.subject_pki.raw;
+        ensure!(secret.public_key().is_none_or(|own| *own == *certified_key), "{key:?} is not the key of {cert:?}");
+        Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, secret)))))
     }
 }

@@ -11,7 +11,7 @@ pub fn read(path: &Path) -> Result<String, String> {
         .map_err(|error| format!("cannot read {path:?}: {error}; check the path, or make files with `lanemq certs`"))?;
     let not_text = |_| {
         format!(
-            "{path:?} is not PEM text: convert DER with `openssl x509 -inform der` or `openssl pkey -inform der`, and PKCS #12 with `openssl pkcs12 -nodes`"
+            "{path:?} is not PEM text: convert DER with `openssl x509 -inform der`, `openssl pkey -inform der` or `openssl crl -inform der`, and PKCS #12 with `openssl pkcs12 -nodes`"
         )
     };
     // Files that were joined together may each bring a BOM.

@@ -1,74 +1,71 @@
 //! From the other broker to an address here.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use lanemq_amqp::message::{Sections, property};
-use lanemq_client::{Incoming, RemoteInfo, Role};
+use lanemq_client::{Connection, Incoming, RemoteInfo};
 use lanemq_core::requests::NoteRemoteSession;
 use lanemq_core::{
     Address, BrokerId, Change, DeadReason, Death, Envelope, Event, Format, Name, Refusal, Remark, Sender, Seq, Time,
+    filter_intersection,
 };
 use lanemq_runtime::{Client, ClientSetting, Limits, ShardHandle};
 
 use super::unsettled::{DEAD_LETTERS, MESSAGES, Outcome, Position, Unsettled};
-use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_HEADER_BYTES, MAX_IN_FLIGHT};
+use super::{Bridge, MAX_ERROR_BYTES, MAX_HEADER_BYTES, remote_identity};
+use crate::config::{Direction, Route};
 
-/// MQTT 3.1.1 has no credit, so past this it is not read.
-const MAX_UNSETTLED: usize = 4 * MAX_IN_FLIGHT;
+pub(super) struct Inbound {
+    pub client: Client,
+    pub origin: Origin,
+    pub unsettled: Unsettled,
+    pub was_evicted: bool,
+}
 
 /// Holds what does not change from message to message.
-struct Inbound {
+pub(super) struct Origin {
     sender: Arc<Sender>,
     remote: BrokerId,
-    /// This is where messages go, unless their topics decide.
+    /// A message has this address until its route is known.
     fixed: Address,
     /// Only lanemq is sure to make a dead letter of what is rejected. Others may delete it.
     keeps_rejected: bool,
 }
 
 impl Bridge {
-    pub(super) async fn run_inbound(&mut self, shard: &ShardHandle, client: Client) -> Result<Infallible> {
+    pub(super) async fn begin_inbound(&mut self, shard: &ShardHandle, remote: RemoteInfo) -> Result<Inbound> {
+        let client = self.local_client(shard);
         // Each return of a message counts toward RabbitMQ's delivery limit, so a full queue must only hold it back.
         client.configure(ClientSetting::AlwaysBlockWhenFull);
-        let mut connection = self.connect(shard, Role::Receive { credit: MAX_IN_FLIGHT as u32, max: u64::MAX }).await?;
-        self.check_session(shard, connection.remote()).await?;
+        self.check_session(shard, remote).await?;
         let name = Name::from(&self.config.name);
         let protocol = if self.config.is_mqtt { lanemq_mqtt::PROTOCOL } else { lanemq_amqp::PROTOCOL };
-        let inbound = Inbound {
+        let origin = Origin {
             sender: Arc::new(Sender { protocol, client: name.clone(), user: None }),
-            remote: self.remote_identity(shard),
-            fixed: Address::parse(&self.config.local).unwrap_or(Address::Queue(name)),
-            keeps_rejected: connection.remote().is_lanemq,
+            remote: remote_identity(&self.config, shard),
+            fixed: Address::parse(&self.config.routes[0].local).unwrap_or(Address::Queue(name)),
+            keeps_rejected: remote.is_lanemq,
         };
-        let mut unsettled = Unsettled::default();
-        let mut ticks = tokio::time::interval(CHECK_INTERVAL);
-        loop {
-            let mut events = Vec::new();
-            connection.pause(unsettled.len() >= MAX_UNSETTLED || unsettled.bytes() >= 4 * MAX_BYTES_IN_FLIGHT);
-            let take = |message: Incoming| {
-                self.receive(&message, &inbound, shard, &mut unsettled);
-                Ok(false)
-            };
-            tokio::select! {
-                received = client.events() => events = received?,
-                result = connection.turn(take) => result?,
-                _ = ticks.tick() => connection.check_alive()?,
-            }
-            let taken = events.into_iter().try_for_each(|event| self.take_event(event, &inbound, &mut unsettled));
-            unsettled.settle_decided(&mut connection);
-            if let Err(error) = taken {
-                // What was taken is still acknowledged. The rest comes again, in order.
-                let _ = connection.close().await;
-                return Err(error);
-            }
-            let commands = unsettled.take_commands();
-            if !commands.is_empty() {
-                client.submit(commands);
-            }
-            self.status.lock().in_flight = unsettled.len();
+        Ok(Inbound { client, origin, unsettled: Unsettled::default(), was_evicted: false })
+    }
+
+    /// Takes the core's answers, and gives it what has come since. Returns how many messages are unsettled.
+    pub(super) fn continue_inbound(
+        &mut self,
+        connection: &mut Connection,
+        Inbound { client, origin, unsettled, was_evicted }: &mut Inbound,
+        events: Vec<Event>,
+    ) -> Result<usize> {
+        let taken = events.into_iter().try_for_each(|event| self.take_event(event, origin, unsettled));
+        unsettled.settle_decided(connection);
+        *was_evicted = taken.is_err();
+        taken?;
+        let commands = unsettled.take_commands();
+        if !commands.is_empty() {
+            client.submit(commands);
         }
+        Ok(unsettled.len())
     }
 
     async fn check_session(&mut self, shard: &ShardHandle, remote: RemoteInfo) -> Result<()> {
@@ -80,20 +77,25 @@ impl Bridge {
                 humantime::format_duration(expiry)
             ));
         }
-        let client = Name::from(format!("{} {}", self.client_id(shard), self.config.endpoint.redacted()));
-        if shard.admin(NoteRemoteSession { client }).await? && !is_kept {
+        if shard.admin(NoteRemoteSession { client: self.session_name(shard) }).await? && !is_kept {
             self.status.lock().sessions_lost += 1;
             self.report_always("the other broker has forgotten the bridge's session: what was sent meanwhile is lost");
         }
         Ok(())
     }
 
-    fn receive(&mut self, message: &Incoming, inbound: &Inbound, shard: &ShardHandle, unsettled: &mut Unsettled) {
+    pub(super) fn receive(
+        &mut self,
+        message: &Incoming,
+        inbound: &Origin,
+        shard: &ShardHandle,
+        unsettled: &mut Unsettled,
+    ) {
         let position = unsettled.add(message.tail().len());
-        match self.envelope(message, inbound, shard, shard.limits()) {
+        match self.envelope(message, inbound, shard, &shard.limits()) {
             Ok(envelope) => unsettled.publish(position, MESSAGES, envelope),
             Err(cause) => {
-                let no_limits = Limits { message_size: usize::MAX / 2, properties: usize::MAX, ..*shard.limits() };
+                let no_limits = Limits { message_size: usize::MAX / 2, properties: usize::MAX, ..shard.limits() };
                 let whole = self.read(message, inbound, shard, &no_limits).ok().map(|(envelope, _)| envelope);
                 let as_bytes = || {
                     let sender = inbound.sender.clone();
@@ -106,7 +108,7 @@ impl Bridge {
         }
     }
 
-    fn take_event(&mut self, event: Event, inbound: &Inbound, unsettled: &mut Unsettled) -> Result<()> {
+    fn take_event(&mut self, event: Event, inbound: &Origin, unsettled: &mut Unsettled) -> Result<()> {
         match event {
             Event::Confirmed { link, count } => {
                 for _ in 0..count {
@@ -141,7 +143,7 @@ impl Bridge {
         position: Position,
         kept: Option<Envelope>,
         cause: &str,
-        inbound: &Inbound,
+        inbound: &Origin,
         unsettled: &mut Unsettled,
     ) {
         let cause = format!("at this broker: {}", &cause[..cause.floor_char_boundary(MAX_ERROR_BYTES / 2)]);
@@ -164,9 +166,11 @@ impl Bridge {
 
     /// The dead letter loses all that could have it refused again, or dropped.
     fn dead_letter(&self, mut envelope: Envelope, cause: &str) -> Envelope {
+        let own_topic = envelope.bridge_path().and_then(|path| path.topic.as_deref());
+        let route = self.route_of(own_topic).unwrap_or(&self.config.routes[0]);
         let death = Death {
             reason: DeadReason::Rejected,
-            source: self.config.local.trim_start_matches("queue://").into(),
+            source: route.local.trim_start_matches("queue://").into(),
             seq: Seq(0),
             group_seq: 0,
             remark: Some(Arc::new(Remark::described(cause))),
@@ -179,11 +183,19 @@ impl Bridge {
         envelope.changed(&Change::DeadLetter(Box::new(death)))
     }
 
+    /// Of several topics, the first that fits has the message.
+    fn route_of(&self, topic: Option<&str>) -> Option<&Route> {
+        let fits = |filter: &Name| topic.is_some_and(|topic| filter_intersection(filter, topic).is_some());
+        self.config.routes_in().find(|route| {
+            !self.config.has_topics || matches!(&route.direction, Direction::In(Some(filter)) if fits(filter))
+        })
+    }
+
     /// Also returns the topic that the message has at the other broker.
     fn read(
         &self,
         message: &Incoming,
-        Inbound { sender, fixed, .. }: &Inbound,
+        Origin { sender, fixed, .. }: &Origin,
         shard: &ShardHandle,
         limits: &Limits,
     ) -> Result<(Envelope, Option<Name>), String> {
@@ -227,7 +239,7 @@ impl Bridge {
     fn envelope(
         &self,
         message: &Incoming,
-        inbound: &Inbound,
+        inbound: &Origin,
         shard: &ShardHandle,
         limits: &Limits,
     ) -> Result<Envelope, String> {
@@ -237,9 +249,16 @@ impl Bridge {
         // A topic that the message has at the other broker comes before one that it had earlier.
         let is_by_topic = self.config.is_mqtt && topic.is_some();
         bridge_path.topic = if is_by_topic { topic } else { bridge_path.topic.take().or(topic) };
-        let own = bridge_path.topic.as_deref().unwrap_or(&self.config.remote);
-        if let Some(topic) = self.config.target.topic_for(own)? {
-            envelope.address = topic;
+        let own = bridge_path.topic.as_deref();
+        let route = self
+            .route_of(own)
+            .ok_or_else(|| format!("its topic {:?} is in none of the bridge's topics", own.unwrap_or_default()))?;
+        match route.target.topic_for(own.unwrap_or(&route.remote))? {
+            Some(topic) => envelope.address = topic,
+            None if self.config.has_topics => {
+                envelope.address = Address::parse(&route.local).map_err(|error| error.to_string())?
+            }
+            None => {}
         }
         envelope.retain &= matches!(envelope.address, Address::Topic(_));
         Ok(envelope)

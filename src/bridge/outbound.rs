@@ -1,22 +1,22 @@
 //! From a queue or subscription here to the other broker.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use lanemq_client::{Answer, Connection, RemoteOutcome, Role};
+use lanemq_client::{Answer, Connection, RemoteOutcome, mqtt_topic};
 use lanemq_core::{
-    Address, Attach, Command, Delivery, Envelope, Event, LinkId, Origin, Outcome, Remark, Source, Span,
+    Address, Attach, BrokerId, Command, Delivery, Envelope, Event, LinkId, Name, Origin, Outcome, Remark, Source, Span,
     SubscriptionName, Tag, Time,
 };
 use lanemq_runtime::{Client, ShardHandle};
 
-use super::{Bridge, CHECK_INTERVAL, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_IN_FLIGHT};
-use crate::config::{Direction, Target};
+use super::{Bridge, MAX_BYTES_IN_FLIGHT, MAX_ERROR_BYTES, MAX_IN_FLIGHT, remote_identity};
+use crate::config::{BridgeConfig, Target};
 
-const LINK: LinkId = LinkId(0);
+/// The subscriptions of all bridges have this in place of a container id.
+pub(super) const SCOPE: &str = "$bridge";
 /// A message is sent again after this long if the other broker was full.
 const RETRY_AFTER: Span = Span::seconds(1);
 /// A connection that ends later than this after a send has not ended because of it.
@@ -29,11 +29,14 @@ struct InFlight {
     number: u64,
     tag: Tag,
     bytes: usize,
-    is_retained: bool,
+    /// A topic promises nothing to those who do not subscribe, but a queue's message has to reach somebody.
+    needs_subscriber: bool,
 }
 
-#[derive(Default)]
-struct Outbox {
+pub(super) struct Outbox {
+    /// It has a link for each route that goes out, numbered by the route's place among all.
+    pub client: Client,
+    remote: BrokerId,
     /// The client's byte credit bounds these.
     waiting: VecDeque<(Delivery, Arc<Envelope>)>,
     in_flight: VecDeque<InFlight>,
@@ -54,26 +57,58 @@ fn remark(cause: &str) -> Arc<Remark> {
     Arc::new(Remark::described(&cause[..cause.floor_char_boundary(MAX_ERROR_BYTES)]))
 }
 
-impl Bridge {
-    pub(super) async fn run_outbound(
-        &mut self,
-        shard: &ShardHandle,
-        client: Client,
-        source: Source,
-    ) -> Result<Infallible> {
-        // A subscription that lasts, and has lanes, keeps a topic's messages while the link is down.
-        let name =
-            SubscriptionName { scope: Some("$bridge".into()), name: self.config.name.as_str().into(), durable: true };
-        let mut attach = Attach { prefetch: MAX_IN_FLIGHT as u32, wants_retained: true, ..Attach::to(source.clone()) };
-        if let Source::Topic(filter) = source {
-            attach.origin = Origin::Subscription { name, filter, shared: true };
-        }
-        client.submit(vec![Command::Attach(LINK, Box::new(attach))]);
-        let mut connection = self.connect(shard, Role::Send).await?;
-        let mut outbox = Outbox::default();
-        client.submit(vec![Command::Credit { link: LINK, limit: u64::MAX, drain: false }]);
-        let ended = self.forward_all(shard, &client, &mut connection, &mut outbox).await;
+fn subscription_name(config: &BridgeConfig, filter: &str) -> Name {
+    if config.has_topics { format!("{}/{filter}", config.name).into() } else { config.name.as_str().into() }
+}
 
+pub(super) fn subscriptions_of(config: &BridgeConfig) -> Vec<Name> {
+    let names = sources(config).filter_map(|(_, source)| match source {
+        Source::Topic(filter) => Some(subscription_name(config, filter)),
+        _ => None,
+    });
+    names.collect()
+}
+
+fn sources(config: &BridgeConfig) -> impl Iterator<Item = (LinkId, &Source)> {
+    (0..).zip(&config.routes).filter_map(|(link, route)| Some((LinkId(link), route.source()?)))
+}
+
+impl Bridge {
+    pub(super) fn attach_outbound(&self, shard: &ShardHandle) -> Outbox {
+        let attach = |(link, source): (LinkId, &Source)| {
+            let mut attach =
+                Attach { prefetch: MAX_IN_FLIGHT as u32, wants_retained: true, ..Attach::to(source.clone()) };
+            // A subscription that lasts, and has lanes, keeps a topic's messages while the link is down.
+            if let Source::Topic(filter) = source {
+                let name = subscription_name(&self.config, filter);
+                let name = SubscriptionName { scope: Some(SCOPE.into()), name, durable: true };
+                attach.origin = Origin::Subscription { name, filter: filter.clone(), shared: true };
+            }
+            Command::Attach(link, Box::new(attach))
+        };
+        let client = self.local_client(shard);
+        client.submit(sources(&self.config).map(attach).collect());
+        Outbox {
+            client,
+            remote: remote_identity(&self.config, shard),
+            waiting: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            bytes_in_flight: 0,
+            sent: 0,
+            sent_at: None,
+            has_answer: false,
+            deferred: 0,
+            paused_until: Time::ZERO,
+            commands: Vec::new(),
+        }
+    }
+
+    pub(super) fn begin_outbound(&self, outbox: &Outbox) {
+        let credit = |(link, _)| Command::Credit { link, limit: u64::MAX, drain: false };
+        outbox.client.submit(sources(&self.config).map(credit).collect());
+    }
+
+    pub(super) fn end_outbound(&mut self, shard: &ShardHandle, connection: &mut Connection, mut outbox: Outbox) {
         // Some brokers refuse a message by hanging up. Sent alone, it can be told from the others.
         for answer in connection.answers() {
             self.take_answer(answer, &mut outbox, shard.now());
@@ -87,44 +122,37 @@ impl Bridge {
             outbox.commands.push(Command::Settle(message.tag, Outcome::FAILED));
         }
         self.is_probing = !outbox.in_flight.is_empty() && !outbox.has_answer;
-        client.submit(outbox.commands);
-        ended
+        outbox.client.submit(outbox.commands);
     }
 
-    async fn forward_all(
+    /// Takes the core's deliveries and the other broker's answers, and sends what it can. Returns how many are in flight.
+    pub(super) fn continue_outbound(
         &mut self,
         shard: &ShardHandle,
-        client: &Client,
         connection: &mut Connection,
         outbox: &mut Outbox,
-    ) -> Result<Infallible> {
-        let mut ticks = tokio::time::interval(CHECK_INTERVAL);
-        loop {
-            tokio::select! {
-                events = client.events() => events?.into_iter().try_for_each(|event| outbox.take_event(event))?,
-                result = connection.turn(|_| Ok(false)) => result?,
-                _ = ticks.tick() => connection.check_alive()?,
-            }
-            for answer in connection.answers() {
-                self.take_answer(answer, outbox, shard.now());
-            }
-            let mut byte_credit = 0;
-            while connection.can_send()
-                && outbox.can_send(self.is_probing)
-                && outbox.paused_until <= shard.now()
-                && let Some((delivery, envelope)) = outbox.waiting.pop_front()
-            {
-                byte_credit += delivery.byte_credit;
-                self.forward(shard, connection, outbox, &delivery, &envelope);
-            }
-            if byte_credit > 0 {
-                outbox.commands.push(Command::Grant { byte_credit, window: 0 });
-            }
-            if !outbox.commands.is_empty() {
-                client.submit(std::mem::take(&mut outbox.commands));
-            }
-            self.status.lock().in_flight = outbox.in_flight.len();
+        events: Vec<Event>,
+    ) -> Result<usize> {
+        events.into_iter().try_for_each(|event| outbox.take_event(event))?;
+        for answer in connection.answers() {
+            self.take_answer(answer, outbox, shard.now());
         }
+        let mut byte_credit = 0;
+        while connection.can_send()
+            && outbox.can_send(self.is_probing)
+            && outbox.paused_until <= shard.now()
+            && let Some((delivery, envelope)) = outbox.waiting.pop_front()
+        {
+            byte_credit += delivery.byte_credit;
+            self.forward(shard, connection, outbox, &delivery, &envelope);
+        }
+        if byte_credit > 0 {
+            outbox.commands.push(Command::Grant { byte_credit, window: 0 });
+        }
+        if !outbox.commands.is_empty() {
+            outbox.client.submit(std::mem::take(&mut outbox.commands));
+        }
+        Ok(outbox.in_flight.len())
     }
 
     fn forward(
@@ -136,21 +164,25 @@ impl Bridge {
         envelope: &Envelope,
     ) {
         let Some(tag) = delivery.tag else { return };
-        let is_from_remote =
-            envelope.bridge_path().is_some_and(|bridge_path| bridge_path.has_passed(self.remote_identity(shard)));
+        let (config, context) = (self.config.clone(), shard.context());
+        let route = &config.routes[delivery.link.0 as usize];
+        let is_from_queue = matches!(route.source(), Some(Source::Queue(_)));
+        let is_from_remote = envelope.bridge_path().is_some_and(|bridge_path| bridge_path.has_passed(outbox.remote));
         // From a queue to one address is a move, and this is the only copy.
-        let is_mirror =
-            matches!(self.config.direction, Direction::Out(Source::Topic(_))) || self.config.target != Target::Fixed;
-        if is_from_remote && is_mirror && matches!(envelope.address, Address::Topic(_)) {
+        let is_mirror = !is_from_queue || route.target != Target::Fixed;
+        // The connection itself tells its state, and a 0 that had waited here would come after the 1.
+        let is_own_state = config.is_mqtt && config.state_topic.as_ref() == Some(envelope.address.name());
+        if (is_from_remote || is_own_state) && is_mirror && matches!(envelope.address, Address::Topic(_)) {
             self.status.lock().echoes += 1;
             return outbox.commands.push(Command::Settle(tag, Outcome::Accepted));
         }
-        let mut export = lanemq_runtime::export_copy(envelope, delivery.seq, shard.context().identity);
-        let sent = self.config.target.topic_for(envelope.address.name()).and_then(|topic| {
+        let mut export = lanemq_runtime::export_copy(envelope, delivery.seq, context.identity);
+        let sent = route.target.topic_for(envelope.address.name()).and_then(|topic| {
             let spell =
                 |topic: Address| if self.config.is_mqtt { topic.name().clone() } else { topic.to_string().into() };
-            export.bridge_path_mut().to = topic.map(spell);
-            connection.forward(&export, shard.context()).map_err(|error| error.to_string())
+            export.bridge_path_mut().to =
+                topic.map(spell).or_else(|| config.has_topics.then(|| mqtt_topic(&route.remote).into()));
+            connection.forward(&export, &context).map_err(|error| error.to_string())
         });
         match sent {
             Ok(id) => {
@@ -161,7 +193,7 @@ impl Bridge {
                     number: outbox.sent,
                     tag,
                     bytes,
-                    is_retained: envelope.retain,
+                    needs_subscriber: is_from_queue && !envelope.retain,
                 });
                 outbox.sent += 1;
                 outbox.bytes_in_flight += bytes;
@@ -177,10 +209,8 @@ impl Bridge {
     fn take_answer(&mut self, Answer { ids, remote_outcome }: Answer, outbox: &mut Outbox, now: Time) {
         let answered = outbox.take_answered(*ids.start(), *ids.end());
         outbox.has_answer |= !answered.is_empty();
-        // A topic promises nothing to those who do not subscribe, but a queue's message has to reach somebody.
-        let is_from_queue = matches!(self.config.direction, Direction::Out(Source::Queue(_)));
         let remote_outcome = match remote_outcome {
-            RemoteOutcome::NoSubscriber if is_from_queue && !answered.iter().all(|message| message.is_retained) => {
+            RemoteOutcome::NoSubscriber if answered.iter().any(|message| message.needs_subscriber) => {
                 RemoteOutcome::TryLater("the other broker has no subscriber for it, so it stays here".into())
             }
             remote_outcome => remote_outcome,

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use lanemq_client::Connection;
 use lanemq_core::{Command, Envelope, LinkId, Publish};
 
+use super::{MAX_BYTES_IN_FLIGHT, MAX_IN_FLIGHT};
+
 /// The core is given messages on one link, and dead letters on the other.
 pub const MESSAGES: LinkId = LinkId(0);
 pub const DEAD_LETTERS: LinkId = LinkId(1);
@@ -37,8 +39,9 @@ impl Unsettled {
         self.messages.len()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    /// MQTT 3.1.1 has no credit, so past this the other broker is not read.
+    pub fn is_full(&self) -> bool {
+        self.len() >= 4 * MAX_IN_FLIGHT || self.bytes >= 4 * MAX_BYTES_IN_FLIGHT
     }
 
     pub fn add(&mut self, size: usize) -> Position {

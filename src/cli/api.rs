@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -51,11 +50,8 @@ impl Api {
             let path = format!("{}/api/v1/{route}", url.path().trim_end_matches('/'));
             let mut request = Request::builder().method(method).uri(path);
             request = request.header(header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
-            if let Some((user, password)) = endpoint.login()? {
-                request = request.header(
-                    header::AUTHORIZATION,
-                    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
-                );
+            if let Some(authorization) = endpoint.basic_authorization()? {
+                request = request.header(header::AUTHORIZATION, authorization);
             }
             Ok(sender.send_request(request.body(body.map(|body| body.to_string()).unwrap_or_default())?).await?)
         };

@@ -1,5 +1,6 @@
 //! The commands, one to a file.
 
+mod accounts;
 mod api;
 mod backup;
 mod bench;
@@ -12,6 +13,7 @@ mod lists;
 mod log;
 mod passwd;
 mod receive;
+mod reload;
 mod send;
 mod serve;
 mod table;
@@ -20,6 +22,7 @@ mod trace;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use lanemq_core::AccountKind;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// A message broker for MQTT, AMQP, OpenWire, STOMP and plain TCP, with group-affine, priority-ordered dispatch.
@@ -52,6 +55,12 @@ enum Command {
     Groups(lists::Groups),
     /// Follow messages from their arrival to their settlement
     Trace(trace::Trace),
+    /// List the users of a running broker, or change those that it stores
+    Users(Box<accounts::Accounts>),
+    /// List the roles of a running broker, or change those that it stores
+    Roles(Box<accounts::Accounts>),
+    /// Have a running broker read its configuration file again, and say what has changed
+    Reload(reload::Reload),
     /// Show a cluster, or change its members or its leader
     Cluster(cluster::Cluster),
     /// List the bridges of a running broker, with their last errors
@@ -91,6 +100,9 @@ impl Arguments {
             Command::Queues(list) => on_one_thread(list.queues()),
             Command::Groups(groups) => on_one_thread(groups.run()),
             Command::Trace(trace) => on_one_thread(trace.run()),
+            Command::Users(users) => on_one_thread(users.run(AccountKind::User)),
+            Command::Roles(roles) => on_one_thread(roles.run(AccountKind::Role)),
+            Command::Reload(reload) => on_one_thread(reload.run()),
             Command::Cluster(cluster) => on_one_thread(cluster.run()),
             Command::Bridges(bridges) => on_one_thread(bridges.run()),
             Command::Discover(discover) => on_one_thread(discover.run()),

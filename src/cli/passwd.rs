@@ -6,6 +6,11 @@ use anyhow::{Result, ensure};
 use lanemq_runtime::without_bom;
 
 pub fn run() -> Result<()> {
+    println!("{}", lanemq_runtime::hash_password(read()?.as_bytes())?);
+    Ok(())
+}
+
+pub fn read() -> Result<String> {
     let password = if stdin().is_terminal() {
         let password = rpassword::prompt_password("Password: ")?;
         ensure!(password == rpassword::prompt_password("Again: ")?, "the two passwords differ");
@@ -15,6 +20,5 @@ pub fn run() -> Result<()> {
     };
     let password = without_bom(password.as_bytes());
     ensure!(!password.is_empty(), "the password is empty: type one, or pipe it in");
-    println!("{}", lanemq_runtime::hash_password(password)?);
-    Ok(())
+    Ok(String::from_utf8(password.into())?)
 }

@@ -66,10 +66,7 @@ impl Serve {
         loop {
             tokio::select! {
                 error = broker.failure() => return Err(error.into()),
-                _ = hangup.recv() => match async { broker.reload(self.config.load()?).await }.await {
-                    Ok(()) => tracing::info!("reloaded certificates, users and rules"),
-                    Err(error) => tracing::warn!("the old configuration stays in use: {error}"),
-                },
+                _ = hangup.recv() => broker.reload_file().await,
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
             }

@@ -1,6 +1,6 @@
 //! Where a bridge puts a message.
 
-use lanemq_core::{Address, Name};
+use lanemq_core::{Address, Name, filter_intersection};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -8,25 +8,37 @@ pub enum Target {
     Fixed,
     /// This is a topic within `filter`, made from the message's own. `source` is the filter that it has come by.
     Topics { filter: Name, source: Name },
+    /// This is the message's own topic, with the start `from` replaced by `to`.
+    Moved { from: Name, to: Name },
 }
 
+/// Unlike a subscription, a wildcard here also fits a topic that starts with `$`.
 fn matches(filter: &str, topic: &str) -> bool {
-    let mut levels = topic.split('/');
-    for wanted in filter.split('/') {
-        match (wanted, levels.next()) {
-            ("#", _) => return true,
-            (wanted, Some(level)) if wanted == "+" || wanted == level => {}
-            _ => return false,
-        }
-    }
-    levels.next().is_none()
+    filter_intersection(&format!("/{filter}"), &format!("/{topic}")).is_some()
 }
 
 impl Target {
+    /// Returns `None` unless the two filters are the same from their first wildcard on.
+    pub fn moving(source: &str, filter: &str) -> Option<Self> {
+        let split = |filter| str::find(filter, ['+', '#']).map(|at| str::split_at(filter, at));
+        let ((from, rest), (to, other_rest)) = split(source).zip(split(filter))?;
+        (rest == other_rest).then(|| Self::Moved { from: from.into(), to: to.into() })
+    }
+
     /// `None` is the fixed address. A topic that fits the filter is kept. Any other gets the levels before
     /// the filter's `#`, in place of those before the source's.
     pub fn topic_for(&self, own: &str) -> Result<Option<Address>, String> {
-        let Self::Topics { filter, source } = self else { return Ok(None) };
+        let no_topic = |error| format!("{own:?} makes no topic: {error}");
+        let (filter, source) = match self {
+            Self::Fixed => return Ok(None),
+            Self::Topics { filter, source } => (filter, source),
+            Self::Moved { from, to } => {
+                // `a/#` also matches `a` itself.
+                let moved = own.strip_prefix(from.as_str()).map(|rest| format!("{to}{rest}"));
+                let parent = to.strip_suffix('/').unwrap_or(own);
+                return Address::topic(moved.as_deref().unwrap_or(parent)).map(Some).map_err(no_topic);
+            }
+        };
         let rest = source.strip_suffix('#').and_then(|levels| own.strip_prefix(levels)).unwrap_or(own);
         let is_parent = source.strip_suffix("/#") == Some(own);
         let topic = match filter.strip_suffix('#') {
@@ -37,7 +49,7 @@ impl Target {
             Some(levels) if !levels.contains('+') => Address::topic(&format!("{levels}{rest}")),
             _ => return Err(format!("its topic {own:?} does not fit {filter:?}")),
         };
-        topic.map(Some).map_err(|error| format!("{own:?} makes no topic: {error}"))
+        topic.map(Some).map_err(no_topic)
     }
 }
 

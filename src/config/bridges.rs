@@ -2,35 +2,43 @@
 
 use std::path::Path;
 
-use lanemq_client::{Endpoint, Trust, mqtt_topic};
-use lanemq_core::{Address, Name, Source};
+use lanemq_client::{Endpoint, Trust};
+use lanemq_core::{Address, Name};
 use lanemq_runtime::cluster::check_name;
 
-use super::Target;
+use super::bridge_routes::{self, Route};
 use super::document::Value;
 use super::section::{ConfigError, Section};
 use super::values::{choice, parsed, text};
 
-const KEYS: [&str; 8] = ["name", "url", "direction", "local", "remote", "tls", "mqtt_version", "discover"];
+const KEYS: [&str; 11] = [
+    "name",
+    "url",
+    "direction",
+    "local",
+    "remote",
+    "topics",
+    "client_id",
+    "state_topic",
+    "tls",
+    "mqtt_version",
+    "discover",
+];
 const MAX_BRIDGES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BridgeConfig {
     pub name: String,
     pub endpoint: Endpoint,
-    pub direction: Direction,
-    pub local: String,
-    pub remote: String,
-    pub target: Target,
+    /// There is at least one.
+    pub routes: Vec<Route>,
+    /// The routes come from `topics`, so they may come and go while the bridge stays the same.
+    pub has_topics: bool,
+    pub client_id: Option<String>,
+    pub state_topic: Option<Name>,
     pub is_mqtt: bool,
     pub is_mqtt_5: bool,
     pub discover: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Out(Source),
-    In,
 }
 
 fn name(value: &Value) -> Result<String, String> {
@@ -54,6 +62,13 @@ pub fn read(top: &Section, base: &Path) -> Result<Vec<BridgeConfig>, ConfigError
         if bridges.iter().any(|other| other.name == bridge.name) {
             return Err(section.error("name", "another bridge has this name already"));
         }
+        let shares_id = |other: &BridgeConfig| {
+            other.client_id == bridge.client_id && other.endpoint.redacted() == bridge.endpoint.redacted()
+        };
+        if bridge.client_id.is_some() && bridges.iter().any(shares_id) {
+            let remedy = "they would end each other's connection, so make them one bridge with `topics`";
+            return Err(section.error("client_id", format!("another bridge has this id at the same broker: {remedy}")));
+        }
         if bridges.len() == MAX_BRIDGES {
             return Err(section.error("name", format!("{MAX_BRIDGES} bridges are the most")));
         }
@@ -65,64 +80,23 @@ pub fn read(top: &Section, base: &Path) -> Result<Vec<BridgeConfig>, ConfigError
 fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, ConfigError> {
     let endpoint = endpoint(section, base)?;
     let is_mqtt = endpoint.is_mqtt();
-    if section.has("mqtt_version") && !is_mqtt {
-        return Err(section.error("mqtt_version", "needs a url with mqtt:// or mqtts://"));
+    if let Some(key) = ["mqtt_version", "client_id"].into_iter().find(|key| section.has(key) && !is_mqtt) {
+        return Err(section.error(key, "needs a url with mqtt:// or mqtts://"));
     }
-    let local = section.require("local", text)?;
-    let remote = section.require("remote", text)?;
-    let local_source = section.require("local", parsed(Source::parse))?;
-    // An AMQP broker has its own ways to write an address, which are left to it.
-    let remote_source = if is_mqtt || remote.starts_with("topic://") {
-        Some(section.require("remote", parsed(|remote| Source::parse_mqtt(&mqtt_topic(remote))))?)
-    } else {
-        None
+    let client_id = |id: &str| match id.len() <= 1024 && !id.contains(char::is_control) {
+        true => Ok(id.to_owned()),
+        false => Err("may have 1,024 bytes at most, and no control character"),
     };
-    for (key, address) in [("local", &local), ("remote", &remote)] {
-        let is_queue =
-            !address.starts_with("topic://") && !address.starts_with("$share/") && (key == "local" || !is_mqtt);
-        if is_queue && address.split('/').any(|level| level == "#" || level == "+") {
-            return Err(
-                section.error(key, format!("this names a queue; did you mean {:?}?", format!("topic://{address}")))
-            );
-        }
-    }
-    let is_out = section.require("direction", choice(&[("out", true), ("in", false)]))?;
-    let (source, target, target_key) = if is_out {
-        (Some(&local_source), remote_source.as_ref(), "remote")
-    } else {
-        (remote_source.as_ref(), Some(&local_source), "local")
-    };
-    let target = match target {
-        Some(Source::Share { .. }) => {
-            return Err(section.error(target_key, "a shared subscription only receives: name a topic"));
-        }
-        Some(Source::Topic(filter)) if Address::topic(filter).is_err() => {
-            let source = match source {
-                Some(Source::Topic(filter) | Source::Share { filter, .. }) => filter.clone(),
-                _ => Name::default(),
-            };
-            if filter.contains('+') && !source.is_empty() && source != *filter {
-                return Err(section.error(
-                    target_key,
-                    "only a # at the end moves topics: write PREFIX/#, or the same filter on both sides",
-                ));
-            }
-            Target::Topics { filter: filter.clone(), source }
-        }
-        _ => Target::Fixed,
-    };
-    if is_out && matches!(local_source, Source::Share { .. }) {
-        return Err(section.error("local", "a share would end while the link is down: name a queue, or topic://FILTER"));
-    }
+    let topic = |topic: &str| Address::topic(topic.trim_start_matches("topic://")).map(|topic| topic.name().clone());
     Ok(BridgeConfig {
         name: section.require("name", name)?,
-        direction: if is_out { Direction::Out(local_source) } else { Direction::In },
+        routes: bridge_routes::read(section, is_mqtt)?,
+        has_topics: section.has("topics"),
+        client_id: section.get("client_id", parsed(client_id))?,
+        state_topic: section.get("state_topic", parsed(topic))?,
         is_mqtt_5: section.get("mqtt_version", mqtt_version)?.unwrap_or(true),
         discover: section.get("discover", name)?,
         endpoint,
-        local,
-        remote,
-        target,
         is_mqtt,
     })
 }

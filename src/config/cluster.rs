@@ -6,16 +6,19 @@ use std::path::Path;
 
 use lanemq_client::pem;
 use lanemq_cluster::{MAX_MEMBERS, Trust, split_address};
+use lanemq_runtime::Certificate;
 use lanemq_runtime::cluster::check_name;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::document::Value;
+use super::document::{Value, canonical};
 use super::listeners::{ListenerConfig, collide, socket_address};
 use super::section::{ConfigError, Section};
 use super::values::{parsed, text};
+use crate::tls::expiries_in_file;
 
 const MIN_SECRET_LENGTH: usize = 16;
-/// These are what the leader applies to the clients of all nodes.
+const TLS_KEYS: [&str; 3] = ["cert", "key", "ca"];
+/// These, and the roles, are what the leader applies to the clients of all nodes.
 const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
 
 #[derive(Clone, Debug)]
@@ -26,6 +29,7 @@ pub struct ClusterConfig {
     pub members: BTreeMap<String, String>,
     pub trust: Trust,
     pub fingerprint: u64,
+    pub certificates: Vec<Certificate>,
 }
 
 pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, ConfigError> {
@@ -47,8 +51,13 @@ pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<
             );
         }
     };
-    let shared = SHARED_KEYS.map(|key| top.node(key).map(|node| canonical(&node.value)).unwrap_or_default());
-    Ok(ClusterConfig { node, bind, members, trust, fingerprint: xxh3_64(shared.join("\n").as_bytes()) })
+    let written = |key| top.node(key).map(|node| canonical(&node.value));
+    let shared: Vec<_> =
+        SHARED_KEYS.iter().map(|key| written(key).unwrap_or_default()).chain(written("roles")).collect();
+    let tls = section.table("tls", &TLS_KEYS)?;
+    let files = [tls.get("cert", text)?, tls.get("ca", text)?];
+    let certificates = files.iter().flatten().flat_map(|file| expiries_in_file(&base.join(file))).collect();
+    Ok(ClusterConfig { node, bind, members, trust, fingerprint: xxh3_64(shared.join("\n").as_bytes()), certificates })
 }
 
 fn members(cluster: &Section) -> Result<BTreeMap<String, String>, ConfigError> {
@@ -86,7 +95,7 @@ fn by_secret(secret: &str) -> Result<Trust, String> {
 }
 
 fn by_certificates(cluster: &Section, base: &Path) -> Result<Trust, ConfigError> {
-    let section = cluster.table("tls", &["cert", "key", "ca"])?;
+    let section = cluster.table("tls", &TLS_KEYS)?;
     let file = |value: &Value| text(value).map(|path| base.join(path)).and_then(|path| Ok((pem::read(&path)?, path)));
     let certificates = |value: &Value| file(value).and_then(|(text, path)| pem::certificates(&path, &text));
     let key = section.require("key", |value| file(value).and_then(|(text, path)| pem::key(&path, &text)))?;
@@ -98,18 +107,4 @@ fn by_certificates(cluster: &Section, base: &Path) -> Result<Trust, ConfigError>
             )
         },
     )
-}
-
-/// Returns the same text for the same values, whatever their layout and the order of their keys.
-fn canonical(value: &Value) -> String {
-    match value {
-        Value::Text(text) | Value::Untyped(text) => format!("{text:?}"),
-        Value::Integer(number) => format!("\"{number}\""),
-        Value::Bool(flag) => format!("\"{flag}\""),
-        Value::Other => String::new(),
-        Value::List(items) => format!("{:?}", items.iter().map(|item| canonical(&item.value)).collect::<Vec<_>>()),
-        Value::Table(entries) => {
-            format!("{:?}", entries.iter().map(|(key, node)| (key, canonical(&node.value))).collect::<BTreeMap<_, _>>())
-        }
-    }
 }

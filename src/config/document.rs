@@ -1,5 +1,6 @@
 //! The values of a file and of the environment as one tree, each with where it came from.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use toml::de::{DeTable, DeValue};
@@ -80,6 +81,31 @@ pub fn from_json(json: serde_json::Value) -> Node {
         }
     };
     Node { origin: Origin::Default, value }
+}
+
+pub fn to_json(value: &Value) -> serde_json::Value {
+    match value {
+        Value::Text(text) | Value::Untyped(text) => text.as_str().into(),
+        Value::Integer(number) => serde_json::Number::from_i128(*number).into(),
+        Value::Bool(flag) => (*flag).into(),
+        Value::Other => serde_json::Value::Null,
+        Value::List(items) => items.iter().map(|item| to_json(&item.value)).collect(),
+        Value::Table(entries) => entries.iter().map(|(key, node)| (key, to_json(&node.value))).collect(),
+    }
+}
+
+/// Returns the same text for the same values, whatever their layout and the order of their keys.
+pub fn canonical(value: &Value) -> String {
+    match value {
+        Value::Text(text) | Value::Untyped(text) => format!("{text:?}"),
+        Value::Integer(number) => format!("\"{number}\""),
+        Value::Bool(flag) => format!("\"{flag}\""),
+        Value::Other => String::new(),
+        Value::List(items) => format!("{:?}", items.iter().map(|item| canonical(&item.value)).collect::<Vec<_>>()),
+        Value::Table(entries) => {
+            format!("{:?}", entries.iter().map(|(key, node)| (key, canonical(&node.value))).collect::<BTreeMap<_, _>>())
+        }
+    }
 }
 
 /// A variable is named `LANEMQ__SECTION__KEY`, with a number from 0 for an entry of a list.

@@ -1,19 +1,22 @@
 //! Reads `[[listeners]]`.
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
-use lanemq_core::Name;
-use lanemq_runtime::{Descriptor, KeyError, ListenerEntry, ListenerOptions, Users};
+use ipnet::IpNet;
+use lanemq_core::{Access, Name};
+use lanemq_runtime::{Descriptor, KeyError, ListenerEntry, ListenerOptions};
 
+use super::accounts::no_such_role;
 use super::document::Value;
 use super::section::{ConfigError, Section};
-use super::values::{choice, list, parsed, text};
+use super::values::{choice, flag, list, parsed, text};
 use crate::origins;
 use crate::tls::{Tls, TlsFiles};
 
 /// Each protocol may add keys of its own to these.
-const COMMON_KEYS: [&str; 5] = ["protocol", "bind", "tls", "interface", "origins"];
+const COMMON_KEYS: [&str; 8] =
+    ["protocol", "bind", "tls", "interface", "origins", "default_role", "proxy_protocol", "trusted_proxies"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListenerConfig {
@@ -24,6 +27,24 @@ pub struct ListenerConfig {
     pub interface: Option<Ipv4Addr>,
     /// These are the sites whose pages may open a WebSocket.
     pub origins: Option<Vec<String>>,
+    pub default_role: Option<Name>,
+    /// With these, each connection must come from one of them and begin with a PROXY header.
+    pub trusted_proxies: Option<Vec<IpNet>>,
+}
+
+impl ListenerConfig {
+    /// A proxy on this machine brings the clients of others.
+    pub fn is_public(&self) -> bool {
+        !self.bind.ip().is_loopback() || self.trusted_proxies.is_some()
+    }
+
+    pub fn client_ca(&self) -> Option<&Path> {
+        self.tls.as_ref()?.client_ca.as_deref()
+    }
+
+    pub fn may_see_certificates(&self) -> bool {
+        self.client_ca().is_some() || self.trusted_proxies.is_some()
+    }
 }
 
 /// Says what a listener speaks.
@@ -33,7 +54,7 @@ pub struct Service {
     pub options: ListenerOptions,
 }
 
-pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerConfig>, ConfigError> {
+pub fn read(top: &Section, base: &Path, access: &Access) -> Result<Vec<ListenerConfig>, ConfigError> {
     if !top.has("listeners") {
         return Ok(lanemq_protocols::ALL.iter().filter_map(default_listener).collect());
     }
@@ -45,7 +66,7 @@ pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerCon
     }
     let mut listeners: Vec<ListenerConfig> = Vec::new();
     for section in top.tables("listeners", &keys)? {
-        let service = service(&section, users)?;
+        let service = service(&section, access)?;
         let is_udp = service.protocol.is_udp();
         let bind = section.require("bind", parsed(socket_address))?;
         let collides = |other: &&ListenerConfig| other.service.protocol.is_udp() == is_udp && collide(other.bind, bind);
@@ -65,15 +86,42 @@ pub fn read(top: &Section, base: &Path, users: &Users) -> Result<Vec<ListenerCon
             let message = format!("is for WebSocket, which needs protocol = {}", names.join(" or "));
             return Err(section.error("origins", message));
         }
-        listeners.push(ListenerConfig {
+        if is_udp && section.get("proxy_protocol", flag)? == Some(true) {
+            return Err(section.error("proxy_protocol", "is for connections, and UDP has none"));
+        }
+        let role = |name: &str| access.roles.contains_key(name).then(|| name.into()).ok_or_else(|| no_such_role(name));
+        let listener = ListenerConfig {
+            default_role: section.get("default_role", |value| role(&text(value)?))?,
+            trusted_proxies: trusted_proxies(&section)?,
             origins: section.get("origins", list(parsed(origins::parse)))?,
             interface: section.get("interface", parsed(str::parse))?,
             service,
             bind,
             tls: if section.has("tls") { Some(tls(&section, base)?) } else { None },
-        });
+        };
+        if listener.default_role.is_some() && !listener.may_see_certificates() {
+            return Err(
+                section.error("default_role", "is for certificates, so it needs tls.client_ca or proxy_protocol")
+            );
+        }
+        listeners.push(listener);
     }
     Ok(listeners)
+}
+
+fn trusted_proxies(section: &Section) -> Result<Option<Vec<IpNet>>, ConfigError> {
+    let network = |text: &str| {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map_err(|_| "write an IP address or a network, such as \"10.0.0.0/24\"")
+    };
+    let listed = section.get("trusted_proxies", list(parsed(network)))?.filter(|listed| !listed.is_empty());
+    match (section.get("proxy_protocol", flag)?.unwrap_or(false), listed) {
+        (true, None) => {
+            Err(section.error("trusted_proxies", "is missing: a header can claim anything, so list who may send one"))
+        }
+        (false, Some(_)) => Err(section.error("trusted_proxies", "needs proxy_protocol = true")),
+        (_, listed) => Ok(listed),
+    }
 }
 
 fn default_listener(protocol: &'static Descriptor) -> Option<ListenerConfig> {
@@ -83,6 +131,8 @@ fn default_listener(protocol: &'static Descriptor) -> Option<ListenerConfig> {
         tls: None,
         interface: None,
         origins: None,
+        default_role: None,
+        trusted_proxies: None,
     })
 }
 
@@ -102,7 +152,7 @@ pub fn collide(a: SocketAddr, b: SocketAddr) -> bool {
     a.port() == b.port() && a.port() != 0 && (a.ip() == b.ip() || is_either_any)
 }
 
-fn service(section: &Section, users: &Users) -> Result<Service, ConfigError> {
+fn service(section: &Section, access: &Access) -> Result<Service, ConfigError> {
     let choices: Vec<_> = lanemq_protocols::ALL.iter().map(|protocol| (protocol.name, protocol)).collect();
     let protocol = section.require("protocol", choice(&choices))?;
     for other in lanemq_protocols::ALL.iter().filter_map(|other| other.listener_keys.as_ref()) {
@@ -111,7 +161,7 @@ fn service(section: &Section, users: &Users) -> Result<Service, ConfigError> {
         }
     }
     let options = match &protocol.listener_keys {
-        Some(own) => (own.read)(&Entry { section, users }).map_err(|error| section.error(error.key, error.message))?,
+        Some(own) => (own.read)(&Entry { section, access }).map_err(|error| section.error(error.key, error.message))?,
         None => ListenerOptions::default(),
     };
     Ok(Service { protocol, options })
@@ -120,7 +170,7 @@ fn service(section: &Section, users: &Users) -> Result<Service, ConfigError> {
 /// Shows a listener's keys to its protocol.
 struct Entry<'a> {
     section: &'a Section<'a>,
-    users: &'a Users,
+    access: &'a Access,
 }
 
 impl Entry<'_> {
@@ -145,7 +195,7 @@ impl ListenerEntry for Entry<'_> {
 
     fn user(&self, key: &'static str) -> Result<Option<Name>, KeyError> {
         let Some(user) = self.text(key)?.map(Name::from) else { return Ok(None) };
-        if !self.users.secrets.contains_key(&user) {
+        if !self.access.users.contains_key(&user) {
             return Err(KeyError::new(key, format!("there is no user {user:?}: add it under [[users]]")));
         }
         Ok(Some(user))
@@ -153,13 +203,17 @@ impl ListenerEntry for Entry<'_> {
 }
 
 fn tls(listener: &Section, base: &Path) -> Result<TlsFiles, ConfigError> {
-    let section = listener.table("tls", &["cert", "key", "client_ca"])?;
+    let section = listener.table("tls", &["cert", "key", "client_ca", "crl"])?;
     let path = |value: &_| text(value).map(|path| base.join(path));
     let files = TlsFiles {
         cert: section.require("cert", path)?,
         key: section.require("key", path)?,
         client_ca: section.get("client_ca", path)?,
+        crl: section.get("crl", path)?,
     };
+    if files.crl.is_some() && files.client_ca.is_none() {
+        return Err(section.error("crl", "revokes the certificates of clients, so it needs client_ca"));
+    }
     Tls::check(&files).map_err(|fault| section.error(fault.key, fault.message))?;
     Ok(files)
 }

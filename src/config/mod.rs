@@ -1,7 +1,11 @@
 //! The configuration: a TOML file, overridden by the environment, checked as a whole.
 
+mod accounts;
+mod auth;
+mod bridge_routes;
 mod bridge_target;
 mod bridges;
+mod changes;
 mod cluster;
 mod document;
 mod exchanges;
@@ -10,22 +14,23 @@ mod listeners;
 mod queues;
 mod section;
 mod topics;
-mod users;
 mod values;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use lanemq_core::{Settings, Span};
-use lanemq_runtime::{Limits, Users};
+use lanemq_runtime::{AuthConfig, Limits};
 
+pub(crate) use bridge_routes::{Direction, Route};
 pub(crate) use bridge_target::Target;
-pub(crate) use bridges::{BridgeConfig, Direction};
+pub(crate) use bridges::BridgeConfig;
 pub(crate) use listeners::{ListenerConfig, Service};
 use section::{ConfigError, Section};
 
 use crate::Error;
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "data_dir",
     "threads",
     "listeners",
@@ -37,6 +42,7 @@ const KEYS: [&str; 15] = [
     "subscriptions",
     "auth",
     "users",
+    "roles",
     "limits",
     "cluster",
     "bridges",
@@ -54,13 +60,16 @@ pub struct Config {
     pub(crate) listeners: Vec<ListenerConfig>,
     pub(crate) settings: Settings,
     pub(crate) limits: Limits,
-    pub(crate) users: Users,
+    pub(crate) auth: AuthConfig,
     pub(crate) cluster: Option<cluster::ClusterConfig>,
     pub(crate) bridges: Vec<BridgeConfig>,
     /// This is the name under which the listeners are announced.
     pub(crate) discovery: Option<String>,
     /// Anybody may connect, although nobody has said so.
     pub(crate) is_open_by_default: bool,
+    /// It was read from here, and can be read again.
+    pub(crate) file: Option<PathBuf>,
+    outline: changes::Outline,
 }
 
 impl Config {
@@ -69,7 +78,8 @@ impl Config {
         let file = file.as_ref();
         let text = std::fs::read_to_string(file).map_err(|error| Error(format!("cannot read {file:?}: {error}")))?;
         let base = file.parent().unwrap_or(Path::new(""));
-        Self::read(&text, base, true).map_err(|error| error.in_file(&file.display().to_string()))
+        let config = Self::read(&text, base, true).map_err(|error| error.in_file(&file.display().to_string()))?;
+        Ok(Self { file: Some(file.into()), ..config })
     }
 
     /// Takes the defaults, and then the `LANEMQ__` variables of the environment.
@@ -108,10 +118,12 @@ impl Config {
         settings.rules = topics::read(&top)?;
         queues::read(&top, &mut settings)?;
         exchanges::read(&top, &mut settings)?;
-        let (mut users, access) = users::read(&top)?;
-        settings.access = access;
-        let listeners = listeners::read(&top, base, &users)?;
-        let is_open_by_default = users::decide_anonymous(&top, &listeners, &mut users)?;
+        let mut access = accounts::read(&top)?;
+        let auth = auth::read(&top, base, &mut access)?;
+        let listeners = listeners::read(&top, base, &access)?;
+        access.has_default_roles = listeners.iter().any(|listener| listener.default_role.is_some());
+        let is_open_by_default = auth::check_anonymous(&top, &listeners, &access)?;
+        settings.access = Arc::new(access);
         let cluster = top.has("cluster").then(|| cluster::read(&top, base, &listeners)).transpose()?;
         if cluster.is_some() {
             settings.will_grace = WILL_GRACE;
@@ -129,33 +141,13 @@ impl Config {
             listeners,
             settings,
             limits,
-            users,
+            auth,
             cluster,
             bridges,
             discovery,
             is_open_by_default,
+            file: None,
+            outline: changes::Outline::of(&document),
         })
-    }
-
-    /// Returns the sections that differ from `running` and that a reload does not apply.
-    pub(crate) fn needs_restart_for(&self, running: &Self) -> impl Iterator<Item = &'static str> + use<> {
-        let new = &self.settings;
-        let old = &running.settings;
-        let members = |config: &Self| config.cluster.as_ref().map(|it| (it.node.clone(), it.bind, it.members.clone()));
-        let changes = [
-            ("data_dir", self.data_dir != running.data_dir),
-            ("threads", self.threads != running.threads),
-            ("[[listeners]]", self.listeners != running.listeners),
-            ("[[queues]]", (&new.queues, &new.queue_patterns) != (&old.queues, &old.queue_patterns)),
-            ("[queue_defaults]", new.queue_defaults != old.queue_defaults),
-            ("[[exchanges]]", new.exchanges != old.exchanges),
-            ("[[bindings]]", new.bindings != old.bindings),
-            ("[subscriptions]", (&new.subscriptions, new.session_expiry) != (&old.subscriptions, old.session_expiry)),
-            ("[limits]", (new.limits, self.limits) != (old.limits, running.limits)),
-            ("[cluster]", members(self) != members(running)),
-            ("[[bridges]]", self.bridges != running.bridges),
-            ("[discovery]", self.discovery != running.discovery),
-        ];
-        changes.into_iter().filter(|(_, has_changed)| *has_changed).map(|(section, _)| section)
     }
 }

@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanemq_runtime::bridges::Bridges;
+use lanemq_core::Accounts;
 use lanemq_runtime::cluster::Cluster;
 use lanemq_runtime::{
-    Accepted, Descriptor, Limits, Node, Peer, RequestServer, Server, Serving, Stream, Transport, log_limit,
+    Accepted, Descriptor, Limits, Node, Peer, Process, RequestServer, Server, Serving, Stream, Transport, log_limit,
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -40,13 +40,13 @@ impl Acceptor {
     pub fn new(
         node: Node,
         cluster: Option<Arc<dyn Cluster>>,
-        bridges: Bridges,
+        process: Arc<dyn Process>,
         admission: Arc<Admission>,
     ) -> Arc<Self> {
         let mut request_servers = HashMap::new();
         for protocol in lanemq_protocols::ALL {
             if let Server::Requests(start) = protocol.server {
-                request_servers.insert(protocol.name, start(node.clone(), cluster.clone(), bridges.clone()));
+                request_servers.insert(protocol.name, start(node.clone(), cluster.clone(), process.clone()));
             }
         }
         Arc::new(Self { node, cluster, admission, request_servers })
@@ -56,19 +56,19 @@ impl Acceptor {
         &self.admission
     }
 
-    pub(super) fn limits(&self) -> &Limits {
+    pub(super) fn limits(&self) -> Limits {
         self.node.limits()
     }
 
     /// Logs why a handshake has failed, and then returns `None`.
-    pub(super) async fn within_handshake_timeout(
+    pub(super) async fn within_handshake_timeout<T>(
         &self,
         peer: SocketAddr,
-        handshake: impl Future<Output = io::Result<Serving>>,
-    ) -> Option<Serving> {
+        handshake: impl Future<Output = io::Result<T>>,
+    ) -> Option<T> {
         let limit = self.node.limits().handshake_timeout;
         let cause = match tokio::time::timeout(limit, handshake).await {
-            Ok(Ok(serving)) => return Some(serving),
+            Ok(Ok(outcome)) => return Some(outcome),
             // A load balancer's probe connects and leaves.
             Ok(Err(error)) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
                 return None;
@@ -111,7 +111,7 @@ impl Acceptor {
             return;
         }
         let address = info.peer.address;
-        let Some(_permit) = self.admission.admit(address.ip()) else { return };
+        let Some(_permit) = self.admission.admit(address.ip(), false) else { return };
         let handshake = Box::pin(self.within_handshake_timeout(address, self.serve_here(Stream::Other(stream), info)));
         if let Some(serving) = handshake.await {
             serving.await;
@@ -123,14 +123,14 @@ impl Acceptor {
     }
 
     fn has_users(&self) -> bool {
-        !self.node.shard().users().secrets.is_empty()
+        !self.node.directory().is_open()
     }
 
     async fn serve_here(&self, mut stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
         let ConnectionInfo { protocol, options, peer, is_websocket, origins, accepted_at } = info;
         if is_websocket {
             let handshake = websocket::Handshake { protocol, origins, peer: peer.address };
-            stream = Stream::Other(Box::pin(websocket::accept(stream.boxed(), self.limits(), handshake)).await?);
+            stream = Stream::Other(Box::pin(websocket::accept(stream.boxed(), &self.limits(), handshake)).await?);
         }
         let (mut server, mut input) = (protocol.server, Vec::new());
         if let Some(other) = &protocol.sibling {

@@ -16,8 +16,6 @@ const RESERVED_DESCRIPTORS: u64 = 200;
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Admission {
-    max: usize,
-    max_per_address: usize,
     descriptors: usize,
     open: Mutex<Open>,
     emptied: Notify,
@@ -26,22 +24,22 @@ pub struct Admission {
 
 #[derive(Default)]
 struct Open {
+    max: usize,
+    max_per_address: usize,
     count: usize,
     by_address: HashMap<IpAddr, usize>,
 }
 
 /// A connection holds its permit for as long as it is open.
-pub struct Permit(Arc<Admission>, IpAddr);
+pub struct Permit(Arc<Admission>, Option<IpAddr>);
 
 impl Admission {
     /// A relayed client takes two descriptors.
-    pub fn new(limits: &Limits, may_relay: bool) -> Self {
+    pub fn new(may_relay: bool) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let usable = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
         let per_client = if may_relay { 2 } else { 1 };
         Self {
-            max: limits.connections,
-            max_per_address: limits.connections_per_address,
             descriptors: (usable / per_client) as usize,
             open: Mutex::default(),
             emptied: Notify::new(),
@@ -49,24 +47,33 @@ impl Admission {
         }
     }
 
-    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Permit> {
+    /// Connections beyond a lower limit stay open.
+    pub fn set_limits(&self, limits: &Limits) {
         let mut open = self.open.lock();
-        let limits = [
-            (open.count, self.max, "limits.connections"),
-            (open.count, self.descriptors, "what the limit on open files (ulimit -n) leaves for connections"),
-            (
-                open.by_address.get(&address).copied().unwrap_or(0),
-                self.max_per_address,
-                "limits.connections_per_address",
-            ),
-        ];
-        if let Some((_, limit, name)) = limits.into_iter().find(|(count, limit, _)| count >= limit) {
-            self.warn(format_args!("refusing a connection from {address}: {name} is {limit}"));
-            return None;
-        }
+        open.max = limits.connections;
+        open.max_per_address = limits.connections_per_address;
+    }
+
+    /// The connection of a proxy counts for no address until [`Permit::count_for`].
+    pub fn admit(self: &Arc<Self>, address: IpAddr, is_proxy: bool) -> Option<Permit> {
+        let mut open = self.open.lock();
+        let by_descriptors = "what the limit on open files (ulimit -n) leaves for connections";
+        self.check(address, open.count, open.max, "limits.connections")?;
+        self.check(address, open.count, self.descriptors, by_descriptors)?;
         open.count += 1;
-        *open.by_address.entry(address).or_default() += 1;
-        Some(Permit(self.clone(), address))
+        drop(open);
+        let mut permit = Permit(self.clone(), None);
+        if !is_proxy {
+            permit.count_for(address)?;
+        }
+        Some(permit)
+    }
+
+    fn check(&self, address: IpAddr, count: usize, limit: usize, name: &str) -> Option<()> {
+        if count >= limit {
+            self.warn(format_args!("refusing a connection from {address}: {name} is {limit}"));
+        }
+        (count < limit).then_some(())
     }
 
     /// A flood of connections must not become a flood of lines.
@@ -85,11 +92,23 @@ impl Admission {
     }
 }
 
+impl Permit {
+    /// Returns `None` if the address has too many connections already.
+    pub fn count_for(&mut self, address: IpAddr) -> Option<()> {
+        let mut open = self.0.open.lock();
+        let count = open.by_address.get(&address).copied().unwrap_or(0);
+        self.0.check(address, count, open.max_per_address, "limits.connections_per_address")?;
+        open.by_address.insert(address, count + 1);
+        self.1 = Some(address);
+        Some(())
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut open = self.0.open.lock();
         open.count -= 1;
-        if let Entry::Occupied(mut count) = open.by_address.entry(self.1) {
+        if let Some(Entry::Occupied(mut count)) = self.1.map(|address| open.by_address.entry(address)) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();

@@ -19,6 +19,8 @@ struct Preamble {
     protocol: Value,
     address: SocketAddr,
     user: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default_role: Option<Name>,
     is_websocket: bool,
     is_open_by_default: bool,
     origins: Option<Vec<String>>,
@@ -34,6 +36,7 @@ pub fn encode(info: &ConnectionInfo, has_users: bool) -> io::Result<Vec<u8>> {
         protocol,
         address: info.peer.address,
         user: info.peer.external_user.clone(),
+        default_role: info.peer.default_role.clone(),
         is_websocket: info.is_websocket,
         is_open_by_default: matches!(info.origins, Origins::Local),
         origins: if let Origins::Listed(listed) = &info.origins { Some(listed.clone()) } else { None },
@@ -49,7 +52,7 @@ pub fn decode(bytes: &[u8]) -> Option<(ConnectionInfo, bool)> {
         protocol,
         options,
         origins: Origins::of(preamble.origins, preamble.user.is_some(), preamble.is_open_by_default),
-        peer: Peer { address: preamble.address, external_user: preamble.user },
+        peer: Peer { address: preamble.address, external_user: preamble.user, default_role: preamble.default_role },
         is_websocket: preamble.is_websocket,
         accepted_at: Instant::now(),
     };

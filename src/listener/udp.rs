@@ -12,8 +12,6 @@ use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
 use super::acceptor::{Acceptor, ConnectionInfo};
-use super::{Listening, cannot_listen};
-use crate::Error;
 use crate::config::{ListenerConfig, Service};
 use crate::origins::Origins;
 
@@ -26,10 +24,10 @@ pub(crate) struct UdpListener {
     socket: UdpSocket,
     service: Service,
     put_datagram: PutDatagram,
-    pub listening: Listening,
+    pub address: SocketAddr,
 }
 
-fn open_socket(config: &ListenerConfig) -> io::Result<UdpSocket> {
+fn open_socket(config: &ListenerConfig, address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::for_address(config.bind), Type::DGRAM, None)?;
     socket.set_nonblocking(true)?;
     socket.set_recv_buffer_size(KERNEL_BUFFER)?;
@@ -38,7 +36,7 @@ fn open_socket(config: &ListenerConfig) -> io::Result<UdpSocket> {
     if config.bind.is_ipv6() {
         socket.set_only_v6(true)?;
     }
-    socket.bind(&config.bind.into())?;
+    socket.bind(&address.into())?;
     match config.bind {
         _ if !config.bind.ip().is_multicast() => {}
         SocketAddr::V4(group) => {
@@ -50,12 +48,9 @@ fn open_socket(config: &ListenerConfig) -> io::Result<UdpSocket> {
 }
 
 impl UdpListener {
-    pub fn bind(config: &ListenerConfig, put_datagram: PutDatagram) -> Result<Self, Error> {
-        let failed = |error| cannot_listen(config, &error);
-        let socket = open_socket(config).map_err(failed)?;
-        let scheme = config.service.protocol.scheme(false);
-        let listening = Listening { scheme, address: socket.local_addr().map_err(failed)? };
-        Ok(Self { socket, service: config.service.clone(), put_datagram, listening })
+    pub fn bind(config: &ListenerConfig, address: SocketAddr, put_datagram: PutDatagram) -> io::Result<Self> {
+        let socket = open_socket(config, address)?;
+        Ok(Self { address: socket.local_addr()?, socket, service: config.service.clone(), put_datagram })
     }
 
     pub async fn run(self, acceptor: Arc<Acceptor>) {
@@ -65,7 +60,7 @@ impl UdpListener {
             let info = ConnectionInfo {
                 protocol: self.service.protocol,
                 options: self.service.options.values.clone(),
-                peer: Peer { address: self.listening.address, external_user: self.service.options.user.clone() },
+                peer: Peer { external_user: self.service.options.user.clone(), ..Peer::at(self.address) },
                 is_websocket: false,
                 origins: Origins::Any,
                 accepted_at: Instant::now(),
@@ -83,7 +78,6 @@ impl UdpListener {
 
     /// Returns when the connection ends, as it does with the leader's term.
     async fn feed(&self, mut connection: DuplexStream, acceptor: &Acceptor) {
-        let limit = acceptor.limits().message_size;
         let mut datagram = vec![0; MAX_DATAGRAM_BYTES];
         let mut frames = Vec::new();
         loop {
@@ -92,6 +86,7 @@ impl UdpListener {
                 _ = connection.read_u8() => return,
                 _ = self.socket.readable() => {}
             }
+            let limit = acceptor.limits().message_size;
             for _ in 0..256 {
                 let Ok((length, from)) = self.socket.try_recv_from(&mut datagram) else { break };
                 let from = from.ip();

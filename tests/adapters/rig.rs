@@ -51,7 +51,7 @@ impl Rig {
     /// Plays one whole connection, and gives what it was sent and why it was closed.
     pub fn play<'a>(&mut self, protocol: Protocol, reads: impl Iterator<Item = &'a [u8]>) -> Turn {
         let context = self.context.clone();
-        let peer = Peer { address: ([127, 0, 0, 1], 1).into(), external_user: None };
+        let peer = Peer::at(([127, 0, 0, 1], 1).into());
         match protocol {
             Protocol::Amqp => self.connect(Amqp::new(context, &peer), reads),
             Protocol::Amqp091 => self.connect(Amqp091::new(context, &peer), reads),

@@ -2,6 +2,8 @@
 
 mod handshake;
 
+pub use handshake::UnknownVersion;
+
 use anyhow::{Result, bail, ensure};
 use lanemq_core::{Delivery, Envelope, QoS};
 use lanemq_mqtt::codec::control::PeerCapabilities;
@@ -12,7 +14,7 @@ use lanemq_mqtt::codec::{Version, code};
 use lanemq_mqtt::{DeliveryPath, Encoder, OutgoingPublish};
 
 use crate::protocol::{ClientProtocol, OnMessage, State};
-use crate::{Answer, Incoming, Outgoing, RemoteOutcome};
+use crate::{Answer, Incoming, MqttBridging, Outgoing, RemoteOutcome};
 
 /// A publish's packet id ends within this many bytes.
 const MAX_HEAD_BYTES: usize = 2 + 65_535 + 2;
@@ -29,6 +31,7 @@ pub struct Mqtt {
     properties: Vec<u8>,
     keep_alive: u16,
     is_bridge: bool,
+    bridging: MqttBridging,
     max_message_size: usize,
     peer_max_packet_size: u32,
     peer_retains: bool,
@@ -51,6 +54,20 @@ fn write(out: &mut Vec<u8>, first: u8, body: &[u8]) {
 }
 
 impl Mqtt {
+    fn filters(&self) -> &[String] {
+        if self.is_bridge { &self.bridging.filters } else { std::slice::from_ref(&self.topic) }
+    }
+
+    /// It has QoS 0, so that no answer has to be told from those to the messages.
+    fn tell_state(&self, is_connected: bool, state: &mut State) {
+        let Some(topic) = &self.bridging.state_topic else { return };
+        let mut body = Vec::new();
+        body.binary(topic.as_bytes());
+        body.extend((self.version == Version::V5).then_some(0));
+        body.push(b'0' + u8::from(is_connected));
+        write(&mut state.output, packet::PUBLISH | u8::from(self.peer_retains), &body);
+    }
+
     fn take_properties<'a>(&self, body: &mut Reader<'a>) -> Result<Properties<'a>> {
         if self.version < Version::V5 || body.is_empty() {
             return Ok(Properties::default());
@@ -82,7 +99,7 @@ impl Mqtt {
                 };
                 match remote_outcome {
                     _ if self.is_bridge => {
-                        if !self.is_receiver {
+                        if !self.is_receiver || self.bridging.also_sends {
                             state.answers.push(Answer { ids: id..=id, remote_outcome });
                         }
                     }
@@ -97,16 +114,18 @@ impl Mqtt {
             packet::SUBACK => {
                 let _packet_id = rest.u16()?;
                 let properties = self.take_properties(rest)?;
-                let code = rest.u8()?;
-                ensure!(code < 0x80, "it refused the subscription: {}", cause(code, properties));
-                ensure!(code > 0 || !self.is_bridge, "it grants only QoS 0, at which messages could be lost");
+                for filter in self.filters() {
+                    let code = rest.u8()?;
+                    ensure!(code < 0x80, "it refused the subscription to {filter:?}: {}", cause(code, properties));
+                    ensure!(code > 0 || !self.is_bridge, "it grants only QoS 0, at which messages could be lost");
+                }
                 state.is_ready = true;
                 state.subscribing_since = None;
             }
             packet::DISCONNECT => {
                 bail!("the broker ended the connection: {}", cause(rest.u8().unwrap_or(0), self.take_properties(rest)?))
             }
-            packet::PINGRESP => {}
+            packet::PINGRESP | packet::UNSUBACK => {}
             _ => bail!("it does not speak MQTT on this port, or it expects TLS"),
         }
         Ok(())
@@ -166,7 +185,7 @@ fn cause(code: u8, properties: Properties) -> String {
         _ => None,
     });
     let meaning = match code {
-        1 | code::BAD_VERSION => "it does not speak this version of MQTT",
+        code::BAD_VERSION => "it does not speak this version of MQTT",
         3 | 0x88 => "it is unavailable",
         4 | code::BAD_PASSWORD => "wrong user or password",
         5 | code::NOT_AUTHORIZED => "not authorized",
@@ -275,6 +294,7 @@ impl ClientProtocol for Mqtt {
     }
 
     fn close(&self, state: &mut State) {
+        self.tell_state(false, state);
         write(&mut state.output, packet::DISCONNECT, &[]);
     }
 }

@@ -64,7 +64,7 @@ impl Cluster {
         let Setup { name, members, trust, fingerprint, data_dir, socket } = setup;
         let raft_thread = RaftThread::start().await?;
         let peers = Arc::new(Peers::new(members, trust, raft_thread.runtime().clone()));
-        let opening = Replica::open(name.clone(), data_dir, node.limits().disk_free, peers.clone());
+        let opening = Replica::open(name.clone(), data_dir, node.clone(), peers.clone());
         let (replica, disk_failures) = raft_thread.runtime().spawn(opening).await.map_err(io::Error::other)??;
 
         let replica = Arc::new(replica);

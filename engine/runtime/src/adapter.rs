@@ -5,9 +5,11 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use lanemq_core::{BrokerId, Command, Content, Ending, Envelope, Event, Name, ReadContent, Sender, Time, WallOffset};
+use lanemq_core::{
+    BrokerId, Command, Content, Ending, Envelope, Event, LoginError, Name, ReadContent, Sender, Time, WallOffset,
+};
 
-use crate::{Clock, Credentials, Limits, LoginError};
+use crate::{Clock, Credentials, Limits};
 
 pub trait Adapter {
     /// The log, the metrics and the list of connections show this name.
@@ -17,6 +19,8 @@ pub trait Adapter {
     const READ_AHEAD: u64 = 4 << 20;
     /// A client says that it leaves, so one that only closes its socket is worth a line in the log.
     const HAS_CLOSE_FRAME: bool = false;
+    /// A client names itself before it logs in, and a new connection under that name ends the old one.
+    const TAKES_OVER: bool = false;
 
     /// Handles the frame that `input` starts with, and tells its length. `None` if it is not whole yet,
     /// or has ended the connection.
@@ -87,6 +91,14 @@ pub struct Peer {
     pub address: SocketAddr,
     /// This is the user that a client certificate, or the listener's configuration, vouches for.
     pub external_user: Option<Name>,
+    /// The listener gives this role to every client with a certificate.
+    pub default_role: Option<Name>,
+}
+
+impl Peer {
+    pub fn at(address: SocketAddr) -> Self {
+        Self { address, external_user: None, default_role: None }
+    }
 }
 
 /// Holds what is the same for all adapters of a broker.

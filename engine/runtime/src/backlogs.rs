@@ -17,8 +17,15 @@ use crate::{ShardHandle, StoreError};
 const MAX_UNWRITTEN_FOR_BUSY: usize = 32 << 10;
 const MAX_UNWRITTEN: usize = 256 << 10;
 
+pub(crate) type Peek = Box<dyn FnOnce(&mut BacklogFile) -> Result<(), StoreError> + Send>;
+
+enum Job {
+    Work(BacklogWork),
+    Peek(Peek),
+}
+
 pub(crate) struct Backlogs {
-    jobs: Sender<BacklogWork>,
+    jobs: Sender<Job>,
     unwritten: Arc<AtomicUsize>,
     thread: JoinHandle<()>,
 }
@@ -26,10 +33,17 @@ pub(crate) struct Backlogs {
 fn run_jobs(
     shard: &ShardHandle,
     mut file: BacklogFile,
-    jobs: Receiver<BacklogWork>,
+    jobs: Receiver<Job>,
     unwritten: &AtomicUsize,
 ) -> Result<(), StoreError> {
-    for work in jobs {
+    for job in jobs {
+        let work = match job {
+            Job::Work(work) => work,
+            Job::Peek(peek) => {
+                peek(&mut file)?;
+                continue;
+            }
+        };
         file.append(&work.appends)?;
         for placements in &work.put_back {
             file.put_back(placements)?;
@@ -62,7 +76,11 @@ impl Backlogs {
 
     pub fn send(&self, work: BacklogWork) {
         self.unwritten.fetch_add(work.written(), Relaxed);
-        let _ = self.jobs.send(work);
+        let _ = self.jobs.send(Job::Work(work));
+    }
+
+    pub fn peek(&self, peek: Peek) {
+        let _ = self.jobs.send(Job::Peek(peek));
     }
 
     pub fn is_behind(&self) -> bool {

@@ -1,21 +1,17 @@
 //! A bridge as its operator sees it.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
-
-pub type Bridges = Arc<[Arc<Mutex<Bridge>>]>;
 
 /// The counts are since this node started.
 #[derive(Clone, Default, Serialize, ToSchema)]
 pub struct Bridge {
     pub name: String,
-    /// `in` or `out`.
+    /// `in`, `out` or `both`.
     pub direction: &'static str,
     /// Without the password.
     pub url: String,
+    /// With several topics, these have commas between them.
     pub local: String,
     pub remote: String,
     pub state: State,

@@ -54,6 +54,9 @@ impl ColdReads {
                     let (reply_to, _) = oneshot::channel();
                     shard.send(Input::Admin(Box::new(request.into()), reply_to));
                 }
+                if let Some(temporary) = envelope.may_answer_to() {
+                    shard.send(Input::AllowAnswer(mailbox.clone(), temporary.clone()));
+                }
                 *event = Event::deliver(delivery, envelope);
             }
             mailbox.deliver_read(events);

@@ -6,13 +6,14 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use lanemq_core::{Command, Ending, Event, Name};
+use lanemq_core::{Command, Ending, Event, Identity, LogIn, LoginError, Name, Rates};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
+use crate::rates::Throttle;
 use crate::{
-    Adapter, Client, ClientSetting, LoginError, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export,
-    buffers, log_limit,
+    Adapter, Client, ClientSetting, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export, buffers,
+    log_limit,
 };
 
 /// A peer that leaves this much of our answers unread is not read from.
@@ -25,7 +26,11 @@ const LINGER: Duration = Duration::from_secs(2);
 const PREFETCH_DISTANCE: usize = 4;
 const MAX_SLEEP: Duration = Duration::from_secs(86_400);
 
-type Login = Pin<Box<dyn Future<Output = Result<Option<Name>, LoginError>> + Send>>;
+enum Login {
+    Checking(Pin<Box<dyn Future<Output = Result<Identity, LoginError>> + Send>>),
+    /// The core has yet to say whether it takes one more connection of this user.
+    Admitting(Option<Name>),
+}
 
 /// Holds output that is on its way into the socket, and what follows once it is there.
 #[derive(Default)]
@@ -55,7 +60,11 @@ struct Connection<S, A> {
     /// There is one only while the socket is full.
     pending: Option<Box<PendingWrite>>,
     credit_to_grant: u32,
-    login: Option<Login>,
+    login: Option<Box<Login>>,
+    /// There is one only if the user has a rate.
+    throttle: Option<Box<Throttle>>,
+    /// So many of the turn's commands have been charged to it.
+    charged: usize,
     timeouts: Timeouts,
     is_timer_set: bool,
     /// Until the connection is established, this is when it was accepted.
@@ -92,6 +101,8 @@ where
         pending: None,
         credit_to_grant: 0,
         login: None,
+        throttle: None,
+        charged: 0,
         timeouts: Timeouts::default(),
         is_timer_set: false,
         read_at: accepted_at,
@@ -139,6 +150,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         loop {
             let could_read = self.can_read();
             let mut has_more = self.poll_login(context);
+            may_read &= !self.must_wait_for_rate(context);
             has_more |= may_read && self.poll_input(context)?;
             self.poll_timer(context, sleep.as_mut(), may_read);
             self.adapter.end_turn(&mut self.turn);
@@ -180,6 +192,10 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             if self.turn.is_closing() {
                 return;
             }
+            if let Event::LoggedIn(result) = event {
+                self.take_admission(result);
+                continue;
+            }
             let before = self.turn.output.len();
             let is_delivery = matches!(event, Event::Deliver(..));
             self.adapter.handle(event, &mut self.turn);
@@ -193,21 +209,91 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if let Some(credentials) = self.turn.login.take() {
             let shard = self.client.shard.clone();
             let peer = self.peer.clone();
-            self.login = Some(Box::pin(async move { shard.log_in(&peer, *credentials).await }));
+            let client = if A::TAKES_OVER { self.adapter.sender().client.clone() } else { Name::default() };
+            let checking = Box::pin(async move { shard.log_in(&peer, &client, *credentials).await });
+            self.login = Some(Box::new(Login::Checking(checking)));
         }
-        let Some(Poll::Ready(result)) = self.login.as_mut().map(|login| login.as_mut().poll(context)) else {
-            return false;
-        };
+        let Some(Login::Checking(checking)) = self.login.as_deref_mut() else { return false };
+        let Poll::Ready(result) = checking.as_mut().poll(context) else { return false };
+        let user = result.map(|identity| {
+            let (user, sender) = (identity.user.clone(), self.adapter.sender());
+            let client = A::TAKES_OVER.then(|| (sender.protocol, sender.client.clone()));
+            self.turn.commands.push(Command::LogIn(Box::new(LogIn { identity, client })));
+            user
+        });
+        match user {
+            // Without a core the client is told at its first request, when its protocol has a way to say why.
+            Ok(user) if self.client.shard.is_serving() => self.login = Some(Box::new(Login::Admitting(user))),
+            result => self.finish_login(result),
+        }
+        true
+    }
+
+    #[cold]
+    fn take_admission(&mut self, result: Result<Rates, LoginError>) {
+        let admitting =
+            if let Some(Login::Admitting(user)) = self.login.as_deref() { Some(user.clone()) } else { None };
+        let user = admitting.clone().unwrap_or_else(|| self.adapter.sender().user.clone());
+        let shard = &self.client.shard;
+        if admitting.is_none() {
+            shard.forgive_rate_usage(&user);
+        }
+        match result {
+            Ok(rates) => self.throttle = shard.meter(user.clone(), rates).map(|meter| Box::new(Throttle::new(meter))),
+            Err(error) => shard.note_refused_login(&self.peer, user.as_ref(), error),
+        }
+        if admitting.is_some() {
+            self.finish_login(result.map(|_| user));
+        }
+    }
+
+    fn finish_login(&mut self, result: Result<Option<Name>, LoginError>) {
         self.login = None;
         // The wait for a hash was not the client's time.
         self.read_at = Instant::now();
         self.is_timer_set = false;
-        if let Ok(user) = &result {
+        if result.is_ok() {
             self.stream.raise_limits();
-            self.turn.commands.push(Command::LogIn(user.clone()));
         }
         self.adapter.logged_in(result, &mut self.turn);
-        true
+    }
+
+    /// Charges the messages that have been read since the last call to the user's rates.
+    #[inline]
+    fn charge_rate(&mut self) {
+        if let Some(throttle) = &mut self.throttle {
+            throttle.charge(self.turn.commands.get(self.charged..).unwrap_or_default());
+            self.charged = self.turn.commands.len();
+        }
+    }
+
+    /// The handshake is never held up, because it has a time limit.
+    #[inline]
+    fn must_wait_for_rate(&mut self, context: &mut Context) -> bool {
+        self.charge_rate();
+        let must_wait = self.throttle.as_mut().is_some_and(|throttle| throttle.must_wait(context))
+            && self.adapter.timeouts().is_established;
+        if must_wait {
+            self.is_stalled |= !self.input.is_empty();
+            // The silence up to the end of the wait is not the peer's.
+            self.read_at = self.throttle.as_ref().map_or(self.read_at, |throttle| throttle.resumes_at());
+        }
+        must_wait
+    }
+
+    /// Reads frame by frame, so that a full buffer does not get past the rate at once.
+    fn receive_at_rate(&mut self, context: &mut Context) -> usize {
+        let mut used = 0;
+        while self.adapter.wants_input()
+            && !self.turn.is_closing()
+            && let Some(length) = self.adapter.receive_one(&self.input[used..], &mut self.turn)
+        {
+            used += length;
+            if self.must_wait_for_rate(context) {
+                break;
+            }
+        }
+        used
     }
 
     fn can_read(&self) -> bool {
@@ -243,11 +329,15 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             }
         }
         self.turn.commands.reserve(self.command_count.into());
-        let used = self.adapter.receive(&self.input, &mut self.turn);
+        self.is_stalled = false;
+        let used = match self.throttle {
+            None => self.adapter.receive(&self.input, &mut self.turn),
+            Some(_) => self.receive_at_rate(context),
+        };
         self.command_count = self.turn.commands.len().min(4096) as u16;
         self.input.drain(..used);
         self.bytes_read += used;
-        self.is_stalled = !self.input.is_empty() && !self.adapter.wants_input();
+        self.is_stalled = !self.input.is_empty() && (self.is_stalled || !self.adapter.wants_input());
         Ok(true)
     }
 
@@ -262,7 +352,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         let has_new_timeout = (timeouts.is_established, timeouts.idle_timeout)
             != (self.timeouts.is_established, self.timeouts.idle_timeout);
         if timeouts.is_established && (has_new_timeout || !may_read) {
-            self.read_at = now;
+            self.read_at = self.read_at.max(now);
         }
         self.timeouts = timeouts;
         self.is_timer_set = true;
@@ -358,6 +448,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 .commands
                 .push(Command::Grant { byte_credit: std::mem::take(&mut self.credit_to_grant), window: 0 });
         }
+        self.charge_rate();
+        self.charged = 0;
         let commands = std::mem::take(&mut self.turn.commands);
         let has_commands = !commands.is_empty();
         if has_commands {

@@ -108,7 +108,7 @@ impl CoreTask {
 
     fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<Result<(), StoreError>> {
         let now = self.shard.now();
-        self.core.set_wall_offset(self.shard.context().clock.wall_offset());
+        self.core.set_wall_offset(self.shard.clock().wall_offset());
         self.core.advance(now);
         if !self.drain_inbox(context)? {
             return Poll::Ready(Ok(()));
@@ -232,6 +232,13 @@ impl CoreTask {
             Input::Envelopes(request, envelopes) => self.core.envelopes_read(request, envelopes),
             Input::Backlog(read, placements) => self.core.supply_backlog(read, placements),
             Input::Read(read) => self.reads.read(read),
+            Input::PeekBacklog(peek) => self.backlogs.peek(peek),
+            Input::AllowAnswer(mailbox, temporary) => {
+                let is_connected = |id: &ClientId| self.mailboxes.get(id).is_some_and(|own| Arc::ptr_eq(own, &mailbox));
+                if let Some(id) = mailbox.dequeue(0).filter(is_connected) {
+                    self.core.allow_answer(id, &temporary);
+                }
+            }
             Input::Resume => {
                 for mailbox in self.mailboxes.values() {
                     mailbox.wake();

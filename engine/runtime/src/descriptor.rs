@@ -9,10 +9,9 @@ use lanemq_selector::SelectInPlace;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::bridges::Bridges;
 use crate::cluster::{BoxFuture, Cluster};
 use crate::listener_options::ListenerKeys;
-use crate::{Adapter, Context, Node, Peer, ShardHandle, Stream, Transport, connection};
+use crate::{Adapter, Context, Node, Peer, Process, ShardHandle, Stream, Transport, connection};
 
 /// Runs one connection to its end.
 pub type Serving = BoxFuture<()>;
@@ -102,7 +101,7 @@ pub enum Server {
     Requests(StartRequestServer),
 }
 
-type StartRequestServer = fn(Node, Option<Arc<dyn Cluster>>, Bridges) -> Box<dyn RequestServer>;
+type StartRequestServer = fn(Node, Option<Arc<dyn Cluster>>, Arc<dyn Process>) -> Box<dyn RequestServer>;
 
 pub trait RequestServer: Send + Sync {
     /// `preamble` opens a connection to the leader for this client. There is none if another node has forwarded it.
@@ -144,7 +143,7 @@ pub struct Accepted {
 
 impl Accepted {
     pub fn context(&self) -> Arc<Context> {
-        self.shard.context().clone()
+        self.shard.context()
     }
 
     pub fn serve(self, adapter: impl Adapter + Send + 'static) -> Serving {

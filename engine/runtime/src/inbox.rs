@@ -8,6 +8,7 @@ use lanemq_core::requests::{AdminReply, AdminRequest};
 use lanemq_core::{AdminError, BacklogRead, Command, Ending, Envelope, EnvelopeRequest, Name, Placement};
 use tokio::sync::oneshot;
 
+use crate::backlogs::Peek;
 use crate::cold_reads::Read;
 use crate::mailbox::Mailbox;
 use crate::{Stopped, StoreError};
@@ -24,6 +25,9 @@ pub(crate) enum Input {
     Envelopes(EnvelopeRequest, Vec<Option<Arc<Envelope>>>),
     Backlog(BacklogRead, Vec<Placement>),
     Read(Read),
+    PeekBacklog(Peek),
+    /// The client is being delivered a request that was only on disk, and may answer to this.
+    AllowAnswer(Arc<Mailbox>, Name),
     /// The leader's lease is fresh again, so clients that waited for it may go on.
     Resume,
     Stop(Stopped),

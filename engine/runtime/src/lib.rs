@@ -19,7 +19,6 @@ mod connection;
 mod core_task;
 mod descriptor;
 mod error;
-mod failed_logins;
 mod inbox;
 pub mod json;
 mod leader_lease;
@@ -32,15 +31,15 @@ mod node;
 mod node_shared;
 mod notices;
 mod numbered;
-mod password_hash;
+mod process;
 mod publish_window;
+mod rates;
 mod restoring;
 mod schedule;
 mod scheduler;
 mod shard_handle;
 mod transactions;
 mod transport;
-mod users;
 mod writer;
 
 pub use adapter::{Adapter, Context, Peer, Timeouts, Turn};
@@ -53,17 +52,21 @@ pub use descriptor::{
 };
 pub use error::{RequestError, Stopped};
 pub use inbox::ClientSetting;
+pub use lanemq_core::LoginError;
 pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspect_data, restore as restore_data};
 pub use limits::Limits;
 pub use listener_options::{KeyError, ListenerEntry, ListenerKeys, ListenerOptions};
-pub use logins::{Credentials, LoginError};
+pub use logins::{
+    AuthConfig, Credentials, Directory, KeySource, TokenConfig, WebAddress, check_key_file, hash_password,
+    is_password_hash,
+};
 pub use node::{Node, Restored, Running, Setup};
 pub use numbered::Numbered;
-pub use password_hash::hash_password;
+pub use process::{Certificate, Process, Reloaded};
 pub use publish_window::PublishWindow;
+pub use rates::Meter;
 pub use schedule::ScheduleProperty;
 pub use shard_handle::{ShardHandle, Traffic};
 pub use transactions::{OpenTransaction, OpenTransactions, Settlement, TransactionError, transaction_for_core};
 pub use transport::{Stream, Transport};
-pub use users::{Secret, Users};
 pub use writer::{Writer, WriterEvent, catch_panic};

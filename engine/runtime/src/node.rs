@@ -4,9 +4,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use lanemq_core::requests::Reconfigure;
-use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Restore, Settings};
+use lanemq_core::requests::{Reconfigure, Request};
+use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Review, Settings};
 use lanemq_store::{BacklogFile, Images, Reader, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -17,14 +18,14 @@ use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
 use crate::node_shared::NodeShared;
 use crate::restoring::CoreRestorer;
-use crate::{Limits, ShardHandle, StoreError, Users, Writer, WriterEvent};
+use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Writer, WriterEvent};
 
 const MAX_CACHE_BYTES: u64 = 24 << 20;
 
 pub struct Setup {
     pub settings: Settings,
     pub limits: Limits,
-    pub users: Users,
+    pub auth: AuthConfig,
     pub selectors: fn() -> CompileSelector,
     pub read_content: ReadContent,
 }
@@ -32,7 +33,7 @@ pub struct Setup {
 #[derive(Clone)]
 pub struct Node {
     shared: Arc<NodeShared>,
-    settings: Arc<Mutex<Settings>>,
+    settings: Arc<Mutex<Arc<Settings>>>,
     selectors: fn() -> CompileSelector,
     shard: watch::Sender<ShardHandle>,
 }
@@ -40,6 +41,8 @@ pub struct Node {
 /// Stands for a core that has the state of a store.
 pub struct Restored {
     pub core: Core,
+    /// It was restored under these.
+    settings: Arc<Settings>,
     reader: Reader,
     backlog_file: BacklogFile,
     pub(crate) images: Images,
@@ -51,9 +54,10 @@ pub type Running = JoinHandle<Result<(), StoreError>>;
 
 impl Node {
     pub fn new(setup: Setup) -> io::Result<Self> {
-        let Setup { settings, limits, users, selectors, read_content } = setup;
-        let settings = Settings { read_content, ..settings };
-        let shared = Arc::new(NodeShared::new(limits, users, read_content)?);
+        let Setup { settings, limits, auth, selectors, read_content } = setup;
+        let settings = Arc::new(Settings { read_content, ..settings });
+        let shared = Arc::new(NodeShared::new(limits, read_content)?);
+        shared.logins.configure(settings.access.clone(), &auth, limits.failed_logins);
         let shard = watch::Sender::new(ShardHandle::without_leader(shared.clone()));
         Ok(Self { shared, settings: Arc::new(Mutex::new(settings)), selectors, shard })
     }
@@ -64,6 +68,7 @@ impl Node {
         let restoring = tokio::task::spawn_blocking(move || {
             let mut restore = node.begin_restore(&data_dir);
             let mut store = Store::open(&data_dir, &mut restore)?;
+            node.use_accounts_of(&store);
             store.free_space()?;
             let mut restored = node.finish_restore(restore, &store)?;
             store.commit(&restored.core.take_batch())?;
@@ -73,7 +78,7 @@ impl Node {
         let (restored, store) = restoring.await.map_err(io::Error::other)??;
         let shard = ShardHandle::new(self.shared.clone(), &restored, None);
         let reported = shard.clone();
-        let writer = Writer::start(store, self.limits().disk_free, move |event| match event {
+        let writer = Writer::start(store, self.min_disk_free(), move |event| match event {
             WriterEvent::DiskLow(is_low) => reported.set_disk_low(is_low),
             WriterEvent::Failed(error) => reported.fail(error),
         })?;
@@ -104,16 +109,23 @@ impl Node {
         Ok((shard.clone(), self.run(shard, restored, commit)?))
     }
 
+    /// Logins are checked against the users of this store from now on.
+    pub fn use_accounts_of(&self, store: &Store) {
+        self.shared.logins.use_store(store.accounts());
+    }
+
     fn begin_restore(&self, data_dir: &Path) -> CoreRestorer {
-        CoreRestorer::new(Restore::new(self.settings.lock().clone(), (self.selectors)(), crate::wall_clock()), data_dir)
+        CoreRestorer::new(self.settings.lock().clone(), (self.selectors)(), data_dir)
     }
 
     fn finish_restore(&self, restoring: CoreRestorer, store: &Store) -> Result<Restored, StoreError> {
-        let cache = MAX_CACHE_BYTES.min(self.settings.lock().limits.memory / 8);
+        let settings = restoring.settings.clone();
+        let cache = MAX_CACHE_BYTES.min(settings.limits.memory / 8);
         let (mut core, backlog_file) = restoring.finish()?;
         Ok(Restored {
             identity: core.identify(BrokerId(rand::random())),
             core,
+            settings,
             reader: store.reader(cache as usize),
             backlog_file,
             images: store.images(),
@@ -123,16 +135,20 @@ impl Node {
     fn run(
         &self,
         shard: ShardHandle,
-        Restored { mut core, reader, backlog_file, .. }: Restored,
+        Restored { mut core, settings: restored_under, reader, backlog_file, .. }: Restored,
         commit: impl Fn(&ShardHandle, Batch) + Send + 'static,
     ) -> io::Result<Running> {
         let reads = ColdReads::start(shard.clone(), reader)?;
         let backlogs = Backlogs::start(shard.clone(), backlog_file)?;
         // A reload may have come during the restore.
         let settings = self.settings.lock();
-        let reload =
-            Reconfigure { rules: settings.rules.clone(), access: settings.access.clone(), logged_out: Vec::new() };
-        core.admin(reload.into(), shard.context().read_content).map_err(io::Error::other)?;
+        shard.set_limits(self.limits());
+        if !Arc::ptr_eq(&settings, &restored_under) {
+            let reload = Reconfigure { settings: Box::new(Settings::clone(&settings)) };
+            let reply = core.admin(reload.into(), self.shared.read_content).map_err(io::Error::other)?;
+            let (shard, review) = (shard.clone(), Reconfigure::unpack(reply).unwrap_or_default());
+            tokio::spawn(async move { shard.finish_review(review).await });
+        }
         self.shard.send_replace(shard.clone());
         Ok(tokio::spawn(CoreTask::new(shard, core, reads, backlogs, Box::new(commit)).run()))
     }
@@ -148,20 +164,32 @@ impl Node {
         serving.unwrap_or_else(|_| self.shard())
     }
 
-    pub fn limits(&self) -> &Limits {
-        &self.shared.context.limits
+    pub fn limits(&self) -> Limits {
+        *self.shared.limits.read()
     }
 
-    /// Takes the users, and of `settings` the topic rules and the rights.
-    pub async fn reconfigure(&self, users: Users, Settings { rules, access, .. }: Settings) {
-        let logged_out = self.shared.logins.replace(users);
+    pub fn min_disk_free(&self) -> Arc<AtomicU64> {
+        self.shared.min_disk_free.clone()
+    }
+
+    pub fn directory(&self) -> Directory {
+        self.shared.logins.directory()
+    }
+
+    /// Returns once all of it is in force. Call it for one configuration at a time.
+    pub async fn reconfigure(&self, settings: Settings, limits: Limits, auth: &AuthConfig) -> Box<Review> {
+        let settings = Settings { read_content: self.shared.read_content, ..settings };
+        self.shared.logins.configure(settings.access.clone(), auth, limits.failed_logins);
+        self.shared.min_disk_free.store(limits.disk_free, Relaxed);
         let shard = {
-            let mut settings = self.settings.lock();
-            settings.rules = rules.clone();
-            settings.access = access.clone();
+            let mut current = self.settings.lock();
+            *current = Arc::new(settings.clone());
+            *self.shared.limits.write() = limits;
             self.shard()
         };
+        shard.set_limits(limits);
         // A core that has ended needs no new settings.
-        let _ = shard.admin(Reconfigure { rules, access, logged_out }).await;
+        let Ok(review) = shard.admin(Reconfigure { settings: Box::new(settings) }).await else { return Box::default() };
+        shard.finish_review(review).await.unwrap_or_default()
     }
 }

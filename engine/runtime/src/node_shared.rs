@@ -1,19 +1,26 @@
 //! The state that outlasts a change of leader, and so belongs to the node.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use lanemq_core::ReadContent;
+use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, HistogramOpts};
 
+use crate::Limits;
 use crate::logins::Logins;
-use crate::{Context, Limits, Users};
+use crate::rates::RateUsage;
 
 const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
 
 pub(crate) struct NodeShared {
-    pub context: Context,
+    pub limits: RwLock<Limits>,
+    /// This is `limits.disk_free`, for the thread that owns the store.
+    pub min_disk_free: Arc<AtomicU64>,
+    pub read_content: ReadContent,
     pub logins: Logins,
+    pub rate_usage: Mutex<RateUsage>,
     pub flushes: Histogram,
     pub bytes_received: AtomicU64,
     pub bytes_sent: AtomicU64,
@@ -21,11 +28,14 @@ pub(crate) struct NodeShared {
 }
 
 impl NodeShared {
-    pub fn new(limits: Limits, users: Users, read_content: ReadContent) -> io::Result<Self> {
+    pub fn new(limits: Limits, read_content: ReadContent) -> io::Result<Self> {
         let flushes = HistogramOpts::new("lanemq_flush_seconds", "How long a batch of records took to become safe.");
         Ok(Self {
-            context: Context::new(limits, read_content),
-            logins: Logins::new(users, limits.failed_logins),
+            limits: RwLock::new(limits),
+            min_disk_free: Arc::new(AtomicU64::new(limits.disk_free)),
+            read_content,
+            logins: Logins::new().map_err(io::Error::other)?,
+            rate_usage: Mutex::default(),
             flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(io::Error::other)?,
             bytes_received: AtomicU64::new(0),
             bytes_sent: AtomicU64::new(0),

@@ -23,7 +23,13 @@ pub(crate) fn log(notice: Notice) {
                 tracing::warn!(user = user.as_deref(), client, peer, cause, "refusing a request");
             }
         }
-        Notice::UserRemoved { user, sessions } => {
+        Notice::Evicted { user, client, reason } => {
+            if log_limit::RIGHTS.allows() {
+                let (client, cause) = (log_limit::shortened(&client), reason.to_string());
+                tracing::info!(user = user.as_deref(), client, cause, "a change of users has ended a client");
+            }
+        }
+        Notice::UsersRemoved { user, sessions } => {
             tracing::info!(user = &*user, sessions, "the sessions of a removed user have ended");
         }
         Notice::Undeclared { queue, reason } => {

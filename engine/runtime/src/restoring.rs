@@ -1,8 +1,9 @@
 //! Feeds a store's contents to a new core, and the core's backlogs to their file.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use lanemq_core::{Core, Fact, LaneNumber, Placement, Restore, SeenId};
+use lanemq_core::{CompileSelector, Core, Fact, LaneNumber, Placement, Restore, SeenId, Settings};
 use lanemq_store::{BacklogFile, Restorer};
 
 use crate::StoreError;
@@ -11,6 +12,7 @@ use crate::StoreError;
 const MESSAGES_PER_WRITE: u64 = 1024;
 
 pub(crate) struct CoreRestorer {
+    pub settings: Arc<Settings>,
     restore: Restore,
     file: BacklogFile,
     messages: u64,
@@ -18,8 +20,9 @@ pub(crate) struct CoreRestorer {
 }
 
 impl CoreRestorer {
-    pub fn new(restore: Restore, data_dir: &Path) -> Self {
-        Self { restore, file: BacklogFile::new(data_dir.into()), messages: 0, result: Ok(()) }
+    pub fn new(settings: Arc<Settings>, compile: CompileSelector, data_dir: &Path) -> Self {
+        let restore = Restore::new(Settings::clone(&settings), compile, crate::wall_clock());
+        Self { settings, restore, file: BacklogFile::new(data_dir.into()), messages: 0, result: Ok(()) }
     }
 
     pub fn finish(self) -> Result<(Core, BacklogFile), StoreError> {

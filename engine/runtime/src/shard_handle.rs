@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use lanemq_core::requests::{ListLargestBacklogs, Request};
-use lanemq_core::view::{Backlog, EnvelopeRef};
-use lanemq_core::{AdminError, Command, Envelope, Event, LinkId, Name, Time};
+use lanemq_core::requests::{ContinueReview, ListLargestBacklogs, ListSessionMessages, Request};
+use lanemq_core::view::{Backlog, EnvelopeRef, Message};
+use lanemq_core::{AdminError, Command, Envelope, Event, Identity, LinkId, LoginError, Name, Rates, Review, Seq, Time};
 use lanemq_store::{Image, Images};
-use parking_lot::Mutex;
-use prometheus::Histogram;
+use parking_lot::{Mutex, RwLock};
+use prometheus::{Histogram, IntCounterVec};
 use tokio::sync::oneshot;
 
 use crate::inbox::{Inbox, Input};
 use crate::leader_lease::LeaderLease;
 use crate::node_shared::NodeShared;
 use crate::{
-    Client, Clock, Context, Credentials, Limits, LoginError, Peer, RequestError, Restored, Stopped, StoreError, Users,
+    Client, Clock, Context, Credentials, Directory, Limits, Meter, Peer, RequestError, Restored, Stopped, StoreError,
 };
 
 const LARGEST_BACKLOGS: usize = 5;
@@ -24,7 +24,9 @@ const LARGEST_BACKLOGS: usize = 5;
 struct Shared {
     inbox: Mutex<Inbox>,
     node: Arc<NodeShared>,
-    context: Arc<Context>,
+    /// A reload puts another here, for the connections that come after it.
+    context: RwLock<Arc<Context>>,
+    clock: Clock,
     images: Option<Images>,
     lease: Option<LeaderLease>,
 }
@@ -43,16 +45,20 @@ impl ShardHandle {
     /// With an epoch it leads a cluster, and needs a lease.
     pub(crate) fn new(node: Arc<NodeShared>, restored: &Restored, epoch: Option<u64>) -> Self {
         let clock = Clock::start(restored.core.wall_offset());
-        let context = Arc::new(Context { epoch, identity: restored.identity, clock, ..node.context });
+        let unled = Context::new(*node.limits.read(), node.read_content);
+        let context =
+            RwLock::new(Arc::new(Context { epoch, identity: restored.identity, clock: clock.clone(), ..unled }));
         let images = Some(restored.images.clone());
         let lease = epoch.map(|_| LeaderLease::default());
-        Self(Arc::new(Shared { inbox: Mutex::default(), node, context, images, lease }))
+        Self(Arc::new(Shared { inbox: Mutex::default(), node, context, clock, images, lease }))
     }
 
     /// Lets clients log in, and then tells them that there is no leader.
     pub(crate) fn without_leader(node: Arc<NodeShared>) -> Self {
         let inbox = Mutex::new(Inbox { stopped: Some(Stopped::NoLeader), ..Inbox::default() });
-        Self(Arc::new(Shared { inbox, context: Arc::new(node.context.clone()), node, images: None, lease: None }))
+        let context = Context::new(*node.limits.read(), node.read_content);
+        let (clock, context) = (context.clock.clone(), RwLock::new(Arc::new(context)));
+        Self(Arc::new(Shared { inbox, context, clock, node, images: None, lease: None }))
     }
 
     pub fn is_serving(&self) -> bool {
@@ -61,7 +67,11 @@ impl ShardHandle {
     }
 
     pub fn now(&self) -> Time {
-        self.0.context.clock.now()
+        self.0.clock.now()
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.0.clock
     }
 
     /// The oldest batch that was handed over is safe.
@@ -99,6 +109,39 @@ impl ShardHandle {
         let reply = reply.await.map_err(|_| self.why_stopped())??;
         let mismatch = AdminError::Conflict("the core has answered another request");
         Ok(R::unpack(reply).ok_or(mismatch)?)
+    }
+
+    /// Returns once the change is in force for all clients and queues, and is committed.
+    pub async fn finish_review(&self, mut review: Box<Review>) -> Result<Box<Review>, RequestError> {
+        while !review.is_done() {
+            review = self.admin(ContinueReview { review }).await?;
+        }
+        self.sync().await?;
+        Ok(review)
+    }
+
+    /// Returns the first `limit` messages after `after` that wait in an MQTT session, in their order.
+    pub async fn session_messages(
+        &self,
+        client: String,
+        after: Seq,
+        limit: usize,
+    ) -> Result<Vec<Message>, RequestError> {
+        let held = self.admin(ListSessionMessages { client, after, limit }).await?;
+        let mut messages = held.messages;
+        if let Some(queue) = held.in_file {
+            let (answer, answered) = oneshot::channel();
+            self.send(Input::PeekBacklog(Box::new(move |file| {
+                let _ = answer.send(file.peek(queue, after, limit)?);
+                Ok(())
+            })));
+            let placements = answered.await.map_err(|_| self.why_stopped())?;
+            messages.extend(placements.iter().map(|placement| Message::in_backlog(placement, None)));
+        }
+        messages.sort_by_key(|message| message.handle.seq);
+        messages.dedup_by_key(|message| message.handle.seq);
+        messages.truncate(limit);
+        Ok(messages)
     }
 
     /// Returns once all that has been done so far is committed.
@@ -163,12 +206,21 @@ impl ShardHandle {
         &self.0.node.flushes
     }
 
-    pub fn limits(&self) -> &Limits {
-        &self.0.context.limits
+    pub fn refused_logins(&self) -> &IntCounterVec {
+        &self.0.node.logins.refused
     }
 
-    pub fn context(&self) -> &Arc<Context> {
-        &self.0.context
+    pub fn limits(&self) -> Limits {
+        self.0.context.read().limits
+    }
+
+    pub(crate) fn set_limits(&self, limits: Limits) {
+        let mut context = self.0.context.write();
+        *context = Arc::new(Context { limits, ..Context::clone(&context) });
+    }
+
+    pub fn context(&self) -> Arc<Context> {
+        self.0.context.read().clone()
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -183,13 +235,31 @@ impl ShardHandle {
         self.0.node.bytes_sent.fetch_add(bytes as u64, Relaxed);
     }
 
-    /// Returns the user's name, or `None` for a nameless client that is let in.
-    pub async fn log_in(&self, peer: &Peer, credentials: Credentials) -> Result<Option<Name>, LoginError> {
-        self.0.node.logins.check(peer, credentials).await
+    /// `client` is the id that the client has given itself, or else empty.
+    pub async fn log_in(&self, peer: &Peer, client: &str, credentials: Credentials) -> Result<Identity, LoginError> {
+        self.0.node.logins.check(peer, client, credentials).await
     }
 
-    pub fn users(&self) -> Arc<Users> {
-        self.0.node.logins.users()
+    pub(crate) fn note_refused_login(&self, peer: &Peer, user: Option<&Name>, error: LoginError) {
+        self.0.node.logins.note_refusal(peer, user, error);
+    }
+
+    pub fn directory(&self) -> Directory {
+        self.0.node.logins.directory()
+    }
+
+    /// It waits its turn among the logins.
+    pub async fn hash_password(&self, password: Vec<u8>) -> Option<String> {
+        self.0.node.logins.hash(password).await
+    }
+
+    /// Returns `None` for a user without a rate.
+    pub fn meter(&self, user: Option<Name>, rates: Rates) -> Option<Meter> {
+        self.0.node.rate_usage.lock().meter(user, rates)
+    }
+
+    pub(crate) fn forgive_rate_usage(&self, user: &Option<Name>) {
+        self.0.node.rate_usage.lock().forgive(user);
     }
 
     pub(crate) fn is_disk_low(&self) -> bool {

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -46,7 +48,7 @@ pub struct Writer {
 impl Writer {
     pub fn start(
         mut store: Store,
-        min_disk_free: u64,
+        min_disk_free: Arc<AtomicU64>,
         report: impl Fn(WriterEvent) + Send + 'static,
     ) -> Result<Self, StoreError> {
         let (jobs, receiver) = mpsc::channel();
@@ -109,7 +111,7 @@ impl Writer {
 
 struct Worker {
     report: Box<dyn Fn(WriterEvent) + Send>,
-    min_disk_free: u64,
+    min_disk_free: Arc<AtomicU64>,
     is_disk_low: bool,
     compaction: Option<JoinHandle<Result<(), StoreError>>>,
     compacted_at: Option<Instant>,
@@ -160,7 +162,7 @@ impl Worker {
 
     fn check_disk_space(&mut self, store: &mut Store) -> Result<(), StoreError> {
         let free = store.free_space()?;
-        let is_low = free < self.min_disk_free;
+        let is_low = free < self.min_disk_free.load(Relaxed);
         if is_low != self.is_disk_low {
             self.is_disk_low = is_low;
             (self.report)(WriterEvent::DiskLow(is_low));
@@ -202,7 +204,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open(directory.path(), &mut ()).unwrap();
         let (report, events) = mpsc::channel();
-        let writer = Writer::start(store, 0, move |event| report.send(event).unwrap()).unwrap();
+        let writer = Writer::start(store, Arc::default(), move |event| report.send(event).unwrap()).unwrap();
         writer.send(|_| panic!("a bug"));
         assert!(matches!(events.recv(), Ok(WriterEvent::Failed(StoreError::Panicked))));
     }

@@ -25,6 +25,14 @@ pub struct BacklogFile {
     pages: Pages,
     chains: HashMap<QueueId, Chain>,
     encoded: Vec<u8>,
+    /// The last look into a chain ended here, so that the next page of a long list need not start over.
+    peeked: Option<(QueueId, Seq, Position)>,
+}
+
+/// A place in a chain: `bytes`, and then the pages from `page` on.
+struct Position {
+    bytes: Vec<u8>,
+    page: Option<u64>,
 }
 
 /// One subscription's bytes: `head`, the pages from `first` up to `last`, and `tail`.
@@ -55,7 +63,7 @@ struct Pages {
 impl BacklogFile {
     pub fn new(directory: PathBuf) -> Self {
         let pages = Pages { directory, file: None, length: 0, first_free: None, in_use: 0, unsynced: 0 };
-        Self { pages, chains: HashMap::new(), encoded: Vec::new() }
+        Self { pages, chains: HashMap::new(), encoded: Vec::new(), peeked: None }
     }
 
     pub fn append(&mut self, placements: &[Placement]) -> Result<()> {
@@ -72,6 +80,7 @@ impl BacklogFile {
     /// Puts placements of one queue before all that it has.
     pub fn put_back(&mut self, placements: &[Placement]) -> Result<()> {
         let Some(first) = placements.first() else { return Ok(()) };
+        self.peeked.take_if(|(queue, ..)| *queue == first.queue);
         let chain = self.chains.entry(first.queue).or_default();
         let mut bytes = Vec::new();
         for placement in placements {
@@ -95,11 +104,47 @@ impl BacklogFile {
 
     /// Removes the queue's first `count`, which it must have.
     pub fn take(&mut self, queue: QueueId, count: usize) -> Result<Vec<Placement>> {
+        self.peeked.take_if(|(peeked, ..)| *peeked == queue);
         let chain = self.chains.entry(queue).or_default();
         let placements = chain.take(queue, count, &mut self.pages).map_err(|error| self.pages.error(error))?;
         chain.count -= count;
         if chain.count == 0 {
             self.chains.remove(&queue);
+        }
+        Ok(placements)
+    }
+
+    /// Returns the queue's first `count` after `after`, and removes nothing.
+    pub fn peek(&mut self, queue: QueueId, after: Seq, count: usize) -> Result<Vec<Placement>> {
+        let Some(chain) = self.chains.get(&queue) else { return Ok(Vec::new()) };
+        let mut at = match self.peeked.take() {
+            Some((peeked, seq, position)) if peeked == queue && seq <= after => position,
+            _ => Position { bytes: chain.head.clone(), page: chain.pages.map(|(first, _)| first) },
+        };
+        let (mut placements, mut has_tail) = (Vec::new(), false);
+        while placements.len() < count {
+            let mut rest = Take(&at.bytes);
+            let next = rest.number().and_then(|seq| take_placement(&mut rest, Seq(seq), queue));
+            match (next, at.page.filter(|&page| chain.pages.is_some_and(|(_, last)| page != last))) {
+                (Ok(placement), _) => {
+                    at.bytes.drain(..at.bytes.len() - rest.0.len());
+                    placements.extend((placement.seq > after).then_some(placement));
+                }
+                (Err(_), Some(page)) => {
+                    let (next, content) = self.pages.read(page).map_err(|error| self.pages.error(error))?;
+                    at.bytes.extend_from_slice(&content);
+                    at.page = Some(next);
+                }
+                (Err(_), None) if has_tail => break,
+                (Err(_), None) => {
+                    at.bytes.extend_from_slice(&chain.tail);
+                    has_tail = true;
+                }
+            }
+        }
+        // A place within the tail does not outlast an append.
+        if let Some(last) = placements.last().filter(|_| !has_tail && at.page.is_some()) {
+            self.peeked = Some((queue, last.seq, at));
         }
         Ok(placements)
     }
@@ -252,6 +297,7 @@ mod tests {
         let (scratch, random) = (tempfile::tempdir().unwrap(), &mut SmallRng::seed_from_u64(1));
         let mut file = BacklogFile::new(scratch.path().into());
         let (mut expected, mut seq, mut max_in_use) = (vec![VecDeque::new(); 5], 0, 0);
+        let mut listed = Seq(0);
         for _ in 0..3000 {
             let queue = random.random_range(0..5);
             if random.random() {
@@ -271,6 +317,10 @@ mod tests {
                 file.put_back(unsettled).unwrap();
                 unsettled.iter().rev().for_each(|placement| expected[queue].push_front(placement.clone()));
             }
+            // The list of the first queue is read a page at a time, while the queue changes under it.
+            let page: Vec<_> = expected[0].iter().filter(|each| each.seq > listed).take(7).cloned().collect();
+            assert_eq!(file.peek(QueueId(0), listed, 7).unwrap(), page);
+            listed = page.last().map_or(Seq(0), |last| last.seq);
             max_in_use = file.pages.in_use.max(max_in_use);
             assert!(file.pages.length <= (max_in_use + 2) * PAGE as u64);
         }

@@ -2,6 +2,7 @@
 //!
 //! `docs/storage.md` describes the format. This crate is internal to lanemq and has no stable API.
 
+mod accounts;
 mod backlog_file;
 mod blocks;
 mod chunks;
@@ -20,6 +21,7 @@ mod space;
 mod stop_mark;
 mod store;
 
+pub use accounts::StoredAccounts;
 pub use backlog_file::BacklogFile;
 pub use directory::{FORMAT, IncomingImage, inspect, restore};
 pub use error::Error;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fjall::OwnedWriteBatch;
 use lanemq_core::{Batch, Enqueued, Envelope, Fact, LaneNumber, Placement, Record, SeenId, Seq, Time, WallOffset};
 
+use crate::accounts::{ByKind, StoredAccounts};
 use crate::blocks::Blocks;
 use crate::chunks::{LaneNumbers, SeenIds};
 use crate::codec::fact;
@@ -38,6 +39,7 @@ impl Restorer for () {
 
 /// After any error, drop it and open the directory again.
 pub struct Store {
+    accounts: StoredAccounts,
     blocks: Blocks,
     numbers: LaneNumbers,
     seen: SeenIds,
@@ -49,37 +51,43 @@ pub struct Store {
     directory: Arc<Directory>,
 }
 
-fn load(keyspaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, LaneNumbers, SeenIds)> {
+fn load(keyspaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, LaneNumbers, SeenIds, ByKind)> {
+    let mut accounts = ByKind::default();
     let mut blocks = Blocks::default();
     let mut numbers = LaneNumbers::default();
     let mut seen = SeenIds::default();
     let state = keyspaces.state.path();
     for item in keyspaces.state.prefix([Section::Facts as u8]) {
         let (key, value) = item.into_inner().at(state)?;
-        restorer.fact(fact::take(&key, &value).at(state)?);
+        let fact = fact::take(&key, &value).at(state)?;
+        if let Fact::Account(kind, name, account) = &fact {
+            accounts[*kind as usize].insert(name.clone(), account.clone());
+        }
+        restorer.fact(fact);
     }
     blocks.load(keyspaces, |placement| restorer.message(placement))?;
     for number in numbers.load(keyspaces).at(state)? {
         restorer.number(number);
     }
     seen.load(keyspaces, |seen| restorer.seen(seen)).at(state)?;
-    Ok((blocks, numbers, seen))
+    Ok((blocks, numbers, seen, accounts))
 }
 
 impl Store {
     pub fn open(path: &Path, restorer: &mut impl Restorer) -> Result<Self> {
-        Self::open_in(Arc::new(Directory::open(path)?), restorer)
+        Self::open_in(Arc::new(Directory::open(path)?), restorer, StoredAccounts::default())
     }
 
-    fn open_in(directory: Arc<Directory>, restorer: &mut impl Restorer) -> Result<Self> {
+    fn open_in(directory: Arc<Directory>, restorer: &mut impl Restorer, accounts: StoredAccounts) -> Result<Self> {
         let keyspaces = Keyspaces::open(&directory.database())?;
-        let (blocks, numbers, seen) = load(&keyspaces, restorer)?;
+        let (blocks, numbers, seen, all_accounts) = load(&keyspaces, restorer)?;
+        accounts.replace(all_accounts);
         directory.raise_format()?;
         let copy_reader = Reader::new(&keyspaces, COPY_CACHE_BYTES);
         let reserve = Reserve::open(&directory.reserve())?;
         let images = Images::new(keyspaces.clone());
         images.set_stored_bytes(blocks.bytes);
-        Ok(Self { blocks, numbers, seen, copy_reader, reserve, keyspaces, images, directory })
+        Ok(Self { accounts, blocks, numbers, seen, copy_reader, reserve, keyspaces, images, directory })
     }
 
     /// Gives `restorer` the current state, as opening does.
@@ -127,10 +135,14 @@ impl Store {
 
     /// Takes up the image that [`Self::incoming`] was filled with. No reader or compaction may be left.
     pub fn replace(self) -> Result<Self> {
-        let directory = self.directory.clone();
+        let (directory, accounts) = (self.directory.clone(), self.accounts.clone());
         drop(self);
         directory.replace_database()?;
-        Self::open_in(directory, &mut ())
+        Self::open_in(directory, &mut (), accounts)
+    }
+
+    pub fn accounts(&self) -> StoredAccounts {
+        self.accounts.clone()
     }
 
     pub fn reader(&self, cache_bytes: usize) -> Reader {
@@ -187,17 +199,17 @@ impl Store {
                 Record::Number(number) => self.numbers.add(number),
                 Record::Seen(seen) => self.seen.add(seen),
                 Record::Put(fact) => {
-                    facts.insert(fact::key(fact), Some(fact));
+                    facts.insert(fact::key(fact), (fact, true));
                 }
                 Record::Delete(fact) => {
-                    facts.insert(fact::key(fact), None);
+                    facts.insert(fact::key(fact), (fact, false));
                 }
             }
         }
-        for (key, fact) in facts {
-            match fact {
-                Some(fact) => write.insert(&self.keyspaces.state, key, fact::value(fact)),
-                None => write.remove(&self.keyspaces.state, key),
+        for (key, (fact, is_put)) in &facts {
+            match is_put {
+                true => write.insert(&self.keyspaces.state, key, fact::value(fact)),
+                false => write.remove(&self.keyspaces.state, key),
             }
         }
         self.blocks.remove(&self.keyspaces, &mut removed)?;
@@ -205,7 +217,11 @@ impl Store {
         self.numbers.write(&self.keyspaces, &mut write);
         self.seen.write(&self.keyspaces, &mut write);
         self.images.set_stored_bytes(self.blocks.bytes);
-        self.apply(write)
+        self.apply(write)?;
+        for (fact, is_put) in facts.into_values() {
+            self.accounts.apply(fact, is_put);
+        }
+        Ok(())
     }
 
     /// Takes one bounded step of deleting what is of no more use. True if another should follow soon.

@@ -9,7 +9,7 @@ import { table } from "./list.js";
 const COLUMNS = [
   { title: "Bridge", cell: ({ name }) => name },
   { title: "State", cell: ({ state, warning }) => [badge(state, state === "connected" ? "good" : "bad"), warning !== null && badge("unconfirmed", "warn")] },
-  { title: "Carries", kind: "prose", cell: ({ direction, local, remote, url }) => (direction === "out" ? `${local} to ${remote} at ${url}` : `${remote} at ${url} to ${local}`) },
+  { title: "Carries", kind: "prose", cell: ({ direction, local, remote, url }) => (direction === "in" ? `${remote} at ${url} to ${local}` : `${local} to ${direction === "both" ? "and from " : ""}${remote} at ${url}`) },
   { title: "Forwarded", kind: "number", cell: ({ forwarded }) => number(forwarded) },
   { title: "In flight", kind: "number", cell: ({ in_flight }) => number(in_flight) },
   { title: "Refused", kind: "number", cell: ({ refused }) => number(refused) },

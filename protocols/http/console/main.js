@@ -11,6 +11,7 @@ import { overview } from "./overview.js";
 import { queue } from "./queue.js";
 import { send } from "./send.js";
 import { trace } from "./trace.js";
+import { users } from "./users.js";
 
 const REFRESH_MS = 1000;
 
@@ -20,6 +21,7 @@ const PAGES = {
   "dead-letters": ["Dead letters", deadLetters],
   exchanges: ["Exchanges", exchanges],
   clients: ["Clients", clients],
+  users: ["Users", users],
   send: ["Send", send],
   trace: ["Trace", trace],
   bridges: ["Bridges", bridges],

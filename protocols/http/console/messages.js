@@ -8,7 +8,7 @@ import { paged } from "./list.js";
 const MOST_SHOWN = 200_000;
 
 /** @param {Message} message */
-export const excerpt = ({ body, body_bytes }) => body?.slice(0, 120) || (body_bytes ? `(${bytes(body_bytes)}, binary)` : "(empty)");
+export const excerpt = ({ body, body_base64, body_bytes }) => body?.slice(0, 120) || (body_bytes ? `(${bytes(body_bytes)}, ${body_base64 ? "binary" : "hidden"})` : "(empty)");
 
 /** @param {string} queue @param {Message} message */
 export const replay = (queue, { id, dead_source, in_flight }) =>
@@ -49,7 +49,7 @@ export function message([queue, id]) {
     const text = body ?? body_base64 ?? "";
     show(head, title, replay(queue, whole));
     show(parts,
-      section(body === undefined ? "Body, as base64" : "Body", h("pre", {}, text.slice(0, MOST_SHOWN)), text.length > MOST_SHOWN && h("p", {}, "This is its start. The API gives all of it.")),
+      (body ?? body_base64) === undefined ? section("Body", h("p", {}, "Only an admin may see it.")) : section(body === undefined ? "Body, as base64" : "Body", h("pre", {}, text.slice(0, MOST_SHOWN)), text.length > MOST_SHOWN && h("p", {}, "This is its start. The API gives all of it.")),
       properties ? section("Properties", listed(properties)) : null,
       section("Fields", listed(Object.fromEntries(Object.entries(fields).filter(([name]) => name !== "truncated")))));
   }

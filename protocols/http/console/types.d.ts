@@ -29,7 +29,13 @@ interface Message {
   dead_source?: string; dead_description?: string; properties?: Record<string, unknown>;
 }
 interface Connection { id: number; protocol: string; address: string; client: string; user: string | null; connected_ms: number; consumers: number; in_flight: number; held: number }
-interface Session { client: string; user: string | null; connected: boolean; expires_in_ms: number | null; subscriptions: number; ready: number; dropped: number }
+interface Account {
+  name: string; declared_by: string; has_password: boolean; connections: number; disabled: boolean; admin?: boolean;
+  monitor?: boolean; speaks_for_others?: boolean; roles?: string[]; send?: string[]; receive?: string[]; declare?: string[];
+  deny?: string[]; groups?: string[]; client_id?: string; max_connections?: number; max_rate?: number;
+  max_byte_rate?: number | string; max_retained?: number;
+}
+interface Session { client: string; user: string | null; connected: boolean; last_seen_ms: number | null; protocol_version: string | null; keep_alive: number | null; expires_in_ms: number | null; subscriptions: number; ready: number; dropped: number }
 interface Subscription { filter: string; subscriber: string; qos: number | null; selector: string | null; durable: boolean }
 interface Exchange { name: string; type: string; durable: boolean; auto_delete: boolean; internal: boolean; alternate: string | null; fixed: boolean; bindings: number }
 interface Binding { id: string; exchange: string; queue: string | null; to_exchange: string | null; key: string; arguments: Record<string, unknown>; fixed: boolean }

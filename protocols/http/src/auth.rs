@@ -1,6 +1,7 @@
 //! Decides who may use the API, and from where.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::Request;
@@ -9,10 +10,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lanemq_core::{Command, Name, requests};
+use lanemq_core::{Accounts, Command, Identity, LogIn, Name, Rights, requests};
 use lanemq_runtime::{Client, Credentials, LoginError, Peer, ShardHandle};
 
 use crate::error::ApiError;
+
+const NEEDS_ADMIN: &str = "this needs a user with admin = true";
 
 /// Says where a request came from.
 #[derive(Clone)]
@@ -26,15 +29,28 @@ pub struct RequestSource {
 pub struct Caller {
     pub shard: ShardHandle,
     pub peer: Peer,
-    pub user: Option<Name>,
-    pub is_admin: bool,
+    identity: Identity,
+    /// There are none on a broker without users, where everybody may do everything.
+    pub rights: Option<Arc<Rights>>,
 }
 
 impl Caller {
+    pub fn user(&self) -> Option<&Name> {
+        self.identity.user.as_ref()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.rights.as_ref().is_none_or(|rights| rights.is_admin())
+    }
+
+    pub fn may_monitor(&self) -> bool {
+        self.rights.as_ref().is_none_or(|rights| rights.is_admin() || rights.is_monitor())
+    }
+
     /// Connects a client of the core that has this user's rights.
     pub fn client(&self) -> Client {
         let client = Client::connect(&self.shard, 0);
-        client.submit(vec![Command::LogIn(self.user.clone())]);
+        client.submit(vec![Command::LogIn(Box::new(LogIn { identity: self.identity.clone(), client: None }))]);
         client
     }
 
@@ -66,37 +82,50 @@ pub async fn authenticate(
     if origin.is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host.as_deref()) {
         return Err(forbidden("a request from another origin is refused"));
     }
-    let users = shard.users();
-    if users.secrets.is_empty() && host.is_some_and(|host| !is_safe_from_dns_rebinding(&host)) {
+    let directory = shard.directory();
+    let is_open = directory.is_open();
+    if is_open && host.is_some_and(|host| !is_safe_from_dns_rebinding(&host)) {
         return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
     }
-    let user = match shard.log_in(&peer, credentials(request.headers()).unwrap_or_default()).await {
+    let identity = match shard.log_in(&peer, "", credentials(request.headers()).unwrap_or_default()).await {
         Err(error @ LoginError::TooManyFailures) => Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error.to_string())),
+        Err(error @ LoginError::Unavailable(_)) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
         Err(error) => Err(ApiError(StatusCode::UNAUTHORIZED, error.to_string())),
-        Ok(None) if !users.secrets.is_empty() => {
+        Ok(Identity { user: None, .. }) if !is_open => {
             Err(ApiError(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into()))
         }
-        Ok(user) => Ok(user),
+        Ok(identity) => Ok(identity),
     }?;
-    let is_admin = users.secrets.is_empty() || user.as_ref().is_some_and(|user| users.admins.contains(user));
-    request.extensions_mut().insert(Caller { shard, peer, user, is_admin });
+    let rights = (!is_open).then(|| Arc::new(directory.rights_of(&identity.principal(None))));
+    request.extensions_mut().insert(Caller { shard, peer, identity, rights });
     Ok(next.run(request).await)
 }
 
-/// Keeps out all but admins, and logs what they change.
 pub async fn admins_only(
     Extension(caller): Extension<Caller>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    if !caller.is_admin {
-        return Err(forbidden("this needs a user with admin = true"));
+    if caller.is_admin() { Ok(next.run(request).await) } else { Err(forbidden(NEEDS_ADMIN)) }
+}
+
+/// Lets monitors read and admins do anything, and logs what they change.
+pub async fn operators_only(
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    if !request.method().is_safe() && !caller.is_admin() {
+        return Err(forbidden(NEEDS_ADMIN));
+    }
+    if !caller.may_monitor() {
+        return Err(forbidden("this needs a user with admin = true or monitor = true"));
     }
     let method = request.method().clone();
     let uri = request.uri().clone();
     let response = next.run(request).await;
     if !method.is_safe() && response.status().is_success() {
-        let user = caller.user.as_deref();
+        let user = caller.user().map(Name::as_str);
         let peer = caller.peer.address;
         tracing::info!(user, %peer, %method, path = uri.path(), "an operator has made a change");
     }
@@ -112,6 +141,9 @@ fn is_safe_from_dns_rebinding(host: &str) -> bool {
 
 fn credentials(headers: &HeaderMap) -> Option<Credentials> {
     let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(Credentials::new("", encoded.trim().as_bytes()));
+    }
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
     let (user, password) = pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     Some(Credentials::Password(user.into(), password.into()))

@@ -1,7 +1,8 @@
 //! Describes HTTP to the broker.
 
-use lanemq_runtime::bridges::Bridges;
-use lanemq_runtime::{Descriptor, Node, RequestServer, Server, json};
+use std::sync::Arc;
+
+use lanemq_runtime::{Descriptor, Node, Process, RequestServer, Server, json};
 
 use crate::server::Api;
 use crate::{MaybeCluster, PROTOCOL};
@@ -14,6 +15,6 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new("http", PROTOCOL, Server::Requests(start))
 };
 
-fn start(node: Node, cluster: MaybeCluster, bridges: Bridges) -> Box<dyn RequestServer> {
-    Box::new(Api::new(node, cluster, bridges))
+fn start(node: Node, cluster: MaybeCluster, process: Arc<dyn Process>) -> Box<dyn RequestServer> {
+    Box::new(Api::new(node, cluster, process))
 }

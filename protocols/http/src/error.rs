@@ -57,7 +57,7 @@ impl From<Refusal> for ApiError {
             Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
             Refusal::NotFound(_) | Refusal::NoExchange(_) | Refusal::Deleted => StatusCode::NOT_FOUND,
             Refusal::Precondition(_) | Refusal::Locked(_) => StatusCode::CONFLICT,
-            Refusal::Full(_) => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Full(_) | Refusal::Quota { .. } => StatusCode::TOO_MANY_REQUESTS,
             Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::NoLeader => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

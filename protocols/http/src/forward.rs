@@ -22,7 +22,11 @@ pub struct Forwarder {
 }
 
 pub fn is_for_leader(request: &Request<Incoming>) -> bool {
-    request.uri().path().strip_prefix(PREFIX).is_some_and(|route| !matches!(route, "/cluster" | "/openapi.json"))
+    request
+        .uri()
+        .path()
+        .strip_prefix(PREFIX)
+        .is_some_and(|route| !matches!(route, "/cluster" | "/reload" | "/openapi.json"))
 }
 
 impl Forwarder {

@@ -56,7 +56,7 @@ impl Leases {
         table.next_number = first + tags.len() as u64;
         let (_held, settled) = oneshot::channel();
         let shard = caller.shard.clone();
-        let user = caller.user.clone();
+        let user = caller.user().cloned();
         let unsettled = tags.len();
         let tags = tags.into_iter().map(Some).collect();
         table.leases.insert(first, Lease { shard, queue: queue.into(), user, tags, unsettled, _held });
@@ -101,7 +101,8 @@ impl Leases {
 
     fn take(&self, caller: &Caller, queue: &str, number: u64, finished: &mut Vec<Lease>) -> Option<Tag> {
         let leases = &mut self.0.lock().leases;
-        let is_own = |lease: &Lease| lease.queue == queue && lease.user == caller.user && lease.shard == caller.shard;
+        let is_own =
+            |lease: &Lease| lease.queue == queue && lease.user.as_ref() == caller.user() && lease.shard == caller.shard;
         let (&first, lease) = leases.range_mut(..=number).next_back().filter(|(_, lease)| is_own(lease))?;
         let tag = lease.tags.get_mut(usize::try_from(number - first).ok()?)?.take()?;
         lease.unsettled -= 1;

@@ -25,16 +25,20 @@ struct Error {
 struct Shared;
 
 pub fn complete(mut description: OpenApi) -> OpenApi {
-    let about = "Send, receive and manage. With users configured, every route needs HTTP Basic, and all but those tagged `messages` an admin.";
+    let about = "Send, receive and manage. With users configured, every route needs HTTP Basic or a Bearer token. All but those tagged `messages` need an admin, or a monitor to read them.";
     description.info =
         InfoBuilder::new().title("lanemq").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
     description.merge(Shared::openapi());
-    description
-        .components
-        .get_or_insert_default()
-        .add_security_scheme("basic", SecurityScheme::Http(Http::new(HttpAuthScheme::Basic)));
     // The empty one is for a broker without users.
-    description.security = Some(vec![SecurityRequirement::new("basic", [""; 0]), SecurityRequirement::default()]);
+    let mut security = vec![SecurityRequirement::default()];
+    for (name, scheme) in [("bearer", HttpAuthScheme::Bearer), ("basic", HttpAuthScheme::Basic)] {
+        description
+            .components
+            .get_or_insert_default()
+            .add_security_scheme(name, SecurityScheme::Http(Http::new(scheme)));
+        security.insert(0, SecurityRequirement::new(name, [""; 0]));
+    }
+    description.security = Some(security);
     let paths = description.paths.paths.values_mut();
     for operation in paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]).flatten() {
         for (status, meaning) in ERRORS {

@@ -6,8 +6,7 @@ use axum::{Extension, Router};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use lanemq_runtime::bridges::Bridges;
-use lanemq_runtime::{Node, Peer, RequestServer, Serving, Transport};
+use lanemq_runtime::{Node, Peer, Process, RequestServer, Serving, Transport};
 
 use crate::auth::RequestSource;
 use crate::forward::{self, Forwarder};
@@ -23,11 +22,11 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(node: Node, cluster: MaybeCluster, bridges: Bridges) -> Self {
+    pub fn new(node: Node, cluster: MaybeCluster, process: Arc<dyn Process>) -> Self {
         let routes = routes::all()
             .layer(Extension(Arc::new(Leases::default())))
             .layer(Extension(cluster.clone()))
-            .layer(Extension(bridges));
+            .layer(Extension(process));
         Self { routes: TowerToHyperService::new(routes), node, cluster }
     }
 

@@ -79,7 +79,7 @@ fn mutated(mut packets: Vec<(u8, Vec<u8>)>, changes: usize, random: &mut SmallRn
 /// Returns false if there was nothing left to do.
 fn exchange(core: &mut Core, client: ClientId, adapter: &mut Mqtt, turn: &mut Turn) -> bool {
     if turn.login.take().is_some() {
-        turn.commands.push(Command::LogIn(None));
+        turn.commands.push(Command::LogIn(Box::default()));
         adapter.logged_in(Ok(None), turn);
     }
     adapter.end_turn(turn);

@@ -1,9 +1,10 @@
 //! Runs `lanemq import`.
 
+mod mosquitto;
 mod output;
 mod rabbitmq;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
@@ -12,14 +13,26 @@ use clap::Subcommand;
 pub enum Import {
     /// Read what `rabbitmqctl export_definitions` has written
     Rabbitmq { definitions: PathBuf },
+    /// Read a mosquitto.conf, with the password and ACL files that it names
+    Mosquitto { configuration: PathBuf },
+}
+
+fn read_text(file: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"))?;
+    Ok(String::from_utf8(lanemq_runtime::without_bom(text.as_bytes()).into())?)
 }
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let Self::Rabbitmq { definitions: file } = self;
-        let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read {file:?}"))?;
-        let definitions = serde_json::from_slice(lanemq_runtime::without_bom(text.as_bytes()));
-        rabbitmq::convert(&definitions.with_context(|| format!("{file:?} does not hold RabbitMQ's definitions"))?)?
-            .print()
+        match self {
+            Self::Rabbitmq { definitions: file } => {
+                let definitions = serde_json::from_str(&read_text(&file)?);
+                rabbitmq::convert(
+                    &definitions.with_context(|| format!("{file:?} does not hold RabbitMQ's definitions"))?,
+                )
+            }
+            Self::Mosquitto { configuration } => mosquitto::convert(&configuration),
+        }?
+        .print()
     }
 }

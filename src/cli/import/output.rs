@@ -17,15 +17,29 @@ pub struct Output {
 /// Text, numbers and lists of them are the same in JSON and in TOML.
 fn toml(value: &Value) -> String {
     let Value::Object(entries) = value else { return terminal::json(value) };
-    let entries: Vec<_> =
-        entries.iter().map(|(name, value)| format!("{} = {}", toml(&name.as_str().into()), toml(value))).collect();
+    let entries: Vec<_> = entries
+        .iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| format!("{} = {}", toml(&name.as_str().into()), toml(value)))
+        .collect();
     format!("{{ {} }}", entries.join(", "))
 }
 
 impl Output {
     /// `keys` is an object. Those that are null or an empty list are not written.
     pub fn add(&mut self, table: &str, keys: &Value) {
-        self.lines.push(format!("[[{table}]]"));
+        self.add_under(format!("[[{table}]]"), keys);
+    }
+
+    /// This is for a table that stands only once. It is not written without keys.
+    pub fn set(&mut self, table: &str, keys: &Value) {
+        if keys.as_object().is_some_and(|keys| keys.values().any(|value| !value.is_null())) {
+            self.add_under(format!("[{table}]"), keys);
+        }
+    }
+
+    fn add_under(&mut self, heading: String, keys: &Value) {
+        self.lines.push(heading);
         let is_given = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
         let given = keys.as_object().into_iter().flatten().filter(|(_, value)| is_given(value));
         self.lines.extend(given.map(|(key, value)| format!("{key} = {}", toml(value))));

@@ -153,7 +153,7 @@ class Broker:
             self.configure(config)
 
         def outcomes():
-            return self.log.count("reloaded certificates") + self.log.count("the old configuration stays")
+            return self.log.count("reloaded the configuration") + self.log.count("the old configuration stays")
 
         before = outcomes()
         self.process.send_signal(signal.SIGHUP)

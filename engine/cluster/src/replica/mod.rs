@@ -71,7 +71,7 @@ impl Replica {
     pub async fn open(
         name: String,
         data_dir: PathBuf,
-        min_disk_free: u64,
+        node: Node,
         peers: Arc<Peers>,
     ) -> Result<(Self, DiskFailures), StoreError> {
         let opening = spawn_blocking(move || {
@@ -82,10 +82,11 @@ impl Replica {
         let (id, had_data_at_start, log, store) =
             opening.await.map_err(io::Error::other)?.map_err(StoreError::in_member)?;
         let incoming = store.incoming();
+        node.use_accounts_of(&store);
 
         let (report_failure, failures) = mpsc::unbounded_channel();
         let is_disk_low = Arc::new(AtomicBool::new(false));
-        let writer = Writer::start(store, min_disk_free, {
+        let writer = Writer::start(store, node.min_disk_free(), {
             let (report_failure, is_disk_low) = (report_failure.clone(), is_disk_low.clone());
             move |event| match event {
                 WriterEvent::DiskLow(is_low) => is_disk_low.store(is_low, Relaxed),

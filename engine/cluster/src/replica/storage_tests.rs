@@ -17,7 +17,7 @@ impl StoreBuilder<Types, RaftLog, StateMachine, TempDir> for OnDisk {
         let directory = TempDir::new().unwrap();
         let mut store = Store::open(directory.path(), &mut ()).unwrap();
         let (log, _thread) = RaftLog::start(store.open_log(1).unwrap(), drop).unwrap();
-        let writer = Writer::start(store, 0, drop).unwrap();
+        let writer = Writer::start(store, Default::default(), drop).unwrap();
         let state_machine = StateMachine::open(writer, Default::default()).await.unwrap();
         Ok((directory, log, state_machine))
     }

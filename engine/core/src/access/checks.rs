@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
-use crate::model::{Address, Envelope, Name, Protocol, Refusal, Rights, Source, TEMPORARY_PREFIX};
+use crate::model::{Address, Envelope, Name, PRESENCE_PREFIX, Protocol, Refusal, Rights, Source, TEMPORARY_PREFIX};
 
 /// Any MQTT client may keep one small retained state under this topic.
 pub(crate) const BRIDGE_STATE_PREFIX: &str = "$SYS/broker/connection/";
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Permissions {
     /// For an admin, for a part of the broker's own process, and for everybody while there are no users.
     All,
@@ -40,14 +40,16 @@ impl Permissions {
         }
     }
 
-    pub fn check_send(&self, envelope: &Envelope) -> Result<(), Refusal> {
+    /// `is_answer` tells whether the user has received a request that names this address.
+    #[inline]
+    pub fn check_send(&self, envelope: &Envelope, is_answer: impl FnOnce() -> bool) -> Result<(), Refusal> {
         if is_own_bridge_state(envelope) {
             return Ok(());
         }
-        self.check_send_to(&envelope.address)?;
+        self.check_send_or_answer_to(&envelope.address, is_answer)?;
         let Some(rights) = self.rights() else { return Ok(()) };
         if let Some(user) = envelope.extras.as_ref().and_then(|extras| extras.claimed_user.as_ref())
-            && !rights.speaks_for_others
+            && !rights.speaks_for_others()
         {
             return forbidden(format_args!("sending with the user-id {user:?}, which takes speaks_for_others"));
         }
@@ -59,9 +61,15 @@ impl Permissions {
     }
 
     pub fn check_send_to(&self, address: &Address) -> Result<(), Refusal> {
-        let is_reserved =
-            matches!(address, Address::Topic(topic) if topic.starts_with("$SYS/") || topic.starts_with("$share/"));
-        if is_reserved || self.rights().is_some_and(|rights| !rights.may_send_to(address)) {
+        self.check_send_or_answer_to(address, || false)
+    }
+
+    #[inline]
+    pub fn check_send_or_answer_to(&self, address: &Address, is_answer: impl FnOnce() -> bool) -> Result<(), Refusal> {
+        let is_reserved = matches!(address, Address::Topic(topic)
+            if ["$SYS/", "$share/", PRESENCE_PREFIX].iter().any(|prefix| topic.starts_with(prefix)));
+        let is_allowed = |rights: &Arc<Rights>| rights.may_send_to(address) || (is_answer() && !rights.denies(address));
+        if is_reserved || !self.rights().is_none_or(is_allowed) {
             return forbidden(format_args!("sending to {:?}", address.to_string()));
         }
         Ok(())
@@ -78,6 +86,11 @@ impl Permissions {
         if is_allowed { Ok(()) } else { forbidden(format_args!("receiving from {name:?}")) }
     }
 
+    /// A subscription with one subscriber may ask for more than its user may receive, and gets the rest.
+    pub fn may_narrow(&self, filter: &str) -> bool {
+        !filter.starts_with(TEMPORARY_PREFIX) && self.rights().is_some_and(|rights| rights.may_receive_part_of(filter))
+    }
+
     pub fn check_create_temporary(&self, address: &Address) -> Result<(), Refusal> {
         let is_allowed = self.rights().is_none_or(|rights| match address {
             Address::Queue(name) => rights.may_receive_queue(name),
@@ -88,14 +101,5 @@ impl Permissions {
             return Ok(());
         }
         forbidden(format_args!("making a temporary node needs queue://$temp/* or topic://$temp/+ in receive"))
-    }
-
-    /// Whether a client that had the `old` permissions can stay connected under these.
-    pub fn include(&self, old: &Self) -> bool {
-        match (self, old) {
-            (Self::All, _) => true,
-            (Self::Limited(_), Self::All) => false,
-            (Self::Limited(new), Self::Limited(old)) => new.only_adds_to(old),
-        }
     }
 }

@@ -38,4 +38,8 @@ impl Selector for AccessFilter {
             if self.checks_topic { self.rights.may_see_on_topic(envelope) } else { !self.rights.hides(envelope) };
         is_visible && self.selector.as_ref().is_none_or(|selector| selector.selects(envelope))
     }
+
+    fn without_rights(&self) -> Option<Option<Arc<dyn Selector>>> {
+        Some(self.selector.clone())
+    }
 }

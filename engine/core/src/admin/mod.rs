@@ -1,8 +1,10 @@
 //! Carrying out management requests. Each does a bounded amount of work, so that traffic flows between them.
 
+mod accounts;
 mod declarations;
 mod reload;
 mod requests;
+mod reviews;
 mod sweeps;
 mod views;
 

@@ -1,71 +1,76 @@
-//! Putting new rules and rights into force while clients are connected.
-
-use std::collections::BTreeMap;
-
-use hashbrown::HashSet;
+//! Putting a new configuration file into force while clients are connected.
 
 use super::Admin;
-use crate::access::Users;
-use crate::clients::Login;
-use crate::context::Notice;
-use crate::model::{Access, ClientId, Name, QueueKind, Refusal, TopicRule};
+use crate::context::QueueRef;
+use crate::model::view::DeclaredBy;
+use crate::model::{Accounts, Name, QueueKind, Review, Settings, Stage, Sweep, SweepKind};
 
 impl Admin<'_> {
-    /// Clients that lose a right are disconnected. So are those of `logged_out`, where `None` is the anonymous ones.
-    pub(super) fn reconfigure(&mut self, rules: Vec<TopicRule>, access: Access, logged_out: &[Option<Name>]) {
-        self.router.set_rules(rules);
-        let earlier = std::mem::replace(self.users, Users::new(access));
-        let have_users_changed = earlier != *self.users;
-        if have_users_changed {
-            self.rebind_for_changed_users(&earlier);
+    pub(super) fn reconfigure(&mut self, settings: Settings) -> Review {
+        let mut review = Review::default();
+        self.router.set_rules(settings.rules.clone());
+        self.cx.set_limits(settings.limits);
+        self.sessions.set_max_expiry(settings.session_expiry);
+
+        let earlier_access = self.users.replace_file(self.cx, settings.access.clone());
+        let earlier = self.queues.replace_file(self.cx, settings);
+        if !earlier.has_same_queues_as(self.queues.config().file()) {
+            review.stages.push(Stage::Queues);
+            self.declare_queues_of_the_file(&earlier);
         }
-        let logged_out: HashSet<_> = logged_out.iter().map(Option::as_ref).collect();
-        for client in self.clients.ids().collect::<Vec<_>>() {
-            let (login, old) = (self.clients[client].login().clone(), self.clients[client].permissions().clone());
-            self.clients.log_in(self.users, client, login.clone());
-            let may_stay = self.clients[client].permissions().include(&old)
-                && self.may_keep_client_id(client)
-                && !logged_out.contains(&login.user());
-            if matches!(login, Login::User(_)) && !may_stay {
-                let refusal = Refusal::Forbidden(Name::new_static("the user's rights or password have changed"));
-                self.session_manager().evict(client, refusal);
-            }
+        let file = self.queues.config().file();
+        if (&earlier.exchanges, &earlier.bindings) != (&file.exchanges, &file.bindings) {
+            self.session_manager().retire_topology_of(&earlier);
+            self.session_manager().declare_topology_of_the_file();
         }
-        if have_users_changed {
-            self.end_sessions_of_removed_users(&earlier);
+        if !earlier_access.is_same_as(self.users.file()) {
+            review.stages.extend([Stage::Subscriptions, Stage::Clients]);
+            let is_gone = |name: &&Name| !self.users.file().users.contains_key(*name);
+            review.removed_users = earlier_access.users.keys().filter(is_gone).cloned().collect();
         }
+        review
     }
 
-    fn may_keep_client_id(&self, client: ClientId) -> bool {
-        let client = &self.clients[client];
-        match client.session().map(|session| self.queues[session].kind()) {
-            Some(QueueKind::Session(client_id)) => self.users.check_client_id(client.user(), client_id).is_ok(),
-            _ => true,
-        }
-    }
-
-    fn rebind_for_changed_users(&mut self, earlier: &Users) {
-        let mut manager = self.session_manager();
-        for queue in manager.queues.keys().collect::<Vec<_>>() {
-            if manager.users.has_changed_since(earlier, manager.user_of(queue)) {
-                manager.rebind(queue);
-            }
-        }
-    }
-
-    fn end_sessions_of_removed_users(&mut self, earlier: &Users) {
-        let mut counts = BTreeMap::<Name, usize>::new();
-        for queue in self.queues.keys().collect::<Vec<_>>() {
-            if let Some(user) = self.sessions.get(queue).and_then(|session| session.user())
-                && self.users.was_removed_since(earlier, user)
+    /// A queue that has left the file keeps its messages, and is fed by no topic from now on.
+    fn declare_queues_of_the_file(&mut self, earlier: &Settings) {
+        for entry in &earlier.queues {
+            if self.queues.config().entry_in_file(&entry.name).is_none()
+                && let Some(queue) = self.queues.find(&QueueKind::Named(entry.name.clone()))
             {
-                *counts.entry(user.clone()).or_default() += 1;
-                let refusal = Refusal::Forbidden(Name::new_static("the user was removed"));
-                self.session_manager().evict_and_end_session(queue, refusal);
+                self.router.set_topics(self.cx, self.clients, self.queues, queue, Vec::new());
             }
         }
-        for (user, sessions) in counts {
-            self.cx.notices.push(Notice::UserRemoved { user, sessions });
+        for entry in self.queues.config().file().queues.clone() {
+            let kind = QueueKind::Named(entry.name.clone());
+            if kind.has_reserved_name() || earlier.queues.contains(&entry) {
+                continue;
+            }
+            let queue = self.queues.find(&kind).unwrap_or_else(|| self.queues.create_required(self.cx, entry.name));
+            if self.queues[queue].declared_by() != DeclaredBy::File {
+                self.session_manager().unbind_all(queue);
+                self.session_manager().forget_lifetime(queue);
+                self.queues.give_to_file(self.cx, queue);
+            }
+            self.router.set_topics(self.cx, self.clients, self.queues, queue, entry.topics);
         }
+    }
+
+    /// Returns true once the queue follows the file, with all its lanes.
+    pub(super) fn review_queue(&mut self, queue: QueueRef, review: &mut Review) -> bool {
+        if self.queues[queue].is_deleted() {
+            review.refresh = None;
+            return true;
+        }
+        if review.refresh.is_none() {
+            self.session_manager().limit_expiry(queue);
+            match self.queues.follow_file(self.cx, queue) {
+                Ok(has_changed) => review.refresh = has_changed.then(|| Sweep::new("", SweepKind::Refresh)),
+                Err(error) => {
+                    review.problems.push(format!("queue {:?} keeps its settings: {error}", self.queues[queue].name()));
+                }
+            }
+        }
+        review.refresh.take_if(|sweep| self.queues.update_all_lanes(self.cx, queue, sweep));
+        review.refresh.is_none()
     }
 }

@@ -1,6 +1,7 @@
 //! From each management request to the part that carries it out.
 
 use super::Admin;
+use crate::context::QueueRef;
 use crate::model::requests::{AdminReply as Reply, AdminRequest as Request, ReplayMessages, SettleTags};
 use crate::model::{Address, AdminError, Decision, QueueKind, ReadContent, Refusal};
 
@@ -12,10 +13,19 @@ impl Admin<'_> {
             Request::Ping(_) => Reply::Ping(()),
             Request::GetStats(_) => Reply::GetStats(Box::new(self.stats())),
             Request::GetLastSeq(_) => Reply::GetLastSeq(cx.journal.last_seq()),
-            Request::Reconfigure(args) => {
-                self.reconfigure(args.rules, args.access, &args.logged_out);
-                Reply::Reconfigure(())
+            Request::Reconfigure(args) => Reply::Reconfigure(Box::new(self.reconfigure(*args.settings))),
+            Request::ContinueReview(mut args) => {
+                self.continue_review(&mut args.review);
+                Reply::ContinueReview(args.review)
             }
+
+            Request::ListAccounts(args) => Reply::ListAccounts(self.view_accounts(args.kind, &args.page)),
+            Request::GetAccount(args) => Reply::GetAccount(self.view_account(args.kind, &args.name)?),
+            Request::PutAccount(args) => {
+                let (review, is_new) = self.put_account(args.kind, &args.name, &args.keys, args.secret)?;
+                Reply::PutAccount((Box::new(review), is_new))
+            }
+            Request::DeleteAccount(args) => Reply::DeleteAccount(Box::new(self.delete_account(args.kind, &args.name)?)),
 
             Request::ListQueues(args) => Reply::ListQueues(queues.view_queues(&args.page)),
             Request::GetQueue(args) => Reply::GetQueue(Box::new(queues.view_queue(queues.find_listed(&args.queue)?))),
@@ -65,11 +75,20 @@ impl Admin<'_> {
             Request::GetMessage(args) => Reply::GetMessage(Box::new(queues.view_message(&args.queue, &args.id)?)),
             Request::ReplayMessages(args) => Reply::ReplayMessages(self.replay_messages(args)),
             Request::ListRetained(args) => Reply::ListRetained(self.view_retained(&args.page)),
+            Request::GetRetained(args) => Reply::GetRetained(self.retained.get(&args.topic).cloned()),
             Request::DeleteRetained(args) => Reply::DeleteRetained(self.delete_retained(&args.topic)?),
 
             Request::ListConnections(args) => Reply::ListConnections(self.view_connections(&args.page)?),
             Request::EndConnection(args) => Reply::EndConnection(self.end_connection(args.id)?),
             Request::ListSessions(args) => Reply::ListSessions(self.view_sessions(&args.page)?),
+            Request::GetSession(args) => {
+                let view = self.view_session(self.find_session(&args.client)?, "");
+                Reply::GetSession(Box::new(view.ok_or(AdminError::Missing("session", args.client.into()))?))
+            }
+            Request::ListSessionMessages(args) => {
+                let session = self.find_session(&args.client)?;
+                Reply::ListSessionMessages(self.queues.view_session_messages(session, args.after, args.limit))
+            }
             Request::DeleteSession(args) => Reply::DeleteSession(self.delete_session(&args.client)?),
             Request::ListSubscriptions(args) => Reply::ListSubscriptions(self.view_subscriptions(&args.page)?),
 
@@ -117,6 +136,9 @@ impl Admin<'_> {
             Request::NoteRemoteSession(args) => {
                 Reply::NoteRemoteSession(self.publish.bridges.note_remote_session(cx, args.client))
             }
+            Request::NoteRemoteFilters(args) => {
+                Reply::NoteRemoteFilters(self.publish.bridges.note_remote_filters(cx, &args.client, &args.filters))
+            }
             Request::AllowResend(args) => {
                 queues.allow_resend(cx, &args.dead_letter);
                 Reply::AllowResend(())
@@ -157,7 +179,7 @@ impl Admin<'_> {
 
     fn delete_retained(&mut self, topic: &str) -> Result<(), AdminError> {
         let address = Address::topic(topic).map_err(Refusal::from)?;
-        if !self.retained.contains(address.name()) {
+        if self.retained.get(address.name()).is_none() {
             return Err(AdminError::Missing("retained message", topic.into()));
         }
         self.retained.clear(self.cx, address.name());
@@ -172,10 +194,13 @@ impl Admin<'_> {
         Ok(())
     }
 
+    fn find_session(&self, client_id: &str) -> Result<QueueRef, AdminError> {
+        let session = self.queues.find(&QueueKind::Session(client_id.into()));
+        session.ok_or_else(|| AdminError::Missing("session", client_id.into()))
+    }
+
     fn delete_session(&mut self, client_id: &str) -> Result<(), AdminError> {
-        let Some(session) = self.queues.find(&QueueKind::Session(client_id.into())) else {
-            return Err(AdminError::Missing("session", client_id.into()));
-        };
+        let session = self.find_session(client_id)?;
         self.session_manager().evict_and_end_session(session, Refusal::Disconnected);
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Admin<'_> {
     }
 
     /// Returns `None` unless the queue is that of a session whose client id contains `search`.
-    fn view_session(&self, queue_ref: QueueRef, search: &str) -> Option<view::Session> {
+    pub(super) fn view_session(&self, queue_ref: QueueRef, search: &str) -> Option<view::Session> {
         let queue = &self.queues[queue_ref];
         let QueueKind::Session(client) = queue.kind() else { return None };
         let session = self.sessions.get(queue_ref).filter(|_| client.contains(search))?;
@@ -67,6 +67,8 @@ impl Admin<'_> {
             client: client.clone(),
             user: session.user().cloned(),
             connected: session.is_connected(),
+            last_connection: session.last_connection(),
+            last_seen_ms: session.last_connection().map(|connection| (self.cx.now - connection.seen_at).0),
             expires_in_ms: session.expires_at().and_then(|time| time.left_at(self.cx.now)).map(|left| left.0),
             subscriptions: self.router.binding_count(queue_ref),
             ready: queue.messages() - queue.in_flight(),

@@ -7,7 +7,9 @@ use smol_str::ToSmolStr;
 
 use crate::access::Permissions;
 use crate::context::{CommitPoint, QueueRef};
-use crate::model::{Address, BYTE_CREDIT, ConsumerRef, Event, LinkId, Name, Refusal, Source, Time};
+use crate::model::{
+    Address, BYTE_CREDIT, ConsumerRef, Departure, Event, Identity, LinkId, Name, Quotas, Refusal, Source, Time,
+};
 
 pub(crate) struct Client {
     /// The events that are ready to be polled.
@@ -34,7 +36,13 @@ pub(crate) struct Client {
     pub(super) container: Option<Name>,
 
     pub(super) login: Login,
+    pub(super) login_ends_at: Time,
+    /// This is the MQTT client id or the container id that it has given itself.
+    pub(super) own_id: Option<Name>,
     pub(super) permissions: Permissions,
+    pub(super) quotas: Quotas,
+    /// The latest comes first. They are kept only for a client whose rights are limited.
+    pub(super) sent_to: Vec<Address>,
     pub(super) connection: Option<ConnectionInfo>,
     pub(super) name: Option<Name>,
 
@@ -46,6 +54,7 @@ pub(crate) struct Client {
     pub(super) ignores_publishes: bool,
     pub(super) is_evicted: bool,
     pub(super) has_finished: bool,
+    pub(super) departure: Option<Departure>,
 }
 
 /// Several consumers of the client share this credit.
@@ -73,12 +82,12 @@ pub(crate) enum Login {
     NotYet,
     /// The client is part of the broker's own process.
     Internal,
-    User(Option<Name>),
+    User(Identity),
 }
 
 impl Login {
     pub fn user(&self) -> Option<&Name> {
-        if let Self::User(user) = self { user.as_ref() } else { None }
+        if let Self::User(identity) = self { identity.user.as_ref() } else { None }
     }
 }
 
@@ -98,7 +107,11 @@ impl Client {
             session: None,
             container: None,
             login: Login::NotYet,
+            login_ends_at: Time::NEVER,
+            own_id: None,
             permissions,
+            quotas: Quotas::default(),
+            sent_to: Vec::new(),
             connection: None,
             name: None,
             read_ahead,
@@ -108,6 +121,7 @@ impl Client {
             ignores_publishes: false,
             is_evicted: false,
             has_finished: false,
+            departure: None,
         }
     }
 
@@ -134,6 +148,10 @@ impl Client {
 
     pub fn permissions(&self) -> &Permissions {
         &self.permissions
+    }
+
+    pub fn quotas(&self) -> Quotas {
+        self.quotas
     }
 
     pub fn check_receive(&self, source: &Source) -> Result<(), Refusal> {
@@ -178,6 +196,11 @@ impl Client {
 
     pub fn has_finished(&self) -> bool {
         self.has_finished
+    }
+
+    /// Why its adapter has ended it, if it has.
+    pub fn departure(&self) -> Option<Departure> {
+        self.departure
     }
 
     pub fn window(&self) -> u64 {

@@ -2,6 +2,7 @@
 
 mod client;
 mod flow_control;
+mod logins;
 mod replies;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -13,14 +14,19 @@ use hashbrown::HashMap;
 
 pub(crate) use client::{Client, ConnectionInfo, Login};
 
-use crate::access::{Permissions, Users};
-use crate::collections::Arena;
+use crate::access::{Answerers, Users};
+use crate::collections::{Arena, ByUser};
 use crate::context::{Context, QueueRef};
-use crate::model::{Address, ClientId, ConsumerRef, LinkId, Name, NamedConnection, Refusal};
+use crate::model::{Address, ClientId, ConsumerRef, Departure, LinkId, Name, NamedConnection, Principal, Refusal};
 
 #[derive(Default)]
 pub(crate) struct Clients {
+    /// It keeps its own rules.
+    pub answerers: Answerers,
     clients: Arena<ClientId, Client>,
+    /// These have the clients that are logged in, and those of them that are connections.
+    by_user: ByUser<ClientId>,
+    connections_by_user: ByUser<ClientId>,
     /// The clients that are connections from outside, by the ids that an operator sees.
     connections: BTreeMap<u64, ClientId>,
     containers: HashMap<Name, ContainerClaims>,
@@ -49,11 +55,12 @@ impl Index<ClientId> for Clients {
 
 impl Clients {
     pub fn add(&mut self, users: &Users, read_ahead: u64) -> ClientId {
-        self.clients.insert(Client::new(users.permissions_of(None), read_ahead))
+        self.clients.insert(Client::new(users.permissions_of(&Principal::default()), read_ahead))
     }
 
     /// Whatever the client holds in other parts must have ended before this.
     pub fn remove(&mut self, cx: &mut Context, id: ClientId) {
+        self.log_out(cx, id);
         if let Some(connection) = self.clients.remove(id).connection {
             self.connections.remove(&connection.id);
             *cx.stats.connections.entry(connection.protocol).or_default() -= 1;
@@ -83,11 +90,8 @@ impl Clients {
         self.clients[id].name = Some(name);
     }
 
-    pub fn log_in(&mut self, users: &Users, id: ClientId, login: Login) {
-        let client = &mut self.clients[id];
-        client.permissions =
-            if login == Login::Internal { Permissions::All } else { users.permissions_of(login.user()) };
-        client.login = login;
+    pub fn note_departure(&mut self, id: ClientId, departure: Departure) {
+        self.clients[id].departure.get_or_insert(departure);
     }
 
     pub fn always_block_when_full(&mut self, id: ClientId) {
@@ -114,6 +118,10 @@ impl Clients {
         self.claim_container(id, names.container.clone(), true)?;
         self.containers.entry(names.container).or_default().holder = Some((id, names.connection));
         Ok(())
+    }
+
+    pub fn holder_of_container(&self, container: &str) -> Option<ClientId> {
+        Some(self.containers.get(container)?.holder.as_ref()?.0)
     }
 
     pub fn holder_of(&self, names: &NamedConnection) -> Option<ClientId> {
@@ -173,6 +181,9 @@ impl Clients {
                 ensure!(self.connections.get(&connection.id) == Some(&id), "{id:?} is not listed as a connection");
             }
         }
+        let is_logged_in = |id: &ClientId| matches!(self[*id].login, Login::User(_)) && !self[*id].is_evicted;
+        ensure!(self.ids().filter(is_logged_in).all(|id| self.by_user.contains(self[id].user(), id)));
+        ensure!(self.ids().filter(is_logged_in).count() == self.by_user.total(), "a client that has gone has a user");
         let claimed = self.ids().filter(|&id| self.clients[id].container.is_some()).count();
         ensure!(self.containers.values().map(|claims| claims.count as usize).sum::<usize>() == claimed);
         Ok(())

@@ -1,7 +1,9 @@
 //! General containers that the parts keep their state in.
 
 mod arena;
+mod by_user;
 mod list;
 
 pub(crate) use arena::Arena;
+pub(crate) use by_user::ByUser;
 pub(crate) use list::{Links, List};

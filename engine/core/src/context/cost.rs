@@ -33,6 +33,7 @@ fn extras(extras: &Extras) -> u64 {
         extras.death_counts.iter().map(|each| size_of_val(each) + each.queue.len() + each.address.name().len());
     (size_of::<Extras>() + remark + addresses.chain(deaths).sum::<usize>()) as u64
         + optional_text(extras.dedup_id.as_ref())
+        + optional_text(extras.may_answer_to.as_ref())
         + optional_text(via)
 }
 

@@ -8,6 +8,13 @@ impl Context {
         &self.limits
     }
 
+    /// What is over a lower limit stays, and nothing is added to it.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+        self.memory.set_limit(limits.memory);
+        self.note_freed_space();
+    }
+
     pub fn check_envelope(&self, envelope: &Envelope) -> Result<(), Refusal> {
         envelope.check_fields()?;
         if let Some(group) = &envelope.group {

@@ -66,6 +66,10 @@ impl MemoryBudget {
         self.limit
     }
 
+    pub(super) fn set_limit(&mut self, limit: u64) {
+        self.limit = limit;
+    }
+
     pub fn free(&self) -> u64 {
         self.limit.saturating_sub(self.fixed)
     }

@@ -31,7 +31,14 @@ pub enum Notice {
         address: Option<SocketAddr>,
         reason: Name,
     },
-    UserRemoved {
+    /// A change of users or roles has ended this client.
+    Evicted {
+        user: Option<Name>,
+        client: Name,
+        reason: Refusal,
+    },
+    UsersRemoved {
+        /// This is the first of them.
         user: Name,
         sessions: usize,
     },

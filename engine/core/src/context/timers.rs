@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{EntryHandle, LaneRef, QueueRef};
-use crate::model::{ConsumerRef, Name, Span, Time};
+use crate::model::{ClientId, ConsumerRef, Name, Span, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
@@ -20,6 +20,7 @@ pub(crate) enum Timer {
     UnusedQueue(QueueRef),
     RetainedExpiry(Name),
     TraceUnread(u64),
+    TokenExpiry(ClientId),
     /// Fails a branch that has not been prepared, or forgets one that has failed.
     Branch(Name),
 }

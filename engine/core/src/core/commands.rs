@@ -1,7 +1,6 @@
 //! From each command of a client to the part that carries it out.
 
 use super::Core;
-use crate::clients::Login;
 use crate::model::{ClientId, Command, DropCause, Event};
 
 /// So many commands are prefetched together.
@@ -57,7 +56,9 @@ impl Core {
             }
             Command::ReportBlocking => self.clients.report_blocking(client),
             Command::CountDrop => self.cx.count_drop(DropCause::TooLarge, &"it is larger than its subscriber takes"),
-            Command::LogIn(user) => self.clients.log_in(&self.users, client, Login::User(user)),
+            Command::LogIn(login) => self.session_manager().log_in(client, *login),
+            Command::Heard => self.session_manager().note_heard(client),
+            Command::Depart(departure) => self.clients.note_departure(client, departure),
             Command::Detach(link, ending) => self.session_manager().detach(client, link, ending),
             Command::FinishOutbound(packet) => self.session_manager().finish_outbound(client, packet),
             Command::CloseSession { expiry, send_will } => {
@@ -89,7 +90,9 @@ impl Core {
                 });
             }
             Command::Claim { container, sole } => {
-                self.answer(client, |core| Event::Claimed(core.clients.claim_container(client, container, sole)));
+                self.answer(client, |core| {
+                    Event::Claimed(core.session_manager().claim_container(client, container, sole))
+                });
             }
             Command::ClaimForConnection(names) => {
                 self.answer(client, |core| Event::Claimed(core.session_manager().claim_for_connection(client, *names)));

@@ -11,7 +11,7 @@ pub use restore::Restore;
 
 use crate::access::Users;
 use crate::admin::Admin;
-use crate::clients::{Clients, Login};
+use crate::clients::Clients;
 use crate::context::{Context, Notice, Urgency};
 use crate::model::requests::{AdminReply, AdminRequest};
 use crate::model::{
@@ -44,7 +44,7 @@ impl Core {
     fn new(mut settings: Settings, compile: CompileSelector, now: Time) -> Self {
         Self {
             cx: Context::new(settings.limits, now),
-            users: Users::new(std::mem::take(&mut settings.access)),
+            users: Users::new(settings.access.clone()),
             clients: Clients::default(),
             retained: Retained::default(),
             router: Router::new(
@@ -85,6 +85,8 @@ impl Core {
         let mut recount = MemoryUse::default();
         cx.journal.check_invariants()?;
         clients.check_invariants()?;
+        clients.answerers.recount(&mut recount);
+        self.users.recount(&mut recount);
         self.retained.check_invariants(cx, &mut recount)?;
         queues.check_invariants(cx, clients, &mut recount)?;
         self.router.check_invariants(cx, queues, &mut recount)?;
@@ -115,13 +117,18 @@ impl Core {
 
     /// Gives every right to a bridge, or to the program that embeds the broker.
     pub fn trust(&mut self, client: ClientId, label: Name) {
-        self.clients.log_in(&self.users, client, Login::Internal);
+        self.clients.trust(&mut self.cx, client);
         self.label(client, label);
     }
 
     /// The client's publishes wait for space even where others' are refused. It has to bound them itself.
     pub fn always_block_when_full(&mut self, client: ClientId) {
         self.clients.always_block_when_full(client);
+    }
+
+    /// The client is being delivered a request that was only on disk, and that names this temporary queue or topic.
+    pub fn allow_answer(&mut self, client: ClientId, temporary: &str) {
+        self.clients.allow_answer(&mut self.cx, client, temporary);
     }
 
     /// After this the id may be given to another client.

@@ -6,8 +6,8 @@ use super::Core;
 use crate::context::QueueRef;
 use crate::model::view::DeclaredBy;
 use crate::model::{
-    BindTarget, CompileSelector, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record, RetainedScan, SeenId,
-    Seq, Settings, Time,
+    BindTarget, CompileSelector, Departure, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record,
+    RetainedScan, SeenId, Seq, Settings, Time,
 };
 use crate::queues::{BacklogWork, QueuePolicy};
 use crate::routing::InterruptedFanOut;
@@ -56,6 +56,9 @@ impl Restore {
                 return None;
             }
             Fact::WallOffset(offset) => core.cx.restore_wall_offset(*offset),
+            Fact::Account(kind, name, stored) => {
+                return core.users.restore(&mut core.cx, *kind, name, stored).then_some(());
+            }
             Fact::BrokerId(id) => core.publish.bridges.restore_id(*id),
             Fact::RemoteSession(client) => core.publish.bridges.restore_remote_session(client.clone()),
             Fact::SubscriptionSettings(name, json) => {
@@ -168,8 +171,18 @@ impl Restore {
         if let Some(interrupted) = self.fan_out {
             core.router.resume_fan_out(&mut core.cx, &core.queues, interrupted);
         }
+        let mut were_connected = Vec::new();
         for queue in core.queues.keys().collect::<Vec<_>>() {
-            core.resume_or_delete(queue);
+            match core.queues.get(queue).filter(|queue| !queue.is_deleted()).map(|queue| queue.policy()) {
+                Some(QueuePolicy::Session) => {
+                    were_connected.extend(core.session_manager().resume_restored_session(queue).then_some(queue));
+                }
+                Some(_) => core.resume_or_delete(queue),
+                None => {}
+            }
+        }
+        for queue in were_connected {
+            core.session_manager().announce_departure(queue, Departure::Restart);
         }
         core.advance(core.cx.now);
         core
@@ -201,10 +214,8 @@ impl Core {
     }
 
     fn resume_or_delete(&mut self, queue_ref: QueueRef) {
-        let Some(queue) = self.queues.get(queue_ref).filter(|queue| !queue.is_deleted()) else { return };
-        if queue.policy() == QueuePolicy::Session {
-            self.session_manager().resume_restored_session(queue_ref);
-        } else if queue.kind().has_reserved_name() && queue.messages() == 0 {
+        let queue = &self.queues[queue_ref];
+        if queue.kind().has_reserved_name() && queue.messages() == 0 {
             self.session_manager().delete_queue(queue_ref);
         } else {
             self.session_manager().note_use(queue_ref);

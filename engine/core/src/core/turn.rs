@@ -87,6 +87,7 @@ impl Core {
                 Timer::UnusedQueue(queue) => self.session_manager().delete_if_expired(queue),
                 Timer::RetainedExpiry(topic) => self.retained.clear(cx, &topic),
                 Timer::Branch(id) => self.publisher().time_out_branch(&id),
+                Timer::TokenExpiry(client) => self.session_manager().end_expired_login(client),
                 Timer::TraceUnread(id) => cx.tracer.end_if_unread(id, cx.now, &mut cx.timers),
             }
         }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    BranchRequest, Envelope, Name, QoS, Remark, Source, Span, SubscriptionName, SubscriptionOptions, Tag, Time,
-    TopologyRequest, Will,
+    BranchRequest, ConnectionTerms, Departure, Envelope, LogIn, Name, QoS, Remark, Source, Span, SubscriptionName,
+    SubscriptionOptions, Tag, Time, TopologyRequest, Will,
 };
 
 /// This many bytes of deliveries may be on their way to one socket. One more message always fits.
@@ -16,8 +16,8 @@ pub struct LinkId(pub u32);
 
 #[derive(Debug)]
 pub enum Command {
-    /// The client has proved to be this user. Until then it has the rights of a nameless one.
-    LogIn(Option<Name>),
+    /// Until then the client has the rights of a nameless one. A connection is answered by `LoggedIn`.
+    LogIn(Box<LogIn>),
     /// The core answers with `Confirmed` or `Refused`, in order within the link.
     Publish(LinkId, Publish),
     /// The core answers with `Attached`, and delivers nothing before a `Credit`.
@@ -102,11 +102,27 @@ pub enum Command {
     ReceiveOutbound(Tag, u16),
     /// The client has sent PUBCOMP.
     FinishOutbound(u16),
+    /// A packet has come from the client.
+    Heard,
+    /// The adapter is about to end the connection, for this reason.
+    Depart(Departure),
     /// The client leaves in good order.
     CloseSession {
         expiry: Option<Span>,
         send_will: bool,
     },
+}
+
+impl Command {
+    /// Returns the messages that it brings into the broker.
+    pub fn sends(&self) -> &[Arc<Envelope>] {
+        match self {
+            Self::Publish(_, publish) => std::slice::from_ref(&publish.envelope),
+            Self::Commit(_, transaction) => &transaction.sends,
+            Self::Branch(request) if let BranchRequest::AddWork(_, work) = &**request => &work.transaction.sends,
+            _ => &[],
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -262,4 +278,5 @@ pub struct OpenSession {
     pub will: Option<Will>,
     /// This is the most deliveries above QoS 0 that may be unfinished at once.
     pub window: u32,
+    pub terms: ConnectionTerms,
 }

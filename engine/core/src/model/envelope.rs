@@ -170,6 +170,8 @@ pub struct Extras {
     pub invalid: Option<InvalidField>,
     /// This is the user that it names as its sender, if that is another. It is tested on arrival, and not stored.
     pub claimed_user: Option<Name>,
+    /// Whoever receives the message may send to this temporary queue or topic.
+    pub may_answer_to: Option<Name>,
     /// These are the further parts of a composite destination. Each gets a copy on arrival, or else none does.
     pub other_addresses: Vec<Address>,
 }
@@ -316,6 +318,11 @@ impl Envelope {
 
     pub fn dedup_id(&self) -> Option<&Name> {
         self.extras.as_ref()?.dedup_id.as_ref()
+    }
+
+    #[inline]
+    pub fn may_answer_to(&self) -> Option<&Name> {
+        self.extras.as_ref()?.may_answer_to.as_ref()
     }
 
     pub fn bridge_path(&self) -> Option<&BridgePath> {

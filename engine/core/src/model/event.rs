@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::ConsumerRef;
 use super::{
-    Address, AddressError, BranchError, BranchReply, Envelope, InvalidField, LinkId, Name, QoS, Remark, Seq, Span,
-    SubscriptionIds, SubscriptionOptions, TopologyReply,
+    Address, AddressError, BranchError, BranchReply, Envelope, InvalidField, LinkId, LoginError, Name, QoS, Rates,
+    Remark, Seq, Span, SubscriptionIds, SubscriptionOptions, TopologyReply,
 };
 
 #[derive(Debug)]
@@ -44,6 +44,8 @@ pub enum Event {
     /// Every answer has been given, and no other event follows.
     Finished,
 
+    /// The runtime takes this, and no adapter sees it. It comes again when the user's rates change.
+    LoggedIn(Result<Rates, LoginError>),
     Claimed(Result<(), Refusal>),
     Created(LinkId, Result<Address, Refusal>),
     Checked(LinkId, Result<(), Refusal>),
@@ -158,6 +160,8 @@ pub enum Refusal {
     GroupRequired(Name),
     #[error("limits.{key} is {limit}: stay below it, or raise it")]
     Limit { key: &'static str, limit: u64 },
+    #[error("the user's {key} is {limit}: stay below it, or raise it")]
+    Quota { key: &'static str, limit: u32 },
     #[error("{0:?} does not exist")]
     NotFound(Name),
     #[error("no exchange {0:?} exists")]

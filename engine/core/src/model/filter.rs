@@ -36,3 +36,43 @@ pub(crate) fn covers(levels: &[Level], filter: &str) -> bool {
     }
     given.next().is_none()
 }
+
+/// Returns the filter for the topics that both match, if there are any.
+pub fn intersection(a: &str, b: &str) -> Option<String> {
+    let hides = |wild: &str, other: &str| wild.starts_with(['+', '#']) && other.starts_with('$');
+    if hides(a, b) || hides(b, a) {
+        return None;
+    }
+    let (mut a, mut b) = (a.split('/'), b.split('/'));
+    let mut levels = Vec::new();
+    loop {
+        match (a.next(), b.next()) {
+            (Some("#"), other) => break levels.extend(other.into_iter().chain(b)),
+            (other, Some("#")) => break levels.extend(other.into_iter().chain(a)),
+            (None, None) => break,
+            (Some("+"), Some(level)) | (Some(level), Some("+")) => levels.push(level),
+            (Some(level), Some(other)) if level == other => levels.push(level),
+            _ => return None,
+        }
+    }
+    Some(levels.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::intersection;
+
+    #[test]
+    fn two_filters_meet_in_the_narrower_of_each_level() {
+        for (a, b, both) in [
+            ("#", "flat/#", Some("flat/#")),
+            ("a/+/c", "+/b/#", Some("a/b/c")),
+            ("a/#", "a", Some("a")),
+            ("a/+", "a", None),
+            ("a/b", "a/c", None),
+            ("#", "$SYS/#", None),
+        ] {
+            assert_eq!((intersection(a, b).as_deref(), intersection(b, a).as_deref()), (both, both), "{a} and {b}");
+        }
+    }
+}

@@ -19,13 +19,15 @@ pub(crate) enum Category {
     Exchanges,
     /// This counts the branches of distributed transactions.
     Transactions,
+    /// This counts the stored users and roles, and who may answer to which temporary queue.
+    Users,
     // These give way to the ones above, so they take nothing from what is free.
     Cache,
     IdleLanes,
     WaitingPublishes,
 }
 
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "bodies",
     "indexes",
     "lanes",
@@ -38,6 +40,7 @@ const NAMES: [&str; 15] = [
     "consumers",
     "exchanges",
     "transactions",
+    "users",
     "cache",
     "idle_lanes",
     "waiting_publishes",

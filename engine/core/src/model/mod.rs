@@ -1,5 +1,6 @@
 //! The plain data that goes into the core and comes out of it. It uses no other part of the core.
 
+mod accounts;
 mod address;
 mod admin_error;
 mod branch;
@@ -9,13 +10,17 @@ mod destinations;
 mod envelope;
 mod event;
 pub(crate) mod filter;
+mod identity;
 mod keys;
 mod memory_use;
 mod overrides;
+mod pattern;
 mod prefetch;
+mod presence;
 mod record;
 mod remark;
 pub mod requests;
+mod review;
 mod rights;
 mod routing_key;
 mod rule;
@@ -28,6 +33,7 @@ mod topology;
 mod value;
 pub mod view;
 
+pub use accounts::{Access, Account, AccountKind, Accounts, ReadAccount, Secret, StoredAccount};
 pub(crate) use address::checked_filter;
 pub use address::{
     Address, AddressError, ExchangeKey, MAX_TEMPORARY_NAME_BYTES, Source, TEMPORARY_PREFIX, names_subscription,
@@ -47,17 +53,24 @@ pub use envelope::{
     Priority, Protocol, QoS, Sender,
 };
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
+pub use filter::intersection as filter_intersection;
+pub use identity::{Identity, LogIn, LoginError, Principal, Proof, Roles};
 pub use keys::ClientId;
 pub(crate) use keys::{ConsumerRef, Key, key};
 pub(crate) use memory_use::Category;
 pub use memory_use::MemoryUse;
 pub use overrides::QueueOverrides;
+pub use pattern::{Glob, Pattern, PatternError};
+pub(crate) use presence::PRESENCE_PREFIX;
+pub use presence::{ConnectionTerms, Departure, LastConnection};
 pub use record::{
     Attempts, Batch, Direction, Enqueued, Fact, LaneNumber, ParkedBy, Placement, QueueId, QueueKind, Record,
     RetainedScan, SeenId, Seq, SessionFacts, SubscriptionIds, SubscriptionName, SubscriptionOptions, Will,
 };
 pub use remark::{MAX_REMARK_BYTES, Remark};
-pub use rights::{Access, Glob, Pattern, PatternError, Rights};
+pub use review::Review;
+pub(crate) use review::Stage;
+pub use rights::{Grant, Quotas, Rates, Rights};
 pub(crate) use routing_key::{key_of_topic, levels_of_binding_key, topic_of_key};
 pub use rule::{RuleError, TopicRule};
 pub use settings::{

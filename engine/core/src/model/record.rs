@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
+use super::{AccountKind, LastConnection, Principal, Roles, StoredAccount};
 use super::{BindingId, ExchangeId, ExchangeTerms, QueueTerms, StoredBinding};
 use super::{BrokerId, Change, Envelope, Name, PreparedBranch, Priority, QoS, Remark, Span, Time, WallOffset};
 
@@ -98,8 +99,10 @@ pub enum Fact {
     /// The last run ended in good order, with every delivery settled or recorded.
     Stopped,
     WallOffset(WallOffset),
+    /// The API was given this user or role.
+    Account(AccountKind, Name, StoredAccount),
     BrokerId(BrokerId),
-    /// Another broker has made a session for the bridge with this client id.
+    /// Another broker has made a session for the bridge with this client id. After a line feed, it has this filter.
     RemoteSession(Name),
     /// The API was given these settings for the subscription or share of this name, which need not exist.
     SubscriptionSettings(Name, Name),
@@ -206,13 +209,21 @@ pub struct SubscriptionOptions {
     pub selector: Option<Name>,
     /// A shared AMQP subscription has lanes and several consumers.
     pub shared: bool,
-    /// This is who made an AMQP subscription. Nobody else may use or delete one that is not shared.
-    pub user: Option<Name>,
+    /// This is who made a subscription outside any session. Nobody else may use or delete one that is not shared.
+    pub principal: Option<Box<Principal>>,
+}
+
+impl SubscriptionOptions {
+    pub fn maker(&self) -> Principal {
+        self.principal.as_deref().cloned().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SessionFacts {
     pub user: Option<Name>,
+    pub roles: Roles,
+    pub last_connection: Option<LastConnection>,
     pub expiry: Span,
     /// This is the most messages that the client could have had in flight.
     pub window: u32,

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use super::view::{self, GroupOrder, Page, PageRequest, WaitingFor};
-use super::{Access, Binding, BindingId, ExchangeTerms};
-use super::{AdminError, Decision, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag, TopicRule};
+use super::{AccountKind, Binding, BindingId, ExchangeTerms, Review, Secret, Settings};
+use super::{AdminError, Decision, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag};
 
 /// Ties a request to the type of its reply, so that no caller has to match on [`AdminReply`].
 pub trait Request: Into<AdminRequest> {
@@ -62,8 +62,16 @@ requests! {
     GetStats -> Box<Stats>;
     /// The reply is the highest sequence number that has been given out.
     GetLastSeq -> Seq;
-    /// Clients that lose a right are disconnected, and so are those of `logged_out`, where `None` is the anonymous.
-    Reconfigure { rules: Vec<TopicRule>, access: Access, logged_out: Vec<Option<Name>> } -> ();
+    /// The settings hold from now on for what is new. The review brings them to what exists.
+    Reconfigure { settings: Box<Settings> } -> Box<Review>;
+    /// Does the next slice of a review.
+    ContinueReview { review: Box<Review> } -> Box<Review>;
+
+    ListAccounts { kind: AccountKind, page: PageRequest } -> Page<view::Account>;
+    GetAccount { kind: AccountKind, name: String } -> view::Account;
+    /// Without a secret, a user keeps the one that it has. The reply also says whether the account is new.
+    PutAccount { kind: AccountKind, name: String, keys: String, secret: Option<Secret> } -> (Box<Review>, bool);
+    DeleteAccount { kind: AccountKind, name: String } -> Box<Review>;
 
     ListQueues { page: PageRequest } -> Page<view::Queue>;
     GetQueue { queue: String } -> Box<view::Queue>;
@@ -96,11 +104,14 @@ requests! {
     /// The reply says for each dead letter how many messages went back with it.
     ReplayMessages { queue: String, messages: Vec<DeadLetterRef> } -> Vec<Result<usize, AdminError>>;
     ListRetained { page: PageRequest } -> Page<Arc<Envelope>>;
+    GetRetained { topic: String } -> Option<Arc<Envelope>>;
     DeleteRetained { topic: String } -> ();
 
     ListConnections { page: PageRequest } -> Page<view::Connection>;
     EndConnection { id: u64 } -> ();
     ListSessions { page: PageRequest } -> Page<view::Session>;
+    GetSession { client: String } -> Box<view::Session>;
+    ListSessionMessages { client: String, after: Seq, limit: usize } -> view::SessionMessages;
     DeleteSession { client: String } -> ();
     ListSubscriptions { page: PageRequest } -> Page<view::Subscription>;
 
@@ -129,6 +140,8 @@ requests! {
     PublishInternal { envelopes: Vec<Arc<Envelope>> } -> ();
     /// Notes that another broker keeps a session for this client id. The reply is true if it had one before.
     NoteRemoteSession { client: Name } -> bool;
+    /// Notes the filters of such a session. The reply has the others that it has ever had.
+    NoteRemoteFilters { client: Name, filters: Vec<Name> } -> Vec<Name>;
     /// Forgets the dedup id of a dead letter that is being delivered, because its receiver may send it back.
     AllowResend { dead_letter: Arc<Envelope> } -> ();
 }

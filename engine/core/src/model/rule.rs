@@ -9,7 +9,7 @@ use super::checked_filter;
 use super::filter::{self, Level};
 use super::{Address, AddressError, Envelope, Name, Priority, Span, Time};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicRule {
     levels: Vec<Level>,
     group: Option<Vec<Piece>>,
@@ -18,7 +18,7 @@ pub struct TopicRule {
     pub durable: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum Piece {
     Text(Name),
     Level(usize),

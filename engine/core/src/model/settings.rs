@@ -20,7 +20,7 @@ pub struct Settings {
     /// This is the longest that an MQTT session outlives its connection.
     pub session_expiry: Span,
     pub limits: Limits,
-    pub access: Access,
+    pub access: Arc<Access>,
     pub read_declaration: ReadDeclaration,
     /// A headers exchange sees a message's properties through this.
     pub read_content: ReadContent,
@@ -161,6 +161,11 @@ pub struct Limits {
 /// Tests messages for a consumer or a subscription.
 pub trait Selector: Send + Sync {
     fn selects(&self, envelope: &Envelope) -> bool;
+
+    /// One that stands for a user's rights returns the consumer's own selector, which may be none.
+    fn without_rights(&self) -> Option<Option<Arc<dyn Selector>>> {
+        None
+    }
 }
 
 /// The selector language has its own crate, so the core only keeps the text and the result.
@@ -194,7 +199,7 @@ impl Default for Settings {
                 exchanges: 100_000,
                 bindings: 1_000_000,
             },
-            access: Access::new(),
+            access: Arc::default(),
             read_declaration: |_| Ok(Default::default()),
             read_content: |_| Content::default(),
             will_grace: Span::ZERO,
@@ -299,6 +304,12 @@ impl QueueSettings {
 }
 
 impl Settings {
+    pub(crate) fn has_same_queues_as(&self, other: &Self) -> bool {
+        (&self.queues, &self.queue_patterns) == (&other.queues, &other.queue_patterns)
+            && (&self.queue_defaults, &self.subscriptions) == (&other.queue_defaults, &other.subscriptions)
+            && self.session_expiry == other.session_expiry
+    }
+
     pub fn is_dead_letter_queue(&self, name: &str) -> bool {
         let entries = self.queues.iter().map(|queue| &queue.overrides);
         let entries = entries.chain(self.queue_patterns.iter().map(|pattern| &pattern.overrides));

@@ -28,6 +28,8 @@ pub struct Stats {
     /// These branches of distributed transactions await their second phase.
     pub prepared_transactions: usize,
     pub connections: BTreeMap<&'static str, usize>,
+    /// This counts the logins of connections, by protocol.
+    pub connects: BTreeMap<&'static str, u64>,
     pub memory: MemoryUse,
     pub memory_limit: u64,
     /// Messages wait for memory.

@@ -187,6 +187,9 @@ pub struct Session {
     pub client: Name,
     pub user: Option<Name>,
     pub connected: bool,
+    /// This is `None` for a session that an earlier release has stored, until its client is back.
+    pub last_connection: Option<super::LastConnection>,
+    pub last_seen_ms: Option<u64>,
     /// This is `None` while it is connected, or if it never expires.
     pub expires_in_ms: Option<u64>,
     pub subscriptions: usize,
@@ -278,4 +281,35 @@ pub struct TraceEvent {
     pub client: Option<Name>,
     pub detail: Option<String>,
     pub traceparent: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub name: Name,
+    pub keys: Name,
+    pub has_password: bool,
+    pub is_disabled: bool,
+    pub is_from_file: bool,
+    /// A role has none.
+    pub connections: usize,
+}
+
+/// The first of what waits in a session, as far as the core holds it.
+#[derive(Debug)]
+pub struct SessionMessages {
+    pub messages: Vec<Message>,
+    /// The backlog file has more under this id.
+    pub in_file: Option<super::QueueId>,
+}
+
+impl Message {
+    pub fn in_backlog(placement: &super::Placement, envelope: Option<Arc<Envelope>>) -> Self {
+        let super::Placement { seq, qos, retain, .. } = *placement;
+        Self {
+            id: seq.0.to_string(),
+            is_in_flight: false,
+            delivery: Delivery { seq, qos, retain, ..Delivery::default() },
+            handle: EnvelopeRef { seq, envelope },
+        }
+    }
 }

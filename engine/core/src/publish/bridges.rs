@@ -40,6 +40,18 @@ impl Bridges {
         !is_new
     }
 
+    /// Notes the filters of such a session, and returns the others that it has ever had.
+    pub fn note_remote_filters(&mut self, cx: &mut Context, client: &str, filters: &[Name]) -> Vec<Name> {
+        let prefix = format!("{client}\n");
+        for filter in filters {
+            self.note_remote_session(cx, format!("{prefix}{filter}").into());
+        }
+        let all = self.remote_sessions.iter().filter_map(|noted| noted.strip_prefix(&prefix)).map(Name::new);
+        let mut others: Vec<_> = all.filter(|filter| !filters.contains(filter)).collect();
+        others.sort_unstable();
+        others
+    }
+
     pub fn restore_remote_session(&mut self, client: Name) {
         self.remote_sessions.insert(client);
     }

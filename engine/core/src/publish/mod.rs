@@ -6,6 +6,7 @@ mod dead_letters;
 mod failed_channels;
 mod plan;
 mod receipts;
+mod senders;
 mod transactions;
 mod waiting;
 
@@ -83,6 +84,7 @@ impl Publisher<'_> {
     fn prepare(&self, client: ClientId, envelope: &mut Arc<Envelope>) {
         self.resolve(envelope);
         bridges::drop_forbidden_topic(self.clients[client].permissions(), envelope);
+        self.pass_on_right_to_answer(client, envelope);
     }
 
     /// Gives the message its true queue, or what a rule says about its topic.
@@ -115,7 +117,7 @@ impl Publisher<'_> {
             Ok(())
         } else if publish.envelope.is_composite() {
             self.take_in_composite(client, &publish.envelope, on_full)
-        } else if let Err(refusal) = sender.permissions().check_send(&publish.envelope) {
+        } else if let Err(refusal) = self.check_sender(client, &publish.envelope) {
             Err(refusal.into())
         } else {
             self.take_in(&publish.envelope, publish.confirm, on_full).map(|is_routed| {

@@ -58,9 +58,12 @@ impl Publisher<'_> {
         sends: Vec<Arc<Envelope>>,
     ) -> Result<Vec<Arc<Envelope>>, Refusal> {
         let mut checked = Vec::with_capacity(sends.len());
+        let (quotas, mut retained) = (self.clients[client].quotas(), 0);
         for mut envelope in sends.into_iter().flat_map(Envelope::split) {
             self.prepare(client, &mut envelope);
-            let allowed = self.clients[client].permissions().check_send(&envelope);
+            let allowed = self.clients.check_send(client, &envelope);
+            let allowed = allowed.and_then(|()| self.check_retained_quota(quotas, &envelope, retained));
+            retained += u32::from(envelope.retain && self.retained.count_before(&envelope).is_some());
             match allowed.and_then(|()| self.state.bridges.is_echo(self.cx, &envelope)) {
                 Ok(true) => {}
                 Ok(false) => checked.push(envelope),

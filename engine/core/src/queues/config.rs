@@ -7,13 +7,15 @@ use hashbrown::HashMap;
 use super::QueuePolicy;
 use crate::model::view::DeclaredBy;
 use crate::model::{
-    DeclaredQueue, Name, QueueKind, QueueOverrides, QueueSettings, QueueTerms, Settings, Span, WhenFull,
+    DeclaredQueue, Name, QueueId, QueueKind, QueueOverrides, QueueSettings, QueueTerms, Settings, Span, WhenFull,
 };
 
 pub(crate) struct QueueConfig {
     file: Settings,
     /// What the API has set for subscriptions and shares. It goes by name, because those come and go.
     subscription_overrides: HashMap<Name, QueueOverrides>,
+    /// What the API has set for named queues. It is applied again when the file changes the defaults under it.
+    pub(super) queue_overrides: HashMap<QueueId, QueueOverrides>,
 
     // These are the defaults for each kind of queue, which most queues share as they are.
     shared: Arc<QueueSettings>,
@@ -46,6 +48,7 @@ impl QueueConfig {
         };
         Self {
             subscription_overrides: HashMap::default(),
+            queue_overrides: HashMap::default(),
             shared: Arc::new(queues.clone()),
             declared_by_clients: Arc::new(queues.for_declared_by_client()),
             dead_letters: Arc::new(queues.for_dead_letters()),
@@ -53,6 +56,14 @@ impl QueueConfig {
             fifo: Arc::new(fifo),
             file,
         }
+    }
+
+    /// Returns what the file said before.
+    pub(super) fn replace_file(&mut self, file: Settings) -> Settings {
+        let old = std::mem::replace(self, Self::new(file));
+        self.subscription_overrides = old.subscription_overrides;
+        self.queue_overrides = old.queue_overrides;
+        old.file
     }
 
     /// What the configuration file says.

@@ -78,6 +78,28 @@ impl Queues {
         }
     }
 
+    /// Puts another selector in place of the one that a consumer has, which then looks at all messages again.
+    pub fn change_selector(
+        &mut self,
+        consumer_ref: ConsumerRef,
+        change: impl FnOnce(Option<Arc<dyn Selector>>) -> Option<Arc<dyn Selector>>,
+    ) {
+        let selector = change(self.consumers[consumer_ref].selector().cloned());
+        match &mut self.consumers[consumer_ref].selection {
+            Some(selection) => {
+                let untested = std::mem::take(&mut selection.untested);
+                **selection = Selection { selector, untested, ..Selection::default() };
+            }
+            None if selector.is_some() => self.make_selective(consumer_ref, selector),
+            None => return,
+        }
+        self.wake(consumer_ref);
+    }
+
+    pub fn queue_of_consumer(&self, consumer: ConsumerRef) -> QueueRef {
+        self.consumers[consumer].queue
+    }
+
     /// Allows `limit` deliveries, counted from the attach.
     pub fn set_credit(&mut self, consumer_ref: ConsumerRef, limit: u64, drain: bool) {
         let consumer = &mut self.consumers[consumer_ref];

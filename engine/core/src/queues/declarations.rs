@@ -3,7 +3,7 @@
 use super::Queues;
 use crate::context::{Context, QueueRef};
 use crate::model::view::DeclaredBy;
-use crate::model::{AdminError, Category, Fact, Name, QueueKind, QueueOverrides, QueueTerms, WhenFull};
+use crate::model::{AdminError, Category, Fact, Name, QueueKind, QueueOverrides, QueueTerms, Settings, WhenFull};
 
 /// Turning `drop-oldest` on sorts the waiting messages in one go.
 const MAX_TO_SORT: u64 = 200_000;
@@ -18,7 +18,8 @@ impl Queues {
 
     fn prepare_for_when_full(&mut self, queue_ref: QueueRef, when_full: WhenFull) -> Result<(), AdminError> {
         let queue = &self.queues[queue_ref];
-        if when_full != WhenFull::DropOldest || queue.settings.when_full == WhenFull::DropOldest {
+        let is_turned_on = when_full == WhenFull::DropOldest && queue.settings.when_full != WhenFull::DropOldest;
+        if !is_turned_on || queue.policy.ignores_groups() {
             return Ok(());
         }
         if queue.messages > MAX_TO_SORT {
@@ -38,8 +39,50 @@ impl Queues {
         let queue = &mut self.queues[queue_ref];
         queue.settings = self.config.settings_with(&queue.kind, queue.policy, Some(overrides), queue.terms());
         queue.declared_by = DeclaredBy::Api;
+        self.config.queue_overrides.insert(queue.id, overrides.clone());
         cx.note_freed_space();
         self.rank_consumers(queue_ref);
+    }
+
+    /// New queues follow `file` from now on. Returns what the file said before.
+    pub fn replace_file(&mut self, cx: &mut Context, file: Settings) -> Settings {
+        for entry in &file.queues {
+            self.forget_subscription_settings(cx, &entry.name);
+        }
+        self.config.replace_file(file)
+    }
+
+    /// Discards what the API or a client has declared for a named queue, because the file now declares it.
+    pub fn give_to_file(&mut self, cx: &mut Context, queue_ref: QueueRef) {
+        self.make_durable(cx, queue_ref);
+        let queue = &mut self.queues[queue_ref];
+        if self.config.queue_overrides.remove(&queue.id).is_some() {
+            cx.journal.delete(Fact::Declared(queue.id, Name::default()));
+        }
+        cx.memory.remove(Category::Queues, queue.terms_cost());
+        if queue.terms.take().is_some() {
+            cx.journal.delete(Fact::Terms(queue.id, QueueTerms::default()));
+        }
+        queue.declared_by = DeclaredBy::File;
+    }
+
+    /// Works a queue's settings out again after the file has changed. Returns true if they are other than before.
+    pub fn follow_file(&mut self, cx: &mut Context, queue_ref: QueueRef) -> Result<bool, AdminError> {
+        let queue = &self.queues[queue_ref];
+        let (settings, declared_by) = match (self.config.queue_overrides.get(&queue.id), queue.terms()) {
+            (None, None) => self.config.settings_for(&queue.kind, queue.policy),
+            (own, terms) => (self.config.settings_with(&queue.kind, queue.policy, own, terms), queue.declared_by),
+        };
+        let has_changed = settings != queue.settings;
+        self.queues[queue_ref].declared_by = declared_by;
+        self.prepare_for_when_full(queue_ref, settings.when_full)?;
+        self.queues[queue_ref].settings = settings;
+        if has_changed {
+            self.queues[queue_ref].dead_letter_queue = None;
+            cx.note_freed_space();
+            self.rank_consumers(queue_ref);
+        }
+        Ok(has_changed)
     }
 
     /// Gives a queue that nobody has declared yet the terms of a client.

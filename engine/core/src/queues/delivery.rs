@@ -195,6 +195,9 @@ impl Queues {
         consumer.delivered += 1;
         consumer.is_drain_empty = false;
         cx.stats.delivered += 1;
+        if let Some(temporary) = envelope.as_ref().and_then(|envelope| envelope.may_answer_to()) {
+            clients.allow_answer(cx, consumer.client, temporary);
+        }
         clients.deliver(consumer.client, delivery, envelope);
         if let Some(pool) = consumer.credit_pool() {
             clients.use_pool_credit(consumer.client, pool);

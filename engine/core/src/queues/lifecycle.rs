@@ -195,6 +195,7 @@ impl Queues {
         let queue = &self.queues[queue_ref];
         if queue.declared_by == DeclaredBy::Api && matches!(queue.kind, QueueKind::Named(_)) {
             cx.journal.delete(Fact::Declared(queue.id, Name::default()));
+            self.config.queue_overrides.remove(&queue.id);
         }
         if queue.terms.is_some() && queue.is_durable {
             cx.journal.delete(Fact::Terms(queue.id, Default::default()));

@@ -5,6 +5,7 @@ mod index;
 use std::sync::Arc;
 
 use anyhow::ensure;
+use hashbrown::HashMap;
 
 use index::TopicIndex;
 pub(crate) use index::{Found, Search};
@@ -20,6 +21,14 @@ const MEMORY_PER_BRIDGE_STATE: u64 = 16 << 10;
 pub(crate) struct Retained {
     index: TopicIndex,
     bridge_states: u64,
+    /// This says how many of the messages each user has sent, where `None` is the nameless clients.
+    by_user: HashMap<Option<Name>, u32>,
+}
+
+/// Returns the user whose quota the message counts against.
+fn counted_user(envelope: &Envelope) -> Option<&Option<Name>> {
+    (is_worth_storing(envelope) && !envelope.address.name().starts_with(BRIDGE_STATE_PREFIX))
+        .then_some(&envelope.sender.user)
 }
 
 fn memory_cost(envelope: &Envelope) -> u64 {
@@ -42,8 +51,16 @@ impl Retained {
         self.index.len()
     }
 
-    pub fn contains(&self, topic: &str) -> bool {
-        self.index.get(topic).is_some()
+    pub fn get(&self, topic: &str) -> Option<&Arc<Envelope>> {
+        self.index.get(topic)
+    }
+
+    /// Returns how many its user has, if the message would add one to them.
+    pub fn count_before(&self, envelope: &Envelope) -> Option<u32> {
+        let Address::Topic(topic) = &envelope.address else { return None };
+        let user = counted_user(envelope).filter(|_| envelope.retain && !is_empty(envelope))?;
+        let replaces_own = self.index.get(topic).is_some_and(|old| counted_user(old) == Some(user));
+        (!replaces_own).then(|| self.by_user.get(user).copied().unwrap_or(0))
     }
 
     /// The messages in the order of their topics.
@@ -119,6 +136,17 @@ impl Retained {
         if topic.starts_with(BRIDGE_STATE_PREFIX) {
             self.bridge_states = self.bridge_states + u64::from(new.is_some()) - u64::from(old.is_some());
         }
+        if let Some(user) = new.as_deref().and_then(counted_user) {
+            *self.by_user.entry(user.clone()).or_default() += 1;
+        }
+        if let Some(user) = old.as_deref().and_then(counted_user) {
+            match self.by_user.get_mut(user) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => {
+                    self.by_user.remove(user);
+                }
+            }
+        }
         if let Some(old) = &old {
             cx.timers.cancel(old.expires_at, Timer::RetainedExpiry(topic.clone()));
             cx.memory.remove(Category::Retained, memory_cost(old));
@@ -142,6 +170,8 @@ impl Retained {
             recount[Category::Retained] += memory_cost(envelope);
         }
         ensure!(bridge_states == self.bridge_states);
+        let counted = self.starting_at("").filter_map(|envelope| counted_user(envelope)).count();
+        ensure!(self.by_user.values().sum::<u32>() as usize == counted);
         Ok(())
     }
 }

@@ -88,6 +88,13 @@ impl Router {
         TopicRule::apply_first(&self.rules, envelope);
     }
 
+    /// Whether a message for the topic may reach anybody.
+    pub fn is_subscribed(&self, topic: &str) -> bool {
+        let mut is_subscribed = self.exchanges.has_topic_bindings();
+        self.routes.filters_matching(topic, &mut |routes| is_subscribed |= !routes.is_empty());
+        is_subscribed
+    }
+
     pub fn add_temporary_topic(&mut self, topic: Name) {
         self.temporary_topics.insert(topic);
     }

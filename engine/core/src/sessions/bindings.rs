@@ -4,21 +4,26 @@ use std::sync::Arc;
 
 use super::SessionManager;
 use crate::context::QueueRef;
-use crate::model::{ClientId, Fact, Name, QueueKind, Refusal, Selector, Source, SubscriptionOptions};
+use crate::model::{ClientId, Fact, Name, Principal, QueueKind, Refusal, Selector, Source, SubscriptionOptions};
 use crate::queues::QueuePolicy;
 use crate::routing::{LocalClient, RouteFilter, check_space_for_binding, meanings_of};
 
 impl SessionManager<'_> {
-    /// The user whose session or subscription the queue is.
-    pub fn user_of(&self, queue: QueueRef) -> Option<&Name> {
-        match self.sessions.get(queue) {
-            Some(session) => session.user(),
-            None => self.router.bindings_of(queue).next()?.1.user.as_ref(),
+    /// Returns whose session or subscription the queue is.
+    pub fn principal_of(&self, queue: QueueRef) -> Principal {
+        match (self.sessions.get(queue), self.queues.get(queue).map(|queue| queue.kind())) {
+            (Some(session), Some(QueueKind::Session(client_id))) => session.principal(client_id),
+            _ => self.router.bindings_of(queue).next().map(|(_, options)| options.maker()).unwrap_or_default(),
         }
     }
 
     pub(super) fn check_take_over(&self, client: ClientId, queue: QueueRef) -> Result<(), Refusal> {
-        self.users.check_take_over(self.clients[client].user(), self.user_of(queue), &self.queues[queue].name())
+        self.users.check_take_over(self.clients[client].user(), &self.principal_of(queue), &self.queues[queue].name())
+    }
+
+    /// Such a subscription has one filter, whose options say who has made it.
+    fn is_subscription_outside_sessions(&self, queue: QueueRef) -> bool {
+        matches!(self.queues[queue].kind(), QueueKind::Subscription(_) | QueueKind::Private)
     }
 
     /// A session's filters are as its client wrote them, so some name a queue or a share.
@@ -69,6 +74,10 @@ impl SessionManager<'_> {
             }
             Source::Share { .. } | Source::Queue(_) => {}
         }
+        if self.is_subscription_outside_sessions(queue) {
+            self.sessions.by_user.remove(self.principal_of(queue).user.as_ref(), queue);
+            self.sessions.by_user.insert(options.maker().user.as_ref(), queue);
+        }
         self.router.add_binding(self.cx, queue, filter, options);
     }
 
@@ -83,9 +92,11 @@ impl SessionManager<'_> {
     ) -> RouteFilter {
         let policy = self.queues[queue].policy();
         let permissions = match policy {
-            QueuePolicy::Session => Some(self.users.permissions_of(self.user_of(queue))),
-            QueuePolicy::ByArrival => Some(self.users.permissions_of(options.user.as_ref())),
-            QueuePolicy::Shared | QueuePolicy::Fifo => None,
+            QueuePolicy::Session => Some(self.users.permissions_of(&self.principal_of(queue))),
+            QueuePolicy::ByArrival => Some(self.users.permissions_of(&options.maker())),
+            // The broker's own clients leave no principal.
+            QueuePolicy::Fifo => options.principal.as_ref().map(|principal| self.users.permissions_of(principal)),
+            QueuePolicy::Shared => None,
         };
         let rights = permissions.and_then(|permissions| permissions.rights().cloned());
         RouteFilter {
@@ -101,12 +112,13 @@ impl SessionManager<'_> {
 
     /// Brings the routes of a session or a subscription up to date with its user's rights.
     pub fn rebind(&mut self, queue: QueueRef) {
-        let is_subscription = matches!(self.queues[queue].kind(), QueueKind::Session(_) | QueueKind::Subscription(_));
+        let is_subscription = self.sessions.get(queue).is_some() || self.is_subscription_outside_sessions(queue);
         if !is_subscription || self.queues[queue].is_deleted() {
             return;
         }
         let bindings = self.router.bindings_of(queue).map(|(filter, options)| (filter.clone(), options.clone()));
         for (filter, options) in bindings.collect::<Vec<_>>() {
+            self.cx.slice.spend(2);
             self.bind_again(queue, filter, options);
         }
     }
@@ -114,6 +126,9 @@ impl SessionManager<'_> {
     /// Returns false if there was no such binding.
     pub(super) fn unbind(&mut self, queue: QueueRef, filter: &Name) -> bool {
         let Some(options) = self.router.remove_binding(self.cx, queue, filter) else { return false };
+        if self.is_subscription_outside_sessions(queue) {
+            self.sessions.by_user.remove(options.maker().user.as_ref(), queue);
+        }
         if self.queues[queue].is_durable() {
             self.cx.journal.delete(Fact::Subscription(self.queues[queue].id(), filter.clone(), options));
         }

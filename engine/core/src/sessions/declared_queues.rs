@@ -56,6 +56,14 @@ fn inequivalent(argument: &str, queue: &str, remedy: &str) -> Refusal {
 }
 
 impl SessionManager<'_> {
+    /// The queue no longer ends with its client or its last use.
+    pub fn forget_lifetime(&mut self, queue: QueueRef) {
+        if self.sessions.lifetimes.owners.contains_key(&queue) {
+            self.clients.answerers.close(self.cx, &self.queues[queue].name());
+        }
+        self.sessions.lifetimes.forget(self.cx, queue);
+    }
+
     pub(super) fn check_is_not_locked(&self, client: ClientId, queue: QueueRef) -> Result<(), Refusal> {
         match self.sessions.lifetimes.owners.get(&queue) {
             Some(&owner) if owner != client => Err(Refusal::Locked(self.queues[queue].name())),
@@ -93,6 +101,7 @@ impl SessionManager<'_> {
         if terms.exclusive {
             self.sessions.lifetimes.owners.insert(queue, client);
             self.sessions.lifetimes.by_owner.insert((client, queue));
+            self.await_answers(client, &self.queues[queue].name());
         }
         self.router.set_topics(self.cx, self.clients, self.queues, queue, Vec::new());
         self.set_terms(queue, terms)?;

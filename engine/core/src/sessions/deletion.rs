@@ -21,7 +21,7 @@ impl SessionManager<'_> {
 
     /// The job's first steps are taken at once, so a small queue needs no more.
     pub fn delete_queue(&mut self, queue: QueueRef) {
-        self.sessions.lifetimes.forget(self.cx, queue);
+        self.forget_lifetime(queue);
         self.queues.begin_deleting(self.cx, self.clients, queue);
         self.continue_deleting(queue);
     }

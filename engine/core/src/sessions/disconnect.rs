@@ -1,18 +1,31 @@
 //! A client leaves, or is made to leave.
 
 use super::SessionManager;
-use crate::model::{ClientId, Ending, NamedConnection, Refusal};
+use crate::model::{ClientId, Departure, Ending, Name, NamedConnection, Refusal};
 
 impl SessionManager<'_> {
     /// After this the id may be given to another client.
     pub fn disconnect(&mut self, client: ClientId, ending: Ending) {
-        self.release_all(client, ending);
+        // A client that leaves in good order has closed its session by now.
+        let unexplained = if ending == Ending::Lost { Departure::Lost } else { Departure::Shutdown };
+        self.release_all(client, ending, self.clients[client].departure().unwrap_or(unexplained));
         self.clients.remove(self.cx, client);
     }
 
     /// Ends a client from the broker's side. Its commands are ignored until it disconnects.
     pub fn evict(&mut self, client: ClientId, refusal: Refusal) {
-        self.release_all(client, Ending::Lost);
+        let departure = match refusal {
+            Refusal::TakenOver => Departure::TakenOver,
+            Refusal::Disconnected => Departure::Operator,
+            Refusal::Forbidden(_) => Departure::NotAllowed,
+            _ => Departure::Error,
+        };
+        self.evict_as(client, refusal, departure);
+    }
+
+    pub(super) fn evict_as(&mut self, client: ClientId, refusal: Refusal, departure: Departure) {
+        self.release_all(client, Ending::Lost, departure);
+        self.clients.log_out(self.cx, client);
         self.clients.evict(client, refusal);
     }
 
@@ -24,11 +37,20 @@ impl SessionManager<'_> {
         {
             self.evict(earlier, Refusal::TakenOver);
         }
-        self.clients.claim_for_connection(client, names)
+        let container = names.container.clone();
+        self.clients.claim_for_connection(client, names)?;
+        self.clients.set_own_id(self.users, client, container);
+        Ok(())
+    }
+
+    pub fn claim_container(&mut self, client: ClientId, container: Name, sole: bool) -> Result<(), Refusal> {
+        self.clients.claim_container(client, container.clone(), sole)?;
+        self.clients.set_own_id(self.users, client, container);
+        Ok(())
     }
 
     /// Ends all that the client has in other parts.
-    pub(super) fn release_all(&mut self, client: ClientId, ending: Ending) {
+    pub(super) fn release_all(&mut self, client: ClientId, ending: Ending, departure: Departure) {
         let leaving = &self.clients[client];
         let links: Vec<_> =
             leaving.consumers().map(|(link, _)| link).chain(leaving.temporaries().keys().copied()).collect();
@@ -40,7 +62,7 @@ impl SessionManager<'_> {
         }
         self.delete_exclusive_queues(client);
         if let Some(session) = self.clients.leave_session(client) {
-            self.go_offline(session);
+            self.go_offline(session, departure);
         }
         self.clients.release_container(client);
     }

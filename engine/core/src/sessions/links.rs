@@ -6,9 +6,10 @@ use smol_str::format_smolstr;
 
 use super::SessionManager;
 use crate::access::AccessFilter;
+use crate::clients::Login;
 use crate::context::QueueRef;
 use crate::model::{
-    Address, AddressError, Attach, ClientId, ConsumerRef, Ending, Event, LinkId, MAX_COMPOSITE_PARTS,
+    Accounts, Address, AddressError, Attach, ClientId, ConsumerRef, Ending, Event, LinkId, MAX_COMPOSITE_PARTS,
     MAX_TEMPORARY_NAME_BYTES, Name, Origin, QueueKind, Refusal, Selector, Source, SubscriptionOptions,
     TEMPORARY_PREFIX,
 };
@@ -48,7 +49,10 @@ impl SessionManager<'_> {
             Origin::Source(source) => source.clone(),
             Origin::Subscription { filter, .. } => Source::Topic(filter.clone()),
         };
-        self.check_receive(client, &source)?;
+        match attach.origin {
+            Origin::Subscription { shared: true, .. } => self.check_receive(client, &source)?,
+            _ => self.check_receive_alone(client, &source)?,
+        }
         self.queues.check_memory_for_consumer(self.cx, self.clients, client)?;
         if let Source::Topic(filter) | Source::Share { filter, .. } = &source {
             self.cx.check_topic_depth(filter)?;
@@ -75,7 +79,9 @@ impl SessionManager<'_> {
         selector: &mut Option<Arc<dyn Selector>>,
     ) -> Result<QueueRef, Refusal> {
         let (selector_text, no_local) = (attach.selector.clone(), attach.no_local.clone());
-        let mut options = SubscriptionOptions { selector: selector_text, no_local, ..Default::default() };
+        let maker = &self.clients[client];
+        let principal = (*maker.login() != Login::Internal).then(|| Box::new(maker.principal()));
+        let mut options = SubscriptionOptions { selector: selector_text, no_local, principal, ..Default::default() };
         match attach.origin.clone() {
             Origin::Source(Source::Queue(name)) if attach.needs_queue && self.queues.find_named(&name).is_none() => {
                 Err(Refusal::NotFound(name))
@@ -86,8 +92,7 @@ impl SessionManager<'_> {
                 self.router.check_topic_exists(&filter)?;
                 check_space_for_binding(self.cx, &filter, &options)?;
                 let queue = self.queues.create(self.cx, QueueKind::Private)?;
-                let selector = AccessFilter::for_hidden(self.clients[client].permissions(), selector.take());
-                self.bind_and_record(queue, filter, options, selector);
+                self.bind_and_record(queue, filter, options, selector.take());
                 Ok(queue)
             }
             Origin::Subscription { name, filter, shared } => {
@@ -141,7 +146,7 @@ impl SessionManager<'_> {
     pub fn check_target(&mut self, client: ClientId, address: &Address) -> Result<(), Refusal> {
         let resolved = self.queues.resolve_qualified(address);
         let address = resolved.as_ref().unwrap_or(address);
-        self.clients[client].permissions().check_send_to(address)?;
+        self.clients.check_send_to(client, address)?;
         match address {
             Address::Queue(name) => self.router.find_or_create_queue(self.cx, self.queues, name).map(|_| ()),
             Address::Topic(topic) => self.router.check_topic_exists(topic),
@@ -171,17 +176,27 @@ impl SessionManager<'_> {
             return Err(Refusal::InUse(name));
         }
         if is_topic {
-            self.router.add_temporary_topic(name);
+            self.router.add_temporary_topic(name.clone());
         } else {
-            self.queues.create(self.cx, QueueKind::Temporary(name))?;
+            self.queues.create(self.cx, QueueKind::Temporary(name.clone()))?;
         }
+        self.await_answers(client, &name);
         if let Some(replaced) = self.clients.set_temporary(client, link, address.clone()) {
             self.delete_temporary(replaced);
         }
         Ok(address)
     }
 
+    /// From now on, whoever receives a request of the client's that names this queue or topic may send to it.
+    pub(super) fn await_answers(&mut self, client: ClientId, temporary: &Name) {
+        if !self.users.is_open() {
+            let maker = self.clients[client].user().cloned();
+            self.clients.answerers.open(self.cx, temporary, maker.as_ref());
+        }
+    }
+
     fn delete_temporary(&mut self, address: Address) {
+        self.clients.answerers.close(self.cx, address.name());
         match address {
             Address::Topic(name) => self.router.remove_temporary_topic(&name),
             Address::Exchange(_) => {}

@@ -5,10 +5,12 @@ mod declared_queues;
 mod deletion;
 mod disconnect;
 mod links;
+mod logins;
 mod mqtt_sessions;
 mod mqtt_subscriptions;
 mod named_queues;
 mod named_subscriptions;
+mod presence;
 mod retained_copies;
 mod retained_replay;
 mod session;
@@ -24,6 +26,7 @@ pub(crate) use session::Session;
 
 use crate::access::Users;
 use crate::clients::Clients;
+use crate::collections::ByUser;
 use crate::context::{Context, QueueRef, Timer};
 use crate::model::{Category, CompileSelector, MemoryUse, Name, QueueId, QueueKind, Refusal, Selector, Span};
 use crate::publish::{PublishState, Publisher};
@@ -35,6 +38,8 @@ use crate::routing::Router;
 pub(crate) struct Sessions {
     /// An MQTT session goes by the queue that has its messages.
     by_queue: HashMap<QueueRef, Box<Session>>,
+    /// This has the sessions, and the subscriptions outside any session.
+    by_user: ByUser<QueueRef>,
     /// How many MQTT sessions subscribe to each share that has any.
     share_members: HashMap<QueueRef, u32>,
     /// How far each new subscription of a bridge has come with copying the retained messages.
@@ -47,12 +52,21 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub fn new(compile_selector: CompileSelector, max_expiry: Span, will_grace: Span) -> Self {
-        let (by_queue, share_members, retained_copies, lifetimes) = Default::default();
-        Self { by_queue, share_members, retained_copies, lifetimes, compile_selector, max_expiry, will_grace }
+        let (by_queue, by_user, share_members, retained_copies, lifetimes) = Default::default();
+        Self { by_queue, by_user, share_members, retained_copies, lifetimes, compile_selector, max_expiry, will_grace }
     }
 
     pub fn len(&self) -> usize {
         self.by_queue.len()
+    }
+
+    pub fn set_max_expiry(&mut self, max_expiry: Span) {
+        self.max_expiry = max_expiry;
+    }
+
+    /// Returns the user's first session or subscription from this slot on.
+    pub fn first_of_user_from(&self, user: &Name, slot: usize) -> Option<QueueRef> {
+        self.by_user.first_from(Some(user), slot)
     }
 
     /// Returns `None` if the queue is no session's, or if the session has ended.
@@ -86,6 +100,7 @@ impl Sessions {
         ensure!(queues.keys().filter(|&queue| is_session(queue)).count() == self.len());
         for (&queue, session) in &self.by_queue {
             ensure!(is_session(queue), "a session has no queue");
+            ensure!(self.by_user.contains(session.user(), queue), "a session is not found by its user");
             match session.client {
                 Some(client) => ensure!(clients[client].session() == Some(queue), "a session's client has another"),
                 None => ensure!(session.facts.offline_since.is_some() && queues[queue].consumers().is_empty()),

@@ -4,8 +4,8 @@ use super::{Session, SessionManager};
 use crate::access::AccessFilter;
 use crate::context::{QueueRef, Timer, cost};
 use crate::model::{
-    Attach, Category, ClientId, Direction, Ending, Fact, Name, OpenSession, Outcome, QoS, QueueKind, Refusal,
-    SessionFacts, SessionState, Source, Span, SubscriptionOptions, Tag,
+    Attach, Category, ClientId, Departure, Direction, Ending, Fact, LastConnection, Name, OpenSession, Outcome, QoS,
+    QueueKind, Refusal, SessionFacts, SessionState, Source, Span, SubscriptionOptions, Tag,
 };
 use crate::queues::Queue;
 
@@ -15,10 +15,11 @@ const SMALL_WILL_BYTES: u64 = 2 << 10;
 impl SessionManager<'_> {
     pub fn open_session(&mut self, client: ClientId, open: OpenSession) -> Result<Box<SessionState>, Refusal> {
         let kind = QueueKind::Session(open.client.clone());
-        let user = self.clients[client].user().cloned();
-        self.users.check_client_id(user.as_ref(), &open.client)?;
+        self.clients.set_own_id(self.users, client, open.client.clone());
+        let principal = self.clients[client].principal();
+        self.users.check_client_id(&principal, &open.client)?;
         if let Some(will) = &open.will {
-            self.check_will(&will.envelope)?;
+            self.check_will(&will.envelope, &principal)?;
         }
         self.check_space_for_session(&kind, &open)?;
         let kept = self.take_over(client, &kind, &open)?;
@@ -30,15 +31,32 @@ impl SessionManager<'_> {
         if expiry > Span::ZERO {
             self.queues.make_durable(self.cx, queue);
         }
-        let session = self.sessions.get_or_create(queue);
-        let has_new_user = session.facts.user != user;
-        session.client = Some(client);
-        session.facts = SessionFacts { user, expiry, window: open.window, will: open.will, ..SessionFacts::default() };
+        let last_connection = self.clients[client].connection().map(|connection| LastConnection {
+            address: connection.address,
+            terms: open.terms,
+            seen_at: self.cx.now,
+        });
+        let facts = SessionFacts {
+            user: principal.user,
+            roles: principal.roles,
+            last_connection,
+            expiry,
+            window: open.window,
+            will: open.will,
+            ..SessionFacts::default()
+        };
+        let has_new_rights = self.set_facts(queue, facts);
+        self.sessions.get_mut(queue).client = Some(client);
+        // After a crash only the record can tell that this client was here.
+        if !self.queues[queue].is_durable() && self.is_departure_awaited(&open.client) {
+            self.begin_recording(queue);
+        }
         self.session_changed(queue);
         self.cx.stats.sessions_online += 1;
-        if has_new_user {
+        if has_new_rights {
             self.rebind(queue);
         }
+        self.announce_arrival(queue, kept.is_some());
 
         let outbound = self.publish.receipts.outbound(queue);
         self.clients.set_name(client, open.client);
@@ -52,6 +70,15 @@ impl SessionManager<'_> {
         self.queues.set_credit(consumer, u64::MAX, false);
         let (shared, in_doubt) = (self.shared_subscriptions(queue), self.queues.numbers_in_doubt(queue));
         Ok(Box::new(SessionState { resumed: kept.is_some(), expiry, shared, outbound, in_doubt }))
+    }
+
+    /// Returns true if the session has another user or other roles than before.
+    fn set_facts(&mut self, queue: QueueRef, facts: SessionFacts) -> bool {
+        let (user, roles) = (facts.user.clone(), facts.roles.clone());
+        let old = std::mem::replace(&mut self.sessions.get_or_create(queue).facts, facts);
+        self.sessions.by_user.remove(old.user.as_ref(), queue);
+        self.sessions.by_user.insert(user.as_ref(), queue);
+        (old.user, old.roles) != (user, roles)
     }
 
     /// A client may always come back, or come for as long as it is connected, because it may come to consume.
@@ -75,7 +102,7 @@ impl SessionManager<'_> {
         open: &OpenSession,
     ) -> Result<Option<QueueRef>, Refusal> {
         let Some(old) = self.queues.find(kind) else { return Ok(None) };
-        if self.users.has_better_claim(self.clients[client].user(), self.user_of(old), &open.client) {
+        if self.users.has_better_claim(&self.clients[client].principal(), &self.principal_of(old), &open.client) {
             self.evict_and_end_session(old, Refusal::TakenOver);
             return Ok(None);
         }
@@ -104,16 +131,30 @@ impl SessionManager<'_> {
 
     /// Brings the session's record, its memory and its timer up to date.
     fn session_changed(&mut self, queue_ref: QueueRef) {
+        if self.queues[queue_ref].is_durable() || self.sessions.get_mut(queue_ref).facts.will.is_some() {
+            self.begin_recording(queue_ref);
+        }
         let (queue, session) = (&self.queues[queue_ref], self.sessions.get_mut(queue_ref));
-        if queue.is_durable() || session.is_recorded || session.facts.will.is_some() {
-            if !session.is_recorded {
-                session.is_recorded = true;
-                self.cx.journal.put(Fact::Queue(queue.id(), queue.kind().clone()));
-            }
+        if session.is_recorded {
             let facts = SessionFacts { seen_up_to: queue.seen_up_to(), ..session.facts.clone() };
             self.cx.journal.put(Fact::Session(queue.id(), facts));
         }
         self.update_memory_and_timer(queue_ref);
+    }
+
+    fn begin_recording(&mut self, queue: QueueRef) {
+        if !std::mem::replace(&mut self.sessions.get_mut(queue).is_recorded, true) {
+            self.cx.journal.put(Fact::Queue(self.queues[queue].id(), self.queues[queue].kind().clone()));
+        }
+    }
+
+    /// Holds a session to a `subscriptions.session_expiry` that has been lowered.
+    pub fn limit_expiry(&mut self, queue: QueueRef) {
+        let max_expiry = self.sessions.max_expiry;
+        if self.sessions.get(queue).is_some_and(|session| session.facts.expiry > max_expiry) {
+            self.sessions.get_mut(queue).facts.expiry = max_expiry;
+            self.session_changed(queue);
+        }
     }
 
     fn update_memory_and_timer(&mut self, queue: QueueRef) {
@@ -141,14 +182,15 @@ impl SessionManager<'_> {
         if !send_will {
             facts.will = None;
         }
-        self.release_all(client, Ending::Seen);
+        self.release_all(client, Ending::Seen, Departure::Disconnect);
     }
 
-    pub(super) fn go_offline(&mut self, queue: QueueRef) {
+    pub(super) fn go_offline(&mut self, queue: QueueRef, departure: Departure) {
         let session = self.sessions.get_mut(queue);
         session.client = None;
         session.facts.offline_since = Some(self.cx.now);
         self.cx.stats.sessions_online -= 1;
+        self.announce_departure(queue, departure);
         self.queues.page_out_if_long(self.cx, queue);
         self.check_deadlines(queue);
     }
@@ -161,7 +203,7 @@ impl SessionManager<'_> {
             return self.end_session(queue);
         }
         if let Some(will) = facts.will.take_if(|will| offline_for >= will.delay) {
-            self.send_will(&will.envelope);
+            self.send_will(&will.envelope, &self.principal_of(queue));
         }
         self.session_changed(queue);
     }
@@ -175,7 +217,9 @@ impl SessionManager<'_> {
     }
 
     fn end_session(&mut self, queue_ref: QueueRef) {
+        let principal = self.principal_of(queue_ref);
         let Some(session) = self.sessions.by_queue.remove(&queue_ref) else { return };
+        self.sessions.by_user.remove(session.user(), queue_ref);
         self.cx.memory.remove(Category::Sessions, session.counted_bytes);
         if let Some(time) = session.timer {
             self.cx.timers.cancel(time, Timer::Session(queue_ref));
@@ -184,14 +228,14 @@ impl SessionManager<'_> {
         let queue = &self.queues[queue_ref];
         if session.is_recorded {
             self.cx.journal.delete(Fact::Session(queue.id(), SessionFacts::default()));
-            // A queue that is not durable has a record only for the sake of its session's will.
+            // A queue that is not durable has a record only for the sake of its session's.
             if !queue.is_durable() {
                 self.cx.journal.delete(Fact::Queue(queue.id(), queue.kind().clone()));
             }
         }
         self.delete_queue(queue_ref);
         if let Some(will) = session.facts.will {
-            self.send_will(&will.envelope);
+            self.send_will(&will.envelope, &principal);
         }
     }
 
@@ -221,21 +265,26 @@ impl SessionManager<'_> {
 
     pub fn restore_session(&mut self, queue: QueueRef, facts: SessionFacts) {
         self.queues.restore_seen_up_to(queue, facts.seen_up_to);
-        let session = self.sessions.get_or_create(queue);
-        session.facts = facts;
-        session.is_recorded = true;
+        self.set_facts(queue, facts);
+        self.sessions.get_mut(queue).is_recorded = true;
     }
 
-    /// Call it once all is restored. A client that was connected counts as offline from now on.
-    pub fn resume_restored_session(&mut self, queue: QueueRef) {
+    /// Call it once all is restored. A client that was connected counts as offline from now on, and then this
+    /// returns true.
+    pub fn resume_restored_session(&mut self, queue: QueueRef) -> bool {
+        if self.sessions.get(queue).is_none() {
+            self.set_facts(queue, SessionFacts::default());
+        }
         let (max_expiry, will_grace) = (self.sessions.max_expiry, self.sessions.will_grace);
         let session = self.sessions.get_or_create(queue);
         session.facts.expiry = session.facts.expiry.min(max_expiry);
         if session.facts.offline_since.is_some() {
-            return self.update_memory_and_timer(queue);
+            self.update_memory_and_timer(queue);
+            return false;
         }
         session.facts.offline_since = Some(self.cx.now);
         session.grace_until = self.cx.now + will_grace;
         self.session_changed(queue);
+        true
     }
 }

@@ -27,7 +27,7 @@ impl SessionManager<'_> {
             return Err(Refusal::limit("subscriptions", limit));
         }
         let source = Source::parse_mqtt(&filter)?;
-        self.check_receive(client, &source)?;
+        self.check_receive_alone(client, &source)?;
         self.cx.check_topic_depth(&filter)?;
         if self.queues[session].retained_scans() >= FEW_FILTERS {
             self.cx.memory.check_space(Category::Indexes, 0)?;

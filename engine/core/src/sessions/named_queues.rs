@@ -19,6 +19,14 @@ impl SessionManager<'_> {
         }
     }
 
+    /// This is for a source that the client has to itself, so that what it may not see holds nobody up.
+    pub(super) fn check_receive_alone(&self, client: ClientId, source: &Source) -> Result<(), Refusal> {
+        match source {
+            Source::Topic(filter) if self.clients[client].permissions().may_narrow(filter) => Ok(()),
+            _ => self.check_receive(client, source),
+        }
+    }
+
     fn is_declared(&self, name: &Name) -> bool {
         let queue = self.queues.find(&QueueKind::Named(name.clone()));
         queue.is_some_and(|queue| matches!(self.queues[queue].declared_by(), DeclaredBy::File | DeclaredBy::Api))

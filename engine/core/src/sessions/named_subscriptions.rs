@@ -14,16 +14,15 @@ impl SessionManager<'_> {
         client: ClientId,
         name: SubscriptionName,
         filter: Name,
-        mut options: SubscriptionOptions,
+        options: SubscriptionOptions,
         selector: Option<Arc<dyn Selector>>,
     ) -> Result<QueueRef, Refusal> {
         let kind = QueueKind::Subscription(name.clone());
-        options.user = self.clients[client].user().cloned();
         if let Some(queue) = self.queues.find(&kind) {
             let filter = self.router.binding_that_means(queue, &filter).unwrap_or(&filter).clone();
             let old = self.router.binding(queue, &filter);
-            let has_same_terms =
-                old.is_some_and(|old| *old == SubscriptionOptions { user: old.user.clone(), ..options.clone() });
+            let has_same_terms = old
+                .is_some_and(|old| *old == SubscriptionOptions { principal: old.principal.clone(), ..options.clone() });
             let joins = has_same_terms && options.shared;
             // A global shared subscription is open to all who may receive its topic, like a share.
             if !joins || name.scope.is_some() {

@@ -1,14 +1,14 @@
 //! What an MQTT session has beyond its queue and its bindings.
 
 use crate::context::cost;
-use crate::model::{ClientId, Name, SessionFacts, Time};
+use crate::model::{ClientId, LastConnection, Name, Principal, SessionFacts, Time};
 
 #[derive(Default)]
 pub(crate) struct Session {
     /// The queue keeps `seen_up_to`, which is filled in only when these are recorded.
     pub(super) facts: SessionFacts,
     pub(super) client: Option<ClientId>,
-    /// The store has it, because it outlives its connection or has a will that must outlive the broker.
+    /// The store has it, because it outlives its connection or its will or its departure must outlive the broker.
     pub(super) is_recorded: bool,
     pub(super) timer: Option<Time>,
     /// It lost its client when the last broker ended, and is left as it is until then.
@@ -22,6 +22,14 @@ impl Session {
 
     pub fn user(&self) -> Option<&Name> {
         self.facts.user.as_ref()
+    }
+
+    pub(super) fn principal(&self, client_id: &Name) -> Principal {
+        Principal { user: self.facts.user.clone(), roles: self.facts.roles.clone(), client: Some(client_id.clone()) }
+    }
+
+    pub fn last_connection(&self) -> Option<LastConnection> {
+        self.facts.last_connection
     }
 
     pub fn is_connected(&self) -> bool {
@@ -51,6 +59,7 @@ impl Session {
     }
 
     pub(super) fn memory_cost(&self) -> u64 {
-        Self::BASE_BYTES + self.will_bytes() + cost::optional_text(self.user())
+        let roles = self.facts.roles.as_ref().map_or(0, |roles| 64 + size_of_val(&roles[..]) as u64);
+        Self::BASE_BYTES + self.will_bytes() + cost::optional_text(self.user()) + roles
     }
 }

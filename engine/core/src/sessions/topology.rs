@@ -6,7 +6,8 @@ use super::SessionManager;
 use crate::context::{Notice, QueueRef};
 use crate::model::view::DeclaredBy;
 use crate::model::{
-    BindTarget, Binding, BindingId, ClientId, ExchangeId, Name, QueueKind, Refusal, TopologyReply, TopologyRequest,
+    BindTarget, Binding, BindingId, ClientId, ExchangeId, Name, QueueKind, Refusal, Settings, TopologyReply,
+    TopologyRequest,
 };
 use crate::routing::Destination;
 
@@ -171,6 +172,21 @@ impl SessionManager<'_> {
             self.check_is_not_locked(client, queue)?;
         }
         self.router.exchanges.delete_binding(self.cx, id).map(|_| ())
+    }
+
+    /// Takes back what the `earlier` file has declared and the present one does not.
+    pub fn retire_topology_of(&mut self, earlier: &Settings) {
+        let file = self.queues.config().file();
+        for binding in earlier.bindings.iter().filter(|binding| !file.bindings.contains(binding)) {
+            if let Ok(ends) = self.ends_of(None, binding)
+                && let Some(id) = self.router.exchanges.find_binding(self.queues, ends, binding.clone())
+            {
+                self.router.exchanges.delete_binding_of_file(self.cx, id);
+            }
+        }
+        for (name, _) in &earlier.exchanges {
+            self.router.exchanges.release_from_file(name);
+        }
     }
 
     pub fn declare_topology_of_the_file(&mut self) {

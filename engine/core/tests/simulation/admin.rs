@@ -56,8 +56,29 @@ impl Rig {
         self.request(DeleteSession { client: client.into() })
     }
 
-    pub fn reconfigure(&mut self, access: Access) {
-        let request = Reconfigure { rules: Vec::new(), access, logged_out: Vec::new() };
-        self.request(request).expect("a reload cannot fail");
+    /// The settings also hold after a crash.
+    pub fn reconfigure(&mut self, change: impl FnOnce(&mut Settings)) -> Box<Review> {
+        change(&mut self.settings);
+        let settings = Box::new(self.settings.clone());
+        let review = self.request(Reconfigure { settings }).expect("a reload cannot fail");
+        self.finish_review(review)
+    }
+
+    fn finish_review(&mut self, mut review: Box<Review>) -> Box<Review> {
+        while !review.is_done() {
+            review = self.request(ContinueReview { review }).expect("a review cannot fail");
+        }
+        review
+    }
+
+    pub fn put_user(&mut self, name: &str, keys: &str) -> Box<Review> {
+        let request = PutAccount { kind: AccountKind::User, name: name.into(), keys: keys.into(), secret: None };
+        let (review, _) = self.request(request).expect("the user is taken");
+        self.finish_review(review)
+    }
+
+    pub fn delete_user(&mut self, name: &str) -> Box<Review> {
+        let review = self.request(DeleteAccount { kind: AccountKind::User, name: name.into() }).expect("it exists");
+        self.finish_review(review)
     }
 }

@@ -23,6 +23,7 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Terms(id, _) => (2, format!("client's terms {id:?}")),
         Fact::Binding(id, _) => (3, format!("{id:?}")),
         Fact::Declared(id, _) => (2, format!("declared {id:?}")),
+        Fact::Account(kind, name, _) => (0, format!("{kind:?} {name}")),
         Fact::BrokerId(_) => (0, "identity".into()),
         Fact::RemoteSession(client) => (0, format!("session at {client}")),
         Fact::Stopped => (0, "stopped".into()),

@@ -17,7 +17,7 @@ pub struct Rig {
     pub producer: ClientId,
     pub consumer: ClientId,
     pub is_backlog_file_stalled: bool,
-    settings: Settings,
+    pub settings: Settings,
     inboxes: HashMap<ClientId, Vec<Event>>,
 }
 

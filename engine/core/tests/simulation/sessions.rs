@@ -6,6 +6,11 @@ use lanemq_core::*;
 
 use crate::rig::{Rig, bodies};
 
+pub fn log_in_as(user: &str) -> Command {
+    let identity = Identity { user: Some(user.into()), roles: None, proof: Proof::Certificate };
+    Command::LogIn(Box::new(LogIn { identity, client: None }))
+}
+
 pub fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientId {
     open_with_window(rig, id, expiry, will, 10)
 }
@@ -20,6 +25,7 @@ pub fn open_with_window(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>
         expiry: Span(expiry),
         will,
         window,
+        terms: ConnectionTerms::default(),
     };
     rig.core.handle(client, Command::OpenSession(Box::new(open)));
     client
@@ -219,8 +225,9 @@ fn a_deep_backlog_that_its_user_may_no_longer_receive_does_not_hold_up_the_rest(
     rig.publish(rig.envelope("topic://other", "visible", None, 4));
     rig.events(device);
 
-    let rights = Rights { receive: vec![Pattern::new("topic://other", "anonymous").unwrap()], ..Rights::default() };
-    rig.reconfigure([("anonymous".into(), Arc::new(rights))].into_iter().collect());
+    let grant = Arc::new(Grant { receive: vec![Pattern::new("topic://other").unwrap()], ..Grant::default() });
+    let users = [("anonymous".into(), Arc::new(Account { grant, ..Account::default() }))].into();
+    rig.reconfigure(|settings| settings.access = Arc::new(Access { users, ..Access::default() }));
     let device = open(&mut rig, "device", 60_000, None);
     assert_eq!(drain(&mut rig, device), ["visible"]);
     assert!(rig.stats().messages < 7000 && rig.stats().dropped() > 0);
@@ -307,7 +314,7 @@ fn a_connection_that_comes_again_takes_its_client_id_from_its_own_old_socket_onl
     let mut rig = Rig::new(Settings::default());
     let mut connect = |user: &str, connection: &str| {
         let client = rig.core.connect(1 << 20);
-        rig.core.handle(client, Command::LogIn(Some(user.into())));
+        rig.core.handle(client, log_in_as(user));
         let names = NamedConnection { container: "id".into(), connection: connection.into() };
         rig.core.handle(client, Command::ClaimForConnection(Box::new(names)));
         (client, matches!(rig.events(client)[..], [Event::Claimed(Ok(()))]))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use lanemq_core::{
-    Address, Content, Envelope, InvalidField, MAX_DELAY, MAX_REMARK_BYTES, Name, Priority, Refusal, Remark, Sender,
-    Span, Time,
+    Address, Content, Envelope, Format, InvalidField, MAX_DELAY, MAX_REMARK_BYTES, Name, Priority, Refusal, Remark,
+    Sender, Span, Time,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -34,6 +34,8 @@ pub struct Sent {
     ttl_ms: Option<u64>,
     /// True unless given.
     durable: Option<bool>,
+    /// The topic keeps it for MQTT clients that subscribe later. With no body it clears what the topic has kept.
+    retain: Option<bool>,
     dedup_id: Option<String>,
     /// At most ten years.
     #[schema(value_type = Option<u64>, maximum = 315_619_200_000_u64)]
@@ -113,7 +115,15 @@ pub fn envelope(text: &[u8], sender: Arc<Sender>, limits: &Limits, now: Time) ->
     if content.properties.len() > limits.properties {
         return Err(Refusal::limit("properties", limits.properties).to_string());
     }
-    let mut envelope = Envelope::new(address, sender, FORMAT, Bytes::copy_from_slice(text), now);
+    let retain = sent.retain.unwrap_or(false);
+    if retain && !matches!(address, Address::Topic(_)) {
+        return Err("`retain` needs a topic: write `to` as topic://NAME".into());
+    }
+    let mut envelope = match retain && content.body.is_empty() {
+        true => Envelope::new(address, sender, Format::PLAIN, Bytes::new(), now),
+        false => Envelope::new(address, sender, FORMAT, Bytes::copy_from_slice(text), now),
+    };
+    envelope.retain = retain;
     envelope.group = sent.group.filter(|group| !group.is_empty()).map(Name::from);
     envelope.priority = number_up_to(9, sent.priority, InvalidField::Priority)?.map(Priority::new);
     envelope.durable = sent.durable.unwrap_or(true);

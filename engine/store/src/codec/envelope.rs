@@ -120,6 +120,7 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
         extras.bridge_path.is_some(),
         has_remark,
         has_counts,
+        extras.may_answer_to.is_some(),
     ]);
     out.optional_text(&extras.dedup_id);
     out.number(extras.due_at.0);
@@ -136,10 +137,13 @@ fn put_extras(out: &mut Vec<u8>, extras: &Extras) {
     if has_counts {
         out.list(&extras.death_counts, put_death_count);
     }
+    if let Some(temporary) = &extras.may_answer_to {
+        out.text(temporary);
+    }
 }
 
 fn take_extras(take: &mut Take) -> Decoded<Extras> {
-    let [is_dead, is_replayed, is_bridged, has_remark, has_counts] = take.flags()?;
+    let [is_dead, is_replayed, is_bridged, has_remark, has_counts, is_request] = take.flags()?;
     Ok(Extras {
         dedup_id: take.optional_text()?,
         due_at: Time(take.number()?),
@@ -149,6 +153,7 @@ fn take_extras(take: &mut Take) -> Decoded<Extras> {
             .when(is_bridged, Take::text)?
             .map(|via| Box::new(BridgePath { via, ..BridgePath::default() })),
         death_counts: take.when(has_counts, |take| take.list(take_death_count))?.unwrap_or_default(),
+        may_answer_to: take.when(is_request, Take::text)?,
         ..Extras::default()
     })
 }

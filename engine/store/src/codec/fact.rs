@@ -1,12 +1,13 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    Attempts, BindingId, BrokerId, Decision, Direction, ExchangeId, Fact, ParkedBy, PreparedBranch, QueueId, QueueKind,
-    RetainedScan, Seq, SessionFacts, Span, SubscriptionName, SubscriptionOptions, Time, WallOffset, Will,
+    AccountKind, Attempts, BindingId, BrokerId, Decision, Direction, ExchangeId, Fact, ParkedBy, PreparedBranch,
+    Principal, QueueId, QueueKind, RetainedScan, Seq, SessionFacts, Span, SubscriptionName, SubscriptionOptions, Time,
+    WallOffset, Will,
 };
 
 use super::envelope::{self, QOS};
-use super::{Decoded, Malformed, Put, Take, place_of, remark, topology};
+use super::{Decoded, Malformed, Put, Take, accounts, place_of, remark, topology};
 use crate::keyspaces::Section;
 
 const DIRECTIONS: [Direction; 2] = [Direction::Inbound, Direction::Outbound];
@@ -24,6 +25,8 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::Reserved(_) => start(0, 0),
         Fact::Stopped => start(1, 0),
         Fact::WallOffset(_) => start(2, 0),
+        Fact::Account(AccountKind::User, name, _) => named(3, 0, name),
+        Fact::Account(AccountKind::Role, name, _) => named(4, 0, name),
         Fact::BrokerId(_) => start(5, 0),
         Fact::RemoteSession(client) => named(6, 0, client),
         Fact::SubscriptionSettings(name, _) => named(7, 0, name),
@@ -60,6 +63,7 @@ pub fn value(fact: &Fact) -> Vec<u8> {
     let mut out = Vec::new();
     match fact {
         Fact::Reserved(seq) | Fact::Receipt(.., seq) => out.number(seq.0),
+        Fact::Account(.., account) => accounts::put_account(&mut out, account),
         Fact::BrokerId(identity) => out.number(identity.0),
         Fact::Exchange(_, name, terms) => {
             out.text(name);
@@ -104,6 +108,8 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         0 => Fact::Reserved(Seq(take.number()?)),
         1 => Fact::Stopped,
         2 => Fact::WallOffset(WallOffset(take.number()?.cast_signed())),
+        3 => Fact::Account(AccountKind::User, name(key)?, accounts::take_account(take)?),
+        4 => Fact::Account(AccountKind::Role, name(key)?, accounts::take_account(take)?),
         5 => Fact::BrokerId(BrokerId(take.number()?)),
         6 => Fact::RemoteSession(name(key)?),
         7 => Fact::SubscriptionSettings(name(key)?, take.text()?),
@@ -219,7 +225,12 @@ fn take_kind(take: &mut Take) -> Decoded<QueueKind> {
 }
 
 fn put_session(out: &mut Vec<u8>, facts: &SessionFacts) {
-    out.flags([facts.will.is_some(), facts.seen_up_to > Seq(0)]);
+    out.flags([
+        facts.will.is_some(),
+        facts.seen_up_to > Seq(0),
+        facts.roles.is_some(),
+        facts.last_connection.is_some(),
+    ]);
     if facts.seen_up_to > Seq(0) {
         out.number(facts.seen_up_to.0);
     }
@@ -231,10 +242,14 @@ fn put_session(out: &mut Vec<u8>, facts: &SessionFacts) {
         out.number(will.delay.0);
         envelope::put_whole(out, &will.envelope);
     }
+    accounts::put_roles(out, &facts.roles);
+    if let Some(connection) = &facts.last_connection {
+        accounts::put_connection(out, connection);
+    }
 }
 
 fn take_session(take: &mut Take) -> Decoded<SessionFacts> {
-    let [has_will, has_seen] = take.flags()?;
+    let [has_will, has_seen, has_roles, has_connection] = take.flags()?;
     Ok(SessionFacts {
         seen_up_to: Seq(take.when(has_seen, Take::number)?.unwrap_or(0)),
         user: take.optional_text()?,
@@ -243,26 +258,38 @@ fn take_session(take: &mut Take) -> Decoded<SessionFacts> {
         offline_since: take.optional_number()?.map(Time),
         will: take
             .when(has_will, |take| Ok(Will { delay: Span(take.number()?), envelope: envelope::take_whole(take)? }))?,
+        roles: take.when(has_roles, accounts::take_roles)?,
+        last_connection: take.when(has_connection, accounts::take_connection)?,
     })
 }
 
 fn put_options(out: &mut Vec<u8>, options: &SubscriptionOptions) {
-    out.flags([options.retain_as_published, options.shared]);
+    let Principal { user, roles, client } = options.maker();
+    out.flags([options.retain_as_published, options.shared, roles.is_some(), client.is_some()]);
     out.number(options.qos as u64);
     out.optional_number(options.id.map(u64::from));
     out.optional_text(&options.no_local);
     out.optional_text(&options.selector);
-    out.optional_text(&options.user);
+    out.optional_text(&user);
+    accounts::put_roles(out, &roles);
+    if let Some(client) = &client {
+        out.text(client);
+    }
 }
 
 fn take_options(take: &mut Take) -> Decoded<SubscriptionOptions> {
-    let [retain_as_published, shared] = take.flags()?;
+    let [retain_as_published, shared, has_roles, has_client] = take.flags()?;
     Ok(SubscriptionOptions {
         qos: take.choice(&QOS)?,
         id: take.optional_number()?.map(|id| id as u32),
         no_local: take.optional_text()?,
         selector: take.optional_text()?,
-        user: take.optional_text()?,
+        principal: Some(Box::new(Principal {
+            user: take.optional_text()?,
+            roles: take.when(has_roles, accounts::take_roles)?,
+            client: take.when(has_client, Take::text)?,
+        }))
+        .filter(|principal| **principal != Principal::default()),
         retain_as_published,
         shared,
     })

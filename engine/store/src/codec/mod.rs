@@ -1,5 +1,6 @@
 //! The bytes of format 2, which only adds to format 1. Changing what any of these functions writes needs a new format.
 
+mod accounts;
 pub mod batch;
 pub mod block;
 pub mod envelope;

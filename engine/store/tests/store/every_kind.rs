@@ -43,6 +43,7 @@ fn varied_envelopes(format: u32) -> Vec<Arc<Envelope>> {
                 }),
                 replayed_as: (n == 2).then_some((Seq(8), 9)),
                 bridge_path: (n == 3).then(|| Box::new(BridgePath { via: "a1 b2".into(), ..BridgePath::default() })),
+                may_answer_to: (format >= 2 && n == 3).then(|| "$temp/7".into()),
                 ..Extras::default()
             };
         }
@@ -113,6 +114,7 @@ pub fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         QueueKind::Session("d7".into()),
         QueueKind::Private,
     ];
+    let roles = (format >= 2).then(|| Arc::new(vec!["device".into(), "eu".into()]));
     let options = SubscriptionOptions {
         qos: QoS::ExactlyOnce,
         no_local: Some("d7".into()),
@@ -120,7 +122,11 @@ pub fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         id: Some(12),
         selector: Some("a > 1".into()),
         shared: true,
-        user: Some("ann".into()),
+        principal: Some(Box::new(Principal {
+            user: Some("ann".into()),
+            roles: roles.clone(),
+            client: (format >= 2).then(|| "app".into()),
+        })),
     };
     let sent_over = |protocol, envelope: &Envelope| {
         let mut envelope = envelope.clone();
@@ -130,6 +136,12 @@ pub fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
     let will = Some(Will { envelope: sent_over(Protocol(4), &envelopes[2]), delay: Span(30) });
     let session = SessionFacts {
         user: Some("ann".into()),
+        roles,
+        last_connection: (format >= 2).then(|| LastConnection {
+            address: ([0xfd00, 0, 0, 0, 0, 0, 0, 7], 50_000).into(),
+            terms: ConnectionTerms { level: 5, keep_alive: 65_535 },
+            seen_at: Time(2),
+        }),
         expiry: Span::FOREVER,
         window: 20,
         offline_since: Some(Time(3)),
@@ -139,6 +151,11 @@ pub fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
     let mut facts = vec![Fact::Reserved(Seq(1 << 33)), Fact::BrokerId(BrokerId(u64::MAX))];
     if format >= 2 {
         facts.extend([Fact::Stopped, Fact::WallOffset(WallOffset(-3_600_000))]);
+        for (kind, secret) in
+            [(AccountKind::User, Secret::Hash("$7$101$a$b".into())), (AccountKind::Role, Secret::None)]
+        {
+            facts.push(Fact::Account(kind, "ann".into(), StoredAccount { keys: r#"{"admin":true}"#.into(), secret }));
+        }
         facts.push(Fact::RemoteSession("lanemq-br7 mqtt://centre".into()));
         facts.push(Fact::SubscriptionSettings("$subscription/audit".into(), r#"{"max_deliveries":3}"#.into()));
     }

@@ -76,9 +76,12 @@ impl std::error::Error for Error {}
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let condition = match refusal {
-            Refusal::Full(_) | Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::Limit { .. } => {
-                condition::LIMIT
-            }
+            Refusal::Full(_)
+            | Refusal::Memory
+            | Refusal::MemoryFor(_)
+            | Refusal::Disk
+            | Refusal::Limit { .. }
+            | Refusal::Quota { .. } => condition::LIMIT,
             Refusal::GroupRequired(_) | Refusal::OtherTopics(_) | Refusal::Precondition(_) => condition::PRECONDITION,
             Refusal::Unsupported(_) => condition::NOT_IMPLEMENTED,
             Refusal::NotFound(_) | Refusal::NoExchange(_) => condition::NOT_FOUND,

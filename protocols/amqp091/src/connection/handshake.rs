@@ -41,8 +41,7 @@ fn credentials(mechanism: &str, response: &[u8]) -> Checked<Credentials> {
         _ => return Err(Code::AccessRefused.because(format_args!("lanemq does not have the mechanism '{mechanism}'"))),
     };
     match user.and_then(|user| str::from_utf8(user).ok()).zip(password) {
-        Some(("", _)) => Ok(Credentials::None),
-        Some((user, password)) => Ok(Credentials::Password(user.into(), password.into())),
+        Some((user, password)) => Ok(Credentials::new(user, password)),
         None => Err(Malformed("the login has no user in UTF-8, or no password").into()),
     }
 }

@@ -1,12 +1,14 @@
 //! Looking at messages without taking them, and sending dead letters back.
 
+use std::sync::Arc;
+
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use lanemq_core::requests::{
-    DeadLetterRef, DeleteRetained, GetLastSeq, GetMessage, ListMessages, ListRetained, ReplayMessages,
+    DeadLetterRef, DeleteRetained, GetLastSeq, GetMessage, GetRetained, ListMessages, ListRetained, ReplayMessages,
 };
 use lanemq_core::view::{self, EnvelopeRef, PageRequest};
-use lanemq_core::{AdminError, Content, Delivery, Envelope, Property};
+use lanemq_core::{AdminError, Content, Delivery, Envelope, Property, Refusal, Seq};
 use lanemq_runtime::Context;
 use lanemq_runtime::json::Received;
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,16 @@ use crate::schema::Page;
 
 const PREVIEW_BYTES: usize = 1024;
 const PREVIEW_PROPERTIES: usize = 32;
+/// A monitor sees none of these fields, because senders and consumers put what they like in them.
+const CONTENT_FIELDS: [&str; 7] = [
+    "body",
+    "body_base64",
+    "properties",
+    "correlation_id",
+    "correlation_id_base64",
+    "dead_description",
+    "dead_details",
+];
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -32,6 +44,12 @@ pub fn routes() -> OpenApiRouter {
         .routes(routes!(replay_queue))
         .routes(routes!(list_retained))
         .routes(routes!(delete_retained))
+        .routes(routes!(list_session_messages))
+}
+
+/// These follow the user's own rights.
+pub fn user_routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(show_retained))
 }
 
 /// A message where it waits.
@@ -104,12 +122,27 @@ async fn read(
     shorten: fn(Content) -> Content,
 ) -> Result<Vec<Browsed>, ApiError> {
     let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
-    let context = caller.shard.context().clone();
+    let context = caller.shard.context();
     let views = caller
         .shard
         .load(handles, move |index, envelope| browsed(&messages[index], envelope, &context, shorten))
         .await?;
-    Ok(views.into_iter().flatten().collect())
+    let mut views: Vec<_> = views.into_iter().flatten().collect();
+    if !caller.is_admin() {
+        for fields in views.iter_mut().filter_map(|view| view.message.as_object_mut()) {
+            fields.retain(|name, _| !CONTENT_FIELDS.contains(&name.as_str()));
+        }
+    }
+    Ok(views)
+}
+
+fn as_retained(envelope: Arc<Envelope>) -> view::Message {
+    view::Message {
+        id: envelope.address.name().to_string(),
+        is_in_flight: false,
+        delivery: Delivery::default(),
+        handle: EnvelopeRef { seq: Seq::default(), envelope: Some(envelope) },
+    }
 }
 
 async fn next_messages(
@@ -208,13 +241,40 @@ async fn list_retained(
     Query(search): Query<Search>,
 ) -> ApiResult<Page<Browsed>> {
     let page = caller.page(paging.search_request(search)?, |page| ListRetained { page }).await?;
-    let messages = page.items.into_iter().map(|envelope| view::Message {
-        id: envelope.address.name().to_string(),
-        is_in_flight: false,
-        delivery: Delivery::default(),
-        handle: EnvelopeRef { seq: Default::default(), envelope: Some(envelope) },
-    });
+    let messages = page.items.into_iter().map(as_retained);
     Ok(Json(Page { items: read(&caller, messages.collect(), preview).await?, next: page.next }))
+}
+
+/// One topic's retained message, whole. It takes the right to receive from the topic.
+#[utoipa::path(get, path = "/retained/{topic}", tag = "messages", params(("topic" = String, Path)), responses((status = OK, body = Browsed)))]
+async fn show_retained(Extension(caller): Extension<Caller>, Path(topic): Path<String>) -> ApiResult<Browsed> {
+    let missing = AdminError::Missing("retained message", topic.as_str().into());
+    let may_receive =
+        caller.rights.as_ref().is_none_or(|rights| rights.is_admin() || rights.may_receive_filter(&topic));
+    if !may_receive && !caller.may_monitor() {
+        return Err(Refusal::Forbidden(format!("receiving from {topic:?}").into()).into());
+    }
+    let envelope = caller.request(GetRetained { topic }).await?.ok_or_else(|| missing.clone())?;
+    if caller.rights.as_ref().is_none_or(|rights| rights.is_admin() || rights.may_see_on_topic(&envelope)) {
+        return Ok(Json(browsed(&as_retained(envelope.clone()), &envelope, &caller.shard.context(), |whole| whole)));
+    }
+    let shown = read(&caller, vec![as_retained(envelope)], |whole| whole).await?.pop();
+    Ok(Json(shown.filter(|_| caller.may_monitor()).ok_or(missing)?))
+}
+
+/// What waits for an MQTT session, in the order in which it will be sent. Delayed messages are not among them.
+#[utoipa::path(get, path = "/sessions/{client}/messages", tag = "browsing", params(("client" = String, Path), Paging), responses((status = OK, body = Page<Browsed>)))]
+async fn list_session_messages(
+    Extension(caller): Extension<Caller>,
+    Path(client): Path<String>,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Page<Browsed>> {
+    let PageRequest { cursor, limit, .. } = paging.page_request()?;
+    let after = cursor.map_or(Ok(0), |cursor| cursor.parse());
+    let after = after.map_err(|_| ApiError::bad_request("`cursor` must be the `next` of an earlier page"))?;
+    let messages = caller.shard.session_messages(client, Seq(after), limit).await?;
+    let next = messages.last().filter(|_| messages.len() == limit).map(|last| last.handle.seq.0.to_string());
+    Ok(Json(Page { items: read(&caller, messages, preview).await?, next }))
 }
 
 /// Clears a topic's retained message.

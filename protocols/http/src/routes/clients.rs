@@ -2,7 +2,9 @@
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lanemq_core::requests::{DeleteSession, EndConnection, ListConnections, ListSessions, ListSubscriptions};
+use lanemq_core::requests::{
+    DeleteSession, EndConnection, GetSession, ListConnections, ListSessions, ListSubscriptions,
+};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -17,7 +19,7 @@ pub fn routes() -> OpenApiRouter {
         .routes(routes!(list_connections))
         .routes(routes!(end_connection))
         .routes(routes!(list_sessions))
-        .routes(routes!(delete_session))
+        .routes(routes!(show_session, delete_session))
         .routes(routes!(list_subscriptions))
 }
 
@@ -48,6 +50,12 @@ async fn list_sessions(
 ) -> ApiResult<Page<Session>> {
     let page = caller.page(paging.search_request(search)?, |page| ListSessions { page }).await?;
     Ok(Json(page.into()))
+}
+
+/// One MQTT session, with when its client was last seen.
+#[utoipa::path(get, path = "/sessions/{client}", tag = "clients", params(("client" = String, Path)), responses((status = OK, body = Session)))]
+async fn show_session(Extension(caller): Extension<Caller>, Path(client): Path<String>) -> ApiResult<Session> {
+    Ok(Json((*caller.request(GetSession { client }).await?).into()))
 }
 
 /// Ends an MQTT session with all that waits in it, and disconnects its client.

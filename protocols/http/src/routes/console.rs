@@ -30,6 +30,7 @@ const FILES: &[(&str, &str)] = &files![
     "send.js",
     "style.css",
     "trace.js",
+    "users.js",
 ];
 
 pub fn routes() -> Router {

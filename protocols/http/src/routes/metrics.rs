@@ -1,13 +1,16 @@
 //! The broker's figures for Prometheus. Nothing is counted for their sake: a scrape asks the core.
 
+use std::sync::Arc;
+
 use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use lanemq_core::requests::{GetStats, ListQueues};
 use lanemq_core::view::{Kind, PageRequest, Queue};
 use lanemq_core::{DropCause, Stats};
-use lanemq_runtime::bridges::{Bridge, Bridges, State};
+use lanemq_runtime::bridges::{Bridge, State};
 use lanemq_runtime::cluster::{Member, Role, View};
+use lanemq_runtime::{Certificate, Process};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::queues;
@@ -137,6 +140,8 @@ impl Scrape {
         self.add(("memory_category_bytes", "What counts against limits.memory, by its kind."), ["category"], memory)?;
         let connections = stats.connections.iter().map(|(protocol, count)| ([protocol.to_string()], *count as f64));
         self.add(("connections", "Open connections, but for HTTP."), ["protocol"], connections)?;
+        let connects = stats.connects.iter().map(|(protocol, count)| ([protocol.to_string()], *count as f64));
+        self.add(("connects_total", "Connections that have logged in, but for HTTP."), ["protocol"], connects)?;
         let traffic = caller.shard.traffic();
         self.add(("received_bytes_total", "Bytes from clients, but for HTTP."), [], [([], traffic.received as f64)])?;
         self.add(("sent_bytes_total", "Bytes to clients, but for HTTP."), [], [([], traffic.sent as f64)])?;
@@ -154,13 +159,22 @@ impl Scrape {
         Ok(())
     }
 
-    fn add_bridges(&self, bridges: &Bridges) -> prometheus::Result<()> {
+    fn add_certificates(&self, mut certificates: Vec<Certificate>) -> prometheus::Result<()> {
+        // Listeners share files, and of two certificates with one subject the one that lasts longer counts.
+        certificates.sort_unstable_by(|a, b| b.cmp(a));
+        let now = lanemq_runtime::wall_clock().0 as f64 / 1000.0;
+        let samples = certificates.iter().map(|certificate| {
+            ([label(&certificate.file), label(&certificate.subject)], (certificate.expires_at as f64 - now) / 86_400.0)
+        });
+        let mut samples: Vec<_> = samples.collect();
+        samples.dedup_by(|a, b| a.0 == b.0);
+        let help = "The days until a certificate expires, or until a revocation list is due to be renewed.";
+        self.add(("certificate_days_left", help), ["file", "subject"], samples)
+    }
+
+    fn add_bridges(&self, bridges: &[Bridge]) -> prometheus::Result<()> {
         for (name, help, read) in BRIDGE_METRICS {
-            let mut samples = Vec::new();
-            for bridge in bridges.iter() {
-                let bridge = bridge.lock();
-                samples.push(([bridge.name.clone()], read(&bridge)));
-            }
+            let samples = bridges.iter().map(|bridge| ([bridge.name.clone()], read(bridge)));
             self.add((&format!("bridge_{name}"), help), ["bridge"], samples)?;
         }
         Ok(())
@@ -195,9 +209,11 @@ fn label(name: &str) -> String {
 pub async fn scrape(
     Extension(caller): Extension<Caller>,
     Extension(cluster): Extension<MaybeCluster>,
-    Extension(bridges): Extension<Bridges>,
+    Extension(process): Extension<Arc<dyn Process>>,
 ) -> Result<impl IntoResponse, ApiError> {
     let scrape = Scrape::default();
+    scrape.add_certificates(process.certificates())?;
+    scrape.0.register(Box::new(caller.shard.refused_logins().clone()))?;
     if let Some(cluster) = &cluster {
         scrape.add_cluster(&cluster.view())?;
     }
@@ -206,7 +222,7 @@ pub async fn scrape(
         let queues = queues::with_counts_and_ages(&caller, permanent_queues(&caller).await?).await?;
         scrape.add_broker(&caller, &stats)?;
         scrape.add_queues(&queues)?;
-        scrape.add_bridges(&bridges)?;
+        scrape.add_bridges(&process.bridges())?;
     }
     let text = TextEncoder.encode_to_string(&scrape.0.gather())?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))

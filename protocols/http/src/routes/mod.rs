@@ -1,7 +1,7 @@
 //! Every route, behind the checks that it needs.
 
+mod accounts;
 mod backup;
-mod bridges;
 mod browse;
 mod clients;
 mod cluster;
@@ -10,6 +10,7 @@ mod exchanges;
 mod groups;
 mod metrics;
 mod overview;
+mod process;
 mod queues;
 mod receive;
 mod send;
@@ -50,15 +51,16 @@ pub fn all() -> Router {
         .merge(clients::routes())
         .merge(transactions::routes())
         .merge(traces::routes())
-        .merge(backup::routes())
+        .merge(backup::routes().route_layer(from_fn(auth::admins_only)))
+        .merge(accounts::routes())
         .merge(cluster::routes())
-        .merge(bridges::routes());
-    let management = strict_input::enforce(management).route_layer(from_fn(auth::admins_only));
-    let (api, described) = OpenApiRouter::new()
-        .nest(PREFIX, management.merge(strict_input::enforce(send::routes().merge(receive::routes()))))
-        .split_for_parts();
+        .merge(process::routes());
+    let for_all_users = send::routes().merge(receive::routes()).merge(browse::user_routes());
+    let management = strict_input::enforce(management).route_layer(from_fn(auth::operators_only));
+    let (api, described) =
+        OpenApiRouter::new().nest(PREFIX, management.merge(strict_input::enforce(for_all_users))).split_for_parts();
     api.route("/api/v1/openapi.json", get(Json(openapi::complete(described))))
-        .route("/metrics", get(metrics::scrape).route_layer(from_fn(auth::admins_only)))
+        .route("/metrics", get(metrics::scrape).route_layer(from_fn(auth::operators_only)))
         .merge(console::routes())
         .fallback(async || ApiError(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))
         .method_not_allowed_fallback(async || {

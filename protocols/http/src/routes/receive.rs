@@ -159,7 +159,7 @@ async fn receive(
     let now = caller.shard.now();
     let messages = (first..).zip(taken).map(|(tag, (delivery, envelope))| Leased {
         tag,
-        message: serde_json::json!(Received::delivered(&delivery, &envelope, context, now)),
+        message: serde_json::json!(Received::delivered(&delivery, &envelope, &context, now)),
     });
     Ok(Json(Messages { messages: messages.collect() }))
 }

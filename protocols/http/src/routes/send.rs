@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
 use lanemq_core::requests::GetStats;
 use lanemq_core::{Command, Ending, Event, LinkId, Publish, Refusal, Sender};
@@ -19,7 +19,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::json_body;
 
 const LINK: LinkId = LinkId(0);
-/// A message waits this long for a full queue, and then its sender is refused.
+/// A message waits this long for its user's rate and again for a full queue, and then its sender is refused.
 const FULL_QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn routes() -> OpenApiRouter {
@@ -45,16 +45,23 @@ fn with_trace_context(text: Bytes, headers: &HeaderMap) -> Bytes {
 /// Sends a message, and answers once it is safe.
 #[utoipa::path(post, path = "/messages", tag = "messages", request_body = Sent, responses((status = OK, body = Done)))]
 async fn send(Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> ApiResult<Done> {
-    let limits = caller.shard.limits();
+    let limits = &caller.shard.limits();
     let text = json_body::object(body, json::max_text_bytes(limits), "limits.message_size allows").await?;
     // The port is left out, so that a sender that connects anew is the same producer.
     let sender = Sender {
         protocol: crate::PROTOCOL,
         client: caller.peer.address.ip().to_string().into(),
-        user: caller.user.clone(),
+        user: caller.user().cloned(),
     };
     let envelope = json::envelope(&with_trace_context(text, &headers), Arc::new(sender), limits, caller.shard.now());
     let envelope = envelope.map_err(ApiError::bad_request)?;
+    let rates = caller.rights.as_ref().map(|rights| rights.quotas().rates).unwrap_or_default();
+    if let Some(meter) = caller.shard.meter(caller.user().cloned(), rates)
+        && !meter.wait_to_send(&envelope, FULL_QUEUE_TIMEOUT).await
+    {
+        let cause = "the user's max_rate or max_byte_rate is used up for more than ten seconds: try again later";
+        return Err(ApiError(StatusCode::TOO_MANY_REQUESTS, cause.into()));
+    }
     let client = caller.client();
     let name = envelope.address.name().clone();
     client.submit(vec![Command::Publish(LINK, Publish::confirmed(envelope))]);

@@ -41,6 +41,14 @@ pub struct Session {
     client: String,
     user: Option<String>,
     connected: bool,
+    /// How long ago its last packet came, to within a second.
+    last_seen_ms: Option<u64>,
+    /// This and the next two are of its last connection.
+    address: Option<String>,
+    /// `3.1`, `3.1.1` or `5`.
+    protocol_version: Option<&'static str>,
+    /// In seconds; 0 is none.
+    keep_alive: Option<u16>,
     /// Null while it is connected, or if it never expires.
     expires_in_ms: Option<u64>,
     subscriptions: usize,
@@ -57,6 +65,10 @@ impl From<view::Session> for Session {
             client: session.client.into(),
             user: session.user.map(Into::into),
             connected: session.connected,
+            last_seen_ms: session.last_seen_ms,
+            address: session.last_connection.map(|connection| connection.address.to_string()),
+            protocol_version: session.last_connection.map(|connection| connection.terms.version()),
+            keep_alive: session.last_connection.map(|connection| connection.terms.keep_alive),
             expires_in_ms: session.expires_in_ms,
             subscriptions: session.subscriptions,
             ready: session.ready,

@@ -1,5 +1,6 @@
 //! The JSON forms of the core's views. Their comments become the API's description.
 
+mod accounts;
 mod clients;
 mod exchanges;
 mod groups;
@@ -8,6 +9,7 @@ mod queues;
 mod traces;
 mod transactions;
 
+pub use accounts::{Account, RoleKeys, UserKeys};
 pub use clients::{Connection, Session, Subscription};
 pub use exchanges::{Binding, BindingEnds, Exchange, ExchangeSettings};
 pub use groups::{Group, GroupOrder, WaitingFor};

@@ -76,9 +76,12 @@ impl std::error::Error for ProtocolError {}
 impl From<Refusal> for ProtocolError {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::Full(_) | Refusal::Memory | Refusal::MemoryFor(_) | Refusal::Disk | Refusal::Limit { .. } => {
-                code::QUOTA_EXCEEDED
-            }
+            Refusal::Full(_)
+            | Refusal::Memory
+            | Refusal::MemoryFor(_)
+            | Refusal::Disk
+            | Refusal::Limit { .. }
+            | Refusal::Quota { .. } => code::QUOTA_EXCEEDED,
             Refusal::Forbidden(_) => code::NOT_AUTHORIZED,
             Refusal::TakenOver => code::TAKEN_OVER,
             Refusal::Disconnected => code::ADMINISTRATIVE,

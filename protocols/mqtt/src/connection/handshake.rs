@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lanemq_core::{Address, Command, Name, OpenSession, Sender, SessionState, Span, Will};
+use lanemq_core::{Address, Command, ConnectionTerms, Name, OpenSession, Sender, SessionState, Span, Will};
 use lanemq_runtime::{Credentials, Turn};
 
 use super::deliveries::{Deliveries, IDS_PER_KIND};
@@ -11,7 +11,7 @@ use super::subscriptions::MemberOptions;
 use super::{Mqtt, Phase, SESSION, expiry_span};
 use crate::codec::control::PeerCapabilities;
 use crate::codec::packet::{self, Connect, Message};
-use crate::codec::properties::{self, put_number, put_text};
+use crate::codec::properties::{self, Value, put_number, put_text};
 use crate::codec::wire::{MAX_PACKET_SIZE, Reader};
 use crate::codec::{Checked, ProtocolError, Version, code, require};
 use crate::inbound;
@@ -55,6 +55,9 @@ impl Mqtt {
         let mut answer = Vec::new();
         let client = self.client_id(&connect, &mut answer)?;
         self.sender = Arc::new(Sender { protocol: crate::PROTOCOL, client: client.clone(), user: None });
+        // An operator may have chosen the bridge's client id.
+        self.is_own_bridge = client.starts_with(lanemq_runtime::BRIDGE_PREFIX)
+            || requested.iter().any(|property| matches!(property.value, Value::Pair("product", "lanemq")));
         self.agree_on_keep_alive(connect.keep_alive, &mut answer);
 
         let (expiry, window) = match version {
@@ -73,16 +76,14 @@ impl Mqtt {
         let will = connect.will.as_ref().map(|will| self.will(will, turn)).transpose()?;
         let clean = connect.is_clean;
         let ends_on_refusal = version < Version::V5;
-        let request = OpenSession { link: SESSION, client, clean, ends_on_refusal, expiry, will, window };
+        let terms = ConnectionTerms { level: 3 + version as u8, keep_alive: self.keep_alive };
+        let request = OpenSession { link: SESSION, client, clean, ends_on_refusal, expiry, will, window, terms };
         self.phase = Phase::PendingConnect(Box::new(PendingConnect {
             request: Some(Box::new(request)),
             requested_expiry: expiry,
             properties: answer,
         }));
-        turn.log_in(match connect.user.filter(|user| !user.is_empty()) {
-            Some(user) => Credentials::Password(user.into(), connect.password.unwrap_or_default().into()),
-            None => Credentials::None,
-        });
+        turn.log_in(Credentials::new(connect.user.unwrap_or_default(), connect.password.unwrap_or_default()));
         Ok(())
     }
 
@@ -148,7 +149,7 @@ impl Mqtt {
             properties::MAXIMUM_PACKET,
             (self.max_packet_size().min(MAX_PACKET_SIZE) as u32).to_be_bytes(),
         );
-        if self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX) {
+        if self.is_own_bridge {
             properties::put_user(&mut answer, "product", "lanemq");
         }
         if !self.capabilities.accepts_size(3 + answer.len()) {

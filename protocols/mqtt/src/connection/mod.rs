@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_core::{Command, Ending, Event, LinkId, Name, Refusal, Sender, Span};
+use lanemq_core::{Departure, Time};
 use lanemq_runtime::{Adapter, Context, LoginError, Timeouts, Turn};
 
 use crate::codec::control::PeerCapabilities;
@@ -29,7 +30,11 @@ pub struct Mqtt {
     capabilities: PeerCapabilities,
     sender: Arc<Sender>,
     keep_alive: u16,
+    /// This is when the core was last told that the client is there.
+    heard_at: Time,
     is_bridge: bool,
+    /// The client is a bridge of another lanemq.
+    is_own_bridge: bool,
     has_session_expiry: bool,
     publishes: publishes::Publishes,
     deliveries: deliveries::Deliveries,
@@ -50,7 +55,9 @@ impl Mqtt {
             capabilities: PeerCapabilities::new(Version::V311),
             sender: Arc::default(),
             keep_alive: 0,
+            heard_at: Time::ZERO,
             is_bridge: false,
+            is_own_bridge: false,
             has_session_expiry: false,
             publishes: publishes::Publishes::default(),
             deliveries: deliveries::Deliveries::default(),
@@ -82,6 +89,10 @@ impl Mqtt {
         })?;
         let Some(body) = input.get(start..start + length) else { return Ok(None) };
         if is_open {
+            if turn.now - self.heard_at >= Span::seconds(1) {
+                self.heard_at = turn.now;
+                turn.commands.push(Command::Heard);
+            }
             self.handle_packet(packet::parse(first, body, self.capabilities.version)?, turn)?
         } else {
             self.connect(first, body, turn)?
@@ -146,6 +157,13 @@ impl Mqtt {
 
     fn fail(&self, error: &ProtocolError, turn: &mut Turn) {
         self.write_error(error, turn);
+        if matches!(self.phase, Phase::Open) {
+            turn.commands.push(Command::Depart(match error.code {
+                code::KEEP_ALIVE_TIMEOUT => Departure::KeepAlive,
+                code::NOT_AUTHORIZED => Departure::NotAllowed,
+                _ => Departure::Error,
+            }));
+        }
         match self.sender.client.as_str() {
             "" => turn.fail(&error.cause),
             client => turn.fail(format_args!("client {client}: {}", error.cause)),
@@ -160,6 +178,7 @@ fn expiry_span(seconds: u32) -> Span {
 impl Adapter for Mqtt {
     const NAME: &str = "mqtt";
     const HAS_CLOSE_FRAME: bool = true;
+    const TAKES_OVER: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         match self.read_packet(input, turn) {
@@ -187,9 +206,11 @@ impl Adapter for Mqtt {
 
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         let code = |error| match error {
-            LoginError::WrongPassword => code::BAD_PASSWORD,
+            LoginError::WrongPassword | LoginError::Token(_) => code::BAD_PASSWORD,
+            LoginError::Unavailable(_) => code::SHUTTING_DOWN,
+            LoginError::TooManyConnections(_) => code::QUOTA_EXCEEDED,
             LoginError::TooManyFailures => code::TOO_MANY_CONNECTS,
-            LoginError::Anonymous | LoginError::UnknownCertificate => code::NOT_AUTHORIZED,
+            LoginError::Anonymous | LoginError::UnknownCertificate | LoginError::Disabled => code::NOT_AUTHORIZED,
         };
         match result {
             Ok(user) => self.open_session(user, turn),
@@ -202,7 +223,7 @@ impl Adapter for Mqtt {
     }
 
     fn serves_bridge(&self) -> bool {
-        self.sender.client.starts_with(lanemq_runtime::BRIDGE_PREFIX)
+        self.is_own_bridge
     }
 
     fn timeouts(&self) -> Timeouts {

@@ -50,10 +50,7 @@ impl OpenWire {
         Arc::make_mut(&mut self.sender).client = client_id.decode().into();
         self.phase = Phase::Connecting(reply_to);
         let password = info.password.map(JavaText::decode).unwrap_or_default();
-        turn.log_in(match info.user.filter(|user| !user.0.is_empty()) {
-            Some(user) => Credentials::Password(user.decode().into(), (*password).into()),
-            None => Credentials::None,
-        });
+        turn.log_in(Credentials::new(&info.user.map(JavaText::decode).unwrap_or_default(), password.as_bytes()));
         Ok(())
     }
 

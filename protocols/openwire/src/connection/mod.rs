@@ -211,6 +211,7 @@ impl Adapter for OpenWire {
     const NAME: &str = "openwire";
     const READ_AHEAD: u64 = u64::MAX;
     const HAS_CLOSE_FRAME: bool = true;
+    const TAKES_OVER: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         let result = match self.first_frame(input) {

@@ -56,10 +56,8 @@ impl Stomp {
             (Ok(client_id), Ok(intervals)) => self.phase = Phase::Connecting(Connecting { client_id, intervals }),
             (Err(error), _) | (_, Err(error)) => return self.fail(&error, turn),
         }
-        turn.log_in(match value_of("login") {
-            Some(user) => Credentials::Password(user.into(), value_of("passcode").unwrap_or_default().into()),
-            None => Credentials::None,
-        });
+        let [user, password] = ["login", "passcode"].map(|name| value_of(name).unwrap_or_default());
+        turn.log_in(Credentials::new(user, password.as_bytes()));
     }
 
     pub(super) fn continue_connecting(&mut self, user: Option<Name>, turn: &mut Turn) {

@@ -16,6 +16,8 @@ pub struct Request {
 
 #[derive(Deserialize)]
 pub struct Auth {
+    /// A token needs none.
+    #[serde(default)]
     pub user: String,
     pub password: String,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lanemq_runtime::Secret;
+use lanemq_runtime::is_password_hash;
 use regex_lite::Regex;
 use serde_json::json;
 
@@ -17,8 +17,7 @@ pub fn convert(definitions: &Definitions, output: &mut Output) {
         let mut leave_out =
             |part: &str, why: &str| output.leave_out(format_args!("{part} of user {:?}", user.name), why);
         let password = user.password.as_ref().filter(|password| !password.is_empty());
-        let password_hash =
-            user.password_hash.as_ref().filter(|hash| password.is_none() && Secret::hash(hash).is_some());
+        let password_hash = user.password_hash.as_ref().filter(|hash| password.is_none() && is_password_hash(hash));
         if password.is_none() && password_hash.is_none() {
             leave_out("the password", "give it a password_hash from `lanemq passwd`");
         }

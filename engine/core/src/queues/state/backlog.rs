@@ -79,6 +79,14 @@ impl Backlog {
         self.unstored.iter().map(|(_, envelope)| envelope)
     }
 
+    /// Returns the first `count` after `after` of each kind that is in memory. A stored message has no envelope.
+    pub fn peek(&self, after: Seq, count: usize) -> impl Iterator<Item = (&Placement, Option<&Arc<Envelope>>)> {
+        let read = self.read.range(self.read.partition_point(|placement| placement.seq <= after)..);
+        let unstored = self.unstored.range(self.unstored.partition_point(|(placement, _)| placement.seq <= after)..);
+        let unstored = unstored.take(count).map(|(placement, envelope)| (placement, Some(envelope)));
+        read.take(count).map(|placement| (placement, None)).chain(unstored)
+    }
+
     pub fn count_stored(&mut self) {
         self.in_file += 1;
     }

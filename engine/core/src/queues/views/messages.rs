@@ -1,9 +1,9 @@
 //! Describing the messages in a queue.
 
 use crate::context::paging::{MAX_SCANNED, bad_cursor, page};
-use crate::context::{EntryHandle, EntryRef, LaneRef};
-use crate::model::AdminError;
+use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
 use crate::model::view::{self, Page, PageRequest};
+use crate::model::{AdminError, Seq};
 use crate::queues::Queues;
 
 /// The messages of a page may have to be read from disk, so a page has a limit in bytes too.
@@ -48,6 +48,19 @@ impl Queues {
         let still_there = from.filter(|&from| self.entries.find(from).is_some_and(|entry| entry.lane == lane));
         let entries = self.entries.walk_from(still_there.map(|from| from.entry).or(self.lanes[lane].entries.head));
         entries.skip_while(move |&entry| from.is_some_and(|from| self.entries[entry].seq < from.seq))
+    }
+
+    /// They come in no order, and include the first `limit` after `after` that are not in the backlog file.
+    pub fn view_session_messages(&self, queue: QueueRef, after: Seq, limit: usize) -> view::SessionMessages {
+        let queue = &self.queues[queue];
+        let head = queue.fifo_lane().into_iter().flat_map(|lane| self.entries_since(lane, None));
+        let head = head.filter(|&entry| self.entries[entry].seq > after).take(limit);
+        let behind = queue.backlog.iter().flat_map(|backlog| backlog.peek(after, limit));
+        let behind = behind.map(|(placement, envelope)| view::Message::in_backlog(placement, envelope.cloned()));
+        view::SessionMessages {
+            messages: head.map(|entry| self.describe_message(entry)).chain(behind).collect(),
+            in_file: queue.backlog.as_ref().filter(|backlog| backlog.in_file() > 0).map(|_| queue.id),
+        }
     }
 
     pub fn view_message(&self, queue: &str, id: &str) -> Result<view::Message, AdminError> {

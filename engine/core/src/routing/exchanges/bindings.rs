@@ -161,6 +161,13 @@ impl Exchanges {
         self.bindings.get(&id).is_some_and(|bound| (bound.binding.source, bound.destination) == ends).then_some(id)
     }
 
+    /// One that a client or an operator had made before the file did stays.
+    pub fn delete_binding_of_file(&mut self, cx: &mut Context, id: BindingId) {
+        if self.bindings.get(&id).is_some_and(|bound| bound.origin == BindingOrigin::File) {
+            self.remove(cx, id);
+        }
+    }
+
     /// Returns false if there was none.
     pub fn delete_binding(&mut self, cx: &mut Context, id: BindingId) -> Result<bool, Refusal> {
         match self.bindings.get(&id).map(|bound| bound.origin) {

@@ -163,6 +163,17 @@ impl Exchanges {
         }
     }
 
+    /// The exchange stays, and can be deleted from now on.
+    pub fn release_from_file(&mut self, name: &str) {
+        if let Some(exchange) = self.by_name.get(name).and_then(|id| self.by_id.get_mut(id)) {
+            exchange.is_fixed = false;
+        }
+    }
+
+    pub fn has_topic_bindings(&self) -> bool {
+        self.has_topic_bindings
+    }
+
     /// Returns false if there was none.
     pub fn delete(&mut self, cx: &mut Context, name: &str, if_unused: bool) -> Result<bool, Refusal> {
         check_exchange_is_not_reserved(name)?;

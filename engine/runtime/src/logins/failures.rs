@@ -31,6 +31,10 @@ impl FailedLogins {
         Self { max, since: Instant::now(), by_source: HashMap::new(), by_address: HashMap::new() }
     }
 
+    pub fn set_max(&mut self, max: usize) {
+        self.max = max;
+    }
+
     pub fn is_over_limit(&mut self, source: LoginSource) -> bool {
         if self.since.elapsed() >= PERIOD {
             *self = Self::new(self.max);

@@ -11,6 +11,8 @@ use aws_lc_rs::pbkdf2::{self, PBKDF2_HMAC_SHA512};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 const RABBITMQ_SALT_BYTES: usize = 4;
+/// Mosquitto takes 101. This many cost less than a TLS handshake does.
+const MAX_CHEAP_ITERATIONS: u32 = 128;
 
 pub(crate) enum PasswordHash<'a> {
     Argon2(Box<argon2::PasswordHash<'a>>),
@@ -61,6 +63,15 @@ impl<'a> PasswordHash<'a> {
         }
     }
 
+    /// Handing such a hash to another thread would cost about as much as working it out.
+    pub fn is_cheap(&self) -> bool {
+        match self {
+            Self::Argon2(_) | Self::Bcrypt(_) => false,
+            Self::Pbkdf2 { iterations, .. } => iterations.get() <= MAX_CHEAP_ITERATIONS,
+            Self::Salted { .. } => true,
+        }
+    }
+
     pub fn matches(&self, password: &[u8]) -> bool {
         match self {
             Self::Argon2(hash) => Argon2::default().verify_password(password, hash).is_ok(),
@@ -74,6 +85,10 @@ impl<'a> PasswordHash<'a> {
             }
         }
     }
+}
+
+pub fn is_password_hash(text: &str) -> bool {
+    PasswordHash::parse(text).is_some()
 }
 
 pub fn hash_password(password: &[u8]) -> Result<String, argon2::password_hash::Error> {

@@ -1,0 +1,166 @@
+//! Users and roles, and what follows from them for one client. The core and the check of a login both ask here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{ANONYMOUS, Grant, Identity, LoginError, Name, Principal, Proof, Rights};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum AccountKind {
+    User,
+    Role,
+}
+
+impl AccountKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Role => "role",
+        }
+    }
+}
+
+/// Stands for a user or a role.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// These are its keys as JSON, without its name and its secret.
+    pub keys: Name,
+    pub secret: Secret,
+    pub roles: Vec<Name>,
+    pub is_disabled: bool,
+    pub grant: Arc<Grant>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub enum Secret {
+    /// Only the file has these.
+    Password(Name),
+    Hash(Name),
+    /// Somebody else vouches for the user, such as a CA.
+    #[default]
+    None,
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret")
+    }
+}
+
+/// A user or a role from the API, as the store keeps it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StoredAccount {
+    pub keys: Name,
+    pub secret: Secret,
+}
+
+/// Reads the keys of a user or a role that came through the API.
+pub type ReadAccount = fn(AccountKind, &str) -> Result<Account, String>;
+
+/// What the configuration file says about who may come in.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub users: BTreeMap<Name, Arc<Account>>,
+    pub roles: BTreeMap<Name, Arc<Account>>,
+    /// Unless it is given, nameless clients get in while the broker is open.
+    pub anonymous: Option<bool>,
+    /// These tell one `[auth.jwt]` or `[auth.http]` from another, so that a login ends with the trust that it rests on.
+    pub tokens: Option<Name>,
+    pub service: Option<Name>,
+    pub has_default_roles: bool,
+    pub read_account: ReadAccount,
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        Self {
+            users: BTreeMap::new(),
+            roles: BTreeMap::new(),
+            anonymous: None,
+            tokens: None,
+            service: None,
+            has_default_roles: false,
+            read_account: |_, _| Ok(Account::default()),
+        }
+    }
+}
+
+impl Access {
+    pub fn of_kind(&self, kind: AccountKind) -> &BTreeMap<Name, Arc<Account>> {
+        match kind {
+            AccountKind::User => &self.users,
+            AccountKind::Role => &self.roles,
+        }
+    }
+
+    /// Whether the file has no way to tell one client from another.
+    pub fn is_open(&self) -> bool {
+        self.users.is_empty() && self.tokens.is_none() && self.service.is_none() && !self.has_default_roles
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.users, &self.roles, self.anonymous) == (&other.users, &other.roles, other.anonymous)
+            && (&self.tokens, &self.service) == (&other.tokens, &other.service)
+            && self.has_default_roles == other.has_default_roles
+    }
+
+    /// One whose keys can no longer be read is disabled, and can still be replaced or deleted.
+    pub fn read_stored(&self, kind: AccountKind, stored: &StoredAccount) -> Account {
+        let read = (self.read_account)(kind, &stored.keys);
+        let account = read.unwrap_or_else(|_| Account { is_disabled: true, ..Account::default() });
+        Account { keys: stored.keys.clone(), secret: stored.secret.clone(), ..account }
+    }
+}
+
+/// The accounts of the file together with those of the store.
+pub trait Accounts {
+    fn file(&self) -> &Access;
+
+    fn stored(&self, kind: AccountKind, name: &str) -> Option<Arc<Account>>;
+
+    fn has_stored_users(&self) -> bool;
+
+    fn find(&self, kind: AccountKind, name: &str) -> Option<Arc<Account>> {
+        self.file().of_kind(kind).get(name).cloned().or_else(|| self.stored(kind, name))
+    }
+
+    /// Everyone who gets in may then do everything.
+    fn is_open(&self) -> bool {
+        self.file().is_open() && !self.has_stored_users()
+    }
+
+    /// Checks that a client which has proved this much may be here now.
+    fn check(&self, identity: &Identity) -> Result<(), LoginError> {
+        let file = self.file();
+        let account = self.find(AccountKind::User, identity.user.as_deref().unwrap_or(ANONYMOUS));
+        let secret = account.as_ref().map_or(&Secret::None, |account| &account.secret);
+        let refusal = match &identity.proof {
+            Proof::None if !file.anonymous.unwrap_or_else(|| self.is_open()) => LoginError::Anonymous,
+            Proof::Password(proved) if proved != secret => LoginError::WrongPassword,
+            Proof::Certificate if account.is_none() && identity.roles.is_none() && !self.is_open() => {
+                LoginError::UnknownCertificate
+            }
+            Proof::Token { terms, .. } if file.tokens.as_ref() != Some(terms) => {
+                LoginError::Token("its issuer is no longer trusted")
+            }
+            // Otherwise whoever can choose a name at the issuer could choose an operator's.
+            Proof::Token { .. } if *secret != Secret::None => LoginError::Token("its user has a password of its own"),
+            Proof::Service(terms) if file.service.as_ref() != Some(terms) || *secret != Secret::None => {
+                LoginError::WrongPassword
+            }
+            _ if account.is_some_and(|account| account.is_disabled) => LoginError::Disabled,
+            _ => return Ok(()),
+        };
+        Err(refusal)
+    }
+
+    /// A role that does not exist grants nothing.
+    fn rights_of(&self, principal: &Principal) -> Rights {
+        let user = principal.user.clone().unwrap_or(Name::new_static(ANONYMOUS));
+        let account = self.find(AccountKind::User, &user);
+        let own_roles = account.iter().flat_map(|account| &account.roles);
+        let roles = own_roles.chain(principal.roles.iter().flat_map(|roles| roles.iter()));
+        let roles = roles.filter_map(|role| Some(self.find(AccountKind::Role, role)?.grant.clone())).collect();
+        Rights::new(account.map(|account| account.grant.clone()), roles, user, principal.client.as_ref())
+    }
+}

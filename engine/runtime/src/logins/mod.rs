@@ -1,0 +1,168 @@
+//! Finds out who a client is. The core decides what it may do.
+
+mod directory;
+mod failures;
+mod keys;
+mod password_hash;
+mod passwords;
+mod service;
+mod tokens;
+mod web;
+
+use std::sync::Arc;
+
+use lanemq_core::{Access, AccountKind, Accounts, Identity, LoginError, Name, Proof, Secret};
+use lanemq_store::StoredAccounts;
+use parking_lot::RwLock;
+use prometheus::{IntCounterVec, Opts};
+
+pub use directory::Directory;
+pub use keys::{KeySource, check_key_file};
+pub use password_hash::{hash_password, is_password_hash};
+use passwords::Passwords;
+use service::Service;
+pub use tokens::TokenConfig;
+use tokens::Tokens;
+pub use web::WebAddress;
+
+use crate::{Peer, log_limit};
+
+#[derive(Default)]
+pub enum Credentials {
+    #[default]
+    None,
+    Password(Name, Vec<u8>),
+}
+
+impl Credentials {
+    /// A token needs no name beside it.
+    pub fn new(user: &str, password: &[u8]) -> Self {
+        if user.is_empty() && password.is_empty() { Self::None } else { Self::Password(user.into(), password.into()) }
+    }
+}
+
+/// Says who else is asked about a login.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AuthConfig {
+    pub jwt: Option<TokenConfig>,
+    pub http: Option<WebAddress>,
+}
+
+#[derive(Clone, Default)]
+struct Sources {
+    directory: Directory,
+    tokens: Option<Arc<Tokens>>,
+    service: Option<Arc<Service>>,
+}
+
+pub(crate) struct Logins {
+    sources: RwLock<Sources>,
+    passwords: Passwords,
+    pub refused: IntCounterVec,
+}
+
+impl Logins {
+    pub fn new() -> prometheus::Result<Self> {
+        let options = Opts::new("lanemq_failed_logins_total", "Logins that this node has refused.");
+        let refused = IntCounterVec::new(options, &["cause"])?;
+        for cause in LoginError::CAUSES {
+            refused.with_label_values(&[cause]);
+        }
+        Ok(Self { sources: RwLock::default(), passwords: Passwords::new(), refused })
+    }
+
+    /// It needs a tokio runtime. Keys and verdicts are kept as long as their source is the same.
+    pub fn configure(&self, file: Arc<Access>, auth: &AuthConfig, max_failures: u32) {
+        self.passwords.set_max_failures(max_failures);
+        let sources = &mut *self.sources.write();
+        sources.directory.file = file;
+        if sources.tokens.as_ref().map(|tokens| tokens.config()) != auth.jwt.as_ref() {
+            sources.tokens = auth.jwt.clone().map(|config| Arc::new(Tokens::start(config)));
+        }
+        if sources.service.as_ref().map(|service| service.address()) != auth.http.as_ref() {
+            sources.service = auth.http.clone().map(|address| Arc::new(Service::new(address)));
+        }
+    }
+
+    pub fn use_store(&self, stored: StoredAccounts) {
+        self.sources.write().directory.stored = stored;
+    }
+
+    pub fn directory(&self) -> Directory {
+        self.sources.read().directory.clone()
+    }
+
+    pub async fn hash(&self, password: Vec<u8>) -> Option<String> {
+        self.passwords.hash(password).await
+    }
+
+    /// `client` is the id that the client has given itself, if it has by now.
+    pub async fn check(&self, peer: &Peer, client: &str, credentials: Credentials) -> Result<Identity, LoginError> {
+        let name = if let Credentials::Password(name, _) = &credentials { Some(name.clone()) } else { None };
+        let identity = self.identify(peer, client, credentials).await;
+        // The users may have changed while a hash was worked out.
+        let result = identity.and_then(|identity| self.directory().check(&identity).map(|()| identity));
+        if let Err(error) = result {
+            self.note_refusal(
+                peer,
+                name.as_ref().filter(|name| !name.is_empty()).or(peer.external_user.as_ref()),
+                error,
+            );
+        }
+        result
+    }
+
+    pub fn note_refusal(&self, peer: &Peer, user: Option<&Name>, error: LoginError) {
+        self.refused.with_label_values(&[error.cause()]).inc();
+        // Browsers and TCP clients are asked for a name only after they have come without one.
+        if error != LoginError::Anonymous && log_limit::LOGINS.allows() {
+            let user = user.map(|name| log_limit::shortened(name));
+            tracing::warn!(user, peer = %peer.address, cause = error.to_string(), "refusing a login");
+        }
+    }
+
+    async fn identify(&self, peer: &Peer, client: &str, credentials: Credentials) -> Result<Identity, LoginError> {
+        let sources = self.sources.read().clone();
+        let directory = &sources.directory;
+        let (name, password) = match credentials {
+            Credentials::Password(name, password) if !directory.is_open() => (name, password),
+            _ => Default::default(),
+        };
+        let account = directory.find(AccountKind::User, &name);
+        let secret = account.as_ref().map_or(&Secret::None, |account| &account.secret);
+        let tokens = sources.tokens.as_ref().filter(|_| tokens::is_token(&password));
+
+        if let Some(common_name) = &peer.external_user {
+            // A whole fleet may share one certificate, and then it names no user.
+            let has_other_proof =
+                tokens.is_some() || *secret != Secret::None || (!name.is_empty() && peer.default_role.is_none());
+            if !has_other_proof || directory.find(AccountKind::User, common_name).is_some() {
+                let roles = peer.default_role.clone().map(|role| Arc::new(vec![role]));
+                return Ok(Identity { user: Some(common_name.clone()), roles, proof: Proof::Certificate });
+            }
+        }
+        if let Some(tokens) = tokens {
+            return tokens.verify(&password, directory).await;
+        }
+        if name.is_empty() {
+            return Ok(Identity::default());
+        }
+        let attempt = self.passwords.begin(peer.address.ip(), &name, &password)?;
+        let verdict = match &sources.service {
+            Some(service) if *secret == Secret::None => {
+                let question =
+                    service::Question { user: &name, password: &password, client, address: peer.address.ip() };
+                service.ask(question, attempt.password, directory).await?
+            }
+            _ => self.passwords.matches(&attempt, secret, password, directory).await?.then(|| Identity {
+                user: Some(name.clone()),
+                roles: None,
+                proof: Proof::Password(secret.clone()),
+            }),
+        };
+        match verdict {
+            Some(identity) => Ok(identity),
+            None => Err(self.passwords.fail(attempt, account.is_some()).await),
+        }
+    }
+}

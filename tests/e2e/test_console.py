@@ -5,9 +5,10 @@ import shutil
 from urllib.parse import quote
 
 import pytest
-from harness import PATIENCE, Amqp, Mqtt, Tcp
+from harness import PATIENCE, Amqp, Mqtt, Tcp, until
 from harness.bridges import bridge
 from harness.openwire import openwire_listener, stopped_at, url_of
+from harness.users import ADMIN, ROOT
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -154,3 +155,30 @@ def test_a_bridge_shows_its_last_error(start, page):
     site = start(bridge(f"amqp://127.0.0.1:{remote.port('http')}", "out", MARKUP, "plant"))
     page.goto(f"{site.api_url}/#/bridges")
     expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("does not speak AMQP")
+
+
+def test_an_operator_adds_a_role_and_a_user_changes_it_and_shuts_it_out(start, page):
+    broker = start(ADMIN)
+    page.goto(broker.api_url.replace("//", "//root:secret@") + "/#/users/roles")
+    page.get_by_label("Name").fill("device")
+    page.get_by_label("send, one to a line").fill("topic://d/{user}\n")
+    page.get_by_role("button", name="Add").click()
+    expect(page.get_by_role("row").filter(has_text="device")).to_contain_text("topic://d/{user}")
+
+    page.get_by_role("navigation", name="Users and roles").get_by_role("link", name="Users").click()
+    for label, text in [("Name", MARKUP), ("Password", "pw"), ("roles, one to a line", "device")]:
+        page.get_by_label(label).fill(text)
+    page.get_by_role("button", name="Add").click()
+    page.get_by_role("link", name=MARKUP).click()
+    page.get_by_role("button", name="Save").wait_for()
+    page.get_by_label("max_connections").fill("1")
+    page.get_by_role("button", name="Save").click()
+    until(lambda: broker.api(f"users/{quote(MARKUP)}", login=ROOT).get("max_connections") == 1)
+    device = Mqtt(broker, login=(MARKUP, "pw"))
+    device.publish(f"d/{MARKUP}")
+
+    page.go_back()
+    page.get_by_role("row").filter(has_text=MARKUP).get_by_role("button", name="Disable").click()
+    device.until_disconnected()
+    expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("disabled")
+    expect(page.get_by_role("row").filter(has_text="root").get_by_role("button")).to_have_count(0)

@@ -38,6 +38,10 @@ groups:
         for: 10m
         annotations:
           summary: "One flush in a hundred takes {{ $value | humanizeDuration }} or longer."
+      - alert: LanemqCertificateExpires
+        expr: lanemq_certificate_days_left < 14
+        annotations:
+          summary: "A certificate of {{ $labels.instance }} expires in {{ $value | humanize }} days."
       - alert: LanemqNoLeader
         expr: lanemq_cluster_ready == 0
         for: 1m

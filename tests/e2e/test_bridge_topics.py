@@ -67,7 +67,8 @@ def test_several_topics_go_both_ways_under_the_id_that_mosquitto_grants_rights_t
 def test_the_state_here_follows_the_link(start):
     centre = start()
     site = start(
-        f'[[bridges]]\nname = "link"\nurl = "{centre.url("amqp")}"\ndirection = "out"\nlocal = "q"\nremote = "q"\nstate_topic = "link"'
+        f'[[bridges]]\nname = "link"\nurl = "{centre.url("amqp")}"\n'
+        'direction = "out"\nlocal = "q"\nremote = "q"\nstate_topic = "link"'
     )
     until_status(site, state="connected")
     state = Mqtt(site).subscribe("link")

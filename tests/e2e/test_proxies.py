@@ -7,12 +7,14 @@ import ssl
 
 import pytest
 from harness import PATIENCE, Mqtt, lanemq
+from harness.broker import SERVER_TLS
 from harness.manual import blocks
 from harness.mqtt import field
-from harness.pki import Ca, haproxy
+from harness.pki import MUTUAL, Ca, haproxy
 from harness.users import ADMIN, ROOT, role
 
 DEVICE = role("device", send=["topic://devices/{user}"])
+LISTENER = '[[listeners]]\nprotocol = "mqtt"\nbind = "127.0.0.1:0"\n'
 DEFAULTS = "defaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n"
 CONNECT_BODY = field("MQTT") + b"\x04\x02\0\0" + field("d")
 CONNECT = bytes([0x10, len(CONNECT_BODY)]) + CONNECT_BODY
@@ -20,7 +22,7 @@ ACCEPTED, NOT_AUTHORIZED = b"\x20\2\0\0", b"\x20\2\0\5"
 
 
 def proxied(trusted="127.0.0.1", more='default_role = "device"'):
-    return f'[[listeners]]\nprotocol = "mqtt"\nbind = "127.0.0.1:0"\nproxy_protocol = true\ntrusted_proxies = ["{trusted}"]\n{more}\n'
+    return f'{LISTENER}proxy_protocol = true\ntrusted_proxies = ["{trusted}"]\n{more}\n'
 
 
 def answer_to(port, data, source="127.0.0.1", keep=None):
@@ -62,7 +64,7 @@ def test_limits_presence_and_the_log_have_the_real_address(start, tmp_path, vers
 
 def test_the_manuals_proxy_ends_tls_for_a_modem_with_only_cbc_ciphers_and_passes_its_name_on(start, tmp_path):
     ca = Ca(tmp_path / "b", "modem")
-    direct = '[[listeners]]\nprotocol = "mqtt"\nbind = "127.0.0.1:0"\ntls = { cert = "certs/server.crt", key = "certs/server.key" }\n'
+    direct = f"{LISTENER}{SERVER_TLS}\n"
     broker = start(proxied() + direct + DEVICE + ADMIN, tmp_path / "b")
     modem = ssl.create_default_context(cafile=broker.ca)
     modem.maximum_version = ssl.TLSVersion.TLSv1_2
@@ -107,7 +109,7 @@ def test_a_forged_header_gains_nothing(start, tmp_path):
 def test_tls_may_follow_the_header_and_a_follower_passes_the_address_and_the_role_on(plan, tmp_path):
     for name in "abc":
         Ca(tmp_path / name, "dev-1")
-    mutual = 'default_role = "device"\ntls = { cert = "certs/server.crt", key = "certs/server.key", client_ca = "certs/ca.crt" }'
+    mutual = f'default_role = "device"\n{MUTUAL % ""}'
     cluster = plan(proxied(more=mutual) + DEVICE + ADMIN, login=ROOT).form()
     leader, follower, _ = cluster.roles()
     ca = follower.directory / "certs"
@@ -131,5 +133,5 @@ def test_tls_may_follow_the_header_and_a_follower_passes_the_address_and_the_rol
     ],
 )
 def test_a_mistake_is_named(tmp_path, keys, cause):
-    (tmp_path / "bad.toml").write_text(f'[[listeners]]\nprotocol = "mqtt"\nbind = "127.0.0.1:0"\n{keys}')
+    (tmp_path / "bad.toml").write_text(LISTENER + keys)
     assert cause in lanemq("check", "--config", tmp_path / "bad.toml", check=False).stderr

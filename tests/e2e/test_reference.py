@@ -15,6 +15,7 @@ LEAST = {
     "exchanges": [{"name": "e"}],
     "bindings": [{"exchange": "e", "queue": "q"}],
     "users": [{"name": "u"}],
+    "roles": [{"name": "r"}],
     "bridges": [{"name": "b", "url": "amqps://localhost", "direction": "out", "local": "q", "remote": "q"}],
     "cluster": {"node": "a", "members": [{"name": "a", "address": "127.0.0.1:2"}], "tls": PAIR | {"ca": PAIR["cert"]}},
 }
@@ -69,6 +70,6 @@ def test_writing_its_defaults_out_changes_nothing(broker):
     }
     assert len(defaults) > 30
     broker.reload("".join(f"{key} = {value}\n" for key, value in defaults.items()))
-    assert "reloaded" in broker.log and "takes effect at the next start" not in broker.log
+    assert "reloaded" in broker.log and "the reload has" not in broker.log and "next start" not in broker.log
     broker.reload("limits.links = 1")
-    assert "takes effect at the next start" in broker.log
+    assert "the reload has changed limits.links" in broker.log

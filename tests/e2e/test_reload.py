@@ -26,7 +26,8 @@ def test_queues_follow_the_file_and_keep_their_messages(start):
     broker.api("queues/taken", "PUT", {"max_deliveries": 3, "topics": ["t"]})
     Pika(broker).declare("by-client", max_length=9)
     client.send("topic://t", "before")
-    queues = '[[queues]]\nname = "kept"\ntopics = ["u"]\n[[queues]]\nname = "new"\ntopics = ["t"]\n[[queues]]\nname = "taken"\n'
+    queues = '[[queues]]\nname = "kept"\ntopics = ["u"]\n[[queues]]\nname = "new"\ntopics = ["t"]\n'
+    queues += '[[queues]]\nname = "taken"\n'
     report = reload(broker, 'queue_defaults.ttl = "1h"\n' + queues)
     lines = [
         'removed queue "old"',
@@ -83,7 +84,8 @@ def test_limits_follow_the_file(start):
     Mqtt(broker, "d", SessionExpiryInterval=9999).close()
     report = reload(
         broker,
-        'limits = { message_size = 10, queues = 1, memory = "32MiB", connections = 5 }\nsubscriptions.session_expiry = "1ms"',
+        'limits = { message_size = 10, queues = 1, memory = "32MiB", connections = 5 }\n'
+        'subscriptions.session_expiry = "1ms"',
     )
     assert "changed limits.memory" in report["changed"] and client.answer(waiting)["op"] == "ok"
     assert "limits.queues is 1" in client.refusal("send", to="second", body="x")

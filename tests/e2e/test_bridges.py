@@ -192,7 +192,7 @@ def test_in_a_cluster_a_bridge_runs_once_and_moves_with_the_leader(plan, start):
     [
         (bridge("http://u:hush@x", "out", "a", "b"), "write it as amqp://"),
         (bridge("mqtt://x", "out", "a/#", "a/#"), 'did you mean "topic://a/#"'),
-        (bridge("mqtt://x", "out", "topic://a/+", "b/+"), "only a # at the end"),
+        (bridge("mqtt://x", "out", "topic://a/+", "b/+/c"), "only the start of a topic"),
         (bridge("amqp://x", "both", "a", "b"), "direction"),
         (bridge("amqp://x", "out", "$share/g/a", "b"), "a share would end"),
         (bridge("mqtt://x", "in", "a", "b/#/c"), "the whole last level"),

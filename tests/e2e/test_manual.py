@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import PROJECT, Tcp, lanemq
 from harness.manual import FENCE, PAGES, SERVES, blocks, commands, file_name, play, saving, text_of
+from harness.pki import Ca
 
 MAN_PAGE = Path("debian/lanemq.1")
 
@@ -93,7 +94,7 @@ def test_the_commands_work_and_print_what_is_shown(page, tmp_path):
 
 @each_page("toml")
 def test_the_configurations_pass_the_check(page, tmp_path):
-    lanemq("certs", cwd=tmp_path)
+    Ca(tmp_path)
     for _, body in blocks(page, "toml"):
         (tmp_path / "block.toml").write_text(body)
         lanemq("check", "--config", tmp_path / "block.toml")

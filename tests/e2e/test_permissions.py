@@ -50,8 +50,8 @@ FORBIDDEN_SOURCES = [
     (ANN, "queue://payroll"),
     (ANN, "queue://orders.dlq"),
     (ANN, "queue://open.not"),
-    (ANN, "topic://#"),
-    (ANN, "topic://commands/+/x"),
+    (ANN, "topic://devices/#"),
+    (ANN, "topic://commands/bob/+"),
     (ANN, "topic://commands/ann/secret"),
     (ANN, "$share/s/commands/#"),
     (PLUS, "topic://commands/+/#"),
@@ -200,6 +200,7 @@ def test_revoked_rights_end_at_once_and_the_rest_go_on(broker):
     root = Mqtt(broker, login=ROOT)
     root.publish("commands/ann/x", "queued before")
     mqtt, tcp, amqp, eu = Mqtt(broker, login=ANN), Tcp(broker, ANN), Amqp(broker, login=ANN), Tcp(broker, EU)
+    mqtt.subscribe("commands/ann/x"), tcp.subscribe("orders"), amqp.receiver("orders")
     narrowed = USERS.replace('"topic://commands/{user}/#", "queue://orders"', '"topic://commands/{user}/y"')
     broker.reload(narrowed.replace("eu-secret", "changed") + '[[topics]]\nmatch = "#"\npriority = 8')
 

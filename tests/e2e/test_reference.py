@@ -69,7 +69,6 @@ def test_writing_its_defaults_out_changes_nothing(broker):
         if value and not key.startswith(("queues.", "topics.", "exchanges.", "bindings."))
     }
     assert len(defaults) > 30
-    broker.reload("".join(f"{key} = {value}\n" for key, value in defaults.items()))
-    assert "reloaded" in broker.log and "the reload has" not in broker.log and "next start" not in broker.log
-    broker.reload("limits.links = 1")
-    assert "the reload has changed limits.links" in broker.log
+    for changes, expected in [({}, []), ({"limits.links": 1}, ["changed limits.links"])]:
+        broker.configure("".join(f"{key} = {value}\n" for key, value in (defaults | changes).items()))
+        assert broker.api("reload", "POST") == {"changed": expected, "pending": [], "disconnected": 0}

@@ -2,7 +2,6 @@
 //! events, and fills a [`Turn`].
 
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use lanemq_core::{
@@ -84,21 +83,6 @@ pub struct Timeouts {
     pub heartbeat: Option<Duration>,
     /// Each change sets a timer, so it should not change with each message.
     pub wake_at: Option<Time>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub address: SocketAddr,
-    /// This is the user that a client certificate, or the listener's configuration, vouches for.
-    pub external_user: Option<Name>,
-    /// The listener gives this role to every client with a certificate.
-    pub default_role: Option<Name>,
-}
-
-impl Peer {
-    pub fn at(address: SocketAddr) -> Self {
-        Self { address, external_user: None, default_role: None }
-    }
 }
 
 /// Holds what is the same for all adapters of a broker.

@@ -31,6 +31,7 @@ mod node;
 mod node_shared;
 mod notices;
 mod numbered;
+mod peer;
 mod process;
 mod publish_window;
 mod rates;
@@ -42,7 +43,7 @@ mod transactions;
 mod transport;
 mod writer;
 
-pub use adapter::{Adapter, Context, Peer, Timeouts, Turn};
+pub use adapter::{Adapter, Context, Timeouts, Turn};
 pub use bom::without_bom;
 pub use bridge_export::{BRIDGE_PREFIX, export_copy};
 pub use client::Client;
@@ -62,6 +63,7 @@ pub use logins::{
 };
 pub use node::{Node, Restored, Running, Setup};
 pub use numbered::Numbered;
+pub use peer::Peer;
 pub use process::{Certificate, Process, Reloaded};
 pub use publish_window::PublishWindow;
 pub use rates::Meter;

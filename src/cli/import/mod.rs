@@ -1,10 +1,11 @@
 //! Runs `lanemq import`.
 
+mod input;
 mod mosquitto;
 mod output;
 mod rabbitmq;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
@@ -17,16 +18,11 @@ pub enum Import {
     Mosquitto { configuration: PathBuf },
 }
 
-fn read_text(file: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"))?;
-    Ok(String::from_utf8(lanemq_runtime::without_bom(text.as_bytes()).into())?)
-}
-
 impl Import {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Rabbitmq { definitions: file } => {
-                let definitions = serde_json::from_str(&read_text(&file)?);
+                let definitions = serde_json::from_str(&input::read_text(&file)?);
                 rabbitmq::convert(
                     &definitions.with_context(|| format!("{file:?} does not hold RabbitMQ's definitions"))?,
                 )

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::cli::import::input::read_text;
 use crate::cli::import::output::Output;
-use crate::cli::import::read_text;
 
 const OF_LISTENERS: [&str; 21] = [
     "bind_address",

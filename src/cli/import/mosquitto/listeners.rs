@@ -6,8 +6,10 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::conf::{Conf, Options, first_word};
-use super::users::ROLE;
 use crate::cli::import::output::Output;
+
+/// Every user with a name has this role, which holds the ACL's patterns.
+pub const ROLE: &str = "mqtt";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Security {

@@ -9,12 +9,10 @@ use lanemq_runtime::is_password_hash;
 use serde_json::{Value, json};
 
 use super::conf::{first_word, lines};
-use super::listeners::Logins;
+use super::listeners::{Logins, ROLE};
+use crate::cli::import::input::read_text;
 use crate::cli::import::output::Output;
-use crate::cli::import::read_text;
 
-/// Every user with a name has this role, which holds the ACL's patterns.
-pub const ROLE: &str = "mqtt";
 const ANONYMOUS: &str = "anonymous";
 
 #[derive(Clone, Default)]

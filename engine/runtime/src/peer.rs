@@ -1,0 +1,20 @@
+//! Who is at the other end of a connection, as far as its listener knows.
+
+use std::net::SocketAddr;
+
+use lanemq_core::Name;
+
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub address: SocketAddr,
+    /// This is the user that a client certificate, or the listener's configuration, vouches for.
+    pub external_user: Option<Name>,
+    /// The listener gives this role to every client with a certificate.
+    pub default_role: Option<Name>,
+}
+
+impl Peer {
+    pub fn at(address: SocketAddr) -> Self {
+        Self { address, external_user: None, default_role: None }
+    }
+}

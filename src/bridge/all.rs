@@ -29,7 +29,7 @@ impl Bridges {
         let mut earlier = std::mem::take(&mut self.0);
         for mut ended in earlier.extract_if(.., |bridge| !configs.contains(&bridge.config)).collect::<Vec<_>>() {
             ended.task.shutdown().await;
-            publish_state(&ended.config, &node.shard(), "").await;
+            publish_state(&ended.config, &node.shard(), "0").await;
             let successor = configs.iter().find(|config| config.name == ended.config.name);
             let kept = successor.map(outbound::subscriptions_of).unwrap_or_default();
             for name in outbound::subscriptions_of(&ended.config).iter().filter(|name| !kept.contains(name)) {

@@ -67,7 +67,7 @@ impl BridgeConfig {
     }
 }
 
-/// Keeps `state` under the bridge's `state_topic` at this broker. An empty one clears it.
+/// Keeps `state` under the bridge's `state_topic` at this broker.
 async fn publish_state(config: &BridgeConfig, shard: &ShardHandle, state: &'static str) {
     let Some(topic) = config.state_topic.clone() else { return };
     let mut envelope = Envelope::new(Address::Topic(topic), Arc::default(), Format::PLAIN, state.into(), shard.now());

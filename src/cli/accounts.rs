@@ -94,6 +94,9 @@ struct Keys {
     /// It may do everything
     #[arg(long)]
     admin: bool,
+    /// Shut it out, also a name that a certificate or a token would bring
+    #[arg(long)]
+    disabled: bool,
     /// The most connections at once
     #[arg(long, value_name = "N")]
     max_connections: Option<u32>,
@@ -109,9 +112,13 @@ struct Keys {
 }
 
 impl Keys {
+    fn given(&self) -> impl Iterator<Item = (String, Value)> {
+        let all = json!(self).as_object().cloned().unwrap_or_default();
+        all.into_iter().filter(|(_, value)| !value.is_null() && *value != false)
+    }
+
     fn apply_to(&self, mut account: Value) -> Result<Value> {
-        let Value::Object(given) = json!(self) else { return Ok(account) };
-        for (key, value) in given.into_iter().filter(|(_, value)| !value.is_null() && *value != false) {
+        for (key, value) in self.given() {
             account[key] = value;
         }
         if self.password {
@@ -131,6 +138,7 @@ impl Accounts {
         | Change::Disable { name }
         | Change::Enable { name }
         | Change::Remove { name }) = change;
+        ensure!(!name.is_empty(), "the name is empty");
         let route = format!("{list}/{}", encoded(name));
         let present = || self.api.request(Method::GET, &route, None);
         let keys = match change {
@@ -149,6 +157,8 @@ impl Accounts {
             }
             Change::Set { keys, unset, .. } => {
                 let mut account = present().await?;
+                let is_empty = unset.is_empty() && !keys.password && keys.given().next().is_none();
+                ensure!(!is_empty, "no key is given: `--help` lists them");
                 for key in unset {
                     let is_known = account.get(key).is_some() || key == "password";
                     ensure!(is_known, "the {} {name:?} has no key {key:?}", kind.as_str());

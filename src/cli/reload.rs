@@ -29,7 +29,7 @@ fn describe(report: &Value) -> String {
     let texts =
         |key: &str| report[key].as_array().into_iter().flatten().filter_map(Value::as_str).map(terminal::printable);
     let mut lines: Vec<_> = texts("changed").collect();
-    lines.extend(texts("pending").map(|line| format!("But {line}.")));
+    lines.extend(texts("pending").map(|line| format!("Note: {line}.")));
     if report["disconnected"] != 0 {
         lines.push(format!("Clients that were disconnected: {}", report["disconnected"]));
     }

@@ -82,8 +82,9 @@ fn account(section: &Section, kind: AccountKind) -> Result<Account, ConfigError>
     let mut grant = grant(section)?;
     // To disable a role must not lift what it denies. A disabled user cannot log in, and its sessions go on filling.
     if is_disabled && kind == AccountKind::Role {
-        let Grant { deny, groups, client_id, quotas, .. } = grant;
-        grant = Grant { deny, groups, client_id, quotas, ..Grant::default() };
+        let Grant { deny, groups, client_id, .. } = grant;
+        let client_id = client_id.map(|_| Glob::plain(""));
+        grant = Grant { deny, groups: groups.map(|_| Vec::new()), client_id, ..Grant::default() };
     }
     let roles = section.get("roles", list(|value| text(value).map(Name::from)))?.unwrap_or_default();
     Ok(Account { roles, is_disabled, grant: Arc::new(grant), ..Account::default() })

@@ -1,7 +1,7 @@
 //! Reads what a bridge carries: from where to where, and in which direction.
 
 use lanemq_client::mqtt_topic;
-use lanemq_core::{Address, Name, Source};
+use lanemq_core::{Address, Name, Source, filter_intersection};
 
 use super::Target;
 use super::section::{ConfigError, Section};
@@ -60,9 +60,14 @@ pub fn read(bridge: &Section, is_mqtt: bool) -> Result<Vec<Route>, ConfigError> 
                     section.error("remote", "only its topic tells which entry a message is for: name a topic filter")
                 );
             }
-            if routes.iter().any(|other| other.direction == route.direction) {
+            let overlaps = |other: &Route| match (&other.direction, &route.direction) {
+                // Only its topic tells which entry a message that comes in is for.
+                (Direction::In(Some(a)), Direction::In(Some(b))) => filter_intersection(a, b).is_some(),
+                (a, b) => a == b,
+            };
+            if routes.iter().any(overlaps) {
                 let key = if is_out { "local" } else { "remote" };
-                return Err(section.error(key, "an earlier entry carries the same messages already"));
+                return Err(section.error(key, "an earlier entry carries some of the same messages already"));
             }
             if let Target::Topics { filter, source } = &route.target {
                 route.target = Target::moving(source, filter).unwrap_or(route.target);

@@ -15,8 +15,17 @@ use crate::origins;
 use crate::tls::{Tls, TlsFiles};
 
 /// Each protocol may add keys of its own to these.
-const COMMON_KEYS: [&str; 8] =
-    ["protocol", "bind", "tls", "interface", "origins", "default_role", "proxy_protocol", "trusted_proxies"];
+const COMMON_KEYS: [&str; 9] = [
+    "protocol",
+    "bind",
+    "tls",
+    "interface",
+    "origins",
+    "certificate_login",
+    "default_role",
+    "proxy_protocol",
+    "trusted_proxies",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListenerConfig {
@@ -27,6 +36,8 @@ pub struct ListenerConfig {
     pub interface: Option<Ipv4Addr>,
     /// These are the sites whose pages may open a WebSocket.
     pub origins: Option<Vec<String>>,
+    /// Without this, a client's certificate lets it connect and names nobody.
+    pub certificate_login: bool,
     pub default_role: Option<Name>,
     /// With these, each connection must come from one of them and begin with a PROXY header.
     pub trusted_proxies: Option<Vec<IpNet>>,
@@ -91,6 +102,7 @@ pub fn read(top: &Section, base: &Path, access: &Access) -> Result<Vec<ListenerC
         }
         let role = |name: &str| access.roles.contains_key(name).then(|| name.into()).ok_or_else(|| no_such_role(name));
         let listener = ListenerConfig {
+            certificate_login: section.get("certificate_login", flag)?.unwrap_or(true),
             default_role: section.get("default_role", |value| role(&text(value)?))?,
             trusted_proxies: trusted_proxies(&section)?,
             origins: section.get("origins", list(parsed(origins::parse)))?,
@@ -99,9 +111,13 @@ pub fn read(top: &Section, base: &Path, access: &Access) -> Result<Vec<ListenerC
             bind,
             tls: if section.has("tls") { Some(tls(&section, base)?) } else { None },
         };
-        if listener.default_role.is_some() && !listener.may_see_certificates() {
+        let key = ["default_role", "certificate_login"].into_iter().find(|key| section.has(key));
+        if let Some(key) = key.filter(|_| !listener.may_see_certificates()) {
+            return Err(section.error(key, "is for certificates, so it needs tls.client_ca or proxy_protocol"));
+        }
+        if listener.default_role.is_some() && !listener.certificate_login {
             return Err(
-                section.error("default_role", "is for certificates, so it needs tls.client_ca or proxy_protocol")
+                section.error("default_role", "is for clients that log in by certificate: remove certificate_login")
             );
         }
         listeners.push(listener);
@@ -131,6 +147,7 @@ fn default_listener(protocol: &'static Descriptor) -> Option<ListenerConfig> {
         tls: None,
         interface: None,
         origins: None,
+        certificate_login: true,
         default_role: None,
         trusted_proxies: None,
     })

@@ -89,9 +89,12 @@ fn read_entries(sections: &[Section], settings: &mut Settings) -> Result<(), Con
     settings.queue_patterns = patterns.into_iter().map(|(_, pattern)| pattern).collect();
 
     // Only now is it known which queues take dead letters.
+    let named: HashSet<_> = settings.dead_letter_queues().collect();
     for (section, name) in sections.iter().zip(names) {
         let key = NOT_FOR_DEAD_LETTERS.into_iter().find(|key| section.has(key));
-        if let Some(key) = key.filter(|_| !names_subscription(&name) && settings.is_dead_letter_queue(&name)) {
+        if let Some(key) =
+            key.filter(|_| !names_subscription(&name) && (name.ends_with(".dlq") || named.contains(&name)))
+        {
             let cause = "is a dead-letter queue, and nothing is dead-lettered out of one: remove this key";
             return Err(section.error(key, format!("{name:?} {cause}")));
         }

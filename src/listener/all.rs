@@ -33,7 +33,7 @@ enum Socket {
 /// Says what is to be done for one entry of a new configuration.
 enum Step {
     Keep(usize, Option<Terms>),
-    Start(Socket, SocketAddr, Option<Terms>),
+    Start(Box<Socket>, SocketAddr, Option<Terms>),
 }
 
 /// Holds all that a change of listeners needs and that could have failed.
@@ -133,7 +133,9 @@ impl Listeners {
         let steps = configs.iter().zip(pairs).zip(all_terms).map(|((config, pair), terms)| {
             let step = match pair {
                 Some(index) => Step::Keep(index, terms),
-                None => bind(config, config.bind).map(|(socket, address)| Step::Start(socket, address, terms))?,
+                None => {
+                    bind(config, config.bind).map(|(socket, address)| Step::Start(Box::new(socket), address, terms))?
+                }
             };
             Ok((config.clone(), step))
         });
@@ -171,7 +173,7 @@ impl Listeners {
                 Step::Start(socket, address, terms) => {
                     let tcp = terms.map(|terms| Arc::new(Listener::new(terms)));
                     let mut started = Started { config, address, tcp, tasks: JoinSet::new() };
-                    started.run(socket, &self.acceptor);
+                    started.run(*socket, &self.acceptor);
                     report.changed.push(format!("added {}", started.label()));
                     self.started.push(started);
                 }

@@ -74,7 +74,7 @@ impl Listener {
         let (old, new) = (self.terms.lock().config.clone(), &terms.config);
         let is_same_way_in = old.service == new.service
             && old.tls.is_some() == new.tls.is_some()
-            && old.client_ca() == new.client_ca()
+            && (old.client_ca(), old.certificate_login) == (new.client_ca(), new.certificate_login)
             && (old.default_role == new.default_role || old.default_role.is_none())
             && old.trusted_proxies.is_some() == new.trusted_proxies.is_some()
             && old
@@ -104,7 +104,10 @@ impl Listener {
         let Some(tls) = self.tls() else { return 0 };
         let tasks = self.connections.take_if(|certificates| tls.has_revoked(certificates));
         if !tasks.is_empty() {
-            tracing::info!(connections = tasks.len(), "ending the connections whose certificates are revoked");
+            tracing::info!(
+                connections = tasks.len(),
+                "ending the connections whose certificates are revoked or no longer trusted"
+            );
         }
         tasks.iter().for_each(AbortHandle::abort);
         tasks.len()
@@ -212,7 +215,7 @@ impl Terms {
     ) -> ConnectionInfo {
         let ListenerConfig { service, origins, default_role, .. } = &self.config;
         let has_certificate = self.config.client_ca().is_some() || common_name.is_some();
-        let common_name = common_name.filter(|name| !name.is_empty());
+        let common_name = common_name.filter(|name| !name.is_empty() && self.config.certificate_login);
         let default_role = default_role.clone().filter(|_| common_name.is_some());
         ConnectionInfo {
             protocol: service.protocol,

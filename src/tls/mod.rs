@@ -110,7 +110,8 @@ fn client_verifier(files: &TlsFiles, texts: &PemTexts) -> Result<Option<Arc<Clie
         Some((path, text)) => Revocations::read(path, text, &authorities).map_err(at_key("crl"))?,
         None => Revocations::default(),
     };
-    Ok(Some(Arc::new(ClientVerifier { usual, authorities, revocations, signatures })))
+    let keys_of_authorities = authorities.iter().flat_map(parse).map(|each| CertificateId::of_key(&each)).collect();
+    Ok(Some(Arc::new(ClientVerifier { usual, authorities, keys_of_authorities, revocations, signatures })))
 }
 
 fn handshake_failure(error: io::Error) -> io::Error {
@@ -199,7 +200,7 @@ impl Tls {
     }
 
     pub fn has_revoked(&self, ids: &[CertificateId]) -> bool {
-        self.loaded.lock().verifier.as_ref().is_some_and(|verifier| verifier.revocations.has_any(ids))
+        self.loaded.lock().verifier.as_ref().is_some_and(|verifier| verifier.has_revoked(ids))
     }
 
     pub fn expiries(&self) -> Vec<Certificate> {
@@ -211,15 +212,15 @@ impl Tls {
         let mut tried = self.tried.lock();
         let texts = read(&self.files);
         let mut has_changed = false;
+        let lists = if self.files.crl.is_some() { ", with its revocation list" } else { "" };
         if texts != *tried {
             match texts.as_ref().map_err(KeyError::clone).and_then(|texts| build(&self.files, texts)) {
                 Ok(loaded) => {
                     *self.loaded.lock() = Arc::new(loaded);
                     has_changed = true;
-                    let lists = if self.files.crl.is_some() { ", with its revocation list" } else { "" };
                     tracing::info!(file = ?self.files.cert, "the new certificate is in use{lists}");
                 }
-                Err(error) => tracing::warn!("the old certificate stays in use: {}", error.message),
+                Err(error) => tracing::warn!("the old certificate stays in use{lists}: {}", error.message),
             }
             *tried = texts;
         }

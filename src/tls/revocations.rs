@@ -15,13 +15,17 @@ use x509_parser::num_bigint::BigUint;
 use x509_parser::x509::X509Name;
 use xxhash_rust::xxh3::xxh3_128;
 
-/// Stands for an issuer and a serial number.
+/// Stands for an issuer and a serial number, or for a CA's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CertificateId(u128);
 
 impl CertificateId {
     fn new(issuer: &X509Name, serial: &BigUint) -> Self {
         Self(xxh3_128(&[issuer.as_raw(), &serial.to_bytes_be()].concat()))
+    }
+
+    pub(super) fn of_key(authority: &X509Certificate) -> Self {
+        Self(xxh3_128(authority.public_key().raw))
     }
 
     pub(super) fn of(certificate: &X509Certificate) -> Self {

@@ -103,6 +103,7 @@ def test_a_topic_that_is_taken_out_is_no_longer_subscribed_and_lanemq_knows_its_
         (bridge("amqp://localhost", TOPICS[0]), "needs a url with mqtt://"),
         (bridge("mqtt://localhost", TOPICS[0], more='local = "q"'), "stands beside topics"),
         (bridge("mqtt://localhost", TOPICS[0], TOPICS[0]), "the same messages already"),
+        (bridge("mqtt://localhost", ("in", "a", "s/#"), ("in", "b", "s/b/#")), "the same messages already"),
         (bridge("mqtt://localhost", ("in", "q", "queue://q")), "name a topic filter"),
         (bridge("mqtt://localhost", ("out", "topic://a/+/b", "x/+/c")), "only the start of a topic"),
         (bridge("mqtt://localhost", TOPICS[0], more='state_topic = "a/#"'), "state_topic"),

@@ -36,6 +36,16 @@ def gets_in(broker, certificate, version=ssl.TLSVersion.TLSv1_3):
         return False
 
 
+def test_a_ca_that_is_taken_out_ends_its_own_connections(start, ca, tmp_path):
+    new, old_text = Ca(tmp_path / "new", "dev-3"), ca["ca.crt"].read_text()
+    ca["clients.crt"].write_text(old_text + new["ca.crt"].read_text())
+    broker = start(mutual_listener(FLEET).replace("certs/ca.crt", "certs/clients.crt"), tmp_path / "b")
+    leaving, staying = (Mqtt(broker, port=broker.port(4), certificate=each) for each in (ca["dev-1"], new["dev-3"]))
+    ca["clients.crt"].write_text(new["ca.crt"].read_text())
+    leaving.until_disconnected()
+    staying.publish("devices/dev-3")
+
+
 @pytest.mark.parametrize("has_numbered_lists", [False, True])
 def test_a_revocation_ends_the_live_connection_and_no_other(start, ca, has_numbered_lists):
     if has_numbered_lists:

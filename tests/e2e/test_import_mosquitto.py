@@ -170,6 +170,15 @@ def test_files_as_windows_saves_them_give_the_same(tmp_path):
     assert imported(tmp_path, **saved).stdout == imported(tmp_path, **files).stdout != ""
 
 
+def test_what_binds_a_client_in_mosquitto_binds_it_here(tmp_path):
+    Ca(tmp_path)
+    tls = "cafile certs/ca.crt\ncertfile certs/server.crt\nkeyfile certs/server.key\nrequire_certificate true"
+    conf = f"acl_file acl\nclientid_prefixes d-\nlistener 1883\nuse_username_as_clientid true\n{tls}"
+    config = tomllib.loads(imported(tmp_path, conf, acl="pattern write dev/%c").stdout)
+    assert config["roles"] == [{"name": "mqtt", "client_id": "d-*", "send": ["topic://dev/{user}"]}]
+    assert config["listeners"][0]["certificate_login"] is False
+
+
 def test_an_empty_file_is_a_broker_for_this_machine_alone(tmp_path):
     config = tomllib.loads(imported(tmp_path, "").stdout)
     assert (config["listeners"], config["auth"]) == (
@@ -184,6 +193,9 @@ def test_an_empty_file_is_a_broker_for_this_machine_alone(tmp_path):
         ("listener 1883\nlistener 1884\nmount_point a/", "the listener on port 1884"),
         ("per_listener_settings true\nlistener 1883\nlistener 1884\nallow_anonymous true", "the listener on port 1884"),
         ("listener 1883\nplugin dynsec.so\nplugin_opt_key hunter2", "the plugin"),
+        ("max_connections -1\nlistener 1883 127.0.0.1", "before the first listener"),
+        ("listener 1883\nconnection c\naddress a\ntopic #\nbridge_psk 00\nremote_password hunter2", "pre-shared"),
+        ("listener 1883\nconnection c\naddress a\ntopic a/# in\ntopic a/b both", "overlaps an earlier one"),
         ("listener 1883\npassword_file passwords", 'the password of user "ann"'),
         ("listener 1883\nacl_file odd", "the ACL's topic"),
     ],

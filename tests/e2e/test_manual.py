@@ -127,6 +127,7 @@ def test_commands_in_the_text_and_the_man_page_exist_with_their_flags():
     listed = {MAN_PAGE: re.findall(r"\.TP\n([a-z]+)(.*)", man_page)}
     listed |= {page: re.findall(r"`lanemq ([a-z]+)([^`]*)`", text_of(page)) for page in PAGES}
     flags = {name: lanemq(name, "--help").stdout for name in names} | {"version": ""}
+    flags["users"] += lanemq("users", "set", "--help").stdout
     for page, mentions in listed.items():
         for name, rest in mentions:
             assert all(flag in flags[name] for flag in re.findall(r"--[a-z-]+", rest)) and name in flags, (page, name)

@@ -204,7 +204,7 @@ def test_revoked_rights_end_at_once_and_the_rest_go_on(broker):
     narrowed = USERS.replace('"topic://commands/{user}/#", "queue://orders"', '"topic://commands/{user}/y"')
     broker.reload(narrowed.replace("eu-secret", "changed") + '[[topics]]\nmatch = "#"\npriority = 8')
 
-    assert mqtt.until_disconnected().value == 0x87 and "changed" in tcp.error() and "changed" in eu.error()
+    assert mqtt.until_disconnected().value == 0x87 and "lost a right" in tcp.error() and "changed" in eu.error()
     with pytest.raises(ConnectionException, match=UNAUTHORIZED):
         amqp.sync()
     watcher = Tcp(broker, ROOT).subscribe("topic://commands/#")

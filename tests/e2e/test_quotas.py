@@ -100,6 +100,25 @@ def test_a_users_connections_share_its_rate_and_a_higher_one_holds_at_once(start
     assert not any(client.answer(packet_id).is_failure for client, packet_id in waiting)
 
 
+def test_a_sender_that_is_held_back_keeps_its_connection_and_loses_nothing_by_connecting_again(start):
+    broker = start(user("ann", **ALL, max_rate=20) + ADMIN)
+    watcher, bodies = Mqtt(broker, login=ROOT).subscribe("t"), [b"%d" % number for number in range(160)]
+    device = Mqtt(broker, "d", login=ANN, keep_alive=1, will={"topic": "t", "payload": b"will"})
+    for body in bodies:
+        device.offer("t", body, qos=0)
+    received = watcher.take(120)
+    assert not device.ending
+    device.close()
+    Mqtt(broker, "d", login=ANN).publish("t", b"back")
+    assert [message.payload for message in received + watcher.take(41)] == [*bodies, b"back"]
+
+
+def test_one_that_would_wait_too_long_to_take_over_from_itself_is_told_why(start):
+    broker = start('limits.handshake_timeout = "2s"\n' + user("ann", **ALL, max_byte_rate=1))
+    Mqtt(broker, "d", login=ANN).publish("t", bytes(1000))
+    assert "max_byte_rate" in Mqtt(broker, "d", login=ANN, refused=True).told.ReasonString
+
+
 def test_max_retained_counts_a_users_own_topics_also_after_a_crash(start):
     broker = start(user("ann", **ALL, max_retained=2) + ADMIN)
 

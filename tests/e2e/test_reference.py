@@ -19,6 +19,7 @@ LEAST = {
     "bridges": [{"name": "b", "url": "amqps://localhost", "direction": "out", "local": "q", "remote": "q"}],
     "cluster": {"node": "a", "members": [{"name": "a", "address": "127.0.0.1:2"}], "tls": PAIR | {"ca": PAIR["cert"]}},
 }
+SEVERAL_TOPICS = {"bridges": [{"name": "b", "url": "mqtt://localhost", "topics": [{}]}]}
 
 
 def toml(value):
@@ -35,7 +36,7 @@ def replaced(table, path, value):
 
 def keys_under(path, directory):
     """The broker lists a table's keys when it meets one that is like none of them."""
-    config = replaced(LEAST, path, {"zzzz": 1})
+    config = replaced(LEAST | SEVERAL_TOPICS if path[:2] == ["bridges", "topics"] else LEAST, path, {"zzzz": 1})
     (directory / "probe.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in config.items()))
     error = lanemq("check", "--config", directory / "probe.toml", check=False).stderr
     assert "must be a list: start each entry" not in error, f"{path} needs an entry in LEAST"

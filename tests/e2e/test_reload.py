@@ -159,7 +159,7 @@ def test_the_signal_and_the_command_say_what_has_changed_and_no_secret(start):
         'removed user "bob"',
         'changed user "ann"',
         'added user "eve"',
-        "But the change to threads takes effect at the next start.",
+        "Note: the change to threads takes effect at the next start.",
         "Clients that were disconnected: 1",
     ]
     ann.until_disconnected()

@@ -43,6 +43,23 @@ def test_a_default_role_covers_every_certificate_with_no_list_of_users(start, tm
     Mqtt(broker, login=("dev-1", ""), refused=True)
 
 
+def test_under_a_default_role_the_certificate_decides_and_cannot_name_an_operator(start, tmp_path):
+    ca = Ca(tmp_path / "b", "dev-1", "root")
+    listeners = mutual_listener('default_role = "device"') + mutual_listener("certificate_login = false")
+    broker = start(listeners + DEVICE + ADMIN, tmp_path / "b")
+    device = Mqtt(broker, port=broker.port(4), certificate=ca["dev-1"], login=ROOT)
+    assert [code_of_publish(device, f"devices/dev-{n}/t") for n in (1, 2)] == [0, NOT_AUTHORIZED]
+    for port in (broker.port(4), broker.port(5)):
+        assert Mqtt(broker, port=port, certificate=ca["root"], refused=True).code.value == NOT_AUTHORIZED
+    Mqtt(broker, port=broker.port(5), certificate=ca["dev-1"], login=ROOT).publish("devices/dev-2/t")
+
+
+def test_an_exclusive_queue_does_not_open_the_topic_of_its_name(start):
+    broker = start(user("ann", declare=["queue://*"], receive=["queue://*"]))
+    Pika(broker, ("ann", "pw")).queue_declare("plant/valve", exclusive=True)
+    assert code_of_publish(Mqtt(broker, login=("ann", "pw")), "plant/valve") == NOT_AUTHORIZED
+
+
 @pytest.mark.parametrize("client", ["+", "#", "a/b", "$SYS", "$events"])
 def test_a_client_id_with_a_wildcard_in_it_gains_nothing(start, client):
     broker = start(BY_CLIENT + user("ann", roles=["own"]) + ADMIN)

@@ -109,6 +109,24 @@ def test_a_disabled_role_gives_nothing_and_still_denies(broker):
     assert [ann.answer(ann.offer(topic)).value for topic in ("a", "b/secret", "b/open")] == [0x87, 0x87, 0]
 
 
+def test_a_disabled_role_adds_no_group(broker):
+    put(broker, "roles/r", groups=["us"], disabled=True)
+    put_user(broker, "ann", roles=["r"], send=["q"], groups=["eu"])
+    assert "not allowed" in Tcp(broker, ANN).refusal("send", to="q", body="", group="us")
+
+
+def test_what_waits_for_a_connected_client_is_tested_against_its_new_rights(broker):
+    put_user(broker, "ann", receive=["topic://a", "topic://b"])
+    device, root = Mqtt(broker, login=ANN, manual_ack=True, ReceiveMaximum=1).subscribe("a"), Mqtt(broker, login=ROOT)
+    root.publish_all("a", [b"1", b"2", b"3"])
+    first = device.one()
+    device.answer(device.paho.unsubscribe("a")[1])
+    put_user(broker, "ann", receive=["topic://b"])
+    device.subscribe("b").paho.ack(first.mid, 1)
+    root.publish("b")
+    assert device.one().topic == "b"
+
+
 @pytest.mark.parametrize(
     ("route", "keys", "status", "cause"),
     [
@@ -143,6 +161,7 @@ def test_the_file_wins_over_a_stored_user(broker):
     put_user(broker, "ann")
     broker.reload(ADMIN + user("ann", password="other"))
     Mqtt(broker, login=ANN, refused=True)
+    assert 'the stored user "ann" is gone' in broker.log
     broker.reload(ADMIN)
     assert broker.http("/api/v1/users/ann", login=ROOT)[0] == 404
 

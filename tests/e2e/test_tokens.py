@@ -144,7 +144,8 @@ def signed_with_the_public_key():
 
 
 def test_a_token_with_anything_wrong_gains_nothing(with_key_file):
-    broker = with_key_file(ADMIN + user("off", disabled=True).replace('password = "pw"\n', ""))
+    listed = user("off", disabled=True) + user("operator", admin=True)
+    broker = with_key_file(ADMIN + listed.replace('password = "pw"\n', ""))
     head, _, signature = token().split(".")
     now = int(time.time())
     for wrong, cause in [
@@ -163,6 +164,8 @@ def test_a_token_with_anything_wrong_gains_nothing(with_key_file):
         (token(sub=None), "user_claim"),
         (token(sub="root"), "password of its own"),
         (token(sub="off"), "disabled"),
+        (token(sub="operator"), "nobody else can vouch"),
+        (token(sub="anonymous"), "nobody else can vouch"),
     ]:
         assert cause in Mqtt(broker, login=("ann", wrong), refused=True).told.ReasonString
         assert broker.http("/api/v1/messages", "POST", headers={"Authorization": f"Bearer {wrong}"})[0] == 401

@@ -68,6 +68,9 @@ pub trait Adapter {
     /// Nothing was written within [`Timeouts::heartbeat`].
     fn heartbeat(&mut self, _turn: &mut Turn) {}
 
+    /// The user's rate has kept the client's input unread for a third of [`Timeouts::idle_timeout`].
+    fn left_unread(&mut self, _turn: &mut Turn) {}
+
     /// The time of [`Timeouts::wake_at`] has come.
     fn woken(&mut self, _turn: &mut Turn) {}
 

@@ -10,7 +10,7 @@ use lanemq_core::{Command, Ending, Event, Identity, LogIn, LoginError, Name, Rat
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
-use crate::rates::Throttle;
+use crate::rates::{Throttle, Verdict};
 use crate::{
     Adapter, Client, ClientSetting, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export, buffers,
     log_limit,
@@ -210,7 +210,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             let shard = self.client.shard.clone();
             let peer = self.peer.clone();
             let client = if A::TAKES_OVER { self.adapter.sender().client.clone() } else { Name::default() };
-            let checking = Box::pin(async move { shard.log_in(&peer, &client, *credentials).await });
+            let checking = Box::pin(async move { shard.log_in_to_take_over(&peer, &client, *credentials).await });
             self.login = Some(Box::new(Login::Checking(checking)));
         }
         let Some(Login::Checking(checking)) = self.login.as_deref_mut() else { return false };
@@ -271,14 +271,17 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     #[inline]
     fn must_wait_for_rate(&mut self, context: &mut Context) -> bool {
         self.charge_rate();
-        let must_wait = self.throttle.as_mut().is_some_and(|throttle| throttle.must_wait(context))
-            && self.adapter.timeouts().is_established;
-        if must_wait {
-            self.is_stalled |= !self.input.is_empty();
-            // The silence up to the end of the wait is not the peer's.
-            self.read_at = self.throttle.as_ref().map_or(self.read_at, |throttle| throttle.resumes_at());
+        let Some(throttle) = &mut self.throttle else { return false };
+        let Timeouts { is_established: true, idle_timeout, .. } = self.adapter.timeouts() else { return false };
+        match throttle.poll(context, &self.adapter.sender().client, idle_timeout.map(|timeout| timeout / 3)) {
+            Verdict::Read => return false,
+            Verdict::Wait => {}
+            Verdict::WaitAndRemind => self.adapter.left_unread(&mut self.turn),
         }
-        must_wait
+        self.is_stalled |= !self.input.is_empty();
+        // The silence up to the end of the wait is not the peer's.
+        self.read_at = throttle.resumes_at().unwrap_or(self.read_at);
+        true
     }
 
     /// Reads frame by frame, so that a full buffer does not get past the rate at once.
@@ -313,7 +316,10 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             buffers::enlarge(&mut self.input);
             let mut spare = bytes::BufMut::limit(&mut self.input, buffers::READ_BYTES);
             let count = match pin!(self.stream.read_buf(&mut spare)).poll(context) {
-                Poll::Pending => return Ok(false),
+                Poll::Pending => {
+                    self.throttle.iter_mut().for_each(|throttle| throttle.note_all_read());
+                    return Ok(false);
+                }
                 // TLS says so when the peer ends without its closing alert, as most devices do.
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
                 Poll::Ready(count) => count?,
@@ -483,13 +489,13 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         self.abandon_write();
         self.submit();
         self.log_end(&result);
-        let Self { mut stream, mut client, mut turn, mut input, pending, .. } = *self;
+        let Self { mut stream, mut client, mut turn, mut input, pending, throttle, .. } = *self;
         // A whole fleet may be leaving at once.
         input.clear();
         buffers::shrink(&mut input);
         buffers::shrink(&mut turn.output);
         client.ending = turn.ending.unwrap_or(Ending::Lost);
-        drop(client);
+        drop((client, throttle));
         let close = async {
             result?;
             if let Some(pending) = &pending {

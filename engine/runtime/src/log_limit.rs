@@ -9,7 +9,7 @@ const PERIOD: Duration = Duration::from_secs(10);
 
 /// Each kind has its own, so that one flood hides no other line.
 pub static DISCONNECTS: LogLimit = LogLimit::new("ended connections");
-pub(crate) static LOGINS: LogLimit = LogLimit::new("refused logins");
+pub static LOGINS: LogLimit = LogLimit::new("refused logins");
 pub(crate) static RIGHTS: LogLimit = LogLimit::new("missing rights");
 
 pub struct LogLimit {

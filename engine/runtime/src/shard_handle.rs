@@ -240,6 +240,24 @@ impl ShardHandle {
         self.0.node.logins.check(peer, client, credentials).await
     }
 
+    /// To take over from a connection that its rate holds back would lose what that has sent, so this waits for it.
+    pub(crate) async fn log_in_to_take_over(
+        &self,
+        peer: &Peer,
+        client: &str,
+        credentials: Credentials,
+    ) -> Result<Identity, LoginError> {
+        let identity = self.log_in(peer, client, credentials).await?;
+        let unread = self.0.node.rate_usage.lock().unread_input_of(&identity.user, client);
+        if let Some(mut unread) = unread.filter(|_| !client.is_empty())
+            && tokio::time::timeout(self.limits().handshake_timeout, unread.changed()).await.is_err()
+        {
+            self.note_refused_login(peer, identity.user.as_ref(), LoginError::OverRate);
+            return Err(LoginError::OverRate);
+        }
+        Ok(identity)
+    }
+
     pub(crate) fn note_refused_login(&self, peer: &Peer, user: Option<&Name>, error: LoginError) {
         self.0.node.logins.note_refusal(peer, user, error);
     }

@@ -55,12 +55,16 @@ function keysOf(fields) {
 /** @param {string} list @param {Partial<Account>} account */
 function editor(list, account) {
   const isUser = list === "users";
+  const keysNow = async (/** @type {string} */ route) => JSON.stringify({ ...(await ask(route)), connections: 0 });
+  let keysShown = JSON.stringify({ ...account, connections: 0 });
   const save = async (/** @type {Record<string, string>} */ fields) => {
     const name = account.name ?? fields.name.trim();
     const route = path`${list}/${name}`;
     if (!account.name && (await ask(route).then(() => true, () => false))) throw new Error(`${name} exists already`);
+    if (account.name && (await keysNow(route)) !== keysShown) throw new Error(`${name} has been changed elsewhere. Load the page again`);
     // An empty list of groups puts every group out of reach, and an empty field cannot say that.
     await ask(route, "PUT", { ...(account.groups?.length === 0 && { groups: [] }), ...keysOf(fields) });
+    keysShown = await keysNow(route).catch(() => keysShown);
     return `Saved ${name}.`;
   };
   return form("stack", account.name ? "Save" : "Add", save,

@@ -50,6 +50,10 @@ impl Output {
         self.left_out.push(terminal::printable(&format!("{what}: {why}")).replace('\n', " "));
     }
 
+    pub fn left_out(&self) -> &[String] {
+        &self.left_out
+    }
+
     /// The list ends the configuration as comments. It is also shown to an operator who sends that into a file.
     pub fn print(mut self) -> Result<()> {
         if !self.left_out.is_empty() {

@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 
 use crate::context::{Context, cost};
-use crate::model::{ANONYMOUS, Category, MemoryUse, Name};
+use crate::model::{ANONYMOUS, Address, Category, MemoryUse, Name, TEMPORARY_PREFIX};
 
 const BYTES_PER_USER: u64 = 128;
 
@@ -60,8 +60,10 @@ impl Answerers {
         !self.counts.is_empty() && self.counts.contains_key(name_of(user))
     }
 
-    pub fn may_answer(&self, temporary: &str, user: Option<&Name>) -> bool {
-        self.by_temporary.get(temporary).is_some_and(|users| users.contains(name_of(user)))
+    /// An exclusive queue may have any name, also that of a topic.
+    pub fn may_answer(&self, address: &Address, user: Option<&Name>) -> bool {
+        (matches!(address, Address::Queue(_)) || address.name().starts_with(TEMPORARY_PREFIX))
+            && self.by_temporary.get(address.name()).is_some_and(|users| users.contains(name_of(user)))
     }
 
     pub fn recount(&self, recount: &mut MemoryUse) {

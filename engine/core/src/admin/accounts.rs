@@ -29,6 +29,9 @@ impl Admin<'_> {
             let rule = format!("a name has 1 to {MAX_NAME_BYTES} bytes, and no control character");
             return Err(AdminError::Invalid(rule));
         }
+        if name.trim() != name || [".", ".."].contains(&name) {
+            return Err(AdminError::Invalid("a name cannot be only dots, or begin or end with a space".into()));
+        }
         self.check_is_not_in_file(kind, name)?;
         let old = self.users.stored(kind, name);
         let account = (self.users.file().read_account)(kind, keys).map_err(AdminError::Invalid)?;

@@ -81,15 +81,15 @@ impl Admin<'_> {
     }
 
     fn check_dead_lettering(&self, name: &str, overrides: &QueueOverrides) -> Result<(), AdminError> {
-        let file = self.queues.config().file();
+        let config = self.queues.config();
         let applied = overrides.applied_to(QueueSettings::default().without_dead_lettering());
         let sets_dead_lettering = applied != applied.without_dead_lettering();
-        if sets_dead_lettering && !names_subscription(name) && file.is_dead_letter_queue(name) {
+        if sets_dead_lettering && !names_subscription(name) && config.is_dead_letter_queue(name) {
             return Err(AdminError::Invalid(
                 "this is a dead-letter queue, and nothing is dead-lettered out of one: leave out those settings".into(),
             ));
         }
-        if matches!(&overrides.dead_letter, Some(DeadLetter::Queue(to)) if !file.is_dead_letter_queue(to)) {
+        if matches!(&overrides.dead_letter, Some(DeadLetter::Queue(to)) if !config.is_dead_letter_queue(to)) {
             return Err(AdminError::Invalid(
                 "dead_letter: the name must end in .dlq, or be a dead-letter queue of the configuration file".into(),
             ));

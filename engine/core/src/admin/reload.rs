@@ -1,9 +1,11 @@
 //! Putting a new configuration file into force while clients are connected.
 
+use hashbrown::HashMap;
+
 use super::Admin;
 use crate::context::QueueRef;
 use crate::model::view::DeclaredBy;
-use crate::model::{Accounts, Name, QueueKind, Review, Settings, Stage, Sweep, SweepKind};
+use crate::model::{AccountKind, Accounts, Name, QueueKind, Review, Settings, Stage, Sweep, SweepKind};
 
 impl Admin<'_> {
     pub(super) fn reconfigure(&mut self, settings: Settings) -> Review {
@@ -12,6 +14,12 @@ impl Admin<'_> {
         self.cx.set_limits(settings.limits);
         self.sessions.set_max_expiry(settings.session_expiry);
 
+        for kind in [AccountKind::User, AccountKind::Role] {
+            let stored = self.users.all_stored(kind);
+            let replaced = settings.access.of_kind(kind).keys().filter(|name| stored.contains_key(*name));
+            let line = |name| format!("the stored {} {name:?} is gone, because the file has that name", kind.as_str());
+            review.problems.extend(replaced.map(line));
+        }
         let earlier_access = self.users.replace_file(self.cx, settings.access.clone());
         let earlier = self.queues.replace_file(self.cx, settings);
         if !earlier.has_same_queues_as(self.queues.config().file()) {
@@ -40,9 +48,11 @@ impl Admin<'_> {
                 self.router.set_topics(self.cx, self.clients, self.queues, queue, Vec::new());
             }
         }
-        for entry in self.queues.config().file().queues.clone() {
+        let earlier: HashMap<_, _> = earlier.queues.iter().map(|entry| (&entry.name, entry)).collect();
+        let entries = self.queues.config().file().queues.iter();
+        for entry in entries.filter(|entry| earlier.get(&entry.name) != Some(entry)).cloned().collect::<Vec<_>>() {
             let kind = QueueKind::Named(entry.name.clone());
-            if kind.has_reserved_name() || earlier.queues.contains(&entry) {
+            if kind.has_reserved_name() {
                 continue;
             }
             let queue = self.queues.find(&kind).unwrap_or_else(|| self.queues.create_required(self.cx, entry.name));

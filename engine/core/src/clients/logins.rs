@@ -93,9 +93,7 @@ impl Clients {
     #[inline]
     pub fn check_send(&mut self, id: ClientId, envelope: &Envelope) -> Result<(), Refusal> {
         let client = &mut self.clients[id];
-        client
-            .permissions
-            .check_send(envelope, || self.answerers.may_answer(envelope.address.name(), client.user()))?;
+        client.permissions.check_send(envelope, || self.answerers.may_answer(&envelope.address, client.user()))?;
         if client.permissions.rights().is_some() {
             client.note_sent_to(&envelope.address);
         }
@@ -104,7 +102,7 @@ impl Clients {
 
     pub fn check_send_to(&mut self, id: ClientId, address: &Address) -> Result<(), Refusal> {
         let client = &mut self.clients[id];
-        let is_answer = || self.answerers.may_answer(address.name(), client.user());
+        let is_answer = || self.answerers.may_answer(address, client.user());
         client.permissions.check_send_or_answer_to(address, is_answer)?;
         if client.permissions.rights().is_some() {
             client.note_sent_to(address);

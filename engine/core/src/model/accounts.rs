@@ -141,17 +141,23 @@ pub trait Accounts {
                 LoginError::UnknownCertificate
             }
             Proof::Token { terms, .. } if file.tokens.as_ref() != Some(terms) => {
-                LoginError::Token("its issuer is no longer trusted")
+                LoginError::Token("its issuer and audience are no longer trusted")
             }
-            // Otherwise whoever can choose a name at the issuer could choose an operator's.
             Proof::Token { .. } if *secret != Secret::None => LoginError::Token("its user has a password of its own"),
             Proof::Service(terms) if file.service.as_ref() != Some(terms) || *secret != Secret::None => {
                 LoginError::WrongPassword
             }
+            // Otherwise whoever can choose a name at the issuer, or for a device, could choose an operator's.
+            _ if identity.roles.is_some() && self.is_reserved(identity.user.as_ref()) => LoginError::ReservedName,
             _ if account.is_some_and(|account| account.is_disabled) => LoginError::Disabled,
             _ => return Ok(()),
         };
         Err(refusal)
+    }
+
+    fn is_reserved(&self, user: Option<&Name>) -> bool {
+        let own = self.rights_of(&Principal { user: user.cloned(), ..Principal::default() });
+        user.is_some_and(|user| user == ANONYMOUS) || own.is_admin() || own.is_monitor()
     }
 
     /// A role that does not exist grants nothing.

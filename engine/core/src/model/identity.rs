@@ -71,6 +71,10 @@ pub enum LoginError {
     Unavailable(&'static str),
     #[error("the user's max_connections is {0}: close a connection, or raise it")]
     TooManyConnections(u32),
+    #[error("what this client has sent before is still being read, at its max_rate or max_byte_rate: try again")]
+    OverRate,
+    #[error("the name is that of an admin, a monitor or \"anonymous\", which nobody else can vouch for")]
+    ReservedName,
 }
 
 impl LoginError {
@@ -84,10 +88,11 @@ impl LoginError {
             Self::Disabled => "disabled",
             Self::Token(_) => "token",
             Self::Unavailable(_) => "unavailable",
-            Self::TooManyConnections(_) => "quota",
+            Self::TooManyConnections(_) | Self::OverRate => "quota",
+            Self::ReservedName => "name",
         }
     }
 
-    pub const CAUSES: [&str; 8] =
-        ["anonymous", "password", "certificate", "guessing", "disabled", "token", "unavailable", "quota"];
+    pub const CAUSES: [&str; 9] =
+        ["anonymous", "password", "certificate", "guessing", "disabled", "token", "unavailable", "quota", "name"];
 }

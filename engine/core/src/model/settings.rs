@@ -310,10 +310,11 @@ impl Settings {
             && self.session_expiry == other.session_expiry
     }
 
-    pub fn is_dead_letter_queue(&self, name: &str) -> bool {
+    /// Any queue whose name ends in `.dlq` is one too.
+    pub fn dead_letter_queues(&self) -> impl Iterator<Item = &Name> {
         let entries = self.queues.iter().map(|queue| &queue.overrides);
         let entries = entries.chain(self.queue_patterns.iter().map(|pattern| &pattern.overrides));
-        let mut all = entries.flat_map(|overrides| &overrides.dead_letter).chain([&self.queue_defaults.dead_letter]);
-        name.ends_with(".dlq") || all.any(|dead_letter| matches!(dead_letter, DeadLetter::Queue(to) if to == name))
+        let all = entries.flat_map(|overrides| &overrides.dead_letter).chain([&self.queue_defaults.dead_letter]);
+        all.filter_map(|dead_letter| if let DeadLetter::Queue(to) = dead_letter { Some(to) } else { None })
     }
 }

@@ -27,7 +27,7 @@ impl Publisher<'_> {
         let user = self.clients[client].user();
         if self.clients.answerers.has_any_for(user)
             && let Some(reply_to) = (self.queues.config().file().read_content)(envelope).reply_to
-            && self.clients.answerers.may_answer(reply_to.name(), user)
+            && self.clients.answerers.may_answer(&reply_to, user)
         {
             Arc::make_mut(envelope).extras_mut().may_answer_to = Some(reply_to.name().clone());
         }

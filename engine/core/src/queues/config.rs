@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::QueuePolicy;
 use crate::model::view::DeclaredBy;
@@ -12,6 +12,9 @@ use crate::model::{
 
 pub(crate) struct QueueConfig {
     file: Settings,
+    /// This says where each name stands among the file's queues.
+    places: HashMap<Name, usize>,
+    dead_letter_queues: HashSet<Name>,
     /// What the API has set for subscriptions and shares. It goes by name, because those come and go.
     subscription_overrides: HashMap<Name, QueueOverrides>,
     /// What the API has set for named queues. It is applied again when the file changes the defaults under it.
@@ -47,6 +50,8 @@ impl QueueConfig {
             ..fifo.clone()
         };
         Self {
+            places: file.queues.iter().map(|entry| entry.name.clone()).zip(0..).collect(),
+            dead_letter_queues: file.dead_letter_queues().cloned().collect(),
             subscription_overrides: HashMap::default(),
             queue_overrides: HashMap::default(),
             shared: Arc::new(queues.clone()),
@@ -72,7 +77,11 @@ impl QueueConfig {
     }
 
     pub fn entry_in_file(&self, name: &str) -> Option<&DeclaredQueue> {
-        self.file.queues.iter().find(|entry| entry.name == name)
+        self.file.queues.get(*self.places.get(name)?)
+    }
+
+    pub fn is_dead_letter_queue(&self, name: &str) -> bool {
+        name.ends_with(".dlq") || self.dead_letter_queues.contains(name)
     }
 
     pub fn subscription_overrides(&self) -> &HashMap<Name, QueueOverrides> {
@@ -112,7 +121,7 @@ impl QueueConfig {
     ) -> Arc<QueueSettings> {
         let settings = match kind {
             // A client's own arguments say what happens to its messages, whatever it calls its queue.
-            QueueKind::Named(name) if terms.is_none() && self.file.is_dead_letter_queue(name) => {
+            QueueKind::Named(name) if terms.is_none() && self.is_dead_letter_queue(name) => {
                 self.resolve_for_dead_letters(name, own)
             }
             _ if policy == QueuePolicy::ByArrival => self.resolve(&self.by_arrival, &kind.name(), own),

@@ -69,7 +69,7 @@ impl SessionManager<'_> {
         self.clients.renew_rights(self.users, id);
         let admitted = admitted.and_then(|()| self.check_connection_quota(id, 0)).map_err(|error| match error {
             LoginError::WrongPassword | LoginError::UnknownCertificate => {
-                Refusal::Forbidden(Name::new_static("the user has been removed, or its password has changed"))
+                Refusal::Forbidden(Name::new_static("the user has been removed, or how it logs in has changed"))
             }
             error => not_allowed(error),
         });
@@ -135,12 +135,13 @@ impl SessionManager<'_> {
     fn renew_filters(&mut self, id: ClientId) {
         let client = &self.clients[id];
         for (_, consumer) in client.consumers() {
-            let has_one_subscriber = self.queues[self.queues.queue_of_consumer(consumer)].policy().has_one_subscriber();
+            let queue = &self.queues[self.queues.queue_of_consumer(consumer)];
+            let (has_one_subscriber, has_backlog) = (queue.policy().has_one_subscriber(), queue.messages() > 0);
             self.queues.change_selector(consumer, |selector| {
                 let has_filter = selector.is_some();
                 let own = selector.and_then(|selector| selector.without_rights().unwrap_or(Some(selector)));
                 match has_one_subscriber {
-                    true if has_filter => AccessFilter::for_backlog(client.permissions(), own),
+                    true if has_filter || has_backlog => AccessFilter::for_backlog(client.permissions(), own),
                     true => None,
                     false => AccessFilter::for_hidden(client.permissions(), own),
                 }

@@ -53,7 +53,7 @@ impl SessionManager<'_> {
             || existing
                 .is_some_and(|queue| self.router.binding_count(queue) > 0 || self.queues[queue].terms().is_some())
             || virtual_topic_of(&name).is_some()
-            || self.queues.config().file().is_dead_letter_queue(&name)
+            || self.queues.config().is_dead_letter_queue(&name)
         {
             return Err(Refusal::OtherTopics(name));
         }

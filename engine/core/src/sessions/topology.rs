@@ -176,8 +176,16 @@ impl SessionManager<'_> {
 
     /// Takes back what the `earlier` file has declared and the present one does not.
     pub fn retire_topology_of(&mut self, earlier: &Settings) {
-        let file = self.queues.config().file();
-        for binding in earlier.bindings.iter().filter(|binding| !file.bindings.contains(binding)) {
+        let mut kept = hashbrown::HashMap::<_, Vec<_>>::new();
+        let ends_and_key = |binding: &Binding| {
+            let (BindTarget::Queue(to) | BindTarget::Exchange(to)) = &binding.destination;
+            [binding.source.clone(), to.clone(), binding.key.clone()]
+        };
+        for binding in &self.queues.config().file().bindings {
+            kept.entry(ends_and_key(binding)).or_default().push(binding);
+        }
+        let is_kept = |binding| kept.get(&ends_and_key(binding)).is_some_and(|alike| alike.contains(&binding));
+        for binding in earlier.bindings.iter().filter(|binding| !is_kept(binding)) {
             if let Ok(ends) = self.ends_of(None, binding)
                 && let Some(id) = self.router.exchanges.find_binding(self.queues, ends, binding.clone())
             {

@@ -160,7 +160,7 @@ impl Keys {
                 let client = Arc::new(WebClient::new(address));
                 let read = move || {
                     let client = client.clone();
-                    async move { fetch(&client).await.map_err(|cause| format!("{}: {cause}", client.address.url)) }
+                    async move { fetch(&client).await.map_err(|cause| format!("{}: {cause}", client.address.for_the_log())) }
                 };
                 tokio::spawn(follow(read, sender, wanted.clone()))
             }

@@ -134,8 +134,7 @@ impl Logins {
 
         if let Some(common_name) = &peer.external_user {
             // A whole fleet may share one certificate, and then it names no user.
-            let has_other_proof =
-                tokens.is_some() || *secret != Secret::None || (!name.is_empty() && peer.default_role.is_none());
+            let has_other_proof = peer.default_role.is_none() && (tokens.is_some() || !name.is_empty());
             if !has_other_proof || directory.find(AccountKind::User, common_name).is_some() {
                 let roles = peer.default_role.clone().map(|role| Arc::new(vec![role]));
                 return Ok(Identity { user: Some(common_name.clone()), roles, proof: Proof::Certificate });

@@ -81,7 +81,11 @@ impl Service {
         let allowed =
             allowed.unwrap_or_else(|_| Err(format!("no answer within {:?}", web::TIMEOUT))).map_err(|cause| {
                 if log_limit::LOGINS.allows() {
-                    tracing::warn!(url = self.terms.as_str(), cause, "the service of auth.http has given no verdict");
+                    tracing::warn!(
+                        url = self.address().for_the_log(),
+                        cause,
+                        "the service of auth.http has given no verdict"
+                    );
                 }
                 LoginError::Unavailable("the service of auth.http has given no verdict")
             })?;

@@ -42,7 +42,9 @@ pub(super) struct Tokens {
 
 /// A token has three parts, and the first is a JSON object in base64.
 pub(super) fn is_token(password: &[u8]) -> bool {
-    (password.starts_with(b"ey") || password.starts_with(b"ew")) && password.split(|&byte| byte == b'.').count() == 3
+    // These are `{"`, `{ ` and `{` with a line break, in Base64.
+    [&b"eyJ"[..], b"eyI", b"eyA", b"ewo", b"ew0"].iter().any(|start| password.starts_with(start))
+        && password.split(|&byte| byte == b'.').count() == 3
 }
 
 /// A name with dots may also lead into objects, as Keycloak's `realm_access.roles` does.

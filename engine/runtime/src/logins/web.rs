@@ -21,12 +21,19 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct WebAddress {
-    /// It has no user and no password, so it can be logged.
+    /// It has no user and no password.
     pub url: Uri,
     pub authorization: Option<HeaderValue>,
     pub tls: Arc<ClientConfig>,
     /// This is the text of the CA that `tls` trusts in place of the system's.
     pub ca: Option<String>,
+}
+
+impl WebAddress {
+    /// A query often holds a key.
+    pub(super) fn for_the_log(&self) -> String {
+        self.url.to_string().split('?').take(1).collect()
+    }
 }
 
 impl PartialEq for WebAddress {

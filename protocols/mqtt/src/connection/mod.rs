@@ -208,9 +208,12 @@ impl Adapter for Mqtt {
         let code = |error| match error {
             LoginError::WrongPassword | LoginError::Token(_) => code::BAD_PASSWORD,
             LoginError::Unavailable(_) => code::SHUTTING_DOWN,
-            LoginError::TooManyConnections(_) => code::QUOTA_EXCEEDED,
+            LoginError::TooManyConnections(_) | LoginError::OverRate => code::QUOTA_EXCEEDED,
             LoginError::TooManyFailures => code::TOO_MANY_CONNECTS,
-            LoginError::Anonymous | LoginError::UnknownCertificate | LoginError::Disabled => code::NOT_AUTHORIZED,
+            LoginError::Anonymous
+            | LoginError::UnknownCertificate
+            | LoginError::Disabled
+            | LoginError::ReservedName => code::NOT_AUTHORIZED,
         };
         match result {
             Ok(user) => self.open_session(user, turn),
@@ -229,6 +232,11 @@ impl Adapter for Mqtt {
     fn timeouts(&self) -> Timeouts {
         let idle_timeout = (self.keep_alive > 0).then(|| Duration::from_millis(1500 * u64::from(self.keep_alive)));
         Timeouts { is_established: matches!(self.phase, Phase::Open), idle_timeout, ..Timeouts::default() }
+    }
+
+    /// A PINGREQ may be among what waits, and its sender would give the connection up.
+    fn left_unread(&mut self, turn: &mut Turn) {
+        turn.output.extend_from_slice(&[packet::PINGRESP, 0]);
     }
 
     fn timed_out(&mut self, turn: &mut Turn) {

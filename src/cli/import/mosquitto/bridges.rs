@@ -1,6 +1,7 @@
 //! Converts one of Mosquitto's bridges.
 
 use anyhow::{Context, Result, bail};
+use lanemq_core::filter_intersection;
 use serde_json::{Value, json};
 
 use super::conf::{Options, first_word};
@@ -25,9 +26,24 @@ fn convert_topic(line: &str) -> Result<Value> {
     Ok(json!({ "direction": direction, "local": local, "remote": remote }))
 }
 
+fn overlap(a: &Value, b: &Value) -> bool {
+    [("out", "local"), ("in", "remote")].into_iter().any(|(direction, source)| {
+        let filter = |topic: &Value| {
+            let goes_that_way = topic["direction"] == direction || topic["direction"] == "both";
+            Some(topic[source].as_str()?.strip_prefix("topic://").filter(|_| goes_that_way)?.to_owned())
+        };
+        filter(a).zip(filter(b)).is_some_and(|(a, b)| filter_intersection(&a, &b).is_some())
+    })
+}
+
 pub fn convert(mut options: Options, output: &mut Output) -> Result<()> {
     let given = options.take("connection").unwrap_or_default();
     let of = format!(" of the bridge {given:?}");
+    if options.has("bridge_psk") {
+        output
+            .leave_out(format_args!("the bridge {given:?}"), "lanemq has no pre-shared keys: give it a bridge_cafile");
+        return Ok(());
+    }
     let name: String = given
         .chars()
         .map(|each| if each.is_ascii_alphanumeric() || "._".contains(each) { each } else { '-' })
@@ -45,6 +61,10 @@ pub fn convert(mut options: Options, output: &mut Output) -> Result<()> {
     };
     let [user, password, client_id] =
         ["username", "password", "clientid"].map(|key| options.take(&format!("remote_{key}")).or(options.take(key)));
+    if client_id.is_none() {
+        let why = format!("Mosquitto's is HOST.{given}; set client_id if the other broker grants rights by it");
+        output.leave_out(format_args!("the client id{of}"), why);
+    }
     let login = user.map(|user| format!("{}:{}@", encoded(&user), encoded(&password.unwrap_or_default())));
     let uses_system_cas =
         options.take("bridge_capath").is_some() | (options.take_flag("bridge_tls_use_os_certs")? == Some(true));
@@ -60,7 +80,16 @@ pub fn convert(mut options: Options, output: &mut Output) -> Result<()> {
     if is_notifying && state_topic.is_none() {
         output.leave_out(format_args!("the state under $SYS{of}"), "name a state_topic if anybody reads it");
     }
-    let topics = options.take_all("topic").iter().map(|line| convert_topic(line)).collect::<Result<Vec<_>>>()?;
+    let mut topics = Vec::new();
+    for line in options.take_all("topic") {
+        let topic = convert_topic(&line)?;
+        match topics.iter().any(|earlier| overlap(earlier, &topic)) {
+            true => {
+                output.leave_out(format_args!("topic {line:?}{of}"), "it overlaps an earlier one: write the rest of it")
+            }
+            false => topics.push(topic),
+        }
+    }
     if topics.is_empty() {
         bail!("the bridge {given:?} has no topic");
     }

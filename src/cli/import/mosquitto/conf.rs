@@ -116,6 +116,7 @@ impl Options {
                 "persistence_location" | "persistence_file" => {
                     "set data_dir; sessions and retained messages are not imported"
                 }
+                "max_connections" => "limits.connections is for all listeners together",
                 "pid_file" | "user" => "leave it to the service manager",
                 key if key.starts_with("log_") => "the log goes to standard error",
                 _ => "lanemq does not have it",
@@ -174,9 +175,5 @@ impl Conf {
         };
         options.0.push((key.into(), value.into()));
         Ok(())
-    }
-
-    pub fn has_default_listener(&self) -> bool {
-        !self.default_listener.0.is_empty()
     }
 }

@@ -117,19 +117,26 @@ fn read_passwords(file: &Path, output: &mut Output) -> Result<BTreeMap<String, O
     Ok(hashes)
 }
 
-pub fn convert(Logins { security, by_certificate }: &Logins, output: &mut Output) -> Result<()> {
+pub fn convert(Logins { security, by_certificate, id_prefix }: &Logins, output: &mut Output) -> Result<()> {
     output.set("auth", &json!({ "anonymous": security.allows_anonymous }));
     let mut hashes =
         security.password_file.as_ref().map_or(Ok(BTreeMap::new()), |file| read_passwords(file, output))?;
     let mut acl = match &security.acl_file {
         Some(file) => read_acl(file, output)?,
         None if security.has_plugin => Acl::default(),
-        None if hashes.is_empty() && !by_certificate => return Ok(()),
+        None if hashes.is_empty() && !by_certificate && id_prefix.is_none() => return Ok(()),
         None => {
             let (send, receive) = (vec!["topic://#".into()], vec!["topic://#".into(), "topic://$SYS/#".into()]);
             Acl { patterns: Rights { send, receive, deny: Vec::new() }, ..Acl::default() }
         }
     };
+    if security.is_id_the_user {
+        for right in acl.patterns.lists().into_iter().flatten() {
+            *right = right.replace("{client}", "{user}");
+        }
+        output.leave_out("use_username_as_clientid", "%c stands for the user, but each client needs an id of its own");
+    }
+    let client_id = id_prefix.as_ref().map(|prefix| format!("{prefix}*"));
     if security.has_plugin {
         output.leave_out(
             "the plugin, with its users and rights",
@@ -142,7 +149,7 @@ pub fn convert(Logins { security, by_certificate }: &Logins, output: &mut Output
             "a client that gives a name has to prove it, so give those users passwords",
         );
     }
-    output.add("roles", &acl.patterns.clone().after(json!({ "name": ROLE })));
+    output.add("roles", &acl.patterns.clone().after(json!({ "name": ROLE, "client_id": client_id })));
     for name in acl.users.keys() {
         hashes.entry(name.clone()).or_default();
     }
@@ -152,6 +159,9 @@ pub fn convert(Logins { security, by_certificate }: &Logins, output: &mut Output
     for (name, hash) in hashes.into_iter().filter(|(name, _)| !name.is_empty()) {
         let rights = acl.users.remove(&name).unwrap_or_default();
         note_overruled(&name, &rights, &acl.patterns, output);
+        if name.contains(['/', '+', '#']) {
+            output.leave_out(format_args!("%u for user {name:?}"), "a name with /, + or # matches no level of a topic");
+        }
         output.add("users", &rights.after(json!({ "name": name, "password_hash": hash, "roles": [ROLE] })));
     }
     // It is there even if it may not log in, so that a set-up without users is not taken for an open one.
@@ -160,6 +170,6 @@ pub fn convert(Logins { security, by_certificate }: &Logins, output: &mut Output
         own.extend(of_all.iter().filter(|right| !right.contains("{user}")).cloned());
     }
     let rights = if security.allows_anonymous { acl.anonymous } else { Rights::default() };
-    output.add("users", &rights.after(json!({ "name": ANONYMOUS })));
+    output.add("users", &rights.after(json!({ "name": ANONYMOUS, "client_id": client_id })));
     Ok(())
 }

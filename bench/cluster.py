@@ -20,7 +20,7 @@ from typing import Any
 import brokers
 import load
 from compare import LANEMQ, PROJECT
-from scale import DURABLE, MIB, disk, memory
+from scale import DURABLE, MIB, cpu_seconds, directory, disk, memory
 from workloads import LANES
 
 RUNS = 5
@@ -45,21 +45,25 @@ def seconds_until(condition: Callable[[], object]) -> float:
 
 
 class Cluster:
-    def __init__(self, directory: Path, running: ExitStack, config: str) -> None:
-        self.directory, self.running, self.config = directory, running, config
+    def __init__(self, directory: Path, running: ExitStack, config: str, binary: str) -> None:
+        self.directory, self.running, self.config, self.binary = directory, running, config, binary
         self.ports = brokers.free_ports(*"abc")
         self.nodes: dict[str, brokers.Running] = {}
         for name in self.ports:
-            (directory / name).mkdir()
-            brokers.certificates(LANEMQ, directory / name)
             self.start(name)
 
     def start(self, name: str) -> brokers.Running:
+        """A name that is no member's makes a gateway."""
+        if not (self.directory / name).exists():
+            (self.directory / name).mkdir()
+            brokers.certificates(LANEMQ, self.directory / name)
         members = ", ".join(f'{{ name = "{each}", address = "127.0.0.1:{port}" }}' for each, port in self.ports.items())
         table = f'[cluster]\nnode = "{name}"\nsecret = "known to the benchmark"\nmembers = [{members}]'
-        node = brokers.lanemq(LANEMQ, self.directory / name, f"{self.config}\n{table}")
-        self.nodes[name] = self.running.enter_context(node)
-        return self.nodes[name]
+        table += '\nrole = "gateway"' * (name not in self.ports)
+        node = self.running.enter_context(brokers.lanemq(self.binary, self.directory / name, f"{self.config}\n{table}"))
+        if name in self.ports:
+            self.nodes[name] = node
+        return node
 
     def kill(self, name: str) -> None:
         os.kill(self.nodes[name].pid, signal.SIGKILL)
@@ -80,9 +84,9 @@ class Cluster:
 
 
 @contextmanager
-def cluster(config: str = "") -> Iterator[Cluster]:
-    with brokers.scratch() as directory, ExitStack() as running:
-        yield Cluster(directory, running, config)
+def cluster(config: str = "", binary: str = LANEMQ) -> Iterator[Cluster]:
+    with brokers.scratch() as path, ExitStack() as running:
+        yield Cluster(path, running, config, binary)
 
 
 def spread(figures: list[float]) -> str:
@@ -122,14 +126,19 @@ def catching_up() -> None:
         print(f"  {flowing.result()['per_second']:.0f} messages a second, latency {flowing.result()['latency_us']} µs")
 
 
-def cpu() -> None:
+def cpu(before: str | None) -> None:
     binary = shutil.which("rabbitmq-server")
     if not binary:
         return print("rabbitmq-server is not on the path")
-    with brokers.scratch() as directory, brokers.rabbitmq_nodes(binary, directory, 3) as rabbits, cluster() as three:
+    with brokers.scratch() as path, ExitStack() as running:
+        rabbits = running.enter_context(brokers.rabbitmq_nodes(binary, path, 3))
+        three = running.enter_context(cluster())
         ours = [three.nodes[name] for name in three.roles()]
         quorum = "--url AMQP --consumers 4 --durable --to /queues/quorum"
         peers = {"lanemq": (ours, f"{LANES} --durable", ""), "RabbitMQ": (rabbits, quorum, "guest:guest@")}
+        if before:
+            earlier = running.enter_context(cluster(binary=before))
+            peers[before] = ([earlier.nodes[name] for name in earlier.roles()], f"{LANES} --durable", "")
         for index, place in enumerate(("the leader", "a follower")):
             reports: dict[str, list[load.Report]] = {name: [] for name in peers}
             for name in list(peers) * RUNS:
@@ -143,13 +152,49 @@ def cpu() -> None:
         print(f"lanemq at rest: {[disk(node) for node in ours]} MiB on disk")
 
 
+def fan_out(busiest: brokers.Running, nodes: list[brokers.Running], options: str, count: int) -> float:
+    """The µs that `busiest` spends on a delivery to 100 subscribers, who are spread over two nodes."""
+    half = f"--url MQTT --consumers 50 --fan-out --count {count} {options}"
+
+    def has_subscribers() -> bool:
+        return len(ask(busiest, "subscriptions")["items"]) == 50
+
+    with ThreadPoolExecutor() as pool:
+        listening = pool.submit(load.run, LANEMQ, nodes[0], f"{half} --producers 0")
+        seconds_until(has_subscribers)
+        before = cpu_seconds(busiest)
+        load.run(LANEMQ, nodes[1], half)
+        listening.result()
+    return (cpu_seconds(busiest) - before) * 1e6 / (100 * count)
+
+
+def gateways() -> None:
+    with directory() as path, brokers.lanemq(LANEMQ, path) as alone, cluster() as three:
+        leader, both = three.nodes[three.roles()[0]], [three.start(name) for name in "gh"]
+        seconds_until(lambda: len(ask(leader, "cluster")["gateways"]) == len(both))
+        for options, count in [("--qos 0", 100_000), ("--qos 1", 10_000), ("--qos 0 --rate 200", 500)]:
+            pairs = [
+                (fan_out(alone, [alone] * 2, options, count), fan_out(leader, both, options, count))
+                for _ in range(RUNS)
+            ]
+            single, leading = ([pair[side] for pair in pairs] for side in range(2))
+            print(f"100 subscribers, {options}: a single node {spread(single)} µs, the leader {spread(leading)} µs")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="REGEX", default="", help="only the measurements whose names match")
-    only = parser.parse_args().only
+    parser.add_argument("--before", metavar="BINARY", help="an earlier lanemq, whose CPU is measured in the same run")
+    arguments = parser.parse_args()
     subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
-    for measurement in (failover, catching_up, cpu):
-        if re.search(only, measurement.__name__):
+    measurements: dict[str, Callable[[], None]] = {
+        "failover": failover,
+        "catching_up": catching_up,
+        "cpu": lambda: cpu(arguments.before),
+        "gateways": gateways,
+    }
+    for name, measurement in measurements.items():
+        if re.search(arguments.only, name):
             os.sync()
             measurement()
 

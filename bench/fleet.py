@@ -21,7 +21,7 @@ from pathlib import Path
 
 import brokers
 from compare import LANEMQ, PROJECT
-from scale import directory, memory
+from scale import cpu_seconds, directory, memory
 from wire import packet, text
 
 RUNS = 5
@@ -130,11 +130,6 @@ def mosquitto(path: Path) -> Iterator[brokers.Running]:
     command = [shutil.which("mosquitto") or "mosquitto", "-c", "mosquitto.conf"]
     with brokers.launched(command, path, ports) as running:
         yield running
-
-
-def cpu_seconds(broker: brokers.Running) -> float:
-    threads = Path(f"/proc/{broker.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 def reconnecting() -> None:

@@ -33,6 +33,11 @@ def memory(broker: brokers.Running, field: str = "VmRSS") -> float:
     return int(Path(f"/proc/{broker.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
+def cpu_seconds(broker: brokers.Running) -> float:
+    threads = Path(f"/proc/{broker.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
 def disk(broker: brokers.Running) -> float:
     """Files come and go meanwhile, so `du` may complain."""
     return int(subprocess.run(["du", "-sm", broker.directory], capture_output=True).stdout.split()[0])

@@ -27,16 +27,17 @@ pub struct Broker {
 
 async fn open_cluster(config: &Config, node: &Node) -> Result<Option<(Arc<Cluster>, Opened)>, Error> {
     let Some(cluster) = config.cluster.clone() else { return Ok(None) };
-    let socket = open_socket(cluster.bind).map_err(|error| {
-        Error(format!("cannot listen for the cluster on {}: {error}; free it, or set cluster.bind", cluster.bind))
-    })?;
+    let listen = |bind| {
+        let failed =
+            |error| Error(format!("cannot listen for the cluster on {bind}: {error}; free it, or set cluster.bind"));
+        Ok::<_, Error>((config.data_dir.clone(), open_socket(bind).map_err(failed)?))
+    };
     let setup = lanemq_cluster::Setup {
-        name: cluster.node,
+        name: cluster.node.unwrap_or_else(|| format!("gateway-{:08x}", rand::random::<u32>())),
         members: cluster.members,
         trust: cluster.trust,
         fingerprint: cluster.fingerprint,
-        data_dir: config.data_dir.clone(),
-        socket,
+        member: cluster.bind.map(listen).transpose()?,
     };
     Cluster::open(node.clone(), setup).await.map(Some).map_err(|error| Error::in_data_dir(&config.data_dir, &error))
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use lanemq_core::requests::{GetStats, PublishInternal};
 use lanemq_core::{Address, Envelope, Format, QoS, Stats, Time};
-use lanemq_runtime::{Node, Traffic};
+use lanemq_runtime::{Node, ShardHandle, Traffic};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
@@ -70,7 +70,7 @@ impl History {
 pub async fn publish(node: Node) {
     let started = Instant::now();
     loop {
-        let shard = node.serving_shard().await;
+        let shard = node.shard_that(ShardHandle::is_leading).await;
         let mut last = HashMap::new();
         let mut history = History::default();
         while let Ok(stats) = shard.admin(GetStats {}).await {

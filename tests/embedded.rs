@@ -69,3 +69,39 @@ async fn errors_name_their_cause() {
     broker.stop().await.unwrap();
     assert_eq!(receiver.receive().await.unwrap_err().to_string(), "the broker has stopped");
 }
+
+/// Tries until the node has a leader.
+async fn send_once_served(broker: &Broker, body: &str) {
+    let sending = async {
+        while broker.send("q", Message::text(body).group("g").dedup_id(body)).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), sending).await.expect("a leader in time");
+}
+
+#[tokio::test]
+async fn every_node_of_a_cluster_sends_and_receives() {
+    // No other test has these loopback addresses.
+    let subnet = format!("127.251.{}", std::process::id() % 250);
+    let members =
+        format!("[{{ name = 'a', address = '{subnet}.1:7700' }}, {{ name = 'b', address = '{subnet}.2:7700' }}]");
+    let mut nodes = Vec::new();
+    for own in ["node = 'a'", "node = 'b'", "role = 'gateway'"] {
+        let directory = TempDir::new().unwrap();
+        let config = format!("[cluster]\n{own}\nsecret = 'only the members know this'\nmembers = {members}");
+        nodes.push((start(&directory, &config).await, directory));
+    }
+    for (receiving, _) in &nodes {
+        let bodies = ["1", "2", "3"].map(|number| format!("{number} for {receiving:p}"));
+        for ((sending, _), body) in nodes.iter().zip(&bodies) {
+            send_once_served(sending, body).await;
+        }
+        let mut receiver = receiving.receiver("q", 1).await.unwrap();
+        for body in &bodies {
+            let delivery = next(&mut receiver).await;
+            assert_eq!(delivery.body(), body.as_bytes());
+            delivery.ack();
+        }
+    }
+}

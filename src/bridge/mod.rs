@@ -121,7 +121,7 @@ impl Bridge {
         let mut pause = MIN_BACKOFF;
         loop {
             self.status.lock().state = State::Standby;
-            let shard = node.serving_shard().await;
+            let shard = node.shard_that(ShardHandle::is_leading).await;
             let started = Instant::now();
             let before = self.status.lock().forwarded;
             let Err(error) = self.connect_and_carry(&shard).await;

@@ -116,7 +116,16 @@ impl Cluster {
 fn describe(view: &Value) -> String {
     let keys =
         ["name", "address", "role", "reachable", "serves", "lag", "disk_low", "config_differs", "version", "error"];
-    let members = table::table(&view["members"], &keys, "This broker runs alone: its configuration has no [cluster].");
+    let list = |key: &str| view[key].as_array().into_iter().flatten().cloned();
+    let gateways = list("gateways").map(|mut gateway| {
+        (gateway["role"], gateway["reachable"], gateway["serves"]) = ("gateway".into(), true.into(), true.into());
+        gateway
+    });
+    let members = table::table(
+        &list("members").chain(gateways).collect(),
+        &keys,
+        "This broker runs alone: its configuration has no [cluster].",
+    );
     match &view["problem"] {
         Value::Null => members,
         _ => {

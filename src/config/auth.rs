@@ -18,7 +18,7 @@ pub fn read(top: &Section, base: &Path, access: &mut Access) -> Result<AuthConfi
     let section = top.table("auth", &KEYS)?;
     let jwt = section.has("jwt").then(|| tokens(&section.table("jwt", &JWT_KEYS)?, base)).transpose()?;
     let http = section.has("http").then(|| web_address(&section.table("http", &["url", "ca"])?, "url", base));
-    let auth = AuthConfig { jwt, http: http.transpose()? };
+    let auth = AuthConfig { jwt, http: http.transpose()?, needs_leaders_users: false };
     access.anonymous = section.get("anonymous", flag)?;
     access.tokens = auth.jwt.as_ref().map(TokenConfig::terms);
     access.service = auth.http.as_ref().map(|address| address.url.to_string().into());

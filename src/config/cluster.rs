@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::document::{Value, canonical};
 use super::listeners::{ListenerConfig, collide, socket_address};
 use super::section::{ConfigError, Section};
-use super::values::{parsed, text};
+use super::values::{choice, parsed, text};
 use crate::tls::expiries_in_file;
 
 const MIN_SECRET_LENGTH: usize = 16;
@@ -23,8 +23,10 @@ const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults",
 
 #[derive(Clone, Debug)]
 pub struct ClusterConfig {
-    pub node: String,
-    pub bind: SocketAddr,
+    /// A gateway need not have a name.
+    pub node: Option<String>,
+    /// A gateway has none, because no other node calls it.
+    pub bind: Option<SocketAddr>,
     /// This maps each member's name to its address.
     pub members: BTreeMap<String, String>,
     pub trust: Trust,
@@ -32,16 +34,22 @@ pub struct ClusterConfig {
     pub certificates: Vec<Certificate>,
 }
 
-pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, ConfigError> {
-    let section = top.table("cluster", &["node", "members", "secret", "tls", "bind"])?;
-    let node = section.require("node", text)?;
-    let members = members(&section)?;
-    let unlisted = || section.error("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
-    let own = members.get(&node).and_then(|address| split_address(address).ok()).ok_or_else(unlisted)?;
-    let bind = section.get("bind", parsed(socket_address))?.unwrap_or_else(|| default_bind(own));
-    if listeners.iter().any(|listener| !listener.service.protocol.is_udp() && collide(listener.bind, bind)) {
-        return Err(section.error("members", format!("a listener has {bind} already: give the cluster its own port")));
+impl ClusterConfig {
+    pub fn is_gateway(&self) -> bool {
+        self.bind.is_none()
     }
+}
+
+pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, ConfigError> {
+    let section = top.table("cluster", &["node", "role", "members", "secret", "tls", "bind"])?;
+    let members = members(&section)?;
+    let (node, bind) = if section.get("role", choice(&[("member", false), ("gateway", true)]))? == Some(true) {
+        (name_of_gateway(&section, &members)?, None)
+    } else {
+        let node = section.require("node", text)?;
+        let bind = bind_of_member(&section, &node, &members, listeners)?;
+        (Some(node), Some(bind))
+    };
     let trust = match (section.has("secret"), section.has("tls")) {
         (true, false) => section.require("secret", |value| by_secret(&text(value)?))?,
         (false, true) => by_certificates(&section, base)?,
@@ -58,6 +66,35 @@ pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<
     let files = [tls.get("cert", text)?, tls.get("ca", text)?];
     let certificates = files.iter().flatten().flat_map(|file| expiries_in_file(&base.join(file))).collect();
     Ok(ClusterConfig { node, bind, members, trust, fingerprint: xxh3_64(shared.join("\n").as_bytes()), certificates })
+}
+
+fn name_of_gateway(section: &Section, members: &BTreeMap<String, String>) -> Result<Option<String>, ConfigError> {
+    let node = section.get("node", parsed(|name| check_name(name).map(|()| name.to_owned())))?;
+    if members.is_empty() {
+        return Err(section.error("members", "is missing: list the members that this gateway is to ask"));
+    }
+    if node.as_ref().is_some_and(|node| members.contains_key(node)) {
+        return Err(section.error("node", "is the name of a member: a gateway is not listed among them"));
+    }
+    if section.has("bind") {
+        return Err(section.error("bind", "no node calls a gateway: remove this key"));
+    }
+    Ok(node)
+}
+
+fn bind_of_member(
+    section: &Section,
+    node: &str,
+    members: &BTreeMap<String, String>,
+    listeners: &[ListenerConfig],
+) -> Result<SocketAddr, ConfigError> {
+    let unlisted = || section.error("node", format!("{node:?} is not among [[cluster.members]]: list this node too"));
+    let own = members.get(node).and_then(|address| split_address(address).ok()).ok_or_else(unlisted)?;
+    let bind = section.get("bind", parsed(socket_address))?.unwrap_or_else(|| default_bind(own));
+    if listeners.iter().any(|listener| !listener.service.protocol.is_udp() && collide(listener.bind, bind)) {
+        return Err(section.error("members", format!("a listener has {bind} already: give the cluster its own port")));
+    }
+    Ok(bind)
 }
 
 fn members(cluster: &Section) -> Result<BTreeMap<String, String>, ConfigError> {

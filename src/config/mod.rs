@@ -119,19 +119,24 @@ impl Config {
         queues::read(&top, &mut settings)?;
         exchanges::read(&top, &mut settings)?;
         let mut access = accounts::read(&top)?;
-        let auth = auth::read(&top, base, &mut access)?;
+        let mut auth = auth::read(&top, base, &mut access)?;
         let listeners = listeners::read(&top, base, &access)?;
         access.has_default_roles = listeners.iter().any(|listener| listener.default_role.is_some());
-        let is_open_by_default = auth::check_anonymous(&top, &listeners, &access)?;
-        settings.access = Arc::new(access);
         let cluster = top.has("cluster").then(|| cluster::read(&top, base, &listeners)).transpose()?;
+        let is_gateway = cluster.as_ref().is_some_and(cluster::ClusterConfig::is_gateway);
+        let is_public = listeners.iter().any(ListenerConfig::is_public);
+        auth.needs_leaders_users = is_gateway && is_public && access.anonymous != Some(true);
+        let is_open_by_default = !auth.needs_leaders_users && auth::check_anonymous(&top, &listeners, &access)?;
+        settings.access = Arc::new(access);
         if cluster.is_some() {
             settings.will_grace = WILL_GRACE;
         }
 
         let data_dir = base.join(top.get("data_dir", values::text)?.as_deref().unwrap_or("lanemq-data"));
-        lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
-            .map_err(|error| top.error("data_dir", Error::in_data_dir(&data_dir, &error)))?;
+        if !is_gateway {
+            lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
+                .map_err(|error| top.error("data_dir", Error::in_data_dir(&data_dir, &error)))?;
+        }
         let threads = top.get("threads", values::number(1..=256))?;
         let bridges = bridges::read(&top, base)?;
         let discovery = bridges::discovery(&top)?;

@@ -69,7 +69,7 @@ impl Message {
 
 impl Broker {
     /// Sends to a queue such as `orders`, or to a topic such as `topic://devices/7/temp`. It returns once
-    /// the message is safe, and waits while its queue is full. In a cluster only the leader can send.
+    /// the message is safe, and waits while its queue is full.
     pub async fn send(&self, address: &str, message: Message) -> Result<(), Error> {
         self.send_all(address, [message]).await
     }

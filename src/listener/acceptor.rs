@@ -1,4 +1,4 @@
-//! Hands a connection whose TLS has ended to its protocol, on this node or on the cluster's leader.
+//! Hands a connection whose TLS has ended to its protocol.
 
 use std::collections::HashMap;
 use std::io;
@@ -14,7 +14,8 @@ use lanemq_runtime::{
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Admission, preamble, relay, sibling, websocket};
+use super::preamble::Preamble;
+use super::{Admission, sibling, websocket};
 use crate::origins::Origins;
 
 /// Holds all that a listener has found out about a connection.
@@ -83,68 +84,50 @@ impl Acceptor {
     }
 
     /// Takes a client of one of this node's own listeners.
-    pub(super) async fn accept(&self, stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
-        if let Some(server) = self.request_servers.get(info.protocol.name) {
-            let preamble = preamble::encode(&info, self.has_users())?;
-            return Ok(server.serve(stream.boxed(), info.peer, Some(preamble)));
-        }
-        if let Some(cluster) = &self.cluster
-            && let Some(leader) = cluster.clone().relay(preamble::encode(&info, self.has_users())?).await
-        {
-            return Ok(match stream {
-                Stream::Tcp(stream) => Box::pin(relay::copy_both_ways(stream, leader)),
-                Stream::Other(stream) => Box::pin(relay::copy_both_ways(stream, leader)),
-            });
-        }
-        self.serve_here(stream, info).await
-    }
-
-    /// Serves a client that another node has relayed.
-    pub async fn serve_relayed(self: Arc<Self>, preamble: Bytes, stream: Box<dyn Transport>) {
-        let Some((info, expects_users)) = preamble::decode(&preamble) else {
-            self.admission.warn(format_args!("another node has relayed a kind of client that this one does not know"));
-            return;
-        };
-        if expects_users && !self.has_users() {
-            self.admission
-                .warn(format_args!("refusing the client of a node that has users, because this one has none"));
-            return;
-        }
-        let address = info.peer.address;
-        let Some(_permit) = self.admission.admit(address.ip(), false) else { return };
-        let handshake = Box::pin(self.within_handshake_timeout(address, self.serve_here(Stream::Other(stream), info)));
-        if let Some(serving) = handshake.await {
-            serving.await;
-        }
-    }
-
-    pub(super) fn has_leader(&self) -> bool {
-        self.cluster.as_ref().is_none_or(|cluster| cluster.view().problem.is_none())
-    }
-
-    fn has_users(&self) -> bool {
-        !self.node.directory().is_open()
-    }
-
-    async fn serve_here(&self, mut stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
+    pub(super) async fn accept(&self, mut stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
         let ConnectionInfo { protocol, options, peer, is_websocket, origins, accepted_at } = info;
+        let Server::Adapter(mut serve) = protocol.server else {
+            let expects_users = self.node.expects_users();
+            let preamble =
+                serde_json::to_vec(&Preamble { protocol: protocol.name.into(), peer: peer.clone(), expects_users })?;
+            return Ok(self.request_servers[protocol.name].serve(stream.boxed(), peer, Some(preamble)));
+        };
         if is_websocket {
             let handshake = websocket::Handshake { protocol, origins, peer: peer.address };
             stream = Stream::Other(Box::pin(websocket::accept(stream.boxed(), &self.limits(), handshake)).await?);
         }
-        let (mut server, mut input) = (protocol.server, Vec::new());
+        let mut input = Vec::new();
         if let Some(other) = &protocol.sibling {
             let is_sibling;
             (input, is_sibling) = sibling::read_header(&mut stream, other).await?;
             if is_sibling {
-                server = Server::Adapter(other.serve);
+                serve = other.serve;
             }
         }
-        match server {
-            Server::Adapter(serve) => {
-                serve(Accepted { shard: self.node.shard(), stream, input, peer, options, accepted_at })
-            }
-            Server::Requests(_) => Ok(self.request_servers[protocol.name].serve(stream.boxed(), peer, None)),
+        if let Some(cluster) = self.cluster.clone().filter(|_| !self.has_leader()) {
+            cluster.until_serving().await;
         }
+        serve(Accepted { shard: self.node.shard(), stream, input, peer, options, accepted_at })
+    }
+
+    /// Serves the requests that another node forwards for one of its clients.
+    pub async fn serve_relayed(self: Arc<Self>, preamble: Bytes, stream: Box<dyn Transport>) {
+        let preamble = serde_json::from_slice::<Preamble>(&preamble).ok();
+        let server = preamble.as_ref().and_then(|preamble| self.request_servers.get(&*preamble.protocol));
+        let Some((Preamble { peer, expects_users, .. }, server)) = preamble.zip(server) else {
+            self.admission.warn(format_args!("another node has relayed a kind of client that this one does not know"));
+            return;
+        };
+        if expects_users && self.node.directory().is_open() {
+            self.admission
+                .warn(format_args!("refusing the client of a node that needs users, because this one has none"));
+            return;
+        }
+        let Some(_permit) = self.admission.admit(peer.address.ip(), false) else { return };
+        server.serve(stream, peer, None).await;
+    }
+
+    pub(super) fn has_leader(&self) -> bool {
+        self.node.shard().is_serving()
     }
 }

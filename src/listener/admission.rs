@@ -34,7 +34,7 @@ struct Open {
 pub struct Permit(Arc<Admission>, Option<IpAddr>);
 
 impl Admission {
-    /// A relayed client takes two descriptors.
+    /// A client whose requests are forwarded to a cluster's leader takes two descriptors.
     pub fn new(may_relay: bool) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let usable = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);

@@ -6,7 +6,6 @@ mod all;
 mod connections;
 mod preamble;
 mod proxy;
-mod relay;
 mod sibling;
 mod tcp;
 mod udp;

@@ -1,4 +1,4 @@
-//! A UDP listener. Its datagrams become the frames of one raw connection, which a follower relays like any other.
+//! A UDP listener. Its datagrams become the frames of one raw connection.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};

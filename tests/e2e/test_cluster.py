@@ -144,6 +144,28 @@ def test_an_ack_waits_for_the_flush_of_a_majority_and_of_no_more(faulty, tmp_pat
     assert NO_LEADER in sender.error() and not sender.answers
 
 
+def test_a_message_that_is_not_in_the_store_yet_can_be_read_and_backed_up(plan, start, tmp_path):
+    leader = plan('limits.memory = "1MiB"').form().until_led()
+    client, large = Tcp(leader).subscribe("q"), "x" * 200_000
+    for number in range(20):
+        client.send("q", f"{number}{large}")
+        assert client.take(1, ack=True)[0]["body"] == f"{number}{large}"
+    client.send("kept", "last")
+    lanemq("backup", tmp_path / "backup", "--api", leader.api_url)
+    (tmp_path / "copy").mkdir()
+    lanemq("restore", tmp_path / "backup", cwd=tmp_path / "copy")
+    assert start(directory=tmp_path / "copy").queue("kept")["ready"] == 1
+
+
+def test_what_is_only_in_the_logs_outlives_a_crash_of_all(cluster):
+    Tcp(cluster.until_led()).send_all("q", ({"body": str(number)} for number in range(100)))
+    for node in cluster.nodes.values():
+        freeze(node)
+    for node in cluster.nodes.values():
+        node.crash_and_restart()
+    assert cluster.until_led().queue("q")["ready"] == 100
+
+
 def test_a_leader_whose_disk_fails_stops_with_the_cause_and_the_others_go_on(faulty, tmp_path):
     cluster, leader = faulty, faulty.until_whole()
     (sender := Tcp(leader)).send("q", "safe")
@@ -156,7 +178,7 @@ def test_a_leader_whose_disk_fails_stops_with_the_cause_and_the_others_go_on(fau
 def test_a_leader_whose_disk_hangs_gives_way(faulty, tmp_path):
     cluster, leader = faulty, faulty.until_whole()
     (tmp_path / f"flush-{leader.name}/hold").touch()
-    Tcp(leader).offer("send", to="q", body="in doubt")
+    until(lambda: leader.http("/api/v1/messages", "POST", body={"to": "q"})[0] == 503, "the leader's end")
     Tcp(cluster.until_led(*cluster.others(leader))).send("q", "taken")
 
 
@@ -166,6 +188,7 @@ def test_a_leader_without_users_is_not_open_to_the_clients_of_a_node_with_some(c
     follower.reload()
     assert follower.http("/api/v1/queues")[0] == 503
     leader.until_logged("because this one has none")
+    assert "leader has no users" in Mqtt(follower, refused=True).told.ReasonString
 
 
 def test_a_minority_takes_and_delivers_nothing_and_says_why(cluster):

@@ -82,7 +82,7 @@ def test_a_node_with_an_empty_disk_cannot_cause_a_loss(cluster):
 def test_the_last_disk_founds_the_cluster_again(cluster):
     survivor, *lost = cluster.roles()
     fill(survivor)
-    survivor.kill()
+    survivor.stop()
     for node in lost:
         wipe(node)
     clustered = survivor.config_file.read_text()

@@ -1,4 +1,4 @@
-//! Puts a member together from its parts, and starts and stops them.
+//! Puts a member or a gateway together from its parts, and starts and stops them.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bootstrap::Bootstrap;
 use crate::leadership::Leadership;
+use crate::links::Links;
 use crate::membership::Membership;
 use crate::monitor::Monitor;
 use crate::peers::{Peers, Trust};
@@ -28,57 +29,79 @@ use crate::{maintenance, quorum_loss};
 
 pub struct Setup {
     pub name: String,
-    /// The addresses by name, this node's too.
+    /// The addresses by name. A member's own is among them.
     pub members: BTreeMap<String, String>,
     pub trust: Trust,
     /// A hash of the part of the configuration that all members should share.
     pub fingerprint: u64,
-    pub data_dir: PathBuf,
-    pub socket: TcpListener,
+    /// A member has a data directory, and a socket for the other nodes. A gateway has neither.
+    pub member: Option<(PathBuf, TcpListener)>,
 }
 
 /// The handle by which the rest of the broker uses the cluster.
 pub struct Cluster {
     peers: Arc<Peers>,
     monitor: Arc<Monitor>,
-    membership: Arc<Membership>,
+    membership: Option<Arc<Membership>>,
     relays: Arc<Relays>,
+    links: Arc<Links>,
     inspector: Arc<Inspector>,
     stop_requested: Notify,
 }
 
-/// A member that does not answer the others yet.
+/// A node that does not talk to the others yet.
 pub struct Opened {
     cluster: Arc<Cluster>,
     node: Node,
+    shutdown: CancellationToken,
+    member: Option<OpenedMember>,
+}
+
+struct OpenedMember {
     replica: Arc<Replica>,
     bootstrap: Arc<Bootstrap>,
+    membership: Arc<Membership>,
     socket: TcpListener,
     disk_failures: DiskFailures,
-    shutdown: CancellationToken,
     raft_thread: RaftThread,
 }
 
 impl Cluster {
     pub async fn open(node: Node, setup: Setup) -> Result<(Arc<Self>, Opened), StoreError> {
-        let Setup { name, members, trust, fingerprint, data_dir, socket } = setup;
+        let Setup { name, members, trust, fingerprint, member } = setup;
+        let monitor = |peers, replica| Arc::new(Monitor::new(name.clone(), fingerprint, node.clone(), peers, replica));
+        let Some((data_dir, socket)) = member else {
+            let peers = Arc::new(Peers::new(members, trust, Handle::current()));
+            return Ok(Self::assemble(node.clone(), peers.clone(), monitor(peers, None), None));
+        };
         let raft_thread = RaftThread::start().await?;
         let peers = Arc::new(Peers::new(members, trust, raft_thread.runtime().clone()));
         let opening = Replica::open(name.clone(), data_dir, node.clone(), peers.clone());
         let (replica, disk_failures) = raft_thread.runtime().spawn(opening).await.map_err(io::Error::other)??;
 
         let replica = Arc::new(replica);
-        let shutdown = CancellationToken::new();
-        let monitor = Arc::new(Monitor::new(name, fingerprint, node.clone(), peers.clone(), replica.clone()));
+        let monitor = monitor(peers.clone(), Some(replica.clone()));
         let bootstrap = Arc::new(Bootstrap::new(peers.clone(), replica.clone(), monitor.clone()));
         let membership = Arc::new(Membership::new(peers.clone(), replica.clone(), monitor.clone(), bootstrap.clone()));
+        let member = OpenedMember { replica, bootstrap, membership, socket, disk_failures, raft_thread };
+        Ok(Self::assemble(node, peers, monitor, Some(member)))
+    }
+
+    fn assemble(
+        node: Node,
+        peers: Arc<Peers>,
+        monitor: Arc<Monitor>,
+        member: Option<OpenedMember>,
+    ) -> (Arc<Self>, Opened) {
+        let shutdown = CancellationToken::new();
         let relays = Arc::new(Relays::new(node.clone(), peers.clone(), monitor.clone(), shutdown.clone()));
-        let inspector = Arc::new(Inspector::new(peers.clone(), monitor.clone(), bootstrap.clone(), membership.clone()));
-        let cluster = Arc::new(Self { peers, monitor, membership, relays, inspector, stop_requested: Notify::new() });
-        Ok((
-            cluster.clone(),
-            Opened { cluster, node, replica, bootstrap, socket, disk_failures, shutdown, raft_thread },
-        ))
+        let links = Arc::new(Links::new(node.clone(), peers.clone(), monitor.clone()));
+        let parts = member.as_ref().map(|member| (member.bootstrap.clone(), member.membership.clone()));
+        let membership = member.as_ref().map(|member| member.membership.clone());
+        let inspector = Arc::new(Inspector::new(peers.clone(), monitor.clone(), links.clone(), parts));
+        let cluster =
+            Arc::new(Self { peers, monitor, membership, relays, links, inspector, stop_requested: Notify::new() });
+        (cluster.clone(), Opened { cluster, node, shutdown, member })
     }
 
     /// A leader hands over before it stops.
@@ -94,6 +117,10 @@ impl Cluster {
 }
 
 impl cluster::Cluster for Cluster {
+    fn until_serving(self: Arc<Self>) -> BoxFuture<()> {
+        Box::pin(self.links.clone().until_serving())
+    }
+
     fn relay(self: Arc<Self>, preamble: Vec<u8>) -> BoxFuture<Option<Relay>> {
         Box::pin(self.relays.clone().open(preamble))
     }
@@ -104,12 +131,11 @@ impl cluster::Cluster for Cluster {
 
     fn change(self: Arc<Self>, change: Change) -> BoxFuture<Result<(), String>> {
         Box::pin(async move {
+            let membership = self.membership.as_ref().ok_or("there is no leader: try again")?;
             match change {
-                Change::Add { name, address, replaces } => {
-                    self.membership.add(Member { name, address, replaces }).await
-                }
-                Change::Remove(name) => self.membership.remove(&name).await,
-                Change::HandOver(name) => self.membership.hand_over(name.as_deref()).await,
+                Change::Add { name, address, replaces } => membership.add(Member { name, address, replaces }).await,
+                Change::Remove(name) => membership.remove(&name).await,
+                Change::HandOver(name) => membership.hand_over(name.as_deref()).await,
             }
         })
     }
@@ -121,8 +147,36 @@ impl Opened {
     }
 
     async fn run_until_stopped(self, host: Host) -> Result<(), StoreError> {
-        let Self { cluster, node, replica, bootstrap, socket, mut disk_failures, shutdown, raft_thread } = self;
-        let Cluster { peers, monitor, membership, relays, inspector, stop_requested } = &*cluster;
+        let Self { cluster, node, shutdown, member } = self;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(cluster.monitor.clone().run());
+        tasks.spawn(maintenance::log_problems(cluster.inspector.clone()));
+        let linking = tokio::spawn(cluster.links.clone().run(shutdown.clone()));
+        let _ends_the_links = shutdown.clone().drop_guard();
+        let result = match member {
+            Some(member) => member.run(&cluster, node, &shutdown, host).await,
+            None => {
+                cluster.stop_requested.notified().await;
+                shutdown.cancel();
+                Ok(())
+            }
+        };
+        let _ = linking.await;
+        tasks.shutdown().await;
+        result
+    }
+}
+
+impl OpenedMember {
+    async fn run(
+        self,
+        cluster: &Cluster,
+        node: Node,
+        shutdown: &CancellationToken,
+        host: Host,
+    ) -> Result<(), StoreError> {
+        let Self { replica, bootstrap, membership, socket, mut disk_failures, raft_thread } = self;
+        let Cluster { peers, monitor, relays, stop_requested, .. } = cluster;
 
         let mut tasks = JoinSet::new();
         let server = Server::new(
@@ -134,14 +188,7 @@ impl Opened {
             shutdown.clone(),
         );
         tasks.spawn(server.run(socket, host));
-        tasks.spawn(monitor.clone().run());
-        tasks.spawn(maintenance::run(
-            replica.clone(),
-            monitor.clone(),
-            bootstrap.clone(),
-            membership.clone(),
-            inspector.clone(),
-        ));
+        tasks.spawn(maintenance::run(replica.clone(), monitor.clone(), bootstrap.clone(), membership.clone()));
         tasks.spawn_on(quorum_loss::control_heartbeats(replica.clone(), Handle::current()), raft_thread.runtime());
         let leadership = Leadership::new(node, replica.clone(), monitor.clone(), bootstrap, membership.clone());
         let mut leading = raft_thread.runtime().spawn(leadership.run());

@@ -3,8 +3,10 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use futures_util::{Stream, StreamExt, stream};
 use lanemq_core::Batch;
 use lanemq_runtime::{Node, Restored, Running, ShardHandle, Stopped, StoreError};
 use openraft::async_runtime::WatchReceiver;
@@ -74,7 +76,7 @@ impl Leadership {
             () = &mut step_down_requested => None,
         };
         let Some(restored) = restored else { return Ok(()) };
-        // The channel holds one batch at a time, because the core waits for each to be committed.
+        // The core bounds the batches that it has in flight.
         let (send_batch, batches) = mpsc::unbounded_channel();
         let (shard, running) = self.start_core(restored, term, send_batch)?;
         tracing::info!(epoch = term, "this node leads the cluster");
@@ -141,28 +143,50 @@ impl Leadership {
     }
 
     async fn commit_all(&self, term: u64, shard: &ShardHandle, mut batches: mpsc::UnboundedReceiver<Batch>) {
-        while let Some(batch) = batches.recv().await {
-            let started = Instant::now();
-            if !self.commit(term, batch).await {
-                return;
-            }
-            shard.flushes().observe(started.elapsed().as_secs_f64());
+        let batches = stream::poll_fn(|context| batches.poll_recv(context));
+        let committed = |took: Duration| {
+            shard.flushes().observe(took.as_secs_f64());
             shard.committed();
-        }
+        };
+        self.commit_or_hand_over(term, batches, committed).await;
+    }
+
+    async fn commit(&self, term: u64, batch: Batch) -> bool {
+        self.commit_or_hand_over(term, stream::iter([batch]), |_| ()).await
     }
 
     /// False if this leadership has to end.
-    async fn commit(&self, term: u64, batch: Batch) -> bool {
+    async fn commit_or_hand_over(
+        &self,
+        term: u64,
+        batches: impl Stream<Item = Batch>,
+        committed: impl Fn(Duration),
+    ) -> bool {
+        let (taken, done) = (AtomicU64::new(0), AtomicU64::new(0));
+        let batches = batches.inspect(|_| {
+            taken.fetch_add(1, Relaxed);
+        });
+        let committed = |took| {
+            done.fetch_add(1, Relaxed);
+            committed(took);
+        };
         tokio::select! {
-            is_committed = self.replica.commit(term, batch) => is_committed,
-            () = self.hand_over_after_timeout() => false,
+            is_committed = self.replica.commit_all(term, batches, committed) => is_committed,
+            () = self.hand_over_after_timeout(&taken, &done) => false,
         }
     }
 
     /// A leader whose disk hangs still sends heartbeats, so nobody else would depose it.
-    async fn hand_over_after_timeout(&self) {
+    async fn hand_over_after_timeout(&self, taken: &AtomicU64, done: &AtomicU64) {
+        let (mut awaited, mut since) = (0, Instant::now());
         loop {
-            sleep(COMMIT_TIMEOUT).await;
+            sleep(FOLLOWER_CHECK_INTERVAL).await;
+            if done.load(Relaxed) >= awaited {
+                (awaited, since) = (taken.load(Relaxed), Instant::now());
+            }
+            if since.elapsed() < COMMIT_TIMEOUT {
+                continue;
+            }
             if let Some(successor) = self.membership.successors().pop() {
                 tracing::warn!("a commit has not ended within {COMMIT_TIMEOUT:?}: handing over to another member");
                 let _ = self.replica.transfer_leader(successor).await;

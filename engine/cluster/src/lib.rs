@@ -1,5 +1,5 @@
 //! Three nodes as one broker. openraft replicates the store's batches; the leader alone runs a core,
-//! and the others relay their clients to it.
+//! and the others reach it over a link.
 //!
 //! Each part may use only those above it:
 //!
@@ -11,7 +11,8 @@
 //! | `monitor` | Probes the other nodes, and knows who serves |
 //! | `bootstrap`, `membership` | Start a new cluster, and change its members |
 //! | `leadership` | Runs a core while this node leads |
-//! | `relay`, `server` | Pass clients to the leader, and answer on the cluster's port |
+//! | `relay`, `links` | Reach the leader for the API's clients, and for all others |
+//! | `server` | Answers on the cluster's port |
 //! | `view`, `trimming`, `maintenance` | The state for operators, and the periodic work |
 //! | `cluster` | Starts and stops all of them |
 //!
@@ -20,6 +21,7 @@
 mod bootstrap;
 mod cluster;
 mod leadership;
+mod links;
 mod maintenance;
 mod membership;
 mod monitor;

@@ -1,7 +1,7 @@
 //! The periodic work of a member: starting the cluster, promoting learners, trimming the log and logging problems.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::bootstrap::Bootstrap;
 use crate::membership::Membership;
@@ -12,17 +12,10 @@ use crate::view::Inspector;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-pub async fn run(
-    replica: Arc<Replica>,
-    monitor: Arc<Monitor>,
-    bootstrap: Arc<Bootstrap>,
-    membership: Arc<Membership>,
-    inspector: Arc<Inspector>,
-) {
+pub async fn run(replica: Arc<Replica>, monitor: Arc<Monitor>, bootstrap: Arc<Bootstrap>, membership: Arc<Membership>) {
     let mut trimmer = LogTrimmer::new(replica.clone(), monitor.clone());
     // Under load a learner is never quite level, so it only has to reach where the leader was one round ago.
     let mut applied_last_round = None;
-    let mut logged_problem = None;
     loop {
         let applied = replica.metrics().last_applied.map(|id| id.index);
         if !replica.has_joined() {
@@ -34,14 +27,24 @@ pub async fn run(
 
         trimmer.trim_if_due().await;
 
-        let is_failover_overdue = monitor.time_without_leader().is_some_and(|time| time > FAILOVER_TIMEOUT);
-        let problem = if is_failover_overdue { inspector.problem() } else { None };
-        if problem != logged_problem
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+pub async fn log_problems(inspector: Arc<Inspector>) {
+    let (mut logged, mut served_at) = (None, Instant::now());
+    loop {
+        let problem = inspector.problem();
+        if problem.is_none() {
+            served_at = Instant::now();
+        }
+        let problem = problem.filter(|_| served_at.elapsed() > FAILOVER_TIMEOUT);
+        if problem != logged
             && let Some(cause) = &problem
         {
             tracing::warn!(cause, "this node cannot serve");
         }
-        logged_problem = problem;
+        logged = problem;
         tokio::time::sleep(INTERVAL).await;
     }
 }

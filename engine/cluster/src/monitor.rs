@@ -4,11 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use lanemq_runtime::Node;
+use lanemq_runtime::cluster::Gateway;
+use lanemq_runtime::{Node, link};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
@@ -25,6 +27,9 @@ use crate::replica::Replica;
 pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(50);
+
+/// Each status has the list, and must fit into a frame's header.
+const MAX_GATEWAYS_SHOWN: usize = 1000;
 
 /// What the probes of one node have found.
 #[derive(Clone, Default)]
@@ -49,16 +54,23 @@ pub enum Leader {
     Absent { since: Instant },
 }
 
+pub struct Follower {
+    pub name: String,
+    pub version: String,
+    pub is_gateway: bool,
+}
+
 pub struct Monitor {
     name: String,
     fingerprint: AtomicU64,
     node: Node,
     peers: Arc<Peers>,
-    replica: Arc<Replica>,
+    /// A gateway has none.
+    replica: Option<Arc<Replica>>,
     peer_states: Mutex<BTreeMap<String, PeerState>>,
     leader: watch::Sender<Leader>,
-    /// The nodes that are in reach, and whose clients this node serves.
-    followers: watch::Sender<BTreeSet<String>>,
+    /// These are the nodes whose clients this one serves, by the address of their link.
+    followers: watch::Sender<BTreeMap<SocketAddr, Follower>>,
     /// Two threads call `refresh`, and an older result must not overwrite a newer one.
     refreshing: Mutex<()>,
 }
@@ -68,7 +80,7 @@ fn newest_leader(statuses: &[Status]) -> Option<&Status> {
 }
 
 impl Monitor {
-    pub fn new(name: String, fingerprint: u64, node: Node, peers: Arc<Peers>, replica: Arc<Replica>) -> Self {
+    pub fn new(name: String, fingerprint: u64, node: Node, peers: Arc<Peers>, replica: Option<Arc<Replica>>) -> Self {
         Self {
             name,
             fingerprint: AtomicU64::new(fingerprint),
@@ -94,8 +106,30 @@ impl Monitor {
         self.leader.subscribe()
     }
 
-    pub fn watch_followers(&self) -> watch::Receiver<BTreeSet<String>> {
+    pub fn is_gateway(&self) -> bool {
+        self.replica.is_none()
+    }
+
+    pub fn watch_followers(&self) -> watch::Receiver<BTreeMap<SocketAddr, Follower>> {
         self.followers.subscribe()
+    }
+
+    pub fn set_follower(&self, address: SocketAddr, follower: Option<Follower>) {
+        self.followers.send_modify(|followers| {
+            followers.remove(&address);
+            followers.extend(follower.map(|follower| (address, follower)));
+        });
+    }
+
+    fn gateways(&self) -> Vec<Gateway> {
+        let followers = self.followers.borrow();
+        let gateways = followers.iter().filter(|(_, follower)| follower.is_gateway);
+        let describe = |(address, Follower { name, version, .. }): (&SocketAddr, &Follower)| Gateway {
+            name: name.clone(),
+            address: address.ip().to_string(),
+            version: version.clone(),
+        };
+        gateways.map(describe).take(MAX_GATEWAYS_SHOWN).collect()
     }
 
     /// `None` while this node has a leader.
@@ -111,26 +145,29 @@ impl Monitor {
     }
 
     pub fn own_status(&self) -> Status {
-        let metrics = self.replica.metrics();
-        let shard = self.node.shard();
-        let is_blank = metrics.membership_config.nodes().next().is_none();
+        let (replica, shard) = (self.replica.as_deref(), self.node.shard());
+        let metrics = replica.map(Replica::metrics);
+        let joined = metrics.as_ref().filter(|metrics| metrics.membership_config.nodes().next().is_some());
         Status {
-            id: self.replica.id(),
+            id: replica.map_or(0, Replica::id),
             name: self.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             format: lanemq_store::FORMAT,
+            link_version: link::VERSION,
             fingerprint: self.fingerprint.load(Relaxed),
-            is_blank,
-            has_own_data: is_blank && self.replica.had_data_at_start(),
-            is_disk_low: self.replica.is_disk_low(),
-            applied: metrics.last_applied.map(|id| id.index),
-            epoch: if shard.is_serving() { shard.context().epoch } else { None },
+            is_blank: joined.is_none(),
+            has_own_data: joined.is_none() && replica.is_some_and(Replica::had_data_at_start),
+            is_disk_low: replica.is_some_and(Replica::is_disk_low),
+            applied: metrics.as_ref().and_then(|metrics| metrics.last_applied).map(|id| id.index),
+            epoch: if shard.is_leading() { shard.context().epoch } else { None },
+            gateways: self.gateways(),
             led_by: match &*self.leader.borrow() {
+                _ if !shard.is_serving() => None,
                 Leader::Local => Some(self.name.clone()),
                 Leader::Remote { name, .. } => Some(name.clone()),
                 Leader::Absent { .. } => None,
             },
-            members: if is_blank { self.configured_members() } else { recorded_members(&metrics) },
+            members: joined.map_or_else(|| self.configured_members(), recorded_members),
         }
     }
 
@@ -222,7 +259,7 @@ impl Monitor {
                 if previous_fingerprint.is_none() {
                     tracing::info!(member, address, "a member is in reach");
                 }
-                let differs = status.fingerprint != self.fingerprint.load(Relaxed);
+                let differs = status.fingerprint != self.fingerprint.load(Relaxed) && !self.is_gateway();
                 if differs && previous_fingerprint != Some(status.fingerprint) {
                     tracing::warn!(member, "a member has other users, rules or queues: clients get the leader's");
                 }
@@ -237,19 +274,17 @@ impl Monitor {
         }
     }
 
-    /// Works out who leads, who follows and whether a disk is low. Call it when a status has changed.
+    /// Works out who leads, and whether a disk is low. Call it when a status has changed.
     pub fn refresh(&self) {
         let _one_at_a_time = self.refreshing.lock();
         let statuses = self.statuses();
-        let serves_this_node =
-            |leader: &&Status| leader.members.contains_key(&self.name) && !self.replica.has_own_data();
+        let serves_this_node = |leader: &&Status| {
+            self.replica.as_ref().is_none_or(|own| leader.members.contains_key(&self.name) && !own.has_own_data())
+        };
         let leader = newest_leader(&statuses).filter(serves_this_node);
 
         let is_member = |name: &String| leader.is_some_and(|leader| leader.members.contains_key(name));
         self.node.shard().set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
-
-        let followers = statuses.iter().filter(|status| status.led_by.as_ref() == Some(&self.name));
-        send_if_changed(&self.followers, followers.map(|status| status.name.clone()).collect());
 
         match leader.and_then(|status| self.locate(status)) {
             Some(leader) => send_if_changed(&self.leader, leader),

@@ -1,4 +1,4 @@
-//! Connects a follower's clients to the leader, and ends those connections when the leader changes.
+//! Connects a follower's clients of the API to the leader, and ends those connections when the leader changes.
 
 use std::io;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ impl Relays {
         loop {
             let leader = leaders.borrow_and_update().clone();
             let deadline = match leader {
-                Leader::Local if self.node.shard().is_serving() => return None,
+                Leader::Local if self.node.shard().is_leading() => return None,
                 Leader::Absent { since } => since.min(started) + FAILOVER_TIMEOUT,
                 _ => started + FAILOVER_TIMEOUT,
             };
@@ -48,11 +48,7 @@ impl Relays {
                 link = timeout_at(deadline, connecting) => link.ok()?,
                 _ = leaders.changed() => continue,
             };
-            return Some(Relay {
-                link: Box::new(link),
-                closing: Box::pin(self.shutdown.clone().cancelled_owned()),
-                leader_lost: Box::pin(self.until_not_led_by(leader)),
-            });
+            return Some(Relay { link: Box::new(link), leader_lost: Box::pin(self.until_not_led_by(leader)) });
         }
     }
 
@@ -84,12 +80,11 @@ impl Relays {
         }
     }
 
-    /// Serves a client of the node `from` while that node follows this one. Otherwise the clients of a node that has
-    /// gone would keep their lanes.
+    /// Serves a client of the node `from` while that node follows this one, because only that node keeps the time for it.
     pub async fn serve(&self, from: &str, serving: BoxFuture<()>) {
         tokio::select! {
             () = serving => {}
-            () = until_true_for_close_delay(self.monitor.watch_followers(), |followers| !followers.contains(from)) => {}
+            () = until_true_for_close_delay(self.monitor.watch_followers(), |all| all.values().all(|each| each.name != from)) => {}
             () = self.after_shutdown() => {}
         }
     }
@@ -100,7 +95,7 @@ impl Relays {
     }
 }
 
-async fn until_true_for_close_delay<T>(mut values: watch::Receiver<T>, condition: impl Fn(&T) -> bool) {
+pub async fn until_true_for_close_delay<T>(mut values: watch::Receiver<T>, condition: impl Fn(&T) -> bool) {
     while values.wait_for(&condition).await.is_ok() {
         let turns_false = async { values.wait_for(|value| !condition(value)).await.is_ok() };
         if timeout(CLOSE_DELAY, turns_false).await != Ok(true) {

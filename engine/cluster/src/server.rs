@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lanemq_runtime::cluster::BoxFuture;
+use lanemq_runtime::link::{self, Welcome};
 use lanemq_runtime::{Node, Transport};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::monitor::Monitor;
+use crate::monitor::{Follower, Monitor};
 use crate::peers::{IDLE_TIMEOUT, Peers, RPC_TIMEOUT};
 use crate::protocol::frame;
 use crate::protocol::rpc::{Request, Rpc, SHARD};
@@ -24,6 +25,8 @@ use crate::replica::Replica;
 const MAX_HANDSHAKES: usize = 128;
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+const NOT_LEADING: &str = "it does not lead";
 
 /// Serves a client that another node has relayed, given the preamble that came with it.
 pub type Host = Arc<dyn Fn(Bytes, Box<dyn Transport>) -> BoxFuture<()> + Send + Sync>;
@@ -69,7 +72,7 @@ impl Server {
         match accepted {
             Ok(link) => {
                 // The member that sent a request logs what went wrong with it.
-                let _ = self.serve(link, host).await;
+                let _ = self.serve(link, peer, host).await;
             }
             Err(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::Other) => {
                 self.warn_of_refusal(peer, &error);
@@ -86,7 +89,7 @@ impl Server {
         }
     }
 
-    async fn serve(&self, mut link: impl Transport, host: Host) -> io::Result<()> {
+    async fn serve(&self, mut link: impl Transport, peer: SocketAddr, host: Host) -> io::Result<()> {
         let raft = self.replica.rpc_handler();
         loop {
             let (request, body) = tokio::select! {
@@ -114,9 +117,25 @@ impl Server {
                     self.relays.serve(&from, host(body, Box::new(link))).await;
                     return Ok(());
                 }
+                Rpc::Link { from, version, is_gateway, .. } => {
+                    return self.serve_link(link, peer, Follower { name: from, version, is_gateway }).await;
+                }
             };
             frame::send(&mut link, &response?, RPC_TIMEOUT).await?;
         }
+    }
+
+    async fn serve_link(&self, mut stream: impl Transport, peer: SocketAddr, follower: Follower) -> io::Result<()> {
+        let (shard, node) = (self.node.shard(), follower.name.clone());
+        if !shard.is_leading() {
+            return frame::send(&mut stream, &frame::encode_refusal(NOT_LEADING)?, RPC_TIMEOUT).await;
+        }
+        frame::send(&mut stream, &frame::encode_success(Welcome::to(&shard))?, RPC_TIMEOUT).await?;
+        tracing::info!(node, %peer, is_gateway = follower.is_gateway, "serving the clients of a node");
+        self.monitor.set_follower(peer, Some(follower));
+        let served = link::serve(shard, Box::new(stream)).await;
+        self.monitor.set_follower(peer, None);
+        served.inspect_err(|error| tracing::warn!(node, cause = error.to_string(), "a node is lost, with its clients"))
     }
 
     fn cause_to_refuse(&self, request: &Request) -> Option<&'static str> {
@@ -125,8 +144,8 @@ impl Server {
         }
         match request.rpc {
             Rpc::Status => None,
-            Rpc::Relay { .. } if self.node.shard().is_serving() => None,
-            Rpc::Relay { .. } => Some("it does not lead"),
+            Rpc::Link { link_version, .. } => (link_version != link::VERSION).then_some("it runs another version"),
+            Rpc::Relay { .. } => (!self.node.shard().is_leading()).then_some(NOT_LEADING),
             // The rest are Raft's requests.
             _ if request.to != Some(self.replica.id()) => Some("it has another disk than it had"),
             _ if self.replica.has_own_data() => Some("it has data of its own"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lanemq_runtime::cluster::{Member, Role, View};
 
 use crate::bootstrap::Bootstrap;
+use crate::links::Links;
 use crate::membership::Membership;
 use crate::monitor::{Monitor, PeerState};
 use crate::peers::Peers;
@@ -13,18 +14,19 @@ use crate::protocol::status::{MemberInfo, Status};
 pub struct Inspector {
     peers: Arc<Peers>,
     monitor: Arc<Monitor>,
-    bootstrap: Arc<Bootstrap>,
-    membership: Arc<Membership>,
+    links: Arc<Links>,
+    /// A gateway has neither.
+    member: Option<(Arc<Bootstrap>, Arc<Membership>)>,
 }
 
 impl Inspector {
     pub fn new(
         peers: Arc<Peers>,
         monitor: Arc<Monitor>,
-        bootstrap: Arc<Bootstrap>,
-        membership: Arc<Membership>,
+        links: Arc<Links>,
+        member: Option<(Arc<Bootstrap>, Arc<Membership>)>,
     ) -> Self {
-        Self { peers, monitor, bootstrap, membership }
+        Self { peers, monitor, links, member }
     }
 
     pub fn view(&self) -> View {
@@ -33,7 +35,9 @@ impl Inspector {
         let mut states = self.monitor.peer_states();
         states.insert(own.name.clone(), PeerState { last_status: Some(own.clone()), error: None });
         let mut members = Vec::new();
-        for (name, info) in &leader.as_ref().unwrap_or(&own).members {
+        // A gateway's own list says nothing of votes.
+        let joined = self.monitor.statuses().into_iter().find(|status| !status.is_blank && self.member.is_none());
+        for (name, info) in &leader.as_ref().or(joined.as_ref()).unwrap_or(&own).members {
             let state = states.remove(name).unwrap_or_default();
             members.push(self.describe_member(name, info, &state, &own, leader.as_ref()));
         }
@@ -42,6 +46,7 @@ impl Inspector {
             node: Some(own.name),
             problem: self.problem(),
             epoch: leader.as_ref().and_then(|leader| leader.epoch),
+            gateways: leader.as_ref().map(|leader| leader.gateways.clone()).unwrap_or_default(),
             leader: leader.map(|leader| leader.name),
         }
     }
@@ -54,7 +59,7 @@ impl Inspector {
         own: &Status,
         leader: Option<&Status>,
     ) -> Member {
-        let current = state.current_status();
+        let (current, standard) = (state.current_status(), if self.member.is_some() { Some(own) } else { leader });
         let has_other_disk = current.is_some_and(|status| !info.ids.contains(&status.id));
         let has_data = current.is_some_and(|status| !status.is_blank || status.has_own_data);
         let role = if leader.is_some_and(|leader| leader.name == name) {
@@ -81,7 +86,9 @@ impl Inspector {
             serves: current.is_some_and(|status| status.led_by.is_some()),
             lag,
             disk_low: current.is_some_and(|status| status.is_disk_low),
-            config_differs: current.is_some_and(|status| status.fingerprint != own.fingerprint),
+            config_differs: current
+                .zip(standard)
+                .is_some_and(|(status, other)| status.fingerprint != other.fingerprint),
             version: state.last_status.as_ref().map(|status| status.version.clone()),
             error,
         }
@@ -89,12 +96,16 @@ impl Inspector {
 
     /// Says why this node cannot serve, if it cannot.
     pub fn problem(&self) -> Option<String> {
-        self.monitor.time_without_leader().map(|_| self.cause_of_no_leader())
+        self.monitor.time_without_leader().map(|_| self.cause_of_no_leader()).or_else(|| self.links.problem())
     }
 
     fn cause_of_no_leader(&self) -> String {
         let own = self.monitor.own_status();
-        match self.bootstrap.initial_members() {
+        let Some((bootstrap, membership)) = &self.member else {
+            let is_alone = self.monitor.statuses().len() == 1;
+            return if is_alone { "no member is in reach" } else { "no member that is in reach leads" }.into();
+        };
+        match bootstrap.initial_members() {
             Err(problem) if own.has_own_data => return problem,
             _ if self.monitor.leader_status().is_some() => {
                 return "this node is not a member: add it with `lanemq cluster add`".into();
@@ -107,7 +118,7 @@ impl Inspector {
         {
             return problem;
         }
-        if !self.membership.older_voters().is_empty() {
+        if !membership.older_voters().is_empty() {
             return "a member runs an older lanemq, and has to lead: if it does not catch up, upgrade it".into();
         }
         "the members have no leader yet".into()

@@ -1,7 +1,7 @@
 //! The broker's time. It goes by the monotonic clock, so a step of the wall clock fires no timeout.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use lanemq_core::{Span, Time, WallOffset};
@@ -15,6 +15,8 @@ pub struct Clock(Arc<Shared>);
 struct Shared {
     started: Instant,
     started_at: Duration,
+    /// It has been put forward by so many milliseconds.
+    ahead: AtomicU64,
     wall_offset: AtomicI64,
 }
 
@@ -34,7 +36,17 @@ impl Clock {
         let started = Instant::now();
         let steps = Duration::from_millis(offset.0.unsigned_abs());
         let started_at = if offset.0 > 0 { wall.saturating_sub(steps) } else { wall.saturating_add(steps) };
-        Self(Arc::new(Shared { started, started_at, wall_offset: AtomicI64::new(offset.0) }))
+        Self(Arc::new(Shared { started, started_at, ahead: AtomicU64::new(0), wall_offset: AtomicI64::new(offset.0) }))
+    }
+
+    /// Starts a clock that follows the leader's. It is behind by the time that `now` took to arrive.
+    pub(crate) fn following(now: Time, offset: WallOffset) -> Self {
+        let (started, started_at) = (Instant::now(), Duration::from_millis(now.0));
+        Self(Arc::new(Shared { started, started_at, ahead: AtomicU64::new(0), wall_offset: AtomicI64::new(offset.0) }))
+    }
+
+    pub(crate) fn catch_up_with(&self, leaders: Time) {
+        self.0.ahead.fetch_add((leaders - self.read()).0, Relaxed);
     }
 
     /// It also brings [`Self::wall_offset`] up to date.
@@ -53,6 +65,8 @@ impl Clock {
     }
 
     fn read(&self) -> Time {
-        Time::ZERO + self.0.started_at.saturating_add(self.0.started.elapsed()).into()
+        Time::ZERO
+            + self.0.started_at.saturating_add(self.0.started.elapsed()).into()
+            + Span(self.0.ahead.load(Relaxed))
     }
 }

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Transport;
@@ -11,8 +11,11 @@ use crate::Transport;
 pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 pub trait Cluster: Send + Sync {
-    /// Connects to the leader, and sends it the preamble. `None` leaves the client to this node, which serves it or
-    /// tells it that there is no leader.
+    /// Returns once this node can serve a new client, or a failover has had its time.
+    fn until_serving(self: Arc<Self>) -> BoxFuture<()>;
+
+    /// Connects to the leader for a client's requests, and sends it the preamble. `None` leaves the client to this node,
+    /// which serves it or tells it that there is no leader.
     fn relay(self: Arc<Self>, preamble: Vec<u8>) -> BoxFuture<Option<Relay>>;
 
     fn view(&self) -> View;
@@ -23,8 +26,6 @@ pub trait Cluster: Send + Sync {
 
 pub struct Relay {
     pub link: Box<dyn Transport>,
-    /// Ends when this node begins to stop. The client is then read no more, but still gets its answers.
-    pub closing: BoxFuture<()>,
     /// Ends when the other end no longer leads, which a frozen or cut-off node cannot say itself.
     pub leader_lost: BoxFuture<()>,
 }
@@ -46,13 +47,24 @@ pub enum Change {
 pub struct View {
     /// The node that has answered.
     pub node: Option<String>,
-    /// The member that serves the clients of all.
+    /// The member that does all dispatch.
     pub leader: Option<String>,
     /// Rises with each new leader.
     pub epoch: Option<u64>,
     /// Why this node cannot serve.
     pub problem: Option<String>,
     pub members: Vec<Member>,
+    /// Those that the leader serves now.
+    pub gateways: Vec<Gateway>,
+}
+
+/// A node that only has clients: no vote, and no data.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Gateway {
+    pub name: String,
+    /// Where the leader sees it come from.
+    pub address: String,
+    pub version: String,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -24,8 +24,14 @@ const MAX_UNCOMMITTED: u64 = 16 << 20;
 const STEPS_PER_TURN: u64 = 8192;
 /// A client whose input takes more than this is busy.
 const STEPS_PER_INPUT: u64 = 4096;
+/// So is one that adds more than this to a large batch.
+const BYTES_PER_INPUT: u64 = 16 << 10;
 /// Records that nobody waits for are held back this long, so that they can share a flush.
 const LAZY_DELAY: Span = Span(20);
+/// A cluster's leader may have this many batches in flight. One disk gains nothing from a second.
+const MAX_COMMITS_IN_CLUSTER: usize = 4;
+/// Each costs every node a flush, so a small batch follows one that is in flight only after this.
+const MIN_COMMIT_INTERVAL: Span = Span(5);
 /// A step of the wall clock is noticed and stored within this.
 const MAX_SLEEP: Span = Span::seconds(5);
 /// When the broker stops, clients get this long to leave, counted from their last answers.
@@ -42,7 +48,9 @@ pub(crate) struct CoreTask {
     mailboxes: HashMap<ClientId, Arc<Mailbox>>,
     scheduler: Scheduler,
     is_disk_low: bool,
-    is_committing: bool,
+    commits: usize,
+    max_commits: usize,
+    next_commit_at: Time,
     lazy_until: Option<Time>,
     stopping: Option<Stopped>,
     stop_by: Option<Time>,
@@ -52,6 +60,7 @@ pub(crate) struct CoreTask {
 impl CoreTask {
     pub fn new(shard: ShardHandle, core: Core, reads: ColdReads, backlogs: Backlogs, commit: Commit) -> Self {
         Self {
+            max_commits: if shard.context().epoch.is_some() { MAX_COMMITS_IN_CLUSTER } else { 1 },
             shard,
             core,
             commit,
@@ -60,7 +69,8 @@ impl CoreTask {
             backlogs,
             scheduler: Scheduler::default(),
             is_disk_low: false,
-            is_committing: false,
+            commits: 0,
+            next_commit_at: Time::ZERO,
             lazy_until: None,
             stopping: None,
             stop_by: None,
@@ -117,8 +127,8 @@ impl CoreTask {
         self.serve(Self::may_serve_busy_clients, Scheduler::next_busy);
         self.core.dispatch();
         self.distribute_output();
-        self.commit_if_due(now);
-        if self.stopping.is_some() && (self.is_committing || self.stop_by.is_none()) {
+        let commit_at = self.commit_if_due(now);
+        if self.stopping.is_some() && (self.commits > 0 || self.stop_by.is_none()) {
             self.stop_by = Some(now + STOP_TIMEOUT);
         }
         if self.stop_by.is_some_and(|deadline| self.mailboxes.is_empty() || now >= deadline) {
@@ -126,7 +136,7 @@ impl CoreTask {
         }
 
         // Setting a timer costs more than waking early, so a later deadline leaves it as it is.
-        let deadlines = [self.core.next_deadline(), self.lazy_until, self.stop_by];
+        let deadlines = [self.core.next_deadline(), commit_at, self.stop_by];
         let deadline = deadlines.into_iter().flatten().fold(now + MAX_SLEEP, Time::min);
         let has_input = (self.scheduler.has_normal() && self.may_take_input())
             || (self.scheduler.has_busy() && self.may_serve_busy_clients());
@@ -151,7 +161,7 @@ impl CoreTask {
         }
         inbox.waker = Some(context.waker().clone());
         self.scheduler.extend(inbox.inputs.drain(..));
-        let is_committed = std::mem::take(&mut inbox.is_committed);
+        let committed = std::mem::take(&mut inbox.committed);
         let is_running = inbox.stopped.is_none();
         drop(inbox);
         let was_disk_low = self.is_disk_low;
@@ -160,8 +170,8 @@ impl CoreTask {
         if self.is_disk_low && !was_disk_low {
             tokio::spawn(notices::log_largest_backlogs(self.shard.clone()));
         }
-        if is_committed {
-            self.is_committing = false;
+        for _ in 0..committed {
+            self.commits -= 1;
             self.core.committed();
         }
         Ok(is_running)
@@ -190,7 +200,7 @@ impl CoreTask {
     /// Small commands can cost much: one that rejects a message copies it, and a publish may go to thousands.
     fn handle_commands(&mut self, mailbox: Arc<Mailbox>, mut commands: std::vec::IntoIter<Command>, bytes: usize) {
         let Some(id) = mailbox.dequeue(bytes) else { return };
-        let until = self.core.steps() + STEPS_PER_INPUT;
+        let (until, bytes_before) = (self.core.steps() + STEPS_PER_INPUT, self.core.uncommitted_bytes());
         while let Some(command) = commands.next() {
             self.core.prefetch(commands.as_slice());
             self.core.handle(id, command);
@@ -198,6 +208,9 @@ impl CoreTask {
                 let rest = (commands.len() > 0).then(|| Input::Commands(mailbox.clone(), commands, 0));
                 return self.scheduler.make_busy(mailbox, rest);
             }
+        }
+        if self.core.is_batch_large() && self.core.uncommitted_bytes() > bytes_before + BYTES_PER_INPUT {
+            self.scheduler.make_busy(mailbox, None);
         }
     }
 
@@ -239,6 +252,8 @@ impl CoreTask {
                     self.core.allow_answer(id, &temporary);
                 }
             }
+            // Only a node without the core asks for these.
+            Input::LogIn(..) => {}
             Input::Resume => {
                 for mailbox in self.mailboxes.values() {
                     mailbox.wake();
@@ -281,23 +296,23 @@ impl CoreTask {
         }
     }
 
-    /// Only one commit runs at a time, so that whatever gathers during a flush shares the next.
-    fn commit_if_due(&mut self, now: Time) {
-        if self.is_committing {
-            return;
-        }
-        let is_due = match self.core.pending_records() {
-            None => return,
-            Some(Urgency::Awaited) => true,
-            Some(Urgency::Lazy) => {
-                let deadline = *self.lazy_until.get_or_insert(now + LAZY_DELAY);
-                now >= deadline || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED / 2
-            }
+    /// Whatever gathers during a flush shares the next. Returns when to look again.
+    fn commit_if_due(&mut self, now: Time) -> Option<Time> {
+        let urgency = self.core.pending_records().filter(|_| self.commits < self.max_commits)?;
+        let mut due_at = match urgency {
+            Urgency::Awaited => now,
+            Urgency::Lazy => *self.lazy_until.get_or_insert(now + LAZY_DELAY),
         };
-        if is_due {
-            self.is_committing = true;
-            self.lazy_until = None;
-            (self.commit)(&self.shard, self.core.take_batch());
+        if self.commits > 0 && !self.core.is_batch_large() {
+            due_at = due_at.max(self.next_commit_at);
         }
+        if due_at > now {
+            return Some(due_at);
+        }
+        self.commits += 1;
+        self.next_commit_at = now + MIN_COMMIT_INTERVAL;
+        self.lazy_until = None;
+        (self.commit)(&self.shard, self.core.take_batch());
+        None
     }
 }

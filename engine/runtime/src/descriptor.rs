@@ -95,7 +95,7 @@ impl fmt::Debug for Descriptor {
 
 #[derive(Clone, Copy)]
 pub enum Server {
-    /// Each connection gets an [`Adapter`]. In a cluster, a follower relays the whole connection to the leader.
+    /// Each connection gets an [`Adapter`]. It runs on the node that has the socket.
     Adapter(fn(Accepted) -> io::Result<Serving>),
     /// One server takes all connections of a broker, and decides for each request which node answers it.
     Requests(StartRequestServer),

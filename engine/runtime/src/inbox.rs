@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use lanemq_core::requests::{AdminReply, AdminRequest};
-use lanemq_core::{AdminError, BacklogRead, Command, Ending, Envelope, EnvelopeRequest, Name, Placement};
+use lanemq_core::{
+    AdminError, BacklogRead, Command, Ending, Envelope, EnvelopeRequest, LoginError, Name, Placement, fixed_text,
+};
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::backlogs::Peek;
 use crate::cold_reads::Read;
+use crate::logins::{Admitted, LoginRequest};
 use crate::mailbox::Mailbox;
 use crate::{Stopped, StoreError};
 
@@ -28,6 +32,8 @@ pub(crate) enum Input {
     PeekBacklog(Peek),
     /// The client is being delivered a request that was only on disk, and may answer to this.
     AllowAnswer(Arc<Mailbox>, Name),
+    /// The leader checks the logins of all nodes.
+    LogIn(Box<LoginRequest>, oneshot::Sender<Result<Admitted, LoginError>>),
     /// The leader's lease is fresh again, so clients that waited for it may go on.
     Resume,
     Stop(Stopped),
@@ -44,9 +50,14 @@ impl Input {
 }
 
 /// Only the broker decides these things about a client. They are no commands, so that no adapter can give them.
+#[derive(Serialize, Deserialize)]
 pub enum ClientSetting {
     /// Operators see the client in the list of connections.
-    Connection { protocol: &'static str, address: SocketAddr },
+    Connection {
+        #[serde(with = "fixed_text")]
+        protocol: fixed_text::FixedText,
+        address: SocketAddr,
+    },
     /// Operators see the client's consumers under this name.
     Label(Name),
     /// The client has every right, and this label.
@@ -59,7 +70,7 @@ pub enum ClientSetting {
 #[derive(Default)]
 pub(crate) struct Inbox {
     pub inputs: Vec<Input>,
-    pub is_committed: bool,
+    pub committed: usize,
     pub failure: Option<StoreError>,
     pub is_stopping: bool,
     pub stopped: Option<Stopped>,

@@ -23,6 +23,7 @@ mod inbox;
 pub mod json;
 mod leader_lease;
 mod limits;
+pub mod link;
 mod listener_options;
 pub mod log_limit;
 mod logins;
@@ -58,7 +59,7 @@ pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspe
 pub use limits::Limits;
 pub use listener_options::{KeyError, ListenerEntry, ListenerKeys, ListenerOptions};
 pub use logins::{
-    AuthConfig, Credentials, Directory, KeySource, TokenConfig, WebAddress, check_key_file, hash_password,
+    Admitted, AuthConfig, Credentials, Directory, KeySource, TokenConfig, WebAddress, check_key_file, hash_password,
     is_password_hash,
 };
 pub use node::{Node, Restored, Running, Setup};

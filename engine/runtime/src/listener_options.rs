@@ -7,14 +7,12 @@ pub struct ListenerKeys {
     pub keys: &'static [&'static str],
     /// This is the error for one of the keys on a listener whose protocol does not have it.
     pub if_misplaced: &'static str,
-    /// A follower sends [`ListenerOptions::values`] to the leader under this name, so it never changes.
-    pub relay_name: &'static str,
     pub read: fn(&dyn ListenerEntry) -> Result<ListenerOptions, KeyError>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ListenerOptions {
-    /// These are for the adapter. They are JSON because a follower passes them on with each connection.
+    /// These are for the adapter. They are JSON, because each protocol has its own.
     pub values: Value,
     /// The listener vouches that all its clients are this user.
     pub user: Option<Name>,

@@ -76,6 +76,13 @@ impl Mailbox {
         cold
     }
 
+    pub fn deliver(&self, events: Vec<Event>) {
+        self.change(|state| {
+            state.add(events);
+            true
+        });
+    }
+
     pub fn deliver_read(&self, events: Vec<Event>) {
         self.change(|state| {
             state.cold_reads -= 1;
@@ -102,6 +109,14 @@ impl Mailbox {
                     state.events = vec![Event::Evicted(Refusal::NoLeader)];
                 }
             }
+            true
+        });
+    }
+
+    /// The leader has given this client its last events.
+    pub fn stop_after_events(&self) {
+        self.change(|state| {
+            state.stopped.get_or_insert(Stopped::NoLeader);
             true
         });
     }

@@ -1,5 +1,5 @@
 //! One process of a broker. Alone it has one core for life. In a cluster it has one for each time
-//! that it leads, and between them one that tells clients why it cannot serve.
+//! that it leads, and else reaches the leader's over a link, or tells clients why it cannot serve.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lanemq_core::requests::{Reconfigure, Request};
 use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Review, Settings};
-use lanemq_store::{BacklogFile, Images, Reader, Store};
+use lanemq_store::{BacklogFile, CatchUp, Images, Reader, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -16,9 +16,10 @@ use tokio::task::JoinHandle;
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
+use crate::link::{FollowerEnd, Welcome};
 use crate::node_shared::NodeShared;
 use crate::restoring::CoreRestorer;
-use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Writer, WriterEvent};
+use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Transport, Writer, WriterEvent};
 
 const MAX_CACHE_BYTES: u64 = 24 << 20;
 
@@ -46,7 +47,16 @@ pub struct Restored {
     reader: Reader,
     backlog_file: BacklogFile,
     pub(crate) images: Images,
+    pub(crate) catch_up: Option<CatchUp>,
     pub(crate) identity: BrokerId,
+}
+
+impl Restored {
+    /// Call it if the store may lag behind what is committed.
+    pub fn catch_up_by(&mut self, catch_up: CatchUp) {
+        self.reader.catch_up_by(catch_up.clone());
+        self.catch_up = Some(catch_up);
+    }
 }
 
 /// Ends when what was started has stopped, and has let go of the store.
@@ -109,6 +119,29 @@ impl Node {
         Ok((shard.clone(), self.run(shard, restored, commit)?))
     }
 
+    /// Serves this node's clients through the leader at the other end of `stream`, until the future ends or is dropped.
+    /// Returns `None` while this node has a core of its own.
+    pub fn follow(
+        &self,
+        stream: Box<dyn Transport>,
+        welcome: &Welcome,
+    ) -> Option<(ShardHandle, impl Future<Output = io::Result<()>> + use<>)> {
+        // A reload takes this lock too, so its limits reach the new handle.
+        let _settings = self.settings.lock();
+        if self.shard().is_leading() {
+            return None;
+        }
+        let shard = ShardHandle::following(self.shared.clone(), welcome);
+        self.shared.logins.note_leader_has_users(welcome.has_users);
+        self.shard.send_replace(shard.clone());
+        Some((shard.clone(), FollowerEnd::new(shard, stream).run()))
+    }
+
+    /// Whether this node must not let everybody in.
+    pub fn expects_users(&self) -> bool {
+        self.shared.logins.expects_users()
+    }
+
     /// Logins are checked against the users of this store from now on.
     pub fn use_accounts_of(&self, store: &Store) {
         self.shared.logins.use_store(store.accounts());
@@ -129,6 +162,7 @@ impl Node {
             reader: store.reader(cache as usize),
             backlog_file,
             images: store.images(),
+            catch_up: None,
         })
     }
 
@@ -157,11 +191,11 @@ impl Node {
         self.shard.borrow().clone()
     }
 
-    /// Waits until this node serves.
-    pub async fn serving_shard(&self) -> ShardHandle {
+    /// Waits until the shard is as wanted, such as [`ShardHandle::is_leading`].
+    pub async fn shard_that(&self, is_wanted: fn(&ShardHandle) -> bool) -> ShardHandle {
         let mut shards = self.shard.subscribe();
-        let serving = shards.wait_for(ShardHandle::is_serving).await.map(|shard| shard.clone());
-        serving.unwrap_or_else(|_| self.shard())
+        let wanted = shards.wait_for(is_wanted).await.map(|shard| shard.clone());
+        wanted.unwrap_or_else(|_| self.shard())
     }
 
     pub fn limits(&self) -> Limits {

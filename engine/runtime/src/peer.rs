@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 
 use lanemq_core::Name;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peer {
     pub address: SocketAddr,
     /// This is the user that a client certificate, or the listener's configuration, vouches for.

@@ -52,6 +52,14 @@ impl RateUsage {
         Some(self.by_user.get(user)?.lock().behind.get(client)?.subscribe())
     }
 
+    /// The leader counts a user's messages from all nodes, and has found that its rates are used up for this long.
+    pub fn raise(&mut self, user: &Option<Name>, used_for: [Duration; 2]) {
+        let Some(usage) = self.by_user.get(user) else { return };
+        for (used_until, used_for) in usage.lock().used_until.iter_mut().zip(used_for) {
+            *used_until = (Instant::now() + used_for).max(*used_until);
+        }
+    }
+
     /// What was owed under the old rates would hold a sender up long after they were raised.
     pub fn forgive(&mut self, user: &Option<Name>) {
         if let Some(usage) = self.by_user.get(user) {
@@ -79,6 +87,17 @@ impl Meter {
             }
         }
         resume_at
+    }
+
+    /// Returns `None` if the commands send nothing.
+    pub(crate) fn charge_for(&self, commands: &[Command]) -> Option<Instant> {
+        let sizes = commands.iter().flat_map(Command::sends).map(|envelope| u64::from(envelope.size()));
+        let (messages, bytes) = sizes.fold((0, 0), |(messages, bytes), size| (messages + 1, bytes + size));
+        (messages > 0).then(|| self.charge(messages, bytes))
+    }
+
+    pub(crate) fn used_for(&self) -> [Duration; 2] {
+        self.usage.lock().used_until.map(|until| until - Instant::now())
     }
 
     /// This is for a sender with a request for each message. It waits for what was sent before, and returns false, having
@@ -124,10 +143,8 @@ impl Throttle {
     }
 
     pub fn charge(&mut self, commands: &[Command]) {
-        let sizes = commands.iter().flat_map(Command::sends).map(|envelope| u64::from(envelope.size()));
-        let (messages, bytes) = sizes.fold((0, 0), |(messages, bytes), size| (messages + 1, bytes + size));
-        if messages > 0 {
-            self.wait_until(self.meter.charge(messages, bytes));
+        if let Some(resume_at) = self.meter.charge_for(commands) {
+            self.wait_until(resume_at);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The handle through which all other tasks reach one running core.
+//! The handle through which all other tasks reach one running core, on this node or on the cluster's leader.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,13 +7,15 @@ use std::time::Instant;
 use lanemq_core::requests::{ContinueReview, ListLargestBacklogs, ListSessionMessages, Request};
 use lanemq_core::view::{Backlog, EnvelopeRef, Message};
 use lanemq_core::{AdminError, Command, Envelope, Event, Identity, LinkId, LoginError, Name, Rates, Review, Seq, Time};
-use lanemq_store::{Image, Images};
+use lanemq_store::{CatchUp, Image, Images};
 use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, IntCounterVec};
 use tokio::sync::oneshot;
 
 use crate::inbox::{Inbox, Input};
 use crate::leader_lease::LeaderLease;
+use crate::link::Welcome;
+use crate::logins::{Admitted, LoginRequest};
 use crate::node_shared::NodeShared;
 use crate::{
     Client, Clock, Context, Credentials, Directory, Limits, Meter, Peer, RequestError, Restored, Stopped, StoreError,
@@ -27,7 +29,9 @@ struct Shared {
     /// A reload puts another here, for the connections that come after it.
     context: RwLock<Arc<Context>>,
     clock: Clock,
+    /// Only the node that has the core has these.
     images: Option<Images>,
+    catch_up: Option<CatchUp>,
     lease: Option<LeaderLease>,
 }
 
@@ -50,7 +54,32 @@ impl ShardHandle {
             RwLock::new(Arc::new(Context { epoch, identity: restored.identity, clock: clock.clone(), ..unled }));
         let images = Some(restored.images.clone());
         let lease = epoch.map(|_| LeaderLease::default());
-        Self(Arc::new(Shared { inbox: Mutex::default(), node, context, clock, images, lease }))
+        Self(Arc::new(Shared {
+            inbox: Mutex::default(),
+            node,
+            context,
+            clock,
+            images,
+            catch_up: restored.catch_up.clone(),
+            lease,
+        }))
+    }
+
+    /// Its inbox is read by the link to the leader.
+    pub(crate) fn following(node: Arc<NodeShared>, welcome: &Welcome) -> Self {
+        let clock = Clock::following(welcome.now, welcome.wall_offset);
+        let unled = Context::new(*node.limits.read(), node.read_content);
+        let context = Context { epoch: welcome.epoch, identity: welcome.identity, clock: clock.clone(), ..unled };
+        let context = RwLock::new(Arc::new(context));
+        Self(Arc::new(Shared {
+            inbox: Mutex::default(),
+            node,
+            context,
+            clock,
+            images: None,
+            catch_up: None,
+            lease: None,
+        }))
     }
 
     /// Lets clients log in, and then tells them that there is no leader.
@@ -58,12 +87,25 @@ impl ShardHandle {
         let inbox = Mutex::new(Inbox { stopped: Some(Stopped::NoLeader), ..Inbox::default() });
         let context = Context::new(*node.limits.read(), node.read_content);
         let (clock, context) = (context.clock.clone(), RwLock::new(Arc::new(context)));
-        Self(Arc::new(Shared { inbox, context, clock, node, images: None, lease: None }))
+        Self(Arc::new(Shared { inbox, context, clock, node, images: None, catch_up: None, lease: None }))
     }
 
     pub fn is_serving(&self) -> bool {
         let inbox = self.0.inbox.lock();
         inbox.stopped.is_none() && !inbox.is_stopping
+    }
+
+    /// It serves, with a core on this node.
+    pub fn is_leading(&self) -> bool {
+        self.has_core() && self.is_serving()
+    }
+
+    fn has_core(&self) -> bool {
+        self.0.images.is_some()
+    }
+
+    pub(crate) fn node(&self) -> &Arc<NodeShared> {
+        &self.0.node
     }
 
     pub fn now(&self) -> Time {
@@ -76,7 +118,7 @@ impl ShardHandle {
 
     /// The oldest batch that was handed over is safe.
     pub fn committed(&self) {
-        self.update_inbox(|inbox| inbox.is_committed = true);
+        self.update_inbox(|inbox| inbox.committed += 1);
     }
 
     pub fn set_disk_low(&self, is_low: bool) {
@@ -194,8 +236,12 @@ impl ShardHandle {
     /// Returns the stored state, with all that has been done so far.
     pub async fn image(&self) -> Result<Image, Stopped> {
         self.sync().await?;
-        let images = self.0.images.clone();
-        tokio::task::spawn_blocking(move || images?.take().ok()).await.ok().flatten().ok_or(Stopped::Shutdown)
+        let (images, catch_up) = (self.0.images.clone(), self.0.catch_up.clone());
+        let take = move || {
+            catch_up.map(|catch_up| catch_up()).transpose().ok()?;
+            images?.take().ok()
+        };
+        tokio::task::spawn_blocking(take).await.ok().flatten().ok_or(Stopped::Shutdown)
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -235,11 +281,33 @@ impl ShardHandle {
         self.0.node.bytes_sent.fetch_add(bytes as u64, Relaxed);
     }
 
-    /// `client` is the id that the client has given itself, or else empty.
-    pub async fn log_in(&self, peer: &Peer, client: &str, credentials: Credentials) -> Result<Identity, LoginError> {
-        self.0.node.logins.check(peer, client, credentials).await
+    /// A member answers about itself without its leader, which may be the very thing that an operator asks about.
+    pub async fn log_in_to_api(&self, peer: &Peer, credentials: Credentials) -> Result<Admitted, LoginError> {
+        self.log_in(peer, "", credentials, self.0.node.logins.has_store()).await
     }
 
+    async fn log_in(
+        &self,
+        peer: &Peer,
+        client: &str,
+        credentials: Credentials,
+        here: bool,
+    ) -> Result<Admitted, LoginError> {
+        let logins = &self.0.node.logins;
+        let expects_users = logins.expects_users();
+        let request = LoginRequest { peer: peer.clone(), client: client.into(), credentials, expects_users };
+        if !here {
+            let (answer, answered) = oneshot::channel();
+            self.send(Input::LogIn(Box::new(request.clone()), answer));
+            if let Ok(result) = answered.await {
+                return result;
+            }
+        }
+        logins.admit(request, self.has_core()).await
+    }
+
+    /// `client` is the id that the client has given itself, or else empty.
+    ///
     /// To take over from a connection that its rate holds back would lose what that has sent, so this waits for it.
     pub(crate) async fn log_in_to_take_over(
         &self,
@@ -247,7 +315,7 @@ impl ShardHandle {
         client: &str,
         credentials: Credentials,
     ) -> Result<Identity, LoginError> {
-        let identity = self.log_in(peer, client, credentials).await?;
+        let identity = self.log_in(peer, client, credentials, self.has_core()).await?.identity;
         let unread = self.0.node.rate_usage.lock().unread_input_of(&identity.user, client);
         if let Some(mut unread) = unread.filter(|_| !client.is_empty())
             && tokio::time::timeout(self.limits().handshake_timeout, unread.changed()).await.is_err()
@@ -297,7 +365,7 @@ impl ShardHandle {
     }
 
     pub(crate) fn why_stopped(&self) -> Stopped {
-        self.0.inbox.lock().stopped.unwrap_or(Stopped::Shutdown)
+        self.0.inbox.lock().stopped.unwrap_or(if self.has_core() { Stopped::Shutdown } else { Stopped::NoLeader })
     }
 
     /// Drops the input if the core has ended, and tells why it has.

@@ -27,7 +27,7 @@ pub use directory::{FORMAT, IncomingImage, inspect, restore};
 pub use error::Error;
 pub use image::{Image, Images, check as check_image};
 pub use log::Log;
-pub use reader::Reader;
+pub use reader::{CatchUp, Reader};
 pub use space::Compaction;
 pub use store::{Restorer, Store};
 

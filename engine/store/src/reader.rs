@@ -20,7 +20,11 @@ pub struct Reader {
     eviction_order: VecDeque<Seq>,
     memory: usize,
     budget: usize,
+    catch_up: Option<CatchUp>,
 }
+
+/// Returns once the store has all that its owner has held back.
+pub type CatchUp = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 struct Cached {
     envelopes: Envelopes<Slice>,
@@ -30,11 +34,30 @@ struct Cached {
 impl Reader {
     pub(crate) fn new(keyspaces: &Keyspaces, budget: usize) -> Self {
         let (envelopes, index) = (keyspaces.envelopes.clone(), keyspaces.index.clone());
-        Self { envelopes, index, cache: BTreeMap::new(), eviction_order: VecDeque::new(), memory: 0, budget }
+        Self {
+            envelopes,
+            index,
+            cache: BTreeMap::new(),
+            eviction_order: VecDeque::new(),
+            memory: 0,
+            budget,
+            catch_up: None,
+        }
+    }
+
+    pub fn catch_up_by(&mut self, catch_up: CatchUp) {
+        self.catch_up = Some(catch_up);
     }
 
     /// `None` if the message is gone. One that was removed may still be found.
     pub fn read(&mut self, seq: Seq) -> Result<Option<Arc<Envelope>>> {
+        match (self.read_stored(seq)?, &self.catch_up) {
+            (None, Some(catch_up)) => catch_up().and_then(|()| self.read_stored(seq)),
+            (found, _) => Ok(found),
+        }
+    }
+
+    fn read_stored(&mut self, seq: Seq) -> Result<Option<Arc<Envelope>>> {
         if let Some((_, cached)) = self.cache.range_mut(..=seq).next_back()
             && let Some(place) = cached.envelopes.place_of(seq)
         {

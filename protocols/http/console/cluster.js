@@ -31,15 +31,24 @@ const COLUMNS = [
   { title: "Actions", kind: "actions", cell: actions },
 ];
 
+/** @type {Column<Gateway>[]} */
+const GATEWAY_COLUMNS = [
+  { title: "Gateway", cell: ({ name }) => name },
+  { title: "Address", cell: ({ address }) => address },
+  { title: "Version", cell: ({ version }) => version },
+];
+
 /** @returns {View} */
 export function cluster() {
   const [notes, tiles] = [h("div", { className: "stack" }), h("dl", { className: "tiles" })];
   const members = table(COLUMNS, ({ name }) => name, "This broker runs alone. A [cluster] table in its configuration makes it one of several.");
+  const gateways = table(GATEWAY_COLUMNS, ({ name, address }) => `${name} ${address}`, "There is none.");
+  const gatewaySection = section("Gateways", gateways.node);
   const add = section("New member", form("row", "Add", async ({ name, address }) => {
     await ask(path`cluster/members/${name}`, "PUT", { address });
     return `${name} is catching up.`;
   }, field("Name", { name: "name", required: true }), field("Address", { name: "address", required: true, placeholder: "host:port" })));
-  add.hidden = true;
+  add.hidden = gatewaySection.hidden = true;
 
   async function refresh() {
     /** @type {Cluster} */
@@ -47,7 +56,9 @@ export function cluster() {
     show(notes, view.problem !== null && note(`This node cannot serve: ${view.problem}.`));
     show(tiles, view.node !== null && terms({ "This node": view.node, Leader: view.leader ?? "none", Epoch: String(view.epoch ?? "–") }));
     members.update(view.members);
+    gateways.update(view.gateways);
+    gatewaySection.hidden = view.gateways.length === 0;
     add.hidden = view.node === null;
   }
-  return { nodes: [h("h1", {}, "Cluster"), notes, tiles, section("Members", members.node), add], refresh };
+  return { nodes: [h("h1", {}, "Cluster"), notes, tiles, section("Members", members.node), gatewaySection, add], refresh };
 }

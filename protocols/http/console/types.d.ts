@@ -44,7 +44,8 @@ interface TraceEvent {
   number: number; at_ms: number; step: string; queue: string | null; seq: number | null; group: string | null;
   address: string | null; client: string | null; detail: string | null; traceparent: string | null;
 }
-interface Cluster { node: string | null; leader: string | null; epoch: number | null; problem: string | null; members: Member[] }
+interface Cluster { node: string | null; leader: string | null; epoch: number | null; problem: string | null; members: Member[]; gateways: Gateway[] }
+interface Gateway { name: string; address: string; version: string }
 interface Member {
   name: string; address: string; role: string; reachable: boolean; serves: boolean; error: string | null; lag: number | null;
   disk_low: boolean; config_differs: boolean; version: string | null;

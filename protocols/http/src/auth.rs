@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lanemq_core::{Accounts, Command, Identity, LogIn, Name, Rights, requests};
-use lanemq_runtime::{Client, Credentials, LoginError, Peer, ShardHandle};
+use lanemq_runtime::{Admitted, Client, Credentials, LoginError, Peer, ShardHandle};
 
 use crate::error::ApiError;
 
@@ -82,21 +82,26 @@ pub async fn authenticate(
     if origin.is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host.as_deref()) {
         return Err(forbidden("a request from another origin is refused"));
     }
-    let directory = shard.directory();
-    let is_open = directory.is_open();
-    if is_open && host.is_some_and(|host| !is_safe_from_dns_rebinding(&host)) {
-        return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
-    }
-    let identity = match shard.log_in(&peer, "", credentials(request.headers()).unwrap_or_default()).await {
+    let Admitted { identity, is_open, is_admin, is_monitor } = match shard
+        .log_in_to_api(&peer, credentials(request.headers()).unwrap_or_default())
+        .await
+    {
         Err(error @ LoginError::TooManyFailures) => Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error.to_string())),
         Err(error @ LoginError::Unavailable(_)) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
         Err(error) => Err(ApiError(StatusCode::UNAUTHORIZED, error.to_string())),
-        Ok(Identity { user: None, .. }) if !is_open => {
+        Ok(Admitted { identity: Identity { user: None, .. }, is_open: false, .. }) => {
             Err(ApiError(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into()))
         }
-        Ok(identity) => Ok(identity),
+        Ok(admitted) => Ok(admitted),
     }?;
-    let rights = (!is_open).then(|| Arc::new(directory.rights_of(&identity.principal(None))));
+    if is_open && host.is_some_and(|host| !is_safe_from_dns_rebinding(&host)) {
+        return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
+    }
+    // Another node answers only about itself, and may not have the leader's users.
+    let rights = (!is_open).then(|| match shard.is_leading() {
+        true => Arc::new(shard.directory().rights_of(&identity.principal(None))),
+        false => Arc::new(Rights::to_manage(is_admin, is_monitor)),
+    });
     request.extensions_mut().insert(Caller { shard, peer, identity, rights });
     Ok(next.run(request).await)
 }

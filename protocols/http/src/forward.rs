@@ -42,7 +42,7 @@ impl Forwarder {
         {
             return Some(leader);
         }
-        let Relay { link, leader_lost, .. } = self.cluster.clone().relay(self.preamble.clone()).await?;
+        let Relay { link, leader_lost } = self.cluster.clone().relay(self.preamble.clone()).await?;
         let (leader, connection) = handshake(TokioIo::new(link)).await.ok()?;
         tokio::spawn(futures_util::future::select(connection, leader_lost));
         Some(leader)

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use axum::response::IntoResponse;
 use axum::{Extension, Router};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use lanemq_runtime::{Node, Peer, Process, RequestServer, Serving, Transport};
+use lanemq_runtime::{Node, Peer, Process, RequestServer, Serving, Stopped, Transport};
 
 use crate::auth::RequestSource;
+use crate::error::ApiError;
 use crate::forward::{self, Forwarder};
 use crate::leases::Leases;
 use crate::{MaybeCluster, routes};
@@ -38,13 +40,18 @@ impl Api {
         http.max_buf_size(limits.pre_login_size.max(8192));
         let forwarder = self.cluster.clone().zip(preamble).map(|(cluster, preamble)| Forwarder::new(cluster, preamble));
         let service = service_fn(|mut request: hyper::Request<_>| async {
+            let is_for_leader = forward::is_for_leader(&request);
             if let Some(forwarder) = &forwarder
-                && forward::is_for_leader(&request)
+                && is_for_leader
                 && let Some(leader) = forwarder.leader().await
             {
                 return Ok(forwarder.forward(leader, request).await);
             }
-            request.extensions_mut().insert(RequestSource { shard: self.node.shard(), peer: peer.clone() });
+            let shard = self.node.shard();
+            if is_for_leader && self.cluster.is_some() && !shard.is_leading() {
+                return Ok(ApiError::from(Stopped::NoLeader).into_response());
+            }
+            request.extensions_mut().insert(RequestSource { shard, peer: peer.clone() });
             self.routes.call(request).await
         });
         // hyper has answered a malformed request by then.

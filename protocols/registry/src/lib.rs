@@ -51,14 +51,10 @@ mod tests {
     #[test]
     fn no_two_protocols_share_a_name_or_an_id() {
         let mut names = HashSet::new();
-        let mut relay_names = HashSet::new();
         let mut ids = HashSet::from([Protocol::INTERNAL.0]);
         let mut formats = HashSet::from([Format::PLAIN.0]);
         for protocol in ALL {
             assert!(names.insert(protocol.name) && ids.insert(protocol.id.0), "{}", protocol.name);
-            if let Some(keys) = &protocol.listener_keys {
-                assert!(relay_names.insert(keys.relay_name), "{}", protocol.name);
-            }
             if let Some(sibling) = protocol.sibling {
                 assert!(ids.insert(sibling.id.0) && formats.insert(sibling.format.id.0), "{}", protocol.name);
             }

@@ -17,12 +17,7 @@ const ONLY_IN_RAW_MODE: &str = "belongs to raw mode, which needs protocol = \"tc
 
 pub const TCP_DESCRIPTOR: Descriptor = Descriptor {
     default_port: Some(5690),
-    listener_keys: Some(ListenerKeys {
-        keys: RAW_KEYS,
-        if_misplaced: ONLY_IN_RAW_MODE,
-        relay_name: "Raw",
-        read: tcp_options,
-    }),
+    listener_keys: Some(ListenerKeys { keys: RAW_KEYS, if_misplaced: ONLY_IN_RAW_MODE, read: tcp_options }),
     mdns_service: Some("_lanemq._tcp.local."),
     mdns_tls_service: Some("_lanemq-tls._tcp.local."),
     format: Some(json::READER),
@@ -31,12 +26,7 @@ pub const TCP_DESCRIPTOR: Descriptor = Descriptor {
 
 pub const UDP_DESCRIPTOR: Descriptor = Descriptor {
     socket: SocketKind::Udp { put_datagram },
-    listener_keys: Some(ListenerKeys {
-        keys: RAW_KEYS,
-        if_misplaced: ONLY_IN_RAW_MODE,
-        relay_name: "Udp",
-        read: udp_options,
-    }),
+    listener_keys: Some(ListenerKeys { keys: RAW_KEYS, if_misplaced: ONLY_IN_RAW_MODE, read: udp_options }),
     mdns_service: Some("_lanemq._udp.local."),
     ..Descriptor::new("udp", UDP, Server::Adapter(|connection| serve_raw(connection, Framing::Datagram)))
 };

@@ -37,6 +37,14 @@ class Cluster:
         node.name, self.nodes[name] = name, node
         return node
 
+    def gateway(self, name, config="", **options):
+        """It serves by the time this returns."""
+        table = self.config_of(name).removeprefix(self.config).replace("[cluster]", '[cluster]\nrole = "gateway"')
+        node = self.start_broker(config + table, self.directory / name, **self.options | options)
+        node.name = name
+        until(lambda: node.http("/readyz")[0] == 200, "the gateway's link")
+        return node
+
     def form(self):
         for name in self.names:
             self.start(name)

@@ -1,6 +1,7 @@
 """The links between brokers, as proxies that a test can cut."""
 
 import asyncio
+import collections
 import contextlib
 import secrets
 import threading
@@ -17,6 +18,7 @@ class Network:
     def __init__(self):
         self.loop, self.cuts, self.changed = asyncio.new_event_loop(), set(), asyncio.Event()
         self.servers, self.tasks, self.seen = [], set(), bytearray()
+        self.carried = collections.Counter()
         self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self.thread.start()
 
@@ -34,14 +36,15 @@ class Network:
                 far_reader, far_writer = await asyncio.open_connection(host, port)
                 with contextlib.closing(far_writer):
                     await asyncio.gather(
-                        self.carry(reader, far_writer, {("bytes", caller, callee), ("calls", caller, callee)}),
-                        self.carry(far_reader, writer, {("bytes", callee, caller), ("calls", caller, callee)}),
+                        self.carry(reader, far_writer, (caller, callee), (caller, callee)),
+                        self.carry(far_reader, writer, (callee, caller), (caller, callee)),
                     )
 
         self.servers.append(self.run(asyncio.start_server(join, host, 0)))
         return f"{host}:{self.servers[-1].sockets[0].getsockname()[1]}"
 
-    async def carry(self, reader, writer, stopped_by):
+    async def carry(self, reader, writer, direction, call):
+        stopped_by = {("bytes", *direction), ("calls", *call)}
         while True:
             data = b""
             with contextlib.suppress(OSError):
@@ -51,6 +54,7 @@ class Network:
             if not data:
                 return writer.write_eof()
             self.seen += data * (len(self.seen) < 1 << 20)
+            self.carried[direction] += len(data)
             writer.write(data)
             await writer.drain()
 

@@ -51,8 +51,10 @@ pub enum Rpc {
         #[serde(rename = "ballot")]
         vote: Vote,
     },
-    /// The body holds the preamble. After the response, the connection carries the client's bytes.
+    /// The body holds the preamble. After the response, the connection carries the requests of one client of the API.
     Relay { from: String },
+    /// The response is a `Welcome`, and then the connection is a link for all the node's other clients.
+    Link { from: String, version: String, link_version: u32, is_gateway: bool },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,9 +102,9 @@ mod tests {
         assert_round_trip::<Vec<AppendResult>>(r#"["All",{"UpTo":POSITION},"Conflict",{"Outvoted":VOTE}]"#);
         assert_round_trip::<VoteResult>(r#"{"ballot":VOTE,"is_granted":true,"last":POSITION}"#);
         assert_round_trip::<Status>(concat!(
-            r#"{"id":1,"name":"a","version":"1","format":2,"fingerprint":3,"is_blank":false,"has_own_data":false,"#,
+            r#"{"id":1,"name":"a","version":"1","format":2,"link_version":1,"fingerprint":3,"is_blank":false,"has_own_data":false,"#,
             r#""is_disk_low":false,"applied":4,"epoch":5,"led_by":"a","#,
-            r#""seats":{"a":{"address":"a:1","has_vote":true,"ids":[1]}}}"#
+            r#""seats":{"a":{"address":"a:1","has_vote":true,"ids":[1]}},"gateways":[]}"#
         ));
     }
 }

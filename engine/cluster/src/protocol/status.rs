@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lanemq_runtime::cluster::Gateway;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -12,6 +13,9 @@ pub struct Status {
     /// The data format that it writes. A node of format 1 leaves this out.
     #[serde(default)]
     pub format: u32,
+    /// Only nodes that have the same can serve each other's clients.
+    #[serde(default)]
+    pub link_version: u32,
     /// A hash of the part of its configuration that all members should share.
     pub fingerprint: u64,
     /// It has never been part of a cluster.
@@ -27,6 +31,8 @@ pub struct Status {
     /// The members by name. A blank node lists those of its configuration.
     #[serde(rename = "seats")]
     pub members: BTreeMap<String, MemberInfo>,
+    #[serde(default)]
+    pub gateways: Vec<Gateway>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

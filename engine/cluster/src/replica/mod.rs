@@ -9,22 +9,28 @@ mod snapshots;
 mod state_machine;
 #[cfg(test)]
 mod storage_tests;
+mod store_writer;
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::io;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use lanemq_core::Batch;
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, Stream, StreamExt};
+use lanemq_core::{Batch, Fact, Record};
 use lanemq_runtime::{Node, Restored, StoreError, Writer, WriterEvent};
 use lanemq_store::{Store, codec};
 use openraft::alias::WatchReceiverOf;
 use openraft::async_runtime::WatchReceiver;
-use openraft::errors::ForwardReason;
+use openraft::errors::{ClientWriteError, ForwardReason};
+use openraft::impls::ProgressResponder;
 use openraft::metrics::RaftServerMetrics;
 use openraft::{ChangeMembers, Instant as _, Raft, ServerState};
 use parking_lot::Mutex;
@@ -38,6 +44,7 @@ use self::log::RaftLog;
 use self::network::Network;
 use self::rpc_handler::RpcHandler;
 use self::state_machine::StateMachine;
+use self::store_writer::StoreWriter;
 use crate::peers::Peers;
 use crate::protocol::raft_types::{Member, Metrics, Proposal, Types};
 
@@ -53,7 +60,7 @@ pub struct Replica {
     id: u64,
     raft: Raft<Types, StateMachine>,
     rpc_handler: RpcHandler,
-    writer: Writer,
+    writer: StoreWriter,
     log: RaftLog,
     log_thread: Mutex<Option<JoinHandle<()>>>,
     leader_lock: Arc<LeaderLock>,
@@ -95,6 +102,7 @@ impl Replica {
                 }
             }
         })?;
+        let writer = StoreWriter::new(writer);
         let (log, log_thread) = RaftLog::start(log, move |error| {
             let _ = report_failure.send(error);
         })?;
@@ -196,7 +204,10 @@ impl Replica {
 
     /// Builds a core from the store. Hold the leader lock for as long as it lives.
     pub async fn restore_core(&self, node: Node) -> io::Result<Restored> {
-        self.writer.call(move |store| node.restore(store)).await
+        let mut restored = self.writer.call(move |store| node.restore(store)).await?;
+        let writer = self.writer.clone();
+        restored.catch_up_by(Arc::new(move || writer.catch_up_blocking()));
+        Ok(restored)
     }
 
     /// Tells when this node sent the last request that a majority has answered.
@@ -208,23 +219,64 @@ impl Replica {
         Instant::now().checked_sub(metrics.last_quorum_acked?.elapsed())
     }
 
-    /// True once a majority has flushed the batch and this node's store has it. After false, its fate is unknown.
-    pub async fn commit(&self, term: u64, batch: Batch) -> bool {
+    /// True once a majority has flushed the batches. After false, their fate is unknown.
+    ///
+    /// A batch is sent while earlier ones are in flight. Each is reported once it is committed, with the time that it took.
+    pub async fn commit_all(
+        &self,
+        term: u64,
+        batches: impl Stream<Item = Batch>,
+        mut committed: impl FnMut(Duration),
+    ) -> bool {
+        let mut batches = pin!(batches.fuse());
+        let mut in_flight = FuturesOrdered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(outcome) = in_flight.next() => match outcome {
+                    Some(took) => committed(took),
+                    None => return false,
+                },
+                Some(batch) = batches.next() => match self.propose(term, batch).await {
+                    Some(committing) => in_flight.push_back(committing),
+                    None => return false,
+                },
+                else => return true,
+            }
+        }
+    }
+
+    /// Returns once the batch is in this node's log, so that no later one can get there first.
+    async fn propose(&self, term: u64, batch: Batch) -> Option<impl Future<Output = Option<Duration>> + '_> {
+        let started = Instant::now();
+        let is_account = |record: &Record| matches!(record, Record::Put(fact) | Record::Delete(fact) if matches!(**fact, Fact::Account(..)));
+        // Logins are checked against the store.
+        let must_be_stored = batch.records.iter().any(is_account);
         let mut records = Vec::new();
         codec::batch::put(&mut records, &batch);
         drop(batch);
         let proposal = Proposal { term, records: Bytes::from(records) };
-        loop {
-            let error = match self.raft.client_write(proposal.clone()).await {
-                Ok(response) => return response.data,
-                Err(error) => error,
-            };
-            // Only this refusal says for sure that the batch is not in the log, so only it allows another try.
-            if error.forward_to_leader().is_none_or(|forward| forward.reason != ForwardReason::LeaseExpired) {
-                return false;
+        let outcome = loop {
+            let (responder, mut outcome) = ProgressResponder::complete_only();
+            self.raft.client_write_ff(proposal.clone(), Some(responder)).await.ok()?;
+            // Raft takes its requests in order, and refuses one at once.
+            self.raft.with_raft_state(|_| ()).await.ok()?;
+            match (&mut outcome).now_or_never() {
+                None => break outcome.left_future(),
+                // Only this refusal says for sure that the batch is not in the log, so only it allows another try.
+                Some(Ok(Err(ClientWriteError::ForwardToLeader(to)))) if to.reason == ForwardReason::LeaseExpired => {
+                    sleep(PROPOSAL_RETRY_PAUSE).await;
+                }
+                Some(known) => break ready(known).right_future(),
             }
-            sleep(PROPOSAL_RETRY_PAUSE).await;
-        }
+        };
+        Some(async move {
+            let has_counted = outcome.await.ok()?.ok()?.data;
+            if must_be_stored {
+                self.writer.catch_up().await.ok()?;
+            }
+            has_counted.then(|| started.elapsed())
+        })
     }
 
     /// Starts a new cluster, with this member as its only voter. It does nothing if this member is in one already.

@@ -6,15 +6,14 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
-use lanemq_core::Batch;
-use lanemq_runtime::Writer;
-use lanemq_store::{Image, Store, codec};
+use lanemq_store::Image;
 use openraft::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 
 use super::leader_lock::LeaderLock;
 use super::log::PORTION_BYTES;
+use super::store_writer::StoreWriter;
 use crate::protocol::encoding;
 use crate::protocol::raft_types::{LogId, SnapshotMeta, Types};
 
@@ -27,13 +26,13 @@ pub enum SnapshotData {
 }
 
 pub struct StateMachine {
-    writer: Writer,
+    writer: StoreWriter,
     leader_lock: Arc<LeaderLock>,
     applied: SnapshotMeta,
 }
 
 impl StateMachine {
-    pub async fn open(writer: Writer, leader_lock: Arc<LeaderLock>) -> io::Result<Self> {
+    pub async fn open(writer: StoreWriter, leader_lock: Arc<LeaderLock>) -> io::Result<Self> {
         let applied = match writer.call(|store| store.applied_state()).await? {
             Some(bytes) => encoding::decode_applied_state(&bytes)?,
             None => SnapshotMeta::default(),
@@ -63,7 +62,6 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
     }
 
-    /// Entries that come together share a flush.
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
@@ -71,7 +69,7 @@ impl RaftStateMachine<Types> for StateMachine {
         loop {
             let mut batches = Vec::new();
             let mut responses = Vec::new();
-            let mut bytes = 0;
+            let (mut bytes, members_at) = (0, *self.applied.last_membership.log_id());
             while bytes < PORTION_BYTES
                 && let Some((entry, responder)) = entries.try_next().await?
             {
@@ -95,15 +93,11 @@ impl RaftStateMachine<Types> for StateMachine {
             if bytes == 0 {
                 return Ok(());
             }
-            let applied_state = encoding::encode_applied_state(&self.applied)?;
-            let commit = move |store: &mut Store| {
-                let mut batch = Batch::default();
-                for records in &batches {
-                    codec::batch::take(records, &mut batch)?;
-                }
-                store.commit_with_applied_state(&batch, &applied_state)
-            };
-            self.writer.call(commit).await?;
+            self.writer.add(batches, encoding::encode_applied_state(&self.applied)?).await?;
+            // A member that restarts goes by these until it hears from a leader.
+            if members_at != *self.applied.last_membership.log_id() {
+                self.writer.catch_up().await?;
+            }
             for (responder, has_counted) in responses {
                 responder.send(has_counted);
             }

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::log::RaftLog;
 use super::state_machine::StateMachine;
+use super::store_writer::StoreWriter;
 use crate::protocol::raft_types::Types;
 
 struct OnDisk;
@@ -18,7 +19,7 @@ impl StoreBuilder<Types, RaftLog, StateMachine, TempDir> for OnDisk {
         let mut store = Store::open(directory.path(), &mut ()).unwrap();
         let (log, _thread) = RaftLog::start(store.open_log(1).unwrap(), drop).unwrap();
         let writer = Writer::start(store, Default::default(), drop).unwrap();
-        let state_machine = StateMachine::open(writer, Default::default()).await.unwrap();
+        let state_machine = StateMachine::open(StoreWriter::new(writer), Default::default()).await.unwrap();
         Ok((directory, log, state_machine))
     }
 }

@@ -14,6 +14,8 @@ const RECORD_BYTES: u64 = 128;
 const MAX_COPIED_BYTES: u64 = 8 << 20;
 /// Work that can wait stops at this many records, so that others' commits stay short.
 const MAX_RECORDS: usize = 8192;
+/// Past this, the clients that send much wait for the next batch, for the same reason.
+const MAX_BYTES: u64 = 3 << 20;
 
 /// The number of the batch that something has to wait for. Batches are numbered from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,7 +182,11 @@ impl Journal {
 
     /// Clients may fill a batch further than the broker's own jobs, because those have their turn first.
     pub fn has_space_for_busy_clients(&self) -> bool {
-        self.open.len() < 2 * MAX_RECORDS
+        self.open.len() < 2 * MAX_RECORDS && !self.is_batch_large()
+    }
+
+    pub fn is_batch_large(&self) -> bool {
+        self.open_bytes >= MAX_BYTES
     }
 
     /// Counts a copy that is recorded with its whole envelope.
@@ -192,7 +198,7 @@ impl Journal {
     pub fn urgency(&self) -> Option<Urgency> {
         if self.open.is_empty() {
             None
-        } else if self.is_open_awaited || !self.has_space() {
+        } else if self.is_open_awaited || !self.has_space() || self.is_batch_large() {
             Some(Urgency::Awaited)
         } else {
             Some(Urgency::Lazy)

@@ -158,6 +158,10 @@ impl Core {
         self.cx.journal.uncommitted_bytes()
     }
 
+    pub fn is_batch_large(&self) -> bool {
+        self.cx.journal.is_batch_large()
+    }
+
     /// The oldest batch that was taken is safe, so what has waited for it may go out.
     pub fn committed(&mut self) {
         self.cx.journal.commit_oldest();

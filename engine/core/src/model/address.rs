@@ -3,6 +3,7 @@
 use std::fmt;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
 use super::{MAX_SHORT_NAME_BYTES, Name, TOPIC_EXCHANGE, key_of_topic, topic_of_key};
@@ -25,7 +26,7 @@ const MAX_NAME_BYTES: usize = 32 * 1024;
 const MAX_LEVELS: usize = 256;
 
 /// Says where a message is sent.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Address {
     Queue(Name),
     Topic(Name),
@@ -33,7 +34,7 @@ pub enum Address {
 }
 
 /// Holds an exchange and a routing key in one name, with a slash between them, so that an address stays small.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ExchangeKey {
     joined: Name,
     exchange_bytes: u8,
@@ -58,14 +59,14 @@ impl ExchangeKey {
 }
 
 /// Says where a consumer takes messages from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     Queue(Name),
     Topic(Name),
     Share { name: Name, filter: Name },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum AddressError {
     #[error("the name is empty")]
     Empty,

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::fixed_text::{self, FixedText};
 use super::{Envelope, LinkId, Name, Refusal, Seq, Time, Transaction};
 
 /// Each request but `Recover` names its branch by an id that the adapter makes of the XID.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum BranchRequest {
     /// Adds one client's work. Several clients of one user may join in a branch.
     AddWork(Name, BranchWork),
@@ -21,7 +24,7 @@ pub enum BranchRequest {
     Recover,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BranchWork {
     /// Every outcome in it counts as accepted. A delivery that another branch has is left out.
     pub transaction: Transaction,
@@ -35,7 +38,7 @@ pub struct BranchWork {
     pub may_be_replayed: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BranchReply {
     Done,
     Prepared,
@@ -45,7 +48,7 @@ pub enum BranchReply {
     InDoubt(Vec<Name>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum BranchError {
     #[error("there is no transaction with that XID")]
     Unknown,
@@ -54,12 +57,12 @@ pub enum BranchError {
     #[error("an operator has {} the transaction", .0.past_tense())]
     Decided(Decision),
     #[error("{0}")]
-    OutOfTurn(&'static str),
+    OutOfTurn(#[serde(with = "fixed_text")] FixedText),
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Decision {
     Commit,
     Rollback,

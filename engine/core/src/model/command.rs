@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     BranchRequest, ConnectionTerms, Departure, Envelope, LogIn, Name, QoS, Remark, Source, Span, SubscriptionName,
     SubscriptionOptions, Tag, Time, TopologyRequest, Will,
@@ -11,10 +13,10 @@ use super::{
 pub const BYTE_CREDIT: i64 = 256 * 1024;
 
 /// Stands for a client's own number for one of its consumers or streams of publishes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LinkId(pub u32);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Until then the client has the rights of a nameless one. A connection is answered by `LoggedIn`.
     LogIn(Box<LogIn>),
@@ -123,16 +125,28 @@ impl Command {
             _ => &[],
         }
     }
+
+    pub fn sends_mut(&mut self) -> &mut [Arc<Envelope>] {
+        match self {
+            Self::Publish(_, publish) => std::slice::from_mut(&mut publish.envelope),
+            Self::Commit(_, transaction) => &mut transaction.sends,
+            Self::Branch(request) => match &mut **request {
+                BranchRequest::AddWork(_, work) => &mut work.transaction.sends,
+                _ => &mut [],
+            },
+            _ => &mut [],
+        }
+    }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct NamedConnection {
     pub container: Name,
     /// The client keeps this name when it connects again. An earlier client with the same name and user is ended.
     pub connection: Name,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publish {
     pub envelope: Arc<Envelope>,
     /// Without it there is no answer, and a message that cannot be taken is dropped and counted.
@@ -149,7 +163,7 @@ impl Publish {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attach {
     pub origin: Origin,
     /// The link of a composite destination receives from these too, under one credit.
@@ -181,7 +195,7 @@ pub struct Attach {
 }
 
 /// Says which of a queue's consumers is preferred.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rank {
     /// While a queue has exclusive consumers, one of them gets all and the others wait.
     pub is_exclusive: bool,
@@ -189,7 +203,7 @@ pub struct Rank {
     pub priority: i32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Origin {
     Source(Source),
     Subscription { name: SubscriptionName, filter: Name, shared: bool },
@@ -218,7 +232,7 @@ impl Attach {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Accepted,
     /// The application never saw it, so it may come back any number of times.
@@ -246,7 +260,7 @@ impl Outcome {
 }
 
 /// Says how a consumer ended, which decides whether its unsettled deliveries have failed an attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     /// It closed cleanly, and the application saw nothing that is unsettled.
     Unseen,
@@ -255,7 +269,7 @@ pub enum Ending {
     Lost,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Transaction {
     pub sends: Vec<Arc<Envelope>>,
     pub settles: Vec<(Tag, Outcome)>,
@@ -265,7 +279,7 @@ pub struct Transaction {
     pub keeps_deliveries: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct OpenSession {
     /// This is the link on which the session's own messages arrive.
     pub link: LinkId,

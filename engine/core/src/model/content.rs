@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{Address, Envelope, Name, Value};
 
@@ -23,7 +24,7 @@ pub struct Content {
     pub read_value: Option<fn(&Envelope) -> Option<Value>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Property {
     Null,
     Bool(bool),

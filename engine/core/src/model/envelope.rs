@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{Address, Content, Name, Remark, Seq, Span, Time};
 
@@ -14,7 +15,7 @@ pub(crate) const ANONYMOUS: &str = "anonymous";
 pub const MAX_DELAY: Span = Span::seconds(3653 * 24 * 3600);
 
 /// Names a field whose value cannot be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum InvalidField {
     #[error("the priority must be a whole number from 0 to 9")]
     Priority,
@@ -25,7 +26,7 @@ pub enum InvalidField {
 }
 
 /// A priority is from 0 to 9, and the higher goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Priority(u8);
 
 impl Priority {
@@ -63,7 +64,7 @@ impl Default for Priority {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum QoS {
     #[default]
     AtMostOnce = 0,
@@ -78,7 +79,7 @@ impl QoS {
 }
 
 /// Each protocol's crate chooses its id. The id is stored, so it never changes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Protocol(pub u8);
 
 impl Protocol {
@@ -89,7 +90,7 @@ impl Protocol {
 }
 
 /// Says who sent a message. One value serves all messages of a connection.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sender {
     pub protocol: Protocol,
     /// This is the MQTT client id, the AMQP container id, or else the peer's address.
@@ -98,7 +99,7 @@ pub struct Sender {
 }
 
 /// Identifies the encoding of a payload. The crate that reads it chooses the id, which is stored and so never changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Format(pub u8);
 
 impl Format {
@@ -106,7 +107,7 @@ impl Format {
     pub const PLAIN: Self = Self(0);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeadReason {
     Rejected,
     MaxDeliveries,
@@ -133,7 +134,7 @@ impl DeadReason {
 }
 
 /// Says why a message is a dead letter, and the place it had.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Death {
     pub reason: DeadReason,
     pub source: Name,
@@ -143,7 +144,7 @@ pub struct Death {
 }
 
 /// Says how often a message has gone from one queue to its dead-letter exchange, for one reason.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeathCount {
     pub queue: Name,
     pub reason: DeadReason,
@@ -156,7 +157,7 @@ pub struct DeathCount {
 }
 
 /// Fields that few messages have, kept apart so that the rest stay small.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Extras {
     pub dedup_id: Option<Name>,
     pub due_at: Time,
@@ -177,7 +178,7 @@ pub struct Extras {
 }
 
 /// Holds what a message carries over a bridge.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BridgePath {
     /// These are the brokers that it has left, with spaces between. This alone is stored.
     pub via: Name,
@@ -200,7 +201,7 @@ impl BridgePath {
 }
 
 /// Tells one broker from all others. It is made at the first start, and a cluster has one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BrokerId(pub u64);
 
 /// Says what happens to an envelope when its message moves to another place.
@@ -214,7 +215,7 @@ pub enum Change {
     ReplayToTail,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Envelope {
     /// This is where it was first sent.
     pub address: Address,
@@ -238,6 +239,7 @@ pub struct Envelope {
     /// A format that puts its headers first has its body at this offset. For any other it is zero.
     pub body_at: u32,
     pub payload: Bytes,
+    #[serde(skip)]
     shared: Shared,
 }
 

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::ConsumerRef;
+use super::fixed_text::{self, FixedText};
 use super::{
     Address, AddressError, BranchError, BranchReply, Envelope, InvalidField, LinkId, LoginError, Name, QoS, Rates,
     Remark, Seq, Span, SubscriptionIds, SubscriptionOptions, TopologyReply,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Deliver(Delivery, Arc<Envelope>),
     /// This delivery's envelope is only on disk. The runtime reads it, so an adapter gets `Deliver` or `Gone` instead.
@@ -99,7 +102,7 @@ impl Delivery {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Delivery {
     pub link: LinkId,
     /// It comes from the link's origin if this is zero, and else from one of its other sources.
@@ -126,7 +129,7 @@ pub struct Delivery {
 }
 
 /// Names one delivery. Settling it after its consumer has ended does nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tag {
     pub(crate) consumer: ConsumerRef,
     pub(crate) slot: u32,
@@ -134,7 +137,7 @@ pub struct Tag {
     pub(crate) serial: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct SessionState {
     pub resumed: bool,
     pub expiry: Span,
@@ -146,22 +149,30 @@ pub struct SessionState {
     pub in_doubt: Vec<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Refusal {
     #[error("queue {0:?} is full: consume from it, or raise its limit")]
     Full(Name),
     #[error("the broker is at limits.memory: try again when consumers have caught up")]
     Memory,
     #[error("limits.memory has no room for more {0}: raise it, or try again when some have gone")]
-    MemoryFor(&'static str),
+    MemoryFor(#[serde(with = "fixed_text")] FixedText),
     #[error("free disk space is below limits.disk_free: try again when consumers have caught up")]
     Disk,
     #[error("queue {0:?} requires a group: give the message one")]
     GroupRequired(Name),
     #[error("limits.{key} is {limit}: stay below it, or raise it")]
-    Limit { key: &'static str, limit: u64 },
+    Limit {
+        #[serde(with = "fixed_text")]
+        key: FixedText,
+        limit: u64,
+    },
     #[error("the user's {key} is {limit}: stay below it, or raise it")]
-    Quota { key: &'static str, limit: u32 },
+    Quota {
+        #[serde(with = "fixed_text")]
+        key: FixedText,
+        limit: u32,
+    },
     #[error("{0:?} does not exist")]
     NotFound(Name),
     #[error("no exchange {0:?} exists")]
@@ -177,7 +188,7 @@ pub enum Refusal {
     #[error("not allowed: {0}")]
     Forbidden(Name),
     #[error("lanemq does not have {0}")]
-    Unsupported(&'static str),
+    Unsupported(#[serde(with = "fixed_text")] FixedText),
     #[error("queue {0:?} has other topics, or is declared without that one")]
     OtherTopics(Name),
     #[error("bad address: {0}")]

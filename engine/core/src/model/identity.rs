@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::fixed_text::{self, FixedText};
 use super::{Name, Protocol, Secret};
 
 /// A listener, a token or a service has given these roles. Their user need not be listed anywhere.
 pub type Roles = Option<Arc<Vec<Name>>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     /// This is `None` for a nameless client.
     pub user: Option<Name>,
@@ -15,7 +18,7 @@ pub struct Identity {
     pub proof: Proof,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Proof {
     #[default]
     None,
@@ -32,7 +35,7 @@ pub enum Proof {
 }
 
 /// Holds all that rights depend on. A session or a subscription keeps it while its client is away.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
     pub user: Option<Name>,
     pub roles: Roles,
@@ -46,14 +49,14 @@ impl Identity {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct LogIn {
     pub identity: Identity,
     /// A client that takes over its own earlier connection, by this id, does not count twice.
     pub client: Option<(Protocol, Name)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum LoginError {
     #[error("this broker takes no anonymous clients: give a user and a password")]
     Anonymous,
@@ -66,9 +69,9 @@ pub enum LoginError {
     #[error("the user is disabled")]
     Disabled,
     #[error("the token is refused: {0}")]
-    Token(&'static str),
+    Token(#[serde(with = "fixed_text")] FixedText),
     #[error("the login cannot be checked now, because {0}: try again")]
-    Unavailable(&'static str),
+    Unavailable(#[serde(with = "fixed_text")] FixedText),
     #[error("the user's max_connections is {0}: close a connection, or raise it")]
     TooManyConnections(u32),
     #[error("what this client has sent before is still being read, at its max_rate or max_byte_rate: try again")]

@@ -8,7 +8,7 @@ pub(crate) trait Key: Copy + Eq {
 macro_rules! key {
     ($(#[$doc:meta])* $visibility:vis $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         $visibility struct $name(std::num::NonZeroU32);
 
         impl $crate::model::Key for $name {

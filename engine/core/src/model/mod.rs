@@ -10,6 +10,7 @@ mod destinations;
 mod envelope;
 mod event;
 pub(crate) mod filter;
+pub mod fixed_text;
 mod identity;
 mod keys;
 mod memory_use;
@@ -54,6 +55,7 @@ pub use envelope::{
 };
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
 pub use filter::intersection as filter_intersection;
+pub use fixed_text::FixedText;
 pub use identity::{Identity, LogIn, LoginError, Principal, Proof, Roles};
 pub use keys::ClientId;
 pub(crate) use keys::{ConsumerRef, Key, key};

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::Time;
 
 /// Only the broker publishes under this.
@@ -15,7 +17,7 @@ pub struct LastConnection {
     pub seen_at: Time,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConnectionTerms {
     /// This is the number in the CONNECT: 3 for MQTT 3.1, 4 for 3.1.1, or 5.
     pub level: u8,
@@ -32,7 +34,7 @@ impl ConnectionTerms {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Departure {
     Disconnect,
     Lost,

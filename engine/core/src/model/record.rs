@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
 use super::{AccountKind, LastConnection, Principal, Roles, StoredAccount};
@@ -10,7 +11,7 @@ use super::{BindingId, ExchangeId, ExchangeTerms, QueueTerms, StoredBinding};
 use super::{BrokerId, Change, Envelope, Name, PreparedBranch, Priority, QoS, Remark, Span, Time, WallOffset};
 
 /// Numbers a message in one queue. A number is never used again, in any queue or after a restart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Seq(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -191,7 +192,7 @@ impl QueueKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SubscriptionName {
     /// The scope is the container id, or `None` for a global subscription.
     pub scope: Option<Name>,
@@ -199,7 +200,7 @@ pub struct SubscriptionName {
     pub durable: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SubscriptionOptions {
     pub qos: QoS,
     /// Leaves out what this client id sent over the subscriber's own protocol.
@@ -234,7 +235,7 @@ pub struct SessionFacts {
     pub seen_up_to: Seq,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Will {
     pub envelope: Arc<Envelope>,
     pub delay: Span,

@@ -1,6 +1,7 @@
 //! What a consumer says about a message that it gives back or rejects.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{Name, Property};
 
@@ -10,7 +11,7 @@ pub const MAX_REMARK_BYTES: usize = 64 << 10;
 const SHORT_BYTES: usize = 120;
 const ITEM_BYTES: usize = 4;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Remark {
     /// This is an AMQP error condition, or an MQTT reason code.
     pub condition: Option<Name>,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::pattern::Placeholders;
 use super::{Address, Envelope, Glob, Name, Pattern};
 
@@ -33,7 +35,7 @@ pub struct Quotas {
 }
 
 /// Both are for each second.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rates {
     pub messages: Option<u32>,
     pub bytes: Option<u32>,
@@ -76,6 +78,11 @@ impl Rights {
         // Other protocols than MQTT take any id, so they must not be a way around `client_id`.
         rights.names.client = client.filter(|id| !id.is_empty() && rights.is_bound_to(id) != Some(false)).cloned();
         rights
+    }
+
+    /// Returns rights that say only this much.
+    pub fn to_manage(admin: bool, monitor: bool) -> Self {
+        Self { grants: vec![Arc::new(Grant { admin, monitor, ..Grant::default() })], ..Self::default() }
     }
 
     pub fn is_admin(&self) -> bool {

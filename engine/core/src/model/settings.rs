@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Access, Binding, Content, ExchangeTerms, Glob, ReadContent};
 use super::{Envelope, Name, QueueOverrides, Span, TopicRule};
 
@@ -102,7 +104,7 @@ pub enum GroupInFlight {
     AtMost(u32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AutoGroup {
     None,
     Producer,

@@ -1,8 +1,10 @@
 //! A management job on a whole queue or lane, and how far it has come.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Name, Seq, Time};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SweepKind {
     /// Drops the messages that wait.
     Purge,
@@ -15,7 +17,7 @@ pub enum SweepKind {
     Refresh,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Sweep {
     pub(crate) queue: Name,
     pub(crate) kind: SweepKind,

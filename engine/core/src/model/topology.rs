@@ -1,5 +1,6 @@
 //! What an AMQP 0-9-1 client declares: exchanges, queues with their arguments, and the bindings between them.
 
+use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
 use super::{AddressError, AutoGroup, LinkId, Name, Property, QueueId, QueueSettings, Refusal, Span, Sweep, WhenFull};
@@ -51,7 +52,7 @@ pub struct ExchangeId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BindingId(pub u64);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExchangeKind {
     #[default]
     Direct,
@@ -77,7 +78,7 @@ impl ExchangeKind {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeTerms {
     pub kind: ExchangeKind,
     pub durable: bool,
@@ -104,7 +105,7 @@ impl ExchangeTerms {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Binding {
     pub source: Name,
     pub destination: BindTarget<Name, Name>,
@@ -131,7 +132,7 @@ impl Binding {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum BindTarget<Q, E> {
     Queue(Q),
     Exchange(E),
@@ -146,7 +147,7 @@ pub struct StoredBinding {
     pub arguments: Vec<(Name, Property)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Overflow {
     DropHead,
     RejectPublish,
@@ -155,7 +156,7 @@ pub enum Overflow {
 }
 
 /// A queue's flags and arguments, as its client gave them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueTerms {
     pub durable: bool,
     /// Only its connection may use it, and it ends with that.
@@ -165,7 +166,7 @@ pub struct QueueTerms {
     pub arguments: QueueArguments,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueArguments {
     pub message_ttl: Option<Span>,
     /// The queue is deleted once it has gone unused for this long.
@@ -252,7 +253,7 @@ impl QueueArguments {
 }
 
 /// Deleting or unbinding what does not exist is no error.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum TopologyRequest {
     DeclareExchange(Name, ExchangeTerms),
     FindExchange(Name),
@@ -276,7 +277,7 @@ pub enum TopologyRequest {
     Cancel(LinkId),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum TopologyReply {
     Done,
     Queue { name: Name, waiting: u64, consumers: u32 },

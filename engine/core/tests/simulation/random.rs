@@ -21,7 +21,7 @@ struct World {
     model: Model,
     /// The model as it was when the last committed batch was taken.
     on_disk: Model,
-    committing: Option<(Batch, Model)>,
+    committing: VecDeque<(Batch, Model)>,
     /// For each unanswered publish: the batch that it needs, or `None` if it must be refused.
     answers: VecDeque<Option<u64>>,
     flights: BTreeMap<String, Tag>,
@@ -81,7 +81,7 @@ impl World {
             on_disk: model.clone(),
             model,
             random,
-            committing: None,
+            committing: VecDeque::new(),
             answers: VecDeque::new(),
             flights: BTreeMap::new(),
             seqs: BTreeMap::new(),
@@ -209,23 +209,25 @@ impl World {
     }
 
     fn advance_commit(&mut self) {
-        if let Some((batch, model)) = self.committing.take() {
+        // A cluster's leader has several batches in flight.
+        let takes_another = (1..4).contains(&self.committing.len()) && self.one_in(4);
+        if let Some((batch, model)) = self.committing.pop_front_if(|_| !takes_another) {
             self.rig.disk.apply(batch);
             self.rig.core.committed();
             self.model.committed_batch = model.open_batch;
             self.on_disk = model;
         } else {
-            self.committing = Some((self.rig.core.take_batch(), self.model.clone()));
+            self.committing.push_back((self.rig.core.take_batch(), self.model.clone()));
             self.model.open_batch += 1;
         }
     }
 
     /// A commit under way may have failed, or landed with nobody left to hear of it.
     fn crash(&mut self) {
-        if self.committing.is_some() && self.one_in(2) {
+        while !self.committing.is_empty() && self.one_in(2) {
             self.advance_commit();
         }
-        self.committing = None;
+        self.committing.clear();
         self.answers.clear();
         self.rig.crash();
         self.repeats.extend(self.delivered.iter().cloned());
@@ -346,7 +348,7 @@ impl World {
             }
         }
         require!(self.model.messages.is_empty(), "never delivered: {:?}", self.model.messages);
-        if self.committing.is_some() {
+        while !self.committing.is_empty() {
             self.advance_commit();
         }
         let mut expected: Vec<_> =

@@ -10,11 +10,13 @@ mod tokens;
 mod web;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use lanemq_core::{Access, AccountKind, Accounts, Identity, LoginError, Name, Proof, Secret};
 use lanemq_store::StoredAccounts;
 use parking_lot::RwLock;
 use prometheus::{IntCounterVec, Opts};
+use serde::{Deserialize, Serialize};
 
 pub use directory::Directory;
 pub use keys::{KeySource, check_key_file};
@@ -27,7 +29,7 @@ pub use web::WebAddress;
 
 use crate::{Peer, log_limit};
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub enum Credentials {
     #[default]
     None,
@@ -41,11 +43,33 @@ impl Credentials {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LoginRequest {
+    pub peer: Peer,
+    /// This is the id that the client has given itself, or else empty.
+    pub client: Name,
+    pub credentials: Credentials,
+    /// The client's node must not be open to all, even if the leader is.
+    pub expects_users: bool,
+}
+
+/// A gateway has no users of its own, so the leader also says what the API has to know.
+#[derive(Serialize, Deserialize)]
+pub struct Admitted {
+    pub identity: Identity,
+    /// The broker has no users, so everybody may do everything.
+    pub is_open: bool,
+    pub is_admin: bool,
+    pub is_monitor: bool,
+}
+
 /// Says who else is asked about a login.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AuthConfig {
     pub jwt: Option<TokenConfig>,
     pub http: Option<WebAddress>,
+    /// This is a gateway that other machines can reach, and it lists no users.
+    pub needs_leaders_users: bool,
 }
 
 #[derive(Clone, Default)]
@@ -53,11 +77,15 @@ struct Sources {
     directory: Directory,
     tokens: Option<Arc<Tokens>>,
     service: Option<Arc<Service>>,
+    needs_leaders_users: bool,
+    has_store: bool,
 }
 
 pub(crate) struct Logins {
     sources: RwLock<Sources>,
     passwords: Passwords,
+    /// A gateway stays closed while it has no leader to ask.
+    had_leader_users: AtomicBool,
     pub refused: IntCounterVec,
 }
 
@@ -68,7 +96,12 @@ impl Logins {
         for cause in LoginError::CAUSES {
             refused.with_label_values(&[cause]);
         }
-        Ok(Self { sources: RwLock::default(), passwords: Passwords::new(), refused })
+        Ok(Self {
+            sources: RwLock::default(),
+            passwords: Passwords::new(),
+            had_leader_users: AtomicBool::new(false),
+            refused,
+        })
     }
 
     /// It needs a tokio runtime. Keys and verdicts are kept as long as their source is the same.
@@ -76,6 +109,7 @@ impl Logins {
         self.passwords.set_max_failures(max_failures);
         let sources = &mut *self.sources.write();
         sources.directory.file = file;
+        sources.needs_leaders_users = auth.needs_leaders_users;
         if sources.tokens.as_ref().map(|tokens| tokens.config()) != auth.jwt.as_ref() {
             sources.tokens = auth.jwt.clone().map(|config| Arc::new(Tokens::start(config)));
         }
@@ -85,7 +119,13 @@ impl Logins {
     }
 
     pub fn use_store(&self, stored: StoredAccounts) {
-        self.sources.write().directory.stored = stored;
+        let mut sources = self.sources.write();
+        sources.directory.stored = stored;
+        sources.has_store = true;
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.sources.read().has_store
     }
 
     pub fn directory(&self) -> Directory {
@@ -96,8 +136,37 @@ impl Logins {
         self.passwords.hash(password).await
     }
 
-    /// `client` is the id that the client has given itself, if it has by now.
-    pub async fn check(&self, peer: &Peer, client: &str, credentials: Credentials) -> Result<Identity, LoginError> {
+    pub fn expects_users(&self) -> bool {
+        let sources = self.sources.read();
+        sources.needs_leaders_users || !sources.directory.is_open()
+    }
+
+    pub fn note_leader_has_users(&self, has_users: bool) {
+        self.had_leader_users.store(has_users, Relaxed);
+    }
+
+    pub async fn admit(&self, request: LoginRequest, is_leader: bool) -> Result<Admitted, LoginError> {
+        let LoginRequest { peer, client, credentials, expects_users } = request;
+        if self.directory().is_open() && (expects_users || (!self.has_store() && self.had_leader_users.load(Relaxed))) {
+            let error = LoginError::Unavailable(match is_leader {
+                true => "its node has users or can be reached from outside, and the cluster's leader has no users",
+                false => "this node is not in touch with a majority of its cluster",
+            });
+            self.note_refusal(&peer, None, error);
+            return Err(error);
+        }
+        let identity = self.check(&peer, &client, credentials).await?;
+        let directory = self.directory();
+        let rights = directory.rights_of(&identity.principal(None));
+        Ok(Admitted {
+            identity,
+            is_open: directory.is_open(),
+            is_admin: rights.is_admin(),
+            is_monitor: rights.is_monitor(),
+        })
+    }
+
+    async fn check(&self, peer: &Peer, client: &str, credentials: Credentials) -> Result<Identity, LoginError> {
         let name = if let Credentials::Password(name, _) = &credentials { Some(name.clone()) } else { None };
         let identity = self.identify(peer, client, credentials).await;
         // The users may have changed while a hash was worked out.

@@ -217,7 +217,7 @@ pub async fn scrape(
     if let Some(cluster) = &cluster {
         scrape.add_cluster(&cluster.view())?;
     }
-    if cluster.is_none() || caller.shard.is_serving() {
+    if cluster.is_none() || caller.shard.is_leading() {
         let stats = caller.request(GetStats {}).await?;
         let queues = queues::with_counts_and_ages(&caller, permanent_queues(&caller).await?).await?;
         scrape.add_broker(&caller, &stats)?;

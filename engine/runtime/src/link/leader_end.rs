@@ -1,0 +1,257 @@
+//! Gives each client of another node a client of the core, and sends its events back.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use hashbrown::HashMap;
+use lanemq_core::{Accounts, Command, Envelope, Event, LoginError, Name, Sender};
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use super::messages::{Number, ToFollower, ToLeader, Welcome};
+use super::wire::Wire;
+use crate::logins::Admitted;
+use crate::{Client, Meter, ShardHandle, Transport};
+
+/// A follower hears of taken input in portions, well before its client would have to wait.
+const MIN_TAKEN_BYTES: usize = 16 << 10;
+/// Both ends keep an envelope until the waiting events are sent, or until there are so many bytes of them.
+const MAX_SHARED_BYTES: usize = 8 << 20;
+const BYTES_PER_ENVELOPE: usize = 256;
+/// The follower never gives this number. Its client only hears when the core stops.
+const LOOKOUT: Number = 0;
+
+struct LeaderEnd {
+    shard: ShardHandle,
+    wire: Wire,
+    clients: HashMap<Number, RemoteClient>,
+    woken: Arc<Mutex<Woken>>,
+    ready: VecDeque<Number>,
+    logins: JoinSet<(Number, Result<Admitted, LoginError>)>,
+    /// The key is an envelope's address, which no other can have while it is kept here.
+    shared: HashMap<usize, (usize, Arc<Envelope>)>,
+    shared_bytes: usize,
+}
+
+struct RemoteClient {
+    client: Client,
+    waker: Waker,
+    untaken_bytes: usize,
+    user: Option<Name>,
+    meter: Option<Meter>,
+    /// The memory budget expects all messages of a connection to share this.
+    sender: Option<Arc<Sender>>,
+}
+
+#[derive(Default)]
+struct Woken {
+    clients: Vec<Number>,
+    task: Option<Waker>,
+}
+
+struct ClientWaker(Number, Arc<Mutex<Woken>>);
+
+impl Wake for ClientWaker {
+    fn wake(self: Arc<Self>) {
+        let mut woken = self.1.lock();
+        woken.clients.push(self.0);
+        let task = woken.task.take();
+        drop(woken);
+        task.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Welcome {
+    pub fn to(shard: &ShardHandle) -> Self {
+        let (context, now, has_users) = (shard.context(), shard.now(), !shard.directory().is_open());
+        Self {
+            epoch: context.epoch,
+            identity: context.identity,
+            now,
+            wall_offset: shard.clock().wall_offset(),
+            has_users,
+        }
+    }
+}
+
+/// Returns when the follower or the core has gone. Clients that are left by then count as lost.
+pub async fn serve(shard: ShardHandle, stream: Box<dyn Transport>) -> io::Result<()> {
+    let mut end = LeaderEnd {
+        shard,
+        wire: Wire::new(stream),
+        clients: HashMap::new(),
+        woken: Arc::default(),
+        ready: VecDeque::new(),
+        logins: JoinSet::new(),
+        shared: HashMap::new(),
+        shared_bytes: 0,
+    };
+    end.connect(LOOKOUT, 0);
+    poll_fn(|context| end.poll(context)).await?;
+    end.clients.clear();
+    end.wire.close().await;
+    Ok(())
+}
+
+impl LeaderEnd {
+    fn poll(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        // The core stops every client after it has said this, so whoever is not ready below hears it from the link's end.
+        let has_core_ended = self.shard.inbox().lock().stopped.is_some();
+        while let Poll::Ready(frame) = self.wire.poll_frame(context)? {
+            let Some(mut frame) = frame else { return Poll::Ready(Ok(())) };
+            while let Some(message) = frame.next()? {
+                self.receive(message)?;
+            }
+        }
+        if self.wire.poll_heartbeat(context)? {
+            self.wire.put(&ToFollower::Heartbeat(self.shard.now()))?;
+        }
+        while let Poll::Ready(Some(checked)) = self.logins.poll_join_next(context) {
+            let (login, result) = checked?;
+            self.wire.put(&ToFollower::LoggedIn(login, Box::new(result)))?;
+        }
+        let mut woken = self.woken.lock();
+        woken.task = Some(context.waker().clone());
+        self.ready.extend(woken.clients.drain(..));
+        drop(woken);
+        loop {
+            while self.wire.has_space()
+                && let Some(client) = self.ready.pop_front()
+            {
+                self.send_events_of(client)?;
+            }
+            if self.ready.is_empty() {
+                self.forget_envelopes()?;
+            }
+            if self.wire.poll_write(context)?.is_pending() || self.ready.is_empty() {
+                break;
+            }
+        }
+        if has_core_ended && self.ready.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    fn connect(&mut self, number: Number, read_ahead: u64) {
+        let client = Client::connect(&self.shard, read_ahead);
+        let waker = Waker::from(Arc::new(ClientWaker(number, self.woken.clone())));
+        self.clients
+            .insert(number, RemoteClient { client, waker, untaken_bytes: 0, user: None, meter: None, sender: None });
+        self.ready.push_back(number);
+    }
+
+    fn receive(&mut self, message: ToLeader) -> io::Result<()> {
+        match message {
+            ToLeader::Heartbeat { received, sent } => {
+                self.shard.count_received(received as usize);
+                self.shard.count_sent(sent as usize);
+            }
+            ToLeader::LogIn(login, request) => {
+                let node = self.shard.node().clone();
+                self.logins.spawn(async move { (login, node.logins.admit(*request, true).await) });
+            }
+            ToLeader::Connect { client, read_ahead } => self.connect(client, read_ahead),
+            ToLeader::Configure(client, setting) => {
+                if let Some(remote) = self.clients.get(&client) {
+                    remote.client.configure(*setting);
+                }
+            }
+            ToLeader::Commands { client, bytes, commands } => return self.submit(client, bytes, commands),
+            ToLeader::Disconnect(client, ending) => {
+                if let Some(mut remote) = self.clients.remove(&client) {
+                    remote.client.ending = ending;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, number: Number, bytes: usize, mut commands: Vec<Command>) -> io::Result<()> {
+        let Some(remote) = self.clients.get_mut(&number) else { return Ok(()) };
+        for command in &mut commands {
+            if let Command::LogIn(login) = command {
+                remote.user = login.identity.user.clone();
+            }
+            for envelope in command.sends_mut() {
+                match &remote.sender {
+                    Some(sender) if *sender == envelope.sender => Arc::make_mut(envelope).sender = sender.clone(),
+                    _ => remote.sender = Some(envelope.sender.clone()),
+                }
+            }
+        }
+        if let Some(meter) = remote.meter.as_ref().filter(|meter| meter.charge_for(&commands).is_some()) {
+            self.wire.put(&ToFollower::RateUsed(remote.user.clone(), meter.used_for()))?;
+        }
+        remote.client.submit_read(commands, bytes);
+        remote.untaken_bytes += bytes;
+        remote.report_taken(number, &mut self.wire)
+    }
+
+    fn send_events_of(&mut self, number: Number) -> io::Result<()> {
+        let Some(remote) = self.clients.get_mut(&number) else { return Ok(()) };
+        let Poll::Ready(polled) = remote.client.collect(&Context::from_waker(&remote.waker)) else { return Ok(()) };
+        if number == LOOKOUT {
+            if polled.must_finish || polled.stopped.is_some() {
+                self.clients.remove(&LOOKOUT);
+                self.wire.put(&ToFollower::Closing)?;
+            }
+            return Ok(());
+        }
+        remote.report_taken(number, &mut self.wire)?;
+        for event in &polled.events {
+            if let Event::LoggedIn(Ok(rates)) = event {
+                if remote.meter.is_some() {
+                    self.shard.forgive_rate_usage(&remote.user);
+                }
+                remote.meter = self.shard.meter(remote.user.clone(), *rates);
+            }
+        }
+        let has_events = !polled.events.is_empty();
+        for event in polled.events {
+            let message = match event {
+                Event::Deliver(delivery, envelope) => ToFollower::Deliver(delivery, self.share(envelope)?),
+                event => ToFollower::Event(event),
+            };
+            self.wire.put(&message)?;
+        }
+        if has_events {
+            self.wire.put(&ToFollower::EventsOf(number))?;
+        }
+        if polled.stopped.is_some() { self.wire.put(&ToFollower::Stopped(number)) } else { Ok(()) }
+    }
+
+    /// Returns the envelope's place among those that the follower has, so that one for many clients crosses once.
+    fn share(&mut self, envelope: Arc<Envelope>) -> io::Result<usize> {
+        let address = Arc::as_ptr(&envelope).addr();
+        if let Some((place, _)) = self.shared.get(&address) {
+            return Ok(*place);
+        }
+        if self.shared_bytes > MAX_SHARED_BYTES {
+            self.forget_envelopes()?;
+        }
+        self.wire.put(&ToFollower::Envelope(envelope.clone()))?;
+        self.shared_bytes += BYTES_PER_ENVELOPE + envelope.payload.len();
+        let place = self.shared.len();
+        self.shared.insert(address, (place, envelope));
+        Ok(place)
+    }
+
+    fn forget_envelopes(&mut self) -> io::Result<()> {
+        if self.shared.is_empty() {
+            return Ok(());
+        }
+        self.shared.clear();
+        self.shared_bytes = 0;
+        self.wire.put(&ToFollower::ForgetEnvelopes)
+    }
+}
+
+impl RemoteClient {
+    fn report_taken(&mut self, number: Number, wire: &mut Wire) -> io::Result<()> {
+        if self.untaken_bytes < MIN_TAKEN_BYTES || !self.client.may_read() {
+            return Ok(());
+        }
+        wire.put(&ToFollower::Taken(number, std::mem::take(&mut self.untaken_bytes)))
+    }
+}

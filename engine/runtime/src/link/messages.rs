@@ -1,0 +1,68 @@
+//! What the two ends of a link tell each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lanemq_core::{BrokerId, Command, Delivery, Ending, Envelope, Event, LoginError, Name, Time, WallOffset};
+use serde::{Deserialize, Serialize};
+
+use crate::ClientSetting;
+use crate::logins::{Admitted, LoginRequest};
+
+/// The encoding has no names in it, so this has to rise with each change to these types, or to any that they hold.
+pub const VERSION: u32 = 1;
+
+/// The follower numbers its clients and its logins, and uses no number twice.
+pub(super) type Number = u64;
+
+/// The leader's answer to the request for a link.
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub epoch: Option<u64>,
+    pub identity: BrokerId,
+    pub now: Time,
+    pub wall_offset: WallOffset,
+    pub has_users: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum ToLeader {
+    /// It has the bytes of the node's connections since the last one.
+    Heartbeat {
+        received: u64,
+        sent: u64,
+    },
+    LogIn(Number, Box<LoginRequest>),
+    Connect {
+        client: Number,
+        read_ahead: u64,
+    },
+    Configure(Number, Box<ClientSetting>),
+    /// The commands were read from so many bytes of input.
+    Commands {
+        client: Number,
+        bytes: usize,
+        commands: Vec<Command>,
+    },
+    Disconnect(Number, Ending),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum ToFollower {
+    Heartbeat(Time),
+    LoggedIn(Number, Box<Result<Admitted, LoginError>>),
+    /// The core has taken so many bytes of the client's input.
+    Taken(Number, usize),
+    RateUsed(Option<Name>, [Duration; 2]),
+    /// Adds to the envelopes that deliveries refer to.
+    Envelope(Arc<Envelope>),
+    ForgetEnvelopes,
+    /// These two gather, until `EventsOf` says whose they are.
+    Deliver(Delivery, usize),
+    Event(Event),
+    EventsOf(Number),
+    /// The client has had its last event.
+    Stopped(Number),
+    /// The leader takes no new clients.
+    Closing,
+}

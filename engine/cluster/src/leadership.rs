@@ -95,12 +95,13 @@ impl Leadership {
         shard.step_down();
         tracing::info!(epoch = term, "this node no longer leads: its clients are told to connect again");
         self.monitor.refresh();
-        running.await.map_err(io::Error::other)?
+        let ended = running.await.map_err(io::Error::other)?;
+        self.replica.old_lease().note_ended(Some(term));
+        ended
     }
 
     async fn prepare_core(&self, term: u64) -> Option<Restored> {
-        // The old leader's lease began before this election ended. A tenth more allows for its clock.
-        let old_lease_ends = Instant::now() + LEASE + LEASE / 10;
+        let old_lease_ends = self.replica.old_lease().ends_for(term);
         // Once this empty batch is applied, so is all that any earlier leader has committed.
         if !self.commit(term, Batch::default()).await {
             return None;

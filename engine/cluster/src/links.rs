@@ -106,7 +106,7 @@ impl Links {
         let welcome: Welcome = frame::receive_response(&mut stream, RPC_TIMEOUT).await?;
         let (shard, link) =
             self.node.follow(Box::new(stream), &welcome).ok_or_else(|| io::Error::other("this node still leads"))?;
-        let leaders = self.monitor.watch_leader();
+        let (leaders, monitor) = (self.monitor.watch_leader(), self.monitor.clone());
         Ok(async move {
             let stop = async {
                 shutdown.cancelled().await;
@@ -114,8 +114,9 @@ impl Links {
                 std::future::pending().await
             };
             tokio::select! {
-                Err(error) = async { link.await.and(Err::<(), _>(io::Error::other("it has been closed"))) } => {
-                    tracing::info!(cause = error.to_string(), "the link to the leader has ended");
+                ended = link => {
+                    tracing::info!(cause = ended.err().map(|error| error.to_string()), "the link to the leader has ended");
+                    monitor.probe_now();
                 }
                 // A leader that is frozen or cut off cannot say itself that it no longer leads.
                 () = until_true_for_close_delay(leaders, |current| *current != leader) => {}

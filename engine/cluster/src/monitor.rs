@@ -12,9 +12,9 @@ use std::time::Duration;
 use lanemq_runtime::cluster::Gateway;
 use lanemq_runtime::{Node, link};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::peers::Peers;
 use crate::protocol::frame;
@@ -26,7 +26,7 @@ use crate::replica::Replica;
 /// A failover should be over within this. Until then, new clients wait for the next leader instead of being refused.
 pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
-const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(50);
+const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(25);
 
 /// Each status has the list, and must fit into a frame's header.
 const MAX_GATEWAYS_SHOWN: usize = 1000;
@@ -73,6 +73,7 @@ pub struct Monitor {
     followers: watch::Sender<BTreeMap<SocketAddr, Follower>>,
     /// Two threads call `refresh`, and an older result must not overwrite a newer one.
     refreshing: Mutex<()>,
+    probe_now: Notify,
 }
 
 fn newest_leader(statuses: &[Status]) -> Option<&Status> {
@@ -91,6 +92,7 @@ impl Monitor {
             leader: watch::Sender::new(Leader::Absent { since: Instant::now() }),
             followers: watch::Sender::default(),
             refreshing: Mutex::default(),
+            probe_now: Notify::new(),
         }
     }
 
@@ -235,8 +237,14 @@ impl Monitor {
             self.record_probe(&name, &address, result);
             self.refresh();
             let is_in_failover = self.time_without_leader().is_some_and(|time| time < FAILOVER_TIMEOUT);
-            sleep(if is_reachable && is_in_failover { PROBE_INTERVAL_IN_FAILOVER } else { PROBE_INTERVAL }).await;
+            let interval = if is_reachable && is_in_failover { PROBE_INTERVAL_IN_FAILOVER } else { PROBE_INTERVAL };
+            let _ = timeout(interval, self.probe_now.notified()).await;
         }
+    }
+
+    /// Call it on a sign that the leader is changing.
+    pub fn probe_now(&self) {
+        self.probe_now.notify_waiters();
     }
 
     pub async fn probe(&self, name: &str, address: &str) -> Result<Status, String> {
@@ -289,7 +297,10 @@ impl Monitor {
         match leader.and_then(|status| self.locate(status)) {
             Some(leader) => send_if_changed(&self.leader, leader),
             None if self.time_without_leader().is_some() => {}
-            None => send_if_changed(&self.leader, Leader::Absent { since: Instant::now() }),
+            None => {
+                self.leader.send_replace(Leader::Absent { since: Instant::now() });
+                self.probe_now();
+            }
         }
     }
 

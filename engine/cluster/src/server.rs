@@ -108,8 +108,8 @@ impl Server {
                 Rpc::Vote { vote, last, is_handover, is_pre_vote } => {
                     frame::encode_response(raft.vote(vote, last, is_handover, is_pre_vote).await)
                 }
-                Rpc::TransferLeader { vote, successor, last } => {
-                    frame::encode_response(raft.transfer_leader(vote, successor, last).await)
+                Rpc::TransferLeader { vote, successor, last, ended_epoch } => {
+                    frame::encode_response(raft.transfer_leader(vote, successor, last, ended_epoch).await)
                 }
                 Rpc::Snapshot { vote } => frame::encode_response(raft.snapshot(&mut link, vote, &body).await),
                 Rpc::Relay { from } => {

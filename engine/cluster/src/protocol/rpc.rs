@@ -2,6 +2,8 @@
 //!
 //! A request is answered by one frame, whose header is a `Result` with a text as its error.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::encoding::{LogPosition, Vote};
@@ -45,6 +47,8 @@ pub enum Rpc {
         #[serde(rename = "heir")]
         successor: u64,
         last: Option<LogPosition>,
+        /// The sender knows that the core of this epoch has ended.
+        ended_epoch: Option<u64>,
     },
     /// The body holds the applied state. The image follows in frames up to an empty one, and then a `Vote` comes back.
     Snapshot {
@@ -72,6 +76,9 @@ pub struct VoteResult {
     pub vote: Vote,
     pub is_granted: bool,
     pub last: Option<LogPosition>,
+    /// The voter has had no part in a leader's lease for this long.
+    #[serde(default)]
+    pub silence: Duration,
 }
 
 #[cfg(test)]
@@ -88,19 +95,27 @@ mod tests {
     }
 
     #[test]
+    fn a_vote_of_format_1_says_that_a_leader_may_just_have_been_heard() {
+        let json = r#"{"ballot":{"term":1,"candidate":2,"has_won":false},"is_granted":true,"last":null}"#;
+        assert_eq!(serde_json::from_str::<VoteResult>(json).unwrap().silence, Duration::ZERO);
+    }
+
+    #[test]
     fn the_names_on_the_wire_are_those_that_every_release_knows() {
         for rpc in [
             r#""Status""#,
             r#"{"Append":{"ballot":VOTE,"previous":POSITION,"committed":POSITION}}"#,
             r#"{"Vote":{"ballot":VOTE,"last":POSITION,"is_handover":false,"is_trial":true}}"#,
-            r#"{"TakeOver":{"ballot":VOTE,"heir":4,"last":POSITION}}"#,
+            r#"{"TakeOver":{"ballot":VOTE,"heir":4,"last":POSITION,"ended_epoch":1}}"#,
             r#"{"Snapshot":{"ballot":VOTE}}"#,
             r#"{"Relay":{"from":"a"}}"#,
         ] {
             assert_round_trip::<Request>(&format!(r#"{{"shard":0,"to":5,"ask":{rpc}}}"#));
         }
         assert_round_trip::<Vec<AppendResult>>(r#"["All",{"UpTo":POSITION},"Conflict",{"Outvoted":VOTE}]"#);
-        assert_round_trip::<VoteResult>(r#"{"ballot":VOTE,"is_granted":true,"last":POSITION}"#);
+        assert_round_trip::<VoteResult>(
+            r#"{"ballot":VOTE,"is_granted":true,"last":POSITION,"silence":{"secs":1,"nanos":0}}"#,
+        );
         assert_round_trip::<Status>(concat!(
             r#"{"id":1,"name":"a","version":"1","format":2,"link_version":1,"fingerprint":3,"is_blank":false,"has_own_data":false,"#,
             r#""is_disk_low":false,"applied":4,"epoch":5,"led_by":"a","#,

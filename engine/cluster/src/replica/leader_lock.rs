@@ -35,6 +35,10 @@ impl LeaderLock {
         }
     }
 
+    pub fn is_held(&self) -> bool {
+        self.lock.try_lock().is_err()
+    }
+
     pub fn step_down_requested(&self) -> Notified<'_> {
         self.step_down.notified()
     }

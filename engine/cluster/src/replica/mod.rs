@@ -4,6 +4,7 @@ mod config;
 mod leader_lock;
 mod log;
 mod network;
+mod old_lease;
 mod rpc_handler;
 mod snapshots;
 mod state_machine;
@@ -42,6 +43,7 @@ pub use self::config::{LEASE, raft_config};
 use self::leader_lock::LeaderLock;
 use self::log::RaftLog;
 use self::network::Network;
+use self::old_lease::OldLease;
 use self::rpc_handler::RpcHandler;
 use self::state_machine::StateMachine;
 use self::store_writer::StoreWriter;
@@ -64,6 +66,7 @@ pub struct Replica {
     log: RaftLog,
     log_thread: Mutex<Option<JoinHandle<()>>>,
     leader_lock: Arc<LeaderLock>,
+    old_lease: Arc<OldLease>,
     had_data_at_start: bool,
     is_disk_low: Arc<AtomicBool>,
 }
@@ -121,12 +124,14 @@ impl Replica {
         }
 
         let config = Arc::new(raft_config().validate().map_err(io::Error::other)?);
-        let raft = Raft::new(id, config, Network::new(peers), log.clone(), state_machine)
+        let old_lease = Arc::new(OldLease::default());
+        let raft = Raft::new(id, config, Network::new(peers, old_lease.clone()), log.clone(), state_machine)
             .await
             .map_err(|error| StoreError::MemberDamaged(error.to_string()))?;
         let replica = Self {
             id,
-            rpc_handler: RpcHandler::new(raft.clone(), incoming),
+            rpc_handler: RpcHandler::new(raft.clone(), incoming, leader_lock.clone(), old_lease.clone()),
+            old_lease,
             raft,
             writer,
             log,
@@ -159,6 +164,10 @@ impl Replica {
 
     pub fn leader_lock(&self) -> &LeaderLock {
         &self.leader_lock
+    }
+
+    pub fn old_lease(&self) -> &OldLease {
+        &self.old_lease
     }
 
     pub fn metrics(&self) -> Metrics {

@@ -13,6 +13,7 @@ use openraft::raft::{
 use openraft::{LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 
+use super::old_lease::OldLease;
 use super::snapshots;
 use super::state_machine::{Snapshot, SnapshotData};
 use crate::peers::{Peers, RPC_TIMEOUT};
@@ -28,11 +29,12 @@ type RpcResult<T> = Result<T, RPCError<Types>>;
 
 pub struct Network {
     peers: Arc<Peers>,
+    old_lease: Arc<OldLease>,
 }
 
 impl Network {
-    pub fn new(peers: Arc<Peers>) -> Self {
-        Self { peers }
+    pub fn new(peers: Arc<Peers>, old_lease: Arc<OldLease>) -> Self {
+        Self { peers, old_lease }
     }
 }
 
@@ -41,13 +43,20 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, id: u64, member: &Member) -> RaftClient {
         let address = self.peers.address_of(&member.name, &member.address);
-        RaftClient { peers: self.peers.clone(), name: member.name.clone(), address, id }
+        RaftClient {
+            peers: self.peers.clone(),
+            old_lease: self.old_lease.clone(),
+            name: member.name.clone(),
+            address,
+            id,
+        }
     }
 }
 
 /// Talks to one member.
 pub struct RaftClient {
     peers: Arc<Peers>,
+    old_lease: Arc<OldLease>,
     name: String,
     address: String,
     id: u64,
@@ -75,7 +84,10 @@ impl RaftClient {
             is_handover: request.leadership_transfer,
             is_pre_vote,
         };
-        let VoteResult { vote, is_granted, last } = self.call(rpc, &[]).await?;
+        let VoteResult { vote, is_granted, last, silence } = self.call(rpc, &[]).await?;
+        if is_granted && !is_pre_vote {
+            self.old_lease.note_leader_heard(silence);
+        }
         Ok(VoteResponse::new(RaftVote::from(vote), last.map(Into::into), is_granted))
     }
 
@@ -140,6 +152,7 @@ impl RaftNetworkV2<Types> for RaftClient {
             vote: (*request.from_leader()).into(),
             successor: *request.to_node_id(),
             last: request.last_log_id().map(|&id| id.into()),
+            ended_epoch: self.old_lease.ended_epoch(),
         };
         self.call::<()>(rpc, &[]).await?;
         Ok(Ok(()))

@@ -1,6 +1,8 @@
 //! Hands the Raft requests of other members to openraft.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use lanemq_runtime::Transport;
@@ -9,6 +11,8 @@ use openraft::LogIdOptionExt;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
 use tokio::sync::Mutex;
 
+use super::leader_lock::LeaderLock;
+use super::old_lease::OldLease;
 use super::snapshots;
 use super::state_machine::{Snapshot, SnapshotData, StateMachine};
 use crate::peers::RPC_TIMEOUT;
@@ -21,11 +25,18 @@ pub struct RpcHandler {
     raft: openraft::Raft<Types, StateMachine>,
     /// There is room for one snapshot at a time.
     incoming: Mutex<IncomingImage>,
+    leader_lock: Arc<LeaderLock>,
+    old_lease: Arc<OldLease>,
 }
 
 impl RpcHandler {
-    pub(super) fn new(raft: openraft::Raft<Types, StateMachine>, incoming: IncomingImage) -> Self {
-        Self { raft, incoming: Mutex::new(incoming) }
+    pub(super) fn new(
+        raft: openraft::Raft<Types, StateMachine>,
+        incoming: IncomingImage,
+        leader_lock: Arc<LeaderLock>,
+        old_lease: Arc<OldLease>,
+    ) -> Self {
+        Self { raft, incoming: Mutex::new(incoming), leader_lock, old_lease }
     }
 
     pub async fn append(
@@ -35,6 +46,7 @@ impl RpcHandler {
         committed: Option<LogPosition>,
         entries: &Bytes,
     ) -> io::Result<AppendResult> {
+        self.old_lease.note_leader_heard(Duration::ZERO);
         let prev_log_id = previous.map(Into::into);
         let request = AppendEntriesRequest {
             vote: vote.into(),
@@ -65,10 +77,19 @@ impl RpcHandler {
             vote: response.vote.into(),
             is_granted: response.vote_granted,
             last: response.last_log_id.map(Into::into),
+            // A leader has a part in its own lease.
+            silence: if self.leader_lock.is_held() { Duration::ZERO } else { self.old_lease.silence() },
         })
     }
 
-    pub async fn transfer_leader(&self, vote: Vote, successor: u64, last: Option<LogPosition>) -> io::Result<()> {
+    pub async fn transfer_leader(
+        &self,
+        vote: Vote,
+        successor: u64,
+        last: Option<LogPosition>,
+        ended_epoch: Option<u64>,
+    ) -> io::Result<()> {
+        self.old_lease.note_ended(ended_epoch);
         let request = TransferLeaderRequest::new(vote.into(), successor, last.map(Into::into));
         // A refusal is not passed on, because the sender watches who leads next.
         let _ = self.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?;
@@ -82,6 +103,7 @@ impl RpcHandler {
         frame::send(link, &frame::encode_success(())?, RPC_TIMEOUT).await?;
         snapshots::receive_image(link, incoming.clone()).await?;
         let snapshot = Snapshot { meta, snapshot: SnapshotData::Received };
+        self.old_lease.note_leader_heard(Duration::ZERO);
         let installed = self.raft.install_full_snapshot(vote.into(), snapshot).await;
         // The image is still there if it came too late to be of use.
         let leftover = incoming.clone();

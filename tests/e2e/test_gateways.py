@@ -7,6 +7,7 @@ import pytest
 from harness import Amqp, Mqtt, Tcp, lanemq, until
 from harness.amqp091 import Pika
 from harness.cluster import SECRET, freeze, thaw
+from harness.network import own_subnet
 from harness.openwire import openwire_listener, run_java, url_of
 from harness.stomp import Stomp, stomp_listener
 from harness.users import ADMIN, ROOT, metrics, put_user, user
@@ -112,6 +113,18 @@ def test_a_gateway_that_others_can_reach_is_not_open_because_its_cluster_is(clus
     assert "leader has no users" in Mqtt(gateway, refused=True).told.ReasonString
     assert gateway.http("/api/v1/queues")[0] == 503
     Mqtt(cluster.gateway("h", PUBLIC + "[auth]\nanonymous = true\n")).publish("t")
+
+
+def test_a_gateway_has_the_leaders_limits(plan):
+    gateway = plan("limits.message_size = 10").form().gateway("g")
+    assert "limits.message_size is 10" in Tcp(gateway).refusal("send", to="q", body="x" * 11)
+
+
+def test_a_gateway_that_has_never_had_a_leader_lets_nobody_in(start):
+    members = f'members = [{{ name = "a", address = "{own_subnet()}.1:7700" }}]'
+    gateway = start(f'[cluster]\nrole = "gateway"\n{SECRET}\n{members}')
+    assert gateway.http("/api/v1/reload", "POST")[0] == 503
+    assert Mqtt(gateway, refused=True).code == "Server unavailable"
 
 
 def test_a_message_for_many_clients_of_a_node_crosses_once(cluster):

@@ -78,6 +78,7 @@ impl Leadership {
         let Some(restored) = restored else { return Ok(()) };
         // The core bounds the batches that it has in flight.
         let (send_batch, batches) = mpsc::unbounded_channel();
+        self.replica.old_lease().note_serving();
         let (shard, running) = self.start_core(restored, term, send_batch)?;
         tracing::info!(epoch = term, "this node leads the cluster");
         self.monitor.refresh();

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::link::{self, Welcome};
+use lanemq_runtime::link::{self, Terms};
 use lanemq_runtime::{Node, ShardHandle, Stopped};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -103,10 +103,10 @@ impl Links {
             is_gateway: self.monitor.is_gateway(),
         };
         frame::send(&mut stream, &frame::encode(&Request { shard: SHARD, to: None, rpc }, &[])?, RPC_TIMEOUT).await?;
-        let welcome: Welcome = frame::receive_response(&mut stream, RPC_TIMEOUT).await?;
+        let terms: Terms = frame::receive_response(&mut stream, RPC_TIMEOUT).await?;
         let (shard, link) =
-            self.node.follow(Box::new(stream), &welcome).ok_or_else(|| io::Error::other("this node still leads"))?;
-        let (leaders, monitor) = (self.monitor.watch_leader(), self.monitor.clone());
+            self.node.follow(Box::new(stream), &terms).ok_or_else(|| io::Error::other("this node still leads"))?;
+        let monitor = self.monitor.clone();
         Ok(async move {
             let stop = async {
                 shutdown.cancelled().await;
@@ -118,10 +118,21 @@ impl Links {
                     tracing::info!(cause = ended.err().map(|error| error.to_string()), "the link to the leader has ended");
                     monitor.probe_now();
                 }
-                // A leader that is frozen or cut off cannot say itself that it no longer leads.
-                () = until_true_for_close_delay(leaders, |current| *current != leader) => {}
+                () = until_deposed(&monitor, &leader, &shard) => {}
                 () = stop => {}
             }
         })
+    }
+}
+
+/// A leader that is frozen or cut off cannot say that it no longer leads. One that has said so ends the link itself.
+async fn until_deposed(monitor: &Monitor, leader: &Leader, shard: &ShardHandle) {
+    let mut leaders = monitor.watch_leader();
+    tokio::select! {
+        () = until_true_for_close_delay(leaders.clone(), |current| current != leader) => {}
+        _ = leaders.wait_for(|current| current != leader && !matches!(current, Leader::Absent { .. })) => {}
+    }
+    if !shard.is_serving() {
+        std::future::pending().await
     }
 }

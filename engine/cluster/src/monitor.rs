@@ -28,8 +28,10 @@ pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(25);
 
-/// Each status has the list, and must fit into a frame's header.
-const MAX_GATEWAYS_SHOWN: usize = 1000;
+/// Each probe of the leader gets the list.
+const MAX_GATEWAYS_SHOWN: usize = 256;
+/// There may be many gateways, and their links tell them of most changes.
+const PROBE_INTERVAL_OF_GATEWAY: Duration = Duration::from_secs(1);
 
 /// What the probes of one node have found.
 #[derive(Clone, Default)]
@@ -237,7 +239,11 @@ impl Monitor {
             self.record_probe(&name, &address, result);
             self.refresh();
             let is_in_failover = self.time_without_leader().is_some_and(|time| time < FAILOVER_TIMEOUT);
-            let interval = if is_reachable && is_in_failover { PROBE_INTERVAL_IN_FAILOVER } else { PROBE_INTERVAL };
+            let interval = match self.is_gateway() && self.node.shard().is_serving() {
+                _ if is_reachable && is_in_failover => PROBE_INTERVAL_IN_FAILOVER,
+                true => PROBE_INTERVAL_OF_GATEWAY,
+                false => PROBE_INTERVAL,
+            };
             let _ = timeout(interval, self.probe_now.notified()).await;
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lanemq_runtime::cluster::BoxFuture;
-use lanemq_runtime::link::{self, Welcome};
+use lanemq_runtime::link::{self, Terms};
 use lanemq_runtime::{Node, Transport};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
@@ -130,7 +130,7 @@ impl Server {
         if !shard.is_leading() {
             return frame::send(&mut stream, &frame::encode_refusal(NOT_LEADING)?, RPC_TIMEOUT).await;
         }
-        frame::send(&mut stream, &frame::encode_success(Welcome::to(&shard))?, RPC_TIMEOUT).await?;
+        frame::send(&mut stream, &frame::encode_success(Terms::of(&shard))?, RPC_TIMEOUT).await?;
         tracing::info!(node, %peer, is_gateway = follower.is_gateway, "serving the clients of a node");
         self.monitor.set_follower(peer, Some(follower));
         let served = link::serve(shard, Box::new(stream)).await;

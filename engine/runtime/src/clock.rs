@@ -17,6 +17,8 @@ struct Shared {
     started_at: Duration,
     /// It has been put forward by so many milliseconds.
     ahead: AtomicU64,
+    /// A follower goes by the leader's wall clock.
+    has_own_wall_clock: bool,
     wall_offset: AtomicI64,
 }
 
@@ -36,22 +38,28 @@ impl Clock {
         let started = Instant::now();
         let steps = Duration::from_millis(offset.0.unsigned_abs());
         let started_at = if offset.0 > 0 { wall.saturating_sub(steps) } else { wall.saturating_add(steps) };
-        Self(Arc::new(Shared { started, started_at, ahead: AtomicU64::new(0), wall_offset: AtomicI64::new(offset.0) }))
+        let (ahead, wall_offset) = (AtomicU64::new(0), AtomicI64::new(offset.0));
+        Self(Arc::new(Shared { started, started_at, ahead, has_own_wall_clock: true, wall_offset }))
     }
 
-    /// Starts a clock that follows the leader's. It is behind by the time that `now` took to arrive.
-    pub(crate) fn following(now: Time, offset: WallOffset) -> Self {
-        let (started, started_at) = (Instant::now(), Duration::from_millis(now.0));
-        Self(Arc::new(Shared { started, started_at, ahead: AtomicU64::new(0), wall_offset: AtomicI64::new(offset.0) }))
+    /// Starts a clock that knows the time only from [`Self::catch_up_with`].
+    pub(crate) fn following() -> Self {
+        let (started_at, ahead, wall_offset) = Default::default();
+        Self(Arc::new(Shared { started: Instant::now(), started_at, ahead, has_own_wall_clock: false, wall_offset }))
     }
 
-    pub(crate) fn catch_up_with(&self, leaders: Time) {
+    /// It stays behind by the shortest time that the leader's word has taken to arrive.
+    pub(crate) fn catch_up_with(&self, leaders: Time, offset: WallOffset) {
         self.0.ahead.fetch_add((leaders - self.read()).0, Relaxed);
+        self.0.wall_offset.store(offset.0, Relaxed);
     }
 
     /// It also brings [`Self::wall_offset`] up to date.
     pub fn now(&self) -> Time {
         let now = self.read();
+        if !self.0.has_own_wall_clock {
+            return now;
+        }
         let offset = wall_clock().0.wrapping_sub(now.0).cast_signed();
         // A thread that was put to sleep between the two readings has seen no step.
         if offset.abs_diff(self.wall_offset().0) > MIN_STEP.0 && self.read() - now <= Span(1) {

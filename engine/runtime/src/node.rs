@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
-use crate::link::{FollowerEnd, Welcome};
+use crate::link::{FollowerEnd, Terms};
 use crate::node_shared::NodeShared;
 use crate::restoring::CoreRestorer;
 use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Transport, Writer, WriterEvent};
@@ -124,15 +124,14 @@ impl Node {
     pub fn follow(
         &self,
         stream: Box<dyn Transport>,
-        welcome: &Welcome,
+        terms: &Terms,
     ) -> Option<(ShardHandle, impl Future<Output = io::Result<()>> + use<>)> {
-        // A reload takes this lock too, so its limits reach the new handle.
+        // A core is put in place under this lock too.
         let _settings = self.settings.lock();
         if self.shard().is_leading() {
             return None;
         }
-        let shard = ShardHandle::following(self.shared.clone(), welcome);
-        self.shared.logins.note_leader_has_users(welcome.has_users);
+        let shard = ShardHandle::following(self.shared.clone(), terms);
         self.shard.send_replace(shard.clone());
         Some((shard.clone(), FollowerEnd::new(shard, stream).run()))
     }
@@ -221,7 +220,9 @@ impl Node {
             *self.shared.limits.write() = limits;
             self.shard()
         };
-        shard.set_limits(limits);
+        if shard.has_core() {
+            shard.set_limits(limits);
+        }
         // A core that has ended needs no new settings.
         let Ok(review) = shard.admin(Reconfigure { settings: Box::new(settings) }).await else { return Box::default() };
         shard.finish_review(review).await.unwrap_or_default()

@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use lanemq_core::requests::{ContinueReview, ListLargestBacklogs, ListSessionMessages, Request};
 use lanemq_core::view::{Backlog, EnvelopeRef, Message};
-use lanemq_core::{AdminError, Command, Envelope, Event, Identity, LinkId, LoginError, Name, Rates, Review, Seq, Time};
+use lanemq_core::{
+    Accounts, AdminError, Command, Envelope, Event, Identity, LinkId, LoginError, Name, Rates, Review, Seq, Time,
+};
 use lanemq_store::{CatchUp, Image, Images};
 use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, IntCounterVec};
@@ -14,7 +16,7 @@ use tokio::sync::oneshot;
 
 use crate::inbox::{Inbox, Input};
 use crate::leader_lease::LeaderLease;
-use crate::link::Welcome;
+use crate::link::Terms;
 use crate::logins::{Admitted, LoginRequest};
 use crate::node_shared::NodeShared;
 use crate::{
@@ -22,6 +24,8 @@ use crate::{
 };
 
 const LARGEST_BACKLOGS: usize = 5;
+const NO_LEADER_TO_ASK: LoginError =
+    LoginError::Unavailable("this node is not in touch with a majority of its cluster");
 
 struct Shared {
     inbox: Mutex<Inbox>,
@@ -66,20 +70,21 @@ impl ShardHandle {
     }
 
     /// Its inbox is read by the link to the leader.
-    pub(crate) fn following(node: Arc<NodeShared>, welcome: &Welcome) -> Self {
-        let clock = Clock::following(welcome.now, welcome.wall_offset);
-        let unled = Context::new(*node.limits.read(), node.read_content);
-        let context = Context { epoch: welcome.epoch, identity: welcome.identity, clock: clock.clone(), ..unled };
-        let context = RwLock::new(Arc::new(context));
-        Self(Arc::new(Shared {
-            inbox: Mutex::default(),
-            node,
-            context,
-            clock,
-            images: None,
-            catch_up: None,
-            lease: None,
-        }))
+    pub(crate) fn following(node: Arc<NodeShared>, terms: &Terms) -> Self {
+        let (clock, unled) = (Clock::following(), Context::new(terms.limits, node.read_content));
+        let context = Context { epoch: terms.epoch, identity: terms.identity, clock: clock.clone(), ..unled };
+        let (context, inbox) = (RwLock::new(Arc::new(context)), Mutex::default());
+        let shard = Self(Arc::new(Shared { inbox, node, context, clock, images: None, catch_up: None, lease: None }));
+        shard.follow(terms);
+        shard
+    }
+
+    pub(crate) fn follow(&self, terms: &Terms) {
+        self.0.clock.catch_up_with(terms.now, terms.wall_offset);
+        self.0.node.logins.note_leader_is_open(!terms.has_users);
+        if self.limits() != terms.limits {
+            self.set_limits(terms.limits);
+        }
     }
 
     /// Lets clients log in, and then tells them that there is no leader.
@@ -100,7 +105,7 @@ impl ShardHandle {
         self.has_core() && self.is_serving()
     }
 
-    fn has_core(&self) -> bool {
+    pub(crate) fn has_core(&self) -> bool {
         self.0.images.is_some()
     }
 
@@ -283,27 +288,38 @@ impl ShardHandle {
 
     /// A member answers about itself without its leader, which may be the very thing that an operator asks about.
     pub async fn log_in_to_api(&self, peer: &Peer, credentials: Credentials) -> Result<Admitted, LoginError> {
-        self.log_in(peer, "", credentials, self.0.node.logins.has_store()).await
+        let (logins, request) = (&self.0.node.logins, self.login_request(peer, "", credentials));
+        if logins.has_store() {
+            return logins.admit(request).await;
+        }
+        match self.ask_leader(request.clone()).await {
+            Some(result) => result,
+            None if logins.directory().is_open() && !logins.was_leader_open() => Err(NO_LEADER_TO_ASK),
+            // A user of the gateway's own file gets in, and about any other it cannot tell.
+            None => logins.admit(request).await.map_err(|_| NO_LEADER_TO_ASK),
+        }
     }
 
-    async fn log_in(
-        &self,
-        peer: &Peer,
-        client: &str,
-        credentials: Credentials,
-        here: bool,
-    ) -> Result<Admitted, LoginError> {
+    fn login_request(&self, peer: &Peer, client: &str, credentials: Credentials) -> LoginRequest {
+        let expects_users = self.0.node.logins.expects_users();
+        LoginRequest { peer: peer.clone(), client: client.into(), credentials, expects_users }
+    }
+
+    async fn ask_leader(&self, request: LoginRequest) -> Option<Result<Admitted, LoginError>> {
+        let (answer, answered) = oneshot::channel();
+        self.send(Input::LogIn(Box::new(request), answer));
+        answered.await.ok()
+    }
+
+    /// A member without a leader lets a client in, and tells it at its first request. Not every login can give a reason.
+    async fn log_in(&self, request: LoginRequest) -> Result<Admitted, LoginError> {
         let logins = &self.0.node.logins;
-        let expects_users = logins.expects_users();
-        let request = LoginRequest { peer: peer.clone(), client: client.into(), credentials, expects_users };
-        if !here {
-            let (answer, answered) = oneshot::channel();
-            self.send(Input::LogIn(Box::new(request.clone()), answer));
-            if let Ok(result) = answered.await {
-                return result;
-            }
+        let answer = if self.has_core() { None } else { self.ask_leader(request.clone()).await };
+        match answer {
+            Some(result) => result,
+            None if logins.has_store() => logins.admit(request).await,
+            None => Err(NO_LEADER_TO_ASK),
         }
-        logins.admit(request, self.has_core()).await
     }
 
     /// `client` is the id that the client has given itself, or else empty.
@@ -315,7 +331,7 @@ impl ShardHandle {
         client: &str,
         credentials: Credentials,
     ) -> Result<Identity, LoginError> {
-        let identity = self.log_in(peer, client, credentials, self.has_core()).await?.identity;
+        let identity = self.log_in(self.login_request(peer, client, credentials)).await?.identity;
         let unread = self.0.node.rate_usage.lock().unread_input_of(&identity.user, client);
         if let Some(mut unread) = unread.filter(|_| !client.is_empty())
             && tokio::time::timeout(self.limits().handshake_timeout, unread.changed()).await.is_err()

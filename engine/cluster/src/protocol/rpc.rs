@@ -57,7 +57,7 @@ pub enum Rpc {
     },
     /// The body holds the preamble. After the response, the connection carries the requests of one client of the API.
     Relay { from: String },
-    /// The response is a `Welcome`, and then the connection is a link for all the node's other clients.
+    /// The response is a `Terms`, and then the connection is a link for all the node's other clients.
     Link { from: String, version: String, link_version: u32, is_gateway: bool },
 }
 

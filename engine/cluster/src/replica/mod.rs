@@ -36,7 +36,7 @@ use openraft::metrics::RaftServerMetrics;
 use openraft::{ChangeMembers, Instant as _, Raft, ServerState};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, unconstrained};
 use tokio::time::{sleep, timeout};
 
 pub use self::config::{LEASE, raft_config};
@@ -261,7 +261,7 @@ impl Replica {
         let is_account = |record: &Record| matches!(record, Record::Put(fact) | Record::Delete(fact) if matches!(**fact, Fact::Account(..)));
         // Logins are checked against the store.
         let must_be_stored = batch.records.iter().any(is_account);
-        let mut records = Vec::new();
+        let mut records = Vec::with_capacity(codec::batch::likely_bytes(&batch));
         codec::batch::put(&mut records, &batch);
         drop(batch);
         let proposal = Proposal { term, records: Bytes::from(records) };
@@ -270,13 +270,14 @@ impl Replica {
             self.raft.client_write_ff(proposal.clone(), Some(responder)).await.ok()?;
             // Raft takes its requests in order, and refuses one at once.
             self.raft.with_raft_state(|_| ()).await.ok()?;
-            match (&mut outcome).now_or_never() {
+            match unconstrained(&mut outcome).now_or_never() {
                 None => break outcome.left_future(),
                 // Only this refusal says for sure that the batch is not in the log, so only it allows another try.
                 Some(Ok(Err(ClientWriteError::ForwardToLeader(to)))) if to.reason == ForwardReason::LeaseExpired => {
                     sleep(PROPOSAL_RETRY_PAUSE).await;
                 }
-                Some(known) => break ready(known).right_future(),
+                Some(known @ Ok(Ok(_))) => break ready(known).right_future(),
+                Some(_) => return None,
             }
         };
         Some(async move {

@@ -72,7 +72,10 @@ impl RaftClient {
     }
 
     async fn call<T: DeserializeOwned + Send + 'static>(&self, rpc: Rpc, entries: &[Entry]) -> RpcResult<T> {
-        let write_entries = |out: &mut Vec<u8>| entries.iter().try_for_each(|entry| encoding::encode_entry(out, entry));
+        let write_entries = |out: &mut Vec<u8>| {
+            out.reserve(entries.iter().map(encoding::size_of_entry).sum());
+            entries.iter().try_for_each(|entry| encoding::encode_entry(out, entry))
+        };
         let request = frame::encode_with(&self.request(rpc), write_entries).map_err(unreachable)?;
         Ok(self.peers.call(&self.address, request).await.map_err(unreachable)?)
     }

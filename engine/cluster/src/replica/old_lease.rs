@@ -40,6 +40,11 @@ impl OldLease {
         known.ended_epoch = known.ended_epoch.max(epoch);
     }
 
+    /// One term can have several cores, one after the other.
+    pub fn note_serving(&self) {
+        self.0.lock().ended_epoch = None;
+    }
+
     pub fn ended_epoch(&self) -> Option<u64> {
         self.0.lock().ended_epoch
     }

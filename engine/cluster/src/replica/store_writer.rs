@@ -9,14 +9,13 @@ use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use lanemq_core::Batch;
 use lanemq_runtime::{StoreError, Writer};
 use lanemq_store::{Store, codec};
 use parking_lot::Mutex;
 
-const DELAY: Duration = Duration::from_millis(100);
+const DELAY: Duration = Duration::from_millis(250);
 /// With this much the write begins at once, and with twice as much entries wait for it.
-const WRITE_BYTES: usize = 2 << 20;
+const WRITE_BYTES: usize = 6 << 20;
 /// Entries wait for a write that is this late, so that a disk which hangs is noticed.
 const MAX_LATENESS: Duration = Duration::from_secs(1);
 
@@ -35,11 +34,7 @@ struct Held {
 
 impl Held {
     fn write_to(self, store: &mut Store) -> Result<(), StoreError> {
-        let mut batch = Batch::default();
-        for records in &self.batches {
-            codec::batch::take(records, &mut batch)?;
-        }
-        store.commit_with_applied_state(&batch, &self.applied_state)
+        store.commit_with_applied_state(&codec::batch::merge(&self.batches)?, &self.applied_state)
     }
 }
 

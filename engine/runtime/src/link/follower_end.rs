@@ -54,7 +54,8 @@ impl FollowerEnd {
     }
 
     pub async fn run(mut self) -> io::Result<()> {
-        poll_fn(|context| self.poll(context)).await?;
+        // With tokio's budget, reading could leave nothing for the heartbeat. The wire bounds each turn instead.
+        tokio::task::unconstrained(poll_fn(|context| self.poll(context))).await?;
         for &client in self.mailboxes.keys() {
             self.wire.put(&ToLeader::Disconnect(client, Ending::Seen))?;
         }
@@ -136,11 +137,8 @@ impl FollowerEnd {
 
     fn receive(&mut self, message: ToFollower) -> io::Result<()> {
         match message {
-            ToFollower::Heartbeat(now) => self.shard.clock().catch_up_with(now),
+            ToFollower::Heartbeat(terms) => self.shard.follow(&terms),
             ToFollower::LoggedIn(login, result) => {
-                if let Ok(admitted) = &*result {
-                    self.shard.node().logins.note_leader_has_users(!admitted.is_open);
-                }
                 if let Some(answer) = self.logins.remove(&login) {
                     let _ = answer.send(*result);
                 }

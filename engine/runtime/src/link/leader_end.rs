@@ -11,7 +11,7 @@ use lanemq_core::{Accounts, Command, Envelope, Event, LoginError, Name, Sender};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::messages::{Number, ToFollower, ToLeader, Welcome};
+use super::messages::{Number, Terms, ToFollower, ToLeader};
 use super::wire::Wire;
 use crate::logins::Admitted;
 use crate::{Client, Meter, ShardHandle, Transport};
@@ -21,6 +21,8 @@ const MIN_TAKEN_BYTES: usize = 16 << 10;
 /// Both ends keep an envelope until the waiting events are sent, or until there are so many bytes of them.
 const MAX_SHARED_BYTES: usize = 8 << 20;
 const BYTES_PER_ENVELOPE: usize = 256;
+/// A login goes on even if its client has left, so the follower's connections do not bound them.
+const MAX_LOGINS: usize = 1 << 16;
 /// The follower never gives this number. Its client only hears when the core stops.
 const LOOKOUT: Number = 0;
 
@@ -64,15 +66,16 @@ impl Wake for ClientWaker {
     }
 }
 
-impl Welcome {
-    pub fn to(shard: &ShardHandle) -> Self {
-        let (context, now, has_users) = (shard.context(), shard.now(), !shard.directory().is_open());
+impl Terms {
+    pub fn of(shard: &ShardHandle) -> Self {
+        let context = shard.context();
         Self {
             epoch: context.epoch,
             identity: context.identity,
-            now,
+            limits: context.limits,
+            now: shard.now(),
             wall_offset: shard.clock().wall_offset(),
-            has_users,
+            has_users: !shard.directory().is_open(),
         }
     }
 }
@@ -90,7 +93,7 @@ pub async fn serve(shard: ShardHandle, stream: Box<dyn Transport>) -> io::Result
         shared_bytes: 0,
     };
     end.connect(LOOKOUT, 0);
-    poll_fn(|context| end.poll(context)).await?;
+    tokio::task::unconstrained(poll_fn(|context| end.poll(context))).await?;
     end.clients.clear();
     end.wire.close().await;
     Ok(())
@@ -107,7 +110,7 @@ impl LeaderEnd {
             }
         }
         if self.wire.poll_heartbeat(context)? {
-            self.wire.put(&ToFollower::Heartbeat(self.shard.now()))?;
+            self.wire.put(&ToFollower::Heartbeat(Box::new(Terms::of(&self.shard))))?;
         }
         while let Poll::Ready(Some(checked)) = self.logins.poll_join_next(context) {
             let (login, result) = checked?;
@@ -147,9 +150,13 @@ impl LeaderEnd {
                 self.shard.count_received(received as usize);
                 self.shard.count_sent(sent as usize);
             }
+            ToLeader::LogIn(login, _) if self.logins.len() >= MAX_LOGINS => {
+                let refusal = Err(LoginError::Unavailable("too many others are waiting"));
+                return self.wire.put(&ToFollower::LoggedIn(login, Box::new(refusal)));
+            }
             ToLeader::LogIn(login, request) => {
                 let node = self.shard.node().clone();
-                self.logins.spawn(async move { (login, node.logins.admit(*request, true).await) });
+                self.logins.spawn(async move { (login, node.logins.admit(*request).await) });
             }
             ToLeader::Connect { client, read_ahead } => self.connect(client, read_ahead),
             ToLeader::Configure(client, setting) => {

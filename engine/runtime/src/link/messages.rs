@@ -6,8 +6,8 @@ use std::time::Duration;
 use lanemq_core::{BrokerId, Command, Delivery, Ending, Envelope, Event, LoginError, Name, Time, WallOffset};
 use serde::{Deserialize, Serialize};
 
-use crate::ClientSetting;
 use crate::logins::{Admitted, LoginRequest};
+use crate::{ClientSetting, Limits};
 
 /// The encoding has no names in it, so this has to rise with each change to these types, or to any that they hold.
 pub const VERSION: u32 = 1;
@@ -15,11 +15,12 @@ pub const VERSION: u32 = 1;
 /// The follower numbers its clients and its logins, and uses no number twice.
 pub(super) type Number = u64;
 
-/// The leader's answer to the request for a link.
+/// What a follower takes over from the leader, at the start of a link and with each heartbeat.
 #[derive(Serialize, Deserialize)]
-pub struct Welcome {
+pub struct Terms {
     pub epoch: Option<u64>,
     pub identity: BrokerId,
+    pub limits: Limits,
     pub now: Time,
     pub wall_offset: WallOffset,
     pub has_users: bool,
@@ -49,7 +50,7 @@ pub(super) enum ToLeader {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToFollower {
-    Heartbeat(Time),
+    Heartbeat(Box<Terms>),
     LoggedIn(Number, Box<Result<Admitted, LoginError>>),
     /// The core has taken so many bytes of the client's input.
     Taken(Number, usize),

@@ -9,4 +9,4 @@ mod wire;
 
 pub(crate) use follower_end::FollowerEnd;
 pub use leader_end::serve;
-pub use messages::{VERSION, Welcome};
+pub use messages::{Terms, VERSION};

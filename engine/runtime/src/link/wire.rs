@@ -17,6 +17,8 @@ const LENGTH_BYTES: usize = 4;
 /// Past this, nothing that can wait is added to the output.
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 64 << 10;
+/// After this many frames the task writes, and lets others run.
+const MAX_FRAMES_PER_TURN: usize = 4;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 /// They are counted and not timed, so that a pause of this very process ends no link.
 const MAX_SILENT_HEARTBEATS: u32 = 12;
@@ -29,6 +31,7 @@ pub(super) struct Wire {
     output: Vec<u8>,
     writing: Vec<u8>,
     written: usize,
+    frames_in_turn: usize,
     heartbeats: Interval,
     silent_heartbeats: u32,
 }
@@ -38,7 +41,7 @@ impl Wire {
         let mut heartbeats = interval(HEARTBEAT_INTERVAL);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (input, output, writing) = Default::default();
-        Self { stream, input, output, writing, written: 0, heartbeats, silent_heartbeats: 0 }
+        Self { stream, input, output, writing, written: 0, frames_in_turn: 0, heartbeats, silent_heartbeats: 0 }
     }
 
     pub fn put(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -74,6 +77,18 @@ impl Wire {
 
     /// Returns `None` once the other end has closed the link.
     pub fn poll_frame(&mut self, context: &mut Context) -> Poll<io::Result<Option<Frame>>> {
+        let polled = if self.frames_in_turn < MAX_FRAMES_PER_TURN {
+            self.read_frame(context)
+        } else {
+            // Unlike a plain wake, this lets tokio read the other sockets first.
+            let _ = pin!(tokio::task::yield_now()).poll(context);
+            Poll::Pending
+        };
+        self.frames_in_turn = if polled.is_ready() { self.frames_in_turn + 1 } else { 0 };
+        polled
+    }
+
+    fn read_frame(&mut self, context: &mut Context) -> Poll<io::Result<Option<Frame>>> {
         loop {
             let length = self.input.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
             if let Some(length) = length.filter(|length| self.input.len() >= LENGTH_BYTES + length) {

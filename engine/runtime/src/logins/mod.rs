@@ -84,8 +84,8 @@ struct Sources {
 pub(crate) struct Logins {
     sources: RwLock<Sources>,
     passwords: Passwords,
-    /// A gateway stays closed while it has no leader to ask.
-    had_leader_users: AtomicBool,
+    /// A gateway without a leader goes by this.
+    was_leader_open: AtomicBool,
     pub refused: IntCounterVec,
 }
 
@@ -99,7 +99,7 @@ impl Logins {
         Ok(Self {
             sources: RwLock::default(),
             passwords: Passwords::new(),
-            had_leader_users: AtomicBool::new(false),
+            was_leader_open: AtomicBool::new(false),
             refused,
         })
     }
@@ -141,17 +141,19 @@ impl Logins {
         sources.needs_leaders_users || !sources.directory.is_open()
     }
 
-    pub fn note_leader_has_users(&self, has_users: bool) {
-        self.had_leader_users.store(has_users, Relaxed);
+    pub fn note_leader_is_open(&self, is_open: bool) {
+        self.was_leader_open.store(is_open, Relaxed);
     }
 
-    pub async fn admit(&self, request: LoginRequest, is_leader: bool) -> Result<Admitted, LoginError> {
+    pub fn was_leader_open(&self) -> bool {
+        self.was_leader_open.load(Relaxed)
+    }
+
+    pub async fn admit(&self, request: LoginRequest) -> Result<Admitted, LoginError> {
         let LoginRequest { peer, client, credentials, expects_users } = request;
-        if self.directory().is_open() && (expects_users || (!self.has_store() && self.had_leader_users.load(Relaxed))) {
-            let error = LoginError::Unavailable(match is_leader {
-                true => "its node has users or can be reached from outside, and the cluster's leader has no users",
-                false => "this node is not in touch with a majority of its cluster",
-            });
+        if expects_users && self.directory().is_open() {
+            let cause = "its node has users or can be reached from outside, and the cluster's leader has no users";
+            let error = LoginError::Unavailable(cause);
             self.note_refusal(&peer, None, error);
             return Err(error);
         }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use lanemq_core::{Batch, Change, Enqueued, Envelope, LaneNumber, QueueId, Record, SeenId, Seq, Time};
+use hashbrown::HashSet;
+use lanemq_core::{
+    Batch, Change, Enqueued, Envelope, LaneNumber, Placement, QueueId, Record, SeenId, Sender, Seq, Time,
+};
 
 use super::block::{put_placement, take_placement};
 use super::{Decoded, Malformed, Put, Take, envelope, fact};
@@ -60,14 +63,95 @@ pub fn put(out: &mut Vec<u8>, batch: &Batch) {
     }
 }
 
+/// Returns about what [`put`] will write.
+pub fn likely_bytes(batch: &Batch) -> usize {
+    let mut last = None;
+    let bytes_of = |record: &Record| match record {
+        Record::Enqueue(_, Enqueued::Envelope(envelope)) if last != Some(Arc::as_ptr(envelope)) => {
+            last = Some(Arc::as_ptr(envelope));
+            96 + envelope.size() as usize
+        }
+        _ => 16,
+    };
+    batch.records.iter().map(bytes_of).sum()
+}
+
+/// A record whose envelope, if it has one, is not decoded yet.
+enum Parsed<'a> {
+    Message(Placement, EncodedEnvelope<'a>),
+    Other(Record),
+}
+
+#[derive(Clone)]
+struct EncodedEnvelope<'a> {
+    sender: Arc<Sender>,
+    head: &'a [u8],
+    payload: &'a [u8],
+}
+
 /// Adds the records to `batch`.
 pub fn take(bytes: &[u8], batch: &mut Batch) -> Decoded<()> {
+    let mut parsed = Vec::new();
+    parse(bytes, &mut parsed)?;
+    decode(parsed, batch)
+}
+
+/// Returns one batch with the effect of all. A message that they both add and remove is left out.
+pub fn merge(encoded: &[impl AsRef<[u8]>]) -> Decoded<Batch> {
+    let mut parsed = Vec::new();
+    for bytes in encoded {
+        parse(bytes.as_ref(), &mut parsed)?;
+    }
+    let (mut added, mut sources, mut gone) = (Vec::new(), HashSet::new(), HashSet::new());
+    for record in &parsed {
+        match record {
+            Parsed::Message(placement, _) => added.push(placement.seq),
+            Parsed::Other(Record::Enqueue(_, Enqueued::Copy(source, _))) => {
+                sources.insert(*source);
+            }
+            Parsed::Other(Record::Remove(seq)) if added.binary_search(seq).is_ok() => {
+                gone.insert(*seq);
+            }
+            Parsed::Other(_) => {}
+        }
+    }
+    parsed.retain(|record| match record {
+        Parsed::Message(Placement { seq, .. }, _) | Parsed::Other(Record::Remove(seq) | Record::Dispatchable(seq)) => {
+            !gone.contains(seq) || sources.contains(seq)
+        }
+        Parsed::Other(_) => true,
+    });
+    let mut batch = Batch::default();
+    decode(parsed, &mut batch)?;
+    Ok(batch)
+}
+
+fn decode(parsed: Vec<Parsed>, batch: &mut Batch) -> Decoded<()> {
+    batch.records.reserve(parsed.len());
+    let mut last: Option<(&[u8], Arc<Envelope>)> = None;
+    for record in parsed {
+        batch.records.push(match record {
+            Parsed::Other(record) => record,
+            Parsed::Message(placement, EncodedEnvelope { sender, head, payload }) => {
+                let envelope = match last.take().filter(|(last_head, _)| std::ptr::eq(*last_head, head)) {
+                    Some((_, same)) => same,
+                    None => Arc::new(envelope::take(head, sender, payload)?),
+                };
+                last = Some((head, envelope.clone()));
+                Record::Enqueue(placement, Enqueued::Envelope(envelope))
+            }
+        });
+    }
+    Ok(())
+}
+
+fn parse<'a>(bytes: &'a [u8], parsed: &mut Vec<Parsed<'a>>) -> Decoded<()> {
     let (take, mut last) = (&mut Take(bytes), None);
     while !take.is_empty() {
-        batch.records.push(match take.number()? {
+        let record = match take.number()? {
             ENQUEUE => {
-                let seq = Seq(take.number()?);
-                Record::Enqueue(take_placement(take, seq, QueueId(0))?, take_enqueued(take, &mut last)?)
+                parsed.push(parse_enqueue(take, &mut last)?);
+                continue;
             }
             REMOVE => Record::Remove(Seq(take.number()?)),
             DISPATCHABLE => Record::Dispatchable(Seq(take.number()?)),
@@ -76,7 +160,8 @@ pub fn take(bytes: &[u8], batch: &mut Batch) -> Decoded<()> {
             PUT => Record::Put(Box::new(fact::take(take.bytes()?, take.bytes()?)?)),
             DELETE => Record::Delete(Box::new(fact::take(take.bytes()?, take.bytes()?)?)),
             _ => return Err(Malformed),
-        });
+        };
+        parsed.push(Parsed::Other(record));
     }
     Ok(())
 }
@@ -110,16 +195,21 @@ fn put_copy(out: &mut Vec<u8>, source: Seq, change: &Change) {
     }
 }
 
-fn take_enqueued(take: &mut Take, last: &mut Option<Arc<Envelope>>) -> Decoded<Enqueued> {
+fn parse_enqueue<'a>(take: &mut Take<'a>, last: &mut Option<EncodedEnvelope<'a>>) -> Decoded<Parsed<'a>> {
+    let seq = Seq(take.number()?);
+    let placement = take_placement(take, seq, QueueId(0))?;
     let sender = match take.number()? {
-        SAME_ENVELOPE => return last.clone().map(Enqueued::Envelope).ok_or(Malformed),
-        SAME_SENDER => last.as_ref().ok_or(Malformed)?.sender.clone(),
+        SAME_ENVELOPE => return Ok(Parsed::Message(placement, last.clone().ok_or(Malformed)?)),
+        SAME_SENDER => last.take().ok_or(Malformed)?.sender,
         WHOLE => envelope::take_sender(take)?,
-        COPY => return Ok(Enqueued::Copy(Seq(take.number()?), take_change(take)?)),
+        COPY => {
+            let copy = Enqueued::Copy(Seq(take.number()?), take_change(take)?);
+            return Ok(Parsed::Other(Record::Enqueue(placement, copy)));
+        }
         _ => return Err(Malformed),
     };
-    let envelope = envelope::take(take.bytes()?, sender, take.bytes()?)?;
-    Ok(Enqueued::Envelope(last.insert(Arc::new(envelope)).clone()))
+    let encoded = EncodedEnvelope { sender, head: take.bytes()?, payload: take.bytes()? };
+    Ok(Parsed::Message(placement, last.insert(encoded).clone()))
 }
 
 fn take_change(take: &mut Take) -> Decoded<Change> {

@@ -105,7 +105,7 @@ def play_round(cluster, load, choices):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + int(os.environ.get("LANEMQ_SCHEDULES", "3"))))
 def test_the_promises_hold_through_a_schedule_of_faults(plan, seed):
     cluster, choices = plan(CONFIG, env={}).form(), random.Random(seed)
-    load = Load(list(cluster.nodes.values()), seed)
+    load = Load([*cluster.nodes.values(), cluster.gateway("g")], seed)
     try:
         until_traffic(load)
         for _ in range(ROUNDS):

@@ -164,9 +164,10 @@ def imported(directory, conf, **files):
     return result
 
 
-def test_files_as_windows_saves_them_give_the_same(tmp_path):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_files_as_other_systems_save_them_give_the_same(tmp_path, line_end):
     files = {"conf": "listener 1883\nallow_anonymous True\nacl_file acl\n", "acl": ACL}
-    saved = {name: "\ufeff" + text.replace("\n", "\r\n") for name, text in files.items()}
+    saved = {name: "\ufeff" + text.replace("\n", line_end) for name, text in files.items()}
     assert imported(tmp_path, **saved).stdout == imported(tmp_path, **files).stdout != ""
 
 

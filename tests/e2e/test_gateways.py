@@ -124,7 +124,10 @@ def test_a_gateway_that_has_never_had_a_leader_lets_nobody_in(start):
     members = f'members = [{{ name = "a", address = "{own_subnet()}.1:7700" }}]'
     gateway = start(f'[cluster]\nrole = "gateway"\n{SECRET}\n{members}')
     assert gateway.http("/api/v1/reload", "POST")[0] == 503
-    assert Mqtt(gateway, refused=True).code == "Server unavailable"
+    assert Mqtt(gateway, login=ANN, refused=True).code == "Server unavailable"
+    sender = Tcp(gateway)
+    sender.offer("send", to="q", body="")
+    assert "not in touch with a majority" in sender.error()
 
 
 def test_a_message_for_many_clients_of_a_node_crosses_once(cluster):

@@ -311,14 +311,15 @@ impl ShardHandle {
         answered.await.ok()
     }
 
-    /// A member without a leader lets a client in, and tells it at its first request. Not every login can give a reason.
-    async fn log_in(&self, request: LoginRequest) -> Result<Admitted, LoginError> {
+    /// Without a leader a client is told at its first request, because not every protocol's login can give a reason.
+    async fn log_in(&self, request: LoginRequest) -> Result<Identity, LoginError> {
         let logins = &self.0.node.logins;
         let answer = if self.has_core() { None } else { self.ask_leader(request.clone()).await };
         match answer {
-            Some(result) => result,
-            None if logins.has_store() => logins.admit(request).await,
-            None => Err(NO_LEADER_TO_ASK),
+            Some(result) => Ok(result?.identity),
+            None if logins.has_store() => Ok(logins.admit(request).await?.identity),
+            // This handle has stopped for good, so the client can do nothing with it.
+            None => Ok(Identity::default()),
         }
     }
 
@@ -331,7 +332,7 @@ impl ShardHandle {
         client: &str,
         credentials: Credentials,
     ) -> Result<Identity, LoginError> {
-        let identity = self.log_in(self.login_request(peer, client, credentials)).await?.identity;
+        let identity = self.log_in(self.login_request(peer, client, credentials)).await?;
         let unread = self.0.node.rate_usage.lock().unread_input_of(&identity.user, client);
         if let Some(mut unread) = unread.filter(|_| !client.is_empty())
             && tokio::time::timeout(self.limits().handshake_timeout, unread.changed()).await.is_err()

@@ -45,7 +45,7 @@ def seconds_until(condition: Callable[[], object]) -> float:
 
 
 class Cluster:
-    def __init__(self, directory: Path, running: ExitStack, config: str, binary: str) -> None:
+    def __init__(self, directory: Path, running: ExitStack, config: str, binary: str = LANEMQ) -> None:
         self.directory, self.running, self.config, self.binary = directory, running, config, binary
         self.ports = brokers.free_ports(*"abc")
         self.nodes: dict[str, brokers.Running] = {}

@@ -13,9 +13,9 @@ import statistics
 import subprocess
 import time
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -138,7 +138,10 @@ def reconnecting() -> None:
         hashes = password_file(path, DEVICES)
         with brokers.lanemq(LANEMQ, path, CONFIG) as broker:
             store(broker, list(hashes.items()))
-        peers = {"lanemq": lambda: brokers.lanemq(LANEMQ, path, CONFIG), "Mosquitto": lambda: mosquitto(path)}
+        peers: dict[str, Callable[[], AbstractContextManager[brokers.Running]]] = {
+            "lanemq": lambda: brokers.lanemq(LANEMQ, path, CONFIG),
+            "Mosquitto": lambda: mosquitto(path),
+        }
         seconds: dict[str, list[float]] = {name: [] for name in peers}
         cpu: dict[str, list[float]] = {name: [] for name in peers}
         for _ in range(RUNS):

@@ -203,8 +203,10 @@ def test_the_end_of_a_deep_session_frees_its_name_at_once_and_its_disk_soon(brok
 
 
 def test_many_subscribers_to_all_retained_messages_cost_little_until_they_read(plan):
-    cluster, topics = plan().form(), [f"r/{number:05}" for number in range(10_000)]
-    leader = cluster.until_led()
+    cluster, topics = plan(), [f"r/{number:05}" for number in range(10_000)]
+    # The usual proxies run in this process, and its busy clients can stall them for seconds.
+    cluster.network.link = lambda _caller, _callee, host, port: f"{host}:{port}"
+    leader = cluster.form().until_led()
     device, epoch = Mqtt(leader), cluster.view(leader)["epoch"]
     for topic in topics:
         device.offer(topic, "on", qos=1, retain=True)

@@ -4,8 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::link::{self, Terms};
-use lanemq_runtime::{Node, ShardHandle, Stopped};
+use lanemq_runtime::{Node, ShardHandle, Stopped, Terms, link};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -104,8 +103,8 @@ impl Links {
         };
         frame::send(&mut stream, &frame::encode(&Request { shard: SHARD, to: None, rpc }, &[])?, RPC_TIMEOUT).await?;
         let terms: Terms = frame::receive_response(&mut stream, RPC_TIMEOUT).await?;
-        let (shard, link) =
-            self.node.follow(Box::new(stream), &terms).ok_or_else(|| io::Error::other("this node still leads"))?;
+        let shard = self.node.follow(&terms).ok_or_else(|| io::Error::other("this node still leads"))?;
+        let link = link::follow(shard.clone(), Box::new(stream));
         let monitor = self.monitor.clone();
         Ok(async move {
             let stop = async {

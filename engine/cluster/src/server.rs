@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lanemq_runtime::cluster::BoxFuture;
-use lanemq_runtime::link::{self, Terms};
-use lanemq_runtime::{Node, Transport};
+use lanemq_runtime::{Node, Terms, Transport, link};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};

@@ -16,10 +16,9 @@ use tokio::task::JoinHandle;
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
-use crate::link::{FollowerEnd, Terms};
 use crate::node_shared::NodeShared;
 use crate::restoring::CoreRestorer;
-use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Transport, Writer, WriterEvent};
+use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Terms, Writer, WriterEvent};
 
 const MAX_CACHE_BYTES: u64 = 24 << 20;
 
@@ -119,13 +118,8 @@ impl Node {
         Ok((shard.clone(), self.run(shard, restored, commit)?))
     }
 
-    /// Serves this node's clients through the leader at the other end of `stream`, until the future ends or is dropped.
-    /// Returns `None` while this node has a core of its own.
-    pub fn follow(
-        &self,
-        stream: Box<dyn Transport>,
-        terms: &Terms,
-    ) -> Option<(ShardHandle, impl Future<Output = io::Result<()>> + use<>)> {
+    /// New clients get this handle, which a link to the leader has to serve. Returns `None` while this node has a core.
+    pub fn follow(&self, terms: &Terms) -> Option<ShardHandle> {
         // A core is put in place under this lock too.
         let _settings = self.settings.lock();
         if self.shard().is_leading() {
@@ -133,7 +127,7 @@ impl Node {
         }
         let shard = ShardHandle::following(self.shared.clone(), terms);
         self.shard.send_replace(shard.clone());
-        Some((shard.clone(), FollowerEnd::new(shard, stream).run()))
+        Some(shard)
     }
 
     /// Whether this node must not let everybody in.

@@ -16,11 +16,11 @@ use tokio::sync::oneshot;
 
 use crate::inbox::{Inbox, Input};
 use crate::leader_lease::LeaderLease;
-use crate::link::Terms;
 use crate::logins::{Admitted, LoginRequest};
 use crate::node_shared::NodeShared;
 use crate::{
     Client, Clock, Context, Credentials, Directory, Limits, Meter, Peer, RequestError, Restored, Stopped, StoreError,
+    Terms,
 };
 
 const LARGEST_BACKLOGS: usize = 5;

@@ -21,7 +21,7 @@ use crate::{ShardHandle, Stopped, Traffic, Transport};
 /// When this node stops, its clients get this long to leave.
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) struct FollowerEnd {
+struct FollowerEnd {
     shard: ShardHandle,
     wire: Wire,
     inputs: VecDeque<Input>,
@@ -36,8 +36,13 @@ pub(crate) struct FollowerEnd {
     stop_by: Option<Instant>,
 }
 
+/// Serves the clients of `shard` through the leader at the other end of `stream`, until the future ends or is dropped.
+pub fn follow(shard: ShardHandle, stream: Box<dyn Transport>) -> impl Future<Output = io::Result<()>> {
+    FollowerEnd::new(shard, stream).run()
+}
+
 impl FollowerEnd {
-    pub fn new(shard: ShardHandle, stream: Box<dyn Transport>) -> Self {
+    fn new(shard: ShardHandle, stream: Box<dyn Transport>) -> Self {
         Self {
             reported: shard.traffic(),
             shard,
@@ -53,7 +58,7 @@ impl FollowerEnd {
         }
     }
 
-    pub async fn run(mut self) -> io::Result<()> {
+    async fn run(mut self) -> io::Result<()> {
         // With tokio's budget, reading could leave nothing for the heartbeat. The wire bounds each turn instead.
         tokio::task::unconstrained(poll_fn(|context| self.poll(context))).await?;
         for &client in self.mailboxes.keys() {

@@ -11,10 +11,10 @@ use lanemq_core::{Accounts, Command, Envelope, Event, LoginError, Name, Sender};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::messages::{Number, Terms, ToFollower, ToLeader};
+use super::messages::{Number, ToFollower, ToLeader};
 use super::wire::Wire;
 use crate::logins::Admitted;
-use crate::{Client, Meter, ShardHandle, Transport};
+use crate::{Client, Meter, ShardHandle, Terms, Transport};
 
 /// A follower hears of taken input in portions, well before its client would have to wait.
 const MIN_TAKEN_BYTES: usize = 16 << 10;

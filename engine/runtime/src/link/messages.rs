@@ -3,28 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_core::{BrokerId, Command, Delivery, Ending, Envelope, Event, LoginError, Name, Time, WallOffset};
+use lanemq_core::{Command, Delivery, Ending, Envelope, Event, LoginError, Name};
 use serde::{Deserialize, Serialize};
 
 use crate::logins::{Admitted, LoginRequest};
-use crate::{ClientSetting, Limits};
+use crate::{ClientSetting, Terms};
 
 /// The encoding has no names in it, so this has to rise with each change to these types, or to any that they hold.
 pub const VERSION: u32 = 1;
 
 /// The follower numbers its clients and its logins, and uses no number twice.
 pub(super) type Number = u64;
-
-/// What a follower takes over from the leader, at the start of a link and with each heartbeat.
-#[derive(Serialize, Deserialize)]
-pub struct Terms {
-    pub epoch: Option<u64>,
-    pub identity: BrokerId,
-    pub limits: Limits,
-    pub now: Time,
-    pub wall_offset: WallOffset,
-    pub has_users: bool,
-}
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToLeader {

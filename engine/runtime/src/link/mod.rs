@@ -7,6 +7,6 @@ mod leader_end;
 mod messages;
 mod wire;
 
-pub(crate) use follower_end::FollowerEnd;
+pub use follower_end::follow;
 pub use leader_end::serve;
-pub use messages::{Terms, VERSION};
+pub use messages::VERSION;

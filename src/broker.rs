@@ -36,6 +36,7 @@ async fn open_cluster(config: &Config, node: &Node) -> Result<Option<(Arc<Cluste
         name: cluster.node.unwrap_or_else(|| format!("gateway-{:08x}", rand::random::<u32>())),
         members: cluster.members,
         trust: cluster.trust,
+        failover_timeout: cluster.failover_timeout,
         fingerprint: cluster.fingerprint,
         member: cluster.bind.map(listen).transpose()?,
     };

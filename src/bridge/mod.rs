@@ -144,7 +144,7 @@ impl Bridge {
     }
 
     fn local_client(&self, shard: &ShardHandle) -> Client {
-        Client::internal(shard, format!("bridge {}", self.config.name).into())
+        Client::connect(shard, u64::MAX).trusted(format!("bridge {}", self.config.name).into())
     }
 
     async fn connect_and_carry(&mut self, shard: &ShardHandle) -> Result<Infallible> {

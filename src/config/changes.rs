@@ -97,7 +97,9 @@ impl Config {
 
     /// Returns what differs from the configuration of the start, and cannot change while the broker runs.
     pub(crate) fn needs_restart_for(&self, started: &Self) -> impl Iterator<Item = &'static str> + use<> {
-        let members = |config: &Self| config.cluster.as_ref().map(|it| (it.node.clone(), it.bind, it.members.clone()));
+        let members = |config: &Self| {
+            config.cluster.as_ref().map(|it| (it.node.clone(), it.bind, it.members.clone(), it.failover_timeout))
+        };
         let changes = [
             ("data_dir", self.data_dir != started.data_dir),
             ("threads", self.threads != started.threads),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::time::Duration;
 
 use lanemq_client::pem;
 use lanemq_cluster::{MAX_MEMBERS, Trust, split_address};
@@ -13,10 +14,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::document::{Value, canonical};
 use super::listeners::{ListenerConfig, collide, socket_address};
 use super::section::{ConfigError, Section};
-use super::values::{choice, parsed, text};
+use super::values::{choice, parsed, text, timeout};
 use crate::tls::expiries_in_file;
 
 const MIN_SECRET_LENGTH: usize = 16;
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(10);
 const TLS_KEYS: [&str; 3] = ["cert", "key", "ca"];
 /// These, and the roles, are what the leader applies to the clients of all nodes.
 const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
@@ -30,6 +32,7 @@ pub struct ClusterConfig {
     /// This maps each member's name to its address.
     pub members: BTreeMap<String, String>,
     pub trust: Trust,
+    pub failover_timeout: Duration,
     pub fingerprint: u64,
     pub certificates: Vec<Certificate>,
 }
@@ -41,7 +44,7 @@ impl ClusterConfig {
 }
 
 pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<ClusterConfig, ConfigError> {
-    let section = top.table("cluster", &["node", "role", "members", "secret", "tls", "bind"])?;
+    let section = top.table("cluster", &["node", "role", "members", "secret", "tls", "bind", "failover_timeout"])?;
     let members = members(&section)?;
     let (node, bind) = if section.get("role", choice(&[("member", false), ("gateway", true)]))? == Some(true) {
         (name_of_gateway(&section, &members)?, None)
@@ -65,7 +68,16 @@ pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<
     let tls = section.table("tls", &TLS_KEYS)?;
     let files = [tls.get("cert", text)?, tls.get("ca", text)?];
     let certificates = files.iter().flatten().flat_map(|file| expiries_in_file(&base.join(file))).collect();
-    Ok(ClusterConfig { node, bind, members, trust, fingerprint: xxh3_64(shared.join("\n").as_bytes()), certificates })
+    let failover_timeout = section.get("failover_timeout", timeout)?.map_or(FAILOVER_TIMEOUT, Duration::from);
+    Ok(ClusterConfig {
+        node,
+        bind,
+        members,
+        trust,
+        failover_timeout,
+        fingerprint: xxh3_64(shared.join("\n").as_bytes()),
+        certificates,
+    })
 }
 
 fn name_of_gateway(section: &Section, members: &BTreeMap<String, String>) -> Result<Option<String>, ConfigError> {

@@ -18,6 +18,6 @@ fn failed(cause: impl ToString) -> Error {
 
 impl Broker {
     fn client(&self) -> Client {
-        Client::internal(&self.node.shard(), NAME.into())
+        Client::connect_across_failovers(&self.node.shard(), u64::MAX).trusted(NAME.into())
     }
 }

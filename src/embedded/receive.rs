@@ -30,7 +30,7 @@ pub struct Delivery {
 
 impl Broker {
     /// Consumes from a queue, `topic://FILTER` or `$share/NAME/FILTER`, with at most `credit` messages
-    /// unsettled, and one of each group. In a cluster only the leader can receive, until another is elected.
+    /// unsettled, and one of each group.
     pub async fn receiver(&self, address: &str, credit: u32) -> Result<Receiver, Error> {
         let attach = Attach { prefetch: credit.max(1), ..Attach::to(Source::parse(address).map_err(failed)?) };
         let mut client = self.client();

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lanemq_runtime::cluster::{self, BoxFuture, Change, Relay, View};
-use lanemq_runtime::{Node, Running, StoreError};
+use lanemq_runtime::{Node, Running, StoreError, resume_clients};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::bootstrap::Bootstrap;
@@ -32,6 +33,8 @@ pub struct Setup {
     /// The addresses by name. A member's own is among them.
     pub members: BTreeMap<String, String>,
     pub trust: Trust,
+    /// Clients wait this long for a leader.
+    pub failover_timeout: Duration,
     /// A hash of the part of the configuration that all members should share.
     pub fingerprint: u64,
     /// A member has a data directory, and a socket for the other nodes. A gateway has neither.
@@ -46,6 +49,8 @@ pub struct Cluster {
     relays: Arc<Relays>,
     links: Arc<Links>,
     inspector: Arc<Inspector>,
+    resuming: AbortHandle,
+    node: Node,
     stop_requested: Notify,
 }
 
@@ -68,11 +73,11 @@ struct OpenedMember {
 
 impl Cluster {
     pub async fn open(node: Node, setup: Setup) -> Result<(Arc<Self>, Opened), StoreError> {
-        let Setup { name, members, trust, fingerprint, member } = setup;
+        let Setup { name, members, trust, failover_timeout, fingerprint, member } = setup;
         let monitor = |peers, replica| Arc::new(Monitor::new(name.clone(), fingerprint, node.clone(), peers, replica));
         let Some((data_dir, socket)) = member else {
             let peers = Arc::new(Peers::new(members, trust, Handle::current()));
-            return Ok(Self::assemble(node.clone(), peers.clone(), monitor(peers, None), None));
+            return Ok(Self::assemble(node.clone(), peers.clone(), monitor(peers, None), failover_timeout, None));
         };
         let raft_thread = RaftThread::start().await?;
         let peers = Arc::new(Peers::new(members, trust, raft_thread.runtime().clone()));
@@ -84,13 +89,14 @@ impl Cluster {
         let bootstrap = Arc::new(Bootstrap::new(peers.clone(), replica.clone(), monitor.clone()));
         let membership = Arc::new(Membership::new(peers.clone(), replica.clone(), monitor.clone(), bootstrap.clone()));
         let member = OpenedMember { replica, bootstrap, membership, socket, disk_failures, raft_thread };
-        Ok(Self::assemble(node, peers, monitor, Some(member)))
+        Ok(Self::assemble(node, peers, monitor, failover_timeout, Some(member)))
     }
 
     fn assemble(
         node: Node,
         peers: Arc<Peers>,
         monitor: Arc<Monitor>,
+        failover_timeout: Duration,
         member: Option<OpenedMember>,
     ) -> (Arc<Self>, Opened) {
         let shutdown = CancellationToken::new();
@@ -99,13 +105,26 @@ impl Cluster {
         let parts = member.as_ref().map(|member| (member.bootstrap.clone(), member.membership.clone()));
         let membership = member.as_ref().map(|member| member.membership.clone());
         let inspector = Arc::new(Inspector::new(peers.clone(), monitor.clone(), links.clone(), parts));
-        let cluster =
-            Arc::new(Self { peers, monitor, membership, relays, links, inspector, stop_requested: Notify::new() });
+        let resuming =
+            tokio::spawn(resume_clients(node.clone(), monitor.own_name().into(), failover_timeout)).abort_handle();
+        let stop_requested = Notify::new();
+        let cluster = Arc::new(Self {
+            peers,
+            monitor,
+            membership,
+            relays,
+            links,
+            inspector,
+            resuming,
+            node: node.clone(),
+            stop_requested,
+        });
         (cluster.clone(), Opened { cluster, node, shutdown, member })
     }
 
     /// A leader hands over before it stops.
     pub fn stop(&self) {
+        self.node.note_stopping();
         self.stop_requested.notify_one();
     }
 
@@ -162,6 +181,7 @@ impl Opened {
             }
         };
         let _ = linking.await;
+        cluster.resuming.abort();
         tasks.shutdown().await;
         result
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, stream};
-use lanemq_core::Batch;
+use lanemq_core::{Batch, Span};
 use lanemq_runtime::{Node, Restored, Running, ShardHandle, Stopped, StoreError};
 use openraft::async_runtime::WatchReceiver;
 use tokio::runtime::Handle;
@@ -26,6 +26,10 @@ pub const MAX_TIME_WITHOUT_LEASE: Duration = Duration::from_millis(1500);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A leader that steps down waits this long for its last commits, and for its clients to hear of them.
 const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// A new leader waits this long for a node that had clients at the last one.
+const NODE_TIMEOUT: Span = Span::seconds(3);
+/// It does not wait for the last leader itself, unless that answers within this.
+const LAST_LEADER_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub struct Leadership {
     node: Node,
@@ -70,16 +74,16 @@ impl Leadership {
 
     async fn lead(&self, term: u64) -> Result<(), StoreError> {
         let mut step_down_requested = pin!(self.replica.leader_lock().step_down_requested());
-        let restored = tokio::select! {
-            restored = self.prepare_core(term) => restored,
-            () = self.keep_lease(term, None) => None,
-            () = &mut step_down_requested => None,
+        let (restored, lost) = tokio::select! {
+            prepared = async { tokio::join!(self.prepare_core(term), self.lost_leader(term)) } => prepared,
+            () = self.keep_lease(term, None) => return Ok(()),
+            () = &mut step_down_requested => return Ok(()),
         };
         let Some(restored) = restored else { return Ok(()) };
         // The core bounds the batches that it has in flight.
         let (send_batch, batches) = mpsc::unbounded_channel();
         self.replica.old_lease().note_serving();
-        let (shard, running) = self.start_core(restored, term, send_batch)?;
+        let (shard, running) = self.start_core(restored, term, lost, send_batch)?;
         tracing::info!(epoch = term, "this node leads the cluster");
         self.monitor.refresh();
         let step_down = async {
@@ -94,11 +98,18 @@ impl Leadership {
             () = step_down => {}
         }
         shard.step_down();
-        tracing::info!(epoch = term, "this node no longer leads: its clients are told to connect again");
+        tracing::info!(epoch = term, "this node no longer leads");
         self.monitor.refresh();
         let ended = running.await.map_err(io::Error::other)?;
         self.replica.old_lease().note_ended(Some(term));
         ended
+    }
+
+    /// Returns the name of the last leader, if it has neither handed over nor answers.
+    async fn lost_leader(&self, term: u64) -> Option<String> {
+        let (name, address) = self.monitor.last_leader().filter(|_| !self.replica.old_lease().was_handed_over(term))?;
+        let answer = timeout(LAST_LEADER_TIMEOUT, self.monitor.probe(&name, &address)).await;
+        (!matches!(answer, Ok(Ok(_)))).then_some(name)
     }
 
     async fn prepare_core(&self, term: u64) -> Option<Restored> {
@@ -120,10 +131,12 @@ impl Leadership {
         &self,
         restored: Restored,
         term: u64,
+        lost_node: Option<String>,
         batches: mpsc::UnboundedSender<Batch>,
     ) -> io::Result<(ShardHandle, Running)> {
         let _spawn_there = self.client_runtime.enter();
-        self.node.lead(restored, term, move |_, batch| {
+        let patience = |node: &str| if Some(node) == lost_node.as_deref() { Span::ZERO } else { NODE_TIMEOUT };
+        self.node.lead(restored, term, patience, move |_, batch| {
             let _ = batches.send(batch);
         })
     }

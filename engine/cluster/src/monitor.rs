@@ -23,7 +23,7 @@ use crate::protocol::rpc::{Request, Rpc, SHARD};
 use crate::protocol::status::{MemberInfo, Status};
 use crate::replica::Replica;
 
-/// A failover should be over within this. Until then, new clients wait for the next leader instead of being refused.
+/// A failover should be over within this. Until then, requests of the API wait for the next leader instead of being refused.
 pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(25);
@@ -73,6 +73,8 @@ pub struct Monitor {
     leader: watch::Sender<Leader>,
     /// These are the nodes whose clients this one serves, by the address of their link.
     followers: watch::Sender<BTreeMap<SocketAddr, Follower>>,
+    /// This has the name and the address of the last other node that has led, until this one has.
+    last_leader: Mutex<Option<(String, String)>>,
     /// Two threads call `refresh`, and an older result must not overwrite a newer one.
     refreshing: Mutex<()>,
     probe_now: Notify,
@@ -93,6 +95,7 @@ impl Monitor {
             peer_states: Mutex::default(),
             leader: watch::Sender::new(Leader::Absent { since: Instant::now() }),
             followers: watch::Sender::default(),
+            last_leader: Mutex::default(),
             refreshing: Mutex::default(),
             probe_now: Notify::new(),
         }
@@ -108,6 +111,10 @@ impl Monitor {
 
     pub fn watch_leader(&self) -> watch::Receiver<Leader> {
         self.leader.subscribe()
+    }
+
+    pub fn last_leader(&self) -> Option<(String, String)> {
+        self.last_leader.lock().clone()
     }
 
     pub fn is_gateway(&self) -> bool {
@@ -301,7 +308,13 @@ impl Monitor {
         self.node.shard().set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
 
         match leader.and_then(|status| self.locate(status)) {
-            Some(leader) => send_if_changed(&self.leader, leader),
+            Some(leader) => {
+                *self.last_leader.lock() = match &leader {
+                    Leader::Remote { name, address, .. } => Some((name.clone(), address.clone())),
+                    _ => None,
+                };
+                send_if_changed(&self.leader, leader);
+            }
             None if self.time_without_leader().is_some() => {}
             None => {
                 self.leader.send_replace(Leader::Absent { since: Instant::now() });

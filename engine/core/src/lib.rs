@@ -5,7 +5,7 @@
 //!
 //! It is made of parts, one in each folder. A part owns its state, and may use only the parts before it:
 //! `model`, `collections`, `context`, `access`, `clients`, `retained`, `queues`, `routing`, `publish`,
-//! `sessions`, `admin` and `core`.
+//! `sessions`, `failover`, `admin` and `core`. The [`Resumer`] runs on a client's own node, and uses only `model`.
 //!
 //! This crate is internal to lanemq and has no stable API.
 
@@ -15,9 +15,11 @@ mod clients;
 mod collections;
 mod context;
 mod core;
+mod failover;
 mod model;
 mod publish;
 mod queues;
+mod resumer;
 mod retained;
 mod routing;
 mod sessions;
@@ -26,3 +28,4 @@ pub use self::context::{Notice, Urgency};
 pub use self::core::{Core, Restore};
 pub use self::model::*;
 pub use self::queues::{BATCH_ADVICE, BacklogRead, BacklogWork, EnvelopeRequest};
+pub use self::resumer::{Resumer, Resumption};

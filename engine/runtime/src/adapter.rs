@@ -2,6 +2,7 @@
 //! events, and fills a [`Turn`].
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_core::{
@@ -73,6 +74,9 @@ pub trait Adapter {
 
     /// The time of [`Timeouts::wake_at`] has come.
     fn woken(&mut self, _turn: &mut Turn) {}
+
+    /// The driver puts another context here when the cluster has a new leader.
+    fn context_mut(&mut self) -> &mut Arc<Context>;
 
     /// The broker stops, and the connection ends.
     fn shut_down(&mut self, turn: &mut Turn);

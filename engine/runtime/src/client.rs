@@ -1,4 +1,4 @@
-//! One client's two-way path to the core.
+//! How an adapter, a bridge or a request of the API reaches the core.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -6,40 +6,50 @@ use std::task::{Context, Poll, ready};
 
 use lanemq_core::{Command, Ending, Event, Name};
 
-use crate::inbox::{ClientSetting, Input};
-use crate::mailbox::{Mailbox, Polled};
+use crate::channel::Channel;
+use crate::failover::Resumable;
+use crate::inbox::ClientSetting;
+use crate::mailbox::Polled;
 use crate::{ShardHandle, Stopped};
 
 /// Dropping it disconnects the client.
 pub struct Client {
-    pub(crate) shard: ShardHandle,
-    mailbox: Arc<Mailbox>,
+    path: Path,
     pub ending: Ending,
 }
 
+enum Path {
+    ToOneCore(Channel),
+    ToEachLeader(Arc<Resumable>),
+}
+
 impl Client {
-    /// `read_ahead` is the bytes of its publishes that may be held while they wait for room.
+    /// It ends with this core. `read_ahead` is the bytes of its publishes that may be held while they wait for room.
     pub fn connect(shard: &ShardHandle, read_ahead: u64) -> Self {
-        let mailbox = Arc::<Mailbox>::default();
-        match shard.send(Input::Connect(mailbox.clone(), read_ahead)) {
-            Some(Stopped::Shutdown) => mailbox.stop(Stopped::Shutdown),
-            // Without a leader it is told at its first request, when its protocol has a way to say why.
-            Some(Stopped::NoLeader) | None => {}
-        }
-        Self { shard: shard.clone(), mailbox, ending: Ending::Lost }
+        Self { path: Path::ToOneCore(Channel::open(shard, read_ahead)), ending: Ending::Lost }
     }
 
-    /// Connects a client within the broker's own process. It has every right, and its end is never a failed attempt.
-    pub fn internal(shard: &ShardHandle, label: Name) -> Self {
-        let mut client = Self::connect(shard, u64::MAX);
-        client.ending = Ending::Unseen;
-        client.configure(ClientSetting::Trusted(label));
-        client
+    /// In a cluster it goes on with the next leader, unless there has been none for too long already.
+    pub fn connect_across_failovers(shard: &ShardHandle, read_ahead: u64) -> Self {
+        match shard.node().resumables.add(read_ahead, shard.now()) {
+            Some(resumable) => Self { path: Path::ToEachLeader(resumable), ending: Ending::Lost },
+            None => Self::connect(shard, read_ahead),
+        }
+    }
+
+    /// This is for a client within the broker's own process. It has every right, and its end is never a failed attempt.
+    pub fn trusted(mut self, label: Name) -> Self {
+        self.ending = Ending::Unseen;
+        self.configure(ClientSetting::Trusted(label));
+        self
     }
 
     /// The setting takes effect in order with this client's commands.
     pub fn configure(&self, setting: ClientSetting) {
-        self.shard.send(Input::Configure(self.mailbox.clone(), Box::new(setting)));
+        match &self.path {
+            Path::ToOneCore(channel) => channel.configure(setting),
+            Path::ToEachLeader(resumable) => resumable.configure(setting),
+        }
     }
 
     pub fn submit(&self, commands: Vec<Command>) {
@@ -47,12 +57,9 @@ impl Client {
     }
 
     pub(crate) fn submit_read(&self, commands: Vec<Command>, bytes: usize) {
-        self.mailbox.enqueue(bytes);
-        let is_request = commands.iter().any(|command| !matches!(command, Command::LogIn(_)));
-        if let Some(stopped) = self.shard.send(Input::Commands(self.mailbox.clone(), commands.into_iter(), bytes))
-            && is_request
-        {
-            self.mailbox.stop(stopped);
+        match &self.path {
+            Path::ToOneCore(channel) => channel.submit(commands, bytes),
+            Path::ToEachLeader(resumable) => resumable.submit(commands, bytes),
         }
     }
 
@@ -68,22 +75,34 @@ impl Client {
 
     /// Takes what has come, and wakes the task when there is more. Pending while the lease is stale.
     pub(crate) fn collect(&self, context: &Context) -> Poll<Polled> {
-        let polled = ready!(self.mailbox.poll(context, || self.shard.has_fresh_lease()));
-        // It is sent from the client's own task, so that it follows all the client's other commands.
-        if polled.must_finish {
-            self.submit(vec![Command::Finish]);
+        match &self.path {
+            Path::ToOneCore(channel) => channel.collect(context),
+            Path::ToEachLeader(resumable) => resumable.collect(context),
         }
-        Poll::Ready(polled)
     }
 
     /// Tells whether there is still room in the core's inbox after a submission.
     pub(crate) fn may_read(&self) -> bool {
-        self.mailbox.may_read()
+        match &self.path {
+            Path::ToOneCore(channel) => channel.may_read(),
+            Path::ToEachLeader(resumable) => resumable.may_read(),
+        }
+    }
+
+    /// Tells whether some core will answer it, or else it will be told that none does.
+    pub(crate) fn is_served(&self) -> bool {
+        match &self.path {
+            Path::ToOneCore(channel) => channel.shard().is_serving(),
+            Path::ToEachLeader(_) => true,
+        }
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.shard.send(Input::Disconnect(self.mailbox.clone(), self.ending));
+        match &self.path {
+            Path::ToOneCore(channel) => channel.close(self.ending),
+            Path::ToEachLeader(resumable) => resumable.clone().leave(self.ending),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ struct Connection<S, A> {
     adapter: A,
     peer: Peer,
     client: Client,
+    shard: ShardHandle,
     turn: Turn,
     input: Vec<u8>,
     /// The adapter stopped before the end of `input`.
@@ -85,12 +87,13 @@ where
     S: Transport,
     A: Adapter,
 {
-    let client = Client::connect(shard, A::READ_AHEAD);
+    let client = Client::connect_across_failovers(shard, A::READ_AHEAD);
     let address = peer.address;
     client.configure(ClientSetting::Connection { protocol: A::NAME, address });
     // It is boxed, because an async block keeps space for each place that a value is moved to.
     let mut connection = Box::new(Connection {
         client,
+        shard: shard.clone(),
         turn: Turn::default(),
         is_stalled: !input.is_empty(),
         input,
@@ -136,7 +139,10 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if polled.stopped == Some(Stopped::NoLeader) && self.pending.is_some() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        self.turn.now = self.client.shard.now();
+        if let Some(shard) = polled.new_shard.filter(|shard| *shard != self.shard) {
+            self.follow(shard);
+        }
+        self.turn.now = self.shard.now();
         self.take_events(polled.events);
         if polled.stopped.is_some() && !self.turn.is_closing() {
             self.adapter.shut_down(&mut self.turn);
@@ -179,10 +185,22 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
     }
 
+    /// The limits stay as the client has been told them.
+    #[cold]
+    fn follow(&mut self, shard: ShardHandle) {
+        let (context, new) = (self.adapter.context_mut(), shard.context());
+        *context = if new.limits == context.limits {
+            new
+        } else {
+            Arc::new(crate::Context { limits: context.limits, ..crate::Context::clone(&new) })
+        };
+        self.shard = shard;
+    }
+
     fn take_events(&mut self, mut events: Vec<Event>) {
         if !events.is_empty() {
             if self.adapter.serves_bridge() {
-                bridge_export::export_deliveries(&mut events, self.client.shard.context().identity);
+                bridge_export::export_deliveries(&mut events, self.shard.context().identity);
             }
             buffers::enlarge(&mut self.turn.output);
         }
@@ -207,7 +225,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     fn poll_login(&mut self, context: &mut Context) -> bool {
         if let Some(credentials) = self.turn.login.take() {
-            let shard = self.client.shard.clone();
+            let shard = self.shard.clone();
             let peer = self.peer.clone();
             let client = if A::TAKES_OVER { self.adapter.sender().client.clone() } else { Name::default() };
             let checking = Box::pin(async move { shard.log_in_to_take_over(&peer, &client, *credentials).await });
@@ -223,7 +241,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         });
         match user {
             // Without a core the client is told at its first request, when its protocol has a way to say why.
-            Ok(user) if self.client.shard.is_serving() => self.login = Some(Box::new(Login::Admitting(user))),
+            Ok(user) if self.client.is_served() => self.login = Some(Box::new(Login::Admitting(user))),
             result => self.finish_login(result),
         }
         true
@@ -234,7 +252,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         let admitting =
             if let Some(Login::Admitting(user)) = self.login.as_deref() { Some(user.clone()) } else { None };
         let user = admitting.clone().unwrap_or_else(|| self.adapter.sender().user.clone());
-        let shard = &self.client.shard;
+        let shard = &self.shard;
         if admitting.is_none() {
             shard.forgive_rate_usage(&user);
         }
@@ -329,7 +347,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 self.adapter.input_ended(&self.input, &mut self.turn);
                 return Ok(true);
             }
-            self.client.shard.count_received(count);
+            self.shard.count_received(count);
             if self.timeouts.is_established {
                 self.read_at = Instant::now();
             }
@@ -362,7 +380,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
         self.timeouts = timeouts;
         self.is_timer_set = true;
-        let handshake = self.client.shard.limits().handshake_timeout;
+        let handshake = self.shard.limits().handshake_timeout;
         let idle_timeout = if timeouts.is_established {
             timeouts.idle_timeout
         } else {
@@ -437,7 +455,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 }
             }
             ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-            self.client.shard.count_sent(pending.bytes.len());
+            self.shard.count_sent(pending.bytes.len());
             if self.timeouts.heartbeat.is_some() {
                 self.written_at = Instant::now();
             }

@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use lanemq_core::{Batch, ClientId, Command, Core, Ending, Span, Time, Urgency};
 use tokio::time::{Instant, Sleep};
 
@@ -53,6 +53,8 @@ pub(crate) struct CoreTask {
     next_commit_at: Time,
     lazy_until: Option<Time>,
     stopping: Option<Stopped>,
+    /// These clients end with the core, which stops once they have left.
+    finishing: HashSet<ClientId>,
     stop_by: Option<Time>,
     sleeps_until: Time,
 }
@@ -73,6 +75,7 @@ impl CoreTask {
             next_commit_at: Time::ZERO,
             lazy_until: None,
             stopping: None,
+            finishing: HashSet::new(),
             stop_by: None,
             sleeps_until: Time::NEVER,
         }
@@ -102,6 +105,8 @@ impl CoreTask {
                     self.core.disconnect(id, Ending::Seen);
                 }
                 self.core.stop();
+            } else {
+                self.core.hand_over(self.shard.node().resumables.stopping_node());
             }
             (self.commit)(&self.shard, self.core.take_batch());
         }
@@ -123,6 +128,9 @@ impl CoreTask {
         if !self.drain_inbox(context)? {
             return Poll::Ready(Ok(()));
         }
+        if self.core.is_serving() {
+            self.scheduler.release_held();
+        }
         self.serve(Self::may_take_input, Scheduler::next_normal);
         self.serve(Self::may_serve_busy_clients, Scheduler::next_busy);
         self.core.dispatch();
@@ -131,7 +139,7 @@ impl CoreTask {
         if self.stopping.is_some() && (self.commits > 0 || self.stop_by.is_none()) {
             self.stop_by = Some(now + STOP_TIMEOUT);
         }
-        if self.stop_by.is_some_and(|deadline| self.mailboxes.is_empty() || now >= deadline) {
+        if self.stop_by.is_some_and(|deadline| self.finishing.is_empty() || now >= deadline) {
             return Poll::Ready(Ok(()));
         }
 
@@ -214,8 +222,18 @@ impl CoreTask {
         }
     }
 
+    /// A new leader first lets the last one's clients resume.
+    fn must_wait(&self, input: &Input) -> bool {
+        match input {
+            Input::Commands(..) | Input::Admin(..) => true,
+            Input::Disconnect(mailbox, _) => mailbox.dequeue(0).is_some_and(|id| !self.core.stands_for_node(id)),
+            _ => false,
+        }
+    }
+
     fn handle(&mut self, input: Input) {
         match input {
+            input if !self.core.is_serving() && self.must_wait(&input) => self.scheduler.hold(input),
             Input::Connect(mailbox, _) if let Some(stopped) = self.stopping => mailbox.stop(stopped),
             Input::Connect(mailbox, read_ahead) => {
                 let id = self.core.connect(read_ahead);
@@ -231,7 +249,8 @@ impl CoreTask {
             Input::Disconnect(mailbox, ending) => {
                 if let Some(id) = mailbox.dequeue(0) {
                     self.mailboxes.remove(&id);
-                    // Clients go on with the next leader, so a handover sends no will and fails no attempt.
+                    self.finishing.remove(&id);
+                    // Clients come back to the next leader, so a handover sends no will and fails no attempt.
                     if self.stopping != Some(Stopped::NoLeader) {
                         self.core.disconnect(id, ending);
                     }
@@ -259,12 +278,23 @@ impl CoreTask {
                     mailbox.wake();
                 }
             }
-            Input::Stop(why) => {
-                let why = *self.stopping.get_or_insert(why);
-                for mailbox in self.mailboxes.values() {
-                    mailbox.stop_once_answered(why);
-                }
+            Input::Stop(why) => self.begin_stopping(why),
+        }
+    }
+
+    fn begin_stopping(&mut self, why: Stopped) {
+        let why = *self.stopping.get_or_insert(why);
+        if !self.core.is_serving() {
+            return;
+        }
+        let stopping_node = self.shard.node().resumables.stopping_node();
+        for (&id, mailbox) in &self.mailboxes {
+            match self.core.resuming_node_of(id) {
+                None => mailbox.stop_once_answered(why),
+                node if node == stopping_node => mailbox.stop_once_answered(Stopped::Shutdown),
+                Some(_) => continue,
             }
+            self.finishing.insert(id);
         }
     }
 
@@ -274,6 +304,7 @@ impl CoreTask {
             ClientSetting::Label(label) => self.core.label(id, label),
             ClientSetting::Trusted(label) => self.core.trust(id, label),
             ClientSetting::AlwaysBlockWhenFull => self.core.always_block_when_full(id),
+            ClientSetting::Node(request) => self.core.handle_for_node(id, request),
         }
     }
 

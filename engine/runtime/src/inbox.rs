@@ -6,7 +6,8 @@ use std::task::Waker;
 
 use lanemq_core::requests::{AdminReply, AdminRequest};
 use lanemq_core::{
-    AdminError, BacklogRead, Command, Ending, Envelope, EnvelopeRequest, LoginError, Name, Placement, fixed_text,
+    AdminError, BacklogRead, Command, Ending, Envelope, EnvelopeRequest, LoginError, Name, NodeRequest, Placement,
+    fixed_text,
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -50,7 +51,7 @@ impl Input {
 }
 
 /// Only the broker decides these things about a client. They are no commands, so that no adapter can give them.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum ClientSetting {
     /// Operators see the client in the list of connections.
     Connection {
@@ -64,6 +65,7 @@ pub enum ClientSetting {
     Trusted(Name),
     /// The client's publishes wait where others would be refused, so it has to bound them itself.
     AlwaysBlockWhenFull,
+    Node(NodeRequest),
 }
 
 /// It is bounded, because a client stops reading once it has one read's worth of input in here.

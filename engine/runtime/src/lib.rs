@@ -11,6 +11,7 @@ mod bom;
 mod bridge_export;
 pub mod bridges;
 mod buffers;
+mod channel;
 mod client;
 mod clock;
 pub mod cluster;
@@ -19,6 +20,7 @@ mod connection;
 mod core_task;
 mod descriptor;
 mod error;
+mod failover;
 mod inbox;
 pub mod json;
 mod leader_lease;
@@ -54,6 +56,7 @@ pub use descriptor::{
     Accepted, Descriptor, FormatReader, PutDatagram, RequestServer, Server, Serving, Sibling, SocketKind,
 };
 pub use error::{RequestError, Stopped};
+pub use failover::resume_clients;
 pub use inbox::ClientSetting;
 pub use lanemq_core::LoginError;
 pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspect_data, restore as restore_data};

@@ -5,10 +5,10 @@ use std::task::{Context, Poll, Waker};
 use lanemq_core::{ClientId, Event, Refusal};
 use parking_lot::Mutex;
 
-use crate::Stopped;
+use crate::{ShardHandle, Stopped};
 
 /// A client reads no more while the core has yet to take this many of its bytes.
-const MAX_QUEUED: usize = 48 << 10;
+pub(crate) const MAX_QUEUED: usize = 48 << 10;
 
 #[derive(Default)]
 pub(crate) struct Mailbox(Mutex<State>);
@@ -149,7 +149,8 @@ impl Mailbox {
             state.stopping = Stopping::AwaitingAnswers(stopped);
             must_finish = true;
         }
-        Poll::Ready(Polled { events: std::mem::take(&mut state.events), may_read, must_finish, stopped: state.stopped })
+        let events = std::mem::take(&mut state.events);
+        Poll::Ready(Polled { events, may_read, must_finish, stopped: state.stopped, new_shard: None })
     }
 }
 
@@ -175,10 +176,13 @@ impl State {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Polled {
     pub events: Vec<Event>,
     pub may_read: bool,
     /// The broker has begun to stop, and the core has yet to be told that this client sends no more.
     pub must_finish: bool,
     pub stopped: Option<Stopped>,
+    /// The client has gone on to this leader.
+    pub new_shard: Option<ShardHandle>,
 }

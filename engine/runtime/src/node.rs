@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lanemq_core::requests::{Reconfigure, Request};
-use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Review, Settings};
+use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Restore, Review, Settings, Span};
 use lanemq_store::{BacklogFile, CatchUp, Images, Reader, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
+use crate::failover::Resumables;
 use crate::node_shared::NodeShared;
 use crate::restoring::CoreRestorer;
 use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Terms, Writer, WriterEvent};
@@ -79,7 +80,7 @@ impl Node {
             let mut store = Store::open(&data_dir, &mut restore)?;
             node.use_accounts_of(&store);
             store.free_space()?;
-            let mut restored = node.finish_restore(restore, &store)?;
+            let mut restored = node.finish_restore(restore, &store, Restore::finish)?;
             store.commit(&restored.core.take_batch())?;
             restored.core.committed();
             Ok::<_, StoreError>((restored, store))
@@ -104,17 +105,20 @@ impl Node {
     pub fn restore(&self, store: &Store) -> Result<Restored, StoreError> {
         let mut restore = self.begin_restore(store.data_dir());
         store.restore_into(&mut restore)?;
-        self.finish_restore(restore, store)
+        self.finish_restore(restore, store, Restore::finish_as_leader)
     }
 
     /// Serves as a cluster's leader until [`ShardHandle::step_down`]. `commit` is answered by [`ShardHandle::committed`].
+    /// `patience` says by its name how long to wait for a node that had clients at the last leader.
     pub fn lead(
         &self,
-        restored: Restored,
+        mut restored: Restored,
         epoch: u64,
+        patience: impl Fn(&str) -> Span,
         commit: impl Fn(&ShardHandle, Batch) + Send + 'static,
     ) -> io::Result<(ShardHandle, Running)> {
         let shard = ShardHandle::new(self.shared.clone(), &restored, Some(epoch));
+        restored.core.await_nodes(shard.now(), patience);
         Ok((shard.clone(), self.run(shard, restored, commit)?))
     }
 
@@ -126,8 +130,21 @@ impl Node {
             return None;
         }
         let shard = ShardHandle::following(self.shared.clone(), terms);
-        self.shard.send_replace(shard.clone());
+        self.put_in_place(shard.clone());
         Some(shard)
+    }
+
+    fn put_in_place(&self, shard: ShardHandle) {
+        self.resumables().expect_leader(|| self.shard.send_replace(shard));
+    }
+
+    pub(crate) fn resumables(&self) -> &Resumables {
+        &self.shared.resumables
+    }
+
+    /// If it hands over after this, its own clients hear their answers and are told to leave.
+    pub fn note_stopping(&self) {
+        self.resumables().note_node_is_stopping();
     }
 
     /// Whether this node must not let everybody in.
@@ -144,10 +161,15 @@ impl Node {
         CoreRestorer::new(self.settings.lock().clone(), (self.selectors)(), data_dir)
     }
 
-    fn finish_restore(&self, restoring: CoreRestorer, store: &Store) -> Result<Restored, StoreError> {
+    fn finish_restore(
+        &self,
+        restoring: CoreRestorer,
+        store: &Store,
+        finish: fn(Restore) -> Core,
+    ) -> Result<Restored, StoreError> {
         let settings = restoring.settings.clone();
         let cache = MAX_CACHE_BYTES.min(settings.limits.memory / 8);
-        let (mut core, backlog_file) = restoring.finish()?;
+        let (mut core, backlog_file) = restoring.finish(finish)?;
         Ok(Restored {
             identity: core.identify(BrokerId(rand::random())),
             core,
@@ -176,7 +198,7 @@ impl Node {
             let (shard, review) = (shard.clone(), Reconfigure::unpack(reply).unwrap_or_default());
             tokio::spawn(async move { shard.finish_review(review).await });
         }
-        self.shard.send_replace(shard.clone());
+        self.put_in_place(shard.clone());
         Ok(tokio::spawn(CoreTask::new(shard, core, reads, backlogs, Box::new(commit)).run()))
     }
 
@@ -185,7 +207,7 @@ impl Node {
     }
 
     /// Waits until the shard is as wanted, such as [`ShardHandle::is_leading`].
-    pub async fn shard_that(&self, is_wanted: fn(&ShardHandle) -> bool) -> ShardHandle {
+    pub async fn shard_that(&self, is_wanted: impl Fn(&ShardHandle) -> bool) -> ShardHandle {
         let mut shards = self.shard.subscribe();
         let wanted = shards.wait_for(is_wanted).await.map(|shard| shard.clone());
         wanted.unwrap_or_else(|_| self.shard())

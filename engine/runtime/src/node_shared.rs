@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, HistogramOpts};
 
 use crate::Limits;
+use crate::failover::Resumables;
 use crate::logins::Logins;
 use crate::rates::RateUsage;
 
@@ -21,6 +22,7 @@ pub(crate) struct NodeShared {
     pub read_content: ReadContent,
     pub logins: Logins,
     pub rate_usage: Mutex<RateUsage>,
+    pub resumables: Resumables,
     pub flushes: Histogram,
     pub bytes_received: AtomicU64,
     pub bytes_sent: AtomicU64,
@@ -36,6 +38,7 @@ impl NodeShared {
             read_content,
             logins: Logins::new().map_err(io::Error::other)?,
             rate_usage: Mutex::default(),
+            resumables: Resumables::default(),
             flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(io::Error::other)?,
             bytes_received: AtomicU64::new(0),
             bytes_sent: AtomicU64::new(0),

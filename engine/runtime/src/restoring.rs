@@ -25,9 +25,9 @@ impl CoreRestorer {
         Self { settings, restore, file: BacklogFile::new(data_dir.into()), messages: 0, result: Ok(()) }
     }
 
-    pub fn finish(self) -> Result<(Core, BacklogFile), StoreError> {
+    pub fn finish(self, finish: fn(Restore) -> Core) -> Result<(Core, BacklogFile), StoreError> {
         self.result?;
-        Ok((self.restore.finish(), self.file))
+        Ok((finish(self.restore), self.file))
     }
 }
 

@@ -14,6 +14,7 @@ type Key = usize;
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
+    held: Vec<Input>,
     normal: VecDeque<Input>,
     busy: HashMap<Key, (Arc<Mailbox>, VecDeque<Input>)>,
     round_robin: VecDeque<Key>,
@@ -26,6 +27,17 @@ fn key(mailbox: &Arc<Mailbox>) -> Key {
 impl Scheduler {
     pub fn extend(&mut self, inputs: impl Iterator<Item = Input>) {
         self.normal.extend(inputs);
+    }
+
+    /// The input waits until [`Self::release_held`].
+    pub fn hold(&mut self, input: Input) {
+        self.held.push(input);
+    }
+
+    pub fn release_held(&mut self) {
+        for input in std::mem::take(&mut self.held).into_iter().rev() {
+            self.normal.push_front(input);
+        }
     }
 
     pub fn has_normal(&self) -> bool {

@@ -138,12 +138,12 @@ impl ShardHandle {
         }
     }
 
-    /// Ends it without another commit. Clients are told to connect again.
+    /// Ends it without another commit.
     pub fn step_down(&self) {
         self.update_inbox(|inbox| inbox.stopped = inbox.stopped.or(Some(Stopped::NoLeader)));
     }
 
-    /// Answers all that clients have asked so far, tells them why they have to leave, and commits what is left.
+    /// Answers all that the clients who end with it have asked so far, tells them why, and commits what is left.
     pub fn stop(&self, why: Stopped) {
         self.update_inbox(|inbox| inbox.is_stopping = true);
         self.send(Input::Stop(why));
@@ -314,13 +314,18 @@ impl ShardHandle {
     /// Without a leader a client is told at its first request, because not every protocol's login can give a reason.
     async fn log_in(&self, request: LoginRequest) -> Result<Identity, LoginError> {
         let logins = &self.0.node.logins;
-        let answer = if self.has_core() { None } else { self.ask_leader(request.clone()).await };
-        match answer {
-            Some(result) => Ok(result?.identity),
-            None if logins.has_store() => Ok(logins.admit(request).await?.identity),
-            // This handle has stopped for good, so the client can do nothing with it.
-            None => Ok(Identity::default()),
+        let mut leader = Some(self.clone());
+        while let Some(shard) = leader.as_ref().filter(|shard| !shard.has_core()) {
+            if let Some(result) = shard.ask_leader(request.clone()).await {
+                return Ok(result?.identity);
+            }
+            leader = self.0.node.resumables.next_leader().await;
         }
+        if logins.has_store() {
+            return Ok(logins.admit(request).await?.identity);
+        }
+        // The client has been stopped for good, so it can do nothing with this.
+        Ok(Identity::default())
     }
 
     /// `client` is the id that the client has given itself, or else empty.

@@ -149,5 +149,9 @@ impl Adapter for Raw {
         Timeouts { is_established: self.login == Login::Done, ..Timeouts::default() }
     }
 
+    fn context_mut(&mut self) -> &mut Arc<Context> {
+        &mut self.context
+    }
+
     fn shut_down(&mut self, _: &mut Turn) {}
 }

@@ -49,12 +49,15 @@ impl OldLease {
         self.0.lock().ended_epoch
     }
 
+    /// The core that has ended began only once all earlier leases were over, and no term lies between.
+    pub fn was_handed_over(&self, term: u64) -> bool {
+        self.ended_epoch().is_some_and(|epoch| epoch + 1 == term)
+    }
+
     /// The leader of `term` may serve from then on. A tenth more than the lease allows for the clocks.
     pub fn ends_for(&self, term: u64) -> Instant {
-        let known = self.0.lock();
-        // That core began only once all earlier leases were over, and no term lies between.
-        let is_handover = known.ended_epoch.is_some_and(|epoch| epoch + 1 == term);
-        if is_handover { known.began_by } else { known.began_by + LEASE + LEASE / 10 }
+        let began_by = self.0.lock().began_by;
+        if self.was_handed_over(term) { began_by } else { began_by + LEASE + LEASE / 10 }
     }
 }
 

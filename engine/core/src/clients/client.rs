@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use smol_str::ToSmolStr;
 
+use super::progress::ClientProgress;
 use crate::access::Permissions;
 use crate::context::{CommitPoint, QueueRef};
 use crate::model::{
@@ -55,6 +56,8 @@ pub(crate) struct Client {
     pub(super) is_evicted: bool,
     pub(super) has_finished: bool,
     pub(super) departure: Option<Departure>,
+    /// It has one if it goes on with the next leader.
+    pub(super) progress: Option<Box<ClientProgress>>,
 }
 
 /// Several consumers of the client share this credit.
@@ -122,6 +125,7 @@ impl Client {
             is_evicted: false,
             has_finished: false,
             departure: None,
+            progress: None,
         }
     }
 

@@ -3,6 +3,7 @@
 mod client;
 mod flow_control;
 mod logins;
+mod progress;
 mod replies;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -16,8 +17,10 @@ pub(crate) use client::{Client, ConnectionInfo, Login};
 
 use crate::access::{Answerers, Users};
 use crate::collections::{Arena, ByUser};
-use crate::context::{Context, QueueRef};
-use crate::model::{Address, ClientId, ConsumerRef, Departure, LinkId, Name, NamedConnection, Principal, Refusal};
+use crate::context::{CommitPoint, Context, QueueRef};
+use crate::model::{
+    Address, Checkpoint, ClientId, ClientKey, ConsumerRef, Departure, LinkId, Name, NamedConnection, Principal, Refusal,
+};
 
 #[derive(Default)]
 pub(crate) struct Clients {
@@ -34,6 +37,10 @@ pub(crate) struct Clients {
     with_events: VecDeque<ClientId>,
     /// The clients that have replies which wait for a commit.
     awaiting_commit: Vec<ClientId>,
+    with_progress_record: Vec<ClientId>,
+    /// Each is sent at its commit, whatever replies wait.
+    checkpoints: VecDeque<(CommitPoint, ClientId, ClientKey, Box<Checkpoint>)>,
+    last_end: CommitPoint,
 }
 
 /// The connections that use one AMQP container id.
@@ -61,6 +68,7 @@ impl Clients {
     /// Whatever the client holds in other parts must have ended before this.
     pub fn remove(&mut self, cx: &mut Context, id: ClientId) {
         self.log_out(cx, id);
+        self.forget_progress(cx, id);
         if let Some(connection) = self.clients.remove(id).connection {
             self.connections.remove(&connection.id);
             *cx.stats.connections.entry(connection.protocol).or_default() -= 1;

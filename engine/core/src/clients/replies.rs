@@ -6,18 +6,31 @@ use super::{Client, Clients, Login};
 use crate::context::{CommitPoint, Context, Notice};
 use crate::model::{ClientId, Event, LinkId, Refusal};
 
-/// A client must hear these answers before the deliveries that follow from them.
-fn holds_deliveries(event: &Event) -> bool {
-    matches!(event, Event::SessionOpened(_) | Event::Subscribed(_))
-}
-
 impl Client {
+    /// It must hear these answers before the deliveries that follow from them. A node needs a link for each delivery.
+    fn holds_deliveries(&self, event: &Event) -> bool {
+        matches!(event, Event::SessionOpened(_) | Event::Subscribed(_))
+            || (self.progress.is_some() && matches!(event, Event::Attached(..)))
+    }
+
+    pub(super) fn note_refusal(&mut self, is_transient: bool) {
+        // The program that embeds the broker may send all again, so nothing may overtake this one.
+        self.ignores_publishes = self.ends_on_refusal || (self.login == Login::Internal && is_transient);
+    }
+
+    #[inline]
+    fn note_reply(&mut self, event: &Event) {
+        if let Some(progress) = &mut self.progress {
+            progress.replies.push(event);
+        }
+    }
+
     pub fn hears_of_blocking(&self) -> bool {
         self.reported_blocked.is_some()
     }
 
     pub(super) fn count_holding_replies(&self) -> u32 {
-        self.replies.iter().filter(|(_, event)| holds_deliveries(event)).count() as u32
+        self.replies.iter().filter(|(_, event)| self.holds_deliveries(event)).count() as u32
     }
 }
 
@@ -50,14 +63,19 @@ impl Clients {
         if let Some(refusal @ Refusal::Forbidden(_)) = event.refusal() {
             self.notice_forbidden(cx, id, refusal);
         }
+        // No command of the client's would bring this about again.
+        if let Event::Detached(..) = event {
+            self.record_progress(cx, id);
+        }
         let client = &mut self.clients[id];
+        client.note_reply(&event);
         if client.replies.is_empty() {
             if cx.journal.has_reached(after) {
                 return self.push_event(id, event);
             }
             self.awaiting_commit.push(id);
         }
-        client.delivery_holds += u32::from(holds_deliveries(&event));
+        client.delivery_holds += u32::from(client.holds_deliveries(&event));
         client.replies.push_back((after, event));
     }
 
@@ -69,7 +87,10 @@ impl Clients {
             None => client.events.last_mut().filter(|_| cx.journal.has_reached(after)),
         };
         match last {
-            Some(Event::Confirmed { link: last_link, count }) if *last_link == link => *count += 1,
+            Some(Event::Confirmed { link: last_link, count }) if *last_link == link => {
+                *count += 1;
+                client.note_reply(&Event::Confirmed { link, count: 1 });
+            }
             _ => self.reply(cx, id, after, Event::Confirmed { link, count: 1 }),
         }
     }
@@ -77,11 +98,7 @@ impl Clients {
     /// Answers a publish that was not taken.
     pub fn refuse(&mut self, cx: &mut Context, id: ClientId, after: CommitPoint, answer: Event) {
         cx.stats.refused += 1;
-        let client = &mut self.clients[id];
-        // The program that embeds the broker may send all again, so nothing may overtake this one.
-        let will_retry =
-            client.login == Login::Internal && matches!(&answer, Event::Refused(_, refusal) if refusal.is_transient());
-        client.ignores_publishes = client.ends_on_refusal || will_retry;
+        self.clients[id].note_refusal(answer.refusal().is_some_and(Refusal::is_transient));
         self.reply(cx, id, after, answer);
     }
 
@@ -98,7 +115,8 @@ impl Clients {
     }
 
     /// Tells the client that the core has ended it. The answers that were still waiting are dropped.
-    pub fn evict(&mut self, id: ClientId, refusal: Refusal) {
+    pub fn evict(&mut self, cx: &mut Context, id: ClientId, refusal: Refusal) {
+        self.record_end(cx, id, refusal.clone());
         let client = &mut self.clients[id];
         client.is_evicted = true;
         client.replies.clear();
@@ -112,13 +130,15 @@ impl Clients {
         for &id in &waited {
             while let Some((_, event)) = self.clients[id].replies.pop_front_if(|reply| cx.journal.has_reached(reply.0))
             {
-                self.clients[id].delivery_holds -= u32::from(holds_deliveries(&event));
+                let client = &mut self.clients[id];
+                client.delivery_holds -= u32::from(client.holds_deliveries(&event));
                 self.push_event(id, event);
             }
             if !self.clients[id].replies.is_empty() {
                 self.awaiting_commit.push(id);
             }
         }
+        self.release_checkpoints(cx);
         waited
     }
 

@@ -171,6 +171,15 @@ impl Journal {
         CommitPoint(self.committed_batches + self.committing.len() as u64 + 1)
     }
 
+    /// The commit after which all that has been written so far is safe.
+    pub fn last_commit_point(&self) -> CommitPoint {
+        CommitPoint(self.committed_batches + self.committing.len() as u64 + u64::from(!self.open.is_empty()))
+    }
+
+    pub fn open_records(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn has_reached(&self, point: CommitPoint) -> bool {
         point.0 <= self.committed_batches
     }

@@ -41,6 +41,8 @@ pub(crate) struct Context {
     pub stats: Stats,
     pub notices: Notices,
     pub tracer: Tracer,
+    /// The core leads a cluster, so it also records what only has to outlast a failover.
+    pub is_leader: bool,
     limits: Limits,
     wall_offset: WallOffset,
     is_disk_low: bool,
@@ -60,6 +62,7 @@ impl Context {
             stats: Stats::default(),
             notices: Notices::default(),
             tracer: Tracer::default(),
+            is_leader: false,
             limits,
             wall_offset: WallOffset::default(),
             is_disk_low: false,
@@ -72,6 +75,11 @@ impl Context {
     pub fn next_serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
+    }
+
+    /// A client still has this serial of an earlier core, so it must not come again.
+    pub fn pass_serial(&mut self, serial: u64) {
+        self.last_serial = self.last_serial.max(serial);
     }
 
     /// Whether work that can wait may take another step in this turn. Every long job asks this.

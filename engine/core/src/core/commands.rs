@@ -1,7 +1,9 @@
 //! From each command of a client to the part that carries it out.
 
 use super::Core;
-use crate::model::{ClientId, Command, DropCause, Event};
+use crate::context::CommitPoint;
+use crate::model::{ClientId, Command, DropCause, Event, Outcome, ProgressCommand};
+use crate::publish::Publisher;
 
 /// So many commands are prefetched together.
 const PREFETCH_STEP: usize = 16;
@@ -29,9 +31,38 @@ impl Core {
         }
     }
 
+    #[inline]
     pub fn handle(&mut self, client: ClientId, command: Command) {
+        if self.cx.is_leader { self.handle_as_leader(client, command) } else { self.carry_out(client, command) }
+    }
+
+    /// A client's progress goes into each batch that has an effect which must not happen twice.
+    fn handle_as_leader(&mut self, client: ClientId, mut command: Command) {
+        if matches!(command, Command::Progress(_)) || !self.clients.count_command(client) {
+            return self.carry_out(client, command);
+        }
+        self.queues.renew_tags(client, &mut command);
+        let (may_repeat, is_recorded_anyway) = match &command {
+            Command::Settle(_, Outcome::Accepted) | Command::FinishOutbound(_) => (true, false),
+            Command::Publish(_, publish) => (false, publish.is_durable_without_answer()),
+            _ => (false, false),
+        };
+        let records = self.cx.journal.open_records();
+        self.carry_out(client, command);
+        if is_recorded_anyway || (!may_repeat && self.cx.journal.open_records() > records) {
+            self.clients.record_progress(&mut self.cx, client);
+        }
+    }
+
+    #[inline]
+    fn publisher_for(&mut self, client: ClientId) -> Publisher<'_> {
+        let client = &self.clients[client];
+        Publisher { is_replay: client.is_replay(client.command_number()), ..self.publisher() }
+    }
+
+    fn carry_out(&mut self, client: ClientId, command: Command) {
         let sender = &self.clients[client];
-        if sender.is_evicted()
+        if (sender.is_evicted() && !matches!(command, Command::Leave(_)))
             || (sender.has_finished()
                 && matches!(command, Command::Publish(..) | Command::Commit(..) | Command::Branch(_)))
         {
@@ -39,7 +70,7 @@ impl Core {
         }
         self.cx.slice.spend(1);
         match command {
-            Command::Publish(link, publish) => self.publisher().publish(client, link, publish),
+            Command::Publish(link, publish) => self.publisher_for(client).publish(client, link, publish),
             Command::Settle(tag, _) if self.publish.failed_channels.has(client, || self.queues.channel_of(tag)) => {}
             Command::Settle(tag, outcome) => self.queues.settle(&mut self.cx, tag, outcome),
             Command::Remark(tag, remark) => self.queues.remark(&mut self.cx, tag, remark),
@@ -65,6 +96,18 @@ impl Core {
                 self.session_manager().close_session(client, expiry, send_will)
             }
 
+            Command::Progress(ProgressCommand::SkipTo(number)) => self.clients.skip_to(client, number),
+            Command::Progress(ProgressCommand::Received(count)) => self.clients.forget_replies(client, count),
+            Command::Progress(ProgressCommand::Checkpoint) => {
+                let checkpoint = self.failover().checkpoint_of(client);
+                self.clients.send_when_safe(&self.cx, client, checkpoint);
+            }
+
+            Command::Leave(ending) => self.answer(client, |core| {
+                core.session_manager().leave(client, ending);
+                core.cx.journal.request_commit();
+                Event::Left
+            }),
             Command::Sync(link) => self.answer(client, |core| {
                 core.cx.journal.request_commit();
                 Event::Synced(link)
@@ -78,7 +121,7 @@ impl Core {
             }),
             Command::Commit(link, transaction) => {
                 self.answer(client, |core| {
-                    Event::Committed(link, core.publisher().commit_transaction(client, link, *transaction))
+                    Event::Committed(link, core.publisher_for(client).commit_transaction(client, link, *transaction))
                 });
             }
             Command::Branch(request) => {
@@ -149,7 +192,12 @@ impl Core {
     fn answer(&mut self, client: ClientId, work: impl FnOnce(&mut Self) -> Event) {
         let start = self.cx.journal.position();
         let answer = work(self);
-        let after = self.cx.journal.commit_point_since(start);
+        let takes_something = matches!(
+            answer,
+            Event::Claimed(_) | Event::SessionOpened(_) | Event::Attached(..) | Event::Created(..) | Event::Topology(_)
+        );
+        let released = if takes_something { self.clients.last_end() } else { CommitPoint::NONE };
+        let after = self.cx.journal.commit_point_since(start).max(released);
         self.clients.reply(&mut self.cx, client, after, answer);
     }
 }

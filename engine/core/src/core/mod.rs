@@ -13,10 +13,11 @@ use crate::access::Users;
 use crate::admin::Admin;
 use crate::clients::Clients;
 use crate::context::{Context, Notice, Urgency};
+use crate::failover::{Failover, Nodes};
 use crate::model::requests::{AdminReply, AdminRequest};
 use crate::model::{
-    AdminError, Batch, BrokerId, ClientId, CompileSelector, Ending, Envelope, Event, MemoryUse, Name, Placement,
-    ReadContent, Settings, Time, WallOffset,
+    AdminError, Batch, BrokerId, ClientId, CompileSelector, Ending, Envelope, Event, MemoryUse, Name, NodeId,
+    NodeRequest, Placement, ReadContent, Record, Settings, Span, Time, WallOffset,
 };
 use crate::publish::{PublishState, Publisher};
 use crate::queues::{BacklogRead, BacklogWork, EnvelopeRequest, Queues};
@@ -38,6 +39,7 @@ pub struct Core {
     router: Router,
     publish: PublishState,
     sessions: Sessions,
+    nodes: Nodes,
 }
 
 impl Core {
@@ -55,21 +57,26 @@ impl Core {
             publish: PublishState::default(),
             sessions: Sessions::new(compile, settings.session_expiry, settings.will_grace),
             queues: Queues::new(settings),
+            nodes: Nodes::default(),
         }
     }
 
     fn publisher(&mut self) -> Publisher<'_> {
         let Self { cx, clients, retained, queues, router, publish, .. } = self;
-        Publisher { state: publish, cx, clients, retained, queues, router }
+        Publisher { state: publish, cx, clients, retained, queues, router, is_replay: false }
     }
 
     fn session_manager(&mut self) -> SessionManager<'_> {
-        let Self { cx, users, clients, retained, queues, router, publish, sessions } = self;
-        SessionManager { sessions, cx, users, clients, retained, queues, router, publish }
+        self.failover().parts
+    }
+
+    fn failover(&mut self) -> Failover<'_> {
+        let Self { cx, users, clients, retained, queues, router, publish, sessions, nodes } = self;
+        Failover { nodes, parts: SessionManager { sessions, cx, users, clients, retained, queues, router, publish } }
     }
 
     fn admin_part(&mut self) -> Admin<'_> {
-        let Self { cx, users, clients, retained, queues, router, publish, sessions } = self;
+        let Self { cx, users, clients, retained, queues, router, publish, sessions, .. } = self;
         Admin { cx, users, clients, retained, queues, router, publish, sessions }
     }
 
@@ -81,6 +88,9 @@ impl Core {
     /// Checks each part's own state, and the memory budget against a recount. It goes through everything, so it is
     /// for tests.
     pub fn check_invariants(&self) -> anyhow::Result<()> {
+        if !self.is_serving() {
+            return Ok(());
+        }
         let Self { cx, clients, queues, .. } = self;
         let mut recount = MemoryUse::default();
         cx.journal.check_invariants()?;
@@ -133,12 +143,48 @@ impl Core {
 
     /// After this the id may be given to another client.
     pub fn disconnect(&mut self, client: ClientId, ending: Ending) {
+        self.queues.send_lane_news(&mut self.clients);
+        self.failover().note_disconnect(client);
         self.session_manager().disconnect(client, ending);
     }
 
     /// Takes the events of one client that has some.
     pub fn poll_events(&mut self) -> Option<(ClientId, Vec<Event>)> {
+        self.queues.send_lane_news(&mut self.clients);
         self.clients.poll_events()
+    }
+}
+
+/// In a cluster, clients outlast their leader.
+impl Core {
+    /// Call it as the core begins to lead. `patience` says by its name how long to wait for a node of the last leader.
+    pub fn await_nodes(&mut self, now: Time, patience: impl Fn(&str) -> Span) {
+        self.cx.now = now;
+        self.nodes.await_nodes(&self.cx, patience);
+    }
+
+    /// Until then it takes no command and no management request, and no disconnect but that of a node.
+    #[inline]
+    pub fn is_serving(&self) -> bool {
+        self.nodes.is_serving()
+    }
+
+    pub fn handle_for_node(&mut self, client: ClientId, request: NodeRequest) {
+        self.failover().handle(client, request);
+    }
+
+    pub fn stands_for_node(&self, client: ClientId) -> bool {
+        self.nodes.node_of(client).is_some()
+    }
+
+    /// Returns the node with which the client goes on to the next leader, unless it ends with this one.
+    pub fn resuming_node_of(&self, client: ClientId) -> Option<NodeId> {
+        self.clients[client].key().map(|key| key.node).or(self.nodes.node_of(client))
+    }
+
+    /// Call it last, in the place of [`Self::stop`], if another core follows. The `stopping` node will not resume.
+    pub fn hand_over(&mut self, stopping: Option<NodeId>) {
+        self.failover().hand_over(stopping);
     }
 }
 
@@ -151,7 +197,14 @@ impl Core {
 
     /// Takes the records so far. Call [`Self::committed`] once for each batch, in order.
     pub fn take_batch(&mut self) -> Batch {
-        self.cx.journal.take_batch()
+        let mut batch = self.cx.journal.take_batch();
+        for client in self.clients.take_with_progress_record() {
+            let checkpoint = self.failover().checkpoint_of(client);
+            if let Some((index, progress)) = self.clients.take_progress_record(client, checkpoint) {
+                batch.records[index] = Record::Put(Box::new(progress));
+            }
+        }
+        batch
     }
 
     pub fn uncommitted_bytes(&self) -> u64 {

@@ -6,8 +6,8 @@ use super::Core;
 use crate::context::QueueRef;
 use crate::model::view::DeclaredBy;
 use crate::model::{
-    BindTarget, CompileSelector, Departure, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record,
-    RetainedScan, SeenId, Seq, Settings, Time,
+    BindTarget, CompileSelector, Fact, LaneNumber, Name, Placement, QueueId, QueueKind, Record, RetainedScan, SeenId,
+    Seq, Settings, Time,
 };
 use crate::queues::{BacklogWork, QueuePolicy};
 use crate::routing::InterruptedFanOut;
@@ -21,7 +21,6 @@ pub struct Restore {
     scans: Vec<(QueueRef, RetainedScan)>,
     /// Prepared branches hold these messages.
     prepared: HashSet<Seq>,
-    has_crashed: bool,
 }
 
 impl Restore {
@@ -34,7 +33,6 @@ impl Restore {
             fan_out: None,
             scans: Vec::new(),
             prepared: HashSet::default(),
-            has_crashed: true,
         }
     }
 
@@ -52,7 +50,7 @@ impl Restore {
         match fact {
             Fact::Reserved(seq) => core.cx.journal.resume_at(*seq),
             Fact::Stopped => {
-                self.has_crashed = false;
+                core.nodes.restore_clean_stop();
                 return None;
             }
             Fact::WallOffset(offset) => core.cx.restore_wall_offset(*offset),
@@ -69,6 +67,15 @@ impl Restore {
                 core.bind_fixed_topics(queue);
                 self.queues.insert(*id, queue);
             }
+            Fact::Transient(id, owner) => {
+                let queue = queue_with(id)?;
+                core.queues.restore_as_transient(queue);
+                if let Some(owner) = owner {
+                    core.nodes.restore_exclusive_queue(*owner, queue);
+                }
+            }
+            Fact::Node(id, name) => core.nodes.restore_node(*id, name.clone()),
+            Fact::Progress(client, progress) => core.nodes.restore_progress(*client, progress.clone()),
             Fact::Exchange(id, name, terms) => {
                 core.router.exchanges.restore(&mut core.cx, *id, name.clone(), terms.clone())
             }
@@ -120,7 +127,7 @@ impl Restore {
 
     /// Messages must come in rising order of `seq`.
     pub fn message(&mut self, placement: &Placement) {
-        let Core { cx, queues, sessions, .. } = &mut self.core;
+        let Core { cx, queues, sessions, nodes, .. } = &mut self.core;
         let id = placement.queue;
         let queue = match self.queues.get(&id) {
             Some(&queue) => queue,
@@ -130,7 +137,9 @@ impl Restore {
             return queues.restore_prepared_message(cx, queue, placement);
         }
         let open_window = sessions.get(queue).map_or(0, |session| session.open_window());
-        queues.restore_message(cx, queue, placement, open_window, self.has_crashed);
+        if let Some(dispatchable) = queues.restore_message(cx, queue, placement, open_window) {
+            nodes.restore_dispatchable(dispatchable);
+        }
     }
 
     /// Ask now and then while the messages come, so that their placements do not pile up.
@@ -157,6 +166,19 @@ impl Restore {
 
     /// Commit the core's first batch before any client connects, because it reserves sequence numbers.
     pub fn finish(self) -> Core {
+        let mut core = self.build();
+        core.failover().begin_alone();
+        core.advance(core.cx.now);
+        core
+    }
+
+    /// The core serves once the last leader's nodes have resumed: see [`Core::await_nodes`].
+    pub fn finish_as_leader(mut self) -> Core {
+        self.core.cx.is_leader = true;
+        self.build()
+    }
+
+    fn build(self) -> Core {
         let mut core = self.core;
         core.cx.journal.next_seq();
         for (queue, scan) in self.scans {
@@ -171,20 +193,6 @@ impl Restore {
         if let Some(interrupted) = self.fan_out {
             core.router.resume_fan_out(&mut core.cx, &core.queues, interrupted);
         }
-        let mut were_connected = Vec::new();
-        for queue in core.queues.keys().collect::<Vec<_>>() {
-            match core.queues.get(queue).filter(|queue| !queue.is_deleted()).map(|queue| queue.policy()) {
-                Some(QueuePolicy::Session) => {
-                    were_connected.extend(core.session_manager().resume_restored_session(queue).then_some(queue));
-                }
-                Some(_) => core.resume_or_delete(queue),
-                None => {}
-            }
-        }
-        for queue in were_connected {
-            core.session_manager().announce_departure(queue, Departure::Restart);
-        }
-        core.advance(core.cx.now);
         core
     }
 }
@@ -210,16 +218,6 @@ impl Core {
                 let queue = self.queues.create_required(&mut self.cx, name);
                 self.bind_fixed_topics(queue);
             }
-        }
-    }
-
-    fn resume_or_delete(&mut self, queue_ref: QueueRef) {
-        let queue = &self.queues[queue_ref];
-        if queue.kind().has_reserved_name() && queue.messages() == 0 {
-            self.session_manager().delete_queue(queue_ref);
-        } else {
-            self.session_manager().note_use(queue_ref);
-            self.session_manager().delete_if_unused(queue_ref);
         }
     }
 }

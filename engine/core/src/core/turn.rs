@@ -9,6 +9,13 @@ impl Core {
     pub fn advance(&mut self, now: Time) {
         self.cx.now = now;
         self.cx.slice.begin();
+        if !self.is_serving() {
+            self.failover().advance();
+            self.cx.slice.begin();
+        }
+        if !self.is_serving() {
+            return self.run_jobs();
+        }
         self.queues.enqueue_due_messages(&mut self.cx);
         self.cx.slice.begin();
         self.queues.expire_due_messages(&mut self.cx);
@@ -53,6 +60,9 @@ impl Core {
             || queues.has_too_many_idle_lanes(cx);
         if has_work_now {
             return Some(cx.now);
+        }
+        if !self.is_serving() {
+            return self.nodes.next_deadline(cx, queues.is_loading_held());
         }
         // These write records. While the open batch is full they wait for the next one, and not for the clock.
         let writing = [cx.timers.next_deadline(), queues.next_message_deadline()].into_iter().flatten();

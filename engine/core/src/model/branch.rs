@@ -8,7 +8,7 @@ use super::fixed_text::{self, FixedText};
 use super::{Envelope, LinkId, Name, Refusal, Seq, Time, Transaction};
 
 /// Each request but `Recover` names its branch by an id that the adapter makes of the XID.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum BranchRequest {
     /// Adds one client's work. Several clients of one user may join in a branch.
     AddWork(Name, BranchWork),
@@ -24,7 +24,7 @@ pub enum BranchRequest {
     Recover,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BranchWork {
     /// Every outcome in it counts as accepted. A delivery that another branch has is left out.
     pub transaction: Transaction,
@@ -38,7 +38,7 @@ pub struct BranchWork {
     pub may_be_replayed: bool,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BranchReply {
     Done,
     Prepared,

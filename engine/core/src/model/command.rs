@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BranchRequest, ConnectionTerms, Departure, Envelope, LogIn, Name, QoS, Remark, Source, Span, SubscriptionName,
-    SubscriptionOptions, Tag, Time, TopologyRequest, Will,
+    BranchRequest, ConnectionTerms, Departure, Envelope, LogIn, Name, ProgressCommand, QoS, Remark, Source, Span,
+    SubscriptionName, SubscriptionOptions, Tag, Time, TopologyRequest, Will,
 };
 
 /// This many bytes of deliveries may be on their way to one socket. One more message always fits.
@@ -16,7 +16,7 @@ pub const BYTE_CREDIT: i64 = 256 * 1024;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LinkId(pub u32);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Until then the client has the rights of a nameless one. A connection is answered by `LoggedIn`.
     LogIn(Box<LogIn>),
@@ -63,6 +63,9 @@ pub enum Command {
     ReportBlocking,
     /// The broker stops: it takes no more messages from this client, and delivers none. Answered by `Finished`.
     Finish,
+    /// A client that outlasts its leader ends with this, and disconnects once the core has answered with `Left`.
+    Leave(Ending),
+    Progress(ProgressCommand),
 
     /// Takes an AMQP container id, which JMS calls the client id. Answered by `Claimed`.
     Claim {
@@ -126,6 +129,24 @@ impl Command {
         }
     }
 
+    /// Shows `visit` each delivery that it names.
+    pub(crate) fn visit_tags(&mut self, mut visit: impl FnMut(&mut Tag)) {
+        let transaction = match self {
+            Self::Settle(tag, _) | Self::Remark(tag, _) | Self::Enlist(tag) | Self::ReceiveOutbound(tag, _) => {
+                return visit(tag);
+            }
+            Self::Rollback(tags) => return tags.iter_mut().for_each(visit),
+            Self::Commit(_, transaction) => &mut **transaction,
+            Self::Branch(request) => match &mut **request {
+                BranchRequest::AddWork(_, work) => &mut work.transaction,
+                _ => return,
+            },
+            _ => return,
+        };
+        let forwarded = transaction.forwarded.iter_mut().map(|(tag, _)| tag);
+        transaction.settles.iter_mut().map(|(tag, _)| tag).chain(forwarded).for_each(visit);
+    }
+
     pub fn sends_mut(&mut self) -> &mut [Arc<Envelope>] {
         match self {
             Self::Publish(_, publish) => std::slice::from_mut(&mut publish.envelope),
@@ -139,7 +160,7 @@ impl Command {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NamedConnection {
     pub container: Name,
     /// The client keeps this name when it connects again. An earlier client with the same name and user is ended.
@@ -158,6 +179,12 @@ pub struct Publish {
 }
 
 impl Publish {
+    /// Its node keeps such a publish until the core has recorded that it was handled.
+    #[inline]
+    pub(crate) fn is_durable_without_answer(&self) -> bool {
+        !self.confirm && self.envelope.durable
+    }
+
     pub fn confirmed(envelope: Envelope) -> Self {
         Self { envelope: Arc::new(envelope), confirm: true, receipt: None, is_on_channel: false }
     }
@@ -269,7 +296,7 @@ pub enum Ending {
     Lost,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Transaction {
     pub sends: Vec<Arc<Envelope>>,
     pub settles: Vec<(Tag, Outcome)>,
@@ -279,7 +306,7 @@ pub struct Transaction {
     pub keeps_deliveries: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenSession {
     /// This is the link on which the session's own messages arrive.
     pub link: LinkId,

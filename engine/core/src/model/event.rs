@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::ConsumerRef;
 use super::fixed_text::{self, FixedText};
 use super::{
-    Address, AddressError, BranchError, BranchReply, Envelope, InvalidField, LinkId, LoginError, Name, QoS, Rates,
-    Remark, Seq, Span, SubscriptionIds, SubscriptionOptions, TopologyReply,
+    Address, AddressError, BranchError, BranchReply, Checkpoint, Envelope, InvalidField, LinkId, LoginError, Name,
+    NodeAdmission, QoS, Rates, Remark, Seq, Span, SubscriptionIds, SubscriptionOptions, TopologyReply,
 };
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Deliver(Delivery, Arc<Envelope>),
     /// This delivery's envelope is only on disk. The runtime reads it, so an adapter gets `Deliver` or `Gone` instead.
@@ -63,6 +63,18 @@ pub enum Event {
     },
     InboundDone(u16),
     OutboundReceived(u16),
+
+    // The rest are for a client's node, and no adapter sees them.
+    NodeAdmitted(Box<NodeAdmission>),
+    Safe(Box<Checkpoint>),
+    /// The consumer has got the lane of this group, at this serial. Without a serial it has lost it.
+    Lane {
+        link: LinkId,
+        part: u8,
+        group: Name,
+        serial: Option<u64>,
+    },
+    Left,
 }
 
 impl Event {
@@ -117,6 +129,7 @@ pub struct Delivery {
     pub delivery_count: u32,
     /// This is what to give back with `Grant` once it is written.
     pub byte_credit: u32,
+    pub is_stored: bool,
     pub first_for_owner: bool,
     pub stamp_group: bool,
     /// Its queue gives up on a message that has failed too often.
@@ -137,7 +150,7 @@ pub struct Tag {
     pub(crate) serial: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionState {
     pub resumed: bool,
     pub expiry: Span,
@@ -209,7 +222,9 @@ pub enum Refusal {
     Deleted,
     #[error("an operator has ended the connection")]
     Disconnected,
-    #[error("this node is not in touch with a majority of its cluster, or the leader has changed: connect again")]
+    #[error(
+        "this node is not in touch with a majority of its cluster, or the leader has given up its clients: connect again"
+    )]
     NoLeader,
     #[error("an operator has rolled back a transaction that held messages of this connection")]
     BranchRolledBack,

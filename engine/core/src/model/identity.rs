@@ -49,7 +49,7 @@ impl Identity {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LogIn {
     pub identity: Identity,
     /// A client that takes over its own earlier connection, by this id, does not count twice.

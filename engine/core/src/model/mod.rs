@@ -9,6 +9,7 @@ mod content;
 mod destinations;
 mod envelope;
 mod event;
+mod failover;
 pub(crate) mod filter;
 pub mod fixed_text;
 mod identity;
@@ -54,6 +55,8 @@ pub use envelope::{
     Priority, Protocol, QoS, Sender,
 };
 pub use event::{Delivery, Event, Refusal, SessionState, Tag};
+pub use failover::{Checkpoint, ClientKey, NodeAdmission, NodeId, NodeRequest, ProgressCommand, Resume};
+pub(crate) use failover::{ClientState, ContainerClaim, Held, LinkState, Progress, Replies, SessionTerms};
 pub use filter::intersection as filter_intersection;
 pub use fixed_text::FixedText;
 pub use identity::{Identity, LogIn, LoginError, Principal, Proof, Roles};

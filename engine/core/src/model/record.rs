@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
-use super::{AccountKind, LastConnection, Principal, Roles, StoredAccount};
+use super::{AccountKind, ClientKey, LastConnection, NodeId, Principal, Roles, StoredAccount};
 use super::{BindingId, ExchangeId, ExchangeTerms, QueueTerms, StoredBinding};
 use super::{BrokerId, Change, Envelope, Name, PreparedBranch, Priority, QoS, Remark, Span, Time, WallOffset};
 
@@ -108,7 +109,11 @@ pub enum Fact {
     /// The API was given these settings for the subscription or share of this name, which need not exist.
     SubscriptionSettings(Name, Name),
     Exchange(ExchangeId, Name, ExchangeTerms),
+    /// The leader has clients of the node with this name, so the next leader waits for it.
+    Node(NodeId, Name),
     Queue(QueueId, QueueKind),
+    /// The queue is not durable, and has a record only to outlast a failover. It may be exclusive to a client.
+    Transient(QueueId, Option<ClientKey>),
     /// A client has declared the queue with these.
     Terms(QueueId, QueueTerms),
     /// The API was given these topics and settings for the queue.
@@ -132,6 +137,8 @@ pub enum Fact {
     /// This lane waits for an operator, because of these dead letters.
     Parked(QueueId, Name, Vec<ParkedBy>),
     Branch(Name, PreparedBranch),
+    /// This says how far a client's commands have come, as the link between nodes encodes it.
+    Progress(ClientKey, Bytes),
 }
 
 /// Reserves a place in a session for one subscription's retained messages, when they are too many to send at once.

@@ -17,7 +17,7 @@ pub enum SweepKind {
     Refresh,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sweep {
     pub(crate) queue: Name,
     pub(crate) kind: SweepKind,

@@ -253,7 +253,7 @@ impl QueueArguments {
 }
 
 /// Deleting or unbinding what does not exist is no error.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TopologyRequest {
     DeclareExchange(Name, ExchangeTerms),
     FindExchange(Name),
@@ -277,7 +277,7 @@ pub enum TopologyRequest {
     Cancel(LinkId),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TopologyReply {
     Done,
     Queue { name: Name, waiting: u64, consumers: u32 },

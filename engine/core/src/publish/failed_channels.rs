@@ -10,7 +10,7 @@ use crate::model::{ClientId, LinkId};
 pub(crate) struct FailedChannels(BTreeSet<(ClientId, LinkId)>);
 
 impl FailedChannels {
-    pub(super) fn add(&mut self, client: ClientId, channel: LinkId) {
+    pub fn add(&mut self, client: ClientId, channel: LinkId) {
         self.0.insert((client, channel));
     }
 

@@ -62,6 +62,8 @@ pub(crate) struct Publisher<'a> {
     pub retained: &'a mut Retained,
     pub queues: &'a mut Queues,
     pub router: &'a mut Router,
+    /// The command comes again after a failover, so queues that store nothing may have had its messages.
+    pub is_replay: bool,
 }
 
 impl Publisher<'_> {

@@ -83,6 +83,9 @@ impl Publisher<'_> {
             self.cx.stats.unrouted += 1;
             self.cx.trace_unqueued(envelope, Step::Unrouted, None);
         }
+        if self.is_replay {
+            targets.retain(|target| !self.queues.may_have_delivered(self.cx, target, envelope));
+        }
         if spread == Spread::OverTurnsIfWide && self.router.needs_fan_out_job(targets) {
             return self.router.begin_fan_out(self.cx, self.queues, envelope, std::mem::take(targets));
         }

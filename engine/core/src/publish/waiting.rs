@@ -23,7 +23,8 @@ pub(crate) struct WaitingPublishes {
 }
 
 struct WaitingLink {
-    publishes: VecDeque<Publish>,
+    /// Each has the number of its command.
+    publishes: VecDeque<(u64, Publish)>,
     place: Place,
 }
 
@@ -38,8 +39,17 @@ impl WaitingPublishes {
 
     /// The client's links that wait, each with the number of its publishes.
     pub fn links_of(&self, client: ClientId) -> impl Iterator<Item = (LinkId, usize)> {
+        self.of(client).map(|(link, waiting)| (link, waiting.publishes.len()))
+    }
+
+    /// The client's links that wait, each with the number of its first command that does.
+    pub fn first_commands_of(&self, client: ClientId) -> impl Iterator<Item = (LinkId, u64)> {
+        self.of(client).filter_map(|(link, waiting)| Some((link, waiting.publishes.front()?.0)))
+    }
+
+    fn of(&self, client: ClientId) -> impl Iterator<Item = (LinkId, &WaitingLink)> {
         let own = self.links.range((client, LinkId(0))..=(client, LinkId(u32::MAX)));
-        own.map(|((_, link), waiting)| (*link, waiting.publishes.len()))
+        own.map(|((_, link), waiting)| (*link, waiting))
     }
 
     #[inline]
@@ -51,7 +61,7 @@ impl WaitingPublishes {
     pub fn abandon(&mut self, cx: &mut Context, client: ClientId, link: LinkId) {
         let Some(waiting) = self.take(client, link) else { return };
         cx.note_freed_space();
-        for publish in waiting.publishes {
+        for (_, publish) in waiting.publishes {
             self.uncount(cx, client, &publish);
             if !publish.confirm {
                 cx.count_drop(DropCause::Untaken, &Refusal::Full(publish.envelope.address.name().clone()));
@@ -91,7 +101,7 @@ impl WaitingPublishes {
         for (&(client, link), waiting) in &self.links {
             ensure!(clients.contains(client), "a client has gone and has left publishes");
             ensure!(!waiting.publishes.is_empty() && self.lines.get(&waiting.place) == Some(&(client, link)));
-            let bytes: u64 = waiting.publishes.iter().map(|publish| cost::envelope(&publish.envelope)).sum();
+            let bytes: u64 = waiting.publishes.iter().map(|(_, publish)| cost::envelope(&publish.envelope)).sum();
             *bytes_by_client.entry(client).or_default() += bytes;
             recount[Category::WaitingPublishes] += bytes;
         }
@@ -114,7 +124,7 @@ impl Publisher<'_> {
             lines.insert(place, (client, link));
             WaitingLink { publishes: VecDeque::new(), place }
         });
-        waiting.publishes.push_back(publish);
+        waiting.publishes.push_back((sender.command_number(), publish));
         if is_over_bound && !sender.always_blocks() {
             self.retry_link(client, link, OnFull::Refuse);
         }
@@ -123,8 +133,8 @@ impl Publisher<'_> {
 
     /// The wait for a fan-out is short, and no lack of space.
     pub fn tell_if_blocked(&mut self, client: ClientId) {
-        let mut own = self.state.waiting.links.range((client, LinkId(0))..=(client, LinkId(u32::MAX)));
-        self.clients.tell_if_blocked(client, own.any(|(_, waiting)| waiting.place.0 != WaitReason::FanOut));
+        let is_blocked = self.state.waiting.of(client).any(|(_, waiting)| waiting.place.0 != WaitReason::FanOut);
+        self.clients.tell_if_blocked(client, is_blocked);
     }
 
     /// Serves each line until one of its links finds no space.
@@ -143,14 +153,19 @@ impl Publisher<'_> {
         let mut waiting = self.state.waiting.take(client, link)?;
         let mut has_moved = false;
         let reason = loop {
-            let publish = waiting.publishes.front()?;
+            let (number, publish) = waiting.publishes.front()?;
+            self.is_replay = self.clients[client].is_replay(*number);
             if has_moved && on_full == OnFull::Wait && self.cx.slice.is_spent() {
                 // The rest has its turn after the others' traffic.
                 self.cx.note_freed_space();
                 break waiting.place.0;
             }
+            let records = self.cx.journal.open_records();
             if let Err(reason) = self.try_publish(client, link, publish, on_full) {
                 break reason;
+            }
+            if publish.is_durable_without_answer() || self.cx.journal.open_records() > records {
+                self.clients.record_progress(self.cx, client);
             }
             self.state.waiting.uncount(self.cx, client, publish);
             waiting.publishes.pop_front();

@@ -117,6 +117,9 @@ impl Queues {
     }
 
     fn needs_refill(&self, cx: &Context, clients: &Clients, queue: QueueRef) -> bool {
+        if self.has_held_in_backlog(queue) {
+            return true;
+        }
         let queue = &self.queues[queue];
         let is_head_short = self.deliverable_head(cx, clients, queue) <= MAX_READ.min(queue.max_head(cx) / 2);
         let has_none_to_drop = queue.fifo_lane().is_none_or(|lane| self.lanes[lane].cursor.is_none());

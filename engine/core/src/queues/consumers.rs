@@ -44,6 +44,7 @@ impl Queues {
             guessed_prefetch: options.prefetch_grows.then_some(options.prefetch),
             can_overtake: options.can_overtake,
             borrows_lanes: options.borrows_lanes,
+            outlasts_leader: clients[client].key().is_some(),
             browser: options.browse.then(Box::<Browser>::default),
             starvation: queue.starvation.clone(),
             ..Consumer::new(self.last_consumer_serial, client, clients[client].name(), link, queue_ref)
@@ -179,6 +180,7 @@ impl Queues {
         // What it gives back must not count on its own credit.
         let consumer = &mut self.consumers[consumer_ref];
         self.queues[consumer.queue].subscribers -= u32::from(std::mem::take(&mut consumer.is_subscriber));
+        consumer.outlasts_leader = false;
         self.return_all_unsettled(cx, consumer_ref, ending);
         self.cancel_handovers_to(cx, consumer_ref);
         let consumer = &mut self.consumers[consumer_ref];

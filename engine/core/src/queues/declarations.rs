@@ -90,7 +90,7 @@ impl Queues {
         let queue = &self.queues[queue_ref];
         let when_full = self.config.settings_with(&queue.kind, queue.policy, None, Some(&terms)).when_full;
         self.prepare_for_when_full(queue_ref, when_full)?;
-        if self.queues[queue_ref].is_durable {
+        if self.queues[queue_ref].is_recorded() {
             cx.journal.put(Fact::Terms(self.queues[queue_ref].id, terms.clone()));
         }
         self.restore_terms(cx, queue_ref, terms);

@@ -65,7 +65,8 @@ impl Queues {
         if queue.is_at_most_once(delivery.qos) {
             self.remove_without_lane_update(cx, entry_ref);
         } else {
-            delivery.tag = Some(self.add_unsettled(cx, to, entry_ref, is_suspect));
+            let serial = cx.next_serial();
+            delivery.tag = Some(self.add_unsettled(cx, to, (entry_ref, serial), is_suspect));
         }
         if is_dead_letter && let Some(envelope) = &envelope {
             self.allow_resend(cx, envelope);
@@ -75,8 +76,13 @@ impl Queues {
     }
 
     #[inline]
-    fn add_unsettled(&mut self, cx: &mut Context, to: ConsumerRef, entry: EntryRef, is_suspect: bool) -> Tag {
-        let serial = cx.next_serial();
+    pub(super) fn add_unsettled(
+        &mut self,
+        cx: &mut Context,
+        to: ConsumerRef,
+        (entry, serial): (EntryRef, u64),
+        is_suspect: bool,
+    ) -> Tag {
         let consumer = &mut self.consumers[to];
         if consumer.unsettled.is_empty() {
             consumer.progress_at = cx.now;
@@ -146,6 +152,7 @@ impl Queues {
             byte_credit: entry.size.saturating_add(CREDIT_PER_DELIVERY),
             qos: entry.qos(),
             retain: entry.has(EntryFlags::RETAIN),
+            is_stored: entry.is_stored(),
             ..Delivery::default()
         };
         if entry.has(EntryFlags::ATTEMPTED) {

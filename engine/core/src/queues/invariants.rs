@@ -9,7 +9,7 @@ use hashbrown::HashSet;
 use super::state::{Entry, EntryState, LaneStatus, ReadyLanes, Unsettled};
 use super::{Queue, Queues};
 use crate::clients::Clients;
-use crate::context::{Context, Job, LaneRef, QueueRef, Timer, cost};
+use crate::context::{Context, EntryRef, Job, LaneRef, QueueRef, Timer, cost};
 use crate::model::{Category, ConsumerRef, Envelope, MemoryUse, Priority, Time};
 
 impl Queues {
@@ -36,6 +36,7 @@ impl Queues {
         let entries = self.entries.keys().map(|entry| &self.entries[entry]);
         ensure!(self.cache.len() == entries.filter(|entry| entry.is_stored() && entry.envelope.is_some()).count());
         recount[Category::Indexes] += self.attempts.check_invariants()?;
+        ensure!(self.adopted.tags().all(|tag| self.unsettled(tag).is_some()), "an old tag has outlived its delivery");
         self.recount(recount);
         Ok(())
     }
@@ -128,7 +129,11 @@ impl Queues {
             ensure!(
                 lane.in_flight as usize
                     == in_doubt + self.forwarded_entries().filter(|&each| self.entries[each].lane == lane_ref).count()
-                    || lane.owner.is_some(),
+                    || lane.owner.is_some()
+                    || self
+                        .entries
+                        .walk_from(lane.entries.head)
+                        .any(|entry| self.is_adopted(entry) && lane.must_rewind),
                 "a message is in flight without an owner"
             );
             ensure!(in_doubt == 0 || lane.status == LaneStatus::Blocked, "it could pass a prepared message");
@@ -167,13 +172,20 @@ impl Queues {
             let entry = &self.entries[unsettled.entry];
             let lane = &self.lanes[entry.lane];
             ensure!(entry.is_in_flight());
-            ensure!(!lane.is_grouped() || lane.owner == Some(consumer_ref), "it holds a message of another's lane");
+            // After a failover its outcome may be on its way again, and the lane waits for that.
+            let is_awaited = lane.must_rewind && self.is_adopted(unsettled.entry);
+            let is_owner = !lane.is_grouped() || lane.owner == Some(consumer_ref);
+            ensure!(is_owner || is_awaited, "it holds a message of another's lane");
         }
         ensure!(consumer.enlisted as usize == consumer.unsettled.iter().filter(|(_, each)| each.is_enlisted).count());
         let is_watched =
             consumer.progress_timer.is_some_and(|time| cx.timers.is_set(time, Timer::Progress(consumer_ref)));
         ensure!(is_watched || consumer.unsettled.is_empty() || queue.policy.has_packet_ids(), "it could stall unseen");
         Ok(())
+    }
+
+    fn is_adopted(&self, entry: EntryRef) -> bool {
+        self.adopted.tags().any(|tag| self.unsettled(tag).is_some_and(|unsettled| unsettled.entry == entry))
     }
 
     fn recount(&self, used: &mut MemoryUse) {

@@ -10,7 +10,9 @@ use super::{Queue, QueuePolicy, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, JOB_STEPS, Job, QueueRef};
 use crate::model::view::DeclaredBy;
-use crate::model::{AddressError, Ending, Event, Fact, Key, Name, QueueId, QueueKind, Refusal, TEMPORARY_PREFIX};
+use crate::model::{
+    AddressError, ClientKey, Ending, Event, Fact, Key, Name, QueueId, QueueKind, Refusal, TEMPORARY_PREFIX,
+};
 
 /// Finds and counts the queues that have not been deleted.
 #[derive(Default)]
@@ -177,10 +179,20 @@ impl Queues {
             return;
         }
         queue.is_durable = true;
+        if std::mem::take(&mut queue.is_transient) {
+            cx.journal.delete(Fact::Transient(queue.id, None));
+        }
         cx.journal.put(Fact::Queue(queue.id, queue.kind.clone()));
         if queue.is_paused {
             cx.journal.put(Fact::Paused(queue.id));
         }
+    }
+
+    pub fn record_as_transient(&mut self, cx: &mut Context, queue: QueueRef, owner: Option<ClientKey>) {
+        let queue = &mut self.queues[queue];
+        queue.is_transient = true;
+        cx.journal.put(Fact::Queue(queue.id, queue.kind.clone()));
+        cx.journal.put(Fact::Transient(queue.id, owner));
     }
 
     /// Ends the queue's consumers and hides it. The caller removes its filters, and then calls
@@ -197,14 +209,17 @@ impl Queues {
             cx.journal.delete(Fact::Declared(queue.id, Name::default()));
             self.config.queue_overrides.remove(&queue.id);
         }
-        if queue.terms.is_some() && queue.is_durable {
+        if queue.is_transient {
+            cx.journal.delete(Fact::Transient(queue.id, None));
+        }
+        if queue.terms.is_some() && queue.is_recorded() {
             cx.journal.delete(Fact::Terms(queue.id, Default::default()));
         }
         if queue.is_paused && queue.is_durable {
             cx.journal.delete(Fact::Paused(queue.id));
         }
         // A restart removes whatever is left of a queue that it does not know.
-        if queue.is_durable {
+        if queue.is_recorded() {
             cx.journal.delete(Fact::Queue(queue.id, queue.kind.clone()));
         }
         self.mark_deleted(cx, queue_ref);

@@ -55,7 +55,8 @@ mod stalls;
 mod suspects;
 mod transactions;
 
-// The start, operators and tests.
+// The start, a failover, operators and tests.
+mod adoption;
 mod invariants;
 mod lookup;
 mod prefetch;
@@ -69,6 +70,7 @@ use std::ops::Index;
 
 use hashbrown::HashMap;
 
+pub(crate) use adoption::LaneClaims;
 pub use backlog_file::{BacklogRead, BacklogWork};
 pub(crate) use branches::BranchDelivery;
 pub(crate) use config::QueueConfig;
@@ -82,7 +84,7 @@ use state::{AttemptLog, Consumer, DedupIds, Entries, Lane};
 
 use crate::collections::Arena;
 use crate::context::{EntryRef, LaneRef, QueueRef};
-use crate::model::{ConsumerRef, ParkedBy, QueueKind, Seq, Settings, SubscriptionIds, Time};
+use crate::model::{ClientId, ConsumerRef, Event, ParkedBy, QueueKind, Seq, Settings, SubscriptionIds, Time};
 
 pub(crate) struct Queues {
     queues: Arena<QueueRef, Queue>,
@@ -106,6 +108,9 @@ pub(crate) struct Queues {
     /// These messages are in flight without a consumer, because a prepared branch has outlived theirs.
     in_doubt: HashMap<Seq, EntryRef>,
 
+    adopted: adoption::Adopted,
+    /// The nodes of these clients have yet to hear that their consumers have got or lost a lane.
+    lane_news: Vec<(ClientId, Event)>,
     forwarding: forwarding::Forwarding,
     dedup_ids: DedupIds,
     delayed: BTreeMap<(Time, Seq), delays::Delayed>,
@@ -152,6 +157,8 @@ impl Queues {
             parked: HashMap::default(),
             handovers: BTreeMap::new(),
             in_doubt: HashMap::default(),
+            adopted: adoption::Adopted::default(),
+            lane_news: Vec::new(),
             forwarding: forwarding::Forwarding::default(),
             delayed: BTreeMap::new(),
             expiring: BTreeSet::new(),

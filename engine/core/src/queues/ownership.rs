@@ -6,11 +6,42 @@ use super::Queues;
 use super::state::{Barrier, Lane, LaneStatus};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, LaneRef, QueueRef};
-use crate::model::{AdminError, Affinity, ConsumerRef};
+use crate::model::{AdminError, Affinity, ConsumerRef, Event};
 
 impl Queues {
     /// The lane needs an [`Self::update_lane`] after this.
-    pub(super) fn assign(&mut self, cx: &mut Context, lane_ref: LaneRef, owner: ConsumerRef) {
+    pub(super) fn assign(&mut self, cx: &mut Context, lane: LaneRef, owner: ConsumerRef) {
+        self.assign_unreported(cx, lane, owner);
+        let consumer = &self.consumers[owner];
+        if consumer.outlasts_leader && !consumer.borrows_lanes {
+            let queue = &self.queues[consumer.queue];
+            if queue.settings.affinity != Affinity::Balanced && !queue.policy.has_one_subscriber() {
+                self.lanes[lane].is_reported = true;
+                self.report_lane(lane, owner, Some(cx.next_serial()));
+            }
+        }
+    }
+
+    /// Without a serial, the consumer has lost the lane.
+    pub(super) fn report_lane(&mut self, lane: LaneRef, to: ConsumerRef, serial: Option<u64>) {
+        let consumer = &self.consumers[to];
+        if let Some(group) = self.lanes[lane].group.clone().filter(|_| consumer.outlasts_leader) {
+            let news = Event::Lane { link: consumer.link, part: consumer.part_index(), group, serial };
+            self.lane_news.push((consumer.client, news));
+        }
+    }
+
+    /// Call it before a client can leave or its events are polled.
+    #[inline]
+    pub fn send_lane_news(&mut self, clients: &mut Clients) {
+        if !self.lane_news.is_empty() {
+            for (client, news) in std::mem::take(&mut self.lane_news) {
+                clients.push_event(client, news);
+            }
+        }
+    }
+
+    pub(super) fn assign_unreported(&mut self, cx: &mut Context, lane_ref: LaneRef, owner: ConsumerRef) {
         self.clear_status(cx, lane_ref);
         let (lane, consumer) = (&mut self.lanes[lane_ref], &mut self.consumers[owner]);
         lane.owner = Some(owner);
@@ -31,6 +62,9 @@ impl Queues {
             self.clear_status(cx, lane);
         }
         self.end_handover(lane);
+        if std::mem::take(&mut self.lanes[lane].is_reported) {
+            self.report_lane(lane, owner, None);
+        }
         self.lanes[lane].owner = None;
         let owner = &mut self.consumers[owner];
         owner.owned.remove(&mut self.lanes, lane, Lane::owner_links);

@@ -6,7 +6,7 @@
 use super::state::{Entry, EntryFlags, EntryState};
 use super::{Queue, Queues};
 use crate::context::{EntryRef, QueueRef};
-use crate::model::{Placement, QoS};
+use crate::model::{Placement, QoS, Seq};
 
 impl Queue {
     /// Call it for each message that goes to the backlog.
@@ -32,6 +32,20 @@ impl Queues {
             entry.flags.insert(EntryFlags::ATTEMPTED);
             self.remove_from_next(entry_ref);
             self.add_to_returned(entry_ref);
+        }
+    }
+
+    /// The client has resumed and says itself what it holds, so only the record of earlier connections counts.
+    pub fn forget_guessed_deliveries(&mut self, queue: QueueRef, recorded: Seq) {
+        let queue = &mut self.queues[queue];
+        queue.seen_up_to = recorded;
+        if queue.newest >= recorded {
+            queue.backlog_in_doubt = 0..0;
+        }
+        for (&(_, seq), &entry) in &queue.returned {
+            if seq > recorded && self.attempts.get(seq).is_none() {
+                self.entries[entry].flags.remove(EntryFlags::ATTEMPTED);
+            }
         }
     }
 

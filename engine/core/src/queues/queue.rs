@@ -25,6 +25,8 @@ pub(crate) struct Queue {
     /// A client has declared it with these.
     pub(super) terms: Option<Box<QueueTerms>>,
     pub(super) is_durable: bool,
+    /// It is not durable, and has a record only to outlast a failover.
+    pub(super) is_transient: bool,
     pub(super) is_paused: bool,
     /// It has been deleted, and a job is removing what it held.
     pub(super) deletion: Option<Box<Deletion>>,
@@ -116,6 +118,7 @@ impl Queue {
             declared_by: DeclaredBy::Use,
             terms: None,
             is_durable: false,
+            is_transient: false,
             is_paused: false,
             deletion: None,
             dead_letter_queue: None,
@@ -212,6 +215,14 @@ impl Queue {
 
     pub fn is_durable(&self) -> bool {
         self.is_durable
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.is_transient
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.is_durable || self.is_transient
     }
 
     pub fn is_deleted(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Putting what the store holds back into queues.
 
 use super::{QueuePolicy, Queues};
-use crate::context::{Context, Job, QueueRef};
+use crate::context::{Context, EntryHandle, Job, QueueRef};
 use crate::model::{Attempts, LaneNumber, Name, ParkedBy, Placement, Priority, QueueId, QueueKind, Seq, Time};
 
 impl Queues {
@@ -15,6 +15,15 @@ impl Queues {
     pub fn restore_as_shared(&mut self, queue: QueueRef) {
         self.queues[queue].policy = QueuePolicy::Shared;
         self.apply_settings_for_name(queue);
+    }
+
+    pub fn restore_as_transient(&mut self, queue: QueueRef) {
+        self.queues[queue].is_transient = true;
+        self.restore_as_not_durable(queue);
+    }
+
+    pub fn restore_as_not_durable(&mut self, queue: QueueRef) {
+        self.queues[queue].is_durable = self.queues[queue].messages > 0;
     }
 
     pub fn restore_paused(&mut self, queue: QueueRef) {
@@ -44,30 +53,41 @@ impl Queues {
     }
 
     /// Deliveries leave no record. So a session's client may have seen as many messages as its `open_window` allowed,
-    /// and after a crash any other consumer may have seen those that are dispatchable.
+    /// and any other consumer those that are dispatchable. One of the latter is returned.
     pub fn restore_message(
         &mut self,
         cx: &mut Context,
         queue_ref: QueueRef,
         placement: &Placement,
         open_window: u32,
-        has_crashed: bool,
-    ) {
+    ) -> Option<EntryHandle> {
         if self.queues[queue_ref].is_deleted() {
-            return self.add_to_backlog(cx, queue_ref, placement.clone(), None);
+            self.add_to_backlog(cx, queue_ref, placement.clone(), None);
+        } else if placement.due_at != Time::ZERO {
+            self.delay(cx, queue_ref, placement.clone(), None);
+        } else if self.queues[queue_ref].policy.ignores_groups() {
+            self.restore_in_order(cx, queue_ref, placement, open_window);
+        } else {
+            let lane = self.lane_for(cx, queue_ref, placement.group.as_ref(), placement.priority);
+            let entry = self.insert_stored(cx, lane, placement);
+            return placement.is_dispatchable.then(|| self.entries.handle(entry));
         }
-        if placement.due_at != Time::ZERO {
-            return self.delay(cx, queue_ref, placement.clone(), None);
+        None
+    }
+
+    /// A consumer that has not come back may have had the message.
+    pub fn flag_as_repeat(&mut self, cx: &mut Context, message: EntryHandle) {
+        if self.entries.find(message).is_some_and(|entry| !entry.is_in_flight()) {
+            let attempts = self.attempts_of(message.entry);
+            if attempts.delivery_count == 0 {
+                self.record_attempts(cx, message.entry, Attempts { delivery_count: 1, ..attempts });
+            }
         }
+    }
+
+    fn restore_in_order(&mut self, cx: &mut Context, queue_ref: QueueRef, placement: &Placement, open_window: u32) {
         let lane = self.lane_for(cx, queue_ref, placement.group.as_ref(), placement.priority);
         let queue = &mut self.queues[queue_ref];
-        if !queue.policy.ignores_groups() {
-            let entry = self.insert_stored(cx, lane, placement);
-            if has_crashed && placement.is_dispatchable && self.attempts_of(entry).delivery_count == 0 {
-                self.record_attempts(cx, entry, Attempts { delivery_count: 1, ..self.attempts_of(entry) });
-            }
-            return;
-        }
         self.lanes[lane].last_number = self.lanes[lane].last_number.max(placement.number);
         let is_in_window = queue.messages - queue.delayed < open_window.into();
         if is_in_window || self.attempts.get(placement.seq).is_some() {

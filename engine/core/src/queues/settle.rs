@@ -54,6 +54,7 @@ impl Queues {
         let consumer = &mut self.consumers[tag.consumer];
         let was_limited = consumer.unsettled.len() >= consumer.prefetch as usize || consumer.is_throttled;
         let unsettled = consumer.unsettled.remove(tag.slot as usize);
+        self.adopted.forget(consumer.client, tag.serial);
         cx.memory.remove(Category::Indexes, Unsettled::BYTES);
         consumer.is_throttled = false;
         consumer.progress_at = cx.now;
@@ -94,6 +95,9 @@ impl Queues {
         let policy = self.queues[queue].policy;
         let mut all: Vec<_> = consumer.unsettled.drain().collect();
         consumer.enlisted = 0;
+        for unsettled in &all {
+            self.adopted.forget(consumer.client, unsettled.serial);
+        }
         all.sort_unstable_by_key(|unsettled| unsettled.serial);
         cx.memory.remove(Category::Indexes, all.len() as u64 * Unsettled::BYTES);
         cx.slice.spend(all.len() as u64);

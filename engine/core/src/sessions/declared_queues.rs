@@ -98,14 +98,25 @@ impl SessionManager<'_> {
             return Err(AddressError::Reserved.into());
         }
         let queue = self.queues.create_named(self.cx, name, terms.durable && !terms.exclusive)?;
+        if self.cx.is_leader && !self.queues[queue].is_durable() {
+            self.queues.record_as_transient(self.cx, queue, self.clients[client].key().filter(|_| terms.exclusive));
+        }
         if terms.exclusive {
-            self.sessions.lifetimes.owners.insert(queue, client);
-            self.sessions.lifetimes.by_owner.insert((client, queue));
-            self.await_answers(client, &self.queues[queue].name());
+            self.make_exclusive(client, queue);
         }
         self.router.set_topics(self.cx, self.clients, self.queues, queue, Vec::new());
         self.set_terms(queue, terms)?;
         Ok(queue)
+    }
+
+    pub fn make_exclusive(&mut self, client: ClientId, queue: QueueRef) {
+        self.sessions.lifetimes.owners.insert(queue, client);
+        self.sessions.lifetimes.by_owner.insert((client, queue));
+        self.await_answers(client, &self.queues[queue].name());
+    }
+
+    pub(super) fn is_owned(&self, queue: QueueRef) -> bool {
+        self.sessions.lifetimes.owners.contains_key(&queue)
     }
 
     fn set_terms(&mut self, queue: QueueRef, terms: QueueTerms) -> Result<(), Refusal> {

@@ -6,10 +6,21 @@ use crate::model::{ClientId, Departure, Ending, Name, NamedConnection, Refusal};
 impl SessionManager<'_> {
     /// After this the id may be given to another client.
     pub fn disconnect(&mut self, client: ClientId, ending: Ending) {
+        self.release_for(client, ending);
+        self.clients.remove(self.cx, client);
+    }
+
+    /// Does all that a disconnect does, but the client stays for its answers.
+    pub fn leave(&mut self, client: ClientId, ending: Ending) {
+        let held_anything = self.clients[client].holds_anything();
+        self.release_for(client, ending);
+        self.clients.leave(self.cx, client, held_anything);
+    }
+
+    fn release_for(&mut self, client: ClientId, ending: Ending) {
         // A client that leaves in good order has closed its session by now.
         let unexplained = if ending == Ending::Lost { Departure::Lost } else { Departure::Shutdown };
         self.release_all(client, ending, self.clients[client].departure().unwrap_or(unexplained));
-        self.clients.remove(self.cx, client);
     }
 
     /// Ends a client from the broker's side. Its commands are ignored until it disconnects.
@@ -26,7 +37,7 @@ impl SessionManager<'_> {
     pub(super) fn evict_as(&mut self, client: ClientId, refusal: Refusal, departure: Departure) {
         self.release_all(client, Ending::Lost, departure);
         self.clients.log_out(self.cx, client);
-        self.clients.evict(client, refusal);
+        self.clients.evict(self.cx, client, refusal);
     }
 
     /// Ends the client's own earlier connection, if that still has the container id.

@@ -121,7 +121,7 @@ impl SessionManager<'_> {
         }
     }
 
-    fn end_consumers(&mut self, client: ClientId, link: LinkId, ending: Ending) {
+    pub fn end_consumers(&mut self, client: ClientId, link: LinkId, ending: Ending) {
         while let Some(consumer) = { self.clients[client].consumers_of(link).next() } {
             let was_subscriber = self.queues.is_subscriber(consumer);
             let queue = self.queues.end_consumer(self.cx, self.clients, consumer, ending);
@@ -168,7 +168,16 @@ impl SessionManager<'_> {
             Some(name) => format_smolstr!("{TEMPORARY_PREFIX}{name}"),
             None => format_smolstr!("{TEMPORARY_PREFIX}{}", self.cx.journal.next_seq().0),
         };
-        let address = if is_topic { Address::topic(&name)? } else { Address::queue(&name)? };
+        self.add_temporary(client, link, if is_topic { Address::topic(&name)? } else { Address::queue(&name)? })
+    }
+
+    pub(super) fn add_temporary(
+        &mut self,
+        client: ClientId,
+        link: LinkId,
+        address: Address,
+    ) -> Result<Address, Refusal> {
+        let (name, is_topic) = (address.name().clone(), matches!(address, Address::Topic(_)));
         self.clients[client].permissions().check_create_temporary(&address)?;
         if self.router.check_topic_exists(&name).is_ok()
             || self.queues.find(&QueueKind::Temporary(name.clone())).is_some()

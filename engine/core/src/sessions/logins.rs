@@ -10,7 +10,7 @@ use crate::model::{
     Accounts, ClientId, Departure, Event, LogIn, LoginError, Name, Protocol, QueueKind, Refusal, Rights, Source,
 };
 
-fn not_allowed(error: LoginError) -> Refusal {
+pub(super) fn not_allowed(error: LoginError) -> Refusal {
     Refusal::Forbidden(format_smolstr!("{error}"))
 }
 

@@ -11,6 +11,7 @@ mod mqtt_subscriptions;
 mod named_queues;
 mod named_subscriptions;
 mod presence;
+mod resuming;
 mod retained_copies;
 mod retained_replay;
 mod session;
@@ -136,6 +137,7 @@ impl SessionManager<'_> {
             retained: self.retained,
             queues: self.queues,
             router: self.router,
+            is_replay: false,
         }
     }
 }

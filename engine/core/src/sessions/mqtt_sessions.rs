@@ -4,8 +4,8 @@ use super::{Session, SessionManager};
 use crate::access::AccessFilter;
 use crate::context::{QueueRef, Timer, cost};
 use crate::model::{
-    Attach, Category, ClientId, Departure, Direction, Ending, Fact, LastConnection, Name, OpenSession, Outcome, QoS,
-    QueueKind, Refusal, SessionFacts, SessionState, Source, Span, SubscriptionOptions, Tag,
+    Attach, Category, ClientId, ConsumerRef, Departure, Direction, Ending, Fact, LastConnection, Name, OpenSession,
+    Outcome, Principal, QoS, QueueKind, Refusal, SessionFacts, SessionState, Source, Span, SubscriptionOptions, Tag,
 };
 use crate::queues::Queue;
 
@@ -31,49 +31,57 @@ impl SessionManager<'_> {
         if expiry > Span::ZERO {
             self.queues.make_durable(self.cx, queue);
         }
-        let last_connection = self.clients[client].connection().map(|connection| LastConnection {
-            address: connection.address,
-            terms: open.terms,
-            seen_at: self.cx.now,
-        });
-        let facts = SessionFacts {
-            user: principal.user,
-            roles: principal.roles,
-            last_connection,
-            expiry,
-            window: open.window,
-            will: open.will,
-            ..SessionFacts::default()
-        };
-        let has_new_rights = self.set_facts(queue, facts);
+        let has_new_rights = self.set_facts(queue, SessionFacts { expiry, ..self.facts_for(client, &open) });
         self.sessions.get_mut(queue).client = Some(client);
         // After a crash only the record can tell that this client was here.
         if !self.queues[queue].is_durable() && self.is_departure_awaited(&open.client) {
             self.begin_recording(queue);
         }
         self.session_changed(queue);
-        self.cx.stats.sessions_online += 1;
         if has_new_rights {
             self.rebind(queue);
         }
         self.announce_arrival(queue, kept.is_some());
 
         let outbound = self.publish.receipts.outbound(queue);
-        self.clients.set_name(client, open.client);
-        self.clients.join_session(client, queue, i64::from(open.window) - outbound.len() as i64, open.ends_on_refusal);
-        let has_backlog = self.queues[queue].messages() > 0;
-        let selector =
-            if has_backlog { AccessFilter::for_backlog(self.clients[client].permissions(), None) } else { None };
-        let terms = Attach { qos: QoS::ExactlyOnce, can_overtake: false, ..Attach::to(Source::Topic(Name::default())) };
-        let consumer =
-            self.queues.add_consumer(self.cx, self.clients, (client, open.link, None), queue, &terms, selector);
+        let consumer = self.consume_session(client, queue, &open, outbound.len());
         self.queues.set_credit(consumer, u64::MAX, false);
         let (shared, in_doubt) = (self.shared_subscriptions(queue), self.queues.numbers_in_doubt(queue));
         Ok(Box::new(SessionState { resumed: kept.is_some(), expiry, shared, outbound, in_doubt }))
     }
 
+    pub(super) fn facts_for(&self, client: ClientId, open: &OpenSession) -> SessionFacts {
+        let (client, seen_at) = (&self.clients[client], self.cx.now);
+        let Principal { user, roles, .. } = client.principal();
+        let last_connection = client.connection().map(|connection| LastConnection {
+            address: connection.address,
+            terms: open.terms,
+            seen_at,
+        });
+        let (expiry, window, will) = (open.expiry, open.window, open.will.clone());
+        SessionFacts { user, roles, last_connection, expiry, window, will, ..SessionFacts::default() }
+    }
+
+    /// The consumer has no credit yet. `unfinished` deliveries have places in the client's window already.
+    pub(super) fn consume_session(
+        &mut self,
+        client: ClientId,
+        queue: QueueRef,
+        open: &OpenSession,
+        unfinished: usize,
+    ) -> ConsumerRef {
+        self.cx.stats.sessions_online += 1;
+        self.clients.set_name(client, open.client.clone());
+        self.clients.join_session(client, queue, i64::from(open.window) - unfinished as i64, open.ends_on_refusal);
+        let has_backlog = self.queues[queue].messages() > 0;
+        let selector =
+            if has_backlog { AccessFilter::for_backlog(self.clients[client].permissions(), None) } else { None };
+        let terms = Attach { qos: QoS::ExactlyOnce, can_overtake: false, ..Attach::to(Source::Topic(Name::default())) };
+        self.queues.add_consumer(self.cx, self.clients, (client, open.link, None), queue, &terms, selector)
+    }
+
     /// Returns true if the session has another user or other roles than before.
-    fn set_facts(&mut self, queue: QueueRef, facts: SessionFacts) -> bool {
+    pub(super) fn set_facts(&mut self, queue: QueueRef, facts: SessionFacts) -> bool {
         let (user, roles) = (facts.user.clone(), facts.roles.clone());
         let old = std::mem::replace(&mut self.sessions.get_or_create(queue).facts, facts);
         self.sessions.by_user.remove(old.user.as_ref(), queue);
@@ -157,7 +165,7 @@ impl SessionManager<'_> {
         }
     }
 
-    fn update_memory_and_timer(&mut self, queue: QueueRef) {
+    pub(super) fn update_memory_and_timer(&mut self, queue: QueueRef) {
         let session = self.sessions.get_mut(queue);
         self.cx.memory.remove(Category::Sessions, session.counted_bytes);
         session.counted_bytes = session.memory_cost();
@@ -183,6 +191,7 @@ impl SessionManager<'_> {
             facts.will = None;
         }
         self.release_all(client, Ending::Seen, Departure::Disconnect);
+        self.clients.record_end(self.cx, client, Refusal::Disconnected);
     }
 
     pub(super) fn go_offline(&mut self, queue: QueueRef, departure: Departure) {
@@ -269,16 +278,16 @@ impl SessionManager<'_> {
         self.sessions.get_mut(queue).is_recorded = true;
     }
 
-    /// Call it once all is restored. A client that was connected counts as offline from now on, and then this
-    /// returns true.
-    pub fn resume_restored_session(&mut self, queue: QueueRef) -> bool {
+    /// Call it once all is restored. A client that was connected and has not resumed counts as offline from now on, and
+    /// then this returns true.
+    pub fn finish_restoring_session(&mut self, queue: QueueRef) -> bool {
         if self.sessions.get(queue).is_none() {
             self.set_facts(queue, SessionFacts::default());
         }
         let (max_expiry, will_grace) = (self.sessions.max_expiry, self.sessions.will_grace);
         let session = self.sessions.get_or_create(queue);
         session.facts.expiry = session.facts.expiry.min(max_expiry);
-        if session.facts.offline_since.is_some() {
+        if session.facts.offline_since.is_some() || session.client.is_some() {
             self.update_memory_and_timer(queue);
             return false;
         }

@@ -36,6 +36,11 @@ impl Session {
         self.client.is_some()
     }
 
+    /// Its client was connected when the last core ended, and has yet to resume.
+    pub(super) fn awaits_its_client(&self) -> bool {
+        self.client.is_none() && self.facts.offline_since.is_none()
+    }
+
     /// Returns `None` while the client is connected.
     pub fn expires_at(&self) -> Option<Time> {
         Some(self.facts.offline_since? + self.facts.expiry)

@@ -41,6 +41,9 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Attempts(seq, _) => (6, format!("{seq:?}")),
         Fact::Parked(id, group, _) => (7, format!("{id:?} {group}")),
         Fact::Branch(id, _) => (8, id.to_string()),
+        Fact::Node(id, _) => (0, format!("{id:?}")),
+        Fact::Transient(id, _) => (2, format!("a transient {id:?}")),
+        Fact::Progress(client, _) => (9, format!("{client:?}")),
     }
 }
 
@@ -88,7 +91,11 @@ impl Disk {
         true
     }
 
-    pub fn restore(&mut self, mut restore: Restore) -> Core {
+    pub fn restore(&mut self, restore: Restore) -> Core {
+        self.feed(restore).finish()
+    }
+
+    pub fn feed(&mut self, mut restore: Restore) -> Restore {
         self.backlogs.clear();
         for fact in self.facts.values() {
             restore.fact(match fact {
@@ -100,11 +107,15 @@ impl Disk {
         self.messages.values().for_each(|(placement, _)| restore.message(placement));
         self.numbers.values().filter(|number| number.number > 0).for_each(|number| restore.number(number.clone()));
         self.seen.iter().for_each(|seen| restore.seen(seen.clone()));
-        restore.finish()
+        restore
     }
 
     pub fn message_count(&self) -> usize {
         self.messages.len()
+    }
+
+    pub fn facts(&self) -> impl Iterator<Item = &Fact> {
+        self.facts.values()
     }
 
     pub fn fact_count(&self) -> usize {

@@ -6,6 +6,7 @@ mod branches;
 mod dead_letter_exchanges;
 mod disk;
 mod exchanges;
+mod failover;
 mod fleet;
 mod half_done;
 mod jobs;

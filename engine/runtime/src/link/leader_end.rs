@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use hashbrown::HashMap;
-use lanemq_core::{Accounts, Command, Envelope, Event, LoginError, Name, Sender};
+use lanemq_core::{Accounts, Command, Envelope, Event, LoginError, Name, NodeRequest, Sender};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::messages::{Number, ToFollower, ToLeader};
 use super::wire::Wire;
 use crate::logins::Admitted;
-use crate::{Client, Meter, ShardHandle, Terms, Transport};
+use crate::{Client, ClientSetting, Meter, ShardHandle, Terms, Transport};
 
 /// A follower hears of taken input in portions, well before its client would have to wait.
 const MIN_TAKEN_BYTES: usize = 16 << 10;
@@ -160,7 +160,10 @@ impl LeaderEnd {
             }
             ToLeader::Connect { client, read_ahead } => self.connect(client, read_ahead),
             ToLeader::Configure(client, setting) => {
-                if let Some(remote) = self.clients.get(&client) {
+                if let Some(remote) = self.clients.get_mut(&client) {
+                    if let ClientSetting::Node(NodeRequest::Resume(resume)) = &*setting {
+                        remote.user = resume.state.identity.as_ref().and_then(|identity| identity.user.clone());
+                    }
                     remote.client.configure(*setting);
                 }
             }

@@ -1,9 +1,9 @@
 //! Facts. A key is the kind and what identifies the fact; keys sort in the order of restoring.
 
 use lanemq_core::{
-    AccountKind, Attempts, BindingId, BrokerId, Decision, Direction, ExchangeId, Fact, ParkedBy, PreparedBranch,
-    Principal, QueueId, QueueKind, RetainedScan, Seq, SessionFacts, Span, SubscriptionName, SubscriptionOptions, Time,
-    WallOffset, Will,
+    AccountKind, Attempts, BindingId, BrokerId, ClientKey, Decision, Direction, ExchangeId, Fact, NodeId, ParkedBy,
+    PreparedBranch, Principal, QueueId, QueueKind, RetainedScan, Seq, SessionFacts, Span, SubscriptionName,
+    SubscriptionOptions, Time, WallOffset, Will,
 };
 
 use super::envelope::{self, QOS};
@@ -31,7 +31,9 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::RemoteSession(client) => named(6, 0, client),
         Fact::SubscriptionSettings(name, _) => named(7, 0, name),
         Fact::Exchange(id, ..) => start(8, id.0),
+        Fact::Node(id, _) => start(9, id.0),
         Fact::Queue(id, _) => start(10, id.0),
+        Fact::Transient(id, _) => start(11, id.0),
         Fact::Terms(id, _) => start(12, id.0),
         Fact::Declared(id, _) => start(15, id.0),
         Fact::Paused(id) => start(16, id.0),
@@ -56,6 +58,11 @@ pub fn key(fact: &Fact) -> Vec<u8> {
         Fact::Attempts(seq, _) => start(60, seq.0),
         Fact::Parked(id, group, _) => named(70, id.0, group),
         Fact::Branch(id, _) => named(80, 0, id),
+        Fact::Progress(client, _) => {
+            let mut key = start(90, client.node.0);
+            key.number(client.number);
+            key
+        }
     }
 }
 
@@ -72,7 +79,13 @@ pub fn value(fact: &Fact) -> Vec<u8> {
         Fact::Queue(_, kind) => put_kind(&mut out, kind),
         Fact::Terms(_, terms) => topology::put_queue(&mut out, terms),
         Fact::Binding(_, binding) => topology::put_binding(&mut out, binding),
-        Fact::Declared(_, text) | Fact::SubscriptionSettings(_, text) => out.text(text),
+        Fact::Declared(_, text) | Fact::SubscriptionSettings(_, text) | Fact::Node(_, text) => out.text(text),
+        Fact::Transient(_, None) => {}
+        Fact::Transient(_, Some(owner)) => {
+            out.number(owner.node.0);
+            out.number(owner.number);
+        }
+        Fact::Progress(_, encoded) => out.extend_from_slice(encoded),
         Fact::WallOffset(offset) => out.number(offset.0.cast_unsigned()),
         Fact::Paused(_) | Fact::Stopped | Fact::RemoteSession(_) | Fact::FannedOutTo(_) => {}
         Fact::Session(_, facts) => put_session(&mut out, facts),
@@ -114,7 +127,9 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         6 => Fact::RemoteSession(name(key)?),
         7 => Fact::SubscriptionSettings(name(key)?, take.text()?),
         8 => Fact::Exchange(ExchangeId(id), take.text()?, topology::take_exchange(take)?),
+        9 => Fact::Node(NodeId(id), take.text()?),
         10 => Fact::Queue(QueueId(id), take_kind(take)?),
+        11 => Fact::Transient(QueueId(id), take.when(!take.is_empty(), take_client)?),
         12 => Fact::Terms(QueueId(id), topology::take_queue(take)?),
         15 => Fact::Declared(QueueId(id), take.text()?),
         16 => Fact::Paused(QueueId(id)),
@@ -130,8 +145,13 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         60 => Fact::Attempts(Seq(id), take_attempts(take)?),
         70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
         80 => Fact::Branch(name(key)?, take_branch(take)?),
+        90 => Fact::Progress(ClientKey { node: NodeId(id), number: key.number()? }, value.to_vec().into()),
         _ => return Err(Malformed),
     })
+}
+
+fn take_client(take: &mut Take) -> Decoded<ClientKey> {
+    Ok(ClientKey { node: NodeId(take.number()?), number: take.number()? })
 }
 
 /// The flags are left out when none is set.

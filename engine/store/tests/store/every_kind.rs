@@ -205,6 +205,13 @@ pub fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
         let decided = PreparedBranch { decision: Some(Decision::Rollback), ..PreparedBranch::default() };
         facts.extend([Fact::Branch("1-aa-bb".into(), prepared), Fact::Branch("1-aa-cc".into(), decided)]);
         facts.extend(topology_facts());
+        let client = ClientKey { node: NodeId(u64::MAX), number: 300 };
+        facts.extend([
+            Fact::Node(client.node, "a".into()),
+            Fact::Transient(QueueId(1), Some(client)),
+            Fact::Transient(QueueId(2), None),
+            Fact::Progress(client, vec![7, 0, 255].into()),
+        ]);
     }
     let placement = |n: u64| Placement {
         seq: Seq(10 + n),

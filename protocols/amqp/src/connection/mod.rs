@@ -238,6 +238,10 @@ impl Adapter for Amqp {
         turn.output.extend_from_slice(&frames::HEARTBEAT);
     }
 
+    fn context_mut(&mut self) -> &mut Arc<Context> {
+        &mut self.context
+    }
+
     fn shut_down(&mut self, turn: &mut Turn) {
         self.write_error(&Error::new(condition::FORCED, "the broker is stopping"), turn);
     }

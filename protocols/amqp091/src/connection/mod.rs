@@ -260,6 +260,10 @@ impl Adapter for Amqp091 {
         }
     }
 
+    fn context_mut(&mut self) -> &mut Arc<Context> {
+        &mut self.shared.context
+    }
+
     fn shut_down(&mut self, turn: &mut Turn) {
         let error = Code::ConnectionForced.because("the broker is shutting down");
         if self.phase > Phase::AwaitingHeader {

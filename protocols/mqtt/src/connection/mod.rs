@@ -248,6 +248,10 @@ impl Adapter for Mqtt {
         }
     }
 
+    fn context_mut(&mut self) -> &mut Arc<Context> {
+        &mut self.context
+    }
+
     fn shut_down(&mut self, turn: &mut Turn) {
         if !matches!(self.phase, Phase::AwaitingConnect) {
             self.write_error(&ProtocolError::new(code::SHUTTING_DOWN, "the broker is stopping"), turn);

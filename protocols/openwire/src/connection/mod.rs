@@ -323,5 +323,9 @@ impl Adapter for OpenWire {
     }
 
     /// A client with a `failover:` URL connects again when its socket closes, and needs no word.
+    fn context_mut(&mut self) -> &mut Arc<Context> {
+        &mut self.context
+    }
+
     fn shut_down(&mut self, _turn: &mut Turn) {}
 }

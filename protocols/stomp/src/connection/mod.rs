@@ -265,6 +265,10 @@ impl Adapter for Stomp {
         self.time_out_transactions(turn);
     }
 
+    fn context_mut(&mut self) -> &mut Arc<Context> {
+        &mut self.context
+    }
+
     fn shut_down(&mut self, turn: &mut Turn) {
         self.write_error(turn, None, &"the broker is stopping");
     }

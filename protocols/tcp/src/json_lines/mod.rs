@@ -264,6 +264,10 @@ impl Adapter for JsonLines {
         answer(&mut turn.output, None, Err("no `auth` came within limits.handshake_timeout".into()));
     }
 
+    fn context_mut(&mut self) -> &mut Arc<Context> {
+        &mut self.context
+    }
+
     fn shut_down(&mut self, turn: &mut Turn) {
         answer(&mut turn.output, None, Err("the broker is stopping".into()));
     }

@@ -7,13 +7,15 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use anyhow::ensure;
+use hashbrown::HashMap;
 
 use crate::clients::Clients;
 use crate::context::paging::{MAX_SCANNED, fill_page};
 use crate::context::{Context, Timer, cost};
 use crate::model::view::{self, Page, PageRequest};
 use crate::model::{
-    AdminError, Category, ClientId, Decision, Envelope, Fact, MemoryUse, Name, PreparedBranch, Tag, Time,
+    AdminError, Category, Checkpoint, ClientId, Decision, Envelope, Fact, MemoryUse, Name, PreparedBranch, Seq, Tag,
+    Time,
 };
 use crate::queues::{BranchDelivery, Queues};
 
@@ -158,6 +160,24 @@ impl Branches {
         let deliveries = received.into_iter().map(|seq| BranchDelivery { seq, tag: None }).collect();
         let work = Work { send_bytes: bytes_of(&sends), sends, deliveries, fingerprints, ..Work::default() };
         self.put(cx, id, Branch { user, state, work });
+    }
+
+    /// Adds the branches among `ids` that are not prepared yet.
+    pub fn list_unprepared<'a>(&self, ids: impl Iterator<Item = &'a Name>, checkpoint: &mut Checkpoint) {
+        for id in ids {
+            match self.by_id.get(id).map(|branch| &branch.state) {
+                Some(State::Open { .. }) => checkpoint.open_branches.insert(id.clone()),
+                Some(State::Failed { .. }) => checkpoint.failed_branches.insert(id.clone()),
+                _ => false,
+            };
+        }
+    }
+
+    /// Consumers have come back for these deliveries of prepared branches.
+    pub fn adopt_deliveries(&mut self, tags: &HashMap<Seq, Tag>) {
+        for delivery in self.by_id.values_mut().flat_map(|branch| &mut branch.work.deliveries) {
+            delivery.tag = tags.get(&delivery.seq).copied().or(delivery.tag);
+        }
     }
 
     pub fn forget_decision(&mut self, cx: &mut Context, id: &str) -> Result<(), AdminError> {

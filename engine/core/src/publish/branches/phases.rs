@@ -11,7 +11,7 @@ use crate::context::Pressure;
 use crate::model::view::Step;
 use crate::model::{
     AdminError, BranchError, BranchReply, BranchRequest, BranchWork, Category, ClientId, Decision, DropCause, Envelope,
-    Event, Fact, Name, Outcome, PreparedBranch, Refusal, Span,
+    Event, Fact, Name, Outcome, PreparedBranch, Refusal, Span, Time,
 };
 use crate::publish::{Publisher, Spread};
 use crate::queues::Target;
@@ -58,11 +58,18 @@ impl Publisher<'_> {
             return Err(Refusal::Forbidden(Name::new_static("the transaction belongs to another user")).into());
         }
         if let BranchRequest::AddWork(_, work) = request {
+            // Should the client not outlast a failover, the next leader knows that the branch has lost work.
+            if self.clients[client].key().is_some() {
+                self.clients.note_branch(client, id.clone());
+                self.clients.record_progress(self.cx, client);
+                self.cx.journal.request_commit();
+            }
             return self.add_work(client, id, work);
         }
         // An answer may repeat one that another connection still waits for, so it is never given before a commit.
         self.cx.journal.request_commit();
         let branch = self.state.branches.take(self.cx, &id).ok_or(BranchError::Unknown)?;
+        self.record_progress_of_members(&branch);
         match (request, &branch.state) {
             (BranchRequest::Prepare(_), State::Open { .. }) => self.prepare_branch(id, branch),
             (BranchRequest::Commit { is_one_phase: true, .. }, State::Open { .. }) => {
@@ -86,9 +93,18 @@ impl Publisher<'_> {
         }
     }
 
+    /// Their nodes must not give the branch its work again after a failover.
+    fn record_progress_of_members(&mut self, branch: &Branch) {
+        for &client in branch.clients() {
+            self.clients.record_progress(self.cx, client);
+        }
+    }
+
     fn may_use(&self, client: ClientId, branch: &Branch) -> bool {
         let client = &self.clients[client];
-        client.permissions().rights().is_none() || client.user() == branch.user.as_ref()
+        // The user of a branch that was lost at a failover is not known.
+        let is_lost = branch.user.is_none() && matches!(branch.state, State::Failed { .. });
+        client.permissions().rights().is_none() || client.user() == branch.user.as_ref() || is_lost
     }
 
     fn list_in_doubt(&mut self, client: ClientId) -> BranchReply {
@@ -165,6 +181,7 @@ impl Publisher<'_> {
 
     fn fail_branch(&mut self, id: Name, branch: Branch, cause: Name) -> BranchError {
         self.release_deliveries(&branch.work);
+        self.record_progress_of_members(&branch);
         let state = State::Failed { cause: cause.clone(), forget_at: self.cx.now + KEEP_FAILED_FOR };
         self.state.branches.put(self.cx, id, Branch { user: branch.user, state, work: Work::default() });
         BranchError::RolledBack(cause)
@@ -292,6 +309,18 @@ impl Publisher<'_> {
             && let Some(branch) = self.state.branches.take(self.cx, &id)
         {
             self.fail_branch(id, branch, Name::new_static("a connection with work in it has ended"));
+        }
+    }
+
+    /// The last leader had work in this branch that no client has brought again.
+    pub fn fail_lost_branch(&mut self, id: Name) {
+        let state = State::Open { deadline: Time::NEVER, clients: Vec::new() };
+        let branch = self.state.branches.take(self.cx, &id);
+        match branch.unwrap_or(Branch { user: None, state, work: Work::default() }) {
+            open @ Branch { state: State::Open { .. }, .. } => {
+                self.fail_branch(id, open, Name::new_static("some of its work was lost with the cluster's leader"));
+            }
+            other => self.state.branches.put(self.cx, id, other),
         }
     }
 

@@ -34,6 +34,9 @@ pub(crate) struct Consumer {
     pub can_overtake: bool,
     /// It keeps a lane only while it has some of it in flight.
     pub borrows_lanes: bool,
+    pub outlasts_leader: bool,
+    /// This is the serial of its last delivery from an earlier leader.
+    pub served_before_at: u64,
     /// Its link has ended, and it is kept only until a job has freed all its lanes.
     pub has_left: bool,
 
@@ -192,6 +195,8 @@ impl Consumer {
             is_polling: false,
             can_overtake: false,
             borrows_lanes: false,
+            outlasts_leader: false,
+            served_before_at: 0,
             has_left: false,
             delivered: 0,
             delivery_limit: 0,

@@ -36,6 +36,8 @@ pub(crate) struct Lane {
     /// Its owner lets go of it whenever nothing is in flight.
     pub is_borrowed: bool,
     pub owner_can_overtake: bool,
+    /// Its owner's node knows of it, and claims it after a failover.
+    pub is_reported: bool,
     pub owner_links: Links<LaneRef>,
 
     pub barrier: Barrier,
@@ -97,6 +99,7 @@ impl Lane {
             last_served: 0,
             is_borrowed: false,
             owner_can_overtake: false,
+            is_reported: false,
             owner_links: Links::default(),
             barrier: Barrier::None,
             must_rewind: false,

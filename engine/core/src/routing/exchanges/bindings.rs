@@ -80,10 +80,10 @@ impl Exchanges {
     ) -> Result<BindingId, Refusal> {
         let (source, destination) = (&self.by_id[&ends.0], ends.1);
         binding.check(source.terms.kind)?;
-        let is_durable = source.terms.durable
+        let is_recorded = source.is_recorded
             && match destination {
-                BindTarget::Queue(queue) => queues[queue].is_durable(),
-                BindTarget::Exchange(exchange) => self.by_id[&exchange].terms.durable,
+                BindTarget::Queue(queue) => queues[queue].is_recorded(),
+                BindTarget::Exchange(exchange) => self.by_id[&exchange].is_recorded,
             };
         let binding = Self::stored_form(queues, ends, binding);
         let id = id_of(&binding);
@@ -104,7 +104,7 @@ impl Exchanges {
                 return Err(Refusal::limit("bindings", limit));
             }
             cx.memory.check_space(Category::Exchanges, self.cost_of(&binding))?;
-            origin = if is_durable { BindingOrigin::Stored } else { BindingOrigin::InMemory };
+            origin = if is_recorded { BindingOrigin::Stored } else { BindingOrigin::InMemory };
         }
         if origin == BindingOrigin::Stored {
             cx.journal.put(Fact::Binding(id, binding.clone()));

@@ -44,6 +44,8 @@ struct Exchange {
     /// It is built in, or the configuration file declares it.
     is_fixed: bool,
     is_deleted: bool,
+    /// It is durable, or has to outlast a failover.
+    is_recorded: bool,
     tree: BindingTree,
     binding_count: usize,
     /// This is the serial of the last message that has passed it, because bindings may form a circle.
@@ -52,7 +54,16 @@ struct Exchange {
 
 impl Exchange {
     fn new(name: Name, terms: ExchangeTerms, is_fixed: bool) -> Self {
-        Self { name, terms, is_fixed, is_deleted: false, tree: BindingTree::default(), binding_count: 0, last_visit: 0 }
+        Self {
+            name,
+            terms,
+            is_fixed,
+            is_deleted: false,
+            is_recorded: true,
+            tree: BindingTree::default(),
+            binding_count: 0,
+            last_visit: 0,
+        }
     }
 
     fn memory_cost(&self) -> u64 {
@@ -129,9 +140,10 @@ impl Exchanges {
         Ok(true)
     }
 
-    fn create(&mut self, cx: &mut Context, exchange: Exchange) {
+    fn create(&mut self, cx: &mut Context, mut exchange: Exchange) {
         let id = ExchangeId(cx.journal.next_seq().0);
-        if exchange.terms.durable {
+        exchange.is_recorded = exchange.terms.durable || cx.is_leader;
+        if exchange.is_recorded {
             cx.journal.put(Fact::Exchange(id, exchange.name.clone(), exchange.terms.clone()));
         }
         cx.memory.add(Category::Exchanges, exchange.memory_cost());
@@ -144,13 +156,21 @@ impl Exchanges {
         self.insert(id, exchange);
     }
 
+    /// Deletes those that were recorded only to outlast a failover.
+    pub fn delete_transient(&mut self, cx: &mut Context) {
+        let is_transient = |id: &&ExchangeId| !self.by_id[*id].terms.durable && !self.by_id[*id].is_fixed;
+        for id in self.by_name.values().filter(is_transient).copied().collect::<Vec<_>>() {
+            self.begin_deleting(cx, id);
+        }
+    }
+
     /// The file wins. A stored exchange of another type is replaced, because its bindings would mean something else.
     pub fn declare_from_file(&mut self, cx: &mut Context, name: Name, terms: ExchangeTerms) {
         let stored = self.by_name.get(&name).and_then(|id| Some((*id, self.by_id.get_mut(id)?)));
         match stored {
             Some((id, exchange)) if exchange.terms.kind == terms.kind => {
                 cx.memory.remove(Category::Exchanges, exchange.memory_cost());
-                (exchange.terms, exchange.is_fixed) = (terms.clone(), true);
+                (exchange.terms, exchange.is_fixed, exchange.is_recorded) = (terms.clone(), true, true);
                 cx.memory.add(Category::Exchanges, exchange.memory_cost());
                 cx.journal.put(Fact::Exchange(id, name, terms));
             }
@@ -195,7 +215,7 @@ impl Exchanges {
         let Some(exchange) = self.by_id.get_mut(&id).filter(|exchange| !exchange.is_deleted) else { return };
         exchange.is_deleted = true;
         self.by_name.remove(&exchange.name);
-        if exchange.terms.durable {
+        if exchange.is_recorded {
             cx.journal.delete(Fact::Exchange(id, Name::default(), ExchangeTerms::default()));
         }
         cx.jobs.schedule(Job::DeleteExchange(id));

@@ -87,7 +87,7 @@ def retained(node):
 def test_every_kind_of_state_outlives_the_leader(plan):
     cluster = plan('[queue_defaults]\nretry_delay = "1ms"').form()
     leader, *others = cluster.roles()
-    client = Tcp(others[0])
+    client = Tcp(leader)
     client.send_all("q", ({"body": str(n), "group": "g", "dedup_id": str(n)} for n in range(4)))
     client.subscribe("q", credit=1)
     client.settle(first := client.one())
@@ -141,7 +141,10 @@ def test_an_ack_waits_for_the_flush_of_a_majority_and_of_no_more(faulty, tmp_pat
     (other / "hold").touch()
     sender.offer("send", to="q", body="on one disk")
     until((other / "held").exists)
-    assert NO_LEADER in sender.error() and not sender.answers
+    until(lambda: leader.http("/readyz")[0] == 503, "the leader's end")
+    sender.socket.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        sender.socket.recv(1)
 
 
 def test_a_message_that_is_not_in_the_store_yet_can_be_read_and_backed_up(plan, start, tmp_path):
@@ -191,7 +194,8 @@ def test_a_leader_without_users_is_not_open_to_the_clients_of_a_node_with_some(c
     assert "leader has no users" in Mqtt(follower, refused=True).told.ReasonString
 
 
-def test_a_minority_takes_and_delivers_nothing_and_says_why(cluster):
+def test_a_minority_takes_and_delivers_nothing_and_says_why(plan):
+    cluster = plan(settings='failover_timeout = "3s"').form()
     leader, *others = cluster.roles()
     Tcp(leader).send("q", "waiting")
     sender, device, worker = Tcp(leader), Mqtt(leader), Amqp(leader).receiver("q")
@@ -234,15 +238,16 @@ def test_a_leader_that_reaches_one_member_of_five_lets_it_help_to_elect_another(
     assert Tcp(cluster.until_led(between, *beyond)).subscribe("q").one()["body"] == "x"
 
 
-def test_a_frozen_leader_that_wakes_hands_out_nothing(cluster):
+def test_a_frozen_leader_that_wakes_hands_out_nothing(plan):
+    cluster = plan(settings='failover_timeout = "3s"').form()
     leader, *others = cluster.roles()
     Tcp(leader).send_all("q", ({"body": str(n), "group": "g"} for n in range(3)))
-    stale, relayed = Tcp(leader).subscribe("q", credit=1), Mqtt(others[0])
+    stale = Tcp(leader).subscribe("q", credit=1)
     held = stale.one()
     freeze(leader)
     # It finds this in its socket when it wakes, and has the next message ready.
     stale.offer("ack", tag=held["tag"])
-    relayed.until_disconnected()
+    until(lambda: cluster.view(others[0])["leader"] not in (None, leader.name), "a new leader")
     successor = Tcp(cluster.until_led(*others)).subscribe("q")
     assert [each["body"] for each in successor.take(3, ack=True)] == ["0", "1", "2"]
     # Nobody tells it that it was deposed.

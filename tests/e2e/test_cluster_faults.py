@@ -10,6 +10,9 @@ import pytest
 from harness import until
 from harness.cluster import freeze, thaw, wipe
 from harness.history import QUEUE, Load, Seen, check
+from harness.openwire import openwire_listener
+from harness.steady import Steady
+from harness.stomp import stomp_listener
 
 FIRST = int(os.environ.get("LANEMQ_SEED", "0"))
 ROUNDS = 4
@@ -104,17 +107,23 @@ def play_round(cluster, load, choices):
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + int(os.environ.get("LANEMQ_SCHEDULES", "3"))))
 def test_the_promises_hold_through_a_schedule_of_faults(plan, seed):
-    cluster, choices = plan(CONFIG, env={}).form(), random.Random(seed)
-    load = Load([*cluster.nodes.values(), cluster.gateway("g")], seed)
+    cluster, choices = plan(CONFIG, env={}, settings='failover_timeout = "1m"').form(), random.Random(seed)
+    gateway = cluster.gateway("g", stomp_listener() + openwire_listener())
+    # No fault touches the gateway, so its steady clients must not notice any.
+    load, steady = Load([*cluster.nodes.values(), gateway], seed), Steady(gateway)
     try:
         until_traffic(load)
+        steady.until_traffic()
         for _ in range(ROUNDS):
             play_round(cluster, load, choices)
+            steady.until_traffic()
+        steady.stop()
         load.stop_sending()
         cluster.until_whole().until_queue(QUEUE, ready=0, in_flight=0)
     finally:
         load.stop()
-    assert not load.errors
+        steady.stop()
+    assert not load.errors + steady.errors
     check(load.all_acknowledged(), load.seen)
     print(len(load.all_acknowledged()), "acknowledged,", len({seen.epoch for seen in load.seen}), "epochs")
 

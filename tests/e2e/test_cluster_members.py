@@ -155,7 +155,7 @@ def test_a_rolling_restart_hands_over_and_repeats_nothing(cluster):
         client.write("ack", tag=message["tag"])
         client.do("ping")
         leader.stop()
-        assert "connect again" in client.error()
+        assert "is stopping" in client.error()
         leader.start()
 
 

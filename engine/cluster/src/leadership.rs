@@ -21,7 +21,7 @@ use crate::replica::{LEASE, Replica, term_as_leader};
 
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const FOLLOWER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// Clients are kept waiting while the lease has expired, and are disconnected once that has lasted this long.
+/// Clients are kept waiting while the lease has expired, and the core ends once that has lasted this long.
 pub const MAX_TIME_WITHOUT_LEASE: Duration = Duration::from_millis(1500);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A leader that steps down waits this long for its last commits, and for its clients to hear of them.
@@ -92,7 +92,9 @@ impl Leadership {
             sleep(STEP_DOWN_TIMEOUT).await;
         };
         // A core that stops as planned ends the commits with its last one, and one that fails ends them at once.
+        // A leader that wakes from a long pause must not first record that its nodes have gone.
         tokio::select! {
+            biased;
             () = self.keep_lease(term, Some(&shard)) => {}
             () = self.commit_all(term, &shard, batches) => {}
             () = step_down => {}
@@ -144,10 +146,16 @@ impl Leadership {
     /// Returns when the term is over, or when no majority has answered for too long.
     async fn keep_lease(&self, term: u64, shard: Option<&ShardHandle>) {
         let started = Instant::now();
+        let mut checked_at = started;
         loop {
+            let was_paused =
+                std::mem::replace(&mut checked_at, Instant::now()).elapsed() > LEASE + MAX_TIME_WITHOUT_LEASE;
             let metrics = self.replica.metrics();
             let lease_ends = self.replica.quorum_acked_at(&metrics).map_or(started, |acked| acked + LEASE);
-            if term_as_leader(&metrics) != Some(term) || Instant::now() > lease_ends + MAX_TIME_WITHOUT_LEASE {
+            if term_as_leader(&metrics) != Some(term)
+                || was_paused
+                || Instant::now() > lease_ends + MAX_TIME_WITHOUT_LEASE
+            {
                 return;
             }
             if let Some(shard) = shard {

@@ -14,7 +14,6 @@ use crate::monitor::{FAILOVER_TIMEOUT, Leader, Monitor};
 use crate::peers::{Peers, RPC_TIMEOUT};
 use crate::protocol::frame;
 use crate::protocol::rpc::{Request, Rpc, SHARD};
-use crate::relay::until_true_for_close_delay;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -126,11 +125,8 @@ impl Links {
 
 /// A leader that is frozen or cut off cannot say that it no longer leads. One that has said so ends the link itself.
 async fn until_deposed(monitor: &Monitor, leader: &Leader, shard: &ShardHandle) {
-    let mut leaders = monitor.watch_leader();
-    tokio::select! {
-        () = until_true_for_close_delay(leaders.clone(), |current| current != leader) => {}
-        _ = leaders.wait_for(|current| current != leader && !matches!(current, Leader::Absent { .. })) => {}
-    }
+    let _ =
+        monitor.watch_leader().wait_for(|current| current != leader && !matches!(current, Leader::Absent { .. })).await;
     if !shard.is_serving() {
         std::future::pending().await
     }

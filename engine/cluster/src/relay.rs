@@ -95,7 +95,7 @@ impl Relays {
     }
 }
 
-pub async fn until_true_for_close_delay<T>(mut values: watch::Receiver<T>, condition: impl Fn(&T) -> bool) {
+async fn until_true_for_close_delay<T>(mut values: watch::Receiver<T>, condition: impl Fn(&T) -> bool) {
     while values.wait_for(&condition).await.is_ok() {
         let turns_false = async { values.wait_for(|value| !condition(value)).await.is_ok() };
         if timeout(CLOSE_DELAY, turns_false).await != Ok(true) {

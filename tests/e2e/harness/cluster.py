@@ -11,9 +11,9 @@ PORT = 7700
 
 
 class Cluster:
-    def __init__(self, start, directory, config="", names="abc", proof=SECRET, login=None, **options):
+    def __init__(self, start, directory, config="", names="abc", proof=SECRET, login=None, settings="", **options):
         self.start_broker, self.directory, self.config, self.options = start, directory, config, options
-        self.names, self.proof, self.login = names, proof, login
+        self.names, self.proof, self.login, self.settings = names, proof, login, settings
         self.subnet = own_subnet()
         self.network, self.nodes = Network(), {}
 
@@ -30,7 +30,7 @@ class Cluster:
         members = "".join(
             f'[[cluster.members]]\nname = "{other}"\naddress = "{address(other)}"\n' for other in names or self.names
         )
-        return f'{self.config}\n[cluster]\nnode = "{name}"\n{proof or self.proof}\n{members}'
+        return f'{self.config}\n[cluster]\nnode = "{name}"\n{self.settings}\n{proof or self.proof}\n{members}'
 
     def start(self, name, names=None, proof=None):
         node = self.start_broker(self.config_of(name, names, proof), self.directory / name, **self.options)

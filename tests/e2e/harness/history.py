@@ -21,6 +21,8 @@ from .tcp import Tcp
 QUEUE = "ledger"
 LANES_PER_SENDER = 4
 WINDOW = 24
+# Senders slow down at this backlog, so that a busy machine can still work it off.
+BACKLOG = 200
 # A node that says nothing for this long may be frozen, so the client tries another.
 SILENCE = 2
 
@@ -106,7 +108,7 @@ class Load:
             first = self.acknowledged[sender]
             yield [self.message(sender, index) for index in range(first, first + WINDOW)]
             self.acknowledged[sender] += WINDOW
-            time.sleep(0.05)
+            time.sleep(0.05 if sum(self.acknowledged.values()) - len(self.seen) < BACKLOG else 1)
 
     def all_acknowledged(self):
         return {self.message(sender, index) for sender, count in self.acknowledged.items() for index in range(count)}

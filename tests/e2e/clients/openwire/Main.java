@@ -40,6 +40,8 @@ public final class Main {
                 case "receive" -> receive(url, words[2], Integer.parseInt(words[3]));
                 case "refusals" -> refusals(url);
                 case "prepare" -> Recovery.prepare(url);
+                case "end" -> Recovery.end(url);
+                case "steady" -> Steady.run(url);
                 case "recover" -> Recovery.recover(url, words[2]);
                 case "manage" -> Recovery.underManager(url, words[2], words[3]);
                 case "strangers" -> Recovery.strangers(url);

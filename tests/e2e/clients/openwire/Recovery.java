@@ -35,6 +35,23 @@ final class Recovery {
         }
     }
 
+    /** Stops before the first phase. If it is let go on, it commits, and prints the next two messages. */
+    static void end(String url) throws Exception {
+        Xid xid = XaClient.xid("x");
+        try (XaClient client = new XaClient(url)) {
+            var consumer = client.session.createConsumer(IN);
+            client.resource.start(xid, XAResource.TMNOFLAGS);
+            client.send(OUT, Client.text(Client.next(consumer)));
+            client.resource.end(xid, XAResource.TMSUCCESS);
+            System.out.println("ended");
+            System.in.read();
+            Client.same(XAResource.XA_OK, client.resource.prepare(xid));
+            client.resource.commit(xid, false);
+            client.resource.start(XaClient.xid("y"), XAResource.TMNOFLAGS);
+            System.out.println(Client.text(Client.next(consumer)) + " " + Client.text(Client.next(consumer)));
+        }
+    }
+
     /** Prints the outcome for each branch in doubt. */
     static void recover(String url, String decision) throws Exception {
         try (XaClient client = new XaClient(url)) {

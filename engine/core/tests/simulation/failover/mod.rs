@@ -135,7 +135,8 @@ fn play(seed: u64) -> u64 {
 
 #[test]
 fn clients_of_surviving_nodes_go_on_and_nothing_is_lost_doubled_or_shared() {
-    let outcomes: Vec<_> = (0..seed_count()).map(|seed| std::panic::catch_unwind(|| play(seed)).map_err(|_| seed)).collect();
+    let outcomes: Vec<_> =
+        (0..seed_count()).map(|seed| std::panic::catch_unwind(|| play(seed)).map_err(|_| seed)).collect();
     let failed: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.err()).collect();
     assert!(failed.is_empty(), "these seeds have failed: {failed:?}");
     let resumptions: u64 = outcomes.iter().flatten().sum();

@@ -76,7 +76,7 @@ impl UdpListener {
         }
     }
 
-    /// Returns when the connection ends, as it does with the leader's term.
+    /// Returns when the connection ends, as it does when there is no leader for too long.
     async fn feed(&self, mut connection: DuplexStream, acceptor: &Acceptor) {
         let mut datagram = vec![0; MAX_DATAGRAM_BYTES];
         let mut frames = Vec::new();

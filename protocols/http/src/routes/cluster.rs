@@ -66,7 +66,7 @@ async fn remove_member(Extension(cluster): Extension<MaybeCluster>, Path(name): 
     change(cluster, Change::Remove(name)).await
 }
 
-/// Makes another member the leader. All clients have to connect again.
+/// Makes another member the leader. Clients see a short pause.
 #[utoipa::path(post, path = "/cluster/handover", tag = "cluster", request_body = Handover, responses((status = OK, body = Done)))]
 async fn hand_over(
     Extension(cluster): Extension<MaybeCluster>,

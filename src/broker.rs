@@ -1,31 +1,28 @@
 //! Starting, reloading and stopping a broker.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_cluster::{Cluster, Host, Opened};
-use lanemq_runtime::{Node, Running, Setup, Stopped};
+use lanemq_runtime::{Namespace, ShardHandle};
 use tokio::task::JoinSet;
 
 use crate::listener::{Listening, open_socket};
+use crate::namespaces::{self, RunningNamespaces};
 use crate::services::Services;
-use crate::{Config, Error, sys_topics};
+use crate::{Config, Error};
 
 /// Once the core has stopped, connections get this long to write their last frames.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A running broker. Dropping it stops it, without waiting.
 pub struct Broker {
-    data_dir: PathBuf,
-    pub(crate) node: Node,
-    cluster: Option<Arc<Cluster>>,
-    running: Option<Running>,
+    namespaces: Arc<RunningNamespaces>,
     services: Arc<Services>,
     tasks: JoinSet<()>,
 }
 
-async fn open_cluster(config: &Config, node: &Node) -> Result<Option<(Arc<Cluster>, Opened)>, Error> {
+async fn open_cluster(config: &Config, namespace: &Namespace) -> Result<Option<(Arc<Cluster>, Opened)>, Error> {
     let Some(cluster) = config.cluster.clone() else { return Ok(None) };
     let listen = |bind| {
         let failed =
@@ -40,41 +37,35 @@ async fn open_cluster(config: &Config, node: &Node) -> Result<Option<(Arc<Cluste
         fingerprint: cluster.fingerprint,
         member: cluster.bind.map(listen).transpose()?,
     };
-    Cluster::open(node.clone(), setup).await.map(Some).map_err(|error| Error::in_data_dir(&config.data_dir, &error))
+    Cluster::open(namespace.clone(), setup)
+        .await
+        .map(Some)
+        .map_err(|error| Error::in_data_dir(&config.data_dir, &error))
 }
 
 impl Broker {
     /// Opens the data directory and the listeners. It needs a tokio runtime with I/O and time.
     /// A cluster's member returns before the cluster has a leader.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let node = Node::new(Setup {
-            settings: config.settings.clone(),
-            limits: config.limits,
-            auth: config.auth.clone(),
-            selectors: lanemq_protocols::selector_compiler,
-            read_content: lanemq_protocols::read_content,
-        });
-        let node = node.map_err(|error| Error(error.to_string()))?;
-        let data_dir = config.data_dir.clone();
-        let (cluster, member) = open_cluster(&config, &node).await?.unzip();
-        let services = Services::new(config, node.clone(), cluster.clone());
-        let running = match member {
-            None => {
-                node.run_standalone(data_dir.clone()).await.map_err(|error| Error::in_data_dir(&data_dir, &error))?
-            }
-            Some(member) => {
-                let acceptor = services.acceptor.clone();
-                let host: Host =
-                    Arc::new(move |preamble, stream| Box::pin(acceptor.clone().serve_relayed(preamble, stream)));
-                member.run(host)
-            }
-        };
-        let mut broker = Self { data_dir, node, cluster, running: Some(running), services, tasks: JoinSet::new() };
-        if let Err(error) = broker.services.start().await {
-            return broker.stop().await.and(Err(error));
+        let default = Namespace::new(namespaces::setup(&config.default), &config.auth);
+        let default = default.map_err(|error| Error(error.to_string()))?;
+        let (cluster, opened) = open_cluster(&config, &default).await?.unzip();
+        let namespaces = Arc::new(RunningNamespaces::new(default, cluster.clone(), config.data_dir.clone()));
+        let services = Services::new(config, namespaces.clone(), cluster);
+        let acceptor = services.acceptor.clone();
+        let host: Host = Arc::new(move |preamble, stream| Box::pin(acceptor.clone().serve_relayed(preamble, stream)));
+        namespaces.start_default(opened.map(|opened| opened.with_host(host))).await?;
+        let tasks = JoinSet::from_iter([namespaces.served.clone().follow_accounts()]);
+        let broker = Self { namespaces, services, tasks };
+        match broker.services.start().await {
+            Ok(()) => Ok(broker),
+            Err(error) => broker.stop().await.and(Err(error)),
         }
-        broker.tasks.spawn(sys_topics::publish(broker.node.clone()));
-        Ok(broker)
+    }
+
+    /// A program that embeds the broker uses the default namespace.
+    pub(crate) fn shard(&self) -> ShardHandle {
+        self.namespaces.served.default().namespace.shard()
     }
 
     /// They come in the order of the configuration, with the real port where it said 0.
@@ -96,39 +87,23 @@ impl Broker {
 
     /// Returns only if the broker stops by itself, which it does when its disk fails.
     pub async fn failure(&mut self) -> Error {
-        self.wait().await.err().unwrap_or_else(|| Error("the broker has stopped".into()))
+        let error = self.namespaces.failure().await;
+        let _same_error = self.namespaces.stop().await;
+        error
     }
 
     /// Tells all clients, writes what is left and closes the data directory. A leader hands over first.
     pub async fn stop(mut self) -> Result<(), Error> {
         self.services.stop().await;
         self.tasks.shutdown().await;
-        self.ask_to_stop();
-        let result = self.wait().await;
+        let result = self.namespaces.stop().await;
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.services.admission.until_empty()).await;
         result
-    }
-
-    fn ask_to_stop(&self) {
-        match &self.cluster {
-            Some(cluster) => cluster.stop(),
-            None => self.node.shard().stop(Stopped::Shutdown),
-        }
-    }
-
-    async fn wait(&mut self) -> Result<(), Error> {
-        let Some(running) = &mut self.running else { return Ok(()) };
-        let result = running.await;
-        self.running = None;
-        let result = result.map_err(|panic| Error(format!("the broker has stopped: {panic}")))?;
-        result.map_err(|error| {
-            Error(format!("the broker has stopped, because its store in {:?} failed: {error}", self.data_dir))
-        })
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.ask_to_stop();
+        self.namespaces.stop_without_waiting();
     }
 }

@@ -26,6 +26,7 @@ mod config;
 mod embedded;
 mod error;
 mod listener;
+mod namespaces;
 mod origins;
 mod services;
 mod sys_topics;

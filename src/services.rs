@@ -1,22 +1,23 @@
-//! All that runs beside the core and follows the configuration: listeners, bridges and their announcement.
+//! All that runs beside the core and follows the configuration: namespaces, listeners, bridges and their announcement.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
 use lanemq_client::discovery::Mdns;
 use lanemq_cluster::Cluster;
-use lanemq_core::Accounts;
+use lanemq_core::{Accounts, Name};
 use lanemq_runtime::cluster::BoxFuture;
-use lanemq_runtime::{Certificate, Node, Process, Reloaded, bridges};
+use lanemq_runtime::{Certificate, Process, Reloaded, bridges};
 use parking_lot::Mutex;
 
 use crate::bridge::Bridges;
 use crate::listener::{Acceptor, Admission, Listeners, Listening};
+use crate::namespaces::RunningNamespaces;
 use crate::tls::{Tls, expiries_in_file};
 use crate::{Config, Error};
 
 pub(crate) struct Services {
-    node: Node,
+    namespaces: Arc<RunningNamespaces>,
     cluster: Option<Arc<Cluster>>,
     pub admission: Arc<Admission>,
     pub acceptor: Arc<Acceptor>,
@@ -37,7 +38,8 @@ struct Running {
 /// The API reads this, and need not wait for a reload.
 #[derive(Default)]
 struct Shown {
-    bridges: Vec<Arc<Mutex<bridges::Bridge>>>,
+    /// Each has its namespace before it.
+    bridges: Vec<(Name, Arc<Mutex<bridges::Bridge>>)>,
     tls: Vec<Arc<Tls>>,
     bridge_certificates: Vec<PathBuf>,
     cluster_certificates: Vec<Certificate>,
@@ -54,17 +56,16 @@ impl ListeningHistory {
 }
 
 impl Services {
-    pub fn new(config: Config, node: Node, cluster: Option<Arc<Cluster>>) -> Arc<Self> {
+    pub fn new(config: Config, namespaces: Arc<RunningNamespaces>, cluster: Option<Arc<Cluster>>) -> Arc<Self> {
         let admission = Arc::new(Admission::new(cluster.is_some()));
-        admission.set_limits(&config.limits);
+        admission.set_limits(&config.default.limits, config.other_namespaces.len());
         let config = Arc::new(config);
         Arc::new_cyclic(|own| {
-            let for_relays = cluster.clone().map(|cluster| cluster as _);
-            let acceptor = Acceptor::new(node.clone(), for_relays, Arc::new(Handle(own.clone())), admission.clone());
+            let acceptor = Acceptor::new(namespaces.served.clone(), Arc::new(Handle(own.clone())), admission.clone());
             let listeners = Listeners::new(acceptor.clone());
             let running = Running { config: config.clone(), listeners, bridges: Bridges::default(), announcer: None };
             let (running, shown, listening) = (Some(running).into(), Mutex::default(), ListeningHistory::default());
-            Self { node, cluster, admission, acceptor, started_with: config, running, shown, listening }
+            Self { namespaces, cluster, admission, acceptor, started_with: config, running, shown, listening }
         })
     }
 
@@ -76,7 +77,8 @@ impl Services {
         let mut running = self.running.lock().await;
         let Some(running) = running.as_mut() else { return Ok(()) };
         let (config, report) = (&self.started_with, &mut Reloaded::default());
-        running.bridges.apply(&config.bridges, &self.node, report).await;
+        self.namespaces.start_new(config).await?;
+        running.bridges.apply(&config.bridges, &self.namespaces.served, report).await;
         // A bridge's subscription should stand before the first message comes.
         tokio::task::yield_now().await;
         let prepared = running.listeners.prepare(&config.listeners, config.is_open_by_default, report).await?;
@@ -109,21 +111,35 @@ impl Services {
             (None, None) => return Err(Error("the broker was started without a configuration file".into())),
         };
         let mut report = Reloaded { changed: config.changes_since(&running.config), ..Reloaded::default() };
-        let prepared = running.listeners.prepare(&config.listeners, config.is_open_by_default, &mut report).await?;
+        self.namespaces.start_new(&config).await?;
+        let prepared = match running.listeners.prepare(&config.listeners, config.is_open_by_default, &mut report).await
+        {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                self.keep_namespaces_of(&running.config).await;
+                return Err(error);
+            }
+        };
 
-        let was_open = self.node.directory().is_open();
+        let served = &self.namespaces.served;
+        let was_open = served.default().namespace.directory().is_open();
         if let Some((cluster, config)) = self.cluster.as_ref().zip(config.cluster.as_ref()) {
             cluster.reconfigure(config.trust.clone(), config.fingerprint);
         }
-        self.admission.set_limits(&config.limits);
-        let review = self.node.reconfigure(config.settings.clone(), config.limits, &config.auth).await;
-        report.disconnected += review.disconnected;
-        report.pending.extend(review.problems);
-        if !was_open && self.node.directory().is_open() {
+        self.admission.set_limits(&config.default.limits, config.other_namespaces.len());
+        served.configure_logins(&config.default.settings, &config.default.limits, &config.auth);
+        for each in config.namespaces() {
+            let Some(served) = served.get(&each.settings.namespace) else { continue };
+            let review = served.namespace.reconfigure(each.settings.clone(), each.limits).await;
+            report.disconnected += review.disconnected;
+            report.pending.extend(review.problems);
+        }
+        if !was_open && served.default().namespace.directory().is_open() {
             tracing::warn!("the new configuration has no users: everyone who can connect may do everything");
         }
-        running.bridges.apply(&config.bridges, &self.node, &mut report).await;
+        running.bridges.apply(&config.bridges, served, &mut report).await;
         running.listeners.commit(prepared, &mut report);
+        self.keep_namespaces_of(&config).await;
 
         let unapplied = config.needs_restart_for(&self.started_with);
         report
@@ -137,6 +153,10 @@ impl Services {
             report.pending.push(error.to_string());
         }
         Ok(report)
+    }
+
+    async fn keep_namespaces_of(&self, config: &Config) {
+        self.namespaces.stop_if(|name| !config.default.settings.access.namespaces.contains(name)).await;
     }
 
     fn show(&self, running: &Running) {
@@ -201,9 +221,10 @@ impl Running {
 struct Handle(Weak<Services>);
 
 impl Process for Handle {
-    fn bridges(&self) -> Vec<bridges::Bridge> {
+    fn bridges(&self, namespace: &str) -> Vec<bridges::Bridge> {
         let Some(services) = self.0.upgrade() else { return Vec::new() };
-        services.shown.lock().bridges.iter().map(|bridge| bridge.lock().clone()).collect()
+        let shown = services.shown.lock();
+        shown.bridges.iter().filter(|(own, _)| own == namespace).map(|(_, bridge)| bridge.lock().clone()).collect()
     }
 
     fn certificates(&self) -> Vec<Certificate> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use lanemq_core::requests::{GetStats, PublishInternal};
 use lanemq_core::{Address, Envelope, Format, QoS, Stats, Time};
-use lanemq_runtime::{Node, ShardHandle, Traffic};
+use lanemq_runtime::{Namespace, ShardHandle, Traffic};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const LOAD_MINUTES: [u8; 3] = [1, 5, 15];
@@ -67,10 +67,10 @@ impl History {
     }
 }
 
-pub async fn publish(node: Node) {
+pub async fn publish(namespace: Namespace) {
     let started = Instant::now();
     loop {
-        let shard = node.shard_that(ShardHandle::is_leading).await;
+        let shard = namespace.shard_that(ShardHandle::is_leading).await;
         let mut last = HashMap::new();
         let mut history = History::default();
         while let Ok(stats) = shard.admin(GetStats {}).await {

@@ -115,6 +115,14 @@ impl Endpoint {
         Some(percent_encoding::percent_decode_str(name).decode_utf8_lossy().into())
     }
 
+    pub fn in_namespace(&self, namespace: Option<&str>) -> Result<Self> {
+        let Some(namespace) = namespace else { return Ok(self.clone()) };
+        anyhow::ensure!(!self.is_mqtt(), "MQTT cannot name a namespace: use an AMQP URL, or a user of that namespace");
+        let mut url = self.url()?;
+        url.set_path(namespace);
+        Ok(Self { url: url.into(), trust: self.trust.clone() })
+    }
+
     pub fn login(&self) -> Result<Login> {
         let url = self.url()?;
         let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8().map(String::from);

@@ -16,7 +16,7 @@ use lanemq_client::{BridgeOptions, ConnectOptions, Connection, Incoming, MqttBri
 use lanemq_core::requests::{NoteRemoteFilters, PublishInternal};
 use lanemq_core::{Address, BrokerId, Envelope, Event, Format, Name, QoS};
 use lanemq_runtime::bridges::{self, State};
-use lanemq_runtime::{BRIDGE_PREFIX, Client, Node, ShardHandle};
+use lanemq_runtime::{BRIDGE_PREFIX, Client, Namespace, ShardHandle};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -117,11 +117,11 @@ impl Bridge {
     }
 
     /// In a cluster it runs while this node leads.
-    async fn run(mut self, node: Node) {
+    async fn run(mut self, namespace: Namespace) {
         let mut pause = MIN_BACKOFF;
         loop {
             self.status.lock().state = State::Standby;
-            let shard = node.shard_that(ShardHandle::is_leading).await;
+            let shard = namespace.shard_that(ShardHandle::is_leading).await;
             let started = Instant::now();
             let before = self.status.lock().forwarded;
             let Err(error) = self.connect_and_carry(&shard).await;

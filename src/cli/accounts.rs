@@ -64,6 +64,9 @@ struct Keys {
     /// A user's password, as `lanemq passwd` or another broker has hashed it
     #[arg(long, value_name = "HASH")]
     password_hash: Option<String>,
+    /// `--namespace` gives this.
+    #[arg(skip)]
+    namespace: Option<String>,
     /// A role of the user
     #[arg(long = "role", value_name = "ROLE")]
     roles: Option<Vec<String>>,
@@ -129,7 +132,10 @@ impl Keys {
 }
 
 impl Accounts {
-    pub async fn run(self, kind: AccountKind) -> Result<()> {
+    pub async fn run(mut self, kind: AccountKind) -> Result<()> {
+        if let Some(Change::Add { keys, .. } | Change::Set { keys, .. }) = &mut self.change {
+            keys.namespace = self.api.namespace.take();
+        }
         let list = format!("{}s", kind.as_str());
         let Some(change) = &self.change else { return self.list(kind, &list).await };
         let (Change::Show { name }

@@ -15,7 +15,7 @@ use lanemq_client::{Endpoint, Trust, with_remedy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Api {
     /// The broker's HTTP listener, with user:password@ if it has users
     #[arg(
@@ -27,6 +27,9 @@ pub struct Api {
         global = true
     )]
     url: String,
+    /// The namespace, in place of the user's own
+    #[arg(long, value_name = "NAME", global = true)]
+    pub namespace: Option<String>,
     #[command(flatten)]
     trust: Trust,
 }
@@ -37,6 +40,10 @@ pub fn encoded(name: &str) -> String {
 }
 
 impl Api {
+    pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
+        Self { namespace: namespace.map(String::from), ..self.clone() }
+    }
+
     /// Returns the body of a successful answer, as it comes. `route` is what follows `/api/v1/`.
     pub async fn open(&self, method: Method, route: &str, body: Option<Value>) -> Result<Incoming> {
         let endpoint = Endpoint { url: self.url.clone(), trust: self.trust.clone() };
@@ -47,7 +54,10 @@ impl Api {
                 tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect(None)).await.context("it does not answer")??;
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
-            let path = format!("{}/api/v1/{route}", url.path().trim_end_matches('/'));
+            let mut path = format!("{}/api/v1/{route}", url.path().trim_end_matches('/'));
+            if let Some(namespace) = &self.namespace {
+                path += &format!("{}namespace={}", if route.contains('?') { '&' } else { '?' }, encoded(namespace));
+            }
             let mut request = Request::builder().method(method).uri(path);
             request = request.header(header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
             if let Some(authorization) = endpoint.basic_authorization()? {

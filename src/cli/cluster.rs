@@ -53,6 +53,10 @@ fn member<'a>(view: &'a Value, name: &str) -> &'a Value {
     view["members"].as_array().into_iter().flatten().find(|member| member["name"] == name).unwrap_or(&Value::Null)
 }
 
+fn items(list: &Value) -> impl Iterator<Item = Value> {
+    list.as_array().into_iter().flatten().cloned()
+}
+
 impl Cluster {
     pub async fn run(self) -> Result<()> {
         let view = match &self.change {
@@ -90,7 +94,16 @@ impl Cluster {
     }
 
     async fn view_without(&self, name: &str) -> Result<Value> {
-        self.wait_for_view(|view| member(view, name).is_null(), |_| false).await
+        let view = self.wait_for_view(|view| member(view, name).is_null(), |_| false).await?;
+        let holding = |view: &Value| -> Vec<Value> {
+            let holds = |namespace: &Value| items(&namespace["replicas"]).any(|replica| replica == name);
+            items(&view["namespaces"]).filter(holds).collect()
+        };
+        if !holding(&view).is_empty() {
+            eprintln!("Its namespaces are moving to other members. Keep it running until that is done.");
+        }
+        let is_moving = |view: &Value| holding(view).iter().any(|namespace| items(&namespace["learners"]).count() > 0);
+        self.wait_for_view(|view| holding(view).is_empty(), is_moving).await
     }
 
     async fn wait_for_view(
@@ -116,16 +129,20 @@ impl Cluster {
 fn describe(view: &Value) -> String {
     let keys =
         ["name", "address", "role", "reachable", "serves", "lag", "disk_low", "config_differs", "version", "error"];
-    let list = |key: &str| view[key].as_array().into_iter().flatten().cloned();
+    let list = |key: &str| items(&view[key]);
     let gateways = list("gateways").map(|mut gateway| {
         (gateway["role"], gateway["reachable"], gateway["serves"]) = ("gateway".into(), true.into(), true.into());
         gateway
     });
-    let members = table::table(
+    let mut members = table::table(
         &list("members").chain(gateways).collect(),
         &keys,
         "This broker runs alone: its configuration has no [cluster].",
     );
+    if list("namespaces").count() > 1 {
+        let namespaces = table::table(&view["namespaces"], &["name", "leader", "replicas", "learners", "problem"], "");
+        members = format!("{members}\n\n{namespaces}");
+    }
     match &view["problem"] {
         Value::Null => members,
         _ => {

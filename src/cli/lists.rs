@@ -90,3 +90,25 @@ impl Bridges {
         Ok(())
     }
 }
+
+#[derive(Args)]
+pub struct Namespaces {
+    /// Print the API's reply
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    api: Api,
+}
+
+impl Namespaces {
+    pub async fn run(self) -> Result<()> {
+        let page = self.api.request(hyper::Method::GET, "namespaces", None).await?;
+        let text = if self.json {
+            terminal::json(&page)
+        } else {
+            table::table(&page["items"], &["name", "home"], "There is none.")
+        };
+        terminal::print(&text)?;
+        Ok(())
+    }
+}

@@ -3,6 +3,7 @@
 mod accounts;
 mod api;
 mod backup;
+mod backup_file;
 mod bench;
 mod certs;
 mod cluster;
@@ -49,6 +50,8 @@ enum Command {
     Send(send::Send),
     /// Print messages as they come
     Receive(receive::Receive),
+    /// List the namespaces of a running broker in which the user has rights
+    Namespaces(lists::Namespaces),
     /// List the queues of a running broker
     Queues(lists::List),
     /// List the lanes of a queue, with what each waits for
@@ -97,6 +100,7 @@ impl Arguments {
             Command::Demo => on_one_thread(demo::run()),
             Command::Send(send) => on_one_thread(send.run()),
             Command::Receive(receive) => on_one_thread(receive.run()),
+            Command::Namespaces(namespaces) => on_one_thread(namespaces.run()),
             Command::Queues(list) => on_one_thread(list.queues()),
             Command::Groups(groups) => on_one_thread(groups.run()),
             Command::Trace(trace) => on_one_thread(trace.run()),

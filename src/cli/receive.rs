@@ -25,13 +25,17 @@ pub struct Receive {
     json: bool,
     #[command(flatten)]
     endpoint: Endpoint,
+    /// The namespace, in place of the user's own. It needs an AMQP URL
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<String>,
 }
 
 impl Receive {
     pub async fn run(self) -> Result<()> {
         let mut left = self.count.unwrap_or(u64::MAX);
         let options = ConnectOptions::new(&self.address, Role::Receive { credit: CREDIT, max: left });
-        let mut connection = Connection::open(&self.endpoint, &options).await?;
+        let mut connection =
+            Connection::open(&self.endpoint.in_namespace(self.namespace.as_deref())?, &options).await?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         while left > 0 {

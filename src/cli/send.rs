@@ -29,12 +29,19 @@ pub struct Send {
     ttl: Option<Duration>,
     #[command(flatten)]
     endpoint: Endpoint,
+    /// The namespace, in place of the user's own. It needs an AMQP URL
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<String>,
 }
 
 impl Send {
     pub async fn run(self) -> Result<()> {
         ensure!(self.ttl.is_none_or(|ttl| ttl >= Duration::from_millis(1)), "--ttl must be at least 1ms");
-        let mut connection = Connection::open(&self.endpoint, &ConnectOptions::new(&self.address, Role::Send)).await?;
+        let mut connection = Connection::open(
+            &self.endpoint.in_namespace(self.namespace.as_deref())?,
+            &ConnectOptions::new(&self.address, Role::Send),
+        )
+        .await?;
         let result = self.send_all(&mut connection).await;
         let confirmed = connection.confirmed();
         result.with_context(|| format!("sending stopped with {confirmed} confirmed"))?;

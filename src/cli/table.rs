@@ -16,6 +16,10 @@ pub fn cell(item: &Value, key: &str) -> String {
             let ms = number.as_u64().unwrap_or(0);
             humantime::format_duration(Duration::from_millis(if ms < 1000 { ms } else { ms / 1000 * 1000 })).to_string()
         }
+        Value::Array(names) if matches!(key, "replicas" | "learners") => {
+            let names: Vec<_> = names.iter().filter_map(Value::as_str).map(printable).collect();
+            if names.is_empty() { "-".into() } else { names.join(" ") }
+        }
         other => json(other),
     }
 }

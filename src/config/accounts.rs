@@ -13,8 +13,9 @@ use super::values::{flag, list, number, parsed, size, text};
 /// The API keeps these apart from the other keys.
 const ONLY_IN_THE_FILE: [&str; 3] = ["name", "password", "password_hash"];
 /// A role has all but the first.
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "roles",
+    "namespace",
     "send",
     "receive",
     "declare",
@@ -36,7 +37,7 @@ fn keys_of(kind: AccountKind) -> &'static [&'static str] {
 }
 
 pub fn read(top: &Section) -> Result<Access, ConfigError> {
-    let mut access = Access { read_account, ..Access::default() };
+    let mut access = Access { read_account, namespaces: super::namespaces::names(top)?, ..Access::default() };
     access.roles = read_all(top, AccountKind::Role, &BTreeMap::new())?;
     access.users = read_all(top, AccountKind::User, &access.roles)?;
     Ok(access)
@@ -87,7 +88,8 @@ fn account(section: &Section, kind: AccountKind) -> Result<Account, ConfigError>
         grant = Grant { deny, groups: groups.map(|_| Vec::new()), client_id, ..Grant::default() };
     }
     let roles = section.get("roles", list(|value| text(value).map(Name::from)))?.unwrap_or_default();
-    Ok(Account { roles, is_disabled, grant: Arc::new(grant), ..Account::default() })
+    let namespace = super::namespaces::named_in(section)?;
+    Ok(Account { roles, namespace, is_disabled, grant: Arc::new(grant), ..Account::default() })
 }
 
 fn grant(section: &Section) -> Result<Grant, ConfigError> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use lanemq_client::{Endpoint, Trust};
-use lanemq_core::{Address, Name};
+use lanemq_core::{Address, DEFAULT_NAMESPACE, Name};
 use lanemq_runtime::cluster::check_name;
 
 use super::bridge_routes::{self, Route};
@@ -11,8 +11,9 @@ use super::document::Value;
 use super::section::{ConfigError, Section};
 use super::values::{choice, parsed, text};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "name",
+    "namespace",
     "url",
     "direction",
     "local",
@@ -29,6 +30,7 @@ const MAX_BRIDGES: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BridgeConfig {
     pub name: String,
+    pub namespace: Name,
     pub endpoint: Endpoint,
     /// There is at least one.
     pub routes: Vec<Route>,
@@ -59,7 +61,7 @@ pub fn read(top: &Section, base: &Path) -> Result<Vec<BridgeConfig>, ConfigError
     let mut bridges: Vec<BridgeConfig> = Vec::new();
     for section in top.tables("bridges", &KEYS)? {
         let bridge = bridge(&section, base)?;
-        if bridges.iter().any(|other| other.name == bridge.name) {
+        if bridges.iter().any(|other| (&other.name, &other.namespace) == (&bridge.name, &bridge.namespace)) {
             return Err(section.error("name", "another bridge has this name already"));
         }
         let shares_id = |other: &BridgeConfig| {
@@ -90,6 +92,7 @@ fn bridge(section: &Section, base: &Path) -> Result<BridgeConfig, ConfigError> {
     let topic = |topic: &str| Address::topic(topic.trim_start_matches("topic://")).map(|topic| topic.name().clone());
     Ok(BridgeConfig {
         name: section.require("name", name)?,
+        namespace: super::namespaces::named_in(section)?.unwrap_or(Name::new_static(DEFAULT_NAMESPACE)),
         routes: bridge_routes::read(section, is_mqtt)?,
         has_topics: section.has("topics"),
         client_id: section.get("client_id", parsed(client_id))?,

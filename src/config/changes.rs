@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use lanemq_core::Settings;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Config;
 use super::document::{Node, Value, canonical};
+use super::{Config, NamespaceConfig};
 
 const MAX_LINES_PER_TABLE: usize = 20;
 /// For each list: what one entry is called, and the keys that tell it from the others.
-const LISTS: [(&str, &str, &[&str]); 7] = [
+const LISTS: [(&str, &str, &[&str]); 8] = [
+    ("namespaces", "namespace", &["name"]),
     ("topics", "topic rule", &["match"]),
     ("queues", "queue", &["name"]),
     ("exchanges", "exchange", &["name"]),
@@ -46,7 +48,11 @@ impl Outline {
                 for item in items {
                     let given = keys.iter().filter_map(|key| entries(item).iter().find(|(name, _)| name == key));
                     let names: Vec<_> = given.map(|(_, node)| canonical(&node.value)).collect();
-                    parts.insert(format!("{kind} {}", names.join(" ")), hash(item));
+                    let is_account = matches!(*kind, "user" | "role");
+                    let namespace = entries(item).iter().find(|(name, _)| name == "namespace" && !is_account);
+                    let place =
+                        namespace.map(|(_, node)| format!(" in {}", canonical(&node.value))).unwrap_or_default();
+                    parts.insert(format!("{kind} {}{place}", names.join(" ")), hash(item));
                 }
             }
         }
@@ -76,18 +82,35 @@ impl Outline {
 impl Config {
     /// The listeners say for themselves what has changed, because only they know their ports.
     pub(crate) fn changes_since(&self, earlier: &Self) -> Vec<String> {
-        let (new, old) = (&self.settings, &earlier.settings);
+        let (new, old) = (&self.default.settings, &earlier.default.settings);
+        let limits = |config: &Self| {
+            let of = |each: &NamespaceConfig| {
+                (each.settings.namespace.clone(), each.settings.limits, each.settings.max_connections, each.limits)
+            };
+            config.other_namespaces.iter().map(of).collect::<Vec<_>>()
+        };
+        let has_other_entries = |table| self.outline.0.get(table) != earlier.outline.0.get(table);
+        let differs = |table, is_different: fn(&Settings, &Settings) -> bool| {
+            let (has_namespaces, empty) =
+                (self.namespaces().chain(earlier.namespaces()).count() > 2, Settings::default());
+            let before =
+                |new: &Settings| earlier.namespaces().map(|it| &it.settings).find(|old| old.namespace == new.namespace);
+            let has_changed =
+                self.namespaces().any(|it| is_different(&it.settings, before(&it.settings).unwrap_or(&empty)));
+            (table, has_changed || (has_namespaces && has_other_entries(table)))
+        };
         let tables = [
-            ("topics", new.rules != old.rules),
-            ("queues", (&new.queues, &new.queue_patterns) != (&old.queues, &old.queue_patterns)),
+            ("namespaces", has_other_entries("namespaces") && limits(self) != limits(earlier)),
+            differs("topics", |new, old| new.rules != old.rules),
+            differs("queues", |new, old| (&new.queues, &new.queue_patterns) != (&old.queues, &old.queue_patterns)),
             ("queue_defaults", new.queue_defaults != old.queue_defaults),
-            ("exchanges", new.exchanges != old.exchanges),
-            ("bindings", new.bindings != old.bindings),
+            differs("exchanges", |new, old| new.exchanges != old.exchanges),
+            differs("bindings", |new, old| new.bindings != old.bindings),
             ("subscriptions", (&new.subscriptions, new.session_expiry) != (&old.subscriptions, old.session_expiry)),
             ("auth", (&self.auth, new.access.anonymous) != (&earlier.auth, old.access.anonymous)),
             ("roles", new.access.roles != old.access.roles),
             ("users", new.access.users != old.access.users),
-            ("limits", (new.limits, self.limits) != (old.limits, earlier.limits)),
+            ("limits", (new.limits, self.default.limits) != (old.limits, earlier.default.limits)),
             ("bridges", self.bridges != earlier.bridges),
             ("discovery", self.discovery != earlier.discovery),
         ];

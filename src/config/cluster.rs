@@ -20,7 +20,7 @@ use crate::tls::expiries_in_file;
 const MIN_SECRET_LENGTH: usize = 16;
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(10);
 const TLS_KEYS: [&str; 3] = ["cert", "key", "ca"];
-/// These, and the roles, are what the leader applies to the clients of all nodes.
+/// These, the roles and the namespaces are what the leader applies to the clients of all nodes.
 const SHARED_KEYS: [&str; 7] = ["bridges", "topics", "queues", "queue_defaults", "subscriptions", "auth", "users"];
 
 #[derive(Clone, Debug)]
@@ -63,8 +63,11 @@ pub fn read(top: &Section, base: &Path, listeners: &[ListenerConfig]) -> Result<
         }
     };
     let written = |key| top.node(key).map(|node| canonical(&node.value));
-    let shared: Vec<_> =
-        SHARED_KEYS.iter().map(|key| written(key).unwrap_or_default()).chain(written("roles")).collect();
+    let shared: Vec<_> = SHARED_KEYS
+        .iter()
+        .map(|key| written(key).unwrap_or_default())
+        .chain(["roles", "namespaces"].into_iter().filter_map(written))
+        .collect();
     let tls = section.table("tls", &TLS_KEYS)?;
     let files = [tls.get("cert", text)?, tls.get("ca", text)?];
     let certificates = files.iter().flatten().flat_map(|file| expiries_in_file(&base.join(file))).collect();

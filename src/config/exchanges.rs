@@ -10,7 +10,7 @@ use super::values::{Read, choice, flag, short_name, text};
 
 pub fn read(top: &Section, settings: &mut Settings) -> Result<(), ConfigError> {
     let mut kinds: HashMap<_, _> = BUILT_IN_EXCHANGES.map(|(name, kind)| (Name::new(name), kind)).into();
-    let sections = top.tables("exchanges", &["name", "type", "internal", "alternate"])?;
+    let sections = top.tables_in(&settings.namespace, "exchanges", &["name", "type", "internal", "alternate"])?;
     for section in &sections {
         let name = Name::from(section.require("name", text)?);
         let terms = ExchangeTerms {
@@ -28,7 +28,9 @@ pub fn read(top: &Section, settings: &mut Settings) -> Result<(), ConfigError> {
         }
         settings.exchanges.push((name, terms));
     }
-    for section in top.tables("bindings", &["exchange", "queue", "to_exchange", "key", "arguments"])? {
+    for section in
+        top.tables_in(&settings.namespace, "bindings", &["exchange", "queue", "to_exchange", "key", "arguments"])?
+    {
         settings.bindings.push(binding(&section, &kinds, settings)?);
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lanemq_core::Span;
+use lanemq_core::{Settings, Span};
 
 use super::section::{ConfigError, Section};
 use super::values::{number, size, timeout};
@@ -39,6 +39,36 @@ const KEYS: [&str; 24] = [
     "properties",
     "failed_logins",
 ];
+
+/// These apply before a client's namespace is known, or to what all namespaces share.
+const OF_THE_NODE: [&str; 8] = [
+    "disk_free",
+    "pre_login_size",
+    "connections_per_address",
+    "handshake_timeout",
+    "amqp_idle_timeout",
+    "amqp_sessions",
+    "channels",
+    "failed_logins",
+];
+
+/// `settings` and `runtime` come with the broker's limits.
+pub fn read_of_namespace(
+    entry: &Section,
+    settings: &mut Settings,
+    runtime: &mut lanemq_runtime::Limits,
+) -> Result<(), ConfigError> {
+    let (section, of_broker) = (entry.table("limits", &KEYS)?, *runtime);
+    if let Some(key) = OF_THE_NODE.into_iter().find(|key| section.has(key)) {
+        return Err(section.error(key, "is the same for all namespaces: set it under [limits]"));
+    }
+    read(entry, &mut settings.limits, runtime)?;
+    if runtime.message_size > of_broker.message_size {
+        return Err(section.error("message_size", "is more than the broker takes: raise it under [limits] too"));
+    }
+    settings.max_connections = section.get("connections", number(1..=MAX_COUNT as u32))?;
+    Ok(())
+}
 
 pub fn read(
     top: &Section,

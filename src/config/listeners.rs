@@ -15,8 +15,9 @@ use crate::origins;
 use crate::tls::{Tls, TlsFiles};
 
 /// Each protocol may add keys of its own to these.
-const COMMON_KEYS: [&str; 9] = [
+const COMMON_KEYS: [&str; 10] = [
     "protocol",
+    "namespace",
     "bind",
     "tls",
     "interface",
@@ -39,6 +40,7 @@ pub struct ListenerConfig {
     /// Without this, a client's certificate lets it connect and names nobody.
     pub certificate_login: bool,
     pub default_role: Option<Name>,
+    pub namespace: Option<Name>,
     /// With these, each connection must come from one of them and begin with a PROXY header.
     pub trusted_proxies: Option<Vec<IpNet>>,
 }
@@ -104,6 +106,7 @@ pub fn read(top: &Section, base: &Path, access: &Access) -> Result<Vec<ListenerC
         let listener = ListenerConfig {
             certificate_login: section.get("certificate_login", flag)?.unwrap_or(true),
             default_role: section.get("default_role", |value| role(&text(value)?))?,
+            namespace: super::namespaces::named_in(&section)?,
             trusted_proxies: trusted_proxies(&section)?,
             origins: section.get("origins", list(parsed(origins::parse)))?,
             interface: section.get("interface", parsed(str::parse))?,
@@ -149,6 +152,7 @@ fn default_listener(protocol: &'static Descriptor) -> Option<ListenerConfig> {
         origins: None,
         certificate_login: true,
         default_role: None,
+        namespace: None,
         trusted_proxies: None,
     })
 }

@@ -11,26 +11,28 @@ mod document;
 mod exchanges;
 mod limits;
 mod listeners;
+mod namespaces;
 mod queues;
 mod section;
 mod topics;
 mod values;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use lanemq_core::{Settings, Span};
-use lanemq_runtime::{AuthConfig, Limits};
+use lanemq_core::Span;
+use lanemq_runtime::{AuthConfig, namespace_dir};
 
 pub(crate) use bridge_routes::{Direction, Route};
 pub(crate) use bridge_target::Target;
 pub(crate) use bridges::BridgeConfig;
 pub(crate) use listeners::{ListenerConfig, Service};
+pub(crate) use namespaces::NamespaceConfig;
 use section::{ConfigError, Section};
 
 use crate::Error;
 
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
+    "namespaces",
     "data_dir",
     "threads",
     "listeners",
@@ -58,8 +60,9 @@ pub struct Config {
     pub(crate) data_dir: PathBuf,
     threads: Option<usize>,
     pub(crate) listeners: Vec<ListenerConfig>,
-    pub(crate) settings: Settings,
-    pub(crate) limits: Limits,
+    /// The default namespace has the limits of the node.
+    pub(crate) default: NamespaceConfig,
+    pub(crate) other_namespaces: Vec<NamespaceConfig>,
     pub(crate) auth: AuthConfig,
     pub(crate) cluster: Option<cluster::ClusterConfig>,
     pub(crate) bridges: Vec<BridgeConfig>,
@@ -101,9 +104,13 @@ impl Config {
     /// This is for the `lanemq` command, and no part of the API.
     #[doc(hidden)]
     pub fn threads(&self) -> usize {
-        // Below four cores a second one costs more than it gives.
-        self.threads
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)))
+        // Below four cores a second one costs more than it gives, unless it has a namespace of its own to run.
+        let for_cores = |cores: usize| (cores / 2).clamp(1, 8).max(cores.min(1 + self.other_namespaces.len()));
+        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| for_cores(cores.get())))
+    }
+
+    pub(crate) fn namespaces(&self) -> impl Iterator<Item = &NamespaceConfig> {
+        std::iter::once(&self.default).chain(&self.other_namespaces)
     }
 
     fn read(text: &str, base: &Path, with_environment: bool) -> Result<Self, ConfigError> {
@@ -112,12 +119,6 @@ impl Config {
             document::override_with(&mut document, std::env::vars_os())?;
         }
         let top = Section::new(String::new(), Some(&document), &KEYS)?;
-        let mut settings = Settings::default();
-        let mut limits = Limits::default();
-        limits::read(&top, &mut settings.limits, &mut limits)?;
-        settings.rules = topics::read(&top)?;
-        queues::read(&top, &mut settings)?;
-        exchanges::read(&top, &mut settings)?;
         let mut access = accounts::read(&top)?;
         let mut auth = auth::read(&top, base, &mut access)?;
         let listeners = listeners::read(&top, base, &access)?;
@@ -127,13 +128,14 @@ impl Config {
         let is_public = listeners.iter().any(ListenerConfig::is_public);
         auth.needs_leaders_users = is_gateway && is_public && access.anonymous != Some(true);
         let is_open_by_default = !auth.needs_leaders_users && auth::check_anonymous(&top, &listeners, &access)?;
-        settings.access = Arc::new(access);
-        if cluster.is_some() {
-            settings.will_grace = WILL_GRACE;
+        let mut namespaces = namespaces::read(&top, access)?;
+        for namespace in namespaces.iter_mut().filter(|_| cluster.is_some()) {
+            namespace.settings.will_grace = WILL_GRACE;
         }
 
         let data_dir = base.join(top.get("data_dir", values::text)?.as_deref().unwrap_or("lanemq-data"));
-        if !is_gateway {
+        for namespace in namespaces.iter().filter(|_| !is_gateway) {
+            let data_dir = namespace_dir(&data_dir, &namespace.settings.namespace);
             lanemq_runtime::inspect_data(&data_dir, cluster.is_some())
                 .map_err(|error| top.error("data_dir", Error::in_data_dir(&data_dir, &error)))?;
         }
@@ -144,8 +146,8 @@ impl Config {
             data_dir,
             threads,
             listeners,
-            settings,
-            limits,
+            default: namespaces.remove(0),
+            other_namespaces: namespaces,
             auth,
             cluster,
             bridges,

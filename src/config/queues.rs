@@ -50,7 +50,10 @@ const MAX_MESSAGES: u64 = u32::MAX as u64;
 pub fn read(top: &Section, settings: &mut Settings) -> Result<(), ConfigError> {
     settings.read_declaration = read_declaration;
     settings.queue_defaults = overrides(&top.table("queue_defaults", &SETTINGS)?)?.applied_to(QueueSettings::default());
-    read_entries(&top.tables("queues", &[&["name", "topics"][..], &SETTINGS].concat())?, settings)?;
+    read_entries(
+        &top.tables_in(&settings.namespace, "queues", &[&["name", "topics"][..], &SETTINGS].concat())?,
+        settings,
+    )?;
 
     let section = top.table("subscriptions", &["max_messages", "max_bytes", "when_full", "session_expiry"])?;
     section.set("max_messages", &mut settings.subscriptions.max_messages, number(1..=MAX_MESSAGES))?;

@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
+use lanemq_core::DEFAULT_NAMESPACE;
+
 use super::document::{Node, Origin, Value};
+use super::values::text;
 use crate::Error;
 
 pub struct ConfigError {
@@ -103,6 +106,29 @@ impl<'a> Section<'a> {
             *target = value;
         }
         Ok(())
+    }
+
+    /// Returns the entries of a list that belong to one namespace.
+    pub fn tables_in(&self, namespace: &str, key: &str, keys: &[&str]) -> Result<Vec<Self>, ConfigError> {
+        let mut own = Vec::new();
+        for section in self.tables(key, &[keys, &["namespace"]].concat())? {
+            if section.get("namespace", text)?.as_deref().unwrap_or(DEFAULT_NAMESPACE) == namespace {
+                own.push(section);
+            }
+        }
+        Ok(own)
+    }
+
+    /// Returns the entries of a list, whatever keys they have. What is no table is left to [`Self::tables`].
+    pub fn unchecked_tables(&self, key: &str) -> Vec<Self> {
+        let Some(Value::List(items)) = self.node(key).map(|node| &node.value) else { return Vec::new() };
+        let section = |(index, item): (usize, &'a Node)| match &item.value {
+            Value::Table(entries) => {
+                Some(Self { path: format!("{}[{index}]", self.path_of(key)), origin: item.origin.clone(), entries })
+            }
+            _ => None,
+        };
+        items.iter().enumerate().filter_map(section).collect()
     }
 
     pub fn table(&self, key: &str, keys: &[&str]) -> Result<Self, ConfigError> {

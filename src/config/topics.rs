@@ -5,9 +5,9 @@ use lanemq_core::{Name, Priority, RuleError, Source, Spelling, TopicRule};
 use super::section::{ConfigError, Section};
 use super::values::{flag, number, parsed, text, timeout};
 
-pub fn read(top: &Section) -> Result<Vec<TopicRule>, ConfigError> {
+pub fn read(top: &Section, namespace: &str) -> Result<Vec<TopicRule>, ConfigError> {
     let mut rules = Vec::new();
-    for section in top.tables("topics", &["match", "group", "priority", "ttl", "durable"])? {
+    for section in top.tables_in(namespace, "topics", &["match", "group", "priority", "ttl", "durable"])? {
         let written = section.require("match", parsed(topic_filter))?;
         // As one level, `prices.{stock}` would be no pattern.
         let meanings = Spelling::meanings_of(&written).into_iter().take(if written.contains('{') { 1 } else { 2 });

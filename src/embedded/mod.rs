@@ -18,6 +18,6 @@ fn failed(cause: impl ToString) -> Error {
 
 impl Broker {
     fn client(&self) -> Client {
-        Client::connect_across_failovers(&self.node.shard(), u64::MAX).trusted(NAME.into())
+        Client::connect_across_failovers(&self.shard(), u64::MAX).trusted(NAME.into())
     }
 }

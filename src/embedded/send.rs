@@ -90,8 +90,8 @@ impl Broker {
                 let envelope = lanemq_runtime::json::envelope(
                     text.as_bytes(),
                     sender.clone(),
-                    &self.node.limits(),
-                    self.node.shard().now(),
+                    &self.shard().limits(),
+                    self.shard().now(),
                 );
                 publishes.push(Command::Publish(LinkId(0), Publish::confirmed(envelope.map_err(failed)?)));
                 bytes += text.len();

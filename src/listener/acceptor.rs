@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lanemq_core::Accounts;
-use lanemq_runtime::cluster::Cluster;
 use lanemq_runtime::{
-    Accepted, Descriptor, Limits, Node, Peer, Process, RequestServer, Server, Serving, Stream, Transport, log_limit,
+    Accepted, Descriptor, Limits, Namespace, Namespaces, Peer, Process, RequestServer, Served, Server, Serving, Stream,
+    Transport, log_limit,
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -30,27 +30,31 @@ pub struct ConnectionInfo {
 }
 
 pub struct Acceptor {
-    node: Node,
-    cluster: Option<Arc<dyn Cluster>>,
+    namespaces: Namespaces,
     admission: Arc<Admission>,
     /// They are found by the name of their protocol.
     request_servers: HashMap<&'static str, Box<dyn RequestServer>>,
 }
 
 impl Acceptor {
-    pub fn new(
-        node: Node,
-        cluster: Option<Arc<dyn Cluster>>,
-        process: Arc<dyn Process>,
-        admission: Arc<Admission>,
-    ) -> Arc<Self> {
+    pub fn new(namespaces: Namespaces, process: Arc<dyn Process>, admission: Arc<Admission>) -> Arc<Self> {
         let mut request_servers = HashMap::new();
         for protocol in lanemq_protocols::ALL {
             if let Server::Requests(start) = protocol.server {
-                request_servers.insert(protocol.name, start(node.clone(), cluster.clone(), process.clone()));
+                request_servers.insert(protocol.name, start(namespaces.clone(), process.clone()));
             }
         }
-        Arc::new(Self { node, cluster, admission, request_servers })
+        Arc::new(Self { namespaces, admission, request_servers })
+    }
+
+    fn default(&self) -> &Namespace {
+        &self.namespaces.default().namespace
+    }
+
+    /// A namespace that has just been removed turns the client away at its login.
+    fn namespace_of(&self, peer: &Peer) -> Served {
+        let named = peer.namespace.as_ref().and_then(|name| self.namespaces.get(name));
+        named.unwrap_or_else(|| self.namespaces.default().clone())
     }
 
     pub(super) fn admission(&self) -> &Arc<Admission> {
@@ -58,7 +62,7 @@ impl Acceptor {
     }
 
     pub(super) fn limits(&self) -> Limits {
-        self.node.limits()
+        self.default().limits()
     }
 
     /// Logs why a handshake has failed, and then returns `None`.
@@ -67,7 +71,7 @@ impl Acceptor {
         peer: SocketAddr,
         handshake: impl Future<Output = io::Result<T>>,
     ) -> Option<T> {
-        let limit = self.node.limits().handshake_timeout;
+        let limit = self.default().limits().handshake_timeout;
         let cause = match tokio::time::timeout(limit, handshake).await {
             Ok(Ok(outcome)) => return Some(outcome),
             // A load balancer's probe connects and leaves.
@@ -87,7 +91,7 @@ impl Acceptor {
     pub(super) async fn accept(&self, mut stream: Stream, info: ConnectionInfo) -> io::Result<Serving> {
         let ConnectionInfo { protocol, options, peer, is_websocket, origins, accepted_at } = info;
         let Server::Adapter(mut serve) = protocol.server else {
-            let expects_users = self.node.expects_users();
+            let expects_users = self.default().expects_users();
             let preamble =
                 serde_json::to_vec(&Preamble { protocol: protocol.name.into(), peer: peer.clone(), expects_users })?;
             return Ok(self.request_servers[protocol.name].serve(stream.boxed(), peer, Some(preamble)));
@@ -104,10 +108,19 @@ impl Acceptor {
                 serve = other.serve;
             }
         }
-        if let Some(cluster) = self.cluster.clone().filter(|_| !self.has_leader()) {
+        let Served { namespace, cluster } = self.namespace_of(&peer);
+        if let Some(cluster) = cluster.filter(|_| !namespace.shard().is_serving()) {
             cluster.until_serving().await;
         }
-        serve(Accepted { shard: self.node.shard(), stream, input, peer, options, accepted_at })
+        serve(Accepted {
+            namespaces: self.namespaces.clone(),
+            shard: namespace.shard(),
+            stream,
+            input,
+            peer,
+            options,
+            accepted_at,
+        })
     }
 
     /// Serves the requests that another node forwards for one of its clients.
@@ -118,7 +131,7 @@ impl Acceptor {
             self.admission.warn(format_args!("another node has relayed a kind of client that this one does not know"));
             return;
         };
-        if expects_users && self.node.directory().is_open() {
+        if expects_users && self.default().directory().is_open() {
             self.admission
                 .warn(format_args!("refusing the client of a node that needs users, because this one has none"));
             return;
@@ -127,7 +140,7 @@ impl Acceptor {
         server.serve(stream, peer, None).await;
     }
 
-    pub(super) fn has_leader(&self) -> bool {
-        self.node.shard().is_serving()
+    pub(super) fn has_leader(&self, peer: &Peer) -> bool {
+        self.namespace_of(peer).namespace.shard().is_serving()
     }
 }

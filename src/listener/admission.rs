@@ -13,10 +13,12 @@ use tokio::sync::Notify;
 
 /// Connections never get these descriptors, because the store stops the broker if it finds none.
 const RESERVED_DESCRIPTORS: u64 = 200;
+/// Each further namespace has a store of its own, and in a cluster a log and connections.
+const RESERVED_PER_NAMESPACE: u64 = 100;
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Admission {
-    descriptors: usize,
+    descriptors_per_client: u64,
     open: Mutex<Open>,
     emptied: Notify,
     warned_at: Mutex<Option<Instant>>,
@@ -25,6 +27,7 @@ pub struct Admission {
 #[derive(Default)]
 struct Open {
     max: usize,
+    max_by_descriptors: usize,
     max_per_address: usize,
     count: usize,
     by_address: HashMap<IpAddr, usize>,
@@ -36,11 +39,8 @@ pub struct Permit(Arc<Admission>, Option<IpAddr>);
 impl Admission {
     /// A client whose requests are forwarded to a cluster's leader takes two descriptors.
     pub fn new(may_relay: bool) -> Self {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let usable = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
-        let per_client = if may_relay { 2 } else { 1 };
         Self {
-            descriptors: (usable / per_client) as usize,
+            descriptors_per_client: if may_relay { 2 } else { 1 },
             open: Mutex::default(),
             emptied: Notify::new(),
             warned_at: Mutex::default(),
@@ -48,8 +48,12 @@ impl Admission {
     }
 
     /// Connections beyond a lower limit stay open.
-    pub fn set_limits(&self, limits: &Limits) {
+    pub fn set_limits(&self, limits: &Limits, other_namespaces: usize) {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let reserved = RESERVED_DESCRIPTORS + RESERVED_PER_NAMESPACE * other_namespaces as u64;
         let mut open = self.open.lock();
+        open.max_by_descriptors =
+            ((descriptors - reserved.min(descriptors / 2)) / self.descriptors_per_client) as usize;
         open.max = limits.connections;
         open.max_per_address = limits.connections_per_address;
     }
@@ -59,7 +63,7 @@ impl Admission {
         let mut open = self.open.lock();
         let by_descriptors = "what the limit on open files (ulimit -n) leaves for connections";
         self.check(address, open.count, open.max, "limits.connections")?;
-        self.check(address, open.count, self.descriptors, by_descriptors)?;
+        self.check(address, open.count, open.max_by_descriptors, by_descriptors)?;
         open.count += 1;
         drop(open);
         let mut permit = Permit(self.clone(), None);

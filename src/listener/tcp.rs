@@ -72,7 +72,7 @@ impl Listener {
     /// Returns how many connections it has ended, because they came in on terms that no longer hold.
     pub fn set_terms(&self, terms: Terms) -> usize {
         let (old, new) = (self.terms.lock().config.clone(), &terms.config);
-        let is_same_way_in = old.service == new.service
+        let is_same_way_in = (&old.service, &old.namespace) == (&new.service, &new.namespace)
             && old.tls.is_some() == new.tls.is_some()
             && (old.client_ca(), old.certificate_login) == (new.client_ca(), new.certificate_login)
             && (old.default_role == new.default_role || old.default_role.is_none())
@@ -220,7 +220,12 @@ impl Terms {
         ConnectionInfo {
             protocol: service.protocol,
             options: service.options.values.clone(),
-            peer: Peer { address, external_user: common_name.or_else(|| service.options.user.clone()), default_role },
+            peer: Peer {
+                address,
+                external_user: common_name.or_else(|| service.options.user.clone()),
+                default_role,
+                namespace: self.config.namespace.clone(),
+            },
             is_websocket,
             origins: Origins::of(origins.clone(), has_certificate, self.is_open_by_default),
             accepted_at: Instant::now(),

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lanemq_core::Name;
 use lanemq_runtime::{Peer, PutDatagram, Stream};
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
@@ -23,6 +24,7 @@ const REOPEN_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct UdpListener {
     socket: UdpSocket,
     service: Service,
+    namespace: Option<Name>,
     put_datagram: PutDatagram,
     pub address: SocketAddr,
 }
@@ -50,7 +52,13 @@ fn open_socket(config: &ListenerConfig, address: SocketAddr) -> io::Result<UdpSo
 impl UdpListener {
     pub fn bind(config: &ListenerConfig, address: SocketAddr, put_datagram: PutDatagram) -> io::Result<Self> {
         let socket = open_socket(config, address)?;
-        Ok(Self { address: socket.local_addr()?, socket, service: config.service.clone(), put_datagram })
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+            service: config.service.clone(),
+            namespace: config.namespace.clone(),
+            put_datagram,
+        })
     }
 
     pub async fn run(self, acceptor: Arc<Acceptor>) {
@@ -60,12 +68,16 @@ impl UdpListener {
             let info = ConnectionInfo {
                 protocol: self.service.protocol,
                 options: self.service.options.values.clone(),
-                peer: Peer { external_user: self.service.options.user.clone(), ..Peer::at(self.address) },
+                peer: Peer {
+                    external_user: self.service.options.user.clone(),
+                    namespace: self.namespace.clone(),
+                    ..Peer::at(self.address)
+                },
                 is_websocket: false,
                 origins: Origins::Any,
                 accepted_at: Instant::now(),
             };
-            if acceptor.has_leader()
+            if acceptor.has_leader(&info.peer)
                 && let Ok(serving) = acceptor.accept(Stream::Other(Box::new(reader)), info).await
             {
                 // It goes on after this task is aborted, to hand over what it has.

@@ -7,8 +7,8 @@ import time
 from dataclasses import replace
 
 import pytest
-from harness import until
-from harness.cluster import freeze, thaw, wipe
+from harness import lanemq, until
+from harness.cluster import freeze, namespaces, thaw, wipe
 from harness.history import QUEUE, Load, Seen, check
 from harness.openwire import openwire_listener
 from harness.steady import Steady
@@ -16,6 +16,7 @@ from harness.stomp import stomp_listener
 
 FIRST = int(os.environ.get("LANEMQ_SEED", "0"))
 ROUNDS = 4
+NAMESPACE = "moving"
 # A lost consumer is charged with an attempt, and dead letters are not what is tested here.
 CONFIG = "[queue_defaults]\nmax_deliveries = 1000000"
 
@@ -105,17 +106,51 @@ def play_round(cluster, load, choices):
     until_traffic(load)
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + int(os.environ.get("LANEMQ_SCHEDULES", "3"))))
+def until_done(node, route, method, body=None):
+    """A change of members is refused while another is under way, and its answer can be lost."""
+
+    def is_done():
+        status, answer = node.http(f"/api/v1/cluster/{route}", method, body=body)
+        return status == 200 or "no member named" in answer["error"] or "is a member already" in answer["error"]
+
+    until(is_done, f"{method} {route}")
+
+
+def play_round_with_a_move(cluster, load, choices):
+    """One of the namespace's three replicas goes to the fourth member, while another member has a fault."""
+    cluster.until_whole()
+    place = cluster.until_even()[NAMESPACE]
+    leaving = cluster.nodes[place["leader"] if choices.random() < 0.5 else choices.choice(place["replicas"])]
+    if leaving is cluster.until_led():
+        lanemq("cluster", "handover", "--api", leaving.api_url)
+    del cluster.nodes[leaving.name]
+    until_done(cluster.until_led(), f"members/{leaving.name}", "DELETE")
+    victim = cluster.nodes.get(place["leader"]) if choices.random() < 0.6 else None
+    fault, victim = choices.choice(FAULTS), victim or choices.choice(list(cluster.nodes.values()))
+    print("leader", place["leader"], "leaving", leaving.name, (fault.__name__, victim.name))
+    time.sleep(choices.choice([0, 0.2, 0.4, 0.6]))
+    with fault(cluster, victim):
+        time.sleep(choices.choice([0, 0.3, 1, 1.5, 2.5]))
+    cluster.until_even()
+    until_traffic(load)
+    wipe(leaving)
+    cluster.nodes[leaving.name] = leaving.start()
+    until_done(cluster.others(leaving)[0], f"members/{leaving.name}", "PUT", {"address": cluster.address(leaving.name)})
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + int(os.environ.get("LANEMQ_SCHEDULES", "4"))))
 def test_the_promises_hold_through_a_schedule_of_faults(plan, seed):
-    cluster, choices = plan(CONFIG, env={}, settings='failover_timeout = "1m"').form(), random.Random(seed)
-    gateway = cluster.gateway("g", stomp_listener() + openwire_listener())
+    """With an odd seed the clients are in a namespace whose replicas are on the move."""
+    listed, options = namespaces(NAMESPACE) * (seed % 2), {"names": "abcd", "namespace": NAMESPACE} if seed % 2 else {}
+    cluster = plan(f"{CONFIG}\n{listed}", env={}, settings='failover_timeout = "1m"', **options).form()
+    gateway, choices = cluster.gateway("g", listed + stomp_listener() + openwire_listener()), random.Random(seed)
     # No fault touches the gateway, so its steady clients must not notice any.
     load, steady = Load([*cluster.nodes.values(), gateway], seed), Steady(gateway)
     try:
         until_traffic(load)
         steady.until_traffic()
         for _ in range(ROUNDS):
-            play_round(cluster, load, choices)
+            (play_round_with_a_move if listed else play_round)(cluster, load, choices)
             steady.until_traffic()
         steady.stop()
         load.stop_sending()

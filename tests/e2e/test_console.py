@@ -182,3 +182,19 @@ def test_an_operator_adds_a_role_and_a_user_changes_it_and_shuts_it_out(start, p
     device.until_disconnected()
     expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("disabled")
     expect(page.get_by_role("row").filter(has_text="root").get_by_role("button")).to_have_count(0)
+
+
+def test_the_switch_shows_each_namespace_and_its_links_stay_there(start, page):
+    broker = start('[[namespaces]]\nname = "shop"')
+    Tcp(broker).send("plain", "x")
+    broker.api("messages?namespace=shop", "POST", {"to": "orders", "body": "in the shop"})
+    page.goto(broker.api_url)
+    expect(page.get_by_role("link", name="plain")).to_be_visible()
+    page.get_by_label("Namespace").select_option("shop")
+    page.get_by_role("link", name="orders").click()
+    expect(page.get_by_role("heading", name="orders")).to_be_visible()
+    page.reload()
+    expect(page.get_by_label("Namespace")).to_have_value("shop")
+    page.get_by_label("Namespace").select_option("default")
+    expect(page.get_by_role("link", name="plain")).to_be_visible()
+    expect(page.get_by_role("link", name="orders")).to_have_count(0)

@@ -1,4 +1,4 @@
-//! Starts a new cluster, once all configured members are in reach and blank.
+//! Starts a new cluster or a new namespace, once all members are in reach and blank.
 //!
 //! A node that has lost its disk meets members that are not blank, so it never starts a second cluster.
 
@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::monitor::Monitor;
 use crate::peers::Peers;
+use crate::placement;
 use crate::protocol::raft_types::{Member, Metrics};
 use crate::protocol::status::Status;
 use crate::replica::Replica;
@@ -27,24 +28,31 @@ impl Bootstrap {
         Self { peers, replica, monitor }
     }
 
-    /// One member starts as the only voter: the one with data, or else the first by name.
+    /// One member starts as the only voter: the one with data, or else the first by name, or by a hash that spreads
+    /// the other namespaces.
     /// The others get its data, and then their votes.
     pub async fn start_if_due(&self) {
         let Ok(statuses) = self.initial_members() else { return };
-        let first = statuses.iter().min_by_key(|status| (!status.has_own_data, &status.name));
+        let rank = |member: &str| self.peers.namespace().map(|namespace| placement::rank(namespace, member));
+        let first = statuses.iter().min_by_key(|status| (!status.has_own_data, rank(&status.name), &status.name));
         if first.is_none_or(|first| first.id != self.replica.id()) {
             return;
         }
         let name = self.monitor.own_name();
-        let own = Member { name: name.into(), address: self.peers.configured()[name].clone(), replaces: None };
-        tracing::info!(with_data = self.replica.had_data_at_start(), "founding the cluster");
+        let Some(address) = self.monitor.known_addresses().remove(name) else { return };
+        let own = Member { name: name.into(), address, replaces: None };
+        tracing::info!(
+            namespace = self.peers.namespace(),
+            with_data = self.replica.had_data_at_start(),
+            "founding the cluster"
+        );
         self.replica.initialize(own).await;
     }
 
     /// Gives the status of each configured member, or says why they cannot start a cluster.
     pub fn initial_members(&self) -> Result<Vec<Status>, String> {
-        let statuses = self.monitor.statuses();
-        let configured = self.peers.configured();
+        let mut statuses = self.monitor.statuses();
+        let configured = self.monitor.founding_members().ok_or("the default namespace has no leader")?;
         if statuses.iter().any(|status| !status.is_blank) {
             let problem = if self.replica.had_data_at_start() {
                 "this node has data of its own, and the cluster exists: empty its data_dir to let it join"
@@ -53,7 +61,13 @@ impl Bootstrap {
             };
             return Err(problem.into());
         }
+        statuses.retain(|status| configured.contains_key(&status.name));
         if let Some(name) = configured.keys().find(|name| statuses.iter().all(|status| status.name != **name)) {
+            if !self.monitor.is_of_default() {
+                return Err(format!(
+                    "a new namespace needs all members, and {name:?} is out of reach or does not list it"
+                ));
+            }
             return Err(format!("a new cluster needs all of its members, and {name:?} is out of reach"));
         }
         if let Some(other) = statuses.iter().find(|status| status.members.keys().ne(configured.keys())) {
@@ -72,7 +86,7 @@ impl Bootstrap {
     /// Gives the other configured members, if adding them all is due. This is a step of its own, because the
     /// first member may be restarted before it.
     pub fn learners_to_add(&self) -> Option<BTreeMap<u64, Member>> {
-        if !has_initial_membership(&self.replica.metrics()) {
+        if !has_initial_membership(&self.replica.metrics()) || !self.monitor.is_of_default() {
             return None;
         }
         let statuses = self.monitor.statuses();
@@ -90,7 +104,7 @@ impl Bootstrap {
     pub fn is_complete(&self) -> bool {
         let metrics = self.replica.metrics();
         let expected_members = if has_initial_membership(&metrics) {
-            self.peers.configured().len()
+            self.monitor.founding_members().map_or(usize::MAX, |members| members.len())
         } else {
             metrics.membership_config.nodes().count()
         };

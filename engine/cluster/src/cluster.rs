@@ -1,32 +1,30 @@
-//! Puts a member or a gateway together from its parts, and starts and stops them.
+//! Puts one namespace of a member or a gateway together from its parts, and starts and stops them.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::cluster::{self, BoxFuture, Change, Relay, View};
-use lanemq_runtime::{Node, Running, StoreError, resume_clients};
+use futures_util::FutureExt;
+use lanemq_runtime::cluster::{self, BoxFuture, Change, NamespacePlaces, Relay, View};
+use lanemq_runtime::{Namespace, Running, StoreError, resume_clients};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::bootstrap::Bootstrap;
-use crate::leadership::Leadership;
+use crate::groups::{Group, Groups};
 use crate::links::Links;
-use crate::membership::Membership;
+use crate::maintenance;
+use crate::member::Member;
 use crate::monitor::Monitor;
 use crate::peers::{Peers, Trust};
-use crate::protocol::raft_types::Member;
+use crate::protocol::raft_types;
 use crate::raft_thread::RaftThread;
 use crate::relay::Relays;
-use crate::replica::{DiskFailures, Replica};
 use crate::server::{Host, Server};
 use crate::view::Inspector;
-use crate::{maintenance, quorum_loss};
 
 pub struct Setup {
     pub name: String,
@@ -41,97 +39,91 @@ pub struct Setup {
     pub member: Option<(PathBuf, TcpListener)>,
 }
 
-/// The handle by which the rest of the broker uses the cluster.
+/// The handle by which the rest of the broker uses one namespace's Raft group.
 pub struct Cluster {
     peers: Arc<Peers>,
-    monitor: Arc<Monitor>,
-    membership: Option<Arc<Membership>>,
-    relays: Arc<Relays>,
+    group: Group,
+    groups: Arc<Groups>,
     links: Arc<Links>,
-    inspector: Arc<Inspector>,
-    resuming: AbortHandle,
-    node: Node,
+    failover_timeout: Duration,
     stop_requested: Notify,
+    shutdown: CancellationToken,
 }
 
-/// A node that does not talk to the others yet.
+/// A namespace that does not talk to the other nodes yet.
 pub struct Opened {
     cluster: Arc<Cluster>,
-    node: Node,
-    shutdown: CancellationToken,
-    member: Option<OpenedMember>,
-}
-
-struct OpenedMember {
-    replica: Arc<Replica>,
-    bootstrap: Arc<Bootstrap>,
-    membership: Arc<Membership>,
-    socket: TcpListener,
-    disk_failures: DiskFailures,
-    raft_thread: RaftThread,
+    member: Option<Member>,
+    /// The default namespace has these on behalf of all.
+    port: Option<(TcpListener, RaftThread)>,
+    host: Option<Host>,
+    resuming: JoinSet<()>,
 }
 
 impl Cluster {
-    pub async fn open(node: Node, setup: Setup) -> Result<(Arc<Self>, Opened), StoreError> {
+    /// Opens the default namespace, which has to outlast all others.
+    pub async fn open(namespace: Namespace, setup: Setup) -> Result<(Arc<Self>, Opened), StoreError> {
         let Setup { name, members, trust, failover_timeout, fingerprint, member } = setup;
-        let monitor = |peers, replica| Arc::new(Monitor::new(name.clone(), fingerprint, node.clone(), peers, replica));
-        let Some((data_dir, socket)) = member else {
-            let peers = Arc::new(Peers::new(members, trust, Handle::current()));
-            return Ok(Self::assemble(node.clone(), peers.clone(), monitor(peers, None), failover_timeout, None));
+        let (data_dir, port) = match member {
+            Some((data_dir, socket)) => (Some(data_dir), Some((socket, RaftThread::start().await?))),
+            None => (None, None),
         };
-        let raft_thread = RaftThread::start().await?;
-        let peers = Arc::new(Peers::new(members, trust, raft_thread.runtime().clone()));
-        let opening = Replica::open(name.clone(), data_dir, node.clone(), peers.clone());
-        let (replica, disk_failures) = raft_thread.runtime().spawn(opening).await.map_err(io::Error::other)??;
-
-        let replica = Arc::new(replica);
-        let monitor = monitor(peers.clone(), Some(replica.clone()));
-        let bootstrap = Arc::new(Bootstrap::new(peers.clone(), replica.clone(), monitor.clone()));
-        let membership = Arc::new(Membership::new(peers.clone(), replica.clone(), monitor.clone(), bootstrap.clone()));
-        let member = OpenedMember { replica, bootstrap, membership, socket, disk_failures, raft_thread };
-        Ok(Self::assemble(node, peers, monitor, failover_timeout, Some(member)))
+        let runtime = port.as_ref().map_or_else(Handle::current, |(_, thread)| thread.runtime().clone());
+        let peers = Arc::new(Peers::new(members, trust, runtime));
+        let monitor = Monitor::new(name, fingerprint, namespace.clone(), peers.clone(), port.is_none());
+        let cluster = Self::new(namespace, peers, monitor, Arc::default(), failover_timeout);
+        Ok((cluster.clone(), Opened { port, ..cluster.open_copy(data_dir).await? }))
     }
 
-    fn assemble(
-        node: Node,
+    /// Call it on the default namespace. A gateway leaves `data_dir` alone.
+    pub async fn open_namespace(
+        &self,
+        namespace: Namespace,
+        data_dir: PathBuf,
+    ) -> Result<(Arc<Self>, Opened), StoreError> {
+        let peers = Arc::new(self.peers.for_namespace(namespace.name()));
+        let monitor = self.group.monitor.for_namespace(namespace.clone(), peers.clone());
+        let data_dir = (!monitor.is_gateway()).then_some(data_dir);
+        let cluster = Self::new(namespace, peers, monitor, self.groups.clone(), self.failover_timeout);
+        Ok((cluster.clone(), cluster.open_copy(data_dir).await?))
+    }
+
+    fn new(
+        namespace: Namespace,
         peers: Arc<Peers>,
-        monitor: Arc<Monitor>,
+        monitor: Monitor,
+        groups: Arc<Groups>,
         failover_timeout: Duration,
-        member: Option<OpenedMember>,
-    ) -> (Arc<Self>, Opened) {
-        let shutdown = CancellationToken::new();
-        let relays = Arc::new(Relays::new(node.clone(), peers.clone(), monitor.clone(), shutdown.clone()));
-        let links = Arc::new(Links::new(node.clone(), peers.clone(), monitor.clone()));
-        let parts = member.as_ref().map(|member| (member.bootstrap.clone(), member.membership.clone()));
-        let membership = member.as_ref().map(|member| member.membership.clone());
-        let inspector = Arc::new(Inspector::new(peers.clone(), monitor.clone(), links.clone(), parts));
+    ) -> Arc<Self> {
+        let (monitor, shutdown) = (Arc::new(monitor), CancellationToken::new());
+        let relays = Arc::new(Relays::new(namespace.clone(), peers.clone(), monitor.clone(), shutdown.clone()));
+        let links = Arc::new(Links::new(namespace.clone(), peers.clone(), monitor.clone()));
+        let inspector = Arc::new(Inspector::new(peers.clone(), monitor.clone(), links.clone()));
+        let group = Group { namespace, monitor, relays, inspector };
+        Arc::new(Self { peers, group, groups, links, failover_timeout, stop_requested: Notify::new(), shutdown })
+    }
+
+    async fn open_copy(self: Arc<Self>, data_dir: Option<PathBuf>) -> Result<Opened, StoreError> {
+        let Group { namespace, monitor, .. } = &self.group;
         let resuming =
-            tokio::spawn(resume_clients(node.clone(), monitor.own_name().into(), failover_timeout)).abort_handle();
-        let stop_requested = Notify::new();
-        let cluster = Arc::new(Self {
-            peers,
-            monitor,
-            membership,
-            relays,
-            links,
-            inspector,
-            resuming,
-            node: node.clone(),
-            stop_requested,
-        });
-        (cluster.clone(), Opened { cluster, node, shutdown, member })
+            JoinSet::from_iter([resume_clients(namespace.clone(), monitor.own_name().into(), self.failover_timeout)]);
+        let member = match data_dir {
+            Some(data_dir) => Some(Member::open(self.group.clone(), self.peers.clone(), data_dir).await?),
+            None => None,
+        };
+        Ok(Opened { cluster: self, member, port: None, host: None, resuming })
     }
 
     /// A leader hands over before it stops.
     pub fn stop(&self) {
-        self.node.note_stopping();
+        self.group.namespace.note_stopping();
         self.stop_requested.notify_one();
     }
 
     /// The new trust applies to connections that are opened from now on.
     pub fn reconfigure(&self, trust: Trust, fingerprint: u64) {
         self.peers.set_trust(trust);
-        self.monitor.set_fingerprint(fingerprint);
+        self.group.monitor.set_fingerprint(fingerprint);
     }
 }
 
@@ -141,18 +133,33 @@ impl cluster::Cluster for Cluster {
     }
 
     fn relay(self: Arc<Self>, preamble: Vec<u8>) -> BoxFuture<Option<Relay>> {
-        Box::pin(self.relays.clone().open(preamble))
+        Box::pin(self.group.relays.clone().open(preamble))
     }
 
     fn view(&self) -> View {
-        self.inspector.view()
+        let places = |group: &Group| NamespacePlaces { problem: group.inspector.problem(), ..group.inspector.places() };
+        View { namespaces: self.groups.all().iter().map(places).collect(), ..self.group.inspector.view() }
+    }
+
+    fn problem(&self) -> Option<String> {
+        self.group.inspector.problem()
+    }
+
+    fn until_stored_by_all(self: Arc<Self>) -> BoxFuture<()> {
+        Box::pin(async move {
+            if let Some(membership) = self.group.inspector.membership() {
+                membership.until_stored_by_all().await;
+            }
+        })
     }
 
     fn change(self: Arc<Self>, change: Change) -> BoxFuture<Result<(), String>> {
         Box::pin(async move {
-            let membership = self.membership.as_ref().ok_or("there is no leader: try again")?;
+            let membership = self.group.inspector.membership().ok_or("there is no leader: try again")?;
             match change {
-                Change::Add { name, address, replaces } => membership.add(Member { name, address, replaces }).await,
+                Change::Add { name, address, replaces } => {
+                    membership.add(raft_types::Member { name, address, replaces }).await
+                }
                 Change::Remove(name) => membership.remove(&name).await,
                 Change::HandOver(name) => membership.hand_over(name.as_deref()).await,
             }
@@ -161,79 +168,43 @@ impl cluster::Cluster for Cluster {
 }
 
 impl Opened {
-    pub fn run(self, host: Host) -> Running {
-        tokio::spawn(self.run_until_stopped(host))
+    /// The default namespace needs one, for the clients that other nodes relay to any namespace here.
+    pub fn with_host(self, host: Host) -> Self {
+        Self { host: Some(host), ..self }
     }
 
-    async fn run_until_stopped(self, host: Host) -> Result<(), StoreError> {
-        let Self { cluster, node, shutdown, member } = self;
+    pub fn run(self) -> Running {
+        let Cluster { peers, group, groups, .. } = &*self.cluster;
+        groups.set(peers.namespace(), Some(group.clone()));
+        tokio::spawn(self.run_until_stopped())
+    }
+
+    async fn run_until_stopped(self) -> Result<(), StoreError> {
+        let Self { cluster, member, port, host, resuming } = self;
+        let Cluster { peers, group, groups, links, stop_requested, shutdown, .. } = &*cluster;
+        let (socket, raft_thread) = port.unzip();
         let mut tasks = JoinSet::new();
-        tasks.spawn(cluster.monitor.clone().run());
-        tasks.spawn(maintenance::log_problems(cluster.inspector.clone()));
-        let linking = tokio::spawn(cluster.links.clone().run(shutdown.clone()));
-        let _ends_the_links = shutdown.clone().drop_guard();
+        tasks.spawn(group.monitor.clone().run());
+        tasks.spawn(maintenance::log_problems(group.inspector.clone(), peers.namespace().map(String::from)));
+        if let Some((socket, host)) = socket.zip(host) {
+            let server = Server::new(peers.clone(), group.monitor.clone(), groups.clone(), shutdown.clone());
+            tasks.spawn(shutdown.clone().run_until_cancelled_owned(server.run(socket, host)).map(drop));
+            tasks.spawn(groups.clone().keep_planning(group.monitor.clone()));
+        }
+        let linking = tokio::spawn(links.clone().run(shutdown.clone()));
+        let ends_the_links = shutdown.clone().drop_guard();
         let result = match member {
-            Some(member) => member.run(&cluster, node, &shutdown, host).await,
-            None => {
-                cluster.stop_requested.notified().await;
-                shutdown.cancel();
-                Ok(())
-            }
+            Some(member) => member.run(groups, stop_requested, || shutdown.cancel()).await,
+            None => stop_requested.notified().map(Ok).await,
         };
+        drop(ends_the_links);
+        groups.set(peers.namespace(), None);
+        if let Some(raft_thread) = raft_thread {
+            raft_thread.stop().await;
+        }
         let _ = linking.await;
-        cluster.resuming.abort();
+        drop(resuming);
         tasks.shutdown().await;
         result
-    }
-}
-
-impl OpenedMember {
-    async fn run(
-        self,
-        cluster: &Cluster,
-        node: Node,
-        shutdown: &CancellationToken,
-        host: Host,
-    ) -> Result<(), StoreError> {
-        let Self { replica, bootstrap, membership, socket, mut disk_failures, raft_thread } = self;
-        let Cluster { peers, monitor, relays, stop_requested, .. } = cluster;
-
-        let mut tasks = JoinSet::new();
-        let server = Server::new(
-            node.clone(),
-            peers.clone(),
-            replica.clone(),
-            monitor.clone(),
-            relays.clone(),
-            shutdown.clone(),
-        );
-        tasks.spawn(server.run(socket, host));
-        tasks.spawn(maintenance::run(replica.clone(), monitor.clone(), bootstrap.clone(), membership.clone()));
-        tasks.spawn_on(quorum_loss::control_heartbeats(replica.clone(), Handle::current()), raft_thread.runtime());
-        let leadership = Leadership::new(node, replica.clone(), monitor.clone(), bootstrap, membership.clone());
-        let mut leading = raft_thread.runtime().spawn(leadership.run());
-
-        let result = tokio::select! {
-            biased;
-            Some(error) = disk_failures.recv() => Err(error),
-            ended = &mut leading => ended.unwrap_or_else(|panic| Err(io::Error::other(panic).into())),
-            error = replica.until_raft_fails() => Err(error),
-            () = stop_requested.notified() => Ok(()),
-        };
-
-        if result.is_ok() {
-            let _ = membership.hand_over(None).await;
-        }
-        let _no_leader = replica.leader_lock().acquire().await;
-        leading.abort();
-        shutdown.cancel();
-        tasks.shutdown().await;
-        replica.close().await;
-        raft_thread.stop().await;
-        // The store's own account of a failure says more than Raft's.
-        match disk_failures.try_recv() {
-            Ok(error) => Err(error),
-            Err(_) => result,
-        }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, stream};
 use lanemq_core::{Batch, Span};
-use lanemq_runtime::{Node, Restored, Running, ShardHandle, Stopped, StoreError};
+use lanemq_runtime::{Namespace, Restored, Running, ShardHandle, Stopped, StoreError};
 use openraft::async_runtime::WatchReceiver;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -32,7 +32,7 @@ const NODE_TIMEOUT: Span = Span::seconds(3);
 const LAST_LEADER_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub struct Leadership {
-    node: Node,
+    namespace: Namespace,
     /// The core runs here, beside the connections that it serves.
     client_runtime: Handle,
     replica: Arc<Replica>,
@@ -44,13 +44,13 @@ pub struct Leadership {
 impl Leadership {
     /// Call it on the clients' runtime.
     pub fn new(
-        node: Node,
+        namespace: Namespace,
         replica: Arc<Replica>,
         monitor: Arc<Monitor>,
         bootstrap: Arc<Bootstrap>,
         membership: Arc<Membership>,
     ) -> Self {
-        Self { node, client_runtime: Handle::current(), replica, monitor, bootstrap, membership }
+        Self { namespace, client_runtime: Handle::current(), replica, monitor, bootstrap, membership }
     }
 
     /// Leads each time that this node is elected. It returns only with an error of the store.
@@ -63,12 +63,20 @@ impl Leadership {
                 && self.bootstrap.is_complete()
             {
                 interval = CHECK_INTERVAL;
-                if !self.membership.defer_to_older_member().await {
+                if !self.monitor.has_users() {
+                    self.defer_to_any_member().await;
+                } else if !self.membership.defer_to_older_member().await {
                     self.lead(term).await?;
                 }
             }
             drop(lock);
             let _ = timeout(interval, role_changes.changed()).await;
+        }
+    }
+
+    async fn defer_to_any_member(&self) {
+        if let Some(successor) = self.membership.successors().pop() {
+            let _ = self.replica.transfer_leader(successor).await;
         }
     }
 
@@ -84,7 +92,8 @@ impl Leadership {
         let (send_batch, batches) = mpsc::unbounded_channel();
         self.replica.old_lease().note_serving();
         let (shard, running) = self.start_core(restored, term, lost, send_batch)?;
-        tracing::info!(epoch = term, "this node leads the cluster");
+        let namespace = (!self.namespace.is_default()).then(|| self.namespace.name().as_str());
+        tracing::info!(namespace, epoch = term, "this node leads the cluster");
         self.monitor.refresh();
         let step_down = async {
             step_down_requested.await;
@@ -100,7 +109,7 @@ impl Leadership {
             () = step_down => {}
         }
         shard.step_down();
-        tracing::info!(epoch = term, "this node no longer leads");
+        tracing::info!(namespace, epoch = term, "this node no longer leads");
         self.monitor.refresh();
         let ended = running.await.map_err(io::Error::other)?;
         self.replica.old_lease().note_ended(Some(term));
@@ -120,7 +129,7 @@ impl Leadership {
         if !self.commit(term, Batch::default()).await {
             return None;
         }
-        let mut restored = self.replica.restore_core(self.node.clone()).await.ok()?;
+        let mut restored = self.replica.restore_core(self.namespace.clone()).await.ok()?;
         if !self.commit(term, restored.core.take_batch()).await {
             return None;
         }
@@ -138,7 +147,7 @@ impl Leadership {
     ) -> io::Result<(ShardHandle, Running)> {
         let _spawn_there = self.client_runtime.enter();
         let patience = |node: &str| if Some(node) == lost_node.as_deref() { Span::ZERO } else { NODE_TIMEOUT };
-        self.node.lead(restored, term, patience, move |_, batch| {
+        self.namespace.lead(restored, term, patience, move |_, batch| {
             let _ = batches.send(batch);
         })
     }

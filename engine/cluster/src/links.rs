@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::{Node, ShardHandle, Stopped, Terms, link};
+use lanemq_runtime::{Namespace, ShardHandle, Stopped, Terms, link};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -13,12 +13,12 @@ use tokio_util::sync::CancellationToken;
 use crate::monitor::{FAILOVER_TIMEOUT, Leader, Monitor};
 use crate::peers::{Peers, RPC_TIMEOUT};
 use crate::protocol::frame;
-use crate::protocol::rpc::{Request, Rpc, SHARD};
+use crate::protocol::rpc::Rpc;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Links {
-    node: Node,
+    namespace: Namespace,
     peers: Arc<Peers>,
     monitor: Arc<Monitor>,
     /// This says why the last try has failed.
@@ -26,20 +26,20 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(node: Node, peers: Arc<Peers>, monitor: Arc<Monitor>) -> Self {
-        Self { node, peers, monitor, error: Mutex::default() }
+    pub fn new(namespace: Namespace, peers: Arc<Peers>, monitor: Arc<Monitor>) -> Self {
+        Self { namespace, peers, monitor, error: Mutex::default() }
     }
 
     /// Says why this node cannot serve although there is a leader.
     pub fn problem(&self) -> Option<String> {
         let cause = || self.error.lock().clone().unwrap_or("this node is connecting to the leader".into());
-        (!self.node.shard().is_serving()).then(cause)
+        (!self.namespace.shard().is_serving()).then(cause)
     }
 
     pub async fn until_serving(self: Arc<Self>) {
         let waited = self.monitor.time_without_leader().unwrap_or_default();
         let deadline = Instant::now() + FAILOVER_TIMEOUT.saturating_sub(waited);
-        let _ = timeout_at(deadline, self.node.shard_that(ShardHandle::is_serving)).await;
+        let _ = timeout_at(deadline, self.namespace.shard_that(ShardHandle::is_serving)).await;
     }
 
     /// After `shutdown` it returns once the clients have their last answers.
@@ -56,7 +56,7 @@ impl Links {
         loop {
             while links.try_join_next().is_some() {}
             let leader = leaders.borrow_and_update().clone();
-            let is_linked = linked_to.as_ref() == Some(&leader) && self.node.shard().is_serving();
+            let is_linked = linked_to.as_ref() == Some(&leader) && self.namespace.shard().is_serving();
             if let Leader::Remote { address, .. } = &leader
                 && !is_linked
             {
@@ -100,9 +100,9 @@ impl Links {
             link_version: link::VERSION,
             is_gateway: self.monitor.is_gateway(),
         };
-        frame::send(&mut stream, &frame::encode(&Request { shard: SHARD, to: None, rpc }, &[])?, RPC_TIMEOUT).await?;
+        frame::send(&mut stream, &frame::encode(&self.peers.request(None, rpc), &[])?, RPC_TIMEOUT).await?;
         let terms: Terms = frame::receive_response(&mut stream, RPC_TIMEOUT).await?;
-        let shard = self.node.follow(&terms).ok_or_else(|| io::Error::other("this node still leads"))?;
+        let shard = self.namespace.follow(&terms).ok_or_else(|| io::Error::other("this node still leads"))?;
         let link = link::follow(shard.clone(), Box::new(stream));
         let monitor = self.monitor.clone();
         Ok(async move {
@@ -113,7 +113,8 @@ impl Links {
             };
             tokio::select! {
                 ended = link => {
-                    tracing::info!(cause = ended.err().map(|error| error.to_string()), "the link to the leader has ended");
+                    let namespace = (!monitor.is_of_default()).then(|| shard.namespace_name().as_str());
+                    tracing::info!(namespace, cause = ended.err().map(|error| error.to_string()), "the link to the leader has ended");
                     monitor.probe_now();
                 }
                 () = until_deposed(&monitor, &leader, &shard) => {}

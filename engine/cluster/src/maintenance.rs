@@ -1,4 +1,4 @@
-//! The periodic work of a member: starting the cluster, promoting learners, trimming the log and logging problems.
+//! The periodic work of a member: founding, promoting and moving replicas, trimming the log and logging problems.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,13 +6,26 @@ use std::time::{Duration, Instant};
 use crate::bootstrap::Bootstrap;
 use crate::membership::Membership;
 use crate::monitor::{FAILOVER_TIMEOUT, Monitor};
-use crate::replica::Replica;
+use crate::placement::Places;
+use crate::replica::{Replica, term_as_leader};
 use crate::trimming::LogTrimmer;
 use crate::view::Inspector;
 
 const INTERVAL: Duration = Duration::from_millis(100);
+/// Finding out what is wrong takes longer, and there may be many namespaces.
+const PROBLEM_INTERVAL: Duration = Duration::from_millis(500);
+/// A leader evens out only after this long, by when all nodes know that it leads.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
-pub async fn run(replica: Arc<Replica>, monitor: Arc<Monitor>, bootstrap: Arc<Bootstrap>, membership: Arc<Membership>) {
+/// Returns once the group has no more use for this copy. The default namespace has no `planned`, and keeps all.
+pub async fn run(
+    replica: Arc<Replica>,
+    monitor: Arc<Monitor>,
+    bootstrap: Arc<Bootstrap>,
+    membership: Arc<Membership>,
+    planned: impl Fn() -> Option<Places>,
+) {
+    let mut leading_since = None;
     let mut trimmer = LogTrimmer::new(replica.clone(), monitor.clone());
     // Under load a learner is never quite level, so it only has to reach where the leader was one round ago.
     let mut applied_last_round = None;
@@ -25,13 +38,24 @@ pub async fn run(replica: Arc<Replica>, monitor: Arc<Monitor>, bootstrap: Arc<Bo
         }
         applied_last_round = applied;
 
+        leading_since = term_as_leader(&replica.metrics()).map(|_| leading_since.unwrap_or_else(Instant::now));
+        if let Some(since) = leading_since {
+            if let Some(target) = planned()
+                && let Err(cause) = membership.move_toward(&target, since.elapsed() > SETTLING_TIME).await
+            {
+                tracing::trace!(cause, "the replicas stay where they are");
+            }
+        } else if !monitor.is_of_default() && replica.has_joined() && membership.has_been_removed().await {
+            return;
+        }
+
         trimmer.trim_if_due().await;
 
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-pub async fn log_problems(inspector: Arc<Inspector>) {
+pub async fn log_problems(inspector: Arc<Inspector>, namespace: Option<String>) {
     let (mut logged, mut served_at) = (None, Instant::now());
     loop {
         let problem = inspector.problem();
@@ -42,9 +66,9 @@ pub async fn log_problems(inspector: Arc<Inspector>) {
         if problem != logged
             && let Some(cause) = &problem
         {
-            tracing::warn!(cause, "this node cannot serve");
+            tracing::warn!(namespace, cause, "this node cannot serve");
         }
         logged = problem;
-        tokio::time::sleep(INTERVAL).await;
+        tokio::time::sleep(PROBLEM_INTERVAL).await;
     }
 }

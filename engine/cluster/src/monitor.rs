@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use lanemq_runtime::cluster::Gateway;
-use lanemq_runtime::{Node, link};
+use lanemq_runtime::{Namespace, link};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinSet};
@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::peers::Peers;
 use crate::protocol::frame;
 use crate::protocol::raft_types::Metrics;
-use crate::protocol::rpc::{Request, Rpc, SHARD};
+use crate::protocol::rpc::Rpc;
 use crate::protocol::status::{MemberInfo, Status};
 use crate::replica::Replica;
 
@@ -62,13 +62,17 @@ pub struct Follower {
     pub is_gateway: bool,
 }
 
+/// Each namespace has one.
 pub struct Monitor {
     name: String,
     fingerprint: AtomicU64,
-    node: Node,
+    namespace: Namespace,
     peers: Arc<Peers>,
-    /// A gateway has none.
-    replica: Option<Arc<Replica>>,
+    /// This is the default namespace's, whose members are those of the cluster.
+    default: Option<Arc<Monitor>>,
+    is_gateway: bool,
+    /// A gateway has none, and nor has a member while it deletes its copy.
+    replica: Mutex<Option<Arc<Replica>>>,
     peer_states: Mutex<BTreeMap<String, PeerState>>,
     leader: watch::Sender<Leader>,
     /// These are the nodes whose clients this one serves, by the address of their link.
@@ -85,13 +89,15 @@ fn newest_leader(statuses: &[Status]) -> Option<&Status> {
 }
 
 impl Monitor {
-    pub fn new(name: String, fingerprint: u64, node: Node, peers: Arc<Peers>, replica: Option<Arc<Replica>>) -> Self {
+    pub fn new(name: String, fingerprint: u64, namespace: Namespace, peers: Arc<Peers>, is_gateway: bool) -> Self {
         Self {
             name,
             fingerprint: AtomicU64::new(fingerprint),
-            node,
+            namespace,
             peers,
-            replica,
+            default: None,
+            is_gateway,
+            replica: Mutex::default(),
             peer_states: Mutex::default(),
             leader: watch::Sender::new(Leader::Absent { since: Instant::now() }),
             followers: watch::Sender::default(),
@@ -99,6 +105,37 @@ impl Monitor {
             refreshing: Mutex::default(),
             probe_now: Notify::new(),
         }
+    }
+
+    pub fn for_namespace(self: &Arc<Self>, namespace: Namespace, peers: Arc<Peers>) -> Self {
+        Self { default: Some(self.clone()), ..Self::new(self.name.clone(), 0, namespace, peers, self.is_gateway) }
+    }
+
+    pub fn is_of_default(&self) -> bool {
+        self.default.is_none()
+    }
+
+    pub fn replica(&self) -> Option<Arc<Replica>> {
+        self.replica.lock().clone()
+    }
+
+    pub fn set_replica(&self, replica: Option<Arc<Replica>>) {
+        *self.replica.lock() = replica;
+    }
+
+    /// Gives the addresses of those that must all be blank for this group to be founded, by name.
+    /// For any but the default namespace they are the cluster's members, and not known without its leader.
+    pub fn founding_members(&self) -> Option<BTreeMap<String, String>> {
+        let Some(default) = &self.default else { return Some(self.peers.configured().clone()) };
+        let address =
+            |(name, member): (String, MemberInfo)| (name.clone(), self.peers.address_of(&name, &member.address));
+        Some(default.leader_status()?.members.into_iter().map(address).collect())
+    }
+
+    /// A core needs the users of the default namespace, which a new disk does not have yet.
+    pub fn has_users(&self) -> bool {
+        let Some(own) = self.default.as_ref().map(|default| default.own_status()) else { return true };
+        own.members.get(&own.name).is_some_and(|member| member.has_vote && member.ids.contains(&own.id))
     }
 
     pub fn own_name(&self) -> &str {
@@ -118,7 +155,7 @@ impl Monitor {
     }
 
     pub fn is_gateway(&self) -> bool {
-        self.replica.is_none()
+        self.is_gateway
     }
 
     pub fn watch_followers(&self) -> watch::Receiver<BTreeMap<SocketAddr, Follower>> {
@@ -134,7 +171,7 @@ impl Monitor {
 
     fn gateways(&self) -> Vec<Gateway> {
         let followers = self.followers.borrow();
-        let gateways = followers.iter().filter(|(_, follower)| follower.is_gateway);
+        let gateways = followers.iter().filter(|(_, follower)| follower.is_gateway && self.is_of_default());
         let describe = |(address, Follower { name, version, .. }): (&SocketAddr, &Follower)| Gateway {
             name: name.clone(),
             address: address.ip().to_string(),
@@ -156,7 +193,8 @@ impl Monitor {
     }
 
     pub fn own_status(&self) -> Status {
-        let (replica, shard) = (self.replica.as_deref(), self.node.shard());
+        let (replica, shard) = (self.replica(), self.namespace.shard());
+        let replica = replica.as_deref();
         let metrics = replica.map(Replica::metrics);
         let joined = metrics.as_ref().filter(|metrics| metrics.membership_config.nodes().next().is_some());
         Status {
@@ -178,13 +216,14 @@ impl Monitor {
                 Leader::Remote { name, .. } => Some(name.clone()),
                 Leader::Absent { .. } => None,
             },
-            members: joined.map_or_else(|| self.configured_members(), recorded_members),
+            members: joined.map_or_else(|| self.blank_members(), recorded_members),
+            members_since: joined.and_then(settled_at),
         }
     }
 
-    fn configured_members(&self) -> BTreeMap<String, MemberInfo> {
-        let info = |address: &String| MemberInfo { address: address.clone(), has_vote: false, ids: Vec::new() };
-        self.peers.configured().iter().map(|(name, address)| (name.clone(), info(address))).collect()
+    fn blank_members(&self) -> BTreeMap<String, MemberInfo> {
+        let info = |address| MemberInfo { address, has_vote: false, ids: Vec::new() };
+        self.founding_members().into_iter().flatten().map(|(name, address)| (name, info(address))).collect()
     }
 
     /// Gives the status of this node and of every node in reach.
@@ -211,6 +250,7 @@ impl Monitor {
             members.extend(leader.members);
         }
         let mut addresses: BTreeMap<_, _> = members.into_iter().map(|(name, member)| (name, member.address)).collect();
+        addresses.extend(self.founding_members().into_iter().flatten());
         addresses.extend(self.peers.configured().clone());
         addresses
     }
@@ -246,7 +286,7 @@ impl Monitor {
             self.record_probe(&name, &address, result);
             self.refresh();
             let is_in_failover = self.time_without_leader().is_some_and(|time| time < FAILOVER_TIMEOUT);
-            let interval = match self.is_gateway() && self.node.shard().is_serving() {
+            let interval = match self.is_gateway() && self.namespace.shard().is_serving() {
                 _ if is_reachable && is_in_failover => PROBE_INTERVAL_IN_FAILOVER,
                 true => PROBE_INTERVAL_OF_GATEWAY,
                 false => PROBE_INTERVAL,
@@ -261,7 +301,7 @@ impl Monitor {
     }
 
     pub async fn probe(&self, name: &str, address: &str) -> Result<Status, String> {
-        let request = Request { shard: SHARD, to: None, rpc: Rpc::Status };
+        let request = self.peers.request(None, Rpc::Status);
         let request = frame::encode(&request, &[]).map_err(|error| error.to_string())?;
         match self.peers.call::<Status>(address, request).await {
             Ok(status) if status.name == name => Ok(status),
@@ -275,6 +315,9 @@ impl Monitor {
         let mut peer_states = self.peer_states.lock();
         let state = peer_states.entry(member.into()).or_default();
         match result {
+            // The log has one line for a member, not one for each namespace.
+            Ok(status) if !self.is_of_default() => *state = PeerState { last_status: Some(status), error: None },
+            Err(cause) if !self.is_of_default() => state.error = Some(cause),
             Ok(status) => {
                 let previous_fingerprint = state.current_status().map(|previous| previous.fingerprint);
                 if previous_fingerprint.is_none() {
@@ -300,12 +343,16 @@ impl Monitor {
         let _one_at_a_time = self.refreshing.lock();
         let statuses = self.statuses();
         let serves_this_node = |leader: &&Status| {
-            self.replica.as_ref().is_none_or(|own| leader.members.contains_key(&self.name) && !own.has_own_data())
+            self.replica()
+                .filter(|_| self.is_of_default())
+                .is_none_or(|own| leader.members.contains_key(&self.name) && !own.has_own_data())
         };
         let leader = newest_leader(&statuses).filter(serves_this_node);
 
         let is_member = |name: &String| leader.is_some_and(|leader| leader.members.contains_key(name));
-        self.node.shard().set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
+        self.namespace
+            .shard()
+            .set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
 
         match leader.and_then(|status| self.locate(status)) {
             Some(leader) => {
@@ -339,6 +386,12 @@ fn send_if_changed<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
         *current = value;
         has_changed
     });
+}
+
+fn settled_at(metrics: &Metrics) -> Option<u64> {
+    let (current, committed) = (&metrics.membership_config, &metrics.committed_membership_config);
+    let is_settled = current.log_id() == committed.log_id() && current.membership().get_joint_config().len() == 1;
+    current.log_id().filter(|_| is_settled).map(|id| id.index)
 }
 
 fn recorded_members(metrics: &Metrics) -> BTreeMap<String, MemberInfo> {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::Node;
+use lanemq_runtime::Namespace;
 use lanemq_runtime::cluster::{BoxFuture, Relay};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -13,22 +13,22 @@ use tokio_util::sync::CancellationToken;
 use crate::monitor::{FAILOVER_TIMEOUT, Leader, Monitor};
 use crate::peers::{Link, Peers, RPC_TIMEOUT};
 use crate::protocol::frame;
-use crate::protocol::rpc::{Request, Rpc, SHARD};
+use crate::protocol::rpc::Rpc;
 
 /// A relay is closed only after this delay, so that its last bytes get through and a short fault cuts nobody off.
 const CLOSE_DELAY: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Relays {
-    node: Node,
+    namespace: Namespace,
     peers: Arc<Peers>,
     monitor: Arc<Monitor>,
     shutdown: CancellationToken,
 }
 
 impl Relays {
-    pub fn new(node: Node, peers: Arc<Peers>, monitor: Arc<Monitor>, shutdown: CancellationToken) -> Self {
-        Self { node, peers, monitor, shutdown }
+    pub fn new(namespace: Namespace, peers: Arc<Peers>, monitor: Arc<Monitor>, shutdown: CancellationToken) -> Self {
+        Self { namespace, peers, monitor, shutdown }
     }
 
     /// `None` leaves the client to this node, which either leads or tells it that there is no leader.
@@ -38,7 +38,7 @@ impl Relays {
         loop {
             let leader = leaders.borrow_and_update().clone();
             let deadline = match leader {
-                Leader::Local if self.node.shard().is_leading() => return None,
+                Leader::Local if self.namespace.shard().is_leading() => return None,
                 Leader::Absent { since } => since.min(started) + FAILOVER_TIMEOUT,
                 _ => started + FAILOVER_TIMEOUT,
             };
@@ -67,7 +67,7 @@ impl Relays {
 
     async fn connect(&self, address: &str, preamble: &[u8]) -> io::Result<Link> {
         let mut link = self.peers.connect(address).await?;
-        let request = Request { shard: SHARD, to: None, rpc: Rpc::Relay { from: self.monitor.own_name().into() } };
+        let request = self.peers.request(None, Rpc::Relay { from: self.monitor.own_name().into() });
         frame::send(&mut link, &frame::encode(&request, preamble)?, RPC_TIMEOUT).await?;
         frame::receive_response::<()>(&mut link, RPC_TIMEOUT).await?;
         Ok(link)

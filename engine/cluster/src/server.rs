@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lanemq_runtime::cluster::BoxFuture;
-use lanemq_runtime::{Node, Terms, Transport, link};
+use lanemq_runtime::{Terms, Transport, link};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use crate::groups::{Group, Groups};
 use crate::monitor::{Follower, Monitor};
 use crate::peers::{IDLE_TIMEOUT, Peers, RPC_TIMEOUT};
 use crate::protocol::frame;
-use crate::protocol::rpc::{Request, Rpc, SHARD};
-use crate::relay::Relays;
+use crate::protocol::rpc::{Request, Rpc};
 use crate::replica::Replica;
 
 /// This bounds the connections that have not yet proved to be a member's.
@@ -31,25 +31,17 @@ const NOT_LEADING: &str = "it does not lead";
 pub type Host = Arc<dyn Fn(Bytes, Box<dyn Transport>) -> BoxFuture<()> + Send + Sync>;
 
 pub struct Server {
-    node: Node,
     peers: Arc<Peers>,
-    replica: Arc<Replica>,
+    /// This is the default namespace's.
     monitor: Arc<Monitor>,
-    relays: Arc<Relays>,
+    groups: Arc<Groups>,
     shutdown: CancellationToken,
     last_warning: Mutex<Option<Instant>>,
 }
 
 impl Server {
-    pub fn new(
-        node: Node,
-        peers: Arc<Peers>,
-        replica: Arc<Replica>,
-        monitor: Arc<Monitor>,
-        relays: Arc<Relays>,
-        shutdown: CancellationToken,
-    ) -> Self {
-        Self { node, peers, replica, monitor, relays, shutdown, last_warning: Mutex::default() }
+    pub fn new(peers: Arc<Peers>, monitor: Arc<Monitor>, groups: Arc<Groups>, shutdown: CancellationToken) -> Self {
+        Self { peers, monitor, groups, shutdown, last_warning: Mutex::default() }
     }
 
     pub async fn run(self, socket: TcpListener, host: Host) {
@@ -89,18 +81,22 @@ impl Server {
     }
 
     async fn serve(&self, mut link: impl Transport, peer: SocketAddr, host: Host) -> io::Result<()> {
-        let raft = self.replica.rpc_handler();
         loop {
             let (request, body) = tokio::select! {
                 received = frame::receive::<Request>(&mut link, IDLE_TIMEOUT) => received?,
                 () = self.shutdown.cancelled() => return Ok(()),
             };
-            if let Some(cause) = self.cause_to_refuse(&request) {
-                frame::send(&mut link, &frame::encode_refusal(cause)?, RPC_TIMEOUT).await?;
-                continue;
-            }
+            let (group, replica) = match self.receiver_of(&request) {
+                Ok(receiver) => receiver,
+                Err(cause) => {
+                    frame::send(&mut link, &frame::encode_refusal(cause)?, RPC_TIMEOUT).await?;
+                    continue;
+                }
+            };
+            let raft = replica.rpc_handler();
             let response = match request.rpc {
-                Rpc::Status => frame::encode_success(self.monitor.own_status()),
+                Rpc::Status => frame::encode_success(group.monitor.own_status()),
+                Rpc::Store { index } => frame::encode_response(replica.store_up_to(index).await),
                 Rpc::Append { vote, previous, committed } => {
                     frame::encode_response(raft.append(vote, previous, committed, &body).await)
                 }
@@ -113,42 +109,53 @@ impl Server {
                 Rpc::Snapshot { vote } => frame::encode_response(raft.snapshot(&mut link, vote, &body).await),
                 Rpc::Relay { from } => {
                     frame::send(&mut link, &frame::encode_success(())?, RPC_TIMEOUT).await?;
-                    self.relays.serve(&from, host(body, Box::new(link))).await;
+                    drop(replica);
+                    group.relays.serve(&from, host(body, Box::new(link))).await;
                     return Ok(());
                 }
                 Rpc::Link { from, version, is_gateway, .. } => {
-                    return self.serve_link(link, peer, Follower { name: from, version, is_gateway }).await;
+                    drop(replica);
+                    return Self::serve_link(&group, link, peer, Follower { name: from, version, is_gateway }).await;
                 }
             };
             frame::send(&mut link, &response?, RPC_TIMEOUT).await?;
         }
     }
 
-    async fn serve_link(&self, mut stream: impl Transport, peer: SocketAddr, follower: Follower) -> io::Result<()> {
-        let (shard, node) = (self.node.shard(), follower.name.clone());
+    async fn serve_link(
+        group: &Group,
+        mut stream: impl Transport,
+        peer: SocketAddr,
+        follower: Follower,
+    ) -> io::Result<()> {
+        let (shard, node) = (group.namespace.shard(), follower.name.clone());
+        let namespace = (!group.namespace.is_default()).then(|| group.namespace.name().as_str());
         if !shard.is_leading() {
             return frame::send(&mut stream, &frame::encode_refusal(NOT_LEADING)?, RPC_TIMEOUT).await;
         }
         frame::send(&mut stream, &frame::encode_success(Terms::of(&shard))?, RPC_TIMEOUT).await?;
-        tracing::info!(node, %peer, is_gateway = follower.is_gateway, "serving the clients of a node");
-        self.monitor.set_follower(peer, Some(follower));
+        tracing::info!(namespace, node, %peer, is_gateway = follower.is_gateway, "serving the clients of a node");
+        group.monitor.set_follower(peer, Some(follower));
         let served = link::serve(shard, Box::new(stream)).await;
-        self.monitor.set_follower(peer, None);
-        served.inspect_err(|error| tracing::warn!(node, cause = error.to_string(), "a node is lost, with its clients"))
+        group.monitor.set_follower(peer, None);
+        served.inspect_err(|error| {
+            tracing::warn!(namespace, node, cause = error.to_string(), "a node is lost, with its clients")
+        })
     }
 
-    fn cause_to_refuse(&self, request: &Request) -> Option<&'static str> {
-        if request.shard != SHARD {
-            return Some("it has no such shard");
-        }
-        match request.rpc {
+    /// The error says why the request is refused.
+    fn receiver_of(&self, request: &Request) -> Result<(Group, Arc<Replica>), &'static str> {
+        let group = self.groups.get(&request.namespace).ok_or("it has no such namespace")?;
+        let replica = group.monitor.replica().ok_or("it is deleting its copy")?;
+        let refusal = match request.rpc {
             Rpc::Status => None,
             Rpc::Link { link_version, .. } => (link_version != link::VERSION).then_some("it runs another version"),
-            Rpc::Relay { .. } => (!self.node.shard().is_leading()).then_some(NOT_LEADING),
+            Rpc::Relay { .. } => (!group.namespace.shard().is_leading()).then_some(NOT_LEADING),
             // The rest are Raft's requests.
-            _ if request.to != Some(self.replica.id()) => Some("it has another disk than it had"),
-            _ if self.replica.has_own_data() => Some("it has data of its own"),
+            _ if request.to != Some(replica.id()) => Some("it has another disk than it had"),
+            _ if replica.has_own_data() => Some("it has data of its own"),
             _ => None,
-        }
+        };
+        refusal.map_or(Ok((group, replica)), Err)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use lanemq_runtime::cluster::{Member, Role, View};
+use lanemq_core::DEFAULT_NAMESPACE;
+use lanemq_runtime::cluster::{Member, NamespacePlaces, Role, View};
+use parking_lot::Mutex;
 
 use crate::bootstrap::Bootstrap;
 use crate::links::Links;
@@ -16,19 +18,42 @@ pub struct Inspector {
     monitor: Arc<Monitor>,
     links: Arc<Links>,
     /// A gateway has neither.
-    member: Option<(Arc<Bootstrap>, Arc<Membership>)>,
+    member: Mutex<Option<(Arc<Bootstrap>, Arc<Membership>)>>,
 }
 
 impl Inspector {
-    pub fn new(
-        peers: Arc<Peers>,
-        monitor: Arc<Monitor>,
-        links: Arc<Links>,
-        member: Option<(Arc<Bootstrap>, Arc<Membership>)>,
-    ) -> Self {
-        Self { peers, monitor, links, member }
+    pub fn new(peers: Arc<Peers>, monitor: Arc<Monitor>, links: Arc<Links>) -> Self {
+        Self { peers, monitor, links, member: Mutex::default() }
     }
 
+    pub fn set_member(&self, member: Option<(Arc<Bootstrap>, Arc<Membership>)>) {
+        *self.member.lock() = member;
+    }
+
+    pub fn membership(&self) -> Option<Arc<Membership>> {
+        self.member.lock().as_ref().map(|(_, membership)| membership.clone())
+    }
+
+    /// Gives the leader's status, or else that of the copy which has come furthest.
+    fn best_informed(&self) -> Option<Status> {
+        let joined = self.monitor.statuses().into_iter().filter(|status| !status.is_blank);
+        joined.max_by_key(|status| (status.epoch, status.applied))
+    }
+
+    /// It leaves `problem` empty.
+    pub fn places(&self) -> NamespacePlaces {
+        let name = self.peers.namespace().unwrap_or(DEFAULT_NAMESPACE).into();
+        let mut places =
+            NamespacePlaces { name, leader: None, replicas: Vec::new(), learners: Vec::new(), problem: None };
+        let Some(status) = self.best_informed() else { return places };
+        places.leader = status.epoch.map(|_| status.name);
+        for (name, member) in status.members {
+            if member.has_vote { &mut places.replicas } else { &mut places.learners }.push(name);
+        }
+        places
+    }
+
+    /// It leaves `namespaces` empty.
     pub fn view(&self) -> View {
         let own = self.monitor.own_status();
         let leader = self.monitor.leader_status();
@@ -36,13 +61,14 @@ impl Inspector {
         states.insert(own.name.clone(), PeerState { last_status: Some(own.clone()), error: None });
         let mut members = Vec::new();
         // A gateway's own list says nothing of votes.
-        let joined = self.monitor.statuses().into_iter().find(|status| !status.is_blank && self.member.is_none());
+        let joined = self.best_informed().filter(|_| self.monitor.is_gateway() || !self.monitor.is_of_default());
         for (name, info) in &leader.as_ref().or(joined.as_ref()).unwrap_or(&own).members {
             let state = states.remove(name).unwrap_or_default();
             members.push(self.describe_member(name, info, &state, &own, leader.as_ref()));
         }
         View {
             members,
+            namespaces: Vec::new(),
             node: Some(own.name),
             problem: self.problem(),
             epoch: leader.as_ref().and_then(|leader| leader.epoch),
@@ -59,7 +85,7 @@ impl Inspector {
         own: &Status,
         leader: Option<&Status>,
     ) -> Member {
-        let (current, standard) = (state.current_status(), if self.member.is_some() { Some(own) } else { leader });
+        let (current, standard) = (state.current_status(), if self.monitor.is_gateway() { leader } else { Some(own) });
         let has_other_disk = current.is_some_and(|status| !info.ids.contains(&status.id));
         let has_data = current.is_some_and(|status| !status.is_blank || status.has_own_data);
         let role = if leader.is_some_and(|leader| leader.name == name) {
@@ -101,10 +127,13 @@ impl Inspector {
 
     fn cause_of_no_leader(&self) -> String {
         let own = self.monitor.own_status();
-        let Some((bootstrap, membership)) = &self.member else {
+        let Some((bootstrap, membership)) = self.member.lock().clone() else {
             let is_alone = self.monitor.statuses().len() == 1;
             return if is_alone { "no member is in reach" } else { "no member that is in reach leads" }.into();
         };
+        if let Some(joined) = self.best_informed().filter(|_| !self.monitor.is_of_default()) {
+            return self.missing_majority(&joined).unwrap_or("its replicas have no leader yet".into());
+        }
         match bootstrap.initial_members() {
             Err(problem) if own.has_own_data => return problem,
             _ if self.monitor.leader_status().is_some() => {

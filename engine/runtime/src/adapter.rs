@@ -21,6 +21,8 @@ pub trait Adapter {
     const HAS_CLOSE_FRAME: bool = false;
     /// A client names itself before it logs in, and a new connection under that name ends the old one.
     const TAKES_OVER: bool = false;
+    /// A client may name a namespace between its login and [`Timeouts::is_established`].
+    const NAMES_NAMESPACE: bool = false;
 
     /// Handles the frame that `input` starts with, and tells its length. `None` if it is not whole yet,
     /// or has ended the connection.
@@ -45,7 +47,7 @@ pub trait Adapter {
 
     fn handle(&mut self, event: Event, turn: &mut Turn);
 
-    /// Takes the answer to [`Turn::log_in`].
+    /// Takes the answer to [`Turn::log_in`] or to [`Turn::enter`].
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn);
 
     /// The driver calls this before the turn's commands and output leave.
@@ -75,7 +77,7 @@ pub trait Adapter {
     /// The time of [`Timeouts::wake_at`] has come.
     fn woken(&mut self, _turn: &mut Turn) {}
 
-    /// The driver puts another context here when the cluster has a new leader.
+    /// The driver puts another context here when the client enters a namespace, or that has a new leader.
     fn context_mut(&mut self) -> &mut Arc<Context>;
 
     /// The broker stops, and the connection ends.
@@ -92,7 +94,7 @@ pub struct Timeouts {
     pub wake_at: Option<Time>,
 }
 
-/// Holds what is the same for all adapters of a broker.
+/// Holds what is the same for all adapters of a namespace.
 #[derive(Clone)]
 pub struct Context {
     pub limits: Limits,
@@ -131,12 +133,25 @@ pub struct Turn {
     /// sent.
     pub byte_credit: u32,
     pub login: Option<Box<Credentials>>,
+    pub namespace: Option<Box<NamedNamespace>>,
     pub ending: Option<Ending>,
     /// This is why the connection ends, if that is worth a line in the log.
     pub fault: Option<Box<str>>,
 }
 
+pub struct NamedNamespace {
+    pub name: Name,
+    /// Without it, a name that is no namespace's is taken for a host's, and the client stays where it is.
+    pub must_exist: bool,
+}
+
 impl Turn {
+    /// Moves a client that has logged in. The name may have a `/` before it, as RabbitMQ's virtual hosts often do.
+    pub fn enter(&mut self, namespace: &str, must_exist: bool) {
+        let name = namespace.strip_prefix('/').unwrap_or(namespace).into();
+        self.namespace = Some(Box::new(NamedNamespace { name, must_exist }));
+    }
+
     pub fn log_in(&mut self, credentials: Credentials) {
         self.login = Some(Box::new(credentials));
     }

@@ -31,7 +31,7 @@ impl Client {
 
     /// In a cluster it goes on with the next leader, unless there has been none for too long already.
     pub fn connect_across_failovers(shard: &ShardHandle, read_ahead: u64) -> Self {
-        match shard.node().resumables.add(read_ahead, shard.now()) {
+        match shard.namespace().resumables.add(read_ahead, shard.now()) {
             Some(resumable) => Self { path: Path::ToEachLeader(resumable), ending: Ending::Lost },
             None => Self::connect(shard, read_ahead),
         }

@@ -20,6 +20,12 @@ pub trait Cluster: Send + Sync {
 
     fn view(&self) -> View;
 
+    /// Says what [`View::problem`] would.
+    fn problem(&self) -> Option<String>;
+
+    /// Returns once the members in reach have stored all that this leader has committed.
+    fn until_stored_by_all(self: Arc<Self>) -> BoxFuture<()>;
+
     /// The error says what stands in the way.
     fn change(self: Arc<Self>, change: Change) -> BoxFuture<Result<(), String>>;
 }
@@ -47,7 +53,7 @@ pub enum Change {
 pub struct View {
     /// The node that has answered.
     pub node: Option<String>,
-    /// The member that does all dispatch.
+    /// The member that does the dispatch of the default namespace, or of the one that was named.
     pub leader: Option<String>,
     /// Rises with each new leader.
     pub epoch: Option<u64>,
@@ -56,6 +62,21 @@ pub struct View {
     pub members: Vec<Member>,
     /// Those that the leader serves now.
     pub gateways: Vec<Gateway>,
+    pub namespaces: Vec<NamespacePlaces>,
+}
+
+/// Where one namespace is.
+#[derive(Serialize, ToSchema)]
+pub struct NamespacePlaces {
+    pub name: String,
+    /// The member that does its dispatch.
+    pub leader: Option<String>,
+    /// The members that have a copy of its data, and a vote.
+    pub replicas: Vec<String>,
+    /// The members that are getting a copy.
+    pub learners: Vec<String>,
+    /// Why this node cannot serve it.
+    pub problem: Option<String>,
 }
 
 /// A node that only has clients: no vote, and no data.

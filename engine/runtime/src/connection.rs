@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use lanemq_core::{Command, Ending, Event, Identity, LogIn, LoginError, Name, Rates};
+use lanemq_core::{Command, Ending, Event, LogIn, LoginError, Name, Rates};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
+use crate::client_login::{ClientLogin, Entry};
 use crate::rates::{Throttle, Verdict};
 use crate::{
     Adapter, Client, ClientSetting, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export, buffers,
@@ -26,12 +27,6 @@ const LINGER: Duration = Duration::from_secs(2);
 /// A delivery's payload is prefetched this many events before it is encoded, and its envelope twice as many.
 const PREFETCH_DISTANCE: usize = 4;
 const MAX_SLEEP: Duration = Duration::from_secs(86_400);
-
-enum Login {
-    Checking(Pin<Box<dyn Future<Output = Result<Identity, LoginError>> + Send>>),
-    /// The core has yet to say whether it takes one more connection of this user.
-    Admitting(Option<Name>),
-}
 
 /// Holds output that is on its way into the socket, and what follows once it is there.
 #[derive(Default)]
@@ -62,7 +57,7 @@ struct Connection<S, A> {
     /// There is one only while the socket is full.
     pending: Option<Box<PendingWrite>>,
     credit_to_grant: u32,
-    login: Option<Box<Login>>,
+    login: ClientLogin,
     /// There is one only if the user has a rate.
     throttle: Option<Box<Throttle>>,
     /// So many of the turn's commands have been charged to it.
@@ -77,6 +72,7 @@ struct Connection<S, A> {
 /// Runs one connection to its end.
 pub(crate) fn serve<S, A>(
     shard: &ShardHandle,
+    login: ClientLogin,
     stream: S,
     input: Vec<u8>,
     adapter: A,
@@ -87,9 +83,7 @@ where
     S: Transport,
     A: Adapter,
 {
-    let client = Client::connect_across_failovers(shard, A::READ_AHEAD);
-    let address = peer.address;
-    client.configure(ClientSetting::Connection { protocol: A::NAME, address });
+    let client = connect::<A>(shard, &peer);
     // It is boxed, because an async block keeps space for each place that a value is moved to.
     let mut connection = Box::new(Connection {
         client,
@@ -103,7 +97,7 @@ where
         delivery_bytes: 0,
         pending: None,
         credit_to_grant: 0,
-        login: None,
+        login,
         throttle: None,
         charged: 0,
         timeouts: Timeouts::default(),
@@ -121,6 +115,12 @@ where
         };
         Box::pin(connection.finish(result)).await;
     }
+}
+
+fn connect<A: Adapter>(shard: &ShardHandle, peer: &Peer) -> Client {
+    let client = Client::connect_across_failovers(shard, A::READ_AHEAD);
+    client.configure(ClientSetting::Connection { protocol: A::NAME, address: peer.address });
+    client
 }
 
 fn prefetch_deliveries(upcoming: &[Event]) {
@@ -176,7 +176,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             if self.turn.is_closing() {
                 return Poll::Ready(Ok(()));
             }
-            has_more |= self.turn.login.is_some();
+            has_more |= self.turn.login.is_some() || self.turn.namespace.is_some();
             if !has_more && (could_read || !self.can_read()) {
                 buffers::shrink(&mut self.input);
                 buffers::shrink(&mut self.turn.output);
@@ -225,32 +225,49 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     fn poll_login(&mut self, context: &mut Context) -> bool {
         if let Some(credentials) = self.turn.login.take() {
-            let shard = self.shard.clone();
-            let peer = self.peer.clone();
             let client = if A::TAKES_OVER { self.adapter.sender().client.clone() } else { Name::default() };
-            let checking = Box::pin(async move { shard.log_in_to_take_over(&peer, &client, *credentials).await });
-            self.login = Some(Box::new(Login::Checking(checking)));
+            self.login.begin(self.peer.clone(), client, *credentials);
         }
-        let Some(Login::Checking(checking)) = self.login.as_deref_mut() else { return false };
-        let Poll::Ready(result) = checking.as_mut().poll(context) else { return false };
-        let user = result.map(|identity| {
-            let (user, sender) = (identity.user.clone(), self.adapter.sender());
-            let client = A::TAKES_OVER.then(|| (sender.protocol, sender.client.clone()));
-            self.turn.commands.push(Command::LogIn(Box::new(LogIn { identity, client })));
-            user
-        });
-        match user {
-            // Without a core the client is told at its first request, when its protocol has a way to say why.
-            Ok(user) if self.client.is_served() => self.login = Some(Box::new(Login::Admitting(user))),
-            result => self.finish_login(result),
+        let entry = match self.turn.namespace.take() {
+            Some(named) => self.login.name(&named, &self.peer, &self.shard),
+            None => match self.login.poll_check(context, &self.peer, &self.shard) {
+                Poll::Ready(entry) => Some(entry),
+                Poll::Pending => return false,
+            },
+        };
+        match entry {
+            Some(Ok(entry)) => self.enter(entry, context),
+            Some(Err(error)) => self.finish_login(Err(error)),
+            None => self.finish_login(Ok(self.adapter.sender().user.clone())),
         }
         true
     }
 
     #[cold]
+    fn enter(&mut self, Entry { identity, shard }: Entry, context: &Context) {
+        if shard.namespace_name() != self.shard.namespace_name() {
+            self.client.ending = Ending::Unseen;
+            self.client = connect::<A>(&shard, &self.peer);
+            *self.adapter.context_mut() = shard.context();
+            self.turn.now = shard.now();
+            self.shard = shard;
+            // The new client has yet to be polled.
+            context.waker().wake_by_ref();
+        }
+        let sender = self.adapter.sender();
+        let client = A::TAKES_OVER.then(|| (sender.protocol, sender.client.clone()));
+        self.turn.commands.push(Command::LogIn(Box::new(LogIn { identity, client })));
+        // Without a core the client is told at its first request, when its protocol has a way to say why.
+        if !self.client.is_served()
+            && let Some(user) = self.login.finish(A::NAMES_NAMESPACE)
+        {
+            self.finish_login(Ok(user));
+        }
+    }
+
+    #[cold]
     fn take_admission(&mut self, result: Result<Rates, LoginError>) {
-        let admitting =
-            if let Some(Login::Admitting(user)) = self.login.as_deref() { Some(user.clone()) } else { None };
+        let admitting = self.login.finish(A::NAMES_NAMESPACE && result.is_ok());
         let user = admitting.clone().unwrap_or_else(|| self.adapter.sender().user.clone());
         let shard = &self.shard;
         if admitting.is_none() {
@@ -266,7 +283,6 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     }
 
     fn finish_login(&mut self, result: Result<Option<Name>, LoginError>) {
-        self.login = None;
         // The wait for a hash was not the client's time.
         self.read_at = Instant::now();
         self.is_timer_set = false;
@@ -382,10 +398,11 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         self.is_timer_set = true;
         let handshake = self.shard.limits().handshake_timeout;
         let idle_timeout = if timeouts.is_established {
+            self.login.settle();
             timeouts.idle_timeout
         } else {
             // The time that a password check takes is not the client's.
-            self.login.is_none().then_some(handshake)
+            (!self.login.is_under_way()).then_some(handshake)
         };
         if let Some(idle_timeout) = idle_timeout.filter(|&idle_timeout| now >= self.read_at + idle_timeout) {
             self.adapter.timed_out(&mut self.turn);

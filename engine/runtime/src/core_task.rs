@@ -106,7 +106,7 @@ impl CoreTask {
                 }
                 self.core.stop();
             } else {
-                self.core.hand_over(self.shard.node().resumables.stopping_node());
+                self.core.hand_over(self.shard.namespace().resumables.stopping_node());
             }
             (self.commit)(&self.shard, self.core.take_batch());
         }
@@ -287,7 +287,7 @@ impl CoreTask {
         if !self.core.is_serving() {
             return;
         }
-        let stopping_node = self.shard.node().resumables.stopping_node();
+        let stopping_node = self.shard.namespace().resumables.stopping_node();
         for (&id, mailbox) in &self.mailboxes {
             match self.core.resuming_node_of(id) {
                 None => mailbox.stop_once_answered(why),

@@ -9,9 +9,10 @@ use lanemq_selector::SelectInPlace;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::cluster::{BoxFuture, Cluster};
+use crate::client_login::ClientLogin;
+use crate::cluster::BoxFuture;
 use crate::listener_options::ListenerKeys;
-use crate::{Adapter, Context, Node, Peer, Process, ShardHandle, Stream, Transport, connection};
+use crate::{Adapter, Context, Namespaces, Peer, Process, ShardHandle, Stream, Transport, connection};
 
 /// Runs one connection to its end.
 pub type Serving = BoxFuture<()>;
@@ -101,7 +102,7 @@ pub enum Server {
     Requests(StartRequestServer),
 }
 
-type StartRequestServer = fn(Node, Option<Arc<dyn Cluster>>, Arc<dyn Process>) -> Box<dyn RequestServer>;
+type StartRequestServer = fn(Namespaces, Arc<dyn Process>) -> Box<dyn RequestServer>;
 
 pub trait RequestServer: Send + Sync {
     /// `preamble` opens a connection to the leader for this client. There is none if another node has forwarded it.
@@ -131,6 +132,8 @@ pub struct FormatReader {
 
 /// Stands for a connection that is past TLS and the WebSocket handshake, and waits for its adapter.
 pub struct Accepted {
+    pub namespaces: Namespaces,
+    /// This is its listener's namespace, where it is until it has logged in.
     pub shard: ShardHandle,
     pub stream: Stream,
     /// This much has been read from the stream already.
@@ -147,10 +150,15 @@ impl Accepted {
     }
 
     pub fn serve(self, adapter: impl Adapter + Send + 'static) -> Serving {
-        let Self { shard, stream, input, peer, accepted_at, .. } = self;
+        let Self { namespaces, shard, stream, input, peer, accepted_at, .. } = self;
+        let login = ClientLogin::new(namespaces);
         match stream {
-            Stream::Tcp(stream) => Box::pin(connection::serve(&shard, stream, input, adapter, peer, accepted_at)),
-            Stream::Other(stream) => Box::pin(connection::serve(&shard, stream, input, adapter, peer, accepted_at)),
+            Stream::Tcp(stream) => {
+                Box::pin(connection::serve(&shard, login, stream, input, adapter, peer, accepted_at))
+            }
+            Stream::Other(stream) => {
+                Box::pin(connection::serve(&shard, login, stream, input, adapter, peer, accepted_at))
+            }
         }
     }
 }

@@ -13,6 +13,7 @@ pub mod bridges;
 mod buffers;
 mod channel;
 mod client;
+mod client_login;
 mod clock;
 pub mod cluster;
 mod cold_reads;
@@ -30,8 +31,9 @@ mod listener_options;
 pub mod log_limit;
 mod logins;
 mod mailbox;
-mod node;
-mod node_shared;
+mod namespace;
+mod namespace_shared;
+mod namespaces;
 mod notices;
 mod numbered;
 mod peer;
@@ -47,7 +49,7 @@ mod transactions;
 mod transport;
 mod writer;
 
-pub use adapter::{Adapter, Context, Timeouts, Turn};
+pub use adapter::{Adapter, Context, NamedNamespace, Timeouts, Turn};
 pub use bom::without_bom;
 pub use bridge_export::{BRIDGE_PREFIX, export_copy};
 pub use client::Client;
@@ -59,14 +61,18 @@ pub use error::{RequestError, Stopped};
 pub use failover::resume_clients;
 pub use inbox::ClientSetting;
 pub use lanemq_core::LoginError;
-pub use lanemq_store::{Error as StoreError, Image, check_image, inspect as inspect_data, restore as restore_data};
+pub use lanemq_store::{
+    Error as StoreError, Image, check_image, inspect as inspect_data, namespace_dir, restore as restore_data,
+    stored_namespaces,
+};
 pub use limits::Limits;
 pub use listener_options::{KeyError, ListenerEntry, ListenerKeys, ListenerOptions};
 pub use logins::{
     Admitted, AuthConfig, Credentials, Directory, KeySource, TokenConfig, WebAddress, check_key_file, hash_password,
     is_password_hash,
 };
-pub use node::{Node, Restored, Running, Setup};
+pub use namespace::{Namespace, Restored, Running, Setup};
+pub use namespaces::{Namespaces, Served};
 pub use numbered::Numbered;
 pub use peer::Peer;
 pub use process::{Certificate, Process, Reloaded};

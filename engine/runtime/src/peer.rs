@@ -12,10 +12,12 @@ pub struct Peer {
     pub external_user: Option<Name>,
     /// The listener gives this role to every client with a certificate.
     pub default_role: Option<Name>,
+    /// The listener's clients land here, unless their user has a namespace.
+    pub namespace: Option<Name>,
 }
 
 impl Peer {
     pub fn at(address: SocketAddr) -> Self {
-        Self { address, external_user: None, default_role: None }
+        Self { address, external_user: None, default_role: None, namespace: None }
     }
 }

@@ -7,7 +7,7 @@ use crate::bridges::Bridge;
 use crate::cluster::BoxFuture;
 
 pub trait Process: Send + Sync {
-    fn bridges(&self) -> Vec<Bridge>;
+    fn bridges(&self, namespace: &str) -> Vec<Bridge>;
 
     fn certificates(&self) -> Vec<Certificate>;
 

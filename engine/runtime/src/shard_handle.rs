@@ -6,9 +6,7 @@ use std::time::Instant;
 
 use lanemq_core::requests::{ContinueReview, ListLargestBacklogs, ListSessionMessages, Request};
 use lanemq_core::view::{Backlog, EnvelopeRef, Message};
-use lanemq_core::{
-    Accounts, AdminError, Command, Envelope, Event, Identity, LinkId, LoginError, Name, Rates, Review, Seq, Time,
-};
+use lanemq_core::{Accounts, AdminError, Command, Envelope, Event, LinkId, LoginError, Name, Rates, Review, Seq, Time};
 use lanemq_store::{CatchUp, Image, Images};
 use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, IntCounterVec};
@@ -17,19 +15,19 @@ use tokio::sync::oneshot;
 use crate::inbox::{Inbox, Input};
 use crate::leader_lease::LeaderLease;
 use crate::logins::{Admitted, LoginRequest};
-use crate::node_shared::NodeShared;
+use crate::namespace_shared::NamespaceShared;
 use crate::{
     Client, Clock, Context, Credentials, Directory, Limits, Meter, Peer, RequestError, Restored, Stopped, StoreError,
     Terms,
 };
 
 const LARGEST_BACKLOGS: usize = 5;
-const NO_LEADER_TO_ASK: LoginError =
+pub(crate) const NO_LEADER_TO_ASK: LoginError =
     LoginError::Unavailable("this node is not in touch with a majority of its cluster");
 
 struct Shared {
     inbox: Mutex<Inbox>,
-    node: Arc<NodeShared>,
+    namespace: Arc<NamespaceShared>,
     /// A reload puts another here, for the connections that come after it.
     context: RwLock<Arc<Context>>,
     clock: Clock,
@@ -51,16 +49,16 @@ pub struct ShardHandle(Arc<Shared>);
 
 impl ShardHandle {
     /// With an epoch it leads a cluster, and needs a lease.
-    pub(crate) fn new(node: Arc<NodeShared>, restored: &Restored, epoch: Option<u64>) -> Self {
+    pub(crate) fn new(namespace: Arc<NamespaceShared>, restored: &Restored, epoch: Option<u64>) -> Self {
         let clock = Clock::start(restored.core.wall_offset());
-        let unled = Context::new(*node.limits.read(), node.read_content);
+        let unled = Context::new(*namespace.limits.read(), namespace.read_content);
         let context =
             RwLock::new(Arc::new(Context { epoch, identity: restored.identity, clock: clock.clone(), ..unled }));
         let images = Some(restored.images.clone());
         let lease = epoch.map(|_| LeaderLease::default());
         Self(Arc::new(Shared {
             inbox: Mutex::default(),
-            node,
+            namespace,
             context,
             clock,
             images,
@@ -70,29 +68,30 @@ impl ShardHandle {
     }
 
     /// Its inbox is read by the link to the leader.
-    pub(crate) fn following(node: Arc<NodeShared>, terms: &Terms) -> Self {
-        let (clock, unled) = (Clock::following(), Context::new(terms.limits, node.read_content));
+    pub(crate) fn following(namespace: Arc<NamespaceShared>, terms: &Terms) -> Self {
+        let (clock, unled) = (Clock::following(), Context::new(terms.limits, namespace.read_content));
         let context = Context { epoch: terms.epoch, identity: terms.identity, clock: clock.clone(), ..unled };
         let (context, inbox) = (RwLock::new(Arc::new(context)), Mutex::default());
-        let shard = Self(Arc::new(Shared { inbox, node, context, clock, images: None, catch_up: None, lease: None }));
+        let shard =
+            Self(Arc::new(Shared { inbox, namespace, context, clock, images: None, catch_up: None, lease: None }));
         shard.follow(terms);
         shard
     }
 
     pub(crate) fn follow(&self, terms: &Terms) {
         self.0.clock.catch_up_with(terms.now, terms.wall_offset);
-        self.0.node.logins.note_leader_is_open(!terms.has_users);
+        self.0.namespace.logins.note_leader_is_open(!terms.has_users);
         if self.limits() != terms.limits {
             self.set_limits(terms.limits);
         }
     }
 
     /// Lets clients log in, and then tells them that there is no leader.
-    pub(crate) fn without_leader(node: Arc<NodeShared>) -> Self {
+    pub(crate) fn without_leader(namespace: Arc<NamespaceShared>) -> Self {
         let inbox = Mutex::new(Inbox { stopped: Some(Stopped::NoLeader), ..Inbox::default() });
-        let context = Context::new(*node.limits.read(), node.read_content);
+        let context = Context::new(*namespace.limits.read(), namespace.read_content);
         let (clock, context) = (context.clock.clone(), RwLock::new(Arc::new(context)));
-        Self(Arc::new(Shared { inbox, context, clock, node, images: None, catch_up: None, lease: None }))
+        Self(Arc::new(Shared { inbox, context, clock, namespace, images: None, catch_up: None, lease: None }))
     }
 
     pub fn is_serving(&self) -> bool {
@@ -109,8 +108,12 @@ impl ShardHandle {
         self.0.images.is_some()
     }
 
-    pub(crate) fn node(&self) -> &Arc<NodeShared> {
-        &self.0.node
+    pub(crate) fn namespace(&self) -> &Arc<NamespaceShared> {
+        &self.0.namespace
+    }
+
+    pub fn namespace_name(&self) -> &Name {
+        &self.0.namespace.name
     }
 
     pub fn now(&self) -> Time {
@@ -127,7 +130,7 @@ impl ShardHandle {
     }
 
     pub fn set_disk_low(&self, is_low: bool) {
-        if self.0.node.is_disk_low.swap(is_low, Relaxed) != is_low {
+        if self.0.namespace.is_disk_low.swap(is_low, Relaxed) != is_low {
             self.update_inbox(|_| ());
         }
     }
@@ -254,11 +257,11 @@ impl ShardHandle {
     }
 
     pub fn flushes(&self) -> &Histogram {
-        &self.0.node.flushes
+        &self.0.namespace.flushes
     }
 
     pub fn refused_logins(&self) -> &IntCounterVec {
-        &self.0.node.logins.refused
+        &self.0.namespace.logins.refused
     }
 
     pub fn limits(&self) -> Limits {
@@ -275,20 +278,23 @@ impl ShardHandle {
     }
 
     pub fn traffic(&self) -> Traffic {
-        Traffic { received: self.0.node.bytes_received.load(Relaxed), sent: self.0.node.bytes_sent.load(Relaxed) }
+        Traffic {
+            received: self.0.namespace.bytes_received.load(Relaxed),
+            sent: self.0.namespace.bytes_sent.load(Relaxed),
+        }
     }
 
     pub(crate) fn count_received(&self, bytes: usize) {
-        self.0.node.bytes_received.fetch_add(bytes as u64, Relaxed);
+        self.0.namespace.bytes_received.fetch_add(bytes as u64, Relaxed);
     }
 
     pub(crate) fn count_sent(&self, bytes: usize) {
-        self.0.node.bytes_sent.fetch_add(bytes as u64, Relaxed);
+        self.0.namespace.bytes_sent.fetch_add(bytes as u64, Relaxed);
     }
 
     /// A member answers about itself without its leader, which may be the very thing that an operator asks about.
     pub async fn log_in_to_api(&self, peer: &Peer, credentials: Credentials) -> Result<Admitted, LoginError> {
-        let (logins, request) = (&self.0.node.logins, self.login_request(peer, "", credentials));
+        let (logins, request) = (&self.0.namespace.logins, self.login_request(peer, "", credentials));
         if logins.has_store() {
             return logins.admit(request).await;
         }
@@ -301,7 +307,7 @@ impl ShardHandle {
     }
 
     fn login_request(&self, peer: &Peer, client: &str, credentials: Credentials) -> LoginRequest {
-        let expects_users = self.0.node.logins.expects_users();
+        let expects_users = self.0.namespace.logins.expects_users();
         LoginRequest { peer: peer.clone(), client: client.into(), credentials, expects_users }
     }
 
@@ -311,67 +317,67 @@ impl ShardHandle {
         answered.await.ok()
     }
 
-    /// Without a leader a client is told at its first request, because not every protocol's login can give a reason.
-    async fn log_in(&self, request: LoginRequest) -> Result<Identity, LoginError> {
-        let logins = &self.0.node.logins;
-        let mut leader = Some(self.clone());
-        while let Some(shard) = leader.as_ref().filter(|shard| !shard.has_core()) {
-            if let Some(result) = shard.ask_leader(request.clone()).await {
-                return Ok(result?.identity);
-            }
-            leader = self.0.node.resumables.next_leader().await;
-        }
-        if logins.has_store() {
-            return Ok(logins.admit(request).await?.identity);
-        }
-        // The client has been stopped for good, so it can do nothing with this.
-        Ok(Identity::default())
-    }
-
-    /// `client` is the id that the client has given itself, or else empty.
+    /// Call it on the default namespace. It returns `None` if there is nobody to ask.
     ///
-    /// To take over from a connection that its rate holds back would lose what that has sent, so this waits for it.
-    pub(crate) async fn log_in_to_take_over(
+    /// `client` is the id that the client has given itself, or else empty.
+    pub(crate) async fn log_in(
         &self,
         peer: &Peer,
         client: &str,
         credentials: Credentials,
-    ) -> Result<Identity, LoginError> {
-        let identity = self.log_in(self.login_request(peer, client, credentials)).await?;
-        let unread = self.0.node.rate_usage.lock().unread_input_of(&identity.user, client);
+    ) -> Result<Option<Admitted>, LoginError> {
+        let (logins, request) = (&self.0.namespace.logins, self.login_request(peer, client, credentials));
+        let mut leader = Some(self.clone());
+        while let Some(shard) = leader.as_ref().filter(|shard| !shard.has_core()) {
+            if let Some(result) = shard.ask_leader(request.clone()).await {
+                return result.map(Some);
+            }
+            leader = self.0.namespace.resumables.next_leader().await;
+        }
+        if logins.has_store() { logins.admit(request).await.map(Some) } else { Ok(None) }
+    }
+
+    /// To take over from a connection that its rate holds back would lose what that has sent, so this waits for it.
+    pub(crate) async fn wait_to_take_over(
+        &self,
+        peer: &Peer,
+        user: &Option<Name>,
+        client: &str,
+    ) -> Result<(), LoginError> {
+        let unread = self.0.namespace.rate_usage.lock().unread_input_of(user, client);
         if let Some(mut unread) = unread.filter(|_| !client.is_empty())
             && tokio::time::timeout(self.limits().handshake_timeout, unread.changed()).await.is_err()
         {
-            self.note_refused_login(peer, identity.user.as_ref(), LoginError::OverRate);
+            self.note_refused_login(peer, user.as_ref(), LoginError::OverRate);
             return Err(LoginError::OverRate);
         }
-        Ok(identity)
+        Ok(())
     }
 
     pub(crate) fn note_refused_login(&self, peer: &Peer, user: Option<&Name>, error: LoginError) {
-        self.0.node.logins.note_refusal(peer, user, error);
+        self.0.namespace.logins.note_refusal(peer, user, error);
     }
 
     pub fn directory(&self) -> Directory {
-        self.0.node.logins.directory()
+        self.0.namespace.logins.directory()
     }
 
     /// It waits its turn among the logins.
     pub async fn hash_password(&self, password: Vec<u8>) -> Option<String> {
-        self.0.node.logins.hash(password).await
+        self.0.namespace.logins.hash(password).await
     }
 
     /// Returns `None` for a user without a rate.
     pub fn meter(&self, user: Option<Name>, rates: Rates) -> Option<Meter> {
-        self.0.node.rate_usage.lock().meter(user, rates)
+        self.0.namespace.rate_usage.lock().meter(user, rates)
     }
 
     pub(crate) fn forgive_rate_usage(&self, user: &Option<Name>) {
-        self.0.node.rate_usage.lock().forgive(user);
+        self.0.namespace.rate_usage.lock().forgive(user);
     }
 
     pub(crate) fn is_disk_low(&self) -> bool {
-        self.0.node.is_disk_low.load(Relaxed)
+        self.0.namespace.is_disk_low.load(Relaxed)
     }
 
     pub(crate) fn has_fresh_lease(&self) -> bool {

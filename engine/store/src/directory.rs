@@ -5,6 +5,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use lanemq_core::DEFAULT_NAMESPACE;
+
 use crate::error::At;
 use crate::keyspaces::Keyspaces;
 use crate::{Error, Result, image};
@@ -12,8 +14,8 @@ use crate::{Error, Result, image};
 /// The format that is written. All earlier ones are read.
 pub const FORMAT: u32 = 2;
 const FORMAT_LINE: &str = "lanemq data format ";
-/// It is numbered, so that queues can be spread over several stores without moving this one.
 const SHARD: &str = "shard-0";
+const NAMESPACES: &str = "namespaces";
 const DATABASE: &str = "db";
 /// A database from another node that is whole, and takes the place of the old one.
 const NEXT_DATABASE: &str = "db.next";
@@ -140,6 +142,26 @@ fn lock(path: &Path) -> Result<File> {
         TryLockError::Error(error) => Error::File(path.into(), error),
     })?;
     Ok(handle)
+}
+
+/// Each namespace but the default has a data directory of its own, within the broker's.
+pub fn namespace_dir(data_dir: &Path, namespace: &str) -> PathBuf {
+    if namespace == DEFAULT_NAMESPACE { data_dir.into() } else { data_dir.join(NAMESPACES).join(namespace) }
+}
+
+/// Lists the namespaces that have a directory, but for the default.
+pub fn stored_namespaces(data_dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(data_dir.join(NAMESPACES)).into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().to_string_lossy().into()).collect()
+}
+
+/// Deletes the data of a store that is closed. A crash leaves all of it or nothing.
+pub fn discard(path: &Path) -> Result<()> {
+    let (_lock, shard) = (lock(path)?, path.join(SHARD));
+    let staging = shard.with_extension("new");
+    remove_dir_if_exists(&staging)?;
+    rename(&shard, &staging)?;
+    remove_dir_if_exists(&staging)
 }
 
 /// Makes a data directory from a backup. It never replaces data.

@@ -23,7 +23,7 @@ mod store;
 
 pub use accounts::StoredAccounts;
 pub use backlog_file::BacklogFile;
-pub use directory::{FORMAT, IncomingImage, inspect, restore};
+pub use directory::{FORMAT, IncomingImage, discard, inspect, namespace_dir, restore, stored_namespaces};
 pub use error::Error;
 pub use image::{Image, Images, check as check_image};
 pub use log::Log;

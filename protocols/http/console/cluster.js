@@ -16,7 +16,7 @@ const states = (member) => [
 
 /** @param {Member} member */
 const actions = ({ name, role, reachable }) => [
-  role === "follower" && reachable && action("Make leader", () => ask("cluster/handover", "POST", { to: name }).then(() => `${name} takes over.`), `Make ${name} the leader? All clients have to connect again.`),
+  role === "follower" && reachable && action("Make leader", () => ask("cluster/handover", "POST", { to: name }).then(() => `${name} takes over.`), `Make ${name} the leader? Clients see a short pause.`),
   role !== "leader" && action("Remove", () => ask(path`cluster/members/${name}`, "DELETE").then(() => `Removed ${name}.`), `Remove ${name} from the cluster?`),
 ];
 
@@ -38,17 +38,27 @@ const GATEWAY_COLUMNS = [
   { title: "Version", cell: ({ version }) => version },
 ];
 
+/** @type {Column<Places>[]} */
+const NAMESPACE_COLUMNS = [
+  { title: "Namespace", cell: ({ name }) => name },
+  { title: "Leader", cell: ({ leader }) => leader ?? badge("none", "bad") },
+  { title: "Replicas", kind: "prose", cell: ({ replicas, learners }) => [replicas.join(", "), learners.map((name) => badge(`${name} is catching up`, "warn"))] },
+  { title: "Problem", kind: "prose", cell: ({ problem }) => problem ?? "–" },
+];
+
 /** @returns {View} */
 export function cluster() {
   const [notes, tiles] = [h("div", { className: "stack" }), h("dl", { className: "tiles" })];
   const members = table(COLUMNS, ({ name }) => name, "This broker runs alone. A [cluster] table in its configuration makes it one of several.");
   const gateways = table(GATEWAY_COLUMNS, ({ name, address }) => `${name} ${address}`, "There is none.");
   const gatewaySection = section("Gateways", gateways.node);
+  const namespaces = table(NAMESPACE_COLUMNS, ({ name }) => name, "There is none.");
+  const namespaceSection = section("Namespaces", namespaces.node);
   const add = section("New member", form("row", "Add", async ({ name, address }) => {
     await ask(path`cluster/members/${name}`, "PUT", { address });
     return `${name} is catching up.`;
   }, field("Name", { name: "name", required: true }), field("Address", { name: "address", required: true, placeholder: "host:port" })));
-  add.hidden = gatewaySection.hidden = true;
+  add.hidden = gatewaySection.hidden = namespaceSection.hidden = true;
 
   async function refresh() {
     /** @type {Cluster} */
@@ -57,8 +67,10 @@ export function cluster() {
     show(tiles, view.node !== null && terms({ "This node": view.node, Leader: view.leader ?? "none", Epoch: String(view.epoch ?? "–") }));
     members.update(view.members);
     gateways.update(view.gateways);
+    namespaces.update(view.namespaces.length > 1 ? view.namespaces : []);
+    namespaceSection.hidden = view.namespaces.length <= 1;
     gatewaySection.hidden = view.gateways.length === 0;
     add.hidden = view.node === null;
   }
-  return { nodes: [h("h1", {}, "Cluster"), notes, tiles, section("Members", members.node), gatewaySection, add], refresh };
+  return { nodes: [h("h1", {}, "Cluster"), notes, tiles, section("Members", members.node), namespaceSection, gatewaySection, add], refresh };
 }

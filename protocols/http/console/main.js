@@ -7,6 +7,7 @@ import { deadLetters } from "./dead-letters.js";
 import { find, h, nodes, show, tabs } from "./dom.js";
 import { exchanges } from "./exchanges.js";
 import { message } from "./messages.js";
+import { showSwitch } from "./namespaces.js";
 import { overview } from "./overview.js";
 import { queue } from "./queue.js";
 import { send } from "./send.js";
@@ -65,3 +66,4 @@ addEventListener("hashchange", () => {
 addEventListener("changed", refresh);
 addEventListener("pagehide", () => view.leave?.());
 open();
+showSwitch().catch(() => "The page itself says what is wrong.");

@@ -33,7 +33,7 @@ interface Account {
   name: string; declared_by: string; has_password: boolean; connections: number; disabled: boolean; admin?: boolean;
   monitor?: boolean; speaks_for_others?: boolean; roles?: string[]; send?: string[]; receive?: string[]; declare?: string[];
   deny?: string[]; groups?: string[]; client_id?: string; max_connections?: number; max_rate?: number;
-  max_byte_rate?: number | string; max_retained?: number;
+  max_byte_rate?: number | string; max_retained?: number; namespace?: string;
 }
 interface Session { client: string; user: string | null; connected: boolean; last_seen_ms: number | null; protocol_version: string | null; keep_alive: number | null; expires_in_ms: number | null; subscriptions: number; ready: number; dropped: number }
 interface Subscription { filter: string; subscriber: string; qos: number | null; selector: string | null; durable: boolean }
@@ -44,7 +44,8 @@ interface TraceEvent {
   number: number; at_ms: number; step: string; queue: string | null; seq: number | null; group: string | null;
   address: string | null; client: string | null; detail: string | null; traceparent: string | null;
 }
-interface Cluster { node: string | null; leader: string | null; epoch: number | null; problem: string | null; members: Member[]; gateways: Gateway[] }
+interface Cluster { node: string | null; leader: string | null; epoch: number | null; problem: string | null; members: Member[]; gateways: Gateway[]; namespaces: Places[] }
+interface Places { name: string; leader: string | null; replicas: string[]; learners: string[]; problem: string | null }
 interface Gateway { name: string; address: string; version: string }
 interface Member {
   name: string; address: string; role: string; reachable: boolean; serves: boolean; error: string | null; lag: number | null;

@@ -27,7 +27,7 @@ const accountList = (list) => paged({
   empty: list === "users" ? "There is no user. The first needs a password and admin, because it shuts out everybody else." : "There is no role.",
   columns: [
     { title: "Name", cell: ({ name }) => link(path`#/users/${list}/${name}`, name) },
-    { title: "State", cell: (account) => [account.disabled && badge("disabled", "bad"), account.admin === true && badge("admin", "warn"), account.monitor === true && badge("monitor"), account.declared_by === "file" && badge("file")] },
+    { title: "State", cell: (account) => [account.disabled && badge("disabled", "bad"), account.namespace !== undefined && badge(`in ${account.namespace}`), account.admin === true && badge("admin", "warn"), account.monitor === true && badge("monitor"), account.declared_by === "file" && badge("file")] },
     list === "users"
       ? { title: "Roles", kind: "prose", cell: ({ roles }) => roles?.join(", ") || "–" }
       : { title: "Sends to", kind: "prose", cell: ({ send }) => send?.join(", ") || "–" },
@@ -48,7 +48,7 @@ function keysOf(fields) {
     ...LISTS.map((key) => [key, lines(fields[key])]).filter(([, entries]) => entries.length),
     ...FLAGS.filter((key) => fields[key]).map((key) => [key, true]),
     ...QUOTAS.filter((key) => fields[key]).map((key) => [key, /^\d+$/.test(fields[key]) ? Number(fields[key]) : fields[key]]),
-    ...["client_id", "password"].filter((key) => fields[key]).map((key) => [key, fields[key]]),
+    ...["client_id", "namespace", "password"].filter((key) => fields[key]).map((key) => [key, fields[key]]),
   ]);
 }
 
@@ -71,6 +71,7 @@ function editor(list, account) {
     h("div", { className: "row" },
       !account.name && field("Name", { name: "name", required: true }),
       isUser && field(account.has_password ? "New password" : "Password", { name: "password", type: "password", autocomplete: "new-password" }),
+      field("namespace", { name: "namespace", value: account.namespace ?? "" }),
       field("client_id", { name: "client_id", value: account.client_id ?? "" })),
     h("div", { className: "row" }, LISTS.filter((key) => isUser || key !== "roles").map((key) =>
       h("label", {}, `${key}, one to a line`, h("textarea", { name: key, rows: 2, value: account[key]?.join("\n") ?? "" })))),

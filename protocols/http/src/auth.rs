@@ -10,26 +10,28 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lanemq_core::{Accounts, Command, Identity, LogIn, Name, Rights, requests};
-use lanemq_runtime::{Admitted, Client, Credentials, LoginError, Peer, ShardHandle};
+use lanemq_core::{Accounts, Command, DEFAULT_NAMESPACE, Identity, LogIn, Name, Reach, Rights, requests};
+use lanemq_runtime::{Admitted, Client, Credentials, LoginError, Namespaces, Peer, ShardHandle};
 
 use crate::error::ApiError;
+use crate::scope::RequestSource;
 
 const NEEDS_ADMIN: &str = "this needs a user with admin = true";
-
-/// Says where a request came from.
-#[derive(Clone)]
-pub struct RequestSource {
-    pub shard: ShardHandle,
-    pub peer: Peer,
-}
+const NEEDS_NO_NAMESPACE: &str =
+    "this is about the whole broker, so it needs an admin or a monitor without a namespace";
 
 /// A caller has been let in. Only [`authenticate`] makes one.
 #[derive(Clone)]
 pub struct Caller {
+    pub namespaces: Namespaces,
     pub shard: ShardHandle,
     pub peer: Peer,
     identity: Identity,
+    pub reach: Reach,
+    /// It is an admin or a monitor of all namespaces.
+    pub watches_broker: bool,
+    pub is_admin_of_broker: bool,
+    pub has_named_namespace: bool,
     /// There are none on a broker without users, where everybody may do everything.
     pub rights: Option<Arc<Rights>>,
 }
@@ -37,6 +39,11 @@ pub struct Caller {
 impl Caller {
     pub fn user(&self) -> Option<&Name> {
         self.identity.user.as_ref()
+    }
+
+    /// Its rights stay as they are, so this is for one who watches the whole broker.
+    pub fn at(&self, shard: ShardHandle) -> Self {
+        Self { shard, ..self.clone() }
     }
 
     pub fn is_admin(&self) -> bool {
@@ -71,38 +78,61 @@ fn forbidden(cause: &str) -> ApiError {
     ApiError(StatusCode::FORBIDDEN, cause.into())
 }
 
-pub async fn authenticate(
-    Extension(source): Extension<RequestSource>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    let RequestSource { shard, peer } = source;
-    let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?").to_owned());
+pub async fn log_in(namespaces: &Namespaces, peer: &Peer, headers: &HeaderMap) -> Result<Admitted, ApiError> {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let [host, origin] = [header::HOST, header::ORIGIN].map(text);
-    if origin.is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host.as_deref()) {
+    if origin.is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host) {
         return Err(forbidden("a request from another origin is refused"));
     }
-    let Admitted { identity, is_open, is_admin, is_monitor } = match shard
-        .log_in_to_api(&peer, credentials(request.headers()).unwrap_or_default())
-        .await
-    {
+    let shard = namespaces.default().namespace.shard();
+    match shard.log_in_to_api(peer, credentials(headers).unwrap_or_default()).await {
         Err(error @ LoginError::TooManyFailures) => Err(ApiError(StatusCode::TOO_MANY_REQUESTS, error.to_string())),
         Err(error @ LoginError::Unavailable(_)) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
         Err(error) => Err(ApiError(StatusCode::UNAUTHORIZED, error.to_string())),
         Ok(Admitted { identity: Identity { user: None, .. }, is_open: false, .. }) => {
             Err(ApiError(StatusCode::UNAUTHORIZED, "the API needs a user and a password".into()))
         }
+        Ok(Admitted { is_open: true, .. }) if host.is_some_and(|host| !is_safe_from_dns_rebinding(host)) => {
+            Err(forbidden("without users, the API is reached only as localhost or by its IP address"))
+        }
         Ok(admitted) => Ok(admitted),
-    }?;
-    if is_open && host.is_some_and(|host| !is_safe_from_dns_rebinding(&host)) {
-        return Err(forbidden("without users, the API is reached only as localhost or by its IP address"));
+    }
+}
+
+pub async fn authenticate(
+    Extension(source): Extension<RequestSource>,
+    Extension(namespaces): Extension<Namespaces>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    let RequestSource { served, peer, is_about_broker, has_named_namespace, admitted } = source;
+    let Admitted { identity, reach, is_open, is_admin, is_monitor } = match admitted {
+        Some(admitted) => admitted,
+        None => log_in(&namespaces, &peer, request.headers()).await?,
+    };
+    let shard = served.namespace.shard();
+    // A stored user may have a namespace that has left the file, and then nothing has turned it away yet.
+    if !is_about_broker && request.uri().path().starts_with(crate::PREFIX) && !reach.includes(shard.namespace_name()) {
+        return Err(crate::scope::not_in_namespace(&reach.home));
     }
     // Another node answers only about itself, and may not have the leader's users.
-    let rights = (!is_open).then(|| match shard.is_leading() {
-        true => Arc::new(shard.directory().rights_of(&identity.principal(None))),
+    let rights = (!is_open).then(|| match shard.is_leading() && !is_about_broker {
+        true => Arc::new(shard.directory().rights_in(shard.namespace_name(), &identity.principal(None))),
         false => Arc::new(Rights::to_manage(is_admin, is_monitor)),
     });
-    request.extensions_mut().insert(Caller { shard, peer, identity, rights });
+    let watches_broker = is_open || is_admin || is_monitor;
+    let is_admin_of_broker = is_open || is_admin;
+    request.extensions_mut().insert(Caller {
+        namespaces,
+        shard,
+        peer,
+        identity,
+        reach,
+        watches_broker,
+        is_admin_of_broker,
+        has_named_namespace,
+        rights,
+    });
     Ok(next.run(request).await)
 }
 
@@ -120,6 +150,10 @@ pub async fn operators_only(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
+    let is_about_broker = request.extensions().get::<RequestSource>().is_some_and(|source| source.is_about_broker);
+    if is_about_broker && !caller.watches_broker && caller.reach.home != DEFAULT_NAMESPACE {
+        return Err(forbidden(NEEDS_NO_NAMESPACE));
+    }
     if !request.method().is_safe() && !caller.is_admin() {
         return Err(forbidden(NEEDS_ADMIN));
     }
@@ -132,7 +166,8 @@ pub async fn operators_only(
     if !method.is_safe() && response.status().is_success() {
         let user = caller.user().map(Name::as_str);
         let peer = caller.peer.address;
-        tracing::info!(user, %peer, %method, path = uri.path(), "an operator has made a change");
+        let namespace = Some(caller.shard.namespace_name().as_str()).filter(|name| *name != DEFAULT_NAMESPACE);
+        tracing::info!(user, %peer, %method, namespace, path = uri.path(), "an operator has made a change");
     }
     Ok(response)
 }

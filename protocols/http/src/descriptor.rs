@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use lanemq_runtime::{Descriptor, Node, Process, RequestServer, Server, json};
+use lanemq_runtime::{Descriptor, Namespaces, Process, RequestServer, Server, json};
 
+use crate::PROTOCOL;
 use crate::server::Api;
-use crate::{MaybeCluster, PROTOCOL};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     default_port: Some(8161),
@@ -15,6 +15,6 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new("http", PROTOCOL, Server::Requests(start))
 };
 
-fn start(node: Node, cluster: MaybeCluster, process: Arc<dyn Process>) -> Box<dyn RequestServer> {
-    Box::new(Api::new(node, cluster, process))
+fn start(namespaces: Namespaces, process: Arc<dyn Process>) -> Box<dyn RequestServer> {
+    Box::new(Api::new(namespaces, process))
 }

@@ -12,6 +12,7 @@ mod openapi;
 mod paging;
 mod routes;
 mod schema;
+mod scope;
 mod server;
 mod strict_input;
 

@@ -1,8 +1,11 @@
 //! What the OpenAPI description says beyond the routes themselves.
 
+use utoipa::openapi::path::{ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, InfoBuilder, OpenApi, Ref, ResponseBuilder};
-use utoipa::{OpenApi as _, ToSchema};
+use utoipa::{OpenApi as _, PartialSchema, ToSchema};
+
+use crate::{PREFIX, scope};
 
 /// Any route can give these.
 const ERRORS: [(&str, &str); 2] = [
@@ -39,6 +42,16 @@ pub fn complete(mut description: OpenApi) -> OpenApi {
         security.insert(0, SecurityRequirement::new(name, [""; 0]));
     }
     description.security = Some(security);
+    for (_, path) in
+        description.paths.paths.iter_mut().filter(|(path, _)| !scope::is_only_about_broker(&path[PREFIX.len()..]))
+    {
+        let namespace = ParameterBuilder::new()
+            .name(scope::PARAMETER)
+            .parameter_in(ParameterIn::Query)
+            .description(Some("By default, the user's own."))
+            .schema(Some(String::schema()));
+        path.parameters.get_or_insert_default().push(namespace.build().into());
+    }
     let paths = description.paths.paths.values_mut();
     for operation in paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]).flatten() {
         for (status, meaning) in ERRORS {

@@ -16,7 +16,7 @@ use utoipa::openapi::path::{Operation, ParameterIn};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::error::ApiError;
-use crate::{PREFIX, json_body};
+use crate::{PREFIX, json_body, scope};
 
 /// Says what one route reads.
 struct AllowedInput {
@@ -65,7 +65,7 @@ async fn check(
         return Ok(next.run(request).await);
     };
     let Query(query) = Query::<HashMap<String, String>>::try_from_uri(request.uri()).map_err(ApiError::bad_request)?;
-    if let Some(key) = query.keys().find(|key| !allowed.query_keys.contains(key)) {
+    if let Some(key) = query.keys().find(|key| !allowed.query_keys.contains(key) && *key != scope::PARAMETER) {
         return Err(ApiError::bad_request(format!("this route takes no {key:?} in its query")));
     }
     if !allowed.has_body {

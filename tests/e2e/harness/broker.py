@@ -37,11 +37,12 @@ class Broker:
     """A broker in `directory`, with a listener for each protocol before any that `config` adds.
 
     `tls` puts those four, but for HTTP, under TLS. `prefix` is a command that runs the broker.
+    With `namespace`, the clients of all listeners land there.
     """
 
-    def __init__(self, directory, config="", tls=False, env=None, prefix=(), listeners=True, flags=()):
+    def __init__(self, directory, config="", tls=False, env=None, prefix=(), listeners=True, flags=(), namespace=None):
         self.directory, self.tls, self.env, self.prefix = directory, tls, env or {}, list(prefix)
-        self.has_own_listeners, self.flags = listeners, flags
+        self.has_own_listeners, self.flags, self.namespace = listeners, flags, namespace
         self.config_file = directory / "lanemq.toml"
         self.process, self.clients = None, []
         directory.mkdir(parents=True, exist_ok=True)
@@ -56,7 +57,8 @@ class Broker:
             for name in protocols
         )
         top, bracket, tables = re.match(r"(?s)(.*?)(^\s*\[|\Z)(.*)", config, re.M).groups()
-        self.config_file.write_text(f"{top}\n{listeners}\n{bracket}{tables}")
+        text, entry = f"{top}\n{listeners}\n{bracket}{tables}", "[[listeners]]\n"
+        self.config_file.write_text(text.replace(entry, f'{entry}namespace = "{self.namespace}"\n') if self.namespace else text)
 
     def launch(self):
         with open(self.directory / "log", "a") as log:

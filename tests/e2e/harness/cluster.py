@@ -10,6 +10,10 @@ SECRET = 'secret = "only the members know this"'
 PORT = 7700
 
 
+def namespaces(*names):
+    return "".join(f'[[namespaces]]\nname = "{name}"\n' for name in names)
+
+
 class Cluster:
     def __init__(self, start, directory, config="", names="abc", proof=SECRET, login=None, settings="", **options):
         self.start_broker, self.directory, self.config, self.options = start, directory, config, options
@@ -73,6 +77,24 @@ class Cluster:
 
         until(lambda: roles() == dict.fromkeys(self.nodes, True), "every member's vote")
         return self.until_led()
+
+    def places(self, node=None):
+        """Where each namespace but the default is."""
+        return {each["name"]: each for each in self.view(node or self.until_led())["namespaces"][1:]}
+
+    def until_even(self):
+        """The places, once each namespace has its replicas and all members have their share."""
+
+        def even():
+            places = self.places()
+            all_of = places.values()
+            led = [sum(each["leader"] == name for each in all_of) for name in self.nodes]
+            held = [sum(name in each["replicas"] for each in all_of) for name in self.nodes]
+            is_whole = all(len(each["replicas"]) == 3 and not each["learners"] and not each["problem"] for each in all_of)
+            is_all_here = sum(led) == len(places) and sum(held) == 3 * len(places)
+            return is_whole and is_all_here and max(led) - min(led) <= 1 and max(held) - min(held) <= 1 and places
+
+        return until(even, "an even spread", patience=120)
 
     def others(self, node):
         return [other for other in self.nodes.values() if other is not node]

@@ -17,19 +17,24 @@ use tokio_rustls::{client, server};
 pub use self::address::split_address;
 pub use self::trust::Trust;
 use crate::protocol::frame;
+use crate::protocol::rpc::{Request, Rpc};
 
 /// Each step of a request may take this long: connecting, sending, and waiting for the response.
 pub const RPC_TIMEOUT: Duration = Duration::from_secs(2);
 /// After this the other side closes a connection that is not used.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_IDLE_LINKS: usize = 8;
+/// All namespaces share these, and there are never more than have been in use at once.
+const MAX_IDLE_LINKS: usize = 256;
 
 pub type Link = client::TlsStream<TcpStream>;
 
+/// Each namespace has one, and all have the same connections.
+#[derive(Clone)]
 pub struct Peers {
+    namespace: Option<String>,
     configured: BTreeMap<String, String>,
-    trust: Mutex<Trust>,
-    idle_by_address: Mutex<HashMap<String, Vec<IdleLink>>>,
+    trust: Arc<Mutex<Trust>>,
+    idle_by_address: Arc<Mutex<HashMap<String, Vec<IdleLink>>>>,
     /// Requests run here, so that the pooled connections never wait for a busy client.
     runtime: Handle,
 }
@@ -41,7 +46,30 @@ struct IdleLink {
 
 impl Peers {
     pub fn new(configured: BTreeMap<String, String>, trust: Trust, runtime: Handle) -> Self {
-        Self { configured, trust: Mutex::new(trust), idle_by_address: Mutex::default(), runtime }
+        Self {
+            namespace: None,
+            configured,
+            trust: Arc::new(Mutex::new(trust)),
+            idle_by_address: Arc::default(),
+            runtime,
+        }
+    }
+
+    pub fn for_namespace(&self, name: &str) -> Self {
+        Self { namespace: Some(name.into()), ..self.clone() }
+    }
+
+    /// There is none for the default namespace.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    pub fn request(&self, to: Option<u64>, rpc: Rpc) -> Request {
+        Request { shard: self.namespace.is_some().into(), namespace: self.namespace.clone(), to, rpc }
+    }
+
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
     }
 
     /// The addresses in this node's configuration, by name. Its own is among them.
@@ -124,6 +152,7 @@ impl Peers {
     fn keep_idle_link(&self, address: &str, link: Link) {
         let mut idle_by_address = self.idle_by_address.lock();
         let links = idle_by_address.entry(address.into()).or_default();
+        links.retain(|idle| idle.since.elapsed() < IDLE_TIMEOUT / 2);
         if links.len() < MAX_IDLE_LINKS {
             links.push(IdleLink { link, since: Instant::now() });
         }

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::encoding::{LogPosition, Vote};
 
-/// All queues are in one Raft group so far.
-pub const SHARD: u32 = 0;
-
 #[derive(Serialize, Deserialize)]
 pub struct Request {
+    /// This is 1 if there is a namespace, so that a release without them refuses the request.
     pub shard: u32,
+    /// The default namespace goes without its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     /// The id that the sender takes the receiver to have. Raft's requests count only if it is right.
     pub to: Option<u64>,
     #[serde(rename = "ask")]
@@ -55,6 +56,8 @@ pub enum Rpc {
         #[serde(rename = "ballot")]
         vote: Vote,
     },
+    /// The response comes once the store has the entries up to this one.
+    Store { index: u64 },
     /// The body holds the preamble. After the response, the connection carries the requests of one client of the API.
     Relay { from: String },
     /// The response is a `Terms`, and then the connection is a link for all the node's other clients.

@@ -33,6 +33,9 @@ pub struct Status {
     pub members: BTreeMap<String, MemberInfo>,
     #[serde(default)]
     pub gateways: Vec<Gateway>,
+    /// This entry of the log has made them the members. There is none while a change is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members_since: Option<u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

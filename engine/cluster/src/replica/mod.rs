@@ -1,4 +1,4 @@
-//! This node's copy of one shard: its Raft instance, its log and its store.
+//! This node's copy of one namespace: its Raft instance, its log and its store.
 
 mod config;
 mod leader_lock;
@@ -26,7 +26,7 @@ use bytes::Bytes;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, Stream, StreamExt};
 use lanemq_core::{Batch, Fact, Record};
-use lanemq_runtime::{Node, Restored, StoreError, Writer, WriterEvent};
+use lanemq_runtime::{Namespace, Restored, StoreError, Writer, WriterEvent};
 use lanemq_store::{Store, codec};
 use openraft::alias::WatchReceiverOf;
 use openraft::async_runtime::WatchReceiver;
@@ -53,6 +53,7 @@ use crate::protocol::raft_types::{Member, Metrics, Proposal, Types};
 /// A change of members needs a majority, which may be lost at any time.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(2);
+const APPLY_TIMEOUT: Duration = Duration::from_secs(1);
 const PROPOSAL_RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// Receives the errors of the threads that write the store and the log.
@@ -81,7 +82,7 @@ impl Replica {
     pub async fn open(
         name: String,
         data_dir: PathBuf,
-        node: Node,
+        namespace: Namespace,
         peers: Arc<Peers>,
     ) -> Result<(Self, DiskFailures), StoreError> {
         let opening = spawn_blocking(move || {
@@ -92,11 +93,11 @@ impl Replica {
         let (id, had_data_at_start, log, store) =
             opening.await.map_err(io::Error::other)?.map_err(StoreError::in_member)?;
         let incoming = store.incoming();
-        node.use_accounts_of(&store);
+        namespace.use_accounts_of(&store);
 
         let (report_failure, failures) = mpsc::unbounded_channel();
         let is_disk_low = Arc::new(AtomicBool::new(false));
-        let writer = Writer::start(store, node.min_disk_free(), {
+        let writer = Writer::start(store, namespace.min_disk_free(), {
             let (report_failure, is_disk_low) = (report_failure.clone(), is_disk_low.clone());
             move |event| match event {
                 WriterEvent::DiskLow(is_low) => is_disk_low.store(is_low, Relaxed),
@@ -211,9 +212,15 @@ impl Replica {
         self.writer.call(|store| Ok(store.images().stored_bytes())).await
     }
 
+    pub async fn store_up_to(&self, index: u64) -> io::Result<()> {
+        let applied = self.raft.wait(Some(APPLY_TIMEOUT)).applied_index_at_least(Some(index), "store").await;
+        applied.map_err(io::Error::other)?;
+        self.writer.catch_up().await
+    }
+
     /// Builds a core from the store. Hold the leader lock for as long as it lives.
-    pub async fn restore_core(&self, node: Node) -> io::Result<Restored> {
-        let mut restored = self.writer.call(move |store| node.restore(store)).await?;
+    pub async fn restore_core(&self, namespace: Namespace) -> io::Result<Restored> {
+        let mut restored = self.writer.call(move |store| namespace.restore(store)).await?;
         let writer = self.writer.clone();
         restored.catch_up_by(Arc::new(move || writer.catch_up_blocking()));
         Ok(restored)

@@ -20,7 +20,7 @@ use crate::peers::{Peers, RPC_TIMEOUT};
 use crate::protocol::encoding::{self, Vote};
 use crate::protocol::frame;
 use crate::protocol::raft_types::{Entry, Member, RaftVote, Types};
-use crate::protocol::rpc::{AppendResult, Request, Rpc, SHARD, VoteResult};
+use crate::protocol::rpc::{AppendResult, Request, Rpc, VoteResult};
 
 /// The receiver of a snapshot reads the index of the whole backlog before it answers.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -68,7 +68,7 @@ fn unreachable(error: io::Error) -> Unreachable<Types> {
 
 impl RaftClient {
     fn request(&self, rpc: Rpc) -> Request {
-        Request { shard: SHARD, to: Some(self.id), rpc }
+        self.peers.request(Some(self.id), rpc)
     }
 
     async fn call<T: DeserializeOwned + Send + 'static>(&self, rpc: Rpc, entries: &[Entry]) -> RpcResult<T> {

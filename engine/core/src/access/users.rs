@@ -7,8 +7,8 @@ use super::Permissions;
 use super::checks::forbidden;
 use crate::context::Context;
 use crate::model::{
-    ANONYMOUS, Access, Account, AccountKind, Accounts, Category, Fact, MemoryUse, Name, Principal, Quotas, Refusal,
-    StoredAccount,
+    ANONYMOUS, Access, Account, AccountKind, Accounts, Category, Fact, Identity, LoginError, MemoryUse, Name,
+    Principal, Quotas, Refusal, Settings, SharedAccounts, StoredAccount,
 };
 
 /// This covers an account, its grant, and its places in the maps of the core and of the store.
@@ -18,7 +18,10 @@ const BYTES_PER_BYTE_OF_KEYS: u64 = 4;
 
 /// No name is both in the file and stored.
 pub(crate) struct Users {
+    namespace: Name,
     file: Arc<Access>,
+    /// With these, nothing is stored here.
+    shared: Option<Arc<dyn SharedAccounts>>,
     /// These go by [`AccountKind`].
     stored: [BTreeMap<Name, Arc<Account>>; 2],
 }
@@ -33,17 +36,28 @@ impl Accounts for Users {
     }
 
     fn stored(&self, kind: AccountKind, name: &str) -> Option<Arc<Account>> {
-        self.all_stored(kind).get(name).cloned()
+        self.shared.as_ref().map_or_else(|| self.all_stored(kind).get(name).cloned(), |shared| shared.get(kind, name))
     }
 
     fn has_stored_users(&self) -> bool {
-        !self.all_stored(AccountKind::User).is_empty()
+        self.shared.as_ref().map_or(!self.all_stored(AccountKind::User).is_empty(), |shared| shared.has_users())
     }
 }
 
 impl Users {
-    pub fn new(file: Arc<Access>) -> Self {
-        Self { file, stored: Default::default() }
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            namespace: settings.namespace.clone(),
+            file: settings.access.clone(),
+            shared: settings.shared_accounts.clone(),
+            stored: Default::default(),
+        }
+    }
+
+    /// Checks that a client may be in this namespace now.
+    pub fn admit(&self, identity: &Identity) -> Result<(), LoginError> {
+        self.check(identity)?;
+        if self.reach_of(identity).includes(&self.namespace) { Ok(()) } else { Err(LoginError::NotInNamespace) }
     }
 
     pub fn all_stored(&self, kind: AccountKind) -> &BTreeMap<Name, Arc<Account>> {
@@ -94,7 +108,7 @@ impl Users {
         if self.is_open() {
             return (Permissions::All, Quotas::default());
         }
-        let rights = self.rights_of(principal);
+        let rights = self.rights_in(&self.namespace, principal);
         let quotas = rights.quotas();
         (if rights.is_admin() { Permissions::All } else { Permissions::Limited(Arc::new(rights)) }, quotas)
     }
@@ -110,7 +124,7 @@ impl Users {
     }
 
     fn is_bound_to(&self, principal: &Principal, client_id: &str) -> Option<bool> {
-        if self.is_open() { None } else { self.rights_of(principal).is_bound_to(client_id) }
+        if self.is_open() { None } else { self.rights_in(&self.namespace, principal).is_bound_to(client_id) }
     }
 
     pub fn check_client_id(&self, principal: &Principal, client_id: &str) -> Result<(), Refusal> {

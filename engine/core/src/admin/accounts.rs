@@ -11,9 +11,10 @@ use crate::model::{Account, AccountKind, Accounts, AdminError, Category, Name, R
 
 const MAX_NAME_BYTES: usize = 1024;
 
-fn review_of(kind: AccountKind, name: &str) -> Review {
-    let user = (kind == AccountKind::User).then(|| name.into());
-    Review { user, stages: vec![Stage::Subscriptions, Stage::Clients], ..Review::default() }
+/// Its sessions end only if the user turns out to be gone.
+pub(super) fn review_of_user(user: Option<Name>) -> Review {
+    let removed_users = user.iter().cloned().collect();
+    Review { user, removed_users, stages: vec![Stage::Subscriptions, Stage::Clients], ..Review::default() }
 }
 
 impl Admin<'_> {
@@ -44,7 +45,15 @@ impl Admin<'_> {
         if let Some(role) = account.roles.iter().find(|role| !is_known(role)) {
             return Err(AdminError::Invalid(format!("roles: there is no role {role:?}: add it first")));
         }
+        let is_new = |namespace: &&Name| old.as_ref().is_none_or(|old| old.namespace.as_ref() != Some(namespace));
+        if let Some(namespace) = account.namespace.as_ref().filter(is_new) {
+            let known = self.users.file().check_namespace(namespace);
+            known.map_err(|cause| AdminError::Invalid(format!("namespace: {cause}")))?;
+        }
         let closes_the_broker = kind == AccountKind::User && self.users.is_open();
+        if closes_the_broker && account.namespace.is_some() {
+            return Err(AdminError::Conflict("the first user has to manage all others, so it can have no namespace"));
+        }
         if closes_the_broker && (!account.grant.admin || account.is_disabled || account.secret == Secret::None) {
             return Err(AdminError::Conflict(
                 "the first user shuts out everybody else, so it needs a password and admin = true",
@@ -56,8 +65,7 @@ impl Admin<'_> {
             self.cx.memory.check_space(Category::Users, account_cost(name, keys) - old_cost)?;
         }
         self.users.put(self.cx, kind, name.into(), account);
-        let mut review = review_of(kind, name);
-        review.user.take_if(|_| closes_the_broker);
+        let review = review_of_user((kind == AccountKind::User && !closes_the_broker).then(|| name.into()));
         Ok((review, old.is_none()))
     }
 
@@ -68,9 +76,7 @@ impl Admin<'_> {
             return Err(AdminError::Conflict("this is the last user, and without users everybody may do everything"));
         }
         self.users.delete(self.cx, kind, name);
-        let mut review = review_of(kind, name);
-        review.removed_users.extend(review.user.clone());
-        Ok(review)
+        Ok(review_of_user((kind == AccountKind::User).then(|| name.into())))
     }
 
     fn check_is_not_in_file(&self, kind: AccountKind, name: &str) -> Result<(), AdminError> {

@@ -1,6 +1,7 @@
 //! From each management request to the part that carries it out.
 
 use super::Admin;
+use super::accounts::review_of_user;
 use crate::context::QueueRef;
 use crate::model::requests::{AdminReply as Reply, AdminRequest as Request, ReplayMessages, SettleTags};
 use crate::model::{Address, AdminError, Decision, QueueKind, ReadContent, Refusal};
@@ -25,6 +26,7 @@ impl Admin<'_> {
                 let (review, is_new) = self.put_account(args.kind, &args.name, &args.keys, args.secret)?;
                 Reply::PutAccount((Box::new(review), is_new))
             }
+            Request::ReviewUser(args) => Reply::ReviewUser(Box::new(review_of_user(args.user))),
             Request::DeleteAccount(args) => Reply::DeleteAccount(Box::new(self.delete_account(args.kind, &args.name)?)),
 
             Request::ListQueues(args) => Reply::ListQueues(queues.view_queues(&args.page)),

@@ -78,6 +78,10 @@ impl Clients {
         }
     }
 
+    pub fn logged_in_connections(&self) -> usize {
+        self.connections_by_user.total()
+    }
+
     pub fn connections_of(&self, user: Option<&Name>) -> usize {
         self.connections_by_user.count(user)
     }

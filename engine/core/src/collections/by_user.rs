@@ -7,7 +7,10 @@ use hashbrown::HashMap;
 use crate::model::{ANONYMOUS, Key, Name};
 
 /// A user of `None` is the nameless clients.
-pub(crate) struct ByUser<K>(HashMap<Name, BTreeSet<K>>);
+pub(crate) struct ByUser<K> {
+    keys: HashMap<Name, BTreeSet<K>>,
+    total: usize,
+}
 
 fn name_of(user: Option<&Name>) -> &str {
     user.map_or(ANONYMOUS, Name::as_str)
@@ -15,30 +18,29 @@ fn name_of(user: Option<&Name>) -> &str {
 
 impl<K> Default for ByUser<K> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self { keys: HashMap::new(), total: 0 }
     }
 }
 
 impl<K: Key + Ord> ByUser<K> {
     pub fn insert(&mut self, user: Option<&Name>, key: K) {
-        self.0.entry_ref(name_of(user)).or_default().insert(key);
+        self.total += usize::from(self.keys.entry_ref(name_of(user)).or_default().insert(key));
     }
 
     pub fn remove(&mut self, user: Option<&Name>, key: K) {
-        if let Some(keys) = self.0.get_mut(name_of(user))
-            && keys.remove(&key)
-            && keys.is_empty()
-        {
-            self.0.remove(name_of(user));
+        let Some(keys) = self.keys.get_mut(name_of(user)) else { return };
+        self.total -= usize::from(keys.remove(&key));
+        if keys.is_empty() {
+            self.keys.remove(name_of(user));
         }
     }
 
     pub fn count(&self, user: Option<&Name>) -> usize {
-        self.0.get(name_of(user)).map_or(0, BTreeSet::len)
+        self.keys.get(name_of(user)).map_or(0, BTreeSet::len)
     }
 
     pub fn first_from(&self, user: Option<&Name>, slot: usize) -> Option<K> {
-        self.0.get(name_of(user))?.range(K::from_index(slot)..).next().copied()
+        self.keys.get(name_of(user))?.range(K::from_index(slot)..).next().copied()
     }
 
     pub fn contains(&self, user: Option<&Name>, key: K) -> bool {
@@ -46,6 +48,6 @@ impl<K: Key + Ord> ByUser<K> {
     }
 
     pub fn total(&self) -> usize {
-        self.0.values().map(BTreeSet::len).sum()
+        self.total
     }
 }

@@ -23,11 +23,13 @@ pub(crate) struct MemoryBudget {
     used: MemoryUse,
     /// The sum of the categories that do not give way.
     fixed: u64,
+    /// Clients are being given back what they had at the last leader.
+    pub admits_all: bool,
 }
 
 impl MemoryBudget {
     pub fn new(limit: u64) -> Self {
-        Self { limit, used: MemoryUse::default(), fixed: 0 }
+        Self { limit, used: MemoryUse::default(), fixed: 0, admits_all: false }
     }
 
     #[inline]
@@ -94,7 +96,11 @@ impl MemoryBudget {
     /// three quarters of the limit if it is alone.
     pub fn check_space(&self, category: Category, bytes: u64) -> Result<(), Refusal> {
         let allowed = self.floor().max(3 * self.free().saturating_sub(bytes));
-        if self.used[category] + bytes <= allowed { Ok(()) } else { Err(Refusal::MemoryFor(category.name())) }
+        if self.used[category] + bytes <= allowed || self.admits_all {
+            Ok(())
+        } else {
+            Err(Refusal::MemoryFor(category.name()))
+        }
     }
 
     pub fn must_evict_from_cache(&self) -> bool {

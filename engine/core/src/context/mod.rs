@@ -82,6 +82,16 @@ impl Context {
         self.last_serial = self.last_serial.max(serial);
     }
 
+    /// Until a new leader knows what its clients hold, it drops no message and refuses them nothing that they had.
+    pub fn await_clients(&mut self, awaits: bool) {
+        self.memory.admits_all = awaits;
+    }
+
+    #[inline]
+    pub fn awaits_clients(&self) -> bool {
+        self.memory.admits_all
+    }
+
     /// Whether work that can wait may take another step in this turn. Every long job asks this.
     pub fn may_continue(&self) -> bool {
         !self.slice.is_spent() && self.journal.has_space()

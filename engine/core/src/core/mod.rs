@@ -46,7 +46,7 @@ impl Core {
     fn new(mut settings: Settings, compile: CompileSelector, now: Time) -> Self {
         Self {
             cx: Context::new(settings.limits, now),
-            users: Users::new(settings.access.clone()),
+            users: Users::new(&settings),
             clients: Clients::default(),
             retained: Retained::default(),
             router: Router::new(
@@ -146,6 +146,7 @@ impl Core {
         self.queues.send_lane_news(&mut self.clients);
         self.failover().note_disconnect(client);
         self.session_manager().disconnect(client, ending);
+        self.queues.forget_lane_news_for(client);
     }
 
     /// Takes the events of one client that has some.

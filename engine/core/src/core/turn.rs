@@ -35,7 +35,9 @@ impl Core {
                 self.cx.jobs.wake_for_freed_space();
                 self.publisher().retry_waiting();
             }
-            self.queues.expire_due_messages(&mut self.cx);
+            if !self.cx.awaits_clients() {
+                self.queues.expire_due_messages(&mut self.cx);
+            }
             self.queues.dispatch(&mut self.cx, &mut self.clients);
             self.run_jobs();
             let can_retry = self.cx.has_freed_space() && !self.cx.slice.is_spent();

@@ -159,6 +159,7 @@ impl Takeover {
     fn adopt_held(&mut self, parts: &mut SessionManager) -> Stage {
         let Some((client, held)) = self.held.pop() else {
             parts.publish.branches.adopt_deliveries(&self.in_branches);
+            parts.cx.await_clients(false);
             return Stage::FlagRepeats;
         };
         let entry = self.entries.get(&held.seq).copied().flatten();
@@ -206,7 +207,11 @@ impl Takeover {
             Some(queue) if parts.queues[queue].policy() == QueuePolicy::Session => {
                 self.were_connected.extend(parts.finish_restoring_session(queue).then_some(queue));
             }
-            Some(queue) => parts.finish_restoring_queue(queue, self.inheritance.is_failover),
+            Some(queue) => {
+                // Only now is it known how long the queue is.
+                parts.queues.schedule_dispatch(queue);
+                parts.finish_restoring_queue(queue, self.inheritance.is_failover);
+            }
             None => {}
         }
         if next.is_none() && !self.inheritance.is_failover {

@@ -1,11 +1,13 @@
 //! Users and roles, and what follows from them for one client. The core and the check of a login both ask here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{ANONYMOUS, Grant, Identity, LoginError, Name, Principal, Proof, Rights};
+
+pub const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum AccountKind {
@@ -29,6 +31,8 @@ pub struct Account {
     pub keys: Name,
     pub secret: Secret,
     pub roles: Vec<Name>,
+    /// Its grant holds only there. A role without one goes by its user's.
+    pub namespace: Option<Name>,
     pub is_disabled: bool,
     pub grant: Arc<Grant>,
 }
@@ -70,6 +74,8 @@ pub struct Access {
     pub tokens: Option<Name>,
     pub service: Option<Name>,
     pub has_default_roles: bool,
+    /// The default namespace is not among these.
+    pub namespaces: BTreeSet<Name>,
     pub read_account: ReadAccount,
 }
 
@@ -82,6 +88,7 @@ impl Default for Access {
             tokens: None,
             service: None,
             has_default_roles: false,
+            namespaces: BTreeSet::new(),
             read_account: |_, _| Ok(Account::default()),
         }
     }
@@ -93,6 +100,13 @@ impl Access {
             AccountKind::User => &self.users,
             AccountKind::Role => &self.roles,
         }
+    }
+
+    pub fn check_namespace(&self, name: &str) -> Result<(), String> {
+        if name == DEFAULT_NAMESPACE || self.namespaces.contains(name) {
+            return Ok(());
+        }
+        Err(format!("there is no namespace {name:?}: add it under [[namespaces]]"))
     }
 
     /// Whether the file has no way to tell one client from another.
@@ -111,6 +125,28 @@ impl Access {
         let read = (self.read_account)(kind, &stored.keys);
         let account = read.unwrap_or_else(|_| Account { is_disabled: true, ..Account::default() });
         Account { keys: stored.keys.clone(), secret: stored.secret.clone(), ..account }
+    }
+}
+
+/// The users and roles that another namespace has stored.
+pub trait SharedAccounts: std::fmt::Debug + Send + Sync {
+    fn get(&self, kind: AccountKind, name: &str) -> Option<Arc<Account>>;
+
+    fn has_users(&self) -> bool;
+}
+
+/// Says where a client may go.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reach {
+    /// It lands here unless it names another.
+    pub home: Name,
+    pub others: Vec<Name>,
+    pub is_everywhere: bool,
+}
+
+impl Reach {
+    pub fn includes(&self, namespace: &str) -> bool {
+        self.is_everywhere || self.home == namespace || self.others.iter().any(|other| other == namespace)
     }
 }
 
@@ -158,17 +194,45 @@ pub trait Accounts {
     }
 
     fn is_reserved(&self, user: Option<&Name>) -> bool {
-        let own = self.rights_of(&Principal { user: user.cloned(), ..Principal::default() });
+        let own = self.rights_where(&Principal { user: user.cloned(), ..Principal::default() }, &|_| true);
         user.is_some_and(|user| user == ANONYMOUS) || own.is_admin() || own.is_monitor()
     }
 
-    /// A role that does not exist grants nothing.
-    fn rights_of(&self, principal: &Principal) -> Rights {
+    fn reach_of(&self, identity: &Identity) -> Reach {
+        let account = self.find(AccountKind::User, identity.user.as_deref().unwrap_or(ANONYMOUS));
+        let roles =
+            account.iter().flat_map(|account| &account.roles).chain(identity.roles.iter().flat_map(|it| it.iter()));
+        let roles = roles.filter_map(|role| self.find(AccountKind::Role, role)).filter(|role| !role.is_disabled);
+        let others: Vec<_> = roles.filter_map(|role| role.namespace.clone()).collect();
+        let own = account.as_ref().and_then(|account| account.namespace.as_ref());
+        // A client that is in no list of users has only its roles to say where it belongs.
+        let home = own.or(identity.namespace.as_ref()).or(others.first().filter(|_| account.is_none()));
+        let on_broker = self.rights_on_broker(&identity.principal(None));
+        Reach {
+            home: home.cloned().unwrap_or(Name::new_static(DEFAULT_NAMESPACE)),
+            others,
+            is_everywhere: self.is_open() || on_broker.is_admin() || on_broker.is_monitor(),
+        }
+    }
+
+    fn rights_in(&self, namespace: &str, principal: &Principal) -> Rights {
+        self.rights_where(principal, &|only| only.is_none_or(|only| only == namespace))
+    }
+
+    /// These rights are tied to no namespace, so they also reach users, the cluster and the configuration.
+    fn rights_on_broker(&self, principal: &Principal) -> Rights {
+        self.rights_where(principal, &|only| only.is_none())
+    }
+
+    /// `counts` gets the namespace that each grant is tied to. A role that does not exist grants nothing.
+    fn rights_where(&self, principal: &Principal, counts: &dyn Fn(Option<&Name>) -> bool) -> Rights {
         let user = principal.user.clone().unwrap_or(Name::new_static(ANONYMOUS));
         let account = self.find(AccountKind::User, &user);
+        let home = account.as_ref().and_then(|account| account.namespace.as_ref());
+        let grant = |of: &Account| counts(of.namespace.as_ref().or(home)).then(|| of.grant.clone());
         let own_roles = account.iter().flat_map(|account| &account.roles);
         let roles = own_roles.chain(principal.roles.iter().flat_map(|roles| roles.iter()));
-        let roles = roles.filter_map(|role| Some(self.find(AccountKind::Role, role)?.grant.clone())).collect();
-        Rights::new(account.map(|account| account.grant.clone()), roles, user, principal.client.as_ref())
+        let roles = roles.filter_map(|role| grant(&*self.find(AccountKind::Role, role)?)).collect();
+        Rights::new(account.as_deref().and_then(grant), roles, user, principal.client.as_ref())
     }
 }

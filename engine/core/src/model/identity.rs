@@ -16,6 +16,8 @@ pub struct Identity {
     pub user: Option<Name>,
     pub roles: Roles,
     pub proof: Proof,
+    /// Its listener has named this one.
+    pub namespace: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +80,10 @@ pub enum LoginError {
     OverRate,
     #[error("the name is that of an admin, a monitor or \"anonymous\", which nobody else can vouch for")]
     ReservedName,
+    #[error("there is no such namespace, or the user has no rights in it")]
+    NotInNamespace,
+    #[error("the namespace's limits.connections is {0}: close a connection, or raise it")]
+    NamespaceFull(u32),
 }
 
 impl LoginError {
@@ -91,11 +97,22 @@ impl LoginError {
             Self::Disabled => "disabled",
             Self::Token(_) => "token",
             Self::Unavailable(_) => "unavailable",
-            Self::TooManyConnections(_) | Self::OverRate => "quota",
+            Self::TooManyConnections(_) | Self::OverRate | Self::NamespaceFull(_) => "quota",
+            Self::NotInNamespace => "namespace",
             Self::ReservedName => "name",
         }
     }
 
-    pub const CAUSES: [&str; 9] =
-        ["anonymous", "password", "certificate", "guessing", "disabled", "token", "unavailable", "quota", "name"];
+    pub const CAUSES: [&str; 10] = [
+        "anonymous",
+        "password",
+        "certificate",
+        "guessing",
+        "disabled",
+        "token",
+        "unavailable",
+        "quota",
+        "name",
+        "namespace",
+    ];
 }

@@ -35,7 +35,10 @@ mod topology;
 mod value;
 pub mod view;
 
-pub use accounts::{Access, Account, AccountKind, Accounts, ReadAccount, Secret, StoredAccount};
+pub use accounts::{
+    Access, Account, AccountKind, Accounts, DEFAULT_NAMESPACE, Reach, ReadAccount, Secret, SharedAccounts,
+    StoredAccount,
+};
 pub(crate) use address::checked_filter;
 pub use address::{
     Address, AddressError, ExchangeKey, MAX_TEMPORARY_NAME_BYTES, Source, TEMPORARY_PREFIX, names_subscription,

@@ -72,6 +72,8 @@ requests! {
     /// Without a secret, a user keeps the one that it has. The reply also says whether the account is new.
     PutAccount { kind: AccountKind, name: String, keys: String, secret: Option<Secret> } -> (Box<Review>, bool);
     DeleteAccount { kind: AccountKind, name: String } -> Box<Review>;
+    /// The default namespace has changed this user, or without one what may concern everybody.
+    ReviewUser { user: Option<Name> } -> Box<Review>;
 
     ListQueues { page: PageRequest } -> Page<view::Queue>;
     GetQueue { queue: String } -> Box<view::Queue>;

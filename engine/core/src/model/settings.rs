@@ -5,10 +5,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, Binding, Content, ExchangeTerms, Glob, ReadContent};
-use super::{Envelope, Name, QueueOverrides, Span, TopicRule};
+use super::{DEFAULT_NAMESPACE, Envelope, Name, QueueOverrides, SharedAccounts, Span, TopicRule};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub namespace: Name,
+    /// Only the default namespace stores users and roles. The others look them up here.
+    pub shared_accounts: Option<Arc<dyn SharedAccounts>>,
+    /// This bounds the connections that have logged in to this namespace.
+    pub max_connections: Option<u32>,
     pub rules: Vec<TopicRule>,
     pub queues: Vec<DeclaredQueue>,
     pub exchanges: Vec<(Name, ExchangeTerms)>,
@@ -176,6 +181,9 @@ pub type CompileSelector = Box<dyn Fn(&str) -> Result<Arc<dyn Selector>, String>
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            namespace: Name::new_static(DEFAULT_NAMESPACE),
+            shared_accounts: None,
+            max_connections: None,
             rules: Vec::new(),
             queues: Vec::new(),
             exchanges: Vec::new(),

@@ -7,7 +7,7 @@ use crate::model::{Affinity, ClientId, ConsumerRef, Event, Priority, Seq, Span};
 
 impl Queues {
     /// Something in the queue may have become deliverable.
-    pub(super) fn schedule_dispatch(&mut self, queue_ref: QueueRef) {
+    pub fn schedule_dispatch(&mut self, queue_ref: QueueRef) {
         let queue = &mut self.queues[queue_ref];
         if !queue.needs_dispatch {
             queue.needs_dispatch = true;
@@ -80,7 +80,10 @@ impl Queues {
     fn dispatch_queue(&mut self, cx: &mut Context, clients: &mut Clients, queue_ref: QueueRef) {
         let queue = &mut self.queues[queue_ref];
         // Each of these schedules the queue again when it ends.
-        if queue.has_due_expiry(cx.now) || queue.awaits_commit(cx) || queue.leaving_consumers > 0 {
+        if (queue.has_due_expiry(cx.now) && !cx.awaits_clients())
+            || queue.awaits_commit(cx)
+            || queue.leaving_consumers > 0
+        {
             queue.needs_dispatch = false;
             return;
         }

@@ -47,6 +47,7 @@ impl Queues {
     #[inline]
     pub(super) fn keep_length(&mut self, cx: &mut Context, queue: QueueRef) {
         while self.queues[queue].has_max_length()
+            && !cx.awaits_clients()
             && self.queues[queue].settings.when_full == WhenFull::DropOldest
             && self.is_too_long(&self.queues[queue], None)
             && let Some(oldest) = self.oldest_waiting(queue)

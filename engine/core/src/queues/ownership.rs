@@ -6,7 +6,7 @@ use super::Queues;
 use super::state::{Barrier, Lane, LaneStatus};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, LaneRef, QueueRef};
-use crate::model::{AdminError, Affinity, ConsumerRef, Event};
+use crate::model::{AdminError, Affinity, ClientId, ConsumerRef, Event};
 
 impl Queues {
     /// The lane needs an [`Self::update_lane`] after this.
@@ -29,6 +29,11 @@ impl Queues {
             let news = Event::Lane { link: consumer.link, part: consumer.part_index(), group, serial };
             self.lane_news.push((consumer.client, news));
         }
+    }
+
+    /// As a client's consumers end one by one, a lane may still pass from one of them to another.
+    pub fn forget_lane_news_for(&mut self, client: ClientId) {
+        self.lane_news.retain(|(to, _)| *to != client);
     }
 
     /// Call it before a client can leave or its events are polled.

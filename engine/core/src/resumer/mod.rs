@@ -68,7 +68,7 @@ impl Resumer {
         let mut needs_sync = false;
         for command in commands.iter() {
             self.last_number += 1;
-            needs_sync |= matches!(command, Command::Detach(link, _) if self.log.may_concern(*link));
+            needs_sync |= matches!(command, Command::Detach(link, _) if self.must_keep(*link));
             self.note_command(command);
         }
         // A link is forgotten only once its last outcomes are safe, and its last publishes answered.
@@ -82,6 +82,11 @@ impl Resumer {
         }
         self.sent_until = self.last_number;
         self.add_progress_commands(commands, 1);
+    }
+
+    /// Whether the next leader would need to know of the link, even if it has been detached.
+    fn must_keep(&self, link: LinkId) -> bool {
+        self.log.may_concern(link) || self.state.links.get(&link).is_some_and(|link| link.held_count > 0)
     }
 
     fn add_progress_commands(&mut self, commands: &mut Vec<Command>, min_untold_weight: usize) {

@@ -80,7 +80,7 @@ impl Resumer {
     pub(super) fn note_request(&mut self, number: u64, command: Command) {
         let must_wait = match &command {
             Command::Credit { .. } | Command::PoolCredit { .. } => self.requests.holds_up_credit > 0,
-            Command::Detach(link, _) if self.log.may_concern(*link) => true,
+            Command::Detach(link, _) if self.must_keep(*link) => true,
             command => is_answered(command) || !self.requests.pending.is_empty(),
         };
         match command {

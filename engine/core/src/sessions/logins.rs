@@ -6,9 +6,7 @@ use super::SessionManager;
 use crate::access::{AccessFilter, Permissions};
 use crate::clients::Login;
 use crate::context::{Notice, QueueRef};
-use crate::model::{
-    Accounts, ClientId, Departure, Event, LogIn, LoginError, Name, Protocol, QueueKind, Refusal, Rights, Source,
-};
+use crate::model::{ClientId, Departure, Event, LogIn, LoginError, Name, Protocol, QueueKind, Refusal, Rights, Source};
 
 pub(super) fn not_allowed(error: LoginError) -> Refusal {
     Refusal::Forbidden(format_smolstr!("{error}"))
@@ -19,7 +17,8 @@ impl SessionManager<'_> {
     pub fn log_in(&mut self, client: ClientId, login: LogIn) {
         self.clients.log_in(self.cx, self.users, client, login.identity.clone());
         let replaced = usize::from(login.client.is_some_and(|id| self.has_own_connection_as(client, id)));
-        let result = self.users.check(&login.identity).and_then(|()| self.check_connection_quota(client, replaced));
+        let result = self.users.admit(&login.identity).and_then(|()| self.check_connection_quota(client, replaced));
+        let result = result.and_then(|()| self.check_connection_limit(client, replaced));
         match (self.clients[client].connection().map(|connection| connection.protocol), result) {
             (None, Ok(())) => {}
             (None, Err(error)) => self.evict(client, not_allowed(error)),
@@ -53,6 +52,15 @@ impl SessionManager<'_> {
         }
     }
 
+    fn check_connection_limit(&self, client: ClientId, replaced: usize) -> Result<(), LoginError> {
+        match self.queues.config().file().max_connections.filter(|_| self.clients[client].connection().is_some()) {
+            Some(max) if self.clients.logged_in_connections() > max as usize + replaced => {
+                Err(LoginError::NamespaceFull(max))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn end_expired_login(&mut self, client: ClientId) {
         self.evict_as(client, not_allowed(LoginError::Token("it has expired")), Departure::TokenExpired);
     }
@@ -65,7 +73,7 @@ impl SessionManager<'_> {
             return true;
         }
         let (admitted, old, old_rates) =
-            (self.users.check(identity), client.permissions().clone(), client.quotas().rates);
+            (self.users.admit(identity), client.permissions().clone(), client.quotas().rates);
         self.clients.renew_rights(self.users, id);
         let admitted = admitted.and_then(|()| self.check_connection_quota(id, 0)).map_err(|error| match error {
             LoginError::WrongPassword | LoginError::UnknownCertificate => {

@@ -4,8 +4,8 @@ use super::SessionManager;
 use super::logins::not_allowed;
 use crate::context::QueueRef;
 use crate::model::{
-    Accounts, Attach, ClientId, ClientState, ContainerClaim, Event, LinkId, LinkState, NamedConnection, QueueKind,
-    Refusal, SessionTerms, Span,
+    Attach, ClientId, ClientState, ContainerClaim, Event, LinkId, LinkState, NamedConnection, QueueKind, Refusal,
+    SessionTerms, Span,
 };
 
 impl SessionManager<'_> {
@@ -13,7 +13,7 @@ impl SessionManager<'_> {
     pub fn resume_client(&mut self, client: ClientId, state: &ClientState) -> Result<(), Refusal> {
         if let Some(identity) = &state.identity {
             self.clients.log_in(self.cx, self.users, client, identity.clone());
-            self.users.check(identity).map_err(not_allowed)?;
+            self.users.admit(identity).map_err(not_allowed)?;
             self.clients.push_event(client, Event::LoggedIn(Ok(self.clients[client].quotas().rates)));
         }
         if let Some(claim) = &state.container {

@@ -7,7 +7,7 @@ use lanemq_core::*;
 use crate::rig::{Rig, bodies};
 
 pub fn log_in_as(user: &str) -> Command {
-    let identity = Identity { user: Some(user.into()), roles: None, proof: Proof::Certificate };
+    let identity = Identity { user: Some(user.into()), proof: Proof::Certificate, ..Identity::default() };
     Command::LogIn(Box::new(LogIn { identity, client: None }))
 }
 

@@ -6,19 +6,19 @@ use lanemq_core::{Event, Name, NodeAdmission, NodeId, NodeRequest};
 use tokio::time::timeout;
 
 use super::Resumables;
-use crate::{Client, ClientSetting, Node, ShardHandle, Stopped};
+use crate::{Client, ClientSetting, Namespace, ShardHandle, Stopped};
 
 /// Other tasks get a turn after so many clients have resumed.
 const CLIENTS_PER_TURN: usize = 256;
 
 /// It runs until it is dropped, which ends the clients that have no leader.
-pub async fn resume_clients(node: Node, name: Name, failover_timeout: Duration) {
-    let resumables = node.resumables();
+pub async fn resume_clients(namespace: Namespace, name: Name, failover_timeout: Duration) {
+    let resumables = namespace.resumables();
     let _enabled = Enabled::new(resumables);
     let mut earlier = None;
     loop {
-        let Ok((shard, own, admission)) = timeout(failover_timeout, arrive(&node, &name, earlier)).await else {
-            resumables.give_up(Stopped::NoLeader, || node.shard().is_serving());
+        let Ok((shard, own, admission)) = timeout(failover_timeout, arrive(&namespace, &name, earlier)).await else {
+            resumables.give_up(Stopped::NoLeader, || namespace.shard().is_serving());
             earlier = None;
             continue;
         };
@@ -33,17 +33,17 @@ pub async fn resume_clients(node: Node, name: Name, failover_timeout: Duration) 
         own.configure(ClientSetting::Node(NodeRequest::AllResumed));
         tokio::select! {
             () = async { while own.events().await.is_ok() {} } => {}
-            _ = node.shard_that(|other| *other != shard) => {}
+            _ = namespace.shard_that(|other| *other != shard) => {}
         }
         resumables.end_serving();
     }
 }
 
 /// The client that is returned stands for this node.
-async fn arrive(node: &Node, name: &Name, earlier: Option<NodeId>) -> (ShardHandle, Client, NodeAdmission) {
+async fn arrive(namespace: &Namespace, name: &Name, earlier: Option<NodeId>) -> (ShardHandle, Client, NodeAdmission) {
     let mut tried = None;
     loop {
-        let shard = node.shard_that(|shard| shard.is_serving() && Some(shard) != tried.as_ref()).await;
+        let shard = namespace.shard_that(|shard| shard.is_serving() && Some(shard) != tried.as_ref()).await;
         let own = Client::connect(&shard, 0);
         own.configure(ClientSetting::Node(NodeRequest::Arrive {
             name: name.clone(),
@@ -52,7 +52,7 @@ async fn arrive(node: &Node, name: &Name, earlier: Option<NodeId>) -> (ShardHand
         }));
         let answer = tokio::select! {
             events = own.events() => events.ok().and_then(|events| events.into_iter().next()),
-            _ = node.shard_that(|other| *other != shard) => None,
+            _ = namespace.shard_that(|other| *other != shard) => None,
         };
         if let Some(Event::NodeAdmitted(admission)) = answer {
             return (shard, own, *admission);

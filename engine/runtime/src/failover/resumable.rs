@@ -202,6 +202,20 @@ impl State {
         }
     }
 
+    /// The next leader tells by a message's arrival whether the last may have delivered it, and none is before its commit.
+    fn stamp_commits(&self, commands: &mut [Command]) {
+        let Some(channel) = &self.channel else { return };
+        for commit in commands.iter_mut().filter(|command| matches!(command, Command::Commit(..))) {
+            let now = channel.shard().now();
+            // A delay, and a TTL of zero, are measured from the arrival.
+            for envelope in
+                commit.sends_mut().iter_mut().filter(|it| it.expires_at > now && it.due_at() <= it.arrived_at)
+            {
+                Arc::make_mut(envelope).arrived_at = now;
+            }
+        }
+    }
+
     fn may_read(&self) -> bool {
         self.channel.as_ref().map_or(self.stopped.is_none() && self.unsent_bytes < MAX_QUEUED, Channel::may_read)
     }
@@ -249,6 +263,7 @@ impl Resumable {
     pub fn submit(&self, mut commands: Vec<Command>, bytes: usize) {
         let mut state = self.state.lock();
         if state.stopped.is_none() {
+            state.stamp_commits(&mut commands);
             state.resumer.note_commands(&mut commands);
             state.send(commands, bytes);
         }

@@ -153,7 +153,7 @@ impl FollowerEnd {
                     mailbox.dequeue(bytes);
                 }
             }
-            ToFollower::RateUsed(user, used_for) => self.shard.node().rate_usage.lock().raise(&user, used_for),
+            ToFollower::RateUsed(user, used_for) => self.shard.namespace().rate_usage.lock().raise(&user, used_for),
             ToFollower::Envelope(envelope) => self.envelopes.push(envelope),
             ToFollower::ForgetEnvelopes => self.envelopes.clear(),
             ToFollower::Deliver(delivery, place) => {

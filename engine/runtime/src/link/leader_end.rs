@@ -155,8 +155,8 @@ impl LeaderEnd {
                 return self.wire.put(&ToFollower::LoggedIn(login, Box::new(refusal)));
             }
             ToLeader::LogIn(login, request) => {
-                let node = self.shard.node().clone();
-                self.logins.spawn(async move { (login, node.logins.admit(*request).await) });
+                let logins = self.shard.namespace().logins.clone();
+                self.logins.spawn(async move { (login, logins.admit(*request).await) });
             }
             ToLeader::Connect { client, read_ahead } => self.connect(client, read_ahead),
             ToLeader::Configure(client, setting) => {

@@ -6,13 +6,14 @@ mod keys;
 mod password_hash;
 mod passwords;
 mod service;
+mod shared;
 mod tokens;
 mod web;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use lanemq_core::{Access, AccountKind, Accounts, Identity, LoginError, Name, Proof, Secret};
+use lanemq_core::{Access, AccountKind, Accounts, Identity, LoginError, Name, Proof, Reach, Secret};
 use lanemq_store::StoredAccounts;
 use parking_lot::RwLock;
 use prometheus::{IntCounterVec, Opts};
@@ -23,6 +24,8 @@ pub use keys::{KeySource, check_key_file};
 pub use password_hash::{hash_password, is_password_hash};
 use passwords::Passwords;
 use service::Service;
+use shared::Changes;
+pub(crate) use shared::SharedDirectory;
 pub use tokens::TokenConfig;
 use tokens::Tokens;
 pub use web::WebAddress;
@@ -54,11 +57,13 @@ pub(crate) struct LoginRequest {
 }
 
 /// A gateway has no users of its own, so the leader also says what the API has to know.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Admitted {
     pub identity: Identity,
+    pub reach: Reach,
     /// The broker has no users, so everybody may do everything.
     pub is_open: bool,
+    /// These two are about the whole broker.
     pub is_admin: bool,
     pub is_monitor: bool,
 }
@@ -87,6 +92,7 @@ pub(crate) struct Logins {
     /// A gateway without a leader goes by this.
     was_leader_open: AtomicBool,
     pub refused: IntCounterVec,
+    pub changes: Arc<Changes>,
 }
 
 impl Logins {
@@ -101,6 +107,7 @@ impl Logins {
             passwords: Passwords::new(),
             was_leader_open: AtomicBool::new(false),
             refused,
+            changes: Arc::default(),
         })
     }
 
@@ -119,6 +126,12 @@ impl Logins {
     }
 
     pub fn use_store(&self, stored: StoredAccounts) {
+        let (changes, had_users) = (self.changes.clone(), AtomicBool::new(stored.count(AccountKind::User) > 0));
+        stored.watch(Box::new(move |kind, name| {
+            // The first user shuts out everybody else.
+            let is_one_user = kind == AccountKind::User && had_users.swap(true, Relaxed);
+            changes.add(is_one_user.then(|| name.clone()));
+        }));
         let mut sources = self.sources.write();
         sources.directory.stored = stored;
         sources.has_store = true;
@@ -159,8 +172,9 @@ impl Logins {
         }
         let identity = self.check(&peer, &client, credentials).await?;
         let directory = self.directory();
-        let rights = directory.rights_of(&identity.principal(None));
+        let rights = directory.rights_on_broker(&identity.principal(None));
         Ok(Admitted {
+            reach: directory.reach_of(&identity),
             identity,
             is_open: directory.is_open(),
             is_admin: rights.is_admin(),
@@ -171,6 +185,7 @@ impl Logins {
     async fn check(&self, peer: &Peer, client: &str, credentials: Credentials) -> Result<Identity, LoginError> {
         let name = if let Credentials::Password(name, _) = &credentials { Some(name.clone()) } else { None };
         let identity = self.identify(peer, client, credentials).await;
+        let identity = identity.map(|identity| Identity { namespace: peer.namespace.clone(), ..identity });
         // The users may have changed while a hash was worked out.
         let result = identity.and_then(|identity| self.directory().check(&identity).map(|()| identity));
         if let Err(error) = result {
@@ -208,7 +223,12 @@ impl Logins {
             let has_other_proof = peer.default_role.is_none() && (tokens.is_some() || !name.is_empty());
             if !has_other_proof || directory.find(AccountKind::User, common_name).is_some() {
                 let roles = peer.default_role.clone().map(|role| Arc::new(vec![role]));
-                return Ok(Identity { user: Some(common_name.clone()), roles, proof: Proof::Certificate });
+                return Ok(Identity {
+                    user: Some(common_name.clone()),
+                    roles,
+                    proof: Proof::Certificate,
+                    namespace: None,
+                });
             }
         }
         if let Some(tokens) = tokens {
@@ -226,8 +246,8 @@ impl Logins {
             }
             _ => self.passwords.matches(&attempt, secret, password, directory).await?.then(|| Identity {
                 user: Some(name.clone()),
-                roles: None,
                 proof: Proof::Password(secret.clone()),
+                ..Identity::default()
             }),
         };
         match verdict {

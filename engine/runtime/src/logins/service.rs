@@ -91,7 +91,8 @@ impl Service {
             })?;
         let Some(Allowed { roles }) = allowed else { return Ok(None) };
         let roles = directory.known_roles(roles.iter().map(String::as_str));
-        let identity = Identity { user: Some(user.clone()), roles, proof: Proof::Service(self.terms.clone()) };
+        let identity =
+            Identity { user: Some(user.clone()), roles, proof: Proof::Service(self.terms.clone()), namespace: None };
         self.with_verdicts(|verdicts| {
             if verdicts.len() < MAX_VERDICTS {
                 verdicts.insert(asked, identity.clone());

@@ -96,6 +96,7 @@ impl Tokens {
             user: Some(user.into()),
             roles,
             proof: Proof::Token { terms: self.terms.clone(), expires_at_ms },
+            namespace: None,
         })
     }
 

@@ -19,9 +19,15 @@ pub(super) enum Phase {
     Header,
     SaslInit,
     SaslResponse,
-    LoggingIn { with_sasl: bool },
+    LoggingIn {
+        with_sasl: bool,
+    },
     HeaderAfterSasl,
     AwaitingOpen,
+    /// The client has named a namespace.
+    Entering {
+        is_sole: bool,
+    },
     Claiming,
     Open,
 }
@@ -98,6 +104,9 @@ impl Amqp {
     pub(super) fn finish_login(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
         let with_sasl = self.phase == Phase::LoggingIn { with_sasl: true };
         match result {
+            Ok(_) if matches!(self.phase, Phase::Entering { .. }) => {
+                self.claim(self.phase == Phase::Entering { is_sole: true }, turn);
+            }
             Ok(user) if with_sasl => {
                 write_sasl_outcome(turn, 0);
                 Arc::make_mut(&mut self.sender).user = user;
@@ -113,7 +122,7 @@ impl Amqp {
     }
 
     fn open(&mut self, fields: Items, turn: &mut Turn) -> Checked<()> {
-        let [container, _, max_frame_size, _, idle_timeout, _, _, _, desired, properties] = fields.fields()?;
+        let [container, hostname, max_frame_size, _, idle_timeout, _, _, _, desired, properties] = fields.fields()?;
         self.is_qpid_jms = properties.get("product").and_then(Item::name) == Some(b"QpidJMS");
         let container = Name::new(mandatory(container.text()?, "container-id")?);
         let max_frame_size = max_frame_size.uint()?.unwrap_or(u32::MAX);
@@ -125,10 +134,21 @@ impl Amqp {
         self.heartbeat = idle_timeout.map(|timeout| MIN_HEARTBEAT.max(Duration::from_millis(timeout.into()) / 2));
         let sender = Arc::make_mut(&mut self.sender);
         sender.protocol = crate::PROTOCOL;
-        sender.client = container.clone();
-        turn.commands.push(Command::Claim { container, sole: desired.lists(SOLE_CONNECTION) });
-        self.phase = Phase::Claiming;
+        sender.client = container;
+        let is_sole = desired.lists(SOLE_CONNECTION);
+        match hostname.text()?.and_then(|hostname| hostname.strip_prefix("vhost:")) {
+            Some(namespace) => {
+                turn.enter(namespace, true);
+                self.phase = Phase::Entering { is_sole };
+            }
+            None => self.claim(is_sole, turn),
+        }
         Ok(())
+    }
+
+    fn claim(&mut self, sole: bool, turn: &mut Turn) {
+        turn.commands.push(Command::Claim { container: self.sender.client.clone(), sole });
+        self.phase = Phase::Claiming;
     }
 
     pub(super) fn claimed(&mut self, result: Result<(), Refusal>, turn: &mut Turn) {
@@ -189,7 +209,7 @@ impl Amqp {
             Phase::SaslInit | Phase::SaslResponse | Phase::LoggingIn { .. } => {
                 return write_sasl_outcome(turn, if error.condition() == condition::FORCED { 4 } else { 1 });
             }
-            Phase::AwaitingOpen | Phase::Claiming => self.write_open(turn, true),
+            Phase::AwaitingOpen | Phase::Entering { .. } | Phase::Claiming => self.write_open(turn, true),
             Phase::Open => {}
         }
         frames::write(&mut turn.output, 0, descriptor::CLOSE, |fields| error.write(fields));

@@ -152,6 +152,7 @@ fn session_on(sessions: &mut [Option<Box<Session>>], channel: u16) -> Option<&mu
 impl Adapter for Amqp {
     const NAME: &str = "amqp";
     const HAS_CLOSE_FRAME: bool = true;
+    const NAMES_NAMESPACE: bool = true;
     /// More than a session can send before its window shuts, so that it waits and is not refused.
     const READ_AHEAD: u64 = 128 << 20;
 
@@ -166,7 +167,8 @@ impl Adapter for Amqp {
     }
 
     fn wants_input(&self) -> bool {
-        self.request.is_none() && !matches!(self.phase, Phase::LoggingIn { .. } | Phase::Claiming)
+        self.request.is_none()
+            && !matches!(self.phase, Phase::LoggingIn { .. } | Phase::Entering { .. } | Phase::Claiming)
     }
 
     fn handle(&mut self, event: Event, turn: &mut Turn) {

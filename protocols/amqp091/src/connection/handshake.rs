@@ -81,7 +81,14 @@ impl Amqp091 {
             (method::CONNECTION_TUNE_OK, Phase::AwaitingTuneOk) => {
                 self.agree(reader.short()?, reader.long()? as usize, reader.short()?)?
             }
-            (method::CONNECTION_OPEN, Phase::AwaitingOpen) => self.open(reader.name()?, turn)?,
+            (method::CONNECTION_OPEN, Phase::AwaitingOpen) => match reader.name()? {
+                "/" => self.open(turn),
+                virtual_host => {
+                    turn.enter(virtual_host, true);
+                    self.virtual_host = Some(Box::new(virtual_host.into()));
+                    self.phase = Phase::LoggingIn;
+                }
+            },
             (method::CONNECTION_CLOSE, _) => self.begin_closing(turn),
             (method::CONNECTION_UPDATE_SECRET, Phase::Open) => {
                 return Err(Error::not_implemented("connection.update-secret"));
@@ -131,11 +138,7 @@ impl Amqp091 {
     }
 
     /// The core is asked first, so that a node without a leader does not let the client in.
-    fn open(&mut self, virtual_host: &str, turn: &mut Turn) -> Checked<()> {
-        if virtual_host != "/" {
-            return Err(Code::NotAllowed
-                .because(format_args!("vhost '{virtual_host}' not found: lanemq has only the virtual host '/'")));
-        }
+    pub(super) fn open(&mut self, turn: &mut Turn) {
         turn.commands.push(Command::ReportBlocking);
         let request = match self.connection_name.take() {
             Some(name) => {
@@ -146,7 +149,6 @@ impl Amqp091 {
         };
         self.shared.ask(0, request, turn);
         self.phase = Phase::Opening;
-        Ok(())
     }
 
     pub(super) fn opened(&mut self, turn: &mut Turn) {

@@ -22,6 +22,8 @@ pub struct Amqp091 {
     phase: Phase,
     has_certificate: bool,
     connection_name: Option<Name>,
+    /// The client has named this one, and waits to be let in.
+    virtual_host: Option<Box<Name>>,
     channel_max: u16,
     heartbeat: Option<Duration>,
     /// The next frame waits for an answer of the core.
@@ -54,6 +56,7 @@ impl Amqp091 {
             phase: Phase::AwaitingHeader,
             has_certificate: peer.external_user.is_some(),
             connection_name: None,
+            virtual_host: None,
             heartbeat: None,
             is_stalled: false,
         }
@@ -155,6 +158,7 @@ impl Adapter for Amqp091 {
     const NAME: &str = "amqp-0-9-1";
     const READ_AHEAD: u64 = u64::MAX;
     const HAS_CLOSE_FRAME: bool = true;
+    const NAMES_NAMESPACE: bool = true;
 
     #[inline]
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
@@ -218,9 +222,15 @@ impl Adapter for Amqp091 {
     }
 
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn) {
-        match result {
-            Ok(user) => self.tune(user, turn),
-            Err(error) => self.fail(&Code::AccessRefused.because(error), method::CONNECTION_START_OK, turn),
+        match (result, self.virtual_host.take()) {
+            (Ok(_), Some(_)) => self.open(turn),
+            (Err(error), Some(name)) => self.fail(
+                &Code::NotAllowed.because(format_args!("vhost '{name}': {error}")),
+                method::CONNECTION_OPEN,
+                turn,
+            ),
+            (Ok(user), None) => self.tune(user, turn),
+            (Err(error), None) => self.fail(&Code::AccessRefused.because(error), method::CONNECTION_START_OK, turn),
         }
     }
 

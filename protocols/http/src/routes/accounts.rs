@@ -44,10 +44,14 @@ async fn change<R: Request + Send + 'static, T: Send + 'static>(
     request: R,
     split: fn(R::Reply) -> (Box<Review>, T),
 ) -> Result<T, ApiError> {
-    let shard = caller.shard.clone();
+    let (shard, namespaces) = (caller.shard.clone(), caller.namespaces.clone());
     let changing = tokio::spawn(async move {
         let (review, outcome) = split(shard.admin(request).await?);
         shard.finish_review(review).await?;
+        namespaces.review_accounts().await;
+        if let Some(cluster) = namespaces.default().cluster.clone().filter(|_| namespaces.has_others()) {
+            cluster.until_stored_by_all().await;
+        }
         Ok(outcome)
     });
     changing.await.map_err(|_| Stopped::Shutdown)?

@@ -7,6 +7,7 @@ use axum::Extension;
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use lanemq_core::DEFAULT_NAMESPACE;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 use utoipa_axum::router::OpenApiRouter;
@@ -29,6 +30,15 @@ async fn backup(
     Extension(caller): Extension<Caller>,
     Extension(permits): Extension<Arc<Semaphore>>,
 ) -> Result<impl IntoResponse, ApiError> {
+    if caller.namespaces.has_others() && caller.watches_broker && !caller.has_named_namespace {
+        return Err(ApiError::bad_request(
+            "this copies one namespace: name it, or run `lanemq backup` for all of them",
+        ));
+    }
+    if caller.shard.namespace_name() == DEFAULT_NAMESPACE && !caller.is_admin_of_broker {
+        let cause = "the default namespace holds all stored users, so this needs an admin without a namespace";
+        return Err(ApiError(StatusCode::FORBIDDEN, cause.into()));
+    }
     let busy = |_| {
         ApiError(
             StatusCode::TOO_MANY_REQUESTS,

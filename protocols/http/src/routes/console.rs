@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = &files![
     "list.js",
     "main.js",
     "messages.js",
+    "namespaces.js",
     "overview.js",
     "queue.js",
     "send.js",

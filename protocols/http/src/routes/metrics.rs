@@ -7,20 +7,21 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use lanemq_core::requests::{GetStats, ListQueues};
 use lanemq_core::view::{Kind, PageRequest, Queue};
-use lanemq_core::{DropCause, Stats};
+use lanemq_core::{DEFAULT_NAMESPACE, DropCause, Stats};
 use lanemq_runtime::bridges::{Bridge, State};
 use lanemq_runtime::cluster::{Member, Role, View};
 use lanemq_runtime::{Certificate, Process};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::queues;
-use crate::MaybeCluster;
 use crate::auth::Caller;
 use crate::error::ApiError;
 
 /// Clients create queues, so their number and their names are bounded here.
 const MAX_QUEUES: usize = 1000;
 const MAX_LABEL_BYTES: usize = 256;
+/// In Kubernetes, `namespace` is taken.
+const NAMESPACE_LABEL: &str = "lanemq_namespace";
 
 type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 
@@ -156,7 +157,8 @@ impl Scrape {
             let samples = view.members.iter().map(|member| ([member.name.clone()], read(member)));
             self.add((&format!("cluster_member_{name}"), help), ["member"], samples)?;
         }
-        Ok(())
+        let ready = view.namespaces.iter().map(|each| ([each.name.clone()], each.problem.is_none().into()));
+        self.add(("cluster_namespace_ready", "1 while this node has a leader for it."), [NAMESPACE_LABEL], ready)
     }
 
     fn add_certificates(&self, mut certificates: Vec<Certificate>) -> prometheus::Result<()> {
@@ -205,27 +207,58 @@ fn label(name: &str) -> String {
     name[..name.floor_char_boundary(MAX_LABEL_BYTES)].chars().map(escape).collect()
 }
 
-/// Of a cluster's nodes only the leader has the broker's figures, so that a sum counts them once.
+/// Of a cluster's nodes only a namespace's leader has its figures, so that a sum counts them once.
 pub async fn scrape(
     Extension(caller): Extension<Caller>,
-    Extension(cluster): Extension<MaybeCluster>,
     Extension(process): Extension<Arc<dyn Process>>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let scrape = Scrape::default();
-    scrape.add_certificates(process.certificates())?;
-    scrape.0.register(Box::new(caller.shard.refused_logins().clone()))?;
-    if let Some(cluster) = &cluster {
-        scrape.add_cluster(&cluster.view())?;
+    let mut scrapes = Vec::new();
+    let is_of_broker = caller.watches_broker && !caller.has_named_namespace;
+    if is_of_broker {
+        let scrape = Scrape::default();
+        scrape.add_certificates(process.certificates())?;
+        scrape.0.register(Box::new(caller.shard.refused_logins().clone()))?;
+        if let Some(cluster) = &caller.namespaces.default().cluster {
+            scrape.add_cluster(&cluster.view())?;
+        }
+        scrapes.push(scrape);
     }
-    if cluster.is_none() || caller.shard.is_leading() {
-        let stats = caller.request(GetStats {}).await?;
-        let queues = queues::with_counts_and_ages(&caller, permanent_queues(&caller).await?).await?;
-        scrape.add_broker(&caller, &stats)?;
-        scrape.add_queues(&queues)?;
-        scrape.add_bridges(&process.bridges())?;
+    for served in caller.namespaces.all() {
+        let shard = served.namespace.shard();
+        let is_asked_for = is_of_broker || shard.namespace_name() == caller.shard.namespace_name();
+        if is_asked_for && (served.cluster.is_none() || shard.is_leading()) {
+            match scrape_namespace(&caller.at(shard), &*process).await {
+                Ok(scrape) => scrapes.push(scrape),
+                // One that has just moved to another node must not hide the others.
+                Err(_) if served.cluster.is_some() => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
-    let text = TextEncoder.encode_to_string(&scrape.0.gather())?;
+    let mut families: Vec<_> = scrapes.iter().flat_map(|scrape| scrape.0.gather()).collect();
+    families.sort_by(|a, b| a.name().cmp(b.name()));
+    families.dedup_by(|later, first| {
+        let is_same = later.name() == first.name();
+        if is_same {
+            first.mut_metric().extend(later.take_metric());
+        }
+        is_same
+    });
+    let text = TextEncoder.encode_to_string(&families)?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+/// The default namespace has no label, which to Prometheus is the same as an empty one.
+async fn scrape_namespace(caller: &Caller, process: &dyn Process) -> Result<Scrape, ApiError> {
+    let name = caller.shard.namespace_name();
+    let labels = (name != DEFAULT_NAMESPACE).then(|| [(NAMESPACE_LABEL.to_owned(), name.to_string())].into());
+    let scrape = Scrape(Registry::new_custom(None, labels)?);
+    let stats = caller.request(GetStats {}).await?;
+    let queues = queues::with_counts_and_ages(caller, permanent_queues(caller).await?).await?;
+    scrape.add_broker(caller, &stats)?;
+    scrape.add_queues(&queues)?;
+    scrape.add_bridges(&process.bridges(name))?;
+    Ok(scrape)
 }
 
 /// Temporary queues are left out, because each would leave a time series behind.

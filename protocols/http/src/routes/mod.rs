@@ -9,6 +9,7 @@ mod console;
 mod exchanges;
 mod groups;
 mod metrics;
+mod namespaces;
 mod overview;
 mod process;
 mod queues;
@@ -55,7 +56,8 @@ pub fn all() -> Router {
         .merge(accounts::routes())
         .merge(cluster::routes())
         .merge(process::routes());
-    let for_all_users = send::routes().merge(receive::routes()).merge(browse::user_routes());
+    let for_all_users =
+        send::routes().merge(receive::routes()).merge(browse::user_routes()).merge(namespaces::routes());
     let management = strict_input::enforce(management).route_layer(from_fn(auth::operators_only));
     let (api, described) =
         OpenApiRouter::new().nest(PREFIX, management.merge(strict_input::enforce(for_all_users))).split_for_parts();
@@ -74,7 +76,7 @@ pub fn all() -> Router {
 }
 
 /// Should a user's text ever reach a page as markup, it still cannot run or load anything.
-async fn add_security_headers(mut response: Response) -> Response {
+pub async fn add_security_headers(mut response: Response) -> Response {
     let policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     let headers = [
         (header::CONTENT_SECURITY_POLICY, policy),

@@ -11,9 +11,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::MaybeCluster;
-use crate::auth::{Caller, RequestSource};
+use crate::auth::Caller;
 use crate::error::{ApiError, ApiResult};
 use crate::schema::Backlog;
+use crate::scope::RequestSource;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(overview))
@@ -47,7 +48,7 @@ struct Overview {
     largest_backlogs: Vec<Backlog>,
 }
 
-/// The figures of the whole broker.
+/// The figures of a whole namespace.
 #[utoipa::path(get, path = "/overview", tag = "broker", responses((status = OK, body = Overview)))]
 async fn overview(Extension(caller): Extension<Caller>) -> ApiResult<Overview> {
     let stats = caller.request(GetStats {}).await?;
@@ -78,9 +79,9 @@ pub async fn ready(
     Extension(source): Extension<RequestSource>,
     Extension(cluster): Extension<MaybeCluster>,
 ) -> Result<&'static str, ApiError> {
-    match cluster.map(|cluster| cluster.view().problem) {
+    match cluster.map(|cluster| cluster.problem()) {
         None => {
-            source.shard.admin(Ping {}).await?;
+            source.served.namespace.shard().admin(Ping {}).await?;
             Ok("ok\n")
         }
         Some(None) => Ok("ok\n"),

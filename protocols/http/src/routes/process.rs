@@ -8,6 +8,7 @@ use lanemq_runtime::{Process, Reloaded};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::auth::Caller;
 use crate::error::{ApiError, ApiResult};
 use crate::schema::Page;
 
@@ -17,8 +18,11 @@ pub fn routes() -> OpenApiRouter {
 
 /// All bridges, with their state and their last error.
 #[utoipa::path(get, path = "/bridges", tag = "broker", responses((status = OK, body = Page<Bridge>)))]
-async fn list_bridges(Extension(process): Extension<Arc<dyn Process>>) -> Json<Page<Bridge>> {
-    Json(Page { items: process.bridges(), next: None })
+async fn list_bridges(
+    Extension(caller): Extension<Caller>,
+    Extension(process): Extension<Arc<dyn Process>>,
+) -> Json<Page<Bridge>> {
+    Json(Page { items: process.bridges(caller.shard.namespace_name()), next: None })
 }
 
 /// Has the node that is asked read its configuration file again. A bad file changes nothing.

@@ -9,6 +9,8 @@ use utoipa::ToSchema;
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes what the configuration's own reader takes")]
 pub struct RoleKeys {
+    /// Its rights hold only there, and a user's clients land there.
+    namespace: Option<String>,
     send: Option<Vec<String>>,
     receive: Option<Vec<String>>,
     declare: Option<Vec<String>>,

@@ -208,11 +208,14 @@ impl Adapter for Mqtt {
         let code = |error| match error {
             LoginError::WrongPassword | LoginError::Token(_) => code::BAD_PASSWORD,
             LoginError::Unavailable(_) => code::SHUTTING_DOWN,
-            LoginError::TooManyConnections(_) | LoginError::OverRate => code::QUOTA_EXCEEDED,
+            LoginError::TooManyConnections(_) | LoginError::OverRate | LoginError::NamespaceFull(_) => {
+                code::QUOTA_EXCEEDED
+            }
             LoginError::TooManyFailures => code::TOO_MANY_CONNECTS,
             LoginError::Anonymous
             | LoginError::UnknownCertificate
             | LoginError::Disabled
+            | LoginError::NotInNamespace
             | LoginError::ReservedName => code::NOT_AUTHORIZED,
         };
         match result {

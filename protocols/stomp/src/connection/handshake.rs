@@ -22,6 +22,7 @@ pub(super) struct Heartbeats {
 /// What a CONNECT frame has asked for, kept while its login is checked.
 pub(super) struct Connecting {
     client_id: Option<Name>,
+    host: Option<Box<str>>,
     /// The agreed milliseconds between the broker's heart-beats, and between the client's. Zero is none.
     intervals: (u32, u32),
 }
@@ -52,8 +53,9 @@ impl Stomp {
         // Clients of version 1.0 often write a space after the colon.
         let value_of = |name| frame.text(name).map(|value| if version == Version::V1_0 { value.trim() } else { value });
         let client_id = value_of("client-id").map(|id| short_id("client-id", id)).transpose();
+        let host = value_of("host").map(Box::from);
         match (client_id, agreed_intervals(frame)) {
-            (Ok(client_id), Ok(intervals)) => self.phase = Phase::Connecting(Connecting { client_id, intervals }),
+            (Ok(client_id), Ok(intervals)) => self.phase = Phase::Connecting(Connecting { client_id, host, intervals }),
             (Err(error), _) | (_, Err(error)) => return self.fail(&error, turn),
         }
         let [user, password] = ["login", "passcode"].map(|name| value_of(name).unwrap_or_default());
@@ -61,9 +63,13 @@ impl Stomp {
     }
 
     pub(super) fn continue_connecting(&mut self, user: Option<Name>, turn: &mut Turn) {
-        let Phase::Connecting(connecting) = &self.phase else { return };
+        let Phase::Connecting(connecting) = &mut self.phase else { return };
         let sender = Arc::make_mut(&mut self.sender);
         sender.user = user;
+        // Most clients put the name that they have dialled here, and that never has a `/` before it.
+        if let Some(host) = connecting.host.take() {
+            return turn.enter(&host, host.starts_with('/'));
+        }
         let Some(client_id) = connecting.client_id.clone() else { return self.finish_connecting(turn) };
         // As in JMS, one connection at a time has a client id, and with it the durable subscriptions.
         sender.client = client_id.clone();

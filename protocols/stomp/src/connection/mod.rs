@@ -157,6 +157,7 @@ impl Adapter for Stomp {
     const NAME: &str = "stomp";
     const READ_AHEAD: u64 = u64::MAX;
     const HAS_CLOSE_FRAME: bool = true;
+    const NAMES_NAMESPACE: bool = true;
 
     fn receive_one(&mut self, input: &[u8], turn: &mut Turn) -> Option<usize> {
         let limits = &self.context.limits;

@@ -1,5 +1,5 @@
-//! One process of a broker. Alone it has one core for life. In a cluster it has one for each time
-//! that it leads, and else reaches the leader's over a link, or tells clients why it cannot serve.
+//! One namespace on one node. Alone it has one core for life. In a cluster it has one for each time
+//! that this node leads it, and else reaches the leader's over a link, or tells clients why it cannot serve.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lanemq_core::requests::{Reconfigure, Request};
-use lanemq_core::{Batch, BrokerId, CompileSelector, Core, ReadContent, Restore, Review, Settings, Span};
+use lanemq_core::{
+    Batch, BrokerId, CompileSelector, Core, DEFAULT_NAMESPACE, Name, ReadContent, Restore, Review, Settings,
+    SharedAccounts, Span,
+};
 use lanemq_store::{BacklogFile, CatchUp, Images, Reader, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -17,7 +20,8 @@ use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
 use crate::failover::Resumables;
-use crate::node_shared::NodeShared;
+use crate::logins::{Logins, SharedDirectory};
+use crate::namespace_shared::NamespaceShared;
 use crate::restoring::CoreRestorer;
 use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Terms, Writer, WriterEvent};
 
@@ -26,14 +30,13 @@ const MAX_CACHE_BYTES: u64 = 24 << 20;
 pub struct Setup {
     pub settings: Settings,
     pub limits: Limits,
-    pub auth: AuthConfig,
     pub selectors: fn() -> CompileSelector,
     pub read_content: ReadContent,
 }
 
 #[derive(Clone)]
-pub struct Node {
-    shared: Arc<NodeShared>,
+pub struct Namespace {
+    shared: Arc<NamespaceShared>,
     settings: Arc<Mutex<Arc<Settings>>>,
     selectors: fn() -> CompileSelector,
     shard: watch::Sender<ShardHandle>,
@@ -62,25 +65,45 @@ impl Restored {
 /// Ends when what was started has stopped, and has let go of the store.
 pub type Running = JoinHandle<Result<(), StoreError>>;
 
-impl Node {
-    pub fn new(setup: Setup) -> io::Result<Self> {
-        let Setup { settings, limits, auth, selectors, read_content } = setup;
-        let settings = Arc::new(Settings { read_content, ..settings });
-        let shared = Arc::new(NodeShared::new(limits, read_content)?);
-        shared.logins.configure(settings.access.clone(), &auth, limits.failed_logins);
+impl Namespace {
+    /// Makes the default namespace, from which [`Namespaces`](crate::Namespaces) makes the others.
+    pub fn new(setup: Setup, auth: &AuthConfig) -> io::Result<Self> {
+        let logins = Logins::new().map_err(io::Error::other)?;
+        logins.configure(setup.settings.access.clone(), auth, setup.limits.failed_logins);
+        Self::with_logins(setup, Arc::new(logins))
+    }
+
+    pub(crate) fn with_logins(setup: Setup, logins: Arc<Logins>) -> io::Result<Self> {
+        let Setup { settings, limits, selectors, read_content } = setup;
+        let shared = Arc::new(NamespaceShared::new(settings.namespace.clone(), limits, read_content, logins.clone())?);
+        let shared_accounts = (settings.namespace != DEFAULT_NAMESPACE)
+            .then(|| Arc::new(SharedDirectory::new(move || logins.directory())) as Arc<dyn SharedAccounts>);
+        let settings = Arc::new(Settings { read_content, shared_accounts, ..settings });
         let shard = watch::Sender::new(ShardHandle::without_leader(shared.clone()));
         Ok(Self { shared, settings: Arc::new(Mutex::new(settings)), selectors, shard })
     }
 
+    pub fn name(&self) -> &Name {
+        &self.shared.name
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.shared.name == DEFAULT_NAMESPACE
+    }
+
+    pub(crate) fn logins(&self) -> &Arc<Logins> {
+        &self.shared.logins
+    }
+
     /// Serves without a cluster: a commit is a flush. Restoring takes seconds for a large backlog.
     pub async fn run_standalone(&self, data_dir: PathBuf) -> Result<Running, StoreError> {
-        let node = self.clone();
+        let namespace = self.clone();
         let restoring = tokio::task::spawn_blocking(move || {
-            let mut restore = node.begin_restore(&data_dir);
+            let mut restore = namespace.begin_restore(&data_dir);
             let mut store = Store::open(&data_dir, &mut restore)?;
-            node.use_accounts_of(&store);
+            namespace.use_accounts_of(&store);
             store.free_space()?;
-            let mut restored = node.finish_restore(restore, &store, Restore::finish)?;
+            let mut restored = namespace.finish_restore(restore, &store, Restore::finish)?;
             store.commit(&restored.core.take_batch())?;
             restored.core.committed();
             Ok::<_, StoreError>((restored, store))
@@ -152,9 +175,11 @@ impl Node {
         self.shared.logins.expects_users()
     }
 
-    /// Logins are checked against the users of this store from now on.
+    /// In the default namespace, logins are checked against the users of this store from now on.
     pub fn use_accounts_of(&self, store: &Store) {
-        self.shared.logins.use_store(store.accounts());
+        if self.is_default() {
+            self.shared.logins.use_store(store.accounts());
+        }
     }
 
     fn begin_restore(&self, data_dir: &Path) -> CoreRestorer {
@@ -226,9 +251,9 @@ impl Node {
     }
 
     /// Returns once all of it is in force. Call it for one configuration at a time.
-    pub async fn reconfigure(&self, settings: Settings, limits: Limits, auth: &AuthConfig) -> Box<Review> {
-        let settings = Settings { read_content: self.shared.read_content, ..settings };
-        self.shared.logins.configure(settings.access.clone(), auth, limits.failed_logins);
+    pub async fn reconfigure(&self, settings: Settings, limits: Limits) -> Box<Review> {
+        let shared_accounts = self.settings.lock().shared_accounts.clone();
+        let settings = Settings { read_content: self.shared.read_content, shared_accounts, ..settings };
         self.shared.min_disk_free.store(limits.disk_free, Relaxed);
         let shard = {
             let mut current = self.settings.lock();

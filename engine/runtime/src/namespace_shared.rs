@@ -1,10 +1,10 @@
-//! The state that outlasts a change of leader, and so belongs to the node.
+//! The state that outlasts a change of leader, and so belongs to the namespace.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use lanemq_core::ReadContent;
+use lanemq_core::{Name, ReadContent};
 use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, HistogramOpts};
 
@@ -15,12 +15,14 @@ use crate::rates::RateUsage;
 
 const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
 
-pub(crate) struct NodeShared {
+pub(crate) struct NamespaceShared {
+    pub name: Name,
     pub limits: RwLock<Limits>,
     /// This is `limits.disk_free`, for the thread that owns the store.
     pub min_disk_free: Arc<AtomicU64>,
     pub read_content: ReadContent,
-    pub logins: Logins,
+    /// All namespaces have the same.
+    pub logins: Arc<Logins>,
     pub rate_usage: Mutex<RateUsage>,
     pub resumables: Resumables,
     pub flushes: Histogram,
@@ -29,14 +31,15 @@ pub(crate) struct NodeShared {
     pub is_disk_low: AtomicBool,
 }
 
-impl NodeShared {
-    pub fn new(limits: Limits, read_content: ReadContent) -> io::Result<Self> {
+impl NamespaceShared {
+    pub fn new(name: Name, limits: Limits, read_content: ReadContent, logins: Arc<Logins>) -> io::Result<Self> {
         let flushes = HistogramOpts::new("lanemq_flush_seconds", "How long a batch of records took to become safe.");
         Ok(Self {
             limits: RwLock::new(limits),
             min_disk_free: Arc::new(AtomicU64::new(limits.disk_free)),
             read_content,
-            logins: Logins::new().map_err(io::Error::other)?,
+            name,
+            logins,
             rate_usage: Mutex::default(),
             resumables: Resumables::default(),
             flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(io::Error::other)?,

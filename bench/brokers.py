@@ -68,7 +68,7 @@ def certificates(lanemq_binary: str, directory: Path) -> None:
 
 @contextmanager
 def lanemq(binary: str, directory: Path, config: str = "") -> Iterator[Running]:
-    ports = free_ports("amqp", "mqtt", "mqtts", "openwire", "http")
+    ports = free_ports("amqp", "mqtt", "mqtts", "openwire", "tcp", "http")
     tls = ', tls = { cert = "certs/server.crt", key = "certs/server.key" }'
     listeners = [
         f'{{ protocol = "{name.removesuffix("s")}", bind = "127.0.0.1:{port}"{tls * name.endswith("s")} }}'

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A cluster of three: how long a failover takes, catching up, and the CPU of all nodes beside RabbitMQ's."""
+"""A cluster: how long a failover takes, catching up, its CPU beside RabbitMQ's, gateways and namespaces."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import statistics
 import subprocess
 import time
@@ -45,9 +46,9 @@ def seconds_until(condition: Callable[[], object]) -> float:
 
 
 class Cluster:
-    def __init__(self, directory: Path, running: ExitStack, config: str, binary: str = LANEMQ) -> None:
+    def __init__(self, directory: Path, running: ExitStack, config: str, binary: str, names: str) -> None:
         self.directory, self.running, self.config, self.binary = directory, running, config, binary
-        self.ports = brokers.free_ports(*"abc")
+        self.ports = brokers.free_ports(*names)
         self.nodes: dict[str, brokers.Running] = {}
         for name in self.ports:
             self.start(name)
@@ -84,9 +85,9 @@ class Cluster:
 
 
 @contextmanager
-def cluster(config: str = "", binary: str = LANEMQ) -> Iterator[Cluster]:
+def cluster(config: str = "", binary: str = LANEMQ, names: str = "abc") -> Iterator[Cluster]:
     with brokers.scratch() as path, ExitStack() as running:
-        yield Cluster(path, running, config, binary)
+        yield Cluster(path, running, config, binary, names)
 
 
 def spread(figures: list[float]) -> str:
@@ -94,9 +95,24 @@ def spread(figures: list[float]) -> str:
 
 
 def lose_leader(three: Cluster, how: signal.Signals) -> float:
+    """The pause of a client that is connected to a follower, and sends one durable message after another."""
     leader, follower, _ = three.roles()
-    os.kill(three.nodes[leader].pid, how)
-    seconds = seconds_until(lambda: ask(three.nodes[follower], "messages", {"to": "probe"}) is not None)
+    with socket.create_connection(("127.0.0.1", three.nodes[follower].ports["tcp"])) as client:
+        answers = client.makefile("rb")
+
+        def send() -> float:
+            started = time.monotonic()
+            client.sendall(b'{"op":"send","id":1,"to":"probe"}\n')
+            if json.loads(answer := answers.readline())["op"] != "ok":
+                raise RuntimeError(answer)
+            return time.monotonic() - started
+
+        send()
+        os.kill(three.nodes[leader].pid, how)
+        until, seconds = time.monotonic() + 1, 0.0
+        while time.monotonic() < until:
+            seconds = max(seconds, send())
+            time.sleep(0.002)
     three.kill(leader)
     three.start(leader)
     return seconds
@@ -108,7 +124,7 @@ def failover() -> None:
             load.run(LANEMQ, three.nodes[three.roles()[0]], f"{DURABLE} --consumers 0 --count {waiting}")
             for how in (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM):
                 seconds = [lose_leader(three, how) for _ in range(RUNS)]
-                print(f"{waiting:,} waiting, {how.name}: a send is accepted after {spread(seconds)} s")
+                print(f"{waiting:,} waiting, {how.name}: a client pauses for {spread(seconds)} s")
 
 
 def catching_up() -> None:
@@ -181,6 +197,69 @@ def gateways() -> None:
             print(f"100 subscribers, {options}: a single node {spread(single)} µs, the leader {spread(leading)} µs")
 
 
+def listed(count: int) -> str:
+    return "".join(f'[[namespaces]]\nname = "n{number}"\n' for number in range(count))
+
+
+def leaders(members: Cluster, count: int) -> list[brokers.Running]:
+    """The leader of each namespace, once they are spread evenly."""
+    members.roles()
+    led_by: list[str] = []
+
+    def is_even() -> bool:
+        places = ask(members.nodes["a"], "cluster")["namespaces"][1:]
+        by_name = {each["name"]: each["leader"] for each in places if len(each["replicas"]) == 3 and not each["learners"]}
+        led_by[:] = [by_name.get(f"n{number}") or "" for number in range(count)]
+        shares = [[sum(name in each["replicas"] for each in places), led_by.count(name)] for name in members.nodes]
+        return all(led_by) and all(max(loads) - min(loads) <= 1 for loads in zip(*shares, strict=True))
+
+    seconds_until(is_even)
+    return [members.nodes[name] for name in led_by]
+
+
+def busiest(members: Cluster, targets: list[tuple[brokers.Running, str]], options: str, count: int) -> float:
+    """The µs that the busiest member spends for each message. Each target gets a load of its own, and all at once."""
+
+    def run(number: int, node: brokers.Running, namespace: str) -> None:
+        lanes = LANES.replace("AMQP", f"amqp://127.0.0.1:{node.ports['amqp']}/{namespace}")
+        load.run(LANEMQ, node, f"{lanes} --durable --to q{number} --count {count} {options}")
+
+    before = {name: cpu_seconds(node) for name, node in members.nodes.items()}
+    with ThreadPoolExecutor(len(targets)) as pool:
+        for each in [pool.submit(run, number, *target) for number, target in enumerate(targets)]:
+            each.result()
+    return max(cpu_seconds(node) - before[name] for name, node in members.nodes.items()) * 1e6 / (count * len(targets))
+
+
+def six_namespaces() -> None:
+    with cluster(listed(6), names="abcdef") as six, cluster() as three:
+        spread_out = [(node, f"n{number}") for number, node in enumerate(leaders(six, 6))]
+        together = [(three.nodes[three.roles()[0]], "")] * 6
+        for options, count in [("", 60_000), ("--rate 1000", 3000)]:
+            pairs = [(busiest(three, together, options, count), busiest(six, spread_out, options, count)) for _ in range(RUNS)]
+            one, most = ([pair[side] for pair in pairs] for side in range(2))
+            print(f"Six loads {options}: one namespace's leader {spread(one)} µs, the busiest of six {spread(most)} µs")
+
+
+def at_rest(node: brokers.Running) -> tuple[float, float]:
+    """Its memory in MiB, and its share of a core in percent."""
+    time.sleep(3)
+    before = cpu_seconds(node)
+    time.sleep(5)
+    return memory(node), (cpu_seconds(node) - before) * 100 / 5
+
+
+def idle_namespaces() -> None:
+    for count in (0, 100):
+        with directory() as path, brokers.lanemq(LANEMQ, path, listed(count)) as alone:
+            print("{} namespaces on a single node: {:.0f} MiB, {:.1f} % of a core".format(count, *at_rest(alone)))
+        with cluster(listed(count)) as three:
+            started, nodes = time.monotonic(), leaders(three, count)
+            print(f"  on three members they are spread after {time.monotonic() - started:.0f} s")
+            sent = [ask(node, f"messages?namespace=n{number}", {"to": "q"}) for number, node in enumerate(nodes)]
+            print("  {} take a message; a member has {:.0f} MiB, {:.1f} % of a core".format(sent.count({}), *at_rest(three.nodes["a"])))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="REGEX", default="", help="only the measurements whose names match")
@@ -192,6 +271,8 @@ def main() -> None:
         "catching_up": catching_up,
         "cpu": lambda: cpu(arguments.before),
         "gateways": gateways,
+        "six_namespaces": six_namespaces,
+        "idle_namespaces": idle_namespaces,
     }
     for name, measurement in measurements.items():
         if re.search(arguments.only, name):

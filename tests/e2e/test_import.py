@@ -12,13 +12,14 @@ ORDERS = {"x-queue-type": "classic", "x-max-priority": 10, "x-max-length": 2}
 ODD = 'a "b"\n\x1b\x9b'
 DEFINITIONS = {
     "rabbit_version": "4.2.5",
-    "vhosts": [{"name": "/"}, {"name": "staging"}],
+    "vhosts": [{"name": "/"}, {"name": "staging"}, {"name": "no good"}],
     "users": [
         {"name": "app", "password": "app", "tags": []},
         {"name": "ops", "password_hash": "c2VjcmV0", "tags": "administrator"},
     ],
     "permissions": [
         {"user": "app", "vhost": "/", "configure": "^orders.*", "write": r"^(shop|amq\.default)$", "read": r"^orders"},
+        {"user": "app", "vhost": "staging", "configure": "", "write": "", "read": "^trial$"},
         {"user": "ops", "vhost": "/", "configure": "^[a-z]+$", "write": "", "read": ""},
     ],
     "parameters": [{"vhost": "/", "component": "shovel", "name": "away", "value": {"dest-uri": "amqp://u:secret@h"}}],
@@ -86,7 +87,7 @@ def test_a_program_runs_on_the_imported_configuration(start, imported):
 
 def test_what_has_no_counterpart_is_listed_without_secrets(imported):
     for name in [
-        '"staging"',
+        '"no good"',
         'queue "log"',
         "x-delayed-message",
         'from "later"',
@@ -97,7 +98,15 @@ def test_what_has_no_counterpart_is_listed_without_secrets(imported):
     ]:
         assert name in imported.stderr and name in imported.stdout
     assert not any(text in imported.stdout + imported.stderr for text in ["secret", "c2VjcmV0", "\x1b", "\x9b"])
-    assert [each["name"] for each in tomllib.loads(imported.stdout)["queues"]] == ["orders", "orders.dlq", ODD]
+    assert [each["name"] for each in tomllib.loads(imported.stdout)["queues"]] == ["orders", "orders.dlq", ODD, "trial"]
+
+
+def test_a_virtual_host_becomes_a_namespace_with_only_the_rights_that_were_given_there(start, imported):
+    broker = start(imported.stdout)
+    staging, home = Pika(broker, ("app", "app"), virtual_host="staging"), Pika(broker, ("app", "app"))
+    assert staging.drain("trial") == []
+    assert staging.refusal(lambda: staging.declare("orders.new"))[0] == 403
+    assert home.declare("orders.new").refusal(lambda: home.drain("trial"))[0] in (403, 404)
 
 
 @pytest.mark.parametrize(

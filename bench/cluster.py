@@ -46,7 +46,9 @@ def seconds_until(condition: Callable[[], object]) -> float:
 
 
 class Cluster:
-    def __init__(self, directory: Path, running: ExitStack, config: str, binary: str, names: str) -> None:
+    def __init__(
+        self, directory: Path, running: ExitStack, config: str, binary: str = LANEMQ, names: str = "abc"
+    ) -> None:
         self.directory, self.running, self.config, self.binary = directory, running, config, binary
         self.ports = brokers.free_ports(*names)
         self.nodes: dict[str, brokers.Running] = {}
@@ -208,7 +210,9 @@ def leaders(members: Cluster, count: int) -> list[brokers.Running]:
 
     def is_even() -> bool:
         places = ask(members.nodes["a"], "cluster")["namespaces"][1:]
-        by_name = {each["name"]: each["leader"] for each in places if len(each["replicas"]) == 3 and not each["learners"]}
+        by_name = {
+            each["name"]: each["leader"] for each in places if len(each["replicas"]) == 3 and not each["learners"]
+        }
         led_by[:] = [by_name.get(f"n{number}") or "" for number in range(count)]
         shares = [[sum(name in each["replicas"] for each in places), led_by.count(name)] for name in members.nodes]
         return all(led_by) and all(max(loads) - min(loads) <= 1 for loads in zip(*shares, strict=True))
@@ -236,7 +240,10 @@ def six_namespaces() -> None:
         spread_out = [(node, f"n{number}") for number, node in enumerate(leaders(six, 6))]
         together = [(three.nodes[three.roles()[0]], "")] * 6
         for options, count in [("", 60_000), ("--rate 1000", 3000)]:
-            pairs = [(busiest(three, together, options, count), busiest(six, spread_out, options, count)) for _ in range(RUNS)]
+            pairs = [
+                (busiest(three, together, options, count), busiest(six, spread_out, options, count))
+                for _ in range(RUNS)
+            ]
             one, most = ([pair[side] for pair in pairs] for side in range(2))
             print(f"Six loads {options}: one namespace's leader {spread(one)} µs, the busiest of six {spread(most)} µs")
 
@@ -257,7 +264,11 @@ def idle_namespaces() -> None:
             started, nodes = time.monotonic(), leaders(three, count)
             print(f"  on three members they are spread after {time.monotonic() - started:.0f} s")
             sent = [ask(node, f"messages?namespace=n{number}", {"to": "q"}) for number, node in enumerate(nodes)]
-            print("  {} take a message; a member has {:.0f} MiB, {:.1f} % of a core".format(sent.count({}), *at_rest(three.nodes["a"])))
+            print(
+                "  {} take a message; a member has {:.0f} MiB, {:.1f} % of a core".format(
+                    sent.count({}), *at_rest(three.nodes["a"])
+                )
+            )
 
 
 def main() -> None:

@@ -43,7 +43,7 @@ groups:
         annotations:
           summary: "A certificate of {{ $labels.instance }} expires in {{ $value | humanize }} days."
       - alert: LanemqNoLeader
-        expr: lanemq_cluster_ready == 0
+        expr: lanemq_cluster_ready == 0 or lanemq_cluster_namespace_ready{lanemq_namespace!="default"} == 0
         for: 1m
         annotations:
           summary: "{{ $labels.instance }} cannot serve its clients. `lanemq cluster` tells why."

@@ -96,7 +96,9 @@ def test_a_client_names_its_namespace_in_each_protocol_that_can(start):
     lanemq("send", "q", "command", "--namespace", "shop", "--url", broker.url("amqp"))
     broker.api("messages?namespace=shop", "POST", {"to": "q", "body": "http"})
     assert bodies_in(broker, "shop", login=None)[-4:] == ["with a slash", "stomp", "command", "http"]
-    assert bodies_in(broker, "shop", login=None)[0] == "1.0" and bodies_in(broker, "default", login=None) == ["only a host"]
+    assert bodies_in(broker, "shop", login=None)[0] == "1.0" and bodies_in(broker, "default", login=None) == [
+        "only a host"
+    ]
     listed = lanemq("queues", "--namespace", "shop", "--json", "--api", broker.api_url).stdout
     assert [each["name"] for each in json.loads(listed)["items"]] == ["q"]
 
@@ -121,7 +123,10 @@ def test_a_role_gives_its_rights_in_its_own_namespace_and_no_others(start):
     assert clerk.receiver("q").one().body == "from the plant"
     with pytest.raises(ProtonException, match="unauthorized"):
         clerk.send("q", "x")
-    assert broker.api("namespaces", login=CLERK)["items"] == [{"name": "plant", "home": False}, {"name": "shop", "home": True}]
+    assert broker.api("namespaces", login=CLERK)["items"] == [
+        {"name": "plant", "home": False},
+        {"name": "shop", "home": True},
+    ]
 
 
 def test_a_listeners_namespace_takes_those_whose_user_has_none(start):
@@ -212,7 +217,9 @@ name = "q"
     until(lambda: bodies_in(far, "plant", login=None) == ["over the bridge"])
     assert [len(broker.api(f"bridges?namespace={name}")["items"]) for name in ("small", "default")] == [1, 0]
     for to, body, limit in [("q", "x" * 2000, "message_size"), ("third", "x", "limits.queues")]:
-        assert limit in broker.http("/api/v1/messages?namespace=small", "POST", body={"to": to, "body": body})[1]["error"]
+        assert (
+            limit in broker.http("/api/v1/messages?namespace=small", "POST", body={"to": to, "body": body})[1]["error"]
+        )
         broker.api("messages", "POST", {"to": to, "body": body})
 
 

@@ -10,7 +10,7 @@
 //! | `replica/` | This node's copy of a namespace: Raft, its log and the store |
 //! | `monitor` | Probes the other nodes, and knows who serves |
 //! | `placement` | Works out where each namespace should be |
-//! | `bootstrap`, `membership` | Start a new group, and change its members |
+//! | `bootstrap`, `membership/` | Start a new group, and change its members |
 //! | `leadership` | Runs a core while this node leads |
 //! | `relay`, `links` | Reach the leader for the API's clients, and for all others |
 //! | `view`, `trimming`, `maintenance` | The state for operators, and the periodic work |

@@ -12,6 +12,8 @@ use crate::cli::terminal;
 pub struct Output {
     lines: Vec<String>,
     left_out: Vec<String>,
+    /// What is added or left out belongs to this one.
+    namespace: Option<String>,
 }
 
 /// Text, numbers and lists of them are the same in JSON and in TOML.
@@ -28,7 +30,14 @@ fn toml(value: &Value) -> String {
 impl Output {
     /// `keys` is an object. Those that are null or an empty list are not written.
     pub fn add(&mut self, table: &str, keys: &Value) {
-        self.add_under(format!("[[{table}]]"), keys);
+        let namespace = self.namespace.as_deref().map(|name| format!("\nnamespace = {}", toml(&name.into())));
+        self.add_under(format!("[[{table}]]{}", namespace.unwrap_or_default()), keys);
+    }
+
+    pub fn in_namespace(&mut self, namespace: Option<&str>, write: impl FnOnce(&mut Self)) {
+        self.namespace = namespace.map(String::from);
+        write(self);
+        self.namespace = None;
     }
 
     /// This is for a table that stands only once. It is not written without keys.
@@ -47,7 +56,8 @@ impl Output {
     }
 
     pub fn leave_out(&mut self, what: impl Display, why: impl Display) {
-        self.left_out.push(terminal::printable(&format!("{what}: {why}")).replace('\n', " "));
+        let place = self.namespace.as_ref().map(|name| format!(" in {name:?}")).unwrap_or_default();
+        self.left_out.push(terminal::printable(&format!("{what}{place}: {why}")).replace('\n', " "));
     }
 
     pub fn left_out(&self) -> &[String] {

@@ -58,7 +58,9 @@ class Broker:
         )
         top, bracket, tables = re.match(r"(?s)(.*?)(^\s*\[|\Z)(.*)", config, re.M).groups()
         text, entry = f"{top}\n{listeners}\n{bracket}{tables}", "[[listeners]]\n"
-        self.config_file.write_text(text.replace(entry, f'{entry}namespace = "{self.namespace}"\n') if self.namespace else text)
+        self.config_file.write_text(
+            text.replace(entry, f'{entry}namespace = "{self.namespace}"\n') if self.namespace else text
+        )
 
     def launch(self):
         with open(self.directory / "log", "a") as log:

@@ -90,7 +90,9 @@ class Cluster:
             all_of = places.values()
             led = [sum(each["leader"] == name for each in all_of) for name in self.nodes]
             held = [sum(name in each["replicas"] for each in all_of) for name in self.nodes]
-            is_whole = all(len(each["replicas"]) == 3 and not each["learners"] and not each["problem"] for each in all_of)
+            is_whole = all(
+                len(each["replicas"]) == 3 and not each["learners"] and not each["problem"] for each in all_of
+            )
             is_all_here = sum(led) == len(places) and sum(held) == 3 * len(places)
             return is_whole and is_all_here and max(led) - min(led) <= 1 and max(held) - min(held) <= 1 and places
 

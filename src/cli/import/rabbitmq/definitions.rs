@@ -32,9 +32,19 @@ pub struct InHost<T> {
     item: T,
 }
 
-/// Returns those of the virtual host `/`.
-pub fn here<T>(all: &[InHost<T>]) -> impl Iterator<Item = &T> {
-    all.iter().filter(|each| each.vhost.as_deref().is_none_or(|host| host == "/")).map(|each| &each.item)
+/// Stands for a virtual host, and the namespace that it becomes.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub name: &'a str,
+    pub namespace: Option<&'a str>,
+}
+
+impl Host<'_> {
+    pub const ROOT: Self = Self { name: "/", namespace: None };
+
+    pub fn own<T>(self, all: &[InHost<T>]) -> impl Iterator<Item = &T> {
+        all.iter().filter(move |each| each.vhost.as_deref().unwrap_or("/") == self.name).map(|each| &each.item)
+    }
 }
 
 /// Stands for a queue or an exchange.

@@ -5,10 +5,16 @@ mod policies;
 mod topology;
 mod users;
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
+use lanemq_core::DEFAULT_NAMESPACE;
+use lanemq_runtime::cluster::check_name;
+use serde_json::json;
 
 use super::output::Output;
 pub use definitions::Definitions;
+use definitions::Host;
 use policies::Policies;
 
 /// These keys of the file describe the broker that has written it.
@@ -24,18 +30,40 @@ const ABOUT_THE_BROKER: [&str; 9] = [
     "metadata",
 ];
 
+/// Clients go on naming a virtual host as they do, so one that cannot keep its name is left out.
+fn hosts<'a>(definitions: &'a Definitions, output: &mut Output) -> Vec<Host<'a>> {
+    let (mut hosts, mut taken) = (vec![Host::ROOT], HashSet::from([DEFAULT_NAMESPACE.to_owned()]));
+    for name in definitions.other_virtual_hosts() {
+        let namespace = name.strip_prefix('/').unwrap_or(name);
+        let what = format!("virtual host {name:?}, and all that is in it");
+        match check_name(namespace) {
+            Err(rule) => output.leave_out(what, format_args!("for a namespace, {rule}")),
+            Ok(()) if !taken.insert(namespace.to_lowercase()) => {
+                output.leave_out(what, "another namespace has its name")
+            }
+            Ok(()) => {
+                output.add("namespaces", &json!({ "name": namespace }));
+                hosts.push(Host { name, namespace: Some(namespace) });
+            }
+        }
+    }
+    hosts
+}
+
 pub fn convert(definitions: &Definitions) -> Result<Output> {
     ensure!(
         definitions.is_recognized(),
         "the file has no queues, exchanges or users: write it with rabbitmqctl export_definitions"
     );
     let mut output = Output::default();
-    for host in definitions.other_virtual_hosts() {
-        output.leave_out(format_args!("virtual host {host:?}, and all that is in it"), "lanemq has only \"/\"");
+    let hosts = hosts(definitions, &mut output);
+    for &host in &hosts {
+        output.in_namespace(host.namespace, |output| {
+            let policies = Policies::new(host.own(&definitions.policies), output);
+            topology::convert(definitions, host, &policies, output);
+        });
     }
-    let policies = Policies::new(&definitions.policies, &mut output);
-    topology::convert(definitions, &policies, &mut output);
-    users::convert(definitions, &mut output);
+    users::convert(definitions, &hosts, &mut output);
     // Their values are not shown, because they may hold passwords.
     for parameter in &definitions.parameters {
         let why = if parameter.component.contains("shovel") || parameter.component.contains("federation") {

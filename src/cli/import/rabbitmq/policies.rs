@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 use regex_lite::Regex;
 
 use super::Output;
-use super::definitions::{Arguments, InHost, Policy, here};
+use super::definitions::{Arguments, Policy};
 
 pub struct Policies<'a>(Vec<(Regex, &'a Policy)>);
 
 impl<'a> Policies<'a> {
-    pub fn new(all: &'a [InHost<Policy>], output: &mut Output) -> Self {
+    pub fn new(all: impl Iterator<Item = &'a Policy>, output: &mut Output) -> Self {
         let mut usable = Vec::new();
-        for policy in here(all) {
+        for policy in all {
             let what = format!("policy {:?}", policy.name);
             match Regex::new(&policy.pattern) {
                 Ok(pattern) => {

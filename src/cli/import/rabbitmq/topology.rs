@@ -9,16 +9,16 @@ use lanemq_core::{
 use lanemq_runtime::json::read_property;
 use serde_json::{Value, json};
 
-use super::definitions::{Arguments, Binding, Definitions, Node, here};
+use super::definitions::{Arguments, Binding, Definitions, Host, Node};
 use super::{Output, Policies};
 
 const LEFT_TO_CLIENTS: &str = "its clients have to declare it";
 /// A quorum queue has this delivery limit unless it is given another.
 const QUORUM_DELIVERY_LIMIT: u32 = 20;
 
-pub fn convert(definitions: &Definitions, policies: &Policies, output: &mut Output) {
+pub fn convert(definitions: &Definitions, host: Host, policies: &Policies, output: &mut Output) {
     let mut queues = HashSet::new();
-    for queue in here(&definitions.queues) {
+    for queue in host.own(&definitions.queues) {
         match queue_keys(queue, policies, output) {
             Ok(keys) if queues.insert(queue.name.as_str()) => output.add("queues", &keys),
             Ok(_) => {}
@@ -26,7 +26,7 @@ pub fn convert(definitions: &Definitions, policies: &Policies, output: &mut Outp
         }
     }
     let mut exchanges = HashMap::from(BUILT_IN_EXCHANGES);
-    for exchange in here(&definitions.exchanges) {
+    for exchange in host.own(&definitions.exchanges) {
         match exchange_terms(exchange, policies, output) {
             _ if exchange.name.is_empty() || exchanges.contains_key(exchange.name.as_str()) => {}
             Ok(ExchangeTerms { kind, internal, alternate, .. }) => {
@@ -37,7 +37,7 @@ pub fn convert(definitions: &Definitions, policies: &Policies, output: &mut Outp
             Err(why) => output.leave_out(format_args!("exchange {:?}", exchange.name), why),
         }
     }
-    for binding in here(&definitions.bindings).filter(|binding| !binding.source.is_empty()) {
+    for binding in host.own(&definitions.bindings).filter(|binding| !binding.source.is_empty()) {
         match binding_keys(binding, &queues, &exchanges) {
             Ok(keys) => output.add("bindings", &keys),
             Err(why) => output.leave_out(

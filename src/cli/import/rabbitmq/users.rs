@@ -2,57 +2,87 @@
 
 use std::collections::{HashMap, HashSet};
 
+use lanemq_core::DEFAULT_NAMESPACE;
 use lanemq_runtime::is_password_hash;
 use regex_lite::Regex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Output;
-use super::definitions::{Definitions, here};
+use super::definitions::{Definitions, Host, Permission};
 
-pub fn convert(definitions: &Definitions, output: &mut Output) {
-    let permissions: HashMap<_, _> = here(&definitions.permissions).map(|each| (&each.user, each)).collect();
-    let with_topic_permissions: HashSet<_> = here(&definitions.topic_permissions).map(|each| &each.user).collect();
+/// A user has its rights in one virtual host by its own keys, and in each other by a role.
+pub fn convert(definitions: &Definitions, hosts: &[Host], output: &mut Output) {
+    let mut permissions: HashMap<_, Vec<_>> = HashMap::new();
+    for host in hosts {
+        let with_topic_permissions: HashSet<_> =
+            host.own(&definitions.topic_permissions).map(|each| &each.user).collect();
+        for (user, permission) in
+            host.own(&definitions.permissions).map(|each| (&each.user, each)).collect::<HashMap<_, _>>()
+        {
+            permissions.entry(user).or_default().push((
+                host.namespace,
+                permission,
+                !with_topic_permissions.contains(user),
+            ));
+        }
+    }
     let mut seen = HashSet::new();
     for user in definitions.users.iter().filter(|user| !user.name.is_empty() && seen.insert(&user.name)) {
-        let mut leave_out =
-            |part: &str, why: &str| output.leave_out(format_args!("{part} of user {:?}", user.name), why);
         let password = user.password.as_ref().filter(|password| !password.is_empty());
         let password_hash = user.password_hash.as_ref().filter(|hash| password.is_none() && is_password_hash(hash));
         if password.is_none() && password_hash.is_none() {
-            leave_out("the password", "give it a password_hash from `lanemq passwd`");
+            output.leave_out(
+                format_args!("the password of user {:?}", user.name),
+                "give it a password_hash from `lanemq passwd`",
+            );
         }
         if !user.limits.is_empty() {
-            leave_out("the limits", "lanemq has none for one user");
-        }
-        let has_all_topics = !with_topic_permissions.contains(&user.name);
-        if !has_all_topics {
-            leave_out("the topic permissions", "add topic:// patterns to send and receive");
-        }
-        let (mut declare, mut send, mut receive) = (Vec::new(), Vec::new(), Vec::new());
-        if let Some(permission) = permissions.get(&user.name) {
-            let mut patterns = |expression: &str, schemes: &[&str]| -> Vec<String> {
-                let names = globs(expression).unwrap_or_else(|| {
-                    leave_out(&format!("the permission {expression:?}"), "write it with * as the only wildcard");
-                    Vec::new()
-                });
-                schemes.iter().flat_map(|scheme| names.iter().map(move |name| format!("{scheme}://{name}"))).collect()
-            };
-            declare = patterns(&permission.configure, &["queue", "exchange"]);
-            send = patterns(&permission.write, &["exchange"]);
-            receive = patterns(&permission.read, &["queue", "exchange"]);
-            receive.extend(covers(&permission.read, "amq.rabbitmq.reply-to").then(|| "queue://$temp/*".into()));
-            // Whoever may write to the default exchange reaches every queue.
-            send.extend(covers(&permission.write, "amq.default").then(|| "queue://*".into()));
-            send.extend((has_all_topics && covers(&permission.write, "amq.topic")).then(|| "topic://#".into()));
-            receive.extend((has_all_topics && covers(&permission.read, "amq.topic")).then(|| "topic://#".into()));
+            output.leave_out(format_args!("the limits of user {:?}", user.name), "give it max_connections");
         }
         let is_admin = user.tags.to_string().split(['"', ',', ' ']).any(|tag| tag == "administrator");
-        let keys = json!({
+        let mut keys = json!({
             "name": user.name, "password": password, "password_hash": password_hash, "admin": is_admin.then_some(true),
-            "declare": declare, "send": send, "receive": receive,
         });
+        let (granted, mut roles) = (permissions.remove(&user.name).unwrap_or_default(), Vec::new());
+        for (index, &(namespace, permission, has_all_topics)) in granted.iter().enumerate() {
+            let name = format!("{}@{}", user.name, namespace.unwrap_or_default());
+            let mut role = json!({ "name": name });
+            let target = if index == 0 { &mut keys } else { &mut role };
+            output.in_namespace(namespace, |output| add_rights(target, permission, has_all_topics, output));
+            if index > 0 {
+                output.in_namespace(namespace, |output| output.add("roles", &role));
+                roles.push(name);
+            } else if !is_admin && (namespace.is_some() || granted.len() > 1) {
+                keys["namespace"] = namespace.unwrap_or(DEFAULT_NAMESPACE).into();
+            }
+        }
+        keys["roles"] = roles.into();
         output.add("users", &keys);
     }
+}
+
+fn add_rights(keys: &mut Value, permission: &Permission, has_all_topics: bool, output: &mut Output) {
+    let mut leave_out =
+        |part: &str, why: &str| output.leave_out(format_args!("{part} of user {:?}", permission.user), why);
+    if !has_all_topics {
+        leave_out("the topic permissions", "add topic:// patterns to send and receive");
+    }
+    let mut patterns = |expression: &str, schemes: &[&str]| -> Vec<String> {
+        let names = globs(expression).unwrap_or_else(|| {
+            leave_out(&format!("the permission {expression:?}"), "write it with * as the only wildcard");
+            Vec::new()
+        });
+        schemes.iter().flat_map(|scheme| names.iter().map(move |name| format!("{scheme}://{name}"))).collect()
+    };
+    keys["declare"] = patterns(&permission.configure, &["queue", "exchange"]).into();
+    let mut send = patterns(&permission.write, &["exchange"]);
+    let mut receive = patterns(&permission.read, &["queue", "exchange"]);
+    receive.extend(covers(&permission.read, "amq.rabbitmq.reply-to").then(|| "queue://$temp/*".into()));
+    // Whoever may write to the default exchange reaches every queue.
+    send.extend(covers(&permission.write, "amq.default").then(|| "queue://*".into()));
+    send.extend((has_all_topics && covers(&permission.write, "amq.topic")).then(|| "topic://#".into()));
+    receive.extend((has_all_topics && covers(&permission.read, "amq.topic")).then(|| "topic://#".into()));
+    (keys["send"], keys["receive"]) = (send.into(), receive.into());
 }
 
 fn covers(expression: &str, name: &str) -> bool {

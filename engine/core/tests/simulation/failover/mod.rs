@@ -1,4 +1,4 @@
-//! Several nodes and a leader that changes, with links that are late, lost and cut.
+//! Several nodes, and several shards whose leaders change, with links that are late, lost and cut.
 
 mod apps;
 mod leader;
@@ -16,9 +16,12 @@ use ledger::Ledger;
 use node::Node;
 
 const NODES: usize = 3;
+const SHARDS: usize = 2;
 const STEPS: usize = 1500;
 
-struct Cluster {
+/// Stands for one namespace. Each node has clients in it, and a link of its own to its leader.
+struct Shard {
+    leading_node: usize,
     rng: StdRng,
     now: Time,
     settings: Settings,
@@ -27,7 +30,7 @@ struct Cluster {
     ledger: Ledger,
 }
 
-impl Cluster {
+impl Shard {
     fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let affinity = if rng.random() { Affinity::Sticky } else { Affinity::Balanced };
@@ -46,7 +49,15 @@ impl Cluster {
         let settings = with_queue(queue);
         let leader = Leader::elect(Disk::default(), &settings, START);
         let nodes = (0..NODES).map(Node::new).collect();
-        Self { rng, now: START, settings, nodes, leader, ledger: Ledger::new(affinity) }
+        Self {
+            leading_node: rng.random_range(0..NODES),
+            rng,
+            now: START,
+            settings,
+            nodes,
+            leader,
+            ledger: Ledger::new(affinity),
+        }
     }
 
     fn step(&mut self, is_ending: bool) {
@@ -65,18 +76,14 @@ impl Cluster {
 
     fn fault(&mut self) {
         let chosen = self.rng.random_range(0..NODES);
-        match self.rng.random_range(0..5) {
+        match self.rng.random_range(0..4) {
             0 => self.fail_over(),
             1 => {
                 self.leader.hand_over();
                 self.fail_over();
             }
-            2 => {
-                self.nodes[chosen].restart(&mut self.ledger);
-                self.fail_over();
-            }
             // The leader may be lost before it has recorded this, and then the node resumes after all.
-            3 => {
+            2 => {
                 self.leader.lose(chosen);
                 self.nodes[chosen].lose_link(&mut self.ledger, true);
             }
@@ -88,6 +95,11 @@ impl Cluster {
         }
     }
 
+    fn lose_node(&mut self, node: usize) {
+        self.nodes[node].restart(&mut self.ledger);
+        if self.leading_node == node { self.fail_over() } else { self.leader.lose(node) }
+    }
+
     /// Some of the batches that were in flight have reached a majority.
     fn fail_over(&mut self) {
         let disk = self.leader.crash(self.rng.random_range(0..4));
@@ -96,6 +108,7 @@ impl Cluster {
             node.lose_link(&mut self.ledger, false);
         }
         self.leader = Leader::elect(disk, &self.settings, self.now);
+        self.leading_node = self.rng.random_range(0..NODES);
     }
 
     fn run_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
@@ -111,26 +124,36 @@ impl Cluster {
 }
 
 fn play(seed: u64) -> u64 {
-    let mut cluster = Cluster::new(seed);
+    let mut rng = StdRng::seed_from_u64(seed);
+    let mut shards = [(); SHARDS].map(|()| Shard::new(rng.random()));
     let faults_one_in = [30, 100, 300][seed as usize % 3];
     for step in 0..STEPS {
-        cluster.step(false);
-        if cluster.rng.random_ratio(1, faults_one_in) {
-            cluster.fault();
-        }
-        if step % 16 == 0 {
-            cluster.leader.check_invariants();
+        let lost_node = rng.random_ratio(1, 3 * faults_one_in).then(|| rng.random_range(0..NODES));
+        for shard in &mut shards {
+            shard.step(false);
+            lost_node.into_iter().for_each(|node| shard.lose_node(node));
+            if rng.random_ratio(1, faults_one_in) {
+                shard.fault();
+            }
+            if step % 16 == 0 {
+                shard.leader.check_invariants();
+            }
         }
     }
-    cluster.run_until("the end of all work", |cluster| {
-        cluster.nodes.iter().all(Node::is_idle) && cluster.ledger.outstanding().is_none() && cluster.leader.is_drained()
+    shards.into_iter().map(finish).sum()
+}
+
+/// Returns how many clients have resumed.
+fn finish(mut shard: Shard) -> u64 {
+    shard.run_until("the end of all work", |shard| {
+        shard.nodes.iter().all(Node::is_idle) && shard.ledger.outstanding().is_none() && shard.leader.is_drained()
     });
-    cluster.nodes.iter_mut().for_each(|node| node.close_all(&mut cluster.ledger));
-    cluster.run_until("the removal of all records of clients", |cluster| {
-        !cluster.leader.disk().facts().any(|fact| matches!(fact, Fact::Progress(..) | Fact::Transient(..)))
+    shard.nodes.iter_mut().for_each(|node| node.close_all(&mut shard.ledger));
+    shard.run_until("the removal of all records of clients", |shard| {
+        !shard.leader.disk().facts().any(|fact| matches!(fact, Fact::Progress(..) | Fact::Transient(..)))
     });
-    cluster.leader.check_invariants();
-    cluster.ledger.resumptions
+    shard.leader.check_invariants();
+    shard.ledger.resumptions
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from harness import Tcp, lanemq, until
 from harness.cluster import namespaces, wipe
 from harness.openwire import openwire_listener
@@ -74,6 +75,26 @@ def test_a_lost_member_pauses_only_its_own_namespace_and_its_replicas_are_made_a
     cluster.until_whole()
     cluster.until_even()
     assert_each_has(lost, names, "first", "second")
+
+
+def test_a_leader_with_non_durable_messages_waits_until_they_are_consumed(plan):
+    names = ["n1", "n2", "n3"]
+    cluster = plan(namespaces(*names)).form()
+    cluster.until_even()
+    default_leader, restarted, _ = cluster.roles()
+    restarted.stop()
+    until(lambda: all(each["leader"] and not each["problem"] for each in cluster.places(default_leader).values()))
+    for name in names:
+        default_leader.api(f"messages?namespace={name}", "POST", {"to": "q", "body": f"{name} light", "durable": False})
+    restarted.start()
+    cluster.until_whole()
+    # Without those messages, a leader would move to it within this time.
+    with pytest.raises(AssertionError, match="in vain"):
+        until(lambda: any(each["leader"] == restarted.name for each in cluster.places().values()), patience=4)
+    assert_each_has(restarted, names, "light")
+    for name in names:
+        default_leader.api(f"queues/q/purge?namespace={name}", "POST")
+    cluster.until_even()
 
 
 def test_stored_users_are_in_force_wherever_their_namespace_is_led(plan):

@@ -180,6 +180,34 @@ def test_a_node_that_comes_late_is_told_and_its_lanes_move_on(cluster):
     Tcp(gateway).send("q", "served again")
 
 
+@pytest.mark.parametrize("setting", ['max_length = 1\nwhen_full = "drop-oldest"', 'ttl = "1s"'])
+def test_a_message_that_is_held_is_neither_pushed_out_nor_expired_by_the_next_leader(plan, setting):
+    cluster = plan(f'[[queues]]\nname = "q"\n{setting}').form()
+    leader, one, _ = cluster.roles()
+    sender, consumer = Tcp(one), Tcp(one).subscribe("q", credit=1)
+    sender.send("q", "held")
+    held = consumer.one()
+    sender.send("q", "waiting")
+    node = kill(cluster, leader)
+    sender.send("other", "once the leader serves")
+    assert node.queue("q")["in_flight"] == 1
+    consumer.settle(held)
+    assert node.queue("q")["counts"]["accepted"] == 1
+
+
+def test_a_consumer_that_leaves_at_a_handover_has_its_messages_flagged(cluster):
+    leader, one, other = cluster.roles()
+    consumer = Tcp(one).subscribe("q")
+    Tcp(one).send("q", "x")
+    consumer.one()
+    for name in (other.name, leader.name):
+        cluster.network.cut(one.name, name, "calls")
+    consumer.offer("unsubscribe", **{"from": "q"})
+    lanemq("cluster", "handover", other.name, "--api", leader.api_url)
+    cluster.network.heal()
+    assert Tcp(other).subscribe("q").one()["delivery_count"] == 1
+
+
 def test_the_active_consumer_stays_so(plan):
     cluster = plan('[[queues]]\nname = "q"\nsingle_active_consumer = true').form()
     leader, *others = cluster.roles()

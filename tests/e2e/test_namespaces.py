@@ -129,6 +129,29 @@ def test_a_role_gives_its_rights_in_its_own_namespace_and_no_others(start):
     ]
 
 
+def test_a_users_restrictions_follow_it_and_a_full_home_does_not_hold_it_back(start):
+    broker = start(
+        USERS.replace(
+            'roles = ["plant-reader"]', 'roles = ["plant-reader"]\nmax_connections = 1\ndeny = ["queue://secret"]'
+        )
+    )
+    Tcp(broker, CLERK).subscribe("q")
+    clerk = amqp_in(broker, "plant", login=CLERK)
+    with pytest.raises(ProtonException, match="unauthorized"):
+        clerk.receiver("secret")
+    with pytest.raises(pika.exceptions.AMQPConnectionError, match="max_connections is 1"):
+        Pika(broker, CLERK, virtual_host="plant")
+
+
+def test_a_client_that_could_name_a_namespace_and_does_not_lands_at_home(start):
+    broker = start(USERS)
+    Amqp(broker, login=ROBOT).send("q", "1.0")
+    Stomp(broker, "1.0", login=ROBOT).send("/queue/q", "stomp")
+    assert Pika(broker, ROBOT).drain("q") == ["1.0", "stomp"] and bodies_in(broker, "plant") == []
+    with pytest.raises(ProtonException, match="no such namespace"):
+        amqp_in(start(), "shop").send("q", "x")
+
+
 def test_a_listeners_namespace_takes_those_whose_user_has_none(start):
     broker = start(USERS, namespace="plant")
     for login in (PLAIN, CLERK):

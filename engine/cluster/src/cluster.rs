@@ -156,6 +156,9 @@ impl cluster::Cluster for Cluster {
     fn change(self: Arc<Self>, change: Change) -> BoxFuture<Result<(), String>> {
         Box::pin(async move {
             let membership = self.group.inspector.membership().ok_or("there is no leader: try again")?;
+            if let Change::Remove(leaving) | Change::Add { replaces: Some(leaving), .. } = &change {
+                self.groups.check_can_spare(leaving)?;
+            }
             match change {
                 Change::Add { name, address, replaces } => {
                     membership.add(raft_types::Member { name, address, replaces }).await

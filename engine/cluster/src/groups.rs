@@ -50,6 +50,25 @@ impl Groups {
         self.plan.lock().get(namespace).cloned()
     }
 
+    /// If no member had a copy of a namespace, the members would found it anew, and empty.
+    pub fn check_can_spare(&self, leaving: &str) -> Result<(), String> {
+        let all = self.all();
+        let Some((default, others)) = all.split_first() else { return Ok(()) };
+        let members = default.monitor.own_status().members;
+        for group in others {
+            let last_known = group.monitor.peer_states().into_values().filter_map(|state| state.last_status);
+            let holders = last_known.chain([group.monitor.own_status()]).filter(|status| !status.is_blank);
+            let holders: Vec<_> = holders.map(|status| status.name).collect();
+            if !holders.is_empty() && holders.iter().all(|name| name == leaving || !members.contains_key(name)) {
+                let name = group.namespace.name();
+                return Err(format!(
+                    "no other member has a copy of the namespace {name:?}: wait until one has, or take it out of the configuration"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub async fn keep_planning(self: Arc<Self>, default: Arc<Monitor>) {
         let mut seen_at = BTreeMap::new();
         loop {
@@ -74,12 +93,19 @@ impl Groups {
             }
             if seen_at.elapsed() < GONE_AFTER { Presence::Away } else { Presence::Gone }
         };
-        let members = leader.members.keys().cloned().zip(leader.members.keys().map(presence)).collect();
+        let members: BTreeMap<_, _> = leader.members.keys().cloned().zip(leader.members.keys().map(presence)).collect();
         let places = |group: &Group| {
-            let seen = group.inspector.places();
+            let (seen, mut able) = (group.inspector.places(), group.monitor.statuses());
+            able.retain(|status| !status.has_own_data && !status.lacks_users);
+            let unable =
+                members.keys().filter(|name| able.iter().all(|status| status.name != **name)).cloned().collect();
             (
                 seen.name,
-                Places { replicas: seen.replicas.into_iter().chain(seen.learners).collect(), leader: seen.leader },
+                Places {
+                    replicas: seen.replicas.into_iter().chain(seen.learners).collect(),
+                    leader: seen.leader,
+                    unable,
+                },
             )
         };
         let now = self.all().iter().filter(|group| !group.monitor.is_of_default()).map(places).collect();

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lanemq_core::requests::GetStats;
+use lanemq_runtime::Namespace;
+
 use crate::bootstrap::Bootstrap;
 use crate::membership::Membership;
 use crate::monitor::{FAILOVER_TIMEOUT, Monitor};
@@ -19,6 +22,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// Returns once the group has no more use for this copy. The default namespace has no `planned`, and keeps all.
 pub async fn run(
+    namespace: Namespace,
     replica: Arc<Replica>,
     monitor: Arc<Monitor>,
     bootstrap: Arc<Bootstrap>,
@@ -41,9 +45,12 @@ pub async fn run(
         leading_since = term_as_leader(&replica.metrics()).map(|_| leading_since.unwrap_or_else(Instant::now));
         if let Some(since) = leading_since {
             if let Some(target) = planned()
-                && let Err(cause) = membership.move_toward(&target, since.elapsed() > SETTLING_TIME).await
+                && let Ok(Some(successor)) = membership.move_toward(&target).await
+                && since.elapsed() > SETTLING_TIME
+                && may_hand_over(&namespace, &monitor).await
+                && let Err(cause) = membership.hand_over(Some(&successor)).await
             {
-                tracing::trace!(cause, "the replicas stay where they are");
+                tracing::trace!(cause, "the leader stays where it is");
             }
         } else if !monitor.is_of_default() && replica.has_joined() && membership.has_been_removed().await {
             return;
@@ -53,6 +60,13 @@ pub async fn run(
 
         tokio::time::sleep(INTERVAL).await;
     }
+}
+
+/// Non-durable messages go with their leader, so only one that is no longer a member leaves while it has any.
+async fn may_hand_over(namespace: &Namespace, monitor: &Monitor) -> bool {
+    monitor.founding_members().is_some_and(|members| !members.contains_key(monitor.own_name()))
+        || !namespace.shard().is_leading()
+        || namespace.shard().admin(GetStats {}).await.is_ok_and(|stats| !stats.has_unstored_messages())
 }
 
 pub async fn log_problems(inspector: Arc<Inspector>, namespace: Option<String>) {

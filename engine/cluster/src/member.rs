@@ -71,6 +71,7 @@ impl Member {
         let planned = move || groups.planned_for(&name);
         let mut maintaining = JoinSet::new();
         maintaining.spawn(maintenance::run(
+            namespace.clone(),
             replica.clone(),
             monitor.clone(),
             bootstrap.clone(),

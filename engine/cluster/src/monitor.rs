@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use lanemq_runtime::cluster::Gateway;
@@ -28,6 +28,8 @@ pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(25);
 
+/// A member makes up for so many entries at once.
+const MAX_LAG_OF_USERS: u64 = 200;
 /// Each probe of the leader gets the list.
 const MAX_GATEWAYS_SHOWN: usize = 256;
 /// There may be many gateways, and their links tell them of most changes.
@@ -71,6 +73,7 @@ pub struct Monitor {
     /// This is the default namespace's, whose members are those of the cluster.
     default: Option<Arc<Monitor>>,
     is_gateway: bool,
+    has_caught_up: AtomicBool,
     /// A gateway has none, and nor has a member while it deletes its copy.
     replica: Mutex<Option<Arc<Replica>>>,
     peer_states: Mutex<BTreeMap<String, PeerState>>,
@@ -96,6 +99,7 @@ impl Monitor {
             namespace,
             peers,
             default: None,
+            has_caught_up: AtomicBool::new(false),
             is_gateway,
             replica: Mutex::default(),
             peer_states: Mutex::default(),
@@ -132,10 +136,19 @@ impl Monitor {
         Some(default.leader_status()?.members.into_iter().map(address).collect())
     }
 
-    /// A core needs the users of the default namespace, which a new disk does not have yet.
+    /// A core needs the users of the default namespace, which a member that is catching up does not have yet.
     pub fn has_users(&self) -> bool {
-        let Some(own) = self.default.as_ref().map(|default| default.own_status()) else { return true };
-        own.members.get(&own.name).is_some_and(|member| member.has_vote && member.ids.contains(&own.id))
+        self.default.as_deref().unwrap_or(self).has_caught_up.load(Relaxed)
+    }
+
+    fn note_progress(&self, own: &Status, leader: Option<&Status>) {
+        let has_vote = own.members.get(&own.name).is_some_and(|member| member.has_vote && member.ids.contains(&own.id));
+        let is_current = match leader {
+            Some(leader) => own.applied.unwrap_or(0) + MAX_LAG_OF_USERS >= leader.applied.unwrap_or(0),
+            // Nobody can say that it is behind.
+            None => self.has_users() || self.time_without_leader() > Some(FAILOVER_TIMEOUT),
+        };
+        self.has_caught_up.store(has_vote && is_current, Relaxed);
     }
 
     pub fn own_name(&self) -> &str {
@@ -217,6 +230,7 @@ impl Monitor {
                 Leader::Absent { .. } => None,
             },
             members: joined.map_or_else(|| self.blank_members(), recorded_members),
+            lacks_users: !self.is_of_default() && !self.has_users(),
             members_since: joined.and_then(settled_at),
         }
     }
@@ -226,7 +240,7 @@ impl Monitor {
         self.founding_members().into_iter().flatten().map(|(name, address)| (name, info(address))).collect()
     }
 
-    /// Gives the status of this node and of every node in reach.
+    /// Gives the status of every node in reach, and then of this one.
     pub fn statuses(&self) -> Vec<Status> {
         let mut statuses: Vec<_> =
             self.peer_states.lock().values().filter_map(PeerState::current_status).cloned().collect();
@@ -348,6 +362,10 @@ impl Monitor {
                 .is_none_or(|own| leader.members.contains_key(&self.name) && !own.has_own_data())
         };
         let leader = newest_leader(&statuses).filter(serves_this_node);
+
+        if let Some(own) = statuses.last() {
+            self.note_progress(own, leader);
+        }
 
         let is_member = |name: &String| leader.is_some_and(|leader| leader.members.contains_key(name));
         self.namespace

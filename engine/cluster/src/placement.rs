@@ -23,6 +23,8 @@ pub enum Presence {
 pub struct Places {
     pub replicas: BTreeSet<String>,
     pub leader: Option<String>,
+    /// These members cannot take a replica of it now, or the lead.
+    pub unable: BTreeSet<String>,
 }
 
 pub type Plan = BTreeMap<String, Places>;
@@ -36,10 +38,11 @@ pub fn plan(now: &Plan, members: &BTreeMap<String, Presence>, default_leader: &s
     let mut planner = Planner { plan: now.clone(), members, replicas: BTreeMap::new(), leaders: BTreeMap::new() };
     planner.mend_replicas(now);
     // Without the whole picture, what looks uneven may not be.
-    let is_all_led = now.values().all(|places| places.leader.is_some());
-    while is_all_led && members.values().all(|presence| *presence != Presence::Away) && planner.move_replica() {}
+    let is_calm = now.values().all(|places| places.leader.is_some())
+        && members.values().all(|presence| *presence != Presence::Away);
+    while is_calm && planner.move_replica() {}
     planner.mend_leaders(default_leader);
-    while is_all_led && members.keys().any(|member| planner.move_leader_from(member)) {}
+    while is_calm && members.keys().any(|member| planner.move_leader_from(member)) {}
     planner.plan
 }
 
@@ -76,7 +79,7 @@ impl Planner<'_> {
             places.replicas.retain(|member| members.get(member).is_some_and(|presence| *presence != Presence::Gone));
             places.replicas.iter().for_each(|member| shift(loads, None, Some(member), 1));
         }
-        for (namespace, Places { replicas, leader }) in plan {
+        for (namespace, Places { replicas, leader, unable }) in plan {
             while replicas.len() > wanted
                 && let Some(surplus) = replicas.iter().cloned().max_by_key(|member| {
                     (members[member] == Presence::Away, load(loads, member), leader.as_ref() != Some(member))
@@ -87,7 +90,7 @@ impl Planner<'_> {
             }
             while replicas.len() < wanted
                 && let Some(added) = in_reach(members)
-                    .filter(|member| !replicas.contains(*member))
+                    .filter(|member| !replicas.contains(*member) && !unable.contains(*member))
                     .min_by_key(|member| (load(loads, member), rank(namespace, member)))
             {
                 replicas.insert(added.clone());
@@ -108,8 +111,9 @@ impl Planner<'_> {
         let Some((from, to)) = most.zip(least).filter(|(most, least)| by_load(most) > by_load(least) + 1) else {
             return false;
         };
-        let movable =
-            self.plan.values_mut().filter(|places| places.replicas.contains(from) && !places.replicas.contains(to));
+        let movable = self.plan.values_mut().filter(|places| {
+            places.replicas.contains(from) && !places.replicas.contains(to) && !places.unable.contains(to)
+        });
         let Some(places) = movable.min_by_key(|places| places.leader.as_ref() == Some(from)) else { return false };
         places.replicas.remove(from);
         places.replicas.insert(to.clone());
@@ -120,12 +124,12 @@ impl Planner<'_> {
     fn mend_leaders(&mut self, default_leader: &str) {
         let Self { plan, members, leaders: loads, .. } = self;
         shift(loads, None, Some(default_leader), 1);
-        for Places { replicas, leader } in plan.values_mut() {
+        for Places { replicas, leader, .. } in plan.values_mut() {
             leader.take_if(|leader| !replicas.contains(leader));
             shift(loads, None, leader.as_deref(), LEADER_WEIGHT);
         }
-        for Places { replicas, leader } in plan.values_mut().filter(|places| places.leader.is_none()) {
-            let candidates = in_reach(members).filter(|member| replicas.contains(*member));
+        for Places { replicas, leader, unable } in plan.values_mut().filter(|places| places.leader.is_none()) {
+            let candidates = in_reach(members).filter(|member| replicas.contains(*member) && !unable.contains(*member));
             *leader = candidates.max_by_key(|member| Reverse(load(loads, member))).cloned();
             shift(loads, None, leader.as_deref(), LEADER_WEIGHT);
         }
@@ -145,7 +149,9 @@ impl Planner<'_> {
                 return true;
             }
             for (namespace, places) in self.plan.iter().filter(|(_, places)| places.leader.as_ref() == Some(member)) {
-                for next in in_reach(self.members).filter(|next| *next != from && places.replicas.contains(*next)) {
+                for next in in_reach(self.members)
+                    .filter(|next| *next != from && places.replicas.contains(*next) && !places.unable.contains(*next))
+                {
                     reached_by.entry(next).or_insert_with(|| {
                         waiting.push_back(next);
                         namespace.clone()
@@ -168,7 +174,7 @@ mod tests {
     }
 
     fn founded(namespaces: usize) -> Plan {
-        let places = Places { replicas: ["m0".into()].into(), leader: Some("m0".into()) };
+        let places = Places { replicas: ["m0".into()].into(), leader: Some("m0".into()), unable: BTreeSet::new() };
         (0..namespaces).map(|number| (format!("n{number}"), places.clone())).collect()
     }
 
@@ -209,6 +215,14 @@ mod tests {
                 assert!(spread(&members, held) <= 1 && spread(&members, led) <= 1, "seed {seed}: {now:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_member_that_cannot_take_a_namespace_is_passed_over() {
+        let mut now = founded(3);
+        now.values_mut().for_each(|places| places.unable = ["m3".into()].into());
+        settle(&mut now, &members(4), &mut StdRng::seed_from_u64(1));
+        assert!(now.values().all(|places| places.replicas.iter().eq(["m0", "m1", "m2"])));
     }
 
     #[test]

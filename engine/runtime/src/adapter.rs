@@ -21,7 +21,7 @@ pub trait Adapter {
     const HAS_CLOSE_FRAME: bool = false;
     /// A client names itself before it logs in, and a new connection under that name ends the old one.
     const TAKES_OVER: bool = false;
-    /// A client may name a namespace between its login and [`Timeouts::is_established`].
+    /// A client may name a namespace after its login. The adapter heeds [`Turn::awaits_namespace`].
     const NAMES_NAMESPACE: bool = false;
 
     /// Handles the frame that `input` starts with, and tells its length. `None` if it is not whole yet,
@@ -134,6 +134,8 @@ pub struct Turn {
     pub byte_credit: u32,
     pub login: Option<Box<Credentials>>,
     pub namespace: Option<Box<NamedNamespace>>,
+    /// The adapter has to call [`Self::enter`] before its first command, with an empty name if the client gives none.
+    pub awaits_namespace: bool,
     pub ending: Option<Ending>,
     /// This is why the connection ends, if that is worth a line in the log.
     pub fault: Option<Box<str>>,
@@ -141,7 +143,7 @@ pub struct Turn {
 
 pub struct NamedNamespace {
     pub name: Name,
-    /// Without it, a name that is no namespace's is taken for a host's, and the client stays where it is.
+    /// Without it, a name that is no namespace's is taken for a host's, and names none.
     pub must_exist: bool,
 }
 
@@ -149,6 +151,7 @@ impl Turn {
     /// Moves a client that has logged in. The name may have a `/` before it, as RabbitMQ's virtual hosts often do.
     pub fn enter(&mut self, namespace: &str, must_exist: bool) {
         let name = namespace.strip_prefix('/').unwrap_or(namespace).into();
+        self.awaits_namespace = false;
         self.namespace = Some(Box::new(NamedNamespace { name, must_exist }));
     }
 

@@ -16,9 +16,16 @@ pub(crate) struct ClientLogin {
 enum Step {
     Checking(BoxFuture<Result<Option<Admitted>, LoginError>>),
     /// The core has yet to say whether it takes one more connection of this user.
-    Admitting(Option<Name>, Option<Admitted>),
-    /// It is in, and may still name another namespace.
-    Admitted(Admitted),
+    Admitting(Option<Name>),
+    /// No core has heard of it, because it has yet to say where it wants to go.
+    Choosing(Admitted),
+}
+
+/// Says what follows the check of a login.
+pub(crate) enum Checked {
+    Enter(Entry),
+    /// This user has to choose a namespace first.
+    Choose(Option<Name>),
 }
 
 /// The client is to log in to this core.
@@ -56,52 +63,52 @@ impl ClientLogin {
         context: &mut Context,
         peer: &Peer,
         at: &ShardHandle,
-    ) -> Poll<Result<Entry, LoginError>> {
+        can_choose: bool,
+    ) -> Poll<Result<Checked, LoginError>> {
         let Some(Step::Checking(checking)) = self.step.as_deref_mut() else { return Poll::Pending };
         let checked = ready!(checking.as_mut().poll(context));
         self.step = None;
         Poll::Ready(match checked? {
-            Some(admitted) => self.enter(&admitted.reach.home.clone(), admitted, peer),
+            Some(admitted) if can_choose && self.namespaces.has_others() => {
+                let user = admitted.identity.user.clone();
+                self.step = Some(Box::new(Step::Choosing(admitted)));
+                Ok(Checked::Choose(user))
+            }
+            Some(admitted) => self.enter(&admitted.reach.home.clone(), admitted, peer).map(Checked::Enter),
             // It has been stopped for good, and is told at its first request, because not every login can give a reason.
             None if at.namespace_name() == DEFAULT_NAMESPACE => {
-                self.step = Some(Box::new(Step::Admitting(None, None)));
-                Ok(Entry { identity: Identity::default(), shard: at.clone() })
+                self.step = Some(Box::new(Step::Admitting(None)));
+                Ok(Checked::Enter(Entry { identity: Identity::default(), shard: at.clone() }))
             }
             None => Err(NO_LEADER_TO_ASK),
         })
     }
 
-    /// Returns `None` if the client stays where it is.
-    pub fn name(&mut self, named: &NamedNamespace, peer: &Peer, at: &ShardHandle) -> Option<Result<Entry, LoginError>> {
-        let Step::Admitted(admitted) = *self.step.take()? else { return None };
-        let name = &named.name;
-        let stays = name.is_empty()
-            || name == at.namespace_name()
-            || !(named.must_exist || self.namespaces.get(name).is_some());
-        (!stays).then(|| self.enter(name, admitted, peer))
+    /// Returns `None` if the client has had no choice, and stays where it is.
+    pub fn choose(&mut self, named: &NamedNamespace, peer: &Peer) -> Result<Option<Entry>, LoginError> {
+        let NamedNamespace { name, must_exist } = named;
+        let is_named = !name.is_empty() && (*must_exist || self.namespaces.get(name).is_some());
+        let Some(Step::Choosing(admitted)) = self.step.take().map(|step| *step) else {
+            return if is_named && name != DEFAULT_NAMESPACE { Err(LoginError::NotInNamespace) } else { Ok(None) };
+        };
+        let name = if is_named { name.clone() } else { admitted.reach.home.clone() };
+        self.enter(&name, admitted, peer).map(Some)
     }
 
     fn enter(&mut self, name: &str, admitted: Admitted, peer: &Peer) -> Result<Entry, LoginError> {
-        let identity = admitted.identity.clone();
-        let Some(served) = self.namespaces.get(name).filter(|_| admitted.reach.includes(name)) else {
+        let Admitted { identity, reach, .. } = admitted;
+        let Some(served) = self.namespaces.get(name).filter(|_| reach.includes(name)) else {
             let (shard, error) = (self.namespaces.default().namespace.shard(), LoginError::NotInNamespace);
             shard.note_refused_login(peer, identity.user.as_ref(), error);
             return Err(error);
         };
-        self.step = Some(Box::new(Step::Admitting(identity.user.clone(), Some(admitted))));
+        self.step = Some(Box::new(Step::Admitting(identity.user.clone())));
         Ok(Entry { identity, shard: served.namespace.shard() })
     }
 
     /// Returns the user, if the core's answer was awaited.
-    pub fn finish(&mut self, may_name_namespace: bool) -> Option<Option<Name>> {
-        let step = self.step.take_if(|step| matches!(**step, Step::Admitting(..)))?;
-        let Step::Admitting(user, admitted) = *step else { return None };
-        self.step = admitted.filter(|_| may_name_namespace).map(|admitted| Box::new(Step::Admitted(admitted)));
-        Some(user)
-    }
-
-    /// The client can no longer name a namespace.
-    pub fn settle(&mut self) {
-        self.step.take_if(|step| matches!(**step, Step::Admitted(_)));
+    pub fn finish(&mut self) -> Option<Option<Name>> {
+        let step = self.step.take_if(|step| matches!(**step, Step::Admitting(_)))?;
+        if let Step::Admitting(user) = *step { Some(user) } else { None }
     }
 }

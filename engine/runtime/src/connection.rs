@@ -11,7 +11,7 @@ use lanemq_core::{Command, Ending, Event, LogIn, LoginError, Name, Rates};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
-use crate::client_login::{ClientLogin, Entry};
+use crate::client_login::{Checked, ClientLogin, Entry};
 use crate::rates::{Throttle, Verdict};
 use crate::{
     Adapter, Client, ClientSetting, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export, buffers,
@@ -228,17 +228,23 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             let client = if A::TAKES_OVER { self.adapter.sender().client.clone() } else { Name::default() };
             self.login.begin(self.peer.clone(), client, *credentials);
         }
-        let entry = match self.turn.namespace.take() {
-            Some(named) => self.login.name(&named, &self.peer, &self.shard),
-            None => match self.login.poll_check(context, &self.peer, &self.shard) {
-                Poll::Ready(entry) => Some(entry),
-                Poll::Pending => return false,
-            },
+        if let Some(named) = self.turn.namespace.take() {
+            match self.login.choose(&named, &self.peer) {
+                Ok(Some(entry)) => self.enter(entry, context),
+                stays => self.finish_login(stays.map(|_| self.adapter.sender().user.clone())),
+            }
+            return true;
+        }
+        let Poll::Ready(checked) = self.login.poll_check(context, &self.peer, &self.shard, A::NAMES_NAMESPACE) else {
+            return false;
         };
-        match entry {
-            Some(Ok(entry)) => self.enter(entry, context),
-            Some(Err(error)) => self.finish_login(Err(error)),
-            None => self.finish_login(Ok(self.adapter.sender().user.clone())),
+        match checked {
+            Ok(Checked::Enter(entry)) => self.enter(entry, context),
+            Ok(Checked::Choose(user)) => {
+                self.turn.awaits_namespace = true;
+                self.finish_login(Ok(user));
+            }
+            Err(error) => self.finish_login(Err(error)),
         }
         true
     }
@@ -259,7 +265,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         self.turn.commands.push(Command::LogIn(Box::new(LogIn { identity, client })));
         // Without a core the client is told at its first request, when its protocol has a way to say why.
         if !self.client.is_served()
-            && let Some(user) = self.login.finish(A::NAMES_NAMESPACE)
+            && let Some(user) = self.login.finish()
         {
             self.finish_login(Ok(user));
         }
@@ -267,7 +273,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     #[cold]
     fn take_admission(&mut self, result: Result<Rates, LoginError>) {
-        let admitting = self.login.finish(A::NAMES_NAMESPACE && result.is_ok());
+        let admitting = self.login.finish();
         let user = admitting.clone().unwrap_or_else(|| self.adapter.sender().user.clone());
         let shard = &self.shard;
         if admitting.is_none() {
@@ -398,7 +404,6 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         self.is_timer_set = true;
         let handshake = self.shard.limits().handshake_timeout;
         let idle_timeout = if timeouts.is_established {
-            self.login.settle();
             timeouts.idle_timeout
         } else {
             // The time that a password check takes is not the client's.

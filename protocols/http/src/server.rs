@@ -1,5 +1,6 @@
 //! Serves HTTP connections, and passes each request to the routes or to the cluster's leader.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -10,7 +11,9 @@ use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use lanemq_core::Name;
 use lanemq_runtime::{Namespaces, Peer, Process, RequestServer, Serving, Stopped, Transport};
+use parking_lot::Mutex;
 
 use crate::error::ApiError;
 use crate::forward::{self, Forwarder};
@@ -22,15 +25,14 @@ use crate::{routes, scope};
 pub struct Api {
     routes: TowerToHyperService<Router>,
     namespaces: Namespaces,
+    /// Each namespace has its own, so that one cannot use up another's.
+    leases: Arc<Mutex<HashMap<Name, Arc<Leases>>>>,
 }
 
 impl Api {
     pub fn new(namespaces: Namespaces, process: Arc<dyn Process>) -> Self {
-        let routes = routes::all()
-            .layer(Extension(Arc::new(Leases::default())))
-            .layer(Extension(namespaces.clone()))
-            .layer(Extension(process));
-        Self { routes: TowerToHyperService::new(routes), namespaces }
+        let routes = routes::all().layer(Extension(namespaces.clone())).layer(Extension(process));
+        Self { routes: TowerToHyperService::new(routes), namespaces, leases: Arc::default() }
     }
 
     async fn answer(
@@ -54,6 +56,8 @@ impl Api {
             }
         }
         request.extensions_mut().insert(source.served.cluster.clone());
+        let leases = self.leases.lock().entry(source.served.namespace.name().clone()).or_default().clone();
+        request.extensions_mut().insert(leases);
         request.extensions_mut().insert(source);
         let Ok(response) = self.routes.call(request).await;
         Ok(response)

@@ -137,7 +137,8 @@ impl Membership {
     /// Gives the voters that could take over at once. The last one is furthest along.
     pub fn successors(&self) -> Vec<u64> {
         let metrics = self.replica.metrics();
-        let reachable = self.monitor.reachable_ids();
+        let able = self.monitor.statuses().into_iter().filter(|status| !status.lacks_users);
+        let reachable: BTreeSet<_> = able.map(|status| status.id).collect();
         let last_index = metrics.last_log_index.unwrap_or(0);
         let is_caught_up =
             |id| matched_index(&metrics, id).is_some_and(|index| index + MAX_SUCCESSOR_LAG >= last_index);

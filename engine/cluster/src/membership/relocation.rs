@@ -4,38 +4,35 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::ChangeMembers;
 
-use super::{Membership, Outcome, ids_named};
+use super::{Membership, ids_named};
 use crate::placement::Places;
 use crate::protocol::raft_types::Member;
 use crate::protocol::status::Status;
 
 impl Membership {
     /// Takes one step toward where a namespace should be. A copy goes only once the new ones have their votes.
-    pub async fn move_toward(&self, target: &Places, may_even_out: bool) -> Outcome {
-        let one_at_a_time = self.changing.lock().await;
+    /// Returns the member to hand over to, if only that is left to do.
+    pub async fn move_toward(&self, target: &Places) -> Result<Option<String>, String> {
+        let _one_at_a_time = self.changing.lock().await;
         let metrics = self.metrics_as_leader()?;
         let membership = metrics.membership_config.membership();
         let is_wanted = |id: &u64| membership.get_node(id).is_some_and(|member| target.replicas.contains(&member.name));
         let unwanted: BTreeSet<_> = membership.learner_ids().filter(|id| !is_wanted(id)).collect();
         if !unwanted.is_empty() {
-            return self.replica.change_members(ChangeMembers::RemoveNodes(unwanted)).await;
+            return self.replica.change_members(ChangeMembers::RemoveNodes(unwanted)).await.map(|()| None);
         }
         let missing =
             self.blank_members_among(target.replicas.iter().filter(|name| ids_named(membership, name).is_empty()));
         if !missing.is_empty() {
-            return self.replica.change_members(ChangeMembers::AddNodes(missing)).await;
+            return self.replica.change_members(ChangeMembers::AddNodes(missing)).await.map(|()| None);
         }
         let (wanted, surplus): (BTreeSet<_>, BTreeSet<_>) = membership.voter_ids().partition(is_wanted);
         let is_whole = wanted.len() == target.replicas.len() && membership.get_joint_config().len() == 1;
         if is_whole && !surplus.is_empty() && !surplus.contains(&self.replica.id()) {
             self.check_majority(&wanted)?;
-            return self.replica.change_members(ChangeMembers::RemoveVoters(surplus)).await;
+            return self.replica.change_members(ChangeMembers::RemoveVoters(surplus)).await.map(|()| None);
         }
-        drop(one_at_a_time);
-        match target.leader.as_deref() {
-            Some(leader) if is_whole && (may_even_out || !surplus.is_empty()) => self.hand_over(Some(leader)).await,
-            _ => Ok(()),
-        }
+        Ok(target.leader.clone().filter(|leader| is_whole && leader != self.monitor.own_name()))
     }
 
     fn blank_members_among<'a>(&self, names: impl Iterator<Item = &'a String>) -> BTreeMap<u64, Member> {

@@ -36,6 +36,9 @@ pub struct Status {
     /// This entry of the log has made them the members. There is none while a change is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members_since: Option<u64>,
+    /// Its copy of the default namespace is behind, so it must not lead another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_users: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

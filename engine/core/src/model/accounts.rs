@@ -233,6 +233,9 @@ pub trait Accounts {
         let own_roles = account.iter().flat_map(|account| &account.roles);
         let roles = own_roles.chain(principal.roles.iter().flat_map(|roles| roles.iter()));
         let roles = roles.filter_map(|role| grant(&*self.find(AccountKind::Role, role)?)).collect();
-        Rights::new(account.as_deref().and_then(grant), roles, user, principal.client.as_ref())
+        let own = account
+            .as_deref()
+            .map(|account| grant(account).unwrap_or_else(|| Arc::new(account.grant.only_restrictions())));
+        Rights::new(own, roles, user, principal.client.as_ref())
     }
 }

@@ -26,6 +26,14 @@ pub struct Grant {
     pub quotas: Quotas,
 }
 
+impl Grant {
+    /// This much of a user's own grant follows it into the namespaces of its roles.
+    pub(super) fn only_restrictions(&self) -> Self {
+        let (deny, groups, client_id) = (self.deny.clone(), self.groups.clone(), self.client_id.clone());
+        Self { deny, groups, client_id, quotas: self.quotas, ..Self::default() }
+    }
+}
+
 /// Each bounds all clients of one user together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quotas {

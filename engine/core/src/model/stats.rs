@@ -38,6 +38,10 @@ pub struct Stats {
 }
 
 impl Stats {
+    pub fn has_unstored_messages(&self) -> bool {
+        self.memory[super::Category::Bodies] > 0
+    }
+
     pub fn dropped(&self) -> u64 {
         self.drops.iter().sum()
     }

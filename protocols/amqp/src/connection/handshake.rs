@@ -136,7 +136,11 @@ impl Amqp {
         sender.protocol = crate::PROTOCOL;
         sender.client = container;
         let is_sole = desired.lists(SOLE_CONNECTION);
-        match hostname.text()?.and_then(|hostname| hostname.strip_prefix("vhost:")) {
+        match hostname
+            .text()?
+            .and_then(|hostname| hostname.strip_prefix("vhost:"))
+            .or(turn.awaits_namespace.then_some(""))
+        {
             Some(namespace) => {
                 turn.enter(namespace, true);
                 self.phase = Phase::Entering { is_sole };

@@ -82,7 +82,7 @@ impl Amqp091 {
                 self.agree(reader.short()?, reader.long()? as usize, reader.short()?)?
             }
             (method::CONNECTION_OPEN, Phase::AwaitingOpen) => match reader.name()? {
-                "/" => self.open(turn),
+                "/" if !turn.awaits_namespace => self.open(turn),
                 virtual_host => {
                     turn.enter(virtual_host, true);
                     self.virtual_host = Some(Box::new(virtual_host.into()));

@@ -1,5 +1,6 @@
 //! A consistent copy of the data, while the broker runs.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use axum::Extension;
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use lanemq_core::DEFAULT_NAMESPACE;
+use lanemq_core::{DEFAULT_NAMESPACE, Name};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 use utoipa_axum::router::OpenApiRouter;
@@ -20,15 +22,18 @@ const MAX_RUNNING_BACKUPS: usize = 4;
 /// A backup keeps the space of removed messages, so a reader that stalls loses it.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The admins of the broker have theirs under no name, so that those of a namespace cannot hold them up.
+type Permits = Mutex<HashMap<Option<Name>, Arc<Semaphore>>>;
+
 pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(backup)).layer(Extension(Arc::new(Semaphore::new(MAX_RUNNING_BACKUPS))))
+    OpenApiRouter::new().routes(routes!(backup)).layer(Extension(Arc::<Permits>::default()))
 }
 
 /// All that was acknowledged before the request, for `lanemq restore`.
 #[utoipa::path(get, path = "/backup", tag = "broker", responses((status = OK, content_type = "application/octet-stream")))]
 async fn backup(
     Extension(caller): Extension<Caller>,
-    Extension(permits): Extension<Arc<Semaphore>>,
+    Extension(permits): Extension<Arc<Permits>>,
 ) -> Result<impl IntoResponse, ApiError> {
     if caller.namespaces.has_others() && caller.watches_broker && !caller.has_named_namespace {
         return Err(ApiError::bad_request(
@@ -45,6 +50,8 @@ async fn backup(
             format!("{MAX_RUNNING_BACKUPS} backups are running: wait for one to end"),
         )
     };
+    let holder = (!caller.is_admin_of_broker).then(|| caller.shard.namespace_name().clone());
+    let permits = permits.lock().entry(holder).or_insert_with(|| Arc::new(Semaphore::new(MAX_RUNNING_BACKUPS))).clone();
     let permit = permits.try_acquire_owned().map_err(busy)?;
     let mut image = caller.shard.image().await?;
     let (chunks, mut sent) = mpsc::channel(1);

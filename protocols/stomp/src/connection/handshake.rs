@@ -67,7 +67,7 @@ impl Stomp {
         let sender = Arc::make_mut(&mut self.sender);
         sender.user = user;
         // Most clients put the name that they have dialled here, and that never has a `/` before it.
-        if let Some(host) = connecting.host.take() {
+        if let Some(host) = connecting.host.take().or_else(|| turn.awaits_namespace.then(Box::default)) {
             return turn.enter(&host, host.starts_with('/'));
         }
         let Some(client_id) = connecting.client_id.clone() else { return self.finish_connecting(turn) };

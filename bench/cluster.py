@@ -199,6 +199,18 @@ def gateways() -> None:
             print(f"100 subscribers, {options}: a single node {spread(single)} µs, the leader {spread(leading)} µs")
 
 
+def idle_connections() -> None:
+    with cluster() as three:
+        leader, gateway = three.nodes[three.roles()[0]], three.start("g")
+        seconds_until(lambda: ask(leader, "cluster")["gateways"])
+        before = [memory(node) for node in (gateway, leader)]
+        load.run(LANEMQ, gateway, "--url MQTT --producers 0 --consumers 5000 --from idle/{n} --duration 1ms")
+        grown = [
+            (memory(node, "VmHWM") - was) * 1024 / 5000 for node, was in zip((gateway, leader), before, strict=True)
+        ]
+        print("Each of 5,000 idle connections adds {:.1f} KiB to its gateway, and {:.1f} to the leader".format(*grown))
+
+
 def listed(count: int) -> str:
     return "".join(f'[[namespaces]]\nname = "n{number}"\n' for number in range(count))
 
@@ -282,6 +294,7 @@ def main() -> None:
         "catching_up": catching_up,
         "cpu": lambda: cpu(arguments.before),
         "gateways": gateways,
+        "idle_connections": idle_connections,
         "six_namespaces": six_namespaces,
         "idle_namespaces": idle_namespaces,
     }

@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use lanemq_core::{Command, Ending, Event, Name};
 
 use crate::channel::Channel;
-use crate::failover::Resumable;
 use crate::inbox::ClientSetting;
 use crate::mailbox::Polled;
+use crate::resumable::Resumable;
 use crate::{ShardHandle, Stopped};
 
 /// Dropping it disconnects the client.

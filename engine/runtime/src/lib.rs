@@ -41,6 +41,7 @@ mod process;
 mod publish_window;
 mod rates;
 mod restoring;
+mod resumable;
 mod schedule;
 mod scheduler;
 mod shard_handle;

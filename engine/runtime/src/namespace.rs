@@ -19,10 +19,10 @@ use tokio::task::JoinHandle;
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
 use crate::core_task::CoreTask;
-use crate::failover::Resumables;
 use crate::logins::{Logins, SharedDirectory};
 use crate::namespace_shared::NamespaceShared;
 use crate::restoring::CoreRestorer;
+use crate::resumable::Resumables;
 use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Terms, Writer, WriterEvent};
 
 const MAX_CACHE_BYTES: u64 = 24 << 20;

@@ -9,9 +9,9 @@ use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, HistogramOpts};
 
 use crate::Limits;
-use crate::failover::Resumables;
 use crate::logins::Logins;
 use crate::rates::RateUsage;
+use crate::resumable::Resumables;
 
 const FLUSH_BUCKETS: [f64; 10] = [0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
 

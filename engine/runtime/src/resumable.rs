@@ -73,13 +73,13 @@ impl List {
 }
 
 impl Resumables {
-    pub(super) fn enable(&self) {
+    pub fn enable(&self) {
         let mut list = self.list.lock();
         list.runtime = Some(Handle::current());
         self.leader.send_replace(Leader::Awaited);
     }
 
-    pub(super) fn disable(&self) {
+    pub fn disable(&self) {
         self.list.lock().runtime = None;
         self.give_up(Stopped::Shutdown, || false);
     }
@@ -104,19 +104,19 @@ impl Resumables {
     }
 
     /// Returns the clients that have yet to move to this leader. Later ones join it by themselves.
-    pub(super) fn begin_serving(&self, shard: &ShardHandle, own_id: NodeId) -> Vec<Arc<Resumable>> {
+    pub fn begin_serving(&self, shard: &ShardHandle, own_id: NodeId) -> Vec<Arc<Resumable>> {
         let mut list = self.list.lock();
         list.own_id = Some(own_id);
         self.leader.send_replace(Leader::Serving(shard.clone(), own_id));
         list.all()
     }
 
-    pub(super) fn end_serving(&self) {
+    pub fn end_serving(&self) {
         let _list = self.list.lock();
         self.leader.send_replace(Leader::Awaited);
     }
 
-    pub(super) fn give_up(&self, why: Stopped, is_leader_near: impl Fn() -> bool) {
+    pub fn give_up(&self, why: Stopped, is_leader_near: impl Fn() -> bool) {
         let list = self.list.lock();
         if !is_leader_near() {
             self.leader.send_replace(Leader::GivenUp);
@@ -230,7 +230,7 @@ impl Resumable {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    pub(super) fn move_to(&self, shard: &ShardHandle, admission: &NodeAdmission, is_node_known: bool) {
+    pub fn move_to(&self, shard: &ShardHandle, admission: &NodeAdmission, is_node_known: bool) {
         self.change(|state| {
             if state.stopped.is_some() || (state.has_had_core && !is_node_known) {
                 return state.stop(Stopped::NoLeader, Refusal::NoLeader);

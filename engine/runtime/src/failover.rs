@@ -5,7 +5,7 @@ use std::time::Duration;
 use lanemq_core::{Event, Name, NodeAdmission, NodeId, NodeRequest};
 use tokio::time::timeout;
 
-use super::Resumables;
+use crate::resumable::Resumables;
 use crate::{Client, ClientSetting, Namespace, ShardHandle, Stopped};
 
 /// Other tasks get a turn after so many clients have resumed.

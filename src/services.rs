@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use lanemq_client::discovery::Mdns;
 use lanemq_cluster::Cluster;
+use lanemq_core::requests::GetStats;
 use lanemq_core::{Accounts, Name};
 use lanemq_runtime::cluster::BoxFuture;
 use lanemq_runtime::{Certificate, Process, Reloaded, bridges};
@@ -139,6 +140,14 @@ impl Services {
         }
         running.bridges.apply(&config.bridges, served, &mut report).await;
         running.listeners.commit(prepared, &mut report);
+        for leaving in served
+            .all()
+            .iter()
+            .filter(|it| config.default.settings.access.check_namespace(it.namespace.name()).is_err())
+        {
+            let stats = leaving.namespace.shard().admin(GetStats {}).await.unwrap_or_default();
+            report.disconnected += stats.connections.values().sum::<usize>();
+        }
         self.keep_namespaces_of(&config).await;
 
         let unapplied = config.needs_restart_for(&self.started_with);

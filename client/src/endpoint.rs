@@ -116,9 +116,16 @@ impl Endpoint {
     }
 
     pub fn in_namespace(&self, namespace: Option<&str>) -> Result<Self> {
+        let Ok(mut url) = self.url() else { return Ok(self.clone()) };
+        let has_path = url.path().len() > 1;
+        let remedy = "use an AMQP URL, or a user of that namespace";
+        anyhow::ensure!(
+            !self.is_mqtt() || (namespace.is_none() && !has_path),
+            "MQTT cannot name a namespace: {remedy}"
+        );
         let Some(namespace) = namespace else { return Ok(self.clone()) };
-        anyhow::ensure!(!self.is_mqtt(), "MQTT cannot name a namespace: use an AMQP URL, or a user of that namespace");
-        let mut url = self.url()?;
+        anyhow::ensure!(!namespace.is_empty(), "--namespace is empty");
+        anyhow::ensure!(!has_path || url.path()[1..] == *namespace, "the URL names another namespace than --namespace");
         url.set_path(namespace);
         Ok(Self { url: url.into(), trust: self.trust.clone() })
     }

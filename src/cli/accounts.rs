@@ -194,10 +194,20 @@ impl Accounts {
     async fn list(&self, kind: AccountKind, list: &str) -> Result<()> {
         let page = self.api.list(&format!("{list}?search={}", encoded(&self.search)), self.limit as usize).await?;
         let keys: &[_] = match kind {
-            AccountKind::User => {
-                &["name", "roles", "admin", "monitor", "has_password", "disabled", "connections", "declared_by"]
+            AccountKind::User => &[
+                "name",
+                "namespace",
+                "roles",
+                "admin",
+                "monitor",
+                "has_password",
+                "disabled",
+                "connections",
+                "declared_by",
+            ],
+            AccountKind::Role => {
+                &["name", "namespace", "send", "receive", "admin", "monitor", "disabled", "declared_by"]
             }
-            AccountKind::Role => &["name", "send", "receive", "admin", "monitor", "disabled", "declared_by"],
         };
         let if_empty = format!("There is no such {}.", kind.as_str());
         terminal::print(if self.json { terminal::json(&page) } else { table::table(&page["items"], keys, &if_empty) })?;

@@ -27,7 +27,7 @@ pub struct Api {
         global = true
     )]
     url: String,
-    /// The namespace, in place of the user's own
+    /// The namespace, in place of the user's own. For `add` and `set` of users and roles, the one that they get
     #[arg(long, value_name = "NAME", global = true)]
     pub namespace: Option<String>,
     #[command(flatten)]
@@ -50,6 +50,7 @@ impl Api {
         let sending = async {
             let url = endpoint.url()?;
             ensure!(url.scheme().starts_with("http"), "--api takes http:// or https://");
+            ensure!(url.query().is_none(), "--api takes no query: name a namespace with --namespace");
             let stream =
                 tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect(None)).await.context("it does not answer")??;
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;

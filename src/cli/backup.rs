@@ -33,7 +33,7 @@ pub struct Restore {
     /// The directory to fill, in place of the configuration's data_dir. It must hold no data
     #[arg(long, value_name = "DIR", conflicts_with = "config")]
     data_dir: Option<PathBuf>,
-    /// Restore only this namespace. A backup of one namespace goes into it, in place of the default one
+    /// Restore only this namespace. A backup that has only one goes into it, whatever its name was
     #[arg(long, value_name = "NAME", value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
     namespace: Option<String>,
     #[command(flatten)]
@@ -60,19 +60,26 @@ async fn append_image(api: &Api, mut file: &File) -> Result<u64> {
     Ok(length)
 }
 
-async fn write_backup(api: &Api, file: &File) -> Result<()> {
+/// Returns the namespaces that it has written, unless the broker has only the default one.
+async fn write_backup(api: &Api, file: &File) -> Result<Vec<String>> {
     let listed = api.in_namespace(None).request(Method::GET, "namespaces", None).await?;
     let names: Vec<_> =
         listed["items"].as_array().into_iter().flatten().filter_map(|each| each["name"].as_str()).collect();
-    if api.namespace.is_some() || names == [DEFAULT_NAMESPACE] {
-        return append_image(api, file).await.map(drop);
+    if names == [DEFAULT_NAMESPACE] {
+        return append_image(api, file).await.map(|_| Vec::new());
     }
-    for name in names {
+    let names = api.namespace.as_deref().map_or(names, |name| vec![name]);
+    for &name in &names {
         let place = backup_file::begin_part(file, name)?;
         let length = append_image(&api.in_namespace(Some(name)), file).await;
-        backup_file::end_part(file, place, length.with_context(|| format!("cannot copy the namespace {name:?}"))?)?;
+        backup_file::end_part(
+            file,
+            place,
+            length.with_context(|| format!("cannot copy the namespace {name:?} (--namespace takes only one)"))?,
+        )?;
     }
-    backup_file::end_parts(file)
+    backup_file::end_parts(file)?;
+    Ok(names.into_iter().map(String::from).collect())
 }
 
 impl Backup {
@@ -83,7 +90,7 @@ impl Backup {
         let directory = file.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."));
         let unfinished =
             tempfile::NamedTempFile::new_in(directory).with_context(|| format!("cannot write in {directory:?}"))?;
-        write_backup(&api, unfinished.as_file()).await?;
+        let namespaces = write_backup(&api, unfinished.as_file()).await?;
         for part in backup_file::parts(unfinished.as_file())? {
             check_image(part.read_from(unfinished.as_file())?)?;
         }
@@ -92,6 +99,9 @@ impl Backup {
         unfinished.persist_noclobber(&file).with_context(|| format!("cannot write {file:?}"))?;
         File::open(directory)?.sync_all()?;
         println!("Wrote {written} to {file:?}.");
+        if !namespaces.is_empty() {
+            println!("It has these namespaces: {}.", namespaces.join(", "));
+        }
         Ok(())
     }
 }
@@ -102,7 +112,9 @@ impl Restore {
         let data_dir = self.data_dir.map_or_else(|| self.config.load().map(|config| config.data_dir().into()), Ok)?;
         let failed = || format!("cannot restore {:?} into {data_dir:?}", self.file);
         let mut parts = backup_file::parts(&backup).with_context(failed)?;
-        parts.retain(|part| part.namespace.is_none() || self.namespace.is_none() || part.namespace == self.namespace);
+        if parts.len() > 1 && self.namespace.is_some() {
+            parts.retain(|part| part.namespace == self.namespace);
+        }
         ensure!(!parts.is_empty(), "{:?} has no namespace {:?}", self.file, self.namespace.unwrap_or_default());
         // A fault in a later part must not leave the earlier ones behind.
         for part in &parts[1..] {
@@ -110,11 +122,13 @@ impl Restore {
         }
         let bar = progress(backup.metadata()?.len())?;
         let restored = parts.iter().try_for_each(|part| -> Result<()> {
-            let namespace = part.namespace.as_deref().or(self.namespace.as_deref()).unwrap_or(DEFAULT_NAMESPACE);
-            Ok(restore_data(&namespace_dir(&data_dir, namespace), bar.wrap_read(part.read_from(&backup)?))?)
+            let namespace = self.namespace.as_deref().or(part.namespace.as_deref()).unwrap_or(DEFAULT_NAMESPACE);
+            let directory = namespace_dir(&data_dir, namespace);
+            let restored = restore_data(&directory, bar.wrap_read(part.read_from(&backup)?));
+            restored.with_context(|| format!("cannot restore {:?} into {directory:?}", self.file))
         });
         bar.finish_and_clear();
-        restored.with_context(failed)?;
+        restored?;
         println!("Restored into {data_dir:?}. Start the broker to serve it.");
         Ok(())
     }

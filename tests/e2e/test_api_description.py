@@ -34,7 +34,7 @@ def test_every_route_checks_rights(start):
         body = {"to": "1"} if path.endswith("messages") else {} if path.endswith("receive") else {"tags": [1]}
         statuses = [broker.http(path, method, login, body=body)[0] for login in (None, ("root", "wrong"), ANN)]
         is_settling = tags == ["messages"] and "tags" in body and method == "POST"
-        assert statuses == [401, 401, 409 if is_settling else 403], path
+        assert statuses == [401, 401, 200 if path.endswith("/namespaces") else 409 if is_settling else 403], path
         assert broker.http(path, method, ROOT, {"Origin": "http://example.org"}, body)[0] == 403, path
     assert [broker.http(path)[0] for path in ("/", "/console/main.js", "/api/v1/openapi.json")] == [401] * 3
     assert broker.queue("1", ROOT)["ready"] == 1

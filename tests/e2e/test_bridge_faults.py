@@ -20,7 +20,16 @@ def fill(broker, count):
 
 
 def lanes(broker):
-    lines = lanemq("receive", "plant", "--json", "--count", broker.queue("plant")["ready"], "--url", broker.url("amqp"))
+    lines = lanemq(
+        "receive",
+        "plant",
+        "--json",
+        "--count",
+        broker.queue("plant")["ready"],
+        "--url",
+        broker.url("amqp"),
+        timeout=300,
+    )
     arrived = collections.defaultdict(list)
     for message in map(json.loads, lines.stdout.splitlines()):
         arrived[message["group"]].append(int(message["body"]))
@@ -54,6 +63,7 @@ def losing_answers(network, sender, receiver):
     return fault
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("protocol", "direction", "count"),

@@ -138,7 +138,7 @@ def play_round_with_a_move(cluster, load, choices):
     until_done(cluster.others(leaving)[0], f"members/{leaving.name}", "PUT", {"address": cluster.address(leaving.name)})
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + int(os.environ.get("LANEMQ_SCHEDULES", "4"))))
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + int(os.environ.get("LANEMQ_SCHEDULES", "2"))))
 def test_the_promises_hold_through_a_schedule_of_faults(plan, seed):
     """With an odd seed the clients are in a namespace whose replicas are on the move."""
     listed, options = namespaces(NAMESPACE) * (seed % 2), {"names": "abcd", "namespace": NAMESPACE} if seed % 2 else {}

@@ -160,14 +160,14 @@ def test_a_bridge_shows_its_last_error(start, page):
 def test_an_operator_adds_a_role_and_a_user_changes_it_and_shuts_it_out(start, page):
     broker = start(ADMIN)
     page.goto(broker.api_url.replace("//", "//root:secret@") + "/#/users/roles")
-    page.get_by_label("Name").fill("device")
+    page.get_by_label("Name", exact=True).fill("device")
     page.get_by_label("send, one to a line").fill("topic://d/{user}\n")
     page.get_by_role("button", name="Add").click()
     expect(page.get_by_role("row").filter(has_text="device")).to_contain_text("topic://d/{user}")
 
     page.get_by_role("navigation", name="Users and roles").get_by_role("link", name="Users").click()
     for label, text in [("Name", MARKUP), ("Password", "pw"), ("roles, one to a line", "device")]:
-        page.get_by_label(label).fill(text)
+        page.get_by_label(label, exact=label == "Name").fill(text)
     page.get_by_role("button", name="Add").click()
     page.get_by_role("link", name=MARKUP).click()
     page.get_by_role("button", name="Save").wait_for()

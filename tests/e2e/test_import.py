@@ -85,6 +85,20 @@ def test_a_program_runs_on_the_imported_configuration(start, imported):
     assert client.refusal(lambda: client.declare("other"))[0] == 403
 
 
+def test_the_administrator_of_one_virtual_host_gets_no_other(start, tmp_path):
+    owner = {"name": "owner", "password": "owner", "tags": ["administrator"]}
+    granted = {"user": "owner", "vhost": "shop", "configure": ".*", "write": ".*", "read": ".*"}
+    definitions = {"vhosts": [{"name": "shop"}, {"name": "plant"}], "users": [owner], "permissions": [granted]}
+    (tmp_path / "two.json").write_text(json.dumps(definitions))
+    imported = lanemq("import", "rabbitmq", tmp_path / "two.json")
+    assert 'user "owner" to manage the whole broker' in imported.stderr
+    broker = start(imported.stdout)
+    statuses = [
+        broker.http(f"/api/v1/queues?namespace={name}", login=("owner", "owner"))[0] for name in ("shop", "plant")
+    ]
+    assert statuses == [200, 403]
+
+
 def test_what_has_no_counterpart_is_listed_without_secrets(imported):
     for name in [
         '"no good"',

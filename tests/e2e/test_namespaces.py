@@ -99,6 +99,8 @@ def test_a_client_names_its_namespace_in_each_protocol_that_can(start):
     assert bodies_in(broker, "shop", login=None)[0] == "1.0" and bodies_in(broker, "default", login=None) == [
         "only a host"
     ]
+    for url, flags in [("mqtt", ["--namespace", "shop"]), ("mqtt", []), ("amqp", ["--namespace", "plant"])]:
+        assert "namespace" in lanemq("send", "q", "x", "--url", broker.url(url) + "/shop", *flags, check=False).stderr
     listed = lanemq("queues", "--namespace", "shop", "--json", "--api", broker.api_url).stdout
     assert [each["name"] for each in json.loads(listed)["items"]] == ["q"]
 
@@ -271,6 +273,8 @@ def test_one_backup_has_all_namespaces_and_a_cut_one_restores_nothing(start, tmp
 
     lanemq("restore", file, "--data-dir", tmp_path / "whole/lanemq-data")
     lanemq("restore", tmp_path / "one", "--namespace", "plant", "--data-dir", tmp_path / "moved/lanemq-data")
+    lanemq("restore", tmp_path / "one", "--data-dir", tmp_path / "own")
+    assert (tmp_path / "own/namespaces/shop/shard-0").exists() and not (tmp_path / "own/shard-0").exists()
     whole, moved = start(USERS, tmp_path / "whole"), start(USERS, tmp_path / "moved")
     assert [bodies_in(whole, name) for name in ("shop", "plant", "default")] == [["clerk"], ["robot"], ["plain"]]
     assert [bodies_in(moved, name) for name in ("shop", "plant")] == [404, ["clerk"]]

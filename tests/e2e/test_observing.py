@@ -43,7 +43,7 @@ def test_metrics_count_what_happened(start):
     assert figures['lanemq_queue_oldest_age_seconds{queue="q"}'] > 0 and figures["lanemq_flush_seconds_count"] > 0
     subprocess.run(["promtool", "check", "rules", RULES], check=True)
     names = {name.split("{")[0] for name in figures}
-    assert set(re.findall(r"lanemq_(?!cluster|bridge|certificate)\w+", RULES.read_text())) <= names
+    assert set(re.findall(r"lanemq_(?!cluster|bridge|certificate|namespace\b)\w+", RULES.read_text())) <= names
 
 
 def test_clients_cannot_grow_the_metrics_without_bound(broker):

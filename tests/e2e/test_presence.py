@@ -97,7 +97,7 @@ def test_nobody_can_forge_one(start):
 def test_a_failover_ends_the_presence_that_it_has_ended(plan):
     cluster = plan(FLEET).form()
     leader, *others = cluster.roles()
-    Mqtt(others[0], "d")
+    Mqtt(leader, "d")
     leader.kill()
     survivor = cluster.until_led(*others)
     assert [json.loads(each["body"])["reason"] for each in Tcp(survivor).subscribe("fleet").take(2, ack=True)] == [

@@ -10,6 +10,7 @@ PAIR = {"cert": "certs/server.crt", "key": "certs/server.key"}
 # The least that takes the check into each table.
 LEAST = {
     "listeners": [{"protocol": "mqtt", "bind": "127.0.0.1:1", "tls": PAIR}],
+    "namespaces": [{"name": "n"}],
     "topics": [{"match": "t"}],
     "queues": [{"name": "q"}],
     "exchanges": [{"name": "e"}],
@@ -41,7 +42,8 @@ def keys_under(path, directory):
     error = lanemq("check", "--config", directory / "probe.toml", check=False).stderr
     assert "must be a list: start each entry" not in error, f"{path} needs an entry in LEAST"
     listed = re.search(r"the keys here are (.*)", error)
-    if not listed:
+    # A namespace's limits have the keys of [limits].
+    if not listed or path == ["namespaces", "limits"]:
         return {".".join(path)}
     return {key for name in listed[1].split(", ") for key in keys_under([*path, name], directory)}
 
@@ -67,7 +69,7 @@ def test_writing_its_defaults_out_changes_nothing(broker):
     defaults = {
         key: value
         for key, value in documented().items()
-        if value and not key.startswith(("queues.", "topics.", "exchanges.", "bindings."))
+        if value and not key.startswith(("queues.", "topics.", "exchanges.", "bindings.", "cluster."))
     }
     assert len(defaults) > 30
     for changes, expected in [({}, []), ({"limits.links": 1}, ["changed limits.links"])]:

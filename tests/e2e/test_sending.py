@@ -41,7 +41,7 @@ def test_a_transaction_with_work_in_it_times_out_and_an_empty_one_does_not(start
     assert client.receiver("out").drain() == []
 
 
-def commit_until_cut_off(client, name):
+def commit_until_cut_off(client, name, has_stopped):
     committed = []
     with contextlib.suppress(ProtonException):
         for number in itertools.count():
@@ -50,12 +50,17 @@ def commit_until_cut_off(client, name):
             if transaction.discharge(False):
                 break
             committed.append(f"{name} {number}")
+            if has_stopped():
+                break
     return committed
 
 
 def stop_amid_commits(broker, nodes):
+    def has_stopped():
+        return broker.process.returncode is not None
+
     with ThreadPoolExecutor(len(nodes)) as pool:
-        running = [pool.submit(commit_until_cut_off, Amqp(node), name) for name, node in enumerate(nodes)]
+        running = [pool.submit(commit_until_cut_off, Amqp(node), name, has_stopped) for name, node in enumerate(nodes)]
         until(lambda: (broker.queue("q") or {}).get("ready", 0) > 50, "some commits")
         broker.stop()
         return sorted(body for each in running for body in each.result())

@@ -151,7 +151,7 @@ pub async fn operators_only(
     next: Next,
 ) -> Result<Response, ApiError> {
     let is_about_broker = request.extensions().get::<RequestSource>().is_some_and(|source| source.is_about_broker);
-    if is_about_broker && !caller.watches_broker && caller.reach.home != DEFAULT_NAMESPACE {
+    if is_about_broker && !caller.watches_broker && caller.namespaces.has_others() {
         return Err(forbidden(NEEDS_NO_NAMESPACE));
     }
     if !request.method().is_safe() && !caller.is_admin() {

@@ -50,7 +50,10 @@ pub fn complete(mut description: OpenApi) -> OpenApi {
             .parameter_in(ParameterIn::Query)
             .description(Some("By default, the user's own."))
             .schema(Some(String::schema()));
-        path.parameters.get_or_insert_default().push(namespace.build().into());
+        let namespace = namespace.build();
+        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
+            operation.parameters.get_or_insert_default().push(namespace.clone().into());
+        }
     }
     let paths = description.paths.paths.values_mut();
     for operation in paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]).flatten() {

@@ -52,7 +52,16 @@ impl Api {
                 return Ok(forwarder.forward(leader, request).await);
             }
             if !source.served.namespace.shard().is_leading() {
-                return Err(Stopped::NoLeader.into());
+                // Only an admin or a monitor is told the members' names.
+                let may_know = source
+                    .admitted
+                    .is_some_and(|admitted| admitted.is_open || admitted.is_admin || admitted.is_monitor);
+                let mut error = ApiError::from(Stopped::NoLeader);
+                if let Some(problem) = source.served.cluster.and_then(|cluster| cluster.problem()).filter(|_| may_know)
+                {
+                    error.1 = format!("the namespace {:?} has no leader: {problem}", source.served.namespace.name());
+                }
+                return Err(error);
             }
         }
         request.extensions_mut().insert(source.served.cluster.clone());

@@ -18,9 +18,9 @@ BINARY = Path(os.environ.get("LANEMQ_BINARY", PROJECT / "target/debug/lanemq")).
 SERVER_TLS = 'tls = { cert = "certs/server.crt", key = "certs/server.key" }'
 
 
-def lanemq(*arguments, check=True, **options):
+def lanemq(*arguments, check=True, timeout=4 * PATIENCE, **options):
     command = [BINARY, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=4 * PATIENCE, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert not check or result.returncode == 0, result.stderr
     return result
 

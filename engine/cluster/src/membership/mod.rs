@@ -103,7 +103,10 @@ impl Membership {
         let metrics = self.metrics_as_leader()?;
         let mut successors = self.successors();
         if let Some(name) = name {
-            let named = existing_ids(metrics.membership_config.membership(), name)?;
+            let named = existing_ids(metrics.membership_config.membership(), name);
+            let named = named.map_err(|cause| {
+                self.peers.namespace().map_or(cause, |_| format!("{name:?} has no replica of this namespace"))
+            })?;
             if named.contains(&self.replica.id()) {
                 return Ok(());
             }

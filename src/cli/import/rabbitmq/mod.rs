@@ -68,6 +68,8 @@ pub fn convert(definitions: &Definitions) -> Result<Output> {
     for parameter in &definitions.parameters {
         let why = if parameter.component.contains("shovel") || parameter.component.contains("federation") {
             "write a [[bridges]] entry"
+        } else if parameter.component == "vhost-limits" {
+            "set limits.connections and limits.queues under [[namespaces]]"
         } else {
             "lanemq does not have it"
         };

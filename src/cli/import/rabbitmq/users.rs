@@ -39,7 +39,11 @@ pub fn convert(definitions: &Definitions, hosts: &[Host], output: &mut Output) {
         if !user.limits.is_empty() {
             output.leave_out(format_args!("the limits of user {:?}", user.name), "give it max_connections");
         }
-        let is_admin = user.tags.to_string().split(['"', ',', ' ']).any(|tag| tag == "administrator");
+        let has_tag = |wanted| user.tags.to_string().split(['"', ',', ' ']).any(|tag| tag == wanted);
+        let is_admin = has_tag("administrator");
+        if has_tag("monitoring") && !is_admin {
+            output.leave_out(format_args!("the tag monitoring of user {:?}", user.name), "give it monitor = true");
+        }
         let mut keys = json!({
             "name": user.name, "password": password, "password_hash": password_hash, "admin": is_admin.then_some(true),
         });
@@ -52,9 +56,16 @@ pub fn convert(definitions: &Definitions, hosts: &[Host], output: &mut Output) {
             if index > 0 {
                 output.in_namespace(namespace, |output| output.add("roles", &role));
                 roles.push(name);
-            } else if !is_admin && (namespace.is_some() || granted.len() > 1) {
+            } else if (is_admin && granted.len() < hosts.len())
+                || (!is_admin && (namespace.is_some() || granted.len() > 1))
+            {
                 keys["namespace"] = namespace.unwrap_or(DEFAULT_NAMESPACE).into();
             }
+        }
+        if is_admin && hosts.len() > 1 && granted.len() < hosts.len() {
+            let why = "it would reach messages that it has no permissions for; an admin without a namespace has it";
+            output.leave_out(format_args!("the right of user {:?} to manage the whole broker", user.name), why);
+            keys["admin"] = (!granted.is_empty()).then_some(true).into();
         }
         keys["roles"] = roles.into();
         output.add("users", &keys);

@@ -152,7 +152,7 @@ def test_nothing_behind_a_publish_that_closes_the_channel_takes_effect(broker):
 
 
 def confirmed_until_killed(node, victim):
-    """Publishes to two queues without waiting, and returns how many were confirmed when the connection ended, or all."""
+    """Publishes to two queues without waiting, and returns how many are confirmed in the end."""
     client = Pika(node).declare("a").declare("b")
     client.exchange_declare("both", "fanout", durable=True)
     for queue in "ab":

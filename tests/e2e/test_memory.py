@@ -208,9 +208,10 @@ def test_many_subscribers_to_all_retained_messages_cost_little_until_they_read(p
     cluster.network.link = lambda _caller, _callee, host, port: f"{host}:{port}"
     leader = cluster.form().until_led()
     device, epoch = Mqtt(leader), cluster.view(leader)["epoch"]
-    for topic in topics:
-        device.offer(topic, "on", qos=1, retain=True)
-    until(lambda: len(device.answers) == len(topics))
+    # paho walks through all that is unanswered for each answer.
+    for first in range(0, len(topics), 250):
+        for packet_id in [device.offer(topic, "on", qos=1, retain=True) for topic in topics[first : first + 250]]:
+            assert not device.answer(packet_id).is_failure
     for number in range(50):
         Bare(leader, str(number), ReceiveMaximum=10).subscribe("#", 1)
     greedy = Bare(leader, "greedy", ReceiveMaximum=10)

@@ -63,7 +63,7 @@ impl Leadership {
                 && self.bootstrap.is_complete()
             {
                 interval = CHECK_INTERVAL;
-                if !self.monitor.has_users() {
+                if !self.namespace.is_default() && !self.monitor.has_users() {
                     self.defer_to_any_member().await;
                 } else if !self.membership.defer_to_older_member().await {
                     self.lead(term).await?;

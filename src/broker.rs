@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use crate::listener::{Listening, open_socket};
 use crate::namespaces::{self, RunningNamespaces};
 use crate::services::Services;
+use crate::telemetry::Telemetry;
 use crate::{Config, Error};
 
 /// Once the core has stopped, connections get this long to write their last frames.
@@ -20,6 +21,7 @@ pub struct Broker {
     namespaces: Arc<RunningNamespaces>,
     services: Arc<Services>,
     tasks: JoinSet<()>,
+    telemetry: Option<Telemetry>,
 }
 
 async fn open_cluster(config: &Config, namespace: &Namespace) -> Result<Option<(Arc<Cluster>, Opened)>, Error> {
@@ -47,16 +49,20 @@ impl Broker {
     /// Opens the data directory and the listeners. It needs a tokio runtime with I/O and time.
     /// A cluster's member returns before the cluster has a leader.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let default = Namespace::new(namespaces::setup(&config.default), &config.auth);
+        let node = config.cluster.as_ref().and_then(|cluster| cluster.node.as_deref());
+        let telemetry = config.telemetry.as_ref().map(|config| Telemetry::start(config, node)).transpose();
+        let telemetry = telemetry.map_err(|error| Error(format!("cannot start [telemetry]: {error:#}")))?;
+        let observe = telemetry.as_ref().map(Telemetry::observer);
+        let default = Namespace::new(namespaces::setup(&config.default, observe.clone()), &config.auth);
         let default = default.map_err(|error| Error(error.to_string()))?;
         let (cluster, opened) = open_cluster(&config, &default).await?.unzip();
-        let namespaces = Arc::new(RunningNamespaces::new(default, cluster.clone(), config.data_dir.clone()));
+        let namespaces = Arc::new(RunningNamespaces::new(default, cluster.clone(), config.data_dir.clone(), observe));
         let services = Services::new(config, namespaces.clone(), cluster);
         let acceptor = services.acceptor.clone();
         let host: Host = Arc::new(move |preamble, stream| Box::pin(acceptor.clone().serve_relayed(preamble, stream)));
         namespaces.start_default(opened.map(|opened| opened.with_host(host))).await?;
         let tasks = JoinSet::from_iter([namespaces.served.clone().follow_accounts()]);
-        let broker = Self { namespaces, services, tasks };
+        let broker = Self { namespaces, services, tasks, telemetry };
         match broker.services.start().await {
             Ok(()) => Ok(broker),
             Err(error) => broker.stop().await.and(Err(error)),
@@ -73,7 +79,7 @@ impl Broker {
         self.services.listening()
     }
 
-    /// Puts `config` into force, and logs what has changed. Only `data_dir`, `threads` and the members of a cluster
+    /// Puts `config` into force, and logs what has changed. Only `data_dir`, `threads`, `[telemetry]` and a cluster's members
     /// need a restart. After an error all is as before.
     pub async fn reload(&self, config: Config) -> Result<(), Error> {
         self.services.clone().reload(Some(config)).await.map(|_| ())
@@ -98,6 +104,9 @@ impl Broker {
         self.tasks.shutdown().await;
         let result = self.namespaces.stop().await;
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.services.admission.until_empty()).await;
+        if let Some(telemetry) = self.telemetry.take() {
+            telemetry.stop().await;
+        }
         result
     }
 }

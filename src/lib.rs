@@ -30,6 +30,7 @@ mod namespaces;
 mod origins;
 mod services;
 mod sys_topics;
+mod telemetry;
 mod tls;
 
 pub use broker::Broker;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use lanemq_cluster::{Cluster, Opened};
 use lanemq_core::Name;
-use lanemq_runtime::{Namespace, Namespaces, Running, Served, Setup, Stopped, namespace_dir, stored_namespaces};
+use lanemq_runtime::{
+    Namespace, Namespaces, Observe, Running, Served, Setup, Stopped, namespace_dir, stored_namespaces,
+};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -14,8 +16,9 @@ use tokio::task::JoinSet;
 use crate::config::NamespaceConfig;
 use crate::{Config, Error, sys_topics};
 
-pub(crate) fn setup(config: &NamespaceConfig) -> Setup {
+pub(crate) fn setup(config: &NamespaceConfig, observe: Option<Observe>) -> Setup {
     Setup {
+        observe,
         settings: config.settings.clone(),
         limits: config.limits,
         selectors: lanemq_protocols::selector_compiler,
@@ -50,6 +53,7 @@ impl Drop for Started {
 pub(crate) struct RunningNamespaces {
     pub served: Namespaces,
     data_dir: PathBuf,
+    observe: Option<Observe>,
     /// This is the default namespace's, through which the others reach the members.
     cluster: Option<Arc<Cluster>>,
     default: Mutex<Option<Started>>,
@@ -59,11 +63,17 @@ pub(crate) struct RunningNamespaces {
 }
 
 impl RunningNamespaces {
-    pub fn new(namespace: Namespace, cluster: Option<Arc<Cluster>>, data_dir: PathBuf) -> Self {
+    pub fn new(
+        namespace: Namespace,
+        cluster: Option<Arc<Cluster>>,
+        data_dir: PathBuf,
+        observe: Option<Observe>,
+    ) -> Self {
         let served = Namespaces::new(Served { namespace, cluster: cluster.clone().map(|cluster| cluster as _) });
         Self {
             served,
             data_dir,
+            observe,
             cluster,
             default: Mutex::default(),
             others: Mutex::default(),
@@ -104,7 +114,8 @@ impl RunningNamespaces {
     }
 
     async fn start(&self, config: &NamespaceConfig) -> Result<(), Error> {
-        let namespace = self.served.create(setup(config)).map_err(|error| Error(error.to_string()))?;
+        let namespace =
+            self.served.create(setup(config, self.observe.clone())).map_err(|error| Error(error.to_string()))?;
         let directory = namespace_dir(&self.data_dir, namespace.name());
         let group = match &self.cluster {
             Some(cluster) => {

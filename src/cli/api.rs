@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper::header::HeaderName;
 use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
@@ -32,6 +33,8 @@ pub struct Api {
     pub namespace: Option<String>,
     #[command(flatten)]
     trust: Trust,
+    #[arg(skip)]
+    header: Option<(HeaderName, &'static str)>,
 }
 
 /// Encodes a name as part of a route.
@@ -42,6 +45,10 @@ pub fn encoded(name: &str) -> String {
 impl Api {
     pub fn in_namespace(&self, namespace: Option<&str>) -> Self {
         Self { namespace: namespace.map(String::from), ..self.clone() }
+    }
+
+    pub fn with_header(&self, name: HeaderName, value: &'static str) -> Self {
+        Self { header: Some((name, value)), ..self.clone() }
     }
 
     /// Returns the body of a successful answer, as it comes. `route` is what follows `/api/v1/`.
@@ -61,6 +68,9 @@ impl Api {
             }
             let mut request = Request::builder().method(method).uri(path);
             request = request.header(header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
+            if let Some((name, value)) = &self.header {
+                request = request.header(name, *value);
+            }
             if let Some(authorization) = endpoint.basic_authorization()? {
                 request = request.header(header::AUTHORIZATION, authorization);
             }

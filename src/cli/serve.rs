@@ -29,6 +29,19 @@ pub struct Serve {
     log: Log,
 }
 
+#[derive(Args)]
+pub struct AsCommand {
+    #[command(flatten)]
+    pub serve: Serve,
+    /// It is only there to be refused with its remedy.
+    #[arg(hide = true, value_name = "FILE", value_parser = refuse_bare_file)]
+    bare_file: Option<PathBuf>,
+}
+
+fn refuse_bare_file(file: &str) -> Result<PathBuf, String> {
+    Err(format!("a configuration file comes after --config: write --config {}", file.escape_debug()))
+}
+
 impl ConfigFile {
     pub fn load(&self) -> Result<Config, lanemq::Error> {
         self.config.as_ref().map_or_else(Config::from_environment, Config::load)

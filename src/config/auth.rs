@@ -45,7 +45,7 @@ fn tokens(section: &Section, base: &Path) -> Result<TokenConfig, ConfigError> {
     })
 }
 
-fn web_address(section: &Section, key: &str, base: &Path) -> Result<WebAddress, ConfigError> {
+pub(super) fn web_address(section: &Section, key: &str, base: &Path) -> Result<WebAddress, ConfigError> {
     let trust = Trust { ca: section.get("ca", text)?.map(|path| base.join(path)), ..Trust::default() };
     let endpoint = Endpoint { url: section.require(key, text)?, trust };
     // The error must not quote it, for it may hold a password.

@@ -127,6 +127,7 @@ impl Config {
             ("data_dir", self.data_dir != started.data_dir),
             ("threads", self.threads != started.threads),
             ("[cluster]", members(self) != members(started)),
+            ("[telemetry]", self.telemetry != started.telemetry),
         ];
         changes.into_iter().filter(|(_, has_changed)| *has_changed).map(|(section, _)| section)
     }

@@ -14,6 +14,7 @@ mod listeners;
 mod namespaces;
 mod queues;
 mod section;
+mod telemetry;
 mod topics;
 mod values;
 
@@ -28,10 +29,11 @@ pub(crate) use bridges::BridgeConfig;
 pub(crate) use listeners::{ListenerConfig, Service};
 pub(crate) use namespaces::NamespaceConfig;
 use section::{ConfigError, Section};
+pub(crate) use telemetry::TelemetryConfig;
 
 use crate::Error;
 
-const KEYS: [&str; 17] = [
+const KEYS: [&str; 18] = [
     "namespaces",
     "data_dir",
     "threads",
@@ -49,6 +51,7 @@ const KEYS: [&str; 17] = [
     "cluster",
     "bridges",
     "discovery",
+    "telemetry",
 ];
 
 /// The MQTT clients of a lost leader have this long to come back before their wills are sent.
@@ -68,6 +71,7 @@ pub struct Config {
     pub(crate) bridges: Vec<BridgeConfig>,
     /// This is the name under which the listeners are announced.
     pub(crate) discovery: Option<String>,
+    pub(crate) telemetry: Option<TelemetryConfig>,
     /// Anybody may connect, although nobody has said so.
     pub(crate) is_open_by_default: bool,
     /// It was read from here, and can be read again.
@@ -152,6 +156,7 @@ impl Config {
             cluster,
             bridges,
             discovery,
+            telemetry: top.has("telemetry").then(|| telemetry::read(&top, base)).transpose()?,
             is_open_by_default,
             file: None,
             outline: changes::Outline::of(&document),

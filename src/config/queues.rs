@@ -110,7 +110,7 @@ fn read_declaration(json: &str) -> Result<(Vec<Name>, QueueOverrides), String> {
     let document = super::document::from_json(serde_json::from_str(json).map_err(|error| error.to_string())?);
     let read = || {
         let section = Section::new(String::new(), Some(&document), &[&["topics"][..], &SETTINGS].concat())?;
-        let overrides = overrides(&section)?;
+        let overrides = QueueOverrides { json: json.into(), ..overrides(&section)? };
         Ok((section.get("topics", list(parsed(topic_filter)))?.unwrap_or_default(), overrides))
     };
     read().map_err(|error: ConfigError| format!("{}: {}", error.key, error.message))
@@ -162,6 +162,7 @@ fn overrides(section: &Section) -> Result<QueueOverrides, ConfigError> {
 
     let on_dead_letter = [("continue", OnDeadLetter::Continue), ("park", OnDeadLetter::Park)];
     Ok(QueueOverrides {
+        json: Name::default(),
         affinity: section.get("affinity", choice(&affinities))?,
         auto_group: section.get("auto_group", choice(&AutoGroup::NAMED))?,
         require_group: section.get("require_group", flag)?,

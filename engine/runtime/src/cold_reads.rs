@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 use lanemq_core::requests::AllowResend;
-use lanemq_core::{EnvelopeRequest, Event};
+use lanemq_core::{Envelope, EnvelopeRequest, Event, Observation};
 use lanemq_store::Reader;
 use tokio::sync::oneshot;
 
@@ -41,6 +41,7 @@ impl ColdReads {
     pub fn complete(&self, mailbox: Arc<Mailbox>, mut events: Vec<Event>) {
         let shard = self.shard.clone();
         self.read(Box::new(move |reader| {
+            let (is_observed, mut observations) = (shard.namespace().observe.is_some(), Vec::new());
             for event in &mut events {
                 let Event::Fetch(delivery) = event else { continue };
                 let delivery = std::mem::take(delivery);
@@ -57,8 +58,13 @@ impl ColdReads {
                 if let Some(temporary) = envelope.may_answer_to() {
                     shard.send(Input::AllowAnswer(mailbox.clone(), temporary.clone()));
                 }
+                if is_observed {
+                    let traced = envelope.mentions_trace().then(|| Box::new(Envelope::clone(&envelope)));
+                    observations.push(Observation::Read(delivery.seq, traced));
+                }
                 *event = Event::deliver(delivery, envelope);
             }
+            shard.observe(observations);
             mailbox.deliver_read(events);
             Ok(())
         }));

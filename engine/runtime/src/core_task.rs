@@ -11,6 +11,7 @@ use tokio::time::{Instant, Sleep};
 
 use crate::backlogs::Backlogs;
 use crate::cold_reads::ColdReads;
+use crate::history::{History, SAMPLE_INTERVAL, Sample};
 use crate::inbox::{ClientSetting, Input};
 use crate::mailbox::Mailbox;
 use crate::notices;
@@ -32,8 +33,6 @@ const LAZY_DELAY: Span = Span(20);
 const MAX_COMMITS_IN_CLUSTER: usize = 4;
 /// Each costs every node a flush, so a small batch follows one that is in flight only after this.
 const MIN_COMMIT_INTERVAL: Span = Span(5);
-/// A step of the wall clock is noticed and stored within this.
-const MAX_SLEEP: Span = Span::seconds(5);
 /// When the broker stops, clients get this long to leave, counted from their last answers.
 const STOP_TIMEOUT: Span = Span::seconds(3);
 
@@ -57,10 +56,13 @@ pub(crate) struct CoreTask {
     finishing: HashSet<ClientId>,
     stop_by: Option<Time>,
     sleeps_until: Time,
+    next_sample_at: Time,
 }
 
 impl CoreTask {
     pub fn new(shard: ShardHandle, core: Core, reads: ColdReads, backlogs: Backlogs, commit: Commit) -> Self {
+        // A new core counts from zero.
+        *shard.namespace().history.lock() = History::default();
         Self {
             max_commits: if shard.context().epoch.is_some() { MAX_COMMITS_IN_CLUSTER } else { 1 },
             shard,
@@ -78,11 +80,12 @@ impl CoreTask {
             finishing: HashSet::new(),
             stop_by: None,
             sleeps_until: Time::NEVER,
+            next_sample_at: Time::ZERO,
         }
     }
 
     pub async fn run(mut self) -> Result<(), StoreError> {
-        let mut sleep = pin!(tokio::time::sleep(MAX_SLEEP.into()));
+        let mut sleep = pin!(tokio::time::sleep(SAMPLE_INTERVAL.into()));
         let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
         let (has_stepped_down, stopped) = self.shard.update_inbox(|inbox| {
             self.scheduler.extend(inbox.inputs.drain(..));
@@ -143,9 +146,14 @@ impl CoreTask {
             return Poll::Ready(Ok(()));
         }
 
+        // Waking for this also notices a step of the wall clock.
+        if now >= self.next_sample_at {
+            self.take_sample(now);
+        }
+
         // Setting a timer costs more than waking early, so a later deadline leaves it as it is.
         let deadlines = [self.core.next_deadline(), commit_at, self.stop_by];
-        let deadline = deadlines.into_iter().flatten().fold(now + MAX_SLEEP, Time::min);
+        let deadline = deadlines.into_iter().flatten().fold(self.next_sample_at, Time::min);
         let has_input = (self.scheduler.has_normal() && self.may_take_input())
             || (self.scheduler.has_busy() && self.may_serve_busy_clients());
         if has_input || deadline <= now {
@@ -159,6 +167,14 @@ impl CoreTask {
             }
         }
         Poll::Pending
+    }
+
+    #[cold]
+    fn take_sample(&mut self, now: Time) {
+        let (published, delivered, messages) = self.core.totals();
+        let at_ms = self.core.wall_offset().unix_milliseconds(now);
+        self.shard.namespace().history.lock().add(Sample { at_ms, published, delivered, messages });
+        self.next_sample_at = now + SAMPLE_INTERVAL;
     }
 
     /// Returns false if the leader has stepped down.
@@ -309,6 +325,8 @@ impl CoreTask {
     }
 
     fn distribute_output(&mut self) {
+        // A delivery must be known before the reader reports its envelope.
+        self.shard.observe(self.core.poll_observations());
         while let Some((id, events)) = self.core.poll_events() {
             if let Some(mailbox) = self.mailboxes.get(&id)
                 && let Some(events) = mailbox.deliver_unless_cold(events)

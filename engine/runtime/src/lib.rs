@@ -22,6 +22,7 @@ mod core_task;
 mod descriptor;
 mod error;
 mod failover;
+mod history;
 mod inbox;
 pub mod json;
 mod leader_lease;
@@ -48,6 +49,7 @@ mod shard_handle;
 mod terms;
 mod transactions;
 mod transport;
+mod web;
 mod writer;
 
 pub use adapter::{Adapter, Context, NamedNamespace, Timeouts, Turn};
@@ -60,6 +62,7 @@ pub use descriptor::{
 };
 pub use error::{RequestError, Stopped};
 pub use failover::resume_clients;
+pub use history::Sample;
 pub use inbox::ClientSetting;
 pub use lanemq_core::LoginError;
 pub use lanemq_store::{
@@ -69,10 +72,10 @@ pub use lanemq_store::{
 pub use limits::Limits;
 pub use listener_options::{KeyError, ListenerEntry, ListenerKeys, ListenerOptions};
 pub use logins::{
-    Admitted, AuthConfig, Credentials, Directory, KeySource, TokenConfig, WebAddress, check_key_file, hash_password,
+    Admitted, AuthConfig, Credentials, Directory, KeySource, TokenConfig, check_key_file, hash_password,
     is_password_hash,
 };
-pub use namespace::{Namespace, Restored, Running, Setup};
+pub use namespace::{Namespace, Observe, Restored, Running, Setup};
 pub use namespaces::{Namespaces, Served};
 pub use numbered::Numbered;
 pub use peer::Peer;
@@ -84,4 +87,5 @@ pub use shard_handle::{ShardHandle, Traffic};
 pub use terms::Terms;
 pub use transactions::{OpenTransaction, OpenTransactions, Settlement, TransactionError, transaction_for_core};
 pub use transport::{Stream, Transport};
+pub use web::{WebAddress, WebClient};
 pub use writer::{Writer, WriterEvent, catch_panic};

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lanemq_core::requests::{Reconfigure, Request};
 use lanemq_core::{
-    Batch, BrokerId, CompileSelector, Core, DEFAULT_NAMESPACE, Name, ReadContent, Restore, Review, Settings,
-    SharedAccounts, Span,
+    Batch, BrokerId, CompileSelector, Core, DEFAULT_NAMESPACE, Name, Observation, ReadContent, Restore, Review,
+    Selector, Settings, SharedAccounts, Span,
 };
 use lanemq_store::{BacklogFile, CatchUp, Images, Reader, Store};
 use parking_lot::Mutex;
@@ -27,11 +27,15 @@ use crate::{AuthConfig, Directory, Limits, ShardHandle, StoreError, Terms, Write
 
 const MAX_CACHE_BYTES: u64 = 24 << 20;
 
+/// Takes a namespace's name and what its core has observed. It must not wait.
+pub type Observe = Arc<dyn Fn(&Name, Vec<Observation>) + Send + Sync>;
+
 pub struct Setup {
     pub settings: Settings,
     pub limits: Limits,
     pub selectors: fn() -> CompileSelector,
     pub read_content: ReadContent,
+    pub observe: Option<Observe>,
 }
 
 #[derive(Clone)]
@@ -74,8 +78,8 @@ impl Namespace {
     }
 
     pub(crate) fn with_logins(setup: Setup, logins: Arc<Logins>) -> io::Result<Self> {
-        let Setup { settings, limits, selectors, read_content } = setup;
-        let shared = Arc::new(NamespaceShared::new(settings.namespace.clone(), limits, read_content, logins.clone())?);
+        let shared = Arc::new(NamespaceShared::new(&setup, logins.clone())?);
+        let Setup { settings, selectors, read_content, .. } = setup;
         let shared_accounts = (settings.namespace != DEFAULT_NAMESPACE)
             .then(|| Arc::new(SharedDirectory::new(move || logins.directory())) as Arc<dyn SharedAccounts>);
         let settings = Arc::new(Settings { read_content, shared_accounts, ..settings });
@@ -89,6 +93,10 @@ impl Namespace {
 
     pub fn is_default(&self) -> bool {
         self.shared.name == DEFAULT_NAMESPACE
+    }
+
+    pub fn compile_selector(&self, text: &str) -> Result<Arc<dyn Selector>, String> {
+        (self.selectors)()(text)
     }
 
     pub(crate) fn logins(&self) -> &Arc<Logins> {
@@ -214,6 +222,9 @@ impl Namespace {
     ) -> io::Result<Running> {
         let reads = ColdReads::start(shard.clone(), reader)?;
         let backlogs = Backlogs::start(shard.clone(), backlog_file)?;
+        if self.shared.observe.is_some() {
+            core.observe();
+        }
         // A reload may have come during the restore.
         let settings = self.settings.lock();
         shard.set_limits(self.limits());

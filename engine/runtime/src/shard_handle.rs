@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use lanemq_core::requests::{ContinueReview, ListLargestBacklogs, ListSessionMessages, Request};
 use lanemq_core::view::{Backlog, EnvelopeRef, Message};
-use lanemq_core::{Accounts, AdminError, Command, Envelope, Event, LinkId, LoginError, Name, Rates, Review, Seq, Time};
+use lanemq_core::{
+    Accounts, AdminError, Command, Envelope, Event, LinkId, LoginError, Name, Observation, Rates, Review, Seq, Time,
+};
 use lanemq_store::{CatchUp, Image, Images};
 use parking_lot::{Mutex, RwLock};
 use prometheus::{Histogram, IntCounterVec};
@@ -17,8 +19,8 @@ use crate::leader_lease::LeaderLease;
 use crate::logins::{Admitted, LoginRequest};
 use crate::namespace_shared::NamespaceShared;
 use crate::{
-    Client, Clock, Context, Credentials, Directory, Limits, Meter, Peer, RequestError, Restored, Stopped, StoreError,
-    Terms,
+    Client, Clock, Context, Credentials, Directory, Limits, Meter, Peer, RequestError, Restored, Sample, Stopped,
+    StoreError, Terms,
 };
 
 const LARGEST_BACKLOGS: usize = 5;
@@ -250,6 +252,17 @@ impl ShardHandle {
             images?.take().ok()
         };
         tokio::task::spawn_blocking(take).await.ok().flatten().ok_or(Stopped::Shutdown)
+    }
+
+    /// The oldest comes first. Only the node that has the core has any.
+    pub fn history(&self) -> Vec<Sample> {
+        self.0.namespace.history.lock().samples()
+    }
+
+    pub(crate) fn observe(&self, observations: Vec<Observation>) {
+        if let Some(observe) = self.0.namespace.observe.as_ref().filter(|_| !observations.is_empty()) {
+            observe(self.namespace_name(), observations);
+        }
     }
 
     pub fn stored_bytes(&self) -> u64 {

@@ -14,6 +14,7 @@ use lanemq_core::{Accounts, Command, DEFAULT_NAMESPACE, Identity, LogIn, Name, R
 use lanemq_runtime::{Admitted, Client, Credentials, LoginError, Namespaces, Peer, ShardHandle};
 
 use crate::error::ApiError;
+use crate::namespace_state::NamespaceState;
 use crate::scope::RequestSource;
 
 const NEEDS_ADMIN: &str = "this needs a user with admin = true";
@@ -34,6 +35,7 @@ pub struct Caller {
     pub has_named_namespace: bool,
     /// There are none on a broker without users, where everybody may do everything.
     pub rights: Option<Arc<Rights>>,
+    pub state: Arc<NamespaceState>,
 }
 
 impl Caller {
@@ -48,6 +50,10 @@ impl Caller {
 
     pub fn is_admin(&self) -> bool {
         self.rights.as_ref().is_none_or(|rights| rights.is_admin())
+    }
+
+    pub fn check_is_admin(&self) -> Result<(), ApiError> {
+        if self.is_admin() { Ok(()) } else { Err(forbidden(NEEDS_ADMIN)) }
     }
 
     pub fn may_monitor(&self) -> bool {
@@ -102,11 +108,12 @@ pub async fn log_in(namespaces: &Namespaces, peer: &Peer, headers: &HeaderMap) -
 pub async fn authenticate(
     Extension(source): Extension<RequestSource>,
     Extension(namespaces): Extension<Namespaces>,
+    Extension(state): Extension<Arc<NamespaceState>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
     let RequestSource { served, peer, is_about_broker, has_named_namespace, admitted } = source;
-    let Admitted { identity, reach, is_open, is_admin, is_monitor } = match admitted {
+    let Admitted { identity, reach, is_open, is_admin, is_monitor, .. } = match admitted {
         Some(admitted) => admitted,
         None => log_in(&namespaces, &peer, request.headers()).await?,
     };
@@ -132,6 +139,7 @@ pub async fn authenticate(
         is_admin_of_broker,
         has_named_namespace,
         rights,
+        state,
     });
     Ok(next.run(request).await)
 }
@@ -141,7 +149,8 @@ pub async fn admins_only(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    if caller.is_admin() { Ok(next.run(request).await) } else { Err(forbidden(NEEDS_ADMIN)) }
+    caller.check_is_admin()?;
+    Ok(next.run(request).await)
 }
 
 /// Lets monitors read and admins do anything, and logs what they change.
@@ -154,8 +163,8 @@ pub async fn operators_only(
     if is_about_broker && !caller.watches_broker && caller.namespaces.has_others() {
         return Err(forbidden(NEEDS_NO_NAMESPACE));
     }
-    if !request.method().is_safe() && !caller.is_admin() {
-        return Err(forbidden(NEEDS_ADMIN));
+    if !request.method().is_safe() {
+        caller.check_is_admin()?;
     }
     if !caller.may_monitor() {
         return Err(forbidden("this needs a user with admin = true or monitor = true"));

@@ -30,7 +30,7 @@ pub fn is_for_leader(request: &Request<Incoming>) -> bool {
         .uri()
         .path()
         .strip_prefix(PREFIX)
-        .is_some_and(|route| !matches!(route, "/cluster" | "/reload" | "/namespaces" | "/openapi.json"))
+        .is_some_and(|route| !matches!(route, "/cluster" | "/reload" | "/namespaces" | "/login" | "/openapi.json"))
 }
 
 impl Forwarder {

@@ -1,6 +1,6 @@
 //! What the OpenAPI description says beyond the routes themselves.
 
-use utoipa::openapi::path::{ParameterBuilder, ParameterIn};
+use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, InfoBuilder, OpenApi, Ref, ResponseBuilder};
 use utoipa::{OpenApi as _, PartialSchema, ToSchema};
@@ -11,7 +11,7 @@ use crate::{PREFIX, scope};
 const ERRORS: [(&str, &str); 2] = [
     (
         "4XX",
-        "The request is refused: 400 malformed, 401 no login, 403 no right, 404 no such thing, 409 not in this state, 413 too large, 429 no room.",
+        "The request is refused: 400 malformed, 401 no login, 403 no right, 404 no such thing, 409 not in this state, 412 changed since it was read, 413 too large, 429 no room.",
     ),
     ("503", "The broker cannot serve now. Try again."),
 ];
@@ -27,8 +27,12 @@ struct Error {
 #[openapi(components(schemas(Error, crate::schema::GroupOrder, crate::schema::WaitingFor)))]
 struct Shared;
 
+fn operations(path: &mut PathItem) -> impl Iterator<Item = &mut Operation> {
+    [&mut path.get, &mut path.put, &mut path.patch, &mut path.post, &mut path.delete].into_iter().flatten()
+}
+
 pub fn complete(mut description: OpenApi) -> OpenApi {
-    let about = "Send, receive and manage. With users configured, every route needs HTTP Basic or a Bearer token. All but those tagged `messages` need an admin, or a monitor to read them.";
+    let about = "Send, receive and manage. With users configured, every route needs HTTP Basic or a Bearer token. All but those tagged `messages` or `login` need an admin, or a monitor to read them.";
     description.info =
         InfoBuilder::new().title("lanemq").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
     description.merge(Shared::openapi());
@@ -51,12 +55,11 @@ pub fn complete(mut description: OpenApi) -> OpenApi {
             .description(Some("By default, the user's own."))
             .schema(Some(String::schema()));
         let namespace = namespace.build();
-        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
+        for operation in operations(path) {
             operation.parameters.get_or_insert_default().push(namespace.clone().into());
         }
     }
-    let paths = description.paths.paths.values_mut();
-    for operation in paths.flat_map(|path| [&mut path.get, &mut path.put, &mut path.post, &mut path.delete]).flatten() {
+    for operation in description.paths.paths.values_mut().flat_map(operations) {
         for (status, meaning) in ERRORS {
             let content = Content::new(Some(Ref::from_schema_name(Error::name())));
             let response = ResponseBuilder::new().description(meaning).content("application/json", content);

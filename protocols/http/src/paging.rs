@@ -1,14 +1,16 @@
 //! Going through the core's lists a slice at a time, so that traffic flows in between.
 
-use lanemq_core::requests::{ContinueSweep, Request};
+use lanemq_core::requests::Request;
 use lanemq_core::view::{Page, PageRequest};
-use lanemq_core::{Sweep, SweepKind};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::auth::Caller;
 use crate::error::ApiError;
 use crate::json_body::check_range;
+
+/// This cursor says that a page has held the exact match alone. No name has a NUL.
+const AFTER_EXACT_MATCH: &str = "\0";
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -23,8 +25,14 @@ pub struct Paging {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Search {
-    /// Only items with this text in their name.
+    /// Only items with this text in their name. Letter case, and spaces at its ends, do not matter.
     search: Option<String>,
+}
+
+impl Search {
+    pub fn text(&self) -> String {
+        self.search.as_deref().unwrap_or_default().trim().into()
+    }
 }
 
 impl Paging {
@@ -33,8 +41,8 @@ impl Paging {
         Ok(PageRequest { cursor: self.cursor.filter(|cursor| !cursor.is_empty()), limit, search: String::new() })
     }
 
-    pub fn search_request(self, Search { search }: Search) -> Result<PageRequest, ApiError> {
-        Ok(PageRequest { search: search.unwrap_or_default(), ..self.page_request()? })
+    pub fn search_request(self, search: Search) -> Result<PageRequest, ApiError> {
+        Ok(PageRequest { search: search.text().to_lowercase(), ..self.page_request()? })
     }
 }
 
@@ -42,15 +50,6 @@ impl Caller {
     /// Returns a page that is full, or else the last. `list` makes the request for one slice.
     pub async fn page<T, R: Request<Reply = Page<T>>>(
         &self,
-        wanted: PageRequest,
-        list: impl Fn(PageRequest) -> R,
-    ) -> Result<Page<T>, ApiError> {
-        self.page_of_at_least(wanted.limit, wanted, list).await
-    }
-
-    pub async fn page_of_at_least<T, R: Request<Reply = Page<T>>>(
-        &self,
-        count: usize,
         mut wanted: PageRequest,
         list: impl Fn(PageRequest) -> R,
     ) -> Result<Page<T>, ApiError> {
@@ -59,26 +58,30 @@ impl Caller {
             let page = self.request(list(wanted.clone())).await?;
             wanted.limit -= page.items.len();
             items.extend(page.items);
-            if page.next.is_none() || items.len() >= count {
+            if page.next.is_none() || wanted.limit == 0 {
                 return Ok(Page { items, next: page.next });
             }
             wanted.cursor = page.next;
         }
     }
 
-    /// Returns how many messages or lanes the sweep has changed, once that is committed. It runs in a task of
-    /// its own, so that it reaches its end even if the caller hangs up.
-    pub async fn sweep(&self, queue: &str, kind: SweepKind) -> Result<u64, ApiError> {
-        let caller = self.clone();
-        let mut sweep = Sweep::new(queue, kind);
-        let mut is_done = false;
-        let sweeping = tokio::spawn(async move {
-            while !is_done {
-                (sweep, is_done) = caller.request(ContinueSweep { sweep }).await?;
-            }
-            caller.shard.sync().await?;
-            Ok(sweep.count)
-        });
-        sweeping.await.map_err(|_| lanemq_runtime::Stopped::Shutdown)?
+    /// This is [`Self::page`], but the item whose name is just what was searched for comes first, and not again.
+    pub async fn page_with_exact_first<T, R: Request<Reply = Page<T>>>(
+        &self,
+        mut wanted: PageRequest,
+        exact: Option<T>,
+        name: impl Fn(&T) -> &str,
+        list: impl Fn(PageRequest) -> R,
+    ) -> Result<Page<T>, ApiError> {
+        let exact_name = exact.as_ref().map(|exact| name(exact).to_owned());
+        let mut items = Vec::from_iter(exact.filter(|_| wanted.cursor.is_none()));
+        wanted.cursor.take_if(|cursor| cursor == AFTER_EXACT_MATCH);
+        wanted.limit -= items.len();
+        if wanted.limit == 0 {
+            return Ok(Page { items, next: Some(AFTER_EXACT_MATCH.into()) });
+        }
+        let rest = self.page(wanted, list).await?;
+        items.extend(rest.items.into_iter().filter(|item| Some(name(item)) != exact_name.as_deref()));
+        Ok(Page { items, next: rest.next })
     }
 }

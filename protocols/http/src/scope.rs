@@ -22,7 +22,7 @@ pub struct RequestSource {
 
 /// These take no namespace. `route` is what follows the API's prefix.
 pub fn is_only_about_broker(route: &str) -> bool {
-    ["/users", "/roles", "/cluster/members", "/reload", "/namespaces", "/openapi.json"]
+    ["/users", "/roles", "/cluster/members", "/reload", "/namespaces", "/login", "/openapi.json"]
         .iter()
         .any(|start| route.starts_with(start))
 }
@@ -54,7 +54,8 @@ pub async fn of(request: &Request<()>, namespaces: &Namespaces, peer: &Peer) -> 
         admitted: None,
     };
     let goes_home = namespaces.has_others() && !source.is_about_broker && (route.is_some() || path == "/metrics");
-    if named.is_some() || goes_home {
+    // The console's own files are the same for all, and its address may name a namespace before anybody has logged in.
+    if (named.is_some() && (route.is_some() || path == "/metrics" || path == "/readyz")) || goes_home {
         // A stranger must not learn which namespaces there are.
         let admitted = auth::log_in(namespaces, peer, request.headers()).await?;
         let name = named.as_deref().unwrap_or(&admitted.reach.home);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::http::Request;
+use axum::http::{Request, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use hyper::body::Incoming;
@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 
 use crate::error::ApiError;
 use crate::forward::{self, Forwarder};
-use crate::leases::Leases;
+use crate::login_cookie::CookieKey;
+use crate::namespace_state::NamespaceState;
 use crate::{routes, scope};
 
 /// One serves all HTTP listeners of a broker, so that a lease can be settled through any.
@@ -25,14 +26,16 @@ use crate::{routes, scope};
 pub struct Api {
     routes: TowerToHyperService<Router>,
     namespaces: Namespaces,
-    /// Each namespace has its own, so that one cannot use up another's.
-    leases: Arc<Mutex<HashMap<Name, Arc<Leases>>>>,
+    states: Arc<Mutex<HashMap<Name, Arc<NamespaceState>>>>,
+    cookie_key: Arc<CookieKey>,
 }
 
 impl Api {
     pub fn new(namespaces: Namespaces, process: Arc<dyn Process>) -> Self {
         let routes = routes::all().layer(Extension(namespaces.clone())).layer(Extension(process));
-        Self { routes: TowerToHyperService::new(routes), namespaces, leases: Arc::default() }
+        let cookie_key = Arc::new(CookieKey::random());
+        let routes = TowerToHyperService::new(routes.layer(Extension(cookie_key.clone())));
+        Self { routes, namespaces, states: Arc::default(), cookie_key }
     }
 
     async fn answer(
@@ -41,7 +44,15 @@ impl Api {
         peer: &Peer,
         forwarder: Option<&Forwarder>,
     ) -> Result<Response, ApiError> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        if let Some(authorization) = self.cookie_key.authorization_in(&head.headers) {
+            head.headers.entry(header::AUTHORIZATION).or_insert(authorization);
+        }
+        // Browsers take the names `.` and `..` out of a path, unless they end in a NUL, which no real name has.
+        if head.uri.path().contains(".%00") {
+            let plain = head.uri.to_string().replace("/..%00", "/%2E%2E").replace("/.%00", "/%2E");
+            head.uri = plain.parse().map_err(ApiError::bad_request)?;
+        }
         let head = Request::from_parts(head, ());
         let source = scope::of(&head, &self.namespaces, peer).await?;
         let mut request = head.map(|()| body);
@@ -65,8 +76,9 @@ impl Api {
             }
         }
         request.extensions_mut().insert(source.served.cluster.clone());
-        let leases = self.leases.lock().entry(source.served.namespace.name().clone()).or_default().clone();
-        request.extensions_mut().insert(leases);
+        let state = self.states.lock().entry(source.served.namespace.name().clone()).or_default().clone();
+        request.extensions_mut().insert(state.leases.clone());
+        request.extensions_mut().insert(state);
         request.extensions_mut().insert(source);
         let Ok(response) = self.routes.call(request).await;
         Ok(response)
@@ -79,11 +91,17 @@ impl Api {
         http.timer(TokioTimer::new()).header_read_timeout(preamble.is_some().then_some(limits.handshake_timeout));
         http.max_buf_size(limits.pre_login_size.max(8192));
         let forwarder = preamble.map(Forwarder::new);
-        let service = service_fn(|request| async {
-            Ok::<_, Infallible>(match self.answer(request, &peer, forwarder.as_ref()).await {
+        let service = service_fn(|request: Request<Incoming>| async {
+            let is_from_page = request.headers().contains_key("x-requested-with");
+            let mut response = match self.answer(request, &peer, forwarder.as_ref()).await {
                 Ok(response) => response,
                 Err(error) => routes::add_security_headers(error.into_response()).await,
-            })
+            };
+            // The browser would open a password dialog of its own over the console's.
+            if is_from_page {
+                response.headers_mut().remove(header::WWW_AUTHENTICATE);
+            }
+            Ok::<_, Infallible>(response)
         });
         // hyper has answered a malformed request by then.
         let _ = http.serve_connection(TokioIo::new(stream), service).await;

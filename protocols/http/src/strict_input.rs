@@ -1,4 +1,4 @@
-//! Refuses a change that comes with input which its route does not read.
+//! Refuses a request that comes with input which its route does not read.
 //!
 //! Otherwise `purge?group=A` would empty the whole queue.
 
@@ -44,9 +44,13 @@ type ByRoute = HashMap<(Method, String), AllowedInput>;
 pub fn enforce(routes: OpenApiRouter) -> OpenApiRouter {
     let mut by_route = ByRoute::new();
     for (path, item) in &routes.get_openapi().paths.paths {
-        for (method, operation) in
-            [(Method::POST, &item.post), (Method::PUT, &item.put), (Method::DELETE, &item.delete)]
-        {
+        for (method, operation) in [
+            (Method::GET, &item.get),
+            (Method::POST, &item.post),
+            (Method::PUT, &item.put),
+            (Method::PATCH, &item.patch),
+            (Method::DELETE, &item.delete),
+        ] {
             if let Some(operation) = operation {
                 by_route.insert((method, format!("{PREFIX}{path}")), AllowedInput::of(operation));
             }
@@ -66,7 +70,8 @@ async fn check(
     };
     let Query(query) = Query::<HashMap<String, String>>::try_from_uri(request.uri()).map_err(ApiError::bad_request)?;
     if let Some(key) = query.keys().find(|key| !allowed.query_keys.contains(key) && *key != scope::PARAMETER) {
-        return Err(ApiError::bad_request(format!("this route takes no {key:?} in its query")));
+        let known = if allowed.query_keys.is_empty() { "none".into() } else { allowed.query_keys.join(", ") };
+        return Err(ApiError::bad_request(format!("this route takes no {key:?} in its query; it takes {known}")));
     }
     if !allowed.has_body {
         let body = std::mem::replace(request.body_mut(), Body::empty());

@@ -97,7 +97,7 @@ impl Admin<'_> {
         let mut scanned: Vec<_> = both.iter().flat_map(|all| all.range::<str, _>(from).take(MAX_SCANNED + 1)).collect();
         scanned.sort_by_key(|(name, _)| *name);
         let scan_end = scanned.get(MAX_SCANNED).map(|(name, _)| *name);
-        let found = scanned.into_iter().take(MAX_SCANNED).filter(|(name, _)| name.contains(&request.search));
+        let found = scanned.into_iter().take(MAX_SCANNED).filter(|(name, _)| request.finds(name));
         let found = found.map(|(name, account)| (name, (name, account)));
         fill_page(request, found, scan_end, |(name, account)| self.describe_account(kind, name, account))
     }

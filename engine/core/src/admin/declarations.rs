@@ -1,10 +1,8 @@
 //! What the API says about a queue or a subscription. It cannot touch what the configuration file declares.
 
-use std::sync::Arc;
-
 use super::Admin;
 use crate::context::{Notice, QueueRef};
-use crate::model::view::DeclaredBy;
+use crate::model::view::{Declaration, DeclaredBy};
 use crate::model::{
     Address, AdminError, DeadLetter, Fact, Name, QueueKind, QueueOverrides, QueueSettings, Refusal, Source,
     TEMPORARY_PREFIX, names_subscription,
@@ -97,15 +95,19 @@ impl Admin<'_> {
         Ok(())
     }
 
-    /// Returns the topics that feed a queue, and the settings in force.
-    pub(super) fn declaration(&self, name: &str) -> Result<(Vec<Name>, Arc<QueueSettings>), AdminError> {
-        let queue = match self.queues.find_listed(name) {
+    pub(super) fn declaration(&self, name: &str) -> Result<Declaration, AdminError> {
+        let (config, queue) = (self.queues.config(), self.queues.find_listed(name));
+        let own = config.declared_json(name, queue.as_ref().ok().map(|&queue| self.queues[queue].id()));
+        let queue = match queue {
             Ok(queue) => queue,
-            Err(missing) => return Ok((Vec::new(), self.queues.config().settings_of_absent(name).ok_or(missing)?)),
+            Err(missing) => {
+                let settings = config.settings_of_absent(name).ok_or(missing)?;
+                return Ok(Declaration { topics: Vec::new(), settings, own });
+            }
         };
         let mut topics: Vec<_> = self.router.bindings_of(queue).map(|(filter, _)| filter.clone()).collect();
         topics.sort_unstable();
-        Ok((topics, self.queues[queue].settings().clone()))
+        Ok(Declaration { topics, settings: self.queues[queue].settings().clone(), own })
     }
 
     /// Returns false if the file has taken the queue over.

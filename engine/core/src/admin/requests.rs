@@ -4,6 +4,7 @@ use super::Admin;
 use super::accounts::review_of_user;
 use crate::context::QueueRef;
 use crate::model::requests::{AdminReply as Reply, AdminRequest as Request, ReplayMessages, SettleTags};
+use crate::model::view::PageRequest;
 use crate::model::{Address, AdminError, Decision, QueueKind, ReadContent, Refusal};
 
 impl Admin<'_> {
@@ -29,7 +30,7 @@ impl Admin<'_> {
             Request::ReviewUser(args) => Reply::ReviewUser(Box::new(review_of_user(args.user))),
             Request::DeleteAccount(args) => Reply::DeleteAccount(Box::new(self.delete_account(args.kind, &args.name)?)),
 
-            Request::ListQueues(args) => Reply::ListQueues(queues.view_queues(&args.page)),
+            Request::ListQueues(args) => Reply::ListQueues(queues.view_queues(&args.page, args.only_dead_letters)),
             Request::GetQueue(args) => Reply::GetQueue(Box::new(queues.view_queue(queues.find_listed(&args.queue)?))),
             Request::CountLanes(mut args) => {
                 queues.count_lanes(&mut args.view);
@@ -38,10 +39,13 @@ impl Admin<'_> {
             Request::ListLargestBacklogs(args) => {
                 Reply::ListLargestBacklogs(queues.largest_backlogs(args.from, args.count))
             }
-            Request::ListConsumers(args) => {
-                Reply::ListConsumers(queues.view_consumers(clients, queues.find_listed(&args.queue)?, &args.page)?)
-            }
-            Request::GetDeclaration(args) => Reply::GetDeclaration(self.declaration(&args.queue)?),
+            Request::ListConsumers(args) => Reply::ListConsumers(queues.view_consumers(
+                cx,
+                clients,
+                queues.find_listed(&args.queue)?,
+                &args.page,
+            )?),
+            Request::GetDeclaration(args) => Reply::GetDeclaration(Box::new(self.declaration(&args.queue)?)),
             Request::DeclareQueue(args) => Reply::DeclareQueue(self.declare(&args.queue, &args.json)?),
             Request::SetPaused(args) => {
                 queues.set_paused(cx, queues.find_listed(&args.queue)?, args.is_paused);
@@ -75,6 +79,11 @@ impl Admin<'_> {
                 Reply::ListMessages(queues.view_messages(&args.queue, args.group.as_deref(), &args.page)?)
             }
             Request::GetMessage(args) => Reply::GetMessage(Box::new(queues.view_message(&args.queue, &args.id)?)),
+            Request::ListDelayed(args) => {
+                Reply::ListDelayed(queues.view_delayed(&args.queue, args.group.as_deref(), &args.page)?)
+            }
+            Request::DeleteMessage(args) => Reply::DeleteMessage(queues.delete_message(cx, &args.queue, &args.id)?),
+            Request::MoveMessages(args) => Reply::MoveMessages(queues.move_messages(cx, self.clients, args)?),
             Request::ReplayMessages(args) => Reply::ReplayMessages(self.replay_messages(args)),
             Request::ListRetained(args) => Reply::ListRetained(self.view_retained(&args.page)),
             Request::GetRetained(args) => Reply::GetRetained(self.retained.get(&args.topic).cloned()),
@@ -84,7 +93,7 @@ impl Admin<'_> {
             Request::EndConnection(args) => Reply::EndConnection(self.end_connection(args.id)?),
             Request::ListSessions(args) => Reply::ListSessions(self.view_sessions(&args.page)?),
             Request::GetSession(args) => {
-                let view = self.view_session(self.find_session(&args.client)?, "");
+                let view = self.view_session(self.find_session(&args.client)?, &PageRequest::default());
                 Reply::GetSession(Box::new(view.ok_or(AdminError::Missing("session", args.client.into()))?))
             }
             Request::ListSessionMessages(args) => {

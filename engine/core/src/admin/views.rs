@@ -31,7 +31,7 @@ impl Admin<'_> {
         let views = rest.take(MAX_SCANNED).filter_map(|(_, client)| self.view_connection(*client));
         let found = views.filter(|view| {
             let texts = [view.client.as_str(), &view.address, view.user.as_deref().unwrap_or_default()];
-            texts.iter().any(|text| text.contains(&request.search))
+            texts.iter().any(|text| request.finds(text))
         });
         Ok(fill_page(request, found.map(|view| (view.id, view)), scan_end, |view| view))
     }
@@ -54,15 +54,15 @@ impl Admin<'_> {
 
     pub(super) fn view_sessions(&self, request: &PageRequest) -> Result<Page<view::Session>, AdminError> {
         let (queues, scan_end) = self.queues.keys_from(cursor_number(request)?, MAX_SCANNED);
-        let found = queues.filter_map(|queue| Some((queue.index(), self.view_session(queue, &request.search)?)));
+        let found = queues.filter_map(|queue| Some((queue.index(), self.view_session(queue, request)?)));
         Ok(fill_page(request, found, scan_end, |view| view))
     }
 
-    /// Returns `None` unless the queue is that of a session whose client id contains `search`.
-    pub(super) fn view_session(&self, queue_ref: QueueRef, search: &str) -> Option<view::Session> {
+    /// Returns `None` unless the queue is that of a session whose client id the request finds.
+    pub(super) fn view_session(&self, queue_ref: QueueRef, request: &PageRequest) -> Option<view::Session> {
         let queue = &self.queues[queue_ref];
         let QueueKind::Session(client) = queue.kind() else { return None };
-        let session = self.sessions.get(queue_ref).filter(|_| client.contains(search))?;
+        let session = self.sessions.get(queue_ref).filter(|_| request.finds(client))?;
         Some(view::Session {
             client: client.clone(),
             user: session.user().cloned(),
@@ -95,7 +95,7 @@ impl Admin<'_> {
                 if scanned > MAX_SCANNED || items.len() >= request.limit {
                     return Ok(page(items, Some(format!("{}.{index}", queue_ref.index()))));
                 }
-                if filter.contains(&request.search) || subscriber.contains(&request.search) {
+                if request.finds(filter) || request.finds(&subscriber) {
                     items.push(view::Subscription {
                         filter: filter.clone(),
                         subscriber: subscriber.clone(),
@@ -127,7 +127,7 @@ impl Admin<'_> {
             if scanned >= MAX_SCANNED || items.len() >= request.limit {
                 return page(items, Some(topic));
             }
-            if topic.contains(&request.search) && (!topic.starts_with("$SYS/") || request.search.starts_with('$')) {
+            if request.finds(topic) && (!topic.starts_with("$SYS/") || request.search.starts_with('$')) {
                 items.push(envelope.clone());
             }
         }

@@ -88,7 +88,8 @@ impl Clients {
     }
 
     pub fn set_connection_info(&mut self, cx: &mut Context, id: ClientId, protocol: &'static str, address: SocketAddr) {
-        let connection = ConnectionInfo { id: cx.next_serial(), protocol, address, since: cx.now };
+        // No later run has this id, so an operator's old page cannot end another client with it.
+        let connection = ConnectionInfo { id: cx.journal.next_seq().0, protocol, address, since: cx.now };
         self.connections.insert(connection.id, id);
         self.clients[id].connection = Some(connection);
         *cx.stats.connections.entry(protocol).or_default() += 1;

@@ -8,6 +8,7 @@ mod keys;
 mod limits;
 mod memory;
 mod notices;
+mod observer;
 pub(crate) mod paging;
 mod slice;
 mod timers;
@@ -23,6 +24,7 @@ pub(crate) use keys::{EntryHandle, EntryRef, LaneRef, QueueRef};
 pub(crate) use memory::{MemoryBudget, Pressure};
 pub use notices::Notice;
 pub(crate) use notices::{NOTICE_INTERVAL, Notices};
+pub(crate) use observer::Observer;
 pub(crate) use slice::Slice;
 pub(crate) use timers::{Timer, Timers};
 pub(crate) use tracer::{TracePoint, Tracer};
@@ -154,6 +156,13 @@ impl Context {
 
     #[cold]
     pub fn trace(&mut self, point: TracePoint) {
-        self.tracer.record(self.wall_offset.unix_milliseconds(self.now), point);
+        self.tracer.record(self.now, self.wall_offset, point);
+    }
+
+    #[inline]
+    pub fn note_arrival(&mut self, envelope: &Envelope) {
+        if let Some(observer) = &mut self.tracer.observer {
+            observer.note_arrival(self.now, self.wall_offset, envelope, None);
+        }
     }
 }

@@ -8,10 +8,12 @@ use std::fmt::Display;
 use hashbrown::HashSet;
 
 use super::paging::{cursor_number, page};
-use super::{Timer, Timers};
+use super::{Observer, Timer, Timers};
 use crate::model::filter::{self, Level};
 use crate::model::view::{Page, PageRequest, Step, TraceEvent, TraceFilter};
-use crate::model::{Address, AdminError, Envelope, Name, ReadContent, Refusal, Seq, Span, Time, checked_filter};
+use crate::model::{
+    Address, AdminError, Envelope, Name, ReadContent, Refusal, Seq, Span, Time, WallOffset, checked_filter,
+};
 
 const MAX_TRACES: usize = 16;
 const MAX_EVENTS: usize = 10_000;
@@ -29,17 +31,31 @@ pub(crate) struct TracePoint<'a> {
     pub group: Option<Name>,
     pub client: Option<Name>,
     pub detail: Option<&'a dyn Display>,
+    pub is_repeat: bool,
+    pub is_at_most_once: bool,
 }
 
 impl TracePoint<'_> {
     pub fn at(step: Step) -> Self {
-        Self { step, envelope: None, queue: None, seq: None, group: None, client: None, detail: None }
+        Self {
+            step,
+            envelope: None,
+            queue: None,
+            seq: None,
+            group: None,
+            client: None,
+            detail: None,
+            is_repeat: false,
+            is_at_most_once: true,
+        }
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Tracer {
     traces: Vec<Trace>,
+    /// There is one if spans are wanted.
+    pub observer: Option<Observer>,
 }
 
 struct Trace {
@@ -57,7 +73,7 @@ struct Trace {
 impl Tracer {
     #[inline]
     pub fn is_on(&self) -> bool {
-        !self.traces.is_empty()
+        !self.traces.is_empty() | self.observer.is_some()
     }
 
     pub fn start(
@@ -126,8 +142,14 @@ impl Tracer {
         }
     }
 
-    pub(super) fn record(&mut self, at_ms: u64, point: TracePoint) {
-        let envelope = point.envelope;
+    pub(super) fn record(&mut self, now: Time, wall_offset: WallOffset, point: TracePoint) {
+        if let Some(observer) = &mut self.observer {
+            observer.observe(now, wall_offset, &point);
+        }
+        if self.traces.is_empty() {
+            return;
+        }
+        let (at_ms, envelope) = (wall_offset.unix_milliseconds(now), point.envelope);
         let addressed_queue = envelope.and_then(|envelope| match &envelope.address {
             Address::Queue(name) => Some(name.clone()),
             Address::Topic(_) | Address::Exchange(_) => None,
@@ -175,7 +197,7 @@ impl Trace {
             self.followed.clear();
         }
         if let Some(seq) = seq {
-            if matches!(event.step, Step::Accepted | Step::Expired | Step::Dropped) {
+            if matches!(event.step, Step::Accepted | Step::Expired | Step::Dropped | Step::Moved) {
                 self.followed.remove(&seq);
             } else {
                 self.followed.insert(seq);

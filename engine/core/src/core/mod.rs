@@ -12,12 +12,12 @@ pub use restore::Restore;
 use crate::access::Users;
 use crate::admin::Admin;
 use crate::clients::Clients;
-use crate::context::{Context, Notice, Urgency};
+use crate::context::{Context, Notice, Observer, Urgency};
 use crate::failover::{Failover, Nodes};
 use crate::model::requests::{AdminReply, AdminRequest};
 use crate::model::{
     AdminError, Batch, BrokerId, ClientId, CompileSelector, Ending, Envelope, Event, MemoryUse, Name, NodeId,
-    NodeRequest, Placement, ReadContent, Record, Settings, Span, Time, WallOffset,
+    NodeRequest, Observation, Placement, ReadContent, Record, Settings, Span, Time, WallOffset,
 };
 use crate::publish::{PublishState, Publisher};
 use crate::queues::{BacklogRead, BacklogWork, EnvelopeRequest, Queues};
@@ -262,6 +262,20 @@ impl Core {
 impl Core {
     pub fn poll_notices(&mut self) -> Vec<Notice> {
         self.cx.notices.take()
+    }
+
+    /// From now on the core reports what happens to messages that may be part of a distributed trace.
+    pub fn observe(&mut self) {
+        self.cx.tracer.observer.get_or_insert_default();
+    }
+
+    pub fn poll_observations(&mut self) -> Vec<Observation> {
+        self.cx.tracer.observer.as_mut().map(Observer::take).unwrap_or_default()
+    }
+
+    /// Returns how many messages have been published and delivered, and how many there are now.
+    pub fn totals(&self) -> (u64, u64, usize) {
+        (self.cx.stats.published, self.cx.stats.delivered, self.cx.stats.messages)
     }
 
     pub fn wall_offset(&self) -> WallOffset {

@@ -1,6 +1,6 @@
 //! The one form of a message: what dispatch needs, beside the sender's own bytes.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -249,6 +249,8 @@ struct Shared {
     content: OnceLock<Box<Content>>,
     /// Only the core changes this, so it needs no locked instruction.
     holders: AtomicU32,
+    /// This is zero until it is known, and then one more than [`Envelope::mentions_trace`].
+    mentions_trace: AtomicU8,
 }
 
 impl Clone for Shared {
@@ -371,6 +373,15 @@ impl Envelope {
     /// Returns the payload in neutral fields. `read` runs once, however many receivers ask.
     pub fn content(&self, read: impl FnOnce(&Self) -> Content) -> &Content {
         self.shared.content.get_or_init(|| Box::new(read(self)))
+    }
+
+    /// Tells cheaply whether it is worth looking for a `traceparent`. Every format has a property's name as plain bytes.
+    pub fn mentions_trace(&self) -> bool {
+        if self.shared.mentions_trace.load(Ordering::Relaxed) == 0 {
+            let is_found = memchr::memmem::find(&self.payload, b"traceparent").is_some();
+            self.shared.mentions_trace.store(1 + u8::from(is_found), Ordering::Relaxed);
+        }
+        self.shared.mentions_trace.load(Ordering::Relaxed) == 2
     }
 
     pub fn changed(&self, change: &Change) -> Self {

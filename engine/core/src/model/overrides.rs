@@ -5,6 +5,8 @@ use super::{Affinity, AutoGroup, DeadLetter, GroupInFlight, Name, OnDeadLetter, 
 /// Each field is that of [`QueueSettings`]. `None` leaves it as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueueOverrides {
+    /// This is the text that the API was given, so that one key of it can be changed later.
+    pub json: Name,
     pub affinity: Option<Affinity>,
     pub auto_group: Option<AutoGroup>,
     pub require_group: Option<bool>,

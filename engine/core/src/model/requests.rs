@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::view::{self, GroupOrder, Page, PageRequest, WaitingFor};
 use super::{AccountKind, Binding, BindingId, ExchangeTerms, Review, Secret, Settings};
-use super::{AdminError, Decision, Envelope, Name, Outcome, QueueSettings, Remark, Seq, Stats, Sweep, Tag};
+use super::{AdminError, Decision, Envelope, Name, Outcome, Remark, Seq, Stats, Sweep, Tag};
 
 /// Ties a request to the type of its reply, so that no caller has to match on [`AdminReply`].
 pub trait Request: Into<AdminRequest> {
@@ -75,15 +75,14 @@ requests! {
     /// The default namespace has changed this user, or without one what may concern everybody.
     ReviewUser { user: Option<Name> } -> Box<Review>;
 
-    ListQueues { page: PageRequest } -> Page<view::Queue>;
+    ListQueues { page: PageRequest, only_dead_letters: bool } -> Page<view::Queue>;
     GetQueue { queue: String } -> Box<view::Queue>;
     /// Adds the next slice of a queue's lanes to its view.
     CountLanes { view: Box<view::Queue> } -> Box<view::Queue>;
     /// Looks at one slice of all queues and sessions. The reply also says where the next slice begins.
     ListLargestBacklogs { from: usize, count: usize } -> (Vec<view::Backlog>, Option<usize>);
     ListConsumers { queue: String, page: PageRequest } -> Page<view::Consumer>;
-    /// The reply has the topics that feed the queue, and the settings in force.
-    GetDeclaration { queue: String } -> (Vec<Name>, Arc<QueueSettings>);
+    GetDeclaration { queue: String } -> Box<view::Declaration>;
     /// Creates a queue, or replaces its topics and settings. The reply is true if the queue is new.
     DeclareQueue { queue: String, json: String } -> bool;
     SetPaused { queue: String, is_paused: bool } -> ();
@@ -102,7 +101,11 @@ requests! {
     MoveGroup { queue: String, group: String, to: Option<String> } -> String;
 
     ListMessages { queue: String, group: Option<String>, page: PageRequest } -> Page<view::Message>;
+    ListDelayed { queue: String, group: Option<String>, page: PageRequest } -> Page<view::Message>;
     GetMessage { queue: String, id: String } -> Box<view::Message>;
+    DeleteMessage { queue: String, id: String } -> ();
+    /// Each message is an id and its envelope. The reply ends with the first one that `to` refuses.
+    MoveMessages { queue: String, to: String, messages: Vec<(String, Arc<Envelope>)> } -> Vec<Result<(), AdminError>>;
     /// The reply says for each dead letter how many messages went back with it.
     ReplayMessages { queue: String, messages: Vec<DeadLetterRef> } -> Vec<Result<usize, AdminError>>;
     ListRetained { page: PageRequest } -> Page<Arc<Envelope>>;

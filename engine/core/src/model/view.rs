@@ -17,7 +17,14 @@ pub struct Page<T> {
 pub struct PageRequest {
     pub cursor: Option<String>,
     pub limit: usize,
+    /// It is in lower case.
     pub search: String,
+}
+
+impl PageRequest {
+    pub(crate) fn finds(&self, text: &str) -> bool {
+        self.search.is_empty() || text.to_lowercase().contains(&self.search)
+    }
 }
 
 /// Stands for a message's envelope, or else the number by which the store finds it.
@@ -126,13 +133,32 @@ pub struct Group {
     pub rank: u64,
 }
 
-/// A message in a lane, before its envelope is read.
+/// A message in a queue, before its envelope is read.
 #[derive(Clone, Debug)]
 pub struct Message {
     pub id: String,
     pub is_in_flight: bool,
     pub delivery: Delivery,
     pub handle: EnvelopeRef,
+    pub lane_slot: u32,
+    pub size: u32,
+}
+
+/// A delivery that its consumer has yet to settle.
+#[derive(Clone, Debug)]
+pub struct Unsettled {
+    pub id: String,
+    pub group: Option<Name>,
+    pub held_ms: u64,
+}
+
+/// What is in force for a queue, and what the API has said about it.
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    pub topics: Vec<Name>,
+    pub settings: Arc<super::QueueSettings>,
+    /// This is a JSON object, or empty.
+    pub own: Name,
 }
 
 #[derive(Clone, Debug)]
@@ -151,6 +177,9 @@ pub struct Consumer {
     pub priority: i32,
     /// An exclusive consumer gets all messages instead.
     pub standby: bool,
+    pub accepted: u64,
+    pub acks_per_second: f64,
+    pub oldest_unsettled: Option<Unsettled>,
 }
 
 /// Stands for a branch of a distributed transaction that is past its first phase.
@@ -259,6 +288,8 @@ pub enum Step {
     Returned,
     Accepted,
     DeadLettered,
+    /// An operator has moved it to another queue.
+    Moved,
     Expired,
     Dropped,
     Duplicate,
@@ -304,12 +335,19 @@ pub struct SessionMessages {
 
 impl Message {
     pub fn in_backlog(placement: &super::Placement, envelope: Option<Arc<Envelope>>) -> Self {
-        let super::Placement { seq, qos, retain, .. } = *placement;
+        let super::Placement { seq, qos, retain, size, .. } = *placement;
         Self {
             id: seq.0.to_string(),
             is_in_flight: false,
             delivery: Delivery { seq, qos, retain, ..Delivery::default() },
             handle: EnvelopeRef { seq, envelope },
+            lane_slot: 0,
+            size,
         }
+    }
+
+    /// Returns the cursor of a page that begins with it.
+    pub fn cursor(&self) -> String {
+        format!("{}.{}", self.lane_slot, self.id)
     }
 }

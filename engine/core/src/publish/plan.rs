@@ -77,6 +77,7 @@ impl Publisher<'_> {
     /// Leaves `targets` empty.
     pub(super) fn apply(&mut self, envelope: &Arc<Envelope>, targets: &mut Vec<Target>, spread: Spread) {
         self.cx.stats.published += 1;
+        self.cx.note_arrival(envelope);
         if envelope.retain {
             self.retained.retain(self.cx, envelope);
         } else if targets.is_empty() {

@@ -77,7 +77,7 @@ impl Queue {
         is_for_backlog && (has_reserve || (is_stored && self.has_backlog()))
     }
 
-    fn check_group(&self, cx: &Context, envelope: &Envelope) -> Result<(), Refusal> {
+    pub(super) fn check_group(&self, cx: &Context, envelope: &Envelope) -> Result<(), Refusal> {
         match self.settings.auto_group {
             _ if envelope.group.is_some() => Ok(()),
             AutoGroup::None if self.settings.require_group => Err(Refusal::GroupRequired(self.name())),
@@ -156,7 +156,7 @@ impl Queues {
         (queue.unstored_bytes > 0 && queue.unstored_bytes >= cx.memory.free()).then_some(queue)
     }
 
-    fn replaces_last_value(&self, queue: &Queue, envelope: &Envelope) -> bool {
+    pub(super) fn replaces_last_value(&self, queue: &Queue, envelope: &Envelope) -> bool {
         let lane = envelope.group.as_ref().and_then(|group| queue.lanes.get(group));
         queue.settings.last_value && lane.is_some_and(|&lane| self.lanes[lane].cursor.is_some())
     }

@@ -92,6 +92,12 @@ impl QueueConfig {
         &mut self.subscription_overrides
     }
 
+    /// Returns the text that the API was last given for a subscription's name or a queue's id, or else none.
+    pub fn declared_json(&self, name: &str, id: Option<QueueId>) -> Name {
+        let own = self.subscription_overrides.get(name).or_else(|| self.queue_overrides.get(&id?));
+        own.map(|own| own.json.clone()).unwrap_or_default()
+    }
+
     /// The settings that the file, or for a subscription the API, gives to this very name.
     fn own_overrides(&self, name: &str) -> (DeclaredBy, Option<&QueueOverrides>) {
         match (self.entry_in_file(name), self.subscription_overrides.get(name)) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Queues;
-use super::state::{Browser, Consumer, Part, Selection};
+use super::state::{AckRate, Browser, Consumer, Part, Selection};
 use crate::clients::Clients;
 use crate::context::{Context, JOB_STEPS, Job, QueueRef, Timer};
 use crate::model::{Attach, Category, ClientId, ConsumerRef, Ending, LinkId, Rank, Refusal, Selector, Tag};
@@ -47,6 +47,7 @@ impl Queues {
             outlasts_leader: clients[client].key().is_some(),
             browser: options.browse.then(Box::<Browser>::default),
             starvation: queue.starvation.clone(),
+            acks: AckRate::new(cx.now),
             ..Consumer::new(self.last_consumer_serial, client, clients[client].name(), link, queue_ref)
         });
         cx.memory.add(Category::Consumers, Consumer::BYTES);

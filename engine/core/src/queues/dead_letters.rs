@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
+use super::lookup::MessageRef;
 use super::state::EntryFlags;
 use super::{Queue, Queues};
 use crate::context::{Context, EntryRef, LaneRef, Notice, QueueRef};
@@ -204,7 +205,9 @@ impl Queues {
         id: &str,
         source: &str,
     ) -> Result<usize, AdminError> {
-        let entry = self.find_message(queue, id)?;
+        let MessageRef::InLane(entry) = self.find_message(self.find_listed(queue)?, id)? else {
+            return Err(AdminError::Conflict("the message is delayed"));
+        };
         if self.entries[entry].is_in_flight() {
             return Err(AdminError::InFlight);
         }

@@ -3,7 +3,9 @@
 use super::Queues;
 use crate::context::{Context, QueueRef};
 use crate::model::view::DeclaredBy;
-use crate::model::{AdminError, Category, Fact, Name, QueueKind, QueueOverrides, QueueTerms, Settings, WhenFull};
+use crate::model::{
+    AdminError, Category, Fact, Name, QueueKind, QueueOverrides, QueueSettings, QueueTerms, Settings, WhenFull,
+};
 
 /// Turning `drop-oldest` on sorts the waiting messages in one go.
 const MAX_TO_SORT: u64 = 200_000;
@@ -12,8 +14,13 @@ impl Queues {
     /// Call it before new settings are put in force. If they turn `drop-oldest` on, it lists the messages by age.
     pub fn prepare_for_settings(&mut self, queue_ref: QueueRef, overrides: &QueueOverrides) -> Result<(), AdminError> {
         let queue = &self.queues[queue_ref];
-        let when_full = self.config.settings_with(&queue.kind, queue.policy, Some(overrides), queue.terms()).when_full;
-        self.prepare_for_when_full(queue_ref, when_full)
+        let settings = self.config.settings_with(&queue.kind, queue.policy, Some(overrides), queue.terms());
+        if queue.terms.is_some() && overrides.applied_to(QueueSettings::clone(&settings)) != *settings {
+            return Err(AdminError::Conflict(
+                "the client that declared this queue has set that with an argument, which wins: change it there",
+            ));
+        }
+        self.prepare_for_when_full(queue_ref, settings.when_full)
     }
 
     fn prepare_for_when_full(&mut self, queue_ref: QueueRef, when_full: WhenFull) -> Result<(), AdminError> {

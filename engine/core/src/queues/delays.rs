@@ -13,6 +13,16 @@ pub(super) struct Delayed {
     pub unstored: Option<Arc<Envelope>>,
 }
 
+/// The id by which an operator names a delayed message.
+pub(super) fn delayed_id((time, seq): (Time, Seq)) -> String {
+    format!("{}-at-{}", seq.0, time.0)
+}
+
+pub(super) fn parse_delayed_id(id: &str) -> Option<(Time, Seq)> {
+    let (seq, time) = id.split_once("-at-")?;
+    Some((Time(time.parse().ok()?), Seq(seq.parse().ok()?)))
+}
+
 impl Queues {
     pub(super) fn delay(
         &mut self,
@@ -36,6 +46,12 @@ impl Queues {
         cx.memory.remove(Category::Indexes, cost::placement(&delayed.placement));
         if delayed.unstored.is_none() {
             cx.journal.write_lazily(Record::Remove(delayed.placement.seq));
+        }
+    }
+
+    pub(super) fn remove_delayed(&mut self, cx: &mut Context, key: (Time, Seq)) {
+        if let Some(delayed) = self.delayed.remove(&key) {
+            self.end_delay(cx, &delayed);
         }
     }
 
@@ -69,9 +85,7 @@ impl Queues {
         let later = rest.next().map(|(key, _)| *key);
         cx.slice.spend(JOB_STEPS as u64 / 8);
         for key in own {
-            if let Some(delayed) = self.delayed.remove(&key) {
-                self.end_delay(cx, &delayed);
-            }
+            self.remove_delayed(cx, key);
         }
         *next = later.unwrap_or(*next);
         later.is_none() || self.queues[queue].delayed == 0

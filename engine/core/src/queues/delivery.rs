@@ -92,6 +92,7 @@ impl Queues {
         let slot = consumer.unsettled.insert(Unsettled {
             entry,
             serial,
+            since: cx.now,
             is_suspect,
             is_enlisted: false,
             branch: InBranch::No,

@@ -1,8 +1,15 @@
 //! Finding the queue, lane or message that a client or an operator names.
 
 use super::Queues;
+use super::delays::parse_delayed_id;
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
-use crate::model::{Address, AdminError, Name, QualifiedName, QueueKind, TEMPORARY_PREFIX};
+use crate::model::{Address, AdminError, Name, QualifiedName, QueueKind, Seq, TEMPORARY_PREFIX, Time};
+
+#[derive(Clone, Copy)]
+pub(super) enum MessageRef {
+    InLane(EntryRef),
+    Delayed((Time, Seq)),
+}
 
 impl Queues {
     /// Finds the queue that an address names, which may be a temporary one.
@@ -38,12 +45,16 @@ impl Queues {
         lane.ok_or_else(|| AdminError::Missing("group", group.into()))
     }
 
-    pub(super) fn find_message(&self, queue: &str, id: &str) -> Result<EntryRef, AdminError> {
-        let queue = self.find_listed(queue)?;
+    pub(super) fn find_message(&self, queue: QueueRef, id: &str) -> Result<MessageRef, AdminError> {
         if let Some(handle) = EntryHandle::parse(id)
             && self.entries.find(handle).is_some_and(|entry| self.lanes[entry.lane].queue == queue)
         {
-            return Ok(handle.entry);
+            return Ok(MessageRef::InLane(handle.entry));
+        }
+        if let Some(key) = parse_delayed_id(id)
+            && self.delayed.get(&key).is_some_and(|delayed| delayed.queue == queue)
+        {
+            return Ok(MessageRef::Delayed(key));
         }
         Err(AdminError::Missing("message", id.into()))
     }

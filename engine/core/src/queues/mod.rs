@@ -59,6 +59,7 @@ mod transactions;
 mod adoption;
 mod invariants;
 mod lookup;
+mod moves;
 mod prefetch;
 mod restore;
 mod sweeps;

@@ -34,7 +34,9 @@ impl Queues {
         match outcome {
             Outcome::Accepted => {
                 cx.stats.accepted += 1;
-                self.queues[self.consumers[tag.consumer].queue].counts.accepted += 1;
+                let consumer = &mut self.consumers[tag.consumer];
+                consumer.acks.count(cx.now);
+                self.queues[consumer.queue].counts.accepted += 1;
                 self.remove(cx, entry);
             }
             Outcome::Returned => self.give_back(cx, entry),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::Queues;
+use super::state::EntryFlags;
 use crate::context::{Context, EntryRef, QueueRef, TracePoint};
 use crate::model::view::Step;
 use crate::model::{ConsumerRef, Envelope};
@@ -40,6 +41,8 @@ impl Queues {
             group: lane.group.clone(),
             client: by.map(|consumer| self.consumers[consumer].client_name.clone()),
             detail,
+            is_repeat: entry.has(EntryFlags::ATTEMPTED) || entry.is_in_flight(),
+            is_at_most_once: self.queues[lane.queue].is_at_most_once(entry.qos()),
         }
     }
 

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::web::{self, WebAddress, WebClient};
+use crate::web::{self, WebAddress, WebClient};
 use crate::without_bom;
 
 /// However many tokens name unknown keys, the issuer is asked no more often than this.

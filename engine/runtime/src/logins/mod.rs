@@ -8,7 +8,6 @@ mod passwords;
 mod service;
 mod shared;
 mod tokens;
-mod web;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -28,8 +27,8 @@ use shared::Changes;
 pub(crate) use shared::SharedDirectory;
 pub use tokens::TokenConfig;
 use tokens::Tokens;
-pub use web::WebAddress;
 
+use crate::WebAddress;
 use crate::{Peer, log_limit};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -66,6 +65,9 @@ pub struct Admitted {
     /// These two are about the whole broker.
     pub is_admin: bool,
     pub is_monitor: bool,
+    /// These two are about the whole broker or any one namespace.
+    pub is_admin_somewhere: bool,
+    pub is_monitor_somewhere: bool,
 }
 
 /// Says who else is asked about a login.
@@ -173,8 +175,13 @@ impl Logins {
         let identity = self.check(&peer, &client, credentials).await?;
         let directory = self.directory();
         let rights = directory.rights_on_broker(&identity.principal(None));
+        let (reach, principal) = (directory.reach_of(&identity), identity.principal(None));
+        let namespaces = std::iter::once(&reach.home).chain(&reach.others);
+        let own_rights: Vec<_> = namespaces.map(|namespace| directory.rights_in(namespace, &principal)).collect();
         Ok(Admitted {
-            reach: directory.reach_of(&identity),
+            is_admin_somewhere: rights.is_admin() || own_rights.iter().any(|rights| rights.is_admin()),
+            is_monitor_somewhere: rights.is_monitor() || own_rights.iter().any(|rights| rights.is_monitor()),
+            reach,
             identity,
             is_open: directory.is_open(),
             is_admin: rights.is_admin(),

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::Directory;
 use super::failures::Fingerprint;
-use super::web::{self, WebAddress, WebClient};
+use crate::web::{self, WebAddress, WebClient};
 use crate::{log_limit, without_bom};
 
 const MAX_REQUESTS: usize = 64;

@@ -1,25 +1,26 @@
-//! Looking at messages without taking them, and sending dead letters back.
+//! Looking at messages without taking them.
 
 use std::sync::Arc;
 
 use axum::extract::{Path, Query};
+use axum::http::header;
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use lanemq_core::requests::{
-    DeadLetterRef, DeleteRetained, GetLastSeq, GetMessage, GetRetained, ListMessages, ListRetained, ReplayMessages,
-};
+use lanemq_core::requests::{DeleteRetained, GetMessage, GetRetained, ListRetained};
 use lanemq_core::view::{self, EnvelopeRef, PageRequest};
 use lanemq_core::{AdminError, Content, Delivery, Envelope, Property, Refusal, Seq};
 use lanemq_runtime::Context;
 use lanemq_runtime::json::Received;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Count, Done};
+use super::Done;
 use crate::auth::Caller;
 use crate::error::{ApiError, ApiResult};
+use crate::message_search::{MessageFilter, MessageSearch};
 use crate::paging::{Paging, Search};
 use crate::schema::Page;
 
@@ -40,8 +41,7 @@ pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(list_messages))
         .routes(routes!(show_message))
-        .routes(routes!(replay_message))
-        .routes(routes!(replay_queue))
+        .routes(routes!(download_body))
         .routes(routes!(list_retained))
         .routes(routes!(delete_retained))
         .routes(routes!(list_session_messages))
@@ -55,10 +55,13 @@ pub fn user_routes() -> OpenApiRouter {
 /// A message where it waits.
 #[derive(Serialize, ToSchema)]
 struct Browsed {
-    /// It names the message until the broker restarts. A retained message's is its topic.
+    /// It names the message until the broker restarts, and never names another. A retained message's is its topic.
     id: String,
     in_flight: bool,
     age_ms: u64,
+    /// Only a delayed message has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    due_in_ms: Option<u64>,
     /// The sender's client id, container id or address.
     client: String,
     body_bytes: usize,
@@ -69,19 +72,14 @@ struct Browsed {
     message: Value,
 }
 
-#[derive(Default, Serialize, ToSchema)]
-struct Replayed {
-    count: u64,
-    /// How many stay where they are.
-    skipped: u64,
-    /// Why the first of those does.
-    cause: Option<String>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct GroupFilter {
-    group: Option<String>,
+/// One page of messages.
+#[derive(Serialize, ToSchema)]
+struct Found {
+    items: Vec<Browsed>,
+    /// The `cursor` for the next page, or null on the last. A page of a search may be empty and still have one.
+    next: Option<String>,
+    /// How many messages this request has looked at.
+    examined: u64,
 }
 
 fn preview(mut content: Content) -> Content {
@@ -108,6 +106,7 @@ fn browsed(
         id: message.id.clone(),
         in_flight: message.is_in_flight,
         age_ms: (now - envelope.arrived_at).0,
+        due_in_ms: Some((envelope.due_at() - now).0).filter(|&left| left > 0),
         client: envelope.sender.client.to_string(),
         body_bytes: whole.body.len(),
         truncated: shown.body.len() < whole.body.len() || shown.properties.len() < whole.properties.len(),
@@ -142,30 +141,38 @@ fn as_retained(envelope: Arc<Envelope>) -> view::Message {
         is_in_flight: false,
         delivery: Delivery::default(),
         handle: EnvelopeRef { seq: Seq::default(), envelope: Some(envelope) },
+        lane_slot: 0,
+        size: 0,
     }
 }
 
-async fn next_messages(
-    caller: &Caller,
-    queue: String,
-    group: Option<String>,
-    page_request: PageRequest,
-) -> Result<view::Page<view::Message>, ApiError> {
-    caller
-        .page_of_at_least(1, page_request, |page| ListMessages { queue: queue.clone(), group: group.clone(), page })
-        .await
-}
-
-/// A queue's messages, lane by lane and each lane in its order. Delayed messages are not among them.
-#[utoipa::path(get, path = "/queues/{name}/messages", tag = "browsing", params(("name" = String, Path), Paging, GroupFilter), responses((status = OK, body = Page<Browsed>)))]
+/// A queue's messages, lane by lane and each lane in its order. Delayed ones come in the order in which they are due.
+#[utoipa::path(get, path = "/queues/{name}/messages", tag = "browsing", params(("name" = String, Path), Paging, MessageFilter), responses((status = OK, body = Found)))]
 async fn list_messages(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
-    Query(GroupFilter { group }): Query<GroupFilter>,
-) -> ApiResult<Page<Browsed>> {
-    let page = next_messages(&caller, name, group, paging.page_request()?).await?;
-    Ok(Json(Page { items: read(&caller, page.items, preview).await?, next: page.next }))
+    Query(filter): Query<MessageFilter>,
+) -> ApiResult<Found> {
+    let PageRequest { cursor, limit, .. } = paging.page_request()?;
+    let mut search = MessageSearch::new(&caller, name, filter, cursor)?;
+    let page = search.page(limit).await?;
+    Ok(Json(Found { items: read(&caller, page.items, preview).await?, next: page.next, examined: search.examined() }))
+}
+
+/// One message's body, as the bytes that were sent.
+#[utoipa::path(get, path = "/queues/{name}/messages/{id}/body", tag = "browsing", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, content_type = "application/octet-stream")))]
+async fn download_body(
+    Extension(caller): Extension<Caller>,
+    Path((name, id)): Path<(String, String)>,
+) -> Result<impl IntoResponse, ApiError> {
+    caller.check_is_admin()?;
+    let gone = AdminError::Missing("message", id.as_str().into());
+    let message = caller.request(GetMessage { queue: name, id }).await?;
+    let read_content = caller.shard.context().read_content;
+    let bodies = caller.shard.load(vec![Some(message.handle)], move |_, envelope| read_content(envelope).body).await?;
+    let body = bodies.into_iter().flatten().next().ok_or(gone)?;
+    Ok(([(header::CONTENT_DISPOSITION, "attachment")], body))
 }
 
 /// One message, whole.
@@ -177,60 +184,6 @@ async fn show_message(
     let gone = AdminError::Missing("message", id.as_str().into());
     let message = *caller.request(GetMessage { queue: name, id }).await?;
     Ok(Json(read(&caller, vec![message], |whole| whole).await?.pop().ok_or(gone)?))
-}
-
-/// Tells for each message how many went back with it.
-async fn replay_all(
-    caller: &Caller,
-    queue: String,
-    messages: Vec<view::Message>,
-) -> Result<Vec<Result<usize, AdminError>>, ApiError> {
-    let handles = messages.iter().map(|message| Some(message.handle.clone())).collect();
-    let sources = caller.shard.load(handles, |_, envelope| envelope.death().map(|death| death.source.clone())).await?;
-    let messages = messages.into_iter().zip(sources);
-    let messages = messages.map(|(message, source)| DeadLetterRef { id: message.id, source: source.flatten() });
-    caller.change(ReplayMessages { queue, messages: messages.collect() }).await
-}
-
-/// Returns a dead letter to its queue: to its own place if it parked its lane, and else to the tail.
-#[utoipa::path(post, path = "/queues/{name}/messages/{id}/replay", tag = "browsing", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Count)))]
-async fn replay_message(
-    Extension(caller): Extension<Caller>,
-    Path((name, id)): Path<(String, String)>,
-) -> ApiResult<Count> {
-    let message = *caller.request(GetMessage { queue: name.clone(), id }).await?;
-    let count = replay_all(&caller, name, vec![message]).await?.into_iter().sum::<Result<usize, _>>()?;
-    Ok(Json(Count { count: count as u64 }))
-}
-
-/// Returns each dead letter in this queue to where it came from, and tells of those that cannot go.
-#[utoipa::path(post, path = "/queues/{name}/replay", tag = "browsing", params(("name" = String, Path), GroupFilter), responses((status = OK, body = Replayed)))]
-async fn replay_queue(
-    Extension(caller): Extension<Caller>,
-    Path(name): Path<String>,
-    Query(GroupFilter { group }): Query<GroupFilter>,
-) -> ApiResult<Replayed> {
-    // A message that dies again meanwhile stays dead, or this would never end.
-    let newest = caller.request(GetLastSeq {}).await?;
-    let mut page_request = PageRequest { limit: 1000, ..PageRequest::default() };
-    let mut replayed = Replayed::default();
-    loop {
-        let mut page = next_messages(&caller, name.clone(), group.clone(), page_request.clone()).await?;
-        page.items.retain(|message| message.handle.seq <= newest);
-        for result in replay_all(&caller, name.clone(), page.items).await? {
-            match result {
-                Ok(count) => replayed.count += count as u64,
-                // It has gone back with another that parked the same lane.
-                Err(AdminError::Missing("message", _)) => {}
-                Err(error) => {
-                    replayed.skipped += 1;
-                    replayed.cause.get_or_insert_with(|| error.to_string());
-                }
-            }
-        }
-        let Some(next) = page.next else { return Ok(Json(replayed)) };
-        page_request.cursor = Some(next);
-    }
 }
 
 /// Retained messages, in no particular order.

@@ -57,12 +57,15 @@ async fn with_ages(caller: &Caller, mut groups: Vec<view::Group>) -> Result<Vec<
 async fn first_by_rank(
     caller: &Caller,
     mut wanted: PageRequest,
+    exact: Option<view::Group>,
     list: impl Fn(PageRequest) -> ListGroups,
 ) -> Result<view::Page<view::Group>, ApiError> {
-    let mut items = Vec::new();
+    // Its rank is zero, and the sort is stable.
+    let mut items = Vec::from_iter(exact.clone());
     loop {
         let page = caller.request(list(wanted.clone())).await?;
-        items.extend(page.items);
+        items
+            .extend(page.items.into_iter().filter(|lane| exact.as_ref().is_none_or(|exact| exact.group != lane.group)));
         items.sort_by_key(|group| group.rank);
         items.truncate(wanted.limit);
         let Some(next) = page.next else { return Ok(view::Page { items, next: None }) };
@@ -79,13 +82,15 @@ async fn list_groups(
     Query(search): Query<Search>,
     Query(GroupQuery { waiting_for, order }): Query<GroupQuery>,
 ) -> ApiResult<Page<Group>> {
-    let page_request = paging.search_request(search)?;
     let waiting_for = waiting_for.map(Into::into);
+    let exact = caller.request(GetGroup { queue: name.clone(), group: search.text() }).await.ok();
+    let exact = exact.map(|group| *group).filter(|group| waiting_for.is_none() || group.waiting_for == waiting_for);
+    let page_request = paging.search_request(search)?;
     let order = order.map(Into::into);
     let list = |page| ListGroups { queue: name.clone(), page, waiting_for, order };
     let page = match order {
-        Some(_) => first_by_rank(&caller, page_request, list).await?,
-        None => caller.page(page_request, list).await?,
+        Some(_) => first_by_rank(&caller, page_request, exact, list).await?,
+        None => caller.page_with_exact_first(page_request, exact, |lane| &lane.group, list).await?,
     };
     Ok(Json(view::Page { items: with_ages(&caller, page.items).await?, next: page.next }.into()))
 }

@@ -267,7 +267,7 @@ async fn permanent_queues(caller: &Caller) -> Result<Vec<Queue>, ApiError> {
     let mut cursor = None;
     loop {
         let page = PageRequest { cursor, limit: MAX_QUEUES - queues.len(), ..PageRequest::default() };
-        let page = caller.request(ListQueues { page }).await?;
+        let page = caller.request(ListQueues { page, only_dead_letters: false }).await?;
         queues.extend(page.items.into_iter().filter(|queue| queue.kind != Kind::Temporary));
         if page.next.is_none() || queues.len() >= MAX_QUEUES {
             return Ok(queues);

@@ -8,6 +8,8 @@ mod cluster;
 mod console;
 mod exchanges;
 mod groups;
+mod login;
+mod mend;
 mod metrics;
 mod namespaces;
 mod overview;
@@ -49,6 +51,7 @@ pub fn all() -> Router {
         .merge(exchanges::routes())
         .merge(groups::routes())
         .merge(browse::routes())
+        .merge(mend::routes())
         .merge(clients::routes())
         .merge(transactions::routes())
         .merge(traces::routes())
@@ -59,16 +62,20 @@ pub fn all() -> Router {
     let for_all_users =
         send::routes().merge(receive::routes()).merge(browse::user_routes()).merge(namespaces::routes());
     let management = strict_input::enforce(management).route_layer(from_fn(auth::operators_only));
-    let (api, described) =
+    let (for_anybody, login_described) =
+        OpenApiRouter::new().nest(PREFIX, strict_input::enforce(login::routes())).split_for_parts();
+    let (api, mut described) =
         OpenApiRouter::new().nest(PREFIX, management.merge(strict_input::enforce(for_all_users))).split_for_parts();
+    described.merge(login_described);
     api.route("/api/v1/openapi.json", get(Json(openapi::complete(described))))
         .route("/metrics", get(metrics::scrape).route_layer(from_fn(auth::operators_only)))
-        .merge(console::routes())
         .fallback(async || ApiError(StatusCode::NOT_FOUND, "there is no such route: see /api/v1/openapi.json".into()))
         .method_not_allowed_fallback(async || {
             ApiError(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
         })
         .layer(from_fn(auth::authenticate))
+        .merge(for_anybody)
+        .merge(console::routes())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(overview::ready))
         .layer(map_response(error::as_json))

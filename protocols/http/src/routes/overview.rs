@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::{Extension, Json};
 use lanemq_core::requests::{GetStats, Ping};
-use lanemq_runtime::Stopped;
+use lanemq_runtime::{Sample, Stopped};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -13,11 +13,12 @@ use utoipa_axum::routes;
 use crate::MaybeCluster;
 use crate::auth::Caller;
 use crate::error::{ApiError, ApiResult};
-use crate::schema::Backlog;
+use crate::jobs::Job;
+use crate::schema::{Backlog, Page};
 use crate::scope::RequestSource;
 
 pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(overview))
+    OpenApiRouter::new().routes(routes!(overview)).routes(routes!(history)).routes(routes!(list_jobs))
 }
 
 /// The counts of messages are since the broker started.
@@ -73,6 +74,18 @@ async fn overview(Extension(caller): Extension<Caller>) -> ApiResult<Overview> {
         disk_low: stats.is_disk_low,
         largest_backlogs: backlogs.into_iter().map(Backlog::from).collect(),
     }))
+}
+
+/// The last hour's figures, five seconds apart and oldest first. They begin afresh at a restart or a failover.
+#[utoipa::path(get, path = "/history", tag = "broker", responses((status = OK, body = Page<Sample>)))]
+async fn history(Extension(caller): Extension<Caller>) -> Json<Page<Sample>> {
+    Json(Page { items: caller.shard.history(), next: None })
+}
+
+/// The long changes that are under way. The request that has started one is answered at its end.
+#[utoipa::path(get, path = "/jobs", tag = "broker", responses((status = OK, body = Page<Job>)))]
+async fn list_jobs(Extension(caller): Extension<Caller>) -> Json<Page<Job>> {
+    Json(Page { items: caller.state.jobs.list(), next: None })
 }
 
 pub async fn ready(

@@ -5,6 +5,8 @@ use axum::{Extension, Json};
 use lanemq_core::SweepKind;
 use lanemq_core::requests::{CountLanes, GetQueue, ListConsumers, ListQueues, SetPaused};
 use lanemq_core::view::{self, EnvelopeRef};
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -23,6 +25,13 @@ pub fn routes() -> OpenApiRouter {
         .routes(routes!(resume_queue))
         .routes(routes!(purge_queue))
         .routes(routes!(rebalance_queue))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct QueueQuery {
+    /// Only the queues that take dead letters.
+    dead_letters: Option<bool>,
 }
 
 /// Only a message's envelope knows when it came.
@@ -48,13 +57,18 @@ pub async fn with_counts_and_ages(caller: &Caller, views: Vec<view::Queue>) -> R
 }
 
 /// Queues, shares and AMQP subscriptions, by name.
-#[utoipa::path(get, path = "/queues", tag = "queues", params(Paging, Search), responses((status = OK, body = Page<Queue>)))]
+#[utoipa::path(get, path = "/queues", tag = "queues", params(Paging, Search, QueueQuery), responses((status = OK, body = Page<Queue>)))]
 async fn list_queues(
     Extension(caller): Extension<Caller>,
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
+    Query(QueueQuery { dead_letters }): Query<QueueQuery>,
 ) -> ApiResult<Page<Queue>> {
-    let page = caller.page(paging.search_request(search)?, |page| ListQueues { page }).await?;
+    let only_dead_letters = dead_letters == Some(true);
+    let exact = caller.request(GetQueue { queue: search.text() }).await.ok();
+    let exact = exact.map(|queue| *queue).filter(|queue| queue.takes_dead_letters || !only_dead_letters);
+    let list = |page| ListQueues { page, only_dead_letters };
+    let page = caller.page_with_exact_first(paging.search_request(search)?, exact, |queue| &queue.name, list).await?;
     Ok(Json(view::Page { items: with_counts_and_ages(&caller, page.items).await?, next: page.next }.into()))
 }
 

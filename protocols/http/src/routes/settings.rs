@@ -1,134 +1,105 @@
-//! Declaring a queue, in the words of the configuration file.
+//! Declaring a queue, and changing its settings without undoing what somebody else has changed.
 
 use axum::extract::Path;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use lanemq_core::SweepKind;
 use lanemq_core::requests::{DeclareQueue, GetDeclaration};
-use lanemq_core::{Affinity, DeadLetter, GroupInFlight, Name, OnDeadLetter, QueueSettings, Span, SweepKind, WhenFull};
-use serde::Serialize;
-use serde_json::Value;
-use utoipa::ToSchema;
+use lanemq_core::view::Declaration;
+use serde_json::{Map, Value, json};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::auth::Caller;
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiError;
 use crate::json_body::JsonBody;
+use crate::schema::Settings;
 
 pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(declare_queue)).routes(routes!(show_settings))
+    OpenApiRouter::new().routes(routes!(declare_queue, change_settings)).routes(routes!(show_settings))
 }
 
-/// The keys of a `[[queues]]` entry, but for `name`. Times are text, such as `30s` or `never`. A key
-/// that is absent or null follows `[queue_defaults]`.
-#[derive(Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Settings {
-    topics: Option<Vec<String>>,
-    /// `sticky` or `balanced`.
-    affinity: Option<&'static str>,
-    /// `none`, `producer`, `routing-key` or `queue`.
-    auto_group: Option<&'static str>,
-    require_group: Option<bool>,
-    /// `auto`, `credit` or a number.
-    group_in_flight: Option<Value>,
-    group_idle: Option<String>,
-    stamp_groups: Option<bool>,
-    max_wait: Option<String>,
-    ack_timeout: Option<String>,
-    /// A number, or `unlimited`.
-    max_deliveries: Option<Value>,
-    retry_delay: Option<String>,
-    retry_max_delay: Option<String>,
-    dead_letter: Option<String>,
-    /// `continue` or `park`.
-    on_dead_letter: Option<&'static str>,
-    dead_letter_expired: Option<bool>,
-    ttl: Option<String>,
-    dedup_window: Option<String>,
-    last_value: Option<bool>,
-    durable: Option<bool>,
-    max_messages: Option<u64>,
-    /// A number of bytes, or text such as `1GiB`.
-    max_bytes: Option<Value>,
-    /// `block`, `reject` or `drop-oldest`.
-    when_full: Option<&'static str>,
-    max_length: Option<u64>,
-    /// A number of bytes, or text such as `1GiB`.
-    max_length_bytes: Option<Value>,
-    max_priority: Option<u8>,
-    single_active_consumer: Option<bool>,
-    dead_letter_exchange: Option<String>,
-    dead_letter_routing_key: Option<String>,
+fn shown(declaration: &Declaration) -> Settings {
+    Settings::new(&declaration.topics, &declaration.settings)
 }
 
-fn time(span: Span) -> Option<String> {
-    Some(if span == Span::FOREVER { "never".into() } else { humantime::format_duration(span.into()).to_string() })
+fn etag(declaration: &Declaration) -> String {
+    format!("\"{:016x}\"", xxh3_64(json!(shown(declaration)).to_string().as_bytes()))
 }
 
-impl Settings {
-    fn new(topics: &[Name], queue: &QueueSettings) -> Self {
-        Self {
-            topics: Some(topics.iter().map(Name::to_string).collect()),
-            affinity: Some(if queue.affinity == Affinity::Sticky { "sticky" } else { "balanced" }),
-            auto_group: Some(queue.auto_group.as_str()),
-            require_group: Some(queue.require_group),
-            group_in_flight: Some(match queue.group_in_flight {
-                GroupInFlight::Auto => "auto".into(),
-                GroupInFlight::Credit => "credit".into(),
-                GroupInFlight::AtMost(max) => max.into(),
-            }),
-            group_idle: time(queue.group_idle),
-            stamp_groups: Some(queue.stamp_groups),
-            max_wait: time(queue.max_wait),
-            ack_timeout: time(queue.ack_timeout),
-            max_deliveries: match queue.max_deliveries {
-                u32::MAX if queue.dead_letter == DeadLetter::Never => None,
-                u32::MAX => Some("unlimited".into()),
-                max => Some(max.into()),
-            },
-            retry_delay: time(queue.retry_delay),
-            retry_max_delay: time(queue.retry_max_delay),
-            dead_letter: if let DeadLetter::Queue(name) = &queue.dead_letter { Some(name.to_string()) } else { None },
-            on_dead_letter: Some(if queue.on_dead_letter == OnDeadLetter::Park { "park" } else { "continue" }),
-            dead_letter_expired: Some(queue.dead_letter_expired),
-            ttl: time(queue.ttl),
-            dedup_window: time(queue.dedup_window),
-            last_value: Some(queue.last_value),
-            durable: Some(queue.durable),
-            max_messages: (queue.max_messages < u64::MAX).then_some(queue.max_messages),
-            max_bytes: (queue.max_bytes < u64::MAX).then(|| queue.max_bytes.into()),
-            when_full: Some(match queue.when_full {
-                WhenFull::Block => "block",
-                WhenFull::Reject => "reject",
-                WhenFull::DropOldest => "drop-oldest",
-            }),
-            max_length: (queue.max_length < u64::MAX).then_some(queue.max_length),
-            max_length_bytes: (queue.max_length_bytes < u64::MAX).then(|| queue.max_length_bytes.into()),
-            max_priority: queue.max_priority,
-            single_active_consumer: Some(queue.single_active_consumer),
-            dead_letter_exchange: queue.dead_letter_exchange.as_ref().map(Name::to_string),
-            dead_letter_routing_key: queue.dead_letter_routing_key.as_ref().map(Name::to_string),
-        }
-    }
+fn check_preconditions(headers: &HeaderMap, current: Option<&Declaration>) -> Result<(), ApiError> {
+    let current = current.map(etag);
+    let names_current = |name| {
+        let tags = headers.get(name)?.to_str().unwrap_or_default().split(',');
+        // A proxy that compresses an answer marks its tag as weak.
+        let mut tags = tags.map(|tag| tag.trim().trim_start_matches("W/"));
+        Some(current.as_ref().is_some_and(|current| tags.any(|tag| tag == "*" || tag == current)))
+    };
+    let cause = match (names_current(header::IF_MATCH), names_current(header::IF_NONE_MATCH)) {
+        (Some(false), _) => "the settings have changed since they were read: read them again",
+        (_, Some(true)) => "the queue exists already",
+        _ => return Ok(()),
+    };
+    Err(ApiError(StatusCode::PRECONDITION_FAILED, cause.into()))
+}
+
+/// `keys` makes the new declaration from the one that is there.
+async fn declare(
+    caller: &Caller,
+    name: String,
+    headers: &HeaderMap,
+    keys: impl FnOnce(Result<Declaration, ApiError>) -> Result<Map<String, Value>, ApiError>,
+) -> Result<Response, ApiError> {
+    let changing = caller.state.changing_settings.lock().await;
+    let current = caller.request(GetDeclaration { queue: name.clone() }).await.map(|current| *current);
+    check_preconditions(headers, current.as_ref().ok())?;
+    let json = Value::from(keys(current)?).to_string();
+    let is_new = caller.request(DeclareQueue { queue: name.clone(), json }).await?;
+    let settings = show_settings(Extension(caller.clone()), Path(name.clone())).await?;
+    drop(changing);
+    caller.sweep(&name, SweepKind::Refresh).await?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, settings).into_response())
 }
 
 /// The settings in force.
-#[utoipa::path(get, path = "/queues/{name}/settings", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Settings)))]
-async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Settings> {
-    let (topics, settings) = caller.request(GetDeclaration { queue: name }).await?;
-    Ok(Json(Settings::new(&topics, &settings)))
+#[utoipa::path(get, path = "/queues/{name}/settings", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Settings, headers(("ETag" = String, description = "For `If-Match`.")))))]
+async fn show_settings(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Result<Response, ApiError> {
+    let declaration = caller.request(GetDeclaration { queue: name }).await?;
+    Ok(([(header::ETAG, etag(&declaration))], Json(shown(&declaration))).into_response())
 }
 
-/// Creates a queue, or replaces its topics and settings. For a subscription or a share it sets the settings. A queue of the configuration file is changed only there.
+/// Creates a queue, or replaces its topics and settings. For a subscription or a share it sets the settings. A queue of the configuration file is changed only there. With `If-None-Match: *` it only creates, and with `If-Match` it is refused if the settings have changed.
 #[utoipa::path(put, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), request_body = Option<Settings>, responses((status = OK, body = Settings), (status = CREATED, body = Settings)))]
 async fn declare_queue(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    JsonBody(settings): JsonBody<Value>,
-) -> Result<(StatusCode, Json<Settings>), ApiError> {
-    let is_new = caller.request(DeclareQueue { queue: name.clone(), json: settings.to_string() }).await?;
-    caller.sweep(&name, SweepKind::Refresh).await?;
-    let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, show_settings(Extension(caller), Path(name)).await?))
+    headers: HeaderMap,
+    JsonBody(keys): JsonBody<Map<String, Value>>,
+) -> Result<Response, ApiError> {
+    declare(&caller, name, &headers, |_| Ok(keys)).await
+}
+
+/// Changes only the keys that are given. Null takes a key back to its default. With `If-Match` it is refused if the settings have changed.
+#[utoipa::path(patch, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), request_body = Option<Settings>, responses((status = OK, body = Settings)))]
+async fn change_settings(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    JsonBody(changes): JsonBody<Map<String, Value>>,
+) -> Result<Response, ApiError> {
+    declare(&caller, name, &headers, |current| {
+        let current = current?;
+        // The file's reader never sees a key that is null, and so could not refuse a misspelt one.
+        let known = json!(shown(&current));
+        if let Some((key, _)) = changes.iter().find(|(key, value)| value.is_null() && known.get(key).is_none()) {
+            return Err(ApiError::bad_request(format!("{key}: there is no such key")));
+        }
+        let mut keys: Map<String, Value> = serde_json::from_str(&current.own).unwrap_or_default();
+        keys.insert("topics".into(), json!(current.topics));
+        keys.extend(changes);
+        Ok(keys)
+    })
+    .await
 }

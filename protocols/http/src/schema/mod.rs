@@ -6,6 +6,7 @@ mod exchanges;
 mod groups;
 mod page;
 mod queues;
+mod settings;
 mod traces;
 mod transactions;
 
@@ -15,5 +16,6 @@ pub use exchanges::{Binding, BindingEnds, Exchange, ExchangeSettings};
 pub use groups::{Group, GroupOrder, WaitingFor};
 pub use page::Page;
 pub use queues::{Backlog, Consumer, Queue};
+pub use settings::Settings;
 pub use traces::{TraceEvent, TraceFilter};
 pub use transactions::Transaction;

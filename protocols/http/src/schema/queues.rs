@@ -133,6 +133,20 @@ pub struct Consumer {
     priority: i32,
     /// An exclusive consumer gets all messages instead.
     standby: bool,
+    /// How many messages it has accepted.
+    accepted: u64,
+    /// Over the last five to ten seconds.
+    acks_per_second: f64,
+    oldest_unsettled: Option<Unsettled>,
+}
+
+/// A message that its consumer has yet to settle.
+#[derive(Serialize, ToSchema)]
+pub struct Unsettled {
+    id: String,
+    group: Option<String>,
+    /// How long ago it was delivered.
+    held_ms: u64,
 }
 
 impl From<view::Consumer> for Consumer {
@@ -147,6 +161,13 @@ impl From<view::Consumer> for Consumer {
             browsing: consumer.browsing,
             priority: consumer.priority,
             standby: consumer.standby,
+            accepted: consumer.accepted,
+            acks_per_second: (consumer.acks_per_second * 10.0).round() / 10.0,
+            oldest_unsettled: consumer.oldest_unsettled.map(|oldest| Unsettled {
+                id: oldest.id,
+                group: oldest.group.map(Into::into),
+                held_ms: oldest.held_ms,
+            }),
         }
     }
 }

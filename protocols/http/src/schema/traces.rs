@@ -35,6 +35,8 @@ pub enum Step {
     Returned,
     Accepted,
     DeadLettered,
+    /// An operator has moved it to the queue in `detail`.
+    Moved,
     Expired,
     Dropped,
     Duplicate,
@@ -54,6 +56,7 @@ impl From<view::Step> for Step {
             view::Step::Returned => Self::Returned,
             view::Step::Accepted => Self::Accepted,
             view::Step::DeadLettered => Self::DeadLettered,
+            view::Step::Moved => Self::Moved,
             view::Step::Expired => Self::Expired,
             view::Step::Dropped => Self::Dropped,
             view::Step::Duplicate => Self::Duplicate,

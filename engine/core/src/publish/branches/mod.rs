@@ -197,7 +197,7 @@ impl Branches {
         let from = request.cursor.as_deref().unwrap_or_default();
         let rest = self.by_id.range::<str, _>((Bound::Included(from), Bound::Unbounded));
         let scan_end = rest.clone().nth(MAX_SCANNED).map(|(id, _)| id);
-        let matching = rest.take(MAX_SCANNED).filter(|(id, _)| id.contains(&request.search));
+        let matching = rest.take(MAX_SCANNED).filter(|(id, _)| request.finds(id));
         let found = matching.filter_map(|(id, branch)| Some((id, (id, branch, branch.in_doubt_since()?))));
         fill_page(request, found, scan_end, |(id, branch, (since, decision))| {
             let Work { sends, deliveries, .. } = &branch.work;

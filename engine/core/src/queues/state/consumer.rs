@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::{ReadyLanes, Starvation};
+use super::{AckRate, ReadyLanes, Starvation};
 use crate::collections::List;
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
 use crate::model::{ClientId, ConsumerRef, LinkId, Name, Priority, QoS, Rank, Selector, Seq, Time};
@@ -64,6 +64,7 @@ pub(crate) struct Consumer {
     pub progress_at: Time,
     pub settled_since_check: u32,
     pub progress_timer: Option<Time>,
+    pub acks: AckRate,
 
     // These are about its lanes.
     pub owned: List<LaneRef>,
@@ -108,6 +109,7 @@ pub(crate) enum InBranch {
 pub(crate) struct Unsettled {
     pub entry: EntryRef,
     pub serial: u64,
+    pub since: Time,
     pub is_suspect: bool,
     pub is_enlisted: bool,
     pub branch: InBranch,
@@ -115,7 +117,7 @@ pub(crate) struct Unsettled {
 
 impl Unsettled {
     /// This covers what the connection keeps for the delivery too.
-    pub const BYTES: u64 = 72;
+    pub const BYTES: u64 = 80;
 }
 
 /// Where a consumer stands with a message that has to be tried alone.
@@ -213,6 +215,7 @@ impl Consumer {
             progress_at: Time::ZERO,
             settled_since_check: 0,
             progress_timer: None,
+            acks: AckRate::new(Time::ZERO),
             owned: List::default(),
             owned_count: 0,
             handover_balance: 0,

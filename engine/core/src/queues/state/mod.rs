@@ -1,5 +1,6 @@
 //! The data that queues are made of. These types know nothing of `Queues`, which links them together.
 
+mod ack_rate;
 mod attempts;
 mod backlog;
 mod consumer;
@@ -11,6 +12,7 @@ mod lookahead;
 mod ramp;
 mod starvation;
 
+pub(super) use ack_rate::AckRate;
 pub(super) use attempts::AttemptLog;
 pub(super) use backlog::{Backlog, Next, Scan};
 pub(super) use consumer::{

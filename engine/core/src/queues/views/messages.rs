@@ -3,11 +3,23 @@
 use crate::context::paging::{MAX_SCANNED, bad_cursor, page};
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
 use crate::model::view::{self, Page, PageRequest};
-use crate::model::{AdminError, Seq};
+use crate::model::{AdminError, Seq, Time};
 use crate::queues::Queues;
+use crate::queues::delays::{Delayed, delayed_id, parse_delayed_id};
+use crate::queues::lookup::MessageRef;
 
 /// The messages of a page may have to be read from disk, so a page has a limit in bytes too.
 const MAX_PAGE_BYTES: u64 = 16 << 20;
+
+fn read_cursor(request: &PageRequest) -> Result<(usize, &str), AdminError> {
+    let cursor = request.cursor.as_deref().unwrap_or("0");
+    let (slot, id) = cursor.split_once('.').unwrap_or((cursor, ""));
+    Ok((slot.parse().map_err(|_| bad_cursor())?, id))
+}
+
+fn describe_delayed(key: (Time, Seq), delayed: &Delayed) -> view::Message {
+    view::Message { id: delayed_id(key), ..view::Message::in_backlog(&delayed.placement, delayed.unstored.clone()) }
+}
 
 impl Queues {
     /// The messages come lane by lane, each in its order. The cursor is a lane's slot, and a message in that lane.
@@ -17,9 +29,7 @@ impl Queues {
         group: Option<&str>,
         request: &PageRequest,
     ) -> Result<Page<view::Message>, AdminError> {
-        let cursor = request.cursor.as_deref().unwrap_or("0");
-        let (first_slot, first_id) = cursor.split_once('.').unwrap_or((cursor, ""));
-        let first_slot = first_slot.parse().map_err(|_| bad_cursor())?;
+        let (first_slot, first_id) = read_cursor(request)?;
         let (lanes, next) = match group {
             Some(group) => (vec![self.find_lane(queue, group)?], None),
             None => {
@@ -34,13 +44,36 @@ impl Queues {
             for entry in self.entries_since(lane, from) {
                 let message = self.describe_message(entry);
                 if items.len() >= request.limit || bytes >= MAX_PAGE_BYTES {
-                    return Ok(page(items, Some(format!("{slot}.{}", message.id))));
+                    return Ok(page(items, Some(message.cursor())));
                 }
                 bytes += u64::from(self.entries[entry].size);
                 items.push(message);
             }
         }
         Ok(page(items, next))
+    }
+
+    /// The message that is due first comes first.
+    pub fn view_delayed(
+        &self,
+        queue: &str,
+        group: Option<&str>,
+        request: &PageRequest,
+    ) -> Result<Page<view::Message>, AdminError> {
+        let queue = self.find_listed(queue)?;
+        let from = parse_delayed_id(read_cursor(request)?.1).unwrap_or_default();
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        let all = self.delayed.range(from..).take_while(|_| self.queues[queue].delayed > 0);
+        for (scanned, (&key, delayed)) in all.enumerate() {
+            if scanned >= MAX_SCANNED || items.len() >= request.limit || bytes >= MAX_PAGE_BYTES {
+                return Ok(page(items, Some(describe_delayed(key, delayed).cursor())));
+            }
+            if delayed.queue == queue && (group.is_none() || delayed.placement.group.as_deref() == group) {
+                bytes += u64::from(delayed.placement.size);
+                items.push(describe_delayed(key, delayed));
+            }
+        }
+        Ok(Page { items, next: None })
     }
 
     /// If the message `from` has gone, this begins with the first one after it.
@@ -64,7 +97,10 @@ impl Queues {
     }
 
     pub fn view_message(&self, queue: &str, id: &str) -> Result<view::Message, AdminError> {
-        Ok(self.describe_message(self.find_message(queue, id)?))
+        Ok(match self.find_message(self.find_listed(queue)?, id)? {
+            MessageRef::InLane(entry) => self.describe_message(entry),
+            MessageRef::Delayed(key) => describe_delayed(key, &self.delayed[&key]),
+        })
     }
 
     fn describe_message(&self, entry: EntryRef) -> view::Message {
@@ -73,6 +109,8 @@ impl Queues {
             is_in_flight: self.entries[entry].is_in_flight(),
             delivery: self.describe(entry),
             handle: self.envelope_ref(entry),
+            lane_slot: self.lanes[self.entries[entry].lane].slot,
+            size: self.entries[entry].size,
         }
     }
 }

@@ -3,22 +3,22 @@
 use std::cmp::Reverse;
 
 use crate::clients::Clients;
-use crate::context::QueueRef;
-use crate::context::paging::{MAX_SCANNED, cursor_number, fill_page, page};
+use crate::context::paging::{MAX_SCANNED, cursor_number, page};
+use crate::context::{Context, QueueRef};
 use crate::model::view::{self, Kind, Page, PageRequest};
 use crate::model::{AdminError, ConsumerRef, QueueKind};
 use crate::queues::Queues;
 
 impl Queues {
     /// The queues come in the order of their names.
-    pub fn view_queues(&self, request: &PageRequest) -> Page<view::Queue> {
+    pub fn view_queues(&self, request: &PageRequest, only_dead_letters: bool) -> Page<view::Queue> {
         let (mut items, mut scanned) = (Vec::new(), 0);
         for (name, queue) in self.directory.listed_from(request.cursor.as_deref().unwrap_or_default()) {
             if scanned >= MAX_SCANNED || items.len() >= request.limit {
                 return page(items, Some(name));
             }
             scanned += 1;
-            if name.contains(&request.search) {
+            if request.finds(name) && (!only_dead_letters || self.queues[*queue].takes_dead_letters()) {
                 scanned += self.queues[*queue].lane_slots.len();
                 items.push(self.view_queue(*queue));
             }
@@ -90,17 +90,30 @@ impl Queues {
 
     pub fn view_consumers(
         &self,
+        cx: &Context,
         clients: &Clients,
         queue: QueueRef,
         request: &PageRequest,
     ) -> Result<Page<view::Consumer>, AdminError> {
         let rest = self.queues[queue].consumers.iter().copied().enumerate().skip(cursor_number(request)?);
-        let found = rest.filter(|&(_, consumer)| self.consumers[consumer].name().contains(&request.search));
-        Ok(fill_page(request, found, None, |consumer| self.view_consumer(clients, consumer)))
+        let (mut items, mut scanned) = (Vec::new(), 0);
+        for (index, consumer) in rest {
+            if scanned >= MAX_SCANNED || items.len() >= request.limit {
+                return Ok(page(items, Some(index)));
+            }
+            scanned += 1;
+            if request.finds(&self.consumers[consumer].name()) {
+                // Looking for the oldest is a cheap walk along one array.
+                scanned += self.consumers[consumer].unsettled.len() / 32;
+                items.push(self.view_consumer(cx, clients, consumer));
+            }
+        }
+        Ok(Page { items, next: None })
     }
 
-    fn view_consumer(&self, clients: &Clients, consumer: ConsumerRef) -> view::Consumer {
+    fn view_consumer(&self, cx: &Context, clients: &Clients, consumer: ConsumerRef) -> view::Consumer {
         let consumer = &self.consumers[consumer];
+        let oldest = consumer.unsettled.iter().map(|(_, unsettled)| unsettled).min_by_key(|each| each.serial);
         let client = &clients[consumer.client];
         view::Consumer {
             name: consumer.name(),
@@ -112,6 +125,13 @@ impl Queues {
             browsing: consumer.browser.is_some(),
             priority: consumer.rank.priority,
             standby: consumer.is_standby,
+            accepted: consumer.acks.total(),
+            acks_per_second: consumer.acks.per_second(cx.now),
+            oldest_unsettled: oldest.map(|oldest| view::Unsettled {
+                id: self.entries.handle(oldest.entry).id(),
+                group: self.lanes[self.entries[oldest.entry].lane].group.clone(),
+                held_ms: (cx.now - oldest.since).0,
+            }),
         }
     }
 }

@@ -14,7 +14,7 @@ impl Exchanges {
     pub fn view(&self, request: &PageRequest) -> Page<view::Exchange> {
         let rest = self.by_name.range::<str, _>((Included(request.cursor.as_deref().unwrap_or_default()), Unbounded));
         let scan_end = rest.clone().nth(MAX_SCANNED).map(|(name, _)| name);
-        let found = rest.take(MAX_SCANNED).filter(|(name, _)| name.contains(&request.search));
+        let found = rest.take(MAX_SCANNED).filter(|(name, _)| request.finds(name));
         fill_page(request, found, scan_end, |id| {
             let exchange = &self.by_id[id];
             let (name, terms) = (exchange.name.clone(), exchange.terms.clone());
@@ -32,7 +32,7 @@ impl Exchanges {
         let views = rest.take(MAX_SCANNED).filter_map(|place| Some((place, self.view_binding(queues, place.1)?)));
         let found = views.filter(|(_, view::Binding { binding, .. })| {
             let (BindTarget::Queue(destination) | BindTarget::Exchange(destination)) = &binding.destination;
-            [&binding.source, destination, &binding.key].iter().any(|text| text.contains(&request.search))
+            [&binding.source, destination, &binding.key].iter().any(|text| request.finds(text))
         });
         Ok(fill_page(request, found.map(|(place, view)| (cursor(place), view)), scan_end, |view| view))
     }

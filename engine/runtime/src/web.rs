@@ -1,4 +1,4 @@
-//! Asking a web server about a login, in bounded time and memory.
+//! Asking a web server, in bounded time and memory.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub struct WebAddress {
 
 impl WebAddress {
     /// A query often holds a key.
-    pub(super) fn for_the_log(&self) -> String {
+    pub fn for_the_log(&self) -> String {
         self.url.to_string().split('?').take(1).collect()
     }
 }
@@ -44,7 +44,8 @@ impl PartialEq for WebAddress {
 
 impl Eq for WebAddress {}
 
-pub(super) struct WebClient {
+#[derive(Clone, Debug)]
+pub struct WebClient {
     pub address: WebAddress,
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
 }
@@ -62,17 +63,22 @@ impl WebClient {
         Self { address, client: builder.build(connector.https_or_http().enable_http1().build()) }
     }
 
-    /// With `json` it is a POST. A redirect is not followed.
+    /// With `json` it is a POST.
     pub async fn ask(&self, json: Option<String>) -> Result<Response<Bytes>, String> {
         let mut request = Request::builder().uri(&self.address.url);
         if json.is_some() {
             request = request.method(Method::POST).header(CONTENT_TYPE, "application/json");
         }
+        self.send(request.body(json.unwrap_or_default().into()).map_err(|error| error.to_string())?).await
+    }
+
+    /// Adds the address's user and password. A redirect is not followed.
+    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, String> {
         if let Some(authorization) = &self.address.authorization {
-            request = request.header(AUTHORIZATION, authorization);
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
         }
         let asking = async {
-            let (head, body) = self.client.request(request.body(json.unwrap_or_default().into())?).await?.into_parts();
+            let (head, body) = self.client.request(request.map(Full::new)).await?.into_parts();
             let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes();
             Ok::<_, Box<dyn Error + Send + Sync>>(Response::from_parts(head, body))
         };

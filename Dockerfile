@@ -14,6 +14,7 @@ RUN sed -i 's/^bind = "127.0.0.1/bind = "0.0.0.0/' /etc/lanemq/lanemq.toml \
     && install -d -o lanemq -g lanemq -m 700 /var/lib/lanemq
 USER 999:999
 VOLUME /var/lib/lanemq
-EXPOSE 5672 1883 61616 61613 5690 8161
+# The last is for the other nodes of a cluster.
+EXPOSE 5672 1883 61616 61613 5690 8161 7700
 ENTRYPOINT ["lanemq"]
 CMD ["serve", "--config", "/etc/lanemq/lanemq.toml"]

@@ -166,7 +166,9 @@ def test_the_manifests_fit_the_schemas_of_kubernetes(version):
 
 def test_the_manifests_bring_no_secret_and_need_the_one_from_the_manual():
     workloads = of_kind("StatefulSet", "Deployment")
-    variables = [each for workload in workloads for each in workload["spec"]["template"]["spec"]["containers"][0]["env"]]
+    variables = [
+        each for workload in workloads for each in workload["spec"]["template"]["spec"]["containers"][0]["env"]
+    ]
     needed = [each["valueFrom"]["secretKeyRef"] for each in variables if re.search("SECRET|PASSWORD", each["name"])]
     assert {(each["name"], each["key"]) for each in needed} == set(documented_secret())
     assert not of_kind("Secret") and not any(each.get("optional") for each in needed)
@@ -332,7 +334,9 @@ class Node:
         for source, target, is_read_only in container.mounts:
             options += ["--ro-bind" if is_read_only else "--bind", source, target]
         options += ["--remount-ro", "/"] * container.is_read_only + ["--chdir", "/", "--clearenv"]
-        for name, value in (container.environment | faults | {"PATH": "/image:/usr/bin", "POD_IP": self.address}).items():
+        for name, value in (
+            container.environment | faults | {"PATH": "/image:/usr/bin", "POD_IP": self.address}
+        ).items():
             options += ["--setenv", name, value]
         return list(map(str, [*self.prefix, "bwrap", *options, *command]))
 

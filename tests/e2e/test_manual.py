@@ -59,6 +59,25 @@ def is_played_elsewhere(words, page):
         case ["docker", "run", *options]:
             ports = {option.split(":")[1] for option in options if re.fullmatch(r"\d+:\d+", option)}
             assert ports <= set(re.search(r"EXPOSE (.*)", text_of("Dockerfile"))[1].split())
+        case ["docker", "push", image]:
+            assert f"docker build -t {image} ." in text_of(page)
+            name, tag = image.split(":")
+            assert f"newName: {name}\n    newTag: {tag}\n" in text_of("examples/kubernetes/kustomization.yaml")
+        case ["docker", "compose", command, *flags]:
+            has_flags([PROJECT / "target/deployment/bin/docker-compose", command], flags)
+        case ["kubectl", "apply", "-k", directory]:
+            assert (PROJECT / directory / "kustomization.yaml").is_file()
+        case ["kubectl", "create", "namespace", namespace] | ["kubectl", "-n", namespace, *_]:
+            assert f"namespace: {namespace}\n" in text_of("examples/kubernetes/kustomization.yaml")
+            manifests = "".join(path.read_text() for path in PROJECT.glob("examples/kubernetes/*.yaml"))
+            for kind, name in re.findall(r" (statefulset|service)/(\S+)", " ".join(words)):
+                assert f"kind: {kind}\nmetadata:\n  name: {name}\n" in manifests.lower()
+        case ["prometheus", flag]:
+            assert (here / flag.removeprefix("--config.file=")).is_file()
+        case ["pip", "install", "-r", file]:
+            assert (here / file).is_file()
+        case ["python3", "-m", "venv", directory] | ["source", directory] if directory.startswith(".venv"):
+            assert ".venv/" in text_of("examples/.gitignore")
         case ["mvn", "-f", directory, *_]:
             assert (PROJECT / directory / "pom.xml").is_file()
         case ["mvn", *_]:
@@ -88,7 +107,9 @@ def test_the_commands_work_and_print_what_is_shown(page, tmp_path):
     ]
     if steps:
         serves = any(re.match(SERVES, step) for step in steps)
-        printed = play(steps if serves else ["lanemq", *steps], tmp_path, page.parent)
+        # The manual's reader stands at the top of the repository, and an example's reader in its directory.
+        within = Path() if page.parent.name == "docs" else page.parent
+        printed = play(steps if serves else ["lanemq", *steps], tmp_path, within)
         assert all(text in printed for text in shown), printed
 
 

@@ -200,7 +200,9 @@ def test_the_network_policy_lets_members_and_gateways_reach_the_members(tmp_path
 
 def compose_project(directory):
     """A copy of the example, with the secrets that the manual's command makes."""
-    project = shutil.copytree(PROJECT / "examples/compose", directory / "compose")
+    project = shutil.copytree(
+        PROJECT / "examples/compose", directory / "compose", ignore=shutil.ignore_patterns(".env")
+    )
     [step] = [step for step in STEPS if step.endswith(">.env")]
     run("bash", "-ec", step, cwd=project)
     return project

@@ -3,6 +3,7 @@ package example;
 import jakarta.jms.JMSConsumer;
 import jakarta.jms.JMSContext;
 import jakarta.jms.JMSException;
+import jakarta.jms.JMSRuntimeException;
 import jakarta.jms.MapMessage;
 
 /** Books trades until it is stopped. Run several: each symbol stays with one of them, in order. */
@@ -17,6 +18,9 @@ public final class TradeWorker {
                 book(trade);
                 context.commit();
             }
+        } catch (JMSRuntimeException error) {
+            System.err.println("the broker has stopped serving this worker: " + error.getMessage());
+            System.exit(1);
         }
     }
 

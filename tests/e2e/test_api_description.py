@@ -28,6 +28,7 @@ def test_every_route_checks_rights(start):
         (re.sub("{.*?}", "1", path), method.upper(), told["tags"])
         for path in paths
         for method, told in paths[path].items()
+        if told["tags"] != ["login"]
     ]
     assert len(routes) > 30
     for path, method, tags in [*routes, ("/metrics", "GET", [])]:
@@ -36,7 +37,7 @@ def test_every_route_checks_rights(start):
         is_settling = tags == ["messages"] and "tags" in body and method == "POST"
         assert statuses == [401, 401, 200 if path.endswith("/namespaces") else 409 if is_settling else 403], path
         assert broker.http(path, method, ROOT, {"Origin": "http://example.org"}, body)[0] == 403, path
-    assert [broker.http(path)[0] for path in ("/", "/console/main.js", "/api/v1/openapi.json")] == [401] * 3
+    assert [broker.http(path)[0] for path in ("/", "/console/main.js", "/api/v1/openapi.json")] == [200, 200, 401]
     assert broker.queue("1", ROOT)["ready"] == 1
 
 
@@ -45,6 +46,14 @@ def test_a_user_sends_and_receives_by_its_rights_and_settles_only_its_own(start)
     broker.api("messages", "POST", {"to": "own"}, ANN)
     tags = {"tags": [broker.api("queues/own/receive", "POST", login=ANN)["messages"][0]["tag"]]}
     assert [broker.http("/api/v1/queues/own/ack", "POST", login, body=tags)[0] for login in (BOB, ANN)] == [409, 200]
+
+
+def test_no_route_passes_over_a_parameter_that_it_does_not_know(broker):
+    Tcp(broker).send("1", "", group="1")
+    for path, methods in broker.api("openapi.json")["paths"].items():
+        for method in methods:
+            status, answer = broker.http(re.sub("{.*?}", "1", path) + "?grup=1", method.upper())
+            assert status == 400 and '"grup"' in answer["error"], (method, path)
 
 
 @pytest.mark.timeout(400)

@@ -143,10 +143,10 @@ def test_no_block_is_passed_over():
 
 
 def test_commands_in_the_text_and_the_man_page_exist_with_their_flags():
-    names = set(re.findall(r"(?m)^  ([a-z]+)  ", lanemq("--help").stdout)) - {"help"}
+    names = set(re.findall(r"(?m)^  ([a-z-]+)  ", lanemq("--help").stdout)) - {"help"}
     man_page = re.sub(r"\\f.|\\", "", text_of(MAN_PAGE).split(".SH COMMANDS")[1].split(".SH")[0])
-    listed = {MAN_PAGE: re.findall(r"\.TP\n([a-z]+)(.*)", man_page)}
-    listed |= {page: re.findall(r"`lanemq ([a-z]+)([^`]*)`", text_of(page)) for page in PAGES}
+    listed = {MAN_PAGE: re.findall(r"\.TP\n([a-z-]+)(.*)", man_page)}
+    listed |= {page: re.findall(r"`lanemq ([a-z-]+)([^`]*)`", text_of(page)) for page in PAGES}
     flags = {name: lanemq(name, "--help").stdout for name in names} | {"version": ""}
     flags["users"] += lanemq("users", "set", "--help").stdout
     for page, mentions in listed.items():

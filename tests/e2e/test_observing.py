@@ -119,4 +119,4 @@ def test_users_text_stays_within_its_log_line(start, log_format):
 
 def test_completions_load_in_bash():
     script = lanemq("completions", "bash").stdout + "COMP_WORDS=(lanemq gr); COMP_CWORD=1; _lanemq lanemq gr lanemq"
-    assert subprocess.check_output(["bash", "-c", f"{script}; echo $COMPREPLY"], text=True) == "groups\n"
+    assert subprocess.check_output(["bash"], input=f"{script}; echo $COMPREPLY", text=True) == "groups\n"

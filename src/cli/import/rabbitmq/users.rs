@@ -47,6 +47,11 @@ pub fn convert(definitions: &Definitions, hosts: &[Host], output: &mut Output) {
         let mut keys = json!({
             "name": user.name, "password": password, "password_hash": password_hash, "admin": is_admin.then_some(true),
         });
+        if user.name == "guest" {
+            let why = "RabbitMQ lets it in only from its own machine, so it is disabled; give it a new password";
+            output.leave_out(format_args!("the login of user {:?}", user.name), why);
+            keys["disabled"] = true.into();
+        }
         let (granted, mut roles) = (permissions.remove(&user.name).unwrap_or_default(), Vec::new());
         for (index, &(namespace, permission, has_all_topics)) in granted.iter().enumerate() {
             let name = format!("{}@{}", user.name, namespace.unwrap_or_default());

@@ -153,7 +153,7 @@ impl MessageSearch {
         let state = self.caller.state.clone();
         let _permit = state.searches.acquire().await;
         // What is common is found in the first few.
-        let listed = self.list((self.examined as usize).clamp(STEP, MAX_BATCH)).await?;
+        let listed = self.list(if self.cursor.is_none() { STEP } else { MAX_BATCH }).await?;
         read_matching(&self.caller, listed, self.test.clone()).await
     }
 

@@ -30,7 +30,7 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn text(&self) -> String {
+    fn text(&self) -> String {
         self.search.as_deref().unwrap_or_default().trim().into()
     }
 }
@@ -63,6 +63,22 @@ impl Caller {
             }
             wanted.cursor = page.next;
         }
+    }
+
+    /// Finds what has the very name that was searched for, or else that name in lower or upper case.
+    pub async fn exact_match<T, R: Request<Reply = Box<T>>>(
+        &self,
+        search: &Search,
+        get: impl Fn(String) -> R,
+    ) -> Option<T> {
+        let text = search.text();
+        for name in [text.clone(), text.to_lowercase(), text.to_uppercase()].into_iter().filter(|name| !name.is_empty())
+        {
+            if let Ok(found) = self.request(get(name)).await {
+                return Some(*found);
+            }
+        }
+        None
     }
 
     /// This is [`Self::page`], but the item whose name is just what was searched for comes first, and not again.

@@ -48,7 +48,7 @@ async fn list_sessions(
     Query(paging): Query<Paging>,
     Query(search): Query<Search>,
 ) -> ApiResult<Page<Session>> {
-    let exact = caller.request(GetSession { client: search.text() }).await.ok().map(|session| *session);
+    let exact = caller.exact_match(&search, |client| GetSession { client }).await;
     let (wanted, list) = (paging.search_request(search)?, |page| ListSessions { page });
     let page = caller.page_with_exact_first(wanted, exact, |session| &session.client, list).await?;
     Ok(Json(page.into()))

@@ -83,8 +83,8 @@ async fn list_groups(
     Query(GroupQuery { waiting_for, order }): Query<GroupQuery>,
 ) -> ApiResult<Page<Group>> {
     let waiting_for = waiting_for.map(Into::into);
-    let exact = caller.request(GetGroup { queue: name.clone(), group: search.text() }).await.ok();
-    let exact = exact.map(|group| *group).filter(|group| waiting_for.is_none() || group.waiting_for == waiting_for);
+    let exact = caller.exact_match(&search, |group| GetGroup { queue: name.clone(), group }).await;
+    let exact = exact.filter(|group| waiting_for.is_none() || group.waiting_for == waiting_for);
     let page_request = paging.search_request(search)?;
     let order = order.map(Into::into);
     let list = |page| ListGroups { queue: name.clone(), page, waiting_for, order };

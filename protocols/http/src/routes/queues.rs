@@ -65,8 +65,8 @@ async fn list_queues(
     Query(QueueQuery { dead_letters }): Query<QueueQuery>,
 ) -> ApiResult<Page<Queue>> {
     let only_dead_letters = dead_letters == Some(true);
-    let exact = caller.request(GetQueue { queue: search.text() }).await.ok();
-    let exact = exact.map(|queue| *queue).filter(|queue| queue.takes_dead_letters || !only_dead_letters);
+    let exact = caller.exact_match(&search, |queue| GetQueue { queue }).await;
+    let exact = exact.filter(|queue| queue.takes_dead_letters || !only_dead_letters);
     let list = |page| ListQueues { page, only_dead_letters };
     let page = caller.page_with_exact_first(paging.search_request(search)?, exact, |queue| &queue.name, list).await?;
     Ok(Json(view::Page { items: with_counts_and_ages(&caller, page.items).await?, next: page.next }.into()))

@@ -57,14 +57,14 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
         .and_then(|to| Address::parse(to).ok())
         .or(Address::parse(source).ok())
         .unwrap_or(Address::Queue(source.into()));
-    let mut envelope = message::envelope(
+    let mut envelope = Arc::unwrap_or_clone(message::envelope(
         payload.into(),
         Some(&address.into()),
         &Arc::default(),
         &no_limits(),
         wall_clock(),
         WallOffset::default(),
-    )?;
+    )?);
     let number = |key| sections.annotations.get(key).and_then(Item::milliseconds).unwrap_or(0);
     let text = |key| sections.annotations.get(key).and_then(|value| value.text().ok()?);
     if let Some(reason) = text("x-opt-dead-reason").and_then(DeadReason::parse) {
@@ -90,15 +90,21 @@ fn decode_amqp(payload: &[u8], source: &str) -> Result<(Delivery, Envelope, Cont
         delivery_count: sections.header.items()?.fields::<5>()?[4].uint()?.unwrap_or(0),
         ..Delivery::default()
     };
-    let mut content = message::read_content(&envelope.payload);
+    let mut content = message::read_content(&envelope.payload.to_bytes());
     content.properties.retain(|(name, _)| name != "JMSXGroupFirstForConsumer");
     Ok((delivery, envelope, content))
 }
 
 fn decode_mqtt(message: &Message) -> Result<(Delivery, Envelope, Content)> {
     let address = Address::parse_mqtt(message.topic)?;
-    let mut envelope =
-        lanemq_mqtt::envelope(message, address, &Arc::default(), &no_limits(), wall_clock(), WallOffset::default())?;
+    let mut envelope = Arc::unwrap_or_clone(lanemq_mqtt::envelope(
+        message,
+        &address,
+        &Arc::default(),
+        &no_limits(),
+        wall_clock(),
+        WallOffset::default(),
+    )?);
     let mut content = lanemq_mqtt::read_content(&envelope);
     let mut take =
         |name| content.properties.extract_if(.., |(key, _)| key == name).next().map(|(_, value)| value.to_string());

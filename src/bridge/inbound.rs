@@ -206,28 +206,22 @@ impl Bridge {
             }
             Incoming::Amqp(payload, _) => {
                 let envelope = lanemq_amqp::message::envelope(
-                    payload.to_vec(),
+                    (*payload).into(),
                     Some(&fixed.clone().into()),
                     sender,
                     limits,
                     now,
                     shard.context().clock.wall_offset(),
                 );
-                let envelope = envelope.map_err(|error| error.to_string())?;
+                let envelope = Arc::unwrap_or_clone(envelope.map_err(|error| error.to_string())?);
                 // Another lanemq names the true topic or none, whatever the sender wrote in `to`.
                 let topic = amqp_topic(payload).filter(|_| envelope.bridge_path().is_none());
                 (envelope, topic)
             }
             Incoming::Mqtt(message) => {
-                let envelope = lanemq_mqtt::envelope(
-                    message,
-                    fixed.clone(),
-                    sender,
-                    limits,
-                    now,
-                    shard.context().clock.wall_offset(),
-                );
-                let mut envelope = envelope.map_err(|fault| fault.to_string())?;
+                let envelope =
+                    lanemq_mqtt::envelope(message, fixed, sender, limits, now, shard.context().clock.wall_offset());
+                let mut envelope = Arc::unwrap_or_clone(envelope.map_err(|fault| fault.to_string())?);
                 envelope.retain = message.retain;
                 (envelope, Some(message.topic).filter(|topic| !topic.starts_with("$queue/")).map(Name::new))
             }

@@ -247,10 +247,13 @@ impl ClientProtocol for Mqtt {
         };
         let capabilities =
             PeerCapabilities { max_packet_size: self.peer_max_packet_size, ..PeerCapabilities::new(self.version) };
-        if !Encoder::default().publish(&mut state.output, &outgoing, capabilities, context, context.clock.now()) {
+        let mut turn = lanemq_runtime::Turn { now: context.clock.now(), ..Default::default() };
+        if !Encoder::default().publish(&mut turn, &outgoing, capabilities, context) {
             self.quota += 1;
             bail!("it takes packets of at most {} bytes", self.peer_max_packet_size.min(MAX_PACKET_SIZE as u32));
         }
+        turn.large_bodies.merge_into(&mut turn.output);
+        state.output.append(&mut turn.output);
         Ok(outgoing.packet_id.into())
     }
 

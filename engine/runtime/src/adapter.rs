@@ -9,7 +9,11 @@ use lanemq_core::{
     BrokerId, Command, Content, Ending, Envelope, Event, LoginError, Name, ReadContent, Sender, Time, WallOffset,
 };
 
+use crate::output::LargeBodies;
 use crate::{Clock, Credentials, Limits};
+
+/// From this size on, a body is cheaper to write from where it lies than to copy.
+const LARGE_BODY_BYTES: usize = 2048;
 
 pub trait Adapter {
     /// The log, the metrics and the list of connections show this name.
@@ -126,6 +130,7 @@ impl Context {
 pub struct Turn {
     pub now: Time,
     pub output: Vec<u8>,
+    pub large_bodies: LargeBodies,
     pub commands: Vec<Command>,
     /// These commands wait until `output` is in the socket.
     pub after_write: Vec<Command>,
@@ -153,6 +158,22 @@ impl Turn {
         let name = namespace.strip_prefix('/').unwrap_or(namespace).into();
         self.awaits_namespace = false;
         self.namespace = Some(Box::new(NamedNamespace { name, must_exist }));
+    }
+
+    /// This makes the command in its place, where a push would make it first and stall on copying it.
+    #[inline(always)]
+    pub fn add_command(&mut self, make: impl FnOnce() -> Command) {
+        self.commands.extend(std::iter::once_with(make));
+    }
+
+    /// Adds `body` to the output, which must not be shortened after this. `share` gives the same bytes.
+    #[inline]
+    pub fn write_body(&mut self, body: &[u8], share: impl FnOnce() -> bytes::Bytes) {
+        if body.len() < LARGE_BODY_BYTES {
+            self.output.extend_from_slice(body);
+        } else {
+            self.large_bodies.add(self.output.len(), share());
+        }
     }
 
     pub fn log_in(&mut self, credentials: Credentials) {

@@ -12,6 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
 use crate::client_login::{Checked, ClientLogin, Entry};
+use crate::output::PendingWrite;
 use crate::rates::{Throttle, Verdict};
 use crate::{
     Adapter, Client, ClientSetting, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export, buffers,
@@ -28,16 +29,6 @@ const LINGER: Duration = Duration::from_secs(2);
 const PREFETCH_DISTANCE: usize = 4;
 const MAX_SLEEP: Duration = Duration::from_secs(86_400);
 
-/// Holds output that is on its way into the socket, and what follows once it is there.
-#[derive(Default)]
-struct PendingWrite {
-    bytes: Vec<u8>,
-    done: usize,
-    delivery_bytes: usize,
-    byte_credit: u32,
-    commands: Vec<Command>,
-}
-
 struct Connection<S, A> {
     stream: S,
     adapter: A,
@@ -52,6 +43,8 @@ struct Connection<S, A> {
     bytes_read: usize,
     /// The last read made this many commands, and the next will likely make as many.
     command_count: u16,
+    /// The last read was a full one of large messages, so the next may be longer without making more commands.
+    reads_large: bool,
     /// This is the part of the turn's output that deliveries made.
     delivery_bytes: usize,
     /// There is one only while the socket is full.
@@ -94,6 +87,7 @@ where
         has_input_ended: false,
         bytes_read: 0,
         command_count: 0,
+        reads_large: false,
         delivery_bytes: 0,
         pending: None,
         credit_to_grant: 0,
@@ -166,6 +160,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 self.pending = None;
                 self.delivery_bytes = 0;
                 self.turn.output.clear();
+                self.turn.large_bodies = Default::default();
                 if !has_more && may_read {
                     self.turn.close(Ending::Lost);
                 }
@@ -202,7 +197,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             if self.adapter.serves_bridge() {
                 bridge_export::export_deliveries(&mut events, self.shard.context().identity);
             }
-            buffers::enlarge(&mut self.turn.output);
+            buffers::enlarge(&mut self.turn.output, buffers::READ_BYTES);
         }
         let mut events = events.into_iter();
         while let Some(event) = events.next() {
@@ -352,10 +347,12 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         if !self.can_read() {
             return Ok(false);
         }
+        let mut count = 0;
         if !self.is_stalled {
-            buffers::enlarge(&mut self.input);
-            let mut spare = bytes::BufMut::limit(&mut self.input, buffers::READ_BYTES);
-            let count = match pin!(self.stream.read_buf(&mut spare)).poll(context) {
+            let limit = if self.reads_large { buffers::LARGE_READ_BYTES } else { buffers::READ_BYTES };
+            buffers::enlarge(&mut self.input, limit);
+            let mut spare = bytes::BufMut::limit(&mut self.input, limit);
+            count = match pin!(self.stream.read_buf(&mut spare)).poll(context) {
                 Poll::Pending => {
                     self.throttle.iter_mut().for_each(|throttle| throttle.note_all_read());
                     return Ok(false);
@@ -381,6 +378,9 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             Some(_) => self.receive_at_rate(context),
         };
         self.command_count = self.turn.commands.len().min(4096) as u16;
+        self.reads_large = self.timeouts.is_established
+            && count >= buffers::READ_BYTES / 2
+            && self.turn.commands.len() <= count / 1024;
         self.input.drain(..used);
         self.bytes_read += used;
         self.is_stalled = !self.input.is_empty() && (self.is_stalled || !self.adapter.wants_input());
@@ -444,6 +444,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
         let mut pending = PendingWrite {
             bytes: std::mem::take(&mut self.turn.output),
+            bodies: std::mem::take(&mut self.turn.large_bodies),
             done: 0,
             delivery_bytes: std::mem::take(&mut self.delivery_bytes),
             byte_credit: std::mem::take(&mut self.turn.byte_credit),
@@ -470,14 +471,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
 
     fn poll_write(&mut self, context: &mut Context, pending: &mut PendingWrite) -> Poll<io::Result<()>> {
         if !pending.bytes.is_empty() {
-            while pending.done < pending.bytes.len() {
-                match ready!(Pin::new(&mut self.stream).poll_write(context, &pending.bytes[pending.done..]))? {
-                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    count => pending.done += count,
-                }
-            }
-            ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-            self.shard.count_sent(pending.bytes.len());
+            ready!(pending.poll_write(context, &mut self.stream))?;
+            self.shard.count_sent(pending.done);
             if self.timeouts.heartbeat.is_some() {
                 self.written_at = Instant::now();
             }
@@ -538,9 +533,10 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         drop((client, throttle));
         let close = async {
             result?;
-            if let Some(pending) = &pending {
-                stream.write_all(&pending.bytes[pending.done..]).await?;
+            if let Some(mut pending) = pending {
+                poll_fn(|context| pending.poll_write(context, &mut stream)).await?;
             }
+            turn.large_bodies.merge_into(&mut turn.output);
             stream.write_all(&turn.output).await?;
             stream.shutdown().await?;
             // Closing with input unread would reset the connection, and could destroy our last frames.

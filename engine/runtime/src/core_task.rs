@@ -86,7 +86,12 @@ impl CoreTask {
 
     pub async fn run(mut self) -> Result<(), StoreError> {
         let mut sleep = pin!(tokio::time::sleep(SAMPLE_INTERVAL.into()));
-        let result = poll_fn(|context| self.poll(context, sleep.as_mut())).await;
+        let result = poll_fn(|context| {
+            let (started, result) = (std::time::Instant::now(), self.poll(context, sleep.as_mut()));
+            self.shard.count_core_busy(started.elapsed());
+            result
+        })
+        .await;
         let (has_stepped_down, stopped) = self.shard.update_inbox(|inbox| {
             self.scheduler.extend(inbox.inputs.drain(..));
             let has_stepped_down = inbox.stopped.is_some();

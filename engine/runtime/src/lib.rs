@@ -37,6 +37,7 @@ mod namespace_shared;
 mod namespaces;
 mod notices;
 mod numbered;
+mod output;
 mod peer;
 mod process;
 mod publish_window;

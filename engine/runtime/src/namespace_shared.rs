@@ -31,6 +31,8 @@ pub(crate) struct NamespaceShared {
     pub flushes: Histogram,
     pub bytes_received: AtomicU64,
     pub bytes_sent: AtomicU64,
+    /// The core's task has been at work for so many nanoseconds.
+    pub core_busy: AtomicU64,
     pub is_disk_low: AtomicBool,
 }
 
@@ -51,6 +53,7 @@ impl NamespaceShared {
             flushes: Histogram::with_opts(flushes.buckets(FLUSH_BUCKETS.into())).map_err(io::Error::other)?,
             bytes_received: AtomicU64::new(0),
             bytes_sent: AtomicU64::new(0),
+            core_busy: AtomicU64::new(0),
             is_disk_low: AtomicBool::new(false),
         })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lanemq_core::requests::{ContinueReview, ListLargestBacklogs, ListSessionMessages, Request};
 use lanemq_core::view::{Backlog, EnvelopeRef, Message};
@@ -295,6 +295,14 @@ impl ShardHandle {
             received: self.0.namespace.bytes_received.load(Relaxed),
             sent: self.0.namespace.bytes_sent.load(Relaxed),
         }
+    }
+
+    pub fn core_busy(&self) -> Duration {
+        Duration::from_nanos(self.0.namespace.core_busy.load(Relaxed))
+    }
+
+    pub(crate) fn count_core_busy(&self, time: Duration) {
+        self.0.namespace.core_busy.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
     pub(crate) fn count_received(&self, bytes: usize) {

@@ -13,7 +13,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     mdns_tls_service: Some("_amqps._tcp.local."),
     format: Some(FormatReader {
         id: FORMAT,
-        read_content: |envelope| message::read_content(&envelope.payload),
+        read_content: |envelope| message::read_content(&envelope.payload.to_bytes()),
         select_in_place: Some(message::select_in_place),
     }),
     ..Descriptor::new("amqp", PROTOCOL, Server::Adapter(serve))

@@ -1,8 +1,8 @@
 //! From an MQTT message to an envelope.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use lanemq_core::{
     Address, Envelope, Format, InvalidField, MAX_REMARK_BYTES, Priority, Property, QoS, Refusal, Remark, Sender, Span,
     Time, WallOffset,
@@ -40,49 +40,70 @@ impl<'a> Field<'a> {
     }
 }
 
+#[inline(always)]
 pub fn envelope(
     message: &Message,
-    address: Address,
+    address: &Address,
     sender: &Arc<Sender>,
     limits: &Limits,
     now: Time,
     offset: WallOffset,
-) -> Checked<Envelope> {
+) -> Checked<Arc<Envelope>> {
     let too_large =
         || ProtocolError::new(code::TOO_LARGE, Refusal::limit("message_size", limits.message_size).to_string());
     require(message.body.len() <= limits.message_size, too_large)?;
-    let mut envelope = Envelope::new(address, sender.clone(), Format::PLAIN, Bytes::new(), now);
-    envelope.qos = Some(message.qos);
-    envelope.durable = message.qos > QoS::AtMostOnce;
-    envelope.retain = message.retain && matches!(envelope.address, Address::Topic(_));
+    Envelope::build(address, sender, Format::PLAIN, now, |envelope| {
+        envelope.qos = Some(message.qos);
+        envelope.durable = message.qos > QoS::AtMostOnce;
+        envelope.retain = message.retain && matches!(address, Address::Topic(_));
+        if !message.properties.0.is_empty() {
+            return fill_with_properties(envelope, message, limits, offset);
+        }
+        envelope.payload.fill(&[], message.body);
+        Ok(())
+    })
+}
 
-    let mut payload = Vec::with_capacity(message.properties.0.len() + message.body.len());
+#[inline(never)]
+fn fill_with_properties(
+    envelope: &mut Envelope,
+    message: &Message,
+    limits: &Limits,
+    offset: WallOffset,
+) -> Checked<()> {
+    let all = message.properties.0;
+    // Mostly all properties are kept, and then they need no copy of their own.
+    let (mut kept, mut read) = (Cow::Borrowed(&all[..0]), 0);
     let mut user_properties = 0;
     for property in message.properties.iter() {
+        read += property.encoded.len();
         match (property.id, property.value) {
             (properties::MESSAGE_EXPIRY, Value::Number(seconds @ 1..)) => {
-                envelope.expires_at = now + Span::seconds(seconds.into());
+                envelope.expires_at = envelope.arrived_at + Span::seconds(seconds.into());
             }
             (properties::MESSAGE_EXPIRY | properties::TOPIC_ALIAS | properties::WILL_DELAY, _) => {}
             (_, Value::Pair(VIA, via)) => envelope.bridge_path_mut().via = via.into(),
             (_, Value::Pair(FIRST_TOPIC, topic)) => envelope.bridge_path_mut().topic = Some(topic.into()),
             (_, value) => {
-                payload.extend_from_slice(property.encoded);
+                if kept.len() + property.encoded.len() == read {
+                    kept = Cow::Borrowed(&all[..read]);
+                } else {
+                    kept.to_mut().extend_from_slice(property.encoded);
+                }
                 if let Value::Pair(name, value) = value {
                     user_properties += 1;
-                    apply_user_property(&mut envelope, name, value, offset);
+                    apply_user_property(envelope, name, value, offset);
                 }
             }
         }
     }
     require(user_properties <= limits.properties, || Refusal::limit("properties", limits.properties).into())?;
-    if !payload.is_empty() {
+    if !kept.is_empty() {
         envelope.format = crate::FORMAT;
-        envelope.body_at = payload.len() as u32;
+        envelope.body_at = kept.len() as u32;
     }
-    payload.extend_from_slice(message.body);
-    envelope.payload = payload.into();
-    Ok(envelope)
+    envelope.payload.fill(&kept, message.body);
+    Ok(())
 }
 
 fn apply_user_property(envelope: &mut Envelope, name: &str, value: &str, offset: WallOffset) {

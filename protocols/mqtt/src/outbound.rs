@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use lanemq_core::{Address, Content, Delivery, Envelope, Format, Name, QoS, Time};
-use lanemq_runtime::Context;
+use lanemq_runtime::{Context, Turn};
 
 use crate::codec::control::PeerCapabilities;
 use crate::codec::packet::{DUP, PUBLISH};
@@ -53,14 +53,15 @@ impl Encoder {
     }
 
     /// Returns false if the packet would be larger than the client takes.
+    #[inline(always)]
     pub fn publish(
         &mut self,
-        out: &mut Vec<u8>,
+        turn: &mut Turn,
         outgoing: &OutgoingPublish,
         capabilities: PeerCapabilities,
         context: &Context,
-        now: Time,
     ) -> bool {
+        let (out, now) = (&mut turn.output, turn.now);
         let OutgoingPublish { delivery, envelope, path, .. } = *outgoing;
         let (content, (own, body)) = match envelope.format {
             Format::PLAIN => (None, (&[][..], &envelope.payload[..])),
@@ -100,7 +101,6 @@ impl Encoder {
         }
 
         let is_repeat = delivery.delivery_count > 0 && delivery.qos > QoS::AtMostOnce;
-        out.reserve(5 + remaining);
         out.push(PUBLISH | if is_repeat { DUP } else { 0 } | (delivery.qos as u8) << 1 | u8::from(outgoing.retain));
         out.varint(remaining);
         out.binary(topic.as_bytes());
@@ -116,7 +116,7 @@ impl Encoder {
                 aliases.insert(name.clone(), alias);
             }
         }
-        out.extend_from_slice(body);
+        turn.write_body(body, || content.map_or_else(|| envelope.payload.slice_ref(body), |own| own.body.clone()));
         true
     }
 }

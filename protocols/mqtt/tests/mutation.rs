@@ -130,6 +130,7 @@ fn play(mut bytes: &[u8], random: &mut SmallRng) -> Vec<u8> {
     core.disconnect(client, Ending::Lost);
     core.advance(Time::ZERO + Span::seconds(60));
 
+    turn.large_bodies.merge_into(&mut turn.output);
     let mut output = &turn.output[..];
     let mut kinds = Vec::new();
     while let Ok(Some((first, start, length))) = header(output) {

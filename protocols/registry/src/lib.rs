@@ -26,7 +26,7 @@ fn reader(format: Format) -> Option<FormatReader> {
 pub fn read_content(envelope: &Envelope) -> Content {
     match reader(envelope.format) {
         Some(reader) => (reader.read_content)(envelope),
-        None => Content { body: envelope.payload.clone(), ..Content::default() },
+        None => Content { body: envelope.payload.to_bytes(), ..Content::default() },
     }
 }
 

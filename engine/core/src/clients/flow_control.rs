@@ -8,16 +8,16 @@ use crate::model::{ClientId, ConsumerRef, Delivery, Envelope, Event, LinkId, QoS
 
 impl Clients {
     /// Without an envelope, the runtime reads the message from the disk before it goes on.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, id: ClientId, delivery: Delivery, envelope: Option<Arc<Envelope>>) {
-        let client = &mut self.clients[id];
+        let client = self.with_space_for_event(id);
         client.byte_credit -= i64::from(delivery.byte_credit);
         client.window -= i64::from(delivery.qos > QoS::AtMostOnce);
         let event = match envelope {
             Some(envelope) => Event::deliver(delivery, envelope),
             None => Event::Fetch(delivery),
         };
-        self.push_event(id, event);
+        client.events.push(event);
     }
 
     pub fn grant(&mut self, id: ClientId, byte_credit: u32, window: u32) {

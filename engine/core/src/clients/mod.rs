@@ -16,7 +16,7 @@ use hashbrown::HashMap;
 pub(crate) use client::{Client, ConnectionInfo, Login};
 
 use crate::access::{Answerers, Users};
-use crate::collections::{Arena, ByUser};
+use crate::collections::{ByUser, Table};
 use crate::context::{CommitPoint, Context, QueueRef};
 use crate::model::{
     Address, Checkpoint, ClientId, ClientKey, ConsumerRef, Departure, LinkId, Name, NamedConnection, Principal, Refusal,
@@ -26,7 +26,7 @@ use crate::model::{
 pub(crate) struct Clients {
     /// It keeps its own rules.
     pub answerers: Answerers,
-    clients: Arena<ClientId, Client>,
+    clients: Table<ClientId, Client>,
     /// These have the clients that are logged in, and those of them that are connections.
     by_user: ByUser<ClientId>,
     connections_by_user: ByUser<ClientId>,

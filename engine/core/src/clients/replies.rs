@@ -50,12 +50,18 @@ impl Clients {
     /// Sends an event at once, ahead of any answers that wait for a commit.
     #[inline]
     pub fn push_event(&mut self, id: ClientId, event: Event) {
+        self.with_space_for_event(id).events.push(event);
+    }
+
+    /// The caller has to add one.
+    #[inline(always)]
+    pub(super) fn with_space_for_event(&mut self, id: ClientId) -> &mut Client {
         let client = &mut self.clients[id];
         if client.events.is_empty() {
             client.events.reserve(client.last_event_count.into());
             self.with_events.push_back(id);
         }
-        client.events.push(event);
+        client
     }
 
     /// Sends an answer once `after` is committed and all earlier answers have gone.

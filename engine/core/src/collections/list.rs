@@ -29,6 +29,7 @@ impl<K> Default for List<K> {
 
 /// Each method takes `links` to pick the pair it uses, as a value can be in several lists.
 impl<K: Key> List<K> {
+    #[inline(always)]
     pub fn push_back<T>(&mut self, arena: &mut Arena<K, T>, key: K, links: impl Fn(&mut T) -> &mut Links<K>) {
         *links(&mut arena[key]) = Links { previous: self.tail, next: None };
         match self.tail.replace(key) {
@@ -59,6 +60,7 @@ impl<K: Key> List<K> {
         }
     }
 
+    #[inline(always)]
     pub fn remove<T>(&mut self, arena: &mut Arena<K, T>, key: K, links: impl Fn(&mut T) -> &mut Links<K>) {
         let Links { previous, next } = std::mem::take(links(&mut arena[key]));
         match previous {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Content, Name, Remark, Seq, Span, Time};
+use super::{Address, Content, Name, Payload, Remark, Seq, Span, Time};
 
 /// This is the user whose rights nameless clients have.
 pub(crate) const ANONYMOUS: &str = "anonymous";
@@ -238,7 +238,7 @@ pub struct Envelope {
     pub format: Format,
     /// A format that puts its headers first has its body at this offset. For any other it is zero.
     pub body_at: u32,
-    pub payload: Bytes,
+    pub payload: Payload,
     #[serde(skip)]
     shared: Shared,
 }
@@ -283,9 +283,48 @@ impl Envelope {
             extras: None,
             format,
             body_at: 0,
-            payload,
+            payload: payload.into(),
             shared: Shared::default(),
         }
+    }
+
+    /// It holds no memory beside its payload that could be large.
+    #[inline]
+    pub(super) fn is_bare(&self) -> bool {
+        let names = self.address.name().len() + self.group.as_ref().map_or(0, Name::len) + self.sender.client.len();
+        self.extras.is_none() && self.shared.content.get().is_none() && names <= 256
+    }
+
+    /// Makes a bare envelope as good as new, but for its payload. Every field is named, so that none is forgotten.
+    #[inline(always)]
+    pub(super) fn reset(&mut self, to: &Address, from: &Arc<Sender>, new_format: Format, now: Time) {
+        let Self {
+            address,
+            group,
+            priority,
+            arrived_at,
+            expires_at,
+            durable,
+            closes_group,
+            qos,
+            retain,
+            needs_queue,
+            is_mandatory,
+            sender,
+            extras: _,
+            format,
+            body_at,
+            payload: _,
+            shared: Shared { content: _, holders, mentions_trace },
+        } = self;
+        *address = to.clone();
+        if !Arc::ptr_eq(sender, from) {
+            *sender = from.clone();
+        }
+        (*group, *priority, *qos) = (None, None, None);
+        (*arrived_at, *expires_at, *format, *body_at) = (now, Time::NEVER, new_format, 0);
+        (*durable, *closes_group, *retain, *needs_queue, *is_mandatory) = (false, false, false, false, false);
+        (*holders.get_mut(), *mentions_trace.get_mut()) = (0, 0);
     }
 
     /// Returns the bytes that count against limits.

@@ -78,6 +78,7 @@ pub enum Event {
 }
 
 impl Event {
+    #[inline(always)]
     pub fn deliver(delivery: Delivery, envelope: Arc<Envelope>) -> Self {
         Self::Deliver(delivery.of(&envelope), envelope)
     }
@@ -107,10 +108,11 @@ impl Delivery {
     }
 
     /// Adds the numbers that receivers are shown.
-    pub fn of(self, envelope: &Envelope) -> Self {
+    #[inline(always)]
+    pub fn of(mut self, envelope: &Envelope) -> Self {
         let replayed_as = envelope.extras.as_ref().and_then(|extras| extras.replayed_as);
-        let (shown_seq, number) = replayed_as.unwrap_or((self.seq, self.number));
-        Self { shown_seq, number, ..self }
+        (self.shown_seq, self.number) = replayed_as.unwrap_or((self.seq, self.number));
+        self
     }
 }
 

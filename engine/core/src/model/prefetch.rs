@@ -39,13 +39,7 @@ impl Envelope {
     #[inline]
     pub fn prefetch_payload(&self) {
         for offset in (0..=self.payload.len().min(PAYLOAD_BYTES)).step_by(CACHE_LINE_BYTES) {
-            prefetch_index(&self.payload, offset);
+            prefetch_index(&self.payload[..], offset);
         }
-    }
-
-    /// The allocator writes there when the payload is freed.
-    #[inline]
-    pub(crate) fn prefetch_payload_start(&self) {
-        prefetch_index(&self.payload, 0);
     }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::state::{Barrier, Entry, EntryFlags, EntryState, InBranch, Isolation, Lane, Unsettled};
-use super::{Queue, Queues, Target};
+use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Timer};
 use crate::model::view::Step;
 use crate::model::{Category, ConsumerRef, Delivery, Envelope, Tag};
 
 /// A delivery takes this much of a client's byte credit beyond its size, so that empty ones count too.
-const CREDIT_PER_DELIVERY: u32 = 64;
+pub(super) const CREDIT_PER_DELIVERY: u32 = 64;
 /// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
 const THROTTLE_EVERY: usize = 1024;
 
@@ -72,7 +72,9 @@ impl Queues {
             self.allow_resend(cx, envelope);
         }
         self.send(cx, clients, to, delivery, envelope);
-        self.update_lane(cx, lane_ref);
+        if !self.lanes[lane_ref].stays_blocked() {
+            self.update_lane(cx, lane_ref);
+        }
     }
 
     #[inline]
@@ -128,23 +130,20 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn describe_for(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
-        let (delivery, consumer) = (self.describe(entry), &self.consumers[to]);
+        let consumer = &self.consumers[to];
         let settings = &self.queues[consumer.queue].settings;
-        let (stamp_group, has_delivery_limit) = (settings.stamp_groups, settings.max_deliveries != u32::MAX);
-        Delivery {
-            link: consumer.link,
-            part: consumer.part_index(),
-            stamp_group,
-            has_delivery_limit,
-            qos: delivery.qos.min(consumer.qos),
-            ..delivery
-        }
+        let mut delivery = self.describe(entry);
+        (delivery.link, delivery.part) = (consumer.link, consumer.part_index());
+        delivery.stamp_group = settings.stamp_groups;
+        delivery.has_delivery_limit = settings.max_deliveries != u32::MAX;
+        delivery.qos = delivery.qos.min(consumer.qos);
+        delivery
     }
 
     /// The part of a delivery that is the same for any consumer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn describe(&self, entry_ref: EntryRef) -> Delivery {
         let entry = &self.entries[entry_ref];
         let mut delivery = Delivery {
@@ -170,27 +169,7 @@ impl Queues {
         delivery
     }
 
-    /// Delivers at QoS 0 to a session in which nothing waits. Such a message needs no entry.
-    #[inline]
-    pub(super) fn deliver_directly(
-        &mut self,
-        cx: &mut Context,
-        clients: &mut Clients,
-        to: ConsumerRef,
-        target: Target,
-        envelope: &Arc<Envelope>,
-    ) {
-        let delivery = Delivery {
-            link: self.consumers[to].link,
-            byte_credit: envelope.size().saturating_add(CREDIT_PER_DELIVERY),
-            retain: target.retain,
-            subscription_ids: target.subscription_ids,
-            ..Delivery::default()
-        };
-        self.send(cx, clients, to, delivery, Some(envelope.clone()));
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(
         &mut self,
         cx: &mut Context,

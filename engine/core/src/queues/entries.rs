@@ -10,6 +10,7 @@ use crate::model::{Category, Enqueued, Envelope, Placement, QoS, Record, Seq, Su
 
 impl Queue {
     /// `unstored` is the envelope of a message that is not stored. Its body counts once, however many queues have it.
+    #[inline]
     pub(super) fn count_in(&mut self, cx: &mut Context, size: u32, unstored: Option<&Envelope>) {
         self.messages += 1;
         self.bytes += u64::from(size);
@@ -23,6 +24,7 @@ impl Queue {
         cx.stats.messages += 1;
     }
 
+    #[inline]
     pub(super) fn count_out(&mut self, cx: &mut Context, size: u32, unstored: Option<&Envelope>) {
         self.messages -= 1;
         self.bytes -= u64::from(size);
@@ -106,6 +108,7 @@ impl Queues {
     }
 
     /// This is the one way into a lane, for new messages and restored ones.
+    #[inline(always)]
     pub(super) fn insert(
         &mut self,
         cx: &mut Context,
@@ -177,7 +180,9 @@ impl Queues {
     pub(super) fn remove(&mut self, cx: &mut Context, entry: EntryRef) {
         let lane = self.entries[entry].lane;
         self.remove_without_lane_update(cx, entry);
-        self.update_lane(cx, lane);
+        if !self.lanes[lane].stays_blocked() {
+            self.update_lane(cx, lane);
+        }
     }
 
     pub(super) fn remove_without_lane_update(&mut self, cx: &mut Context, entry_ref: EntryRef) {
@@ -212,10 +217,13 @@ impl Queues {
         if self.queues[queue].backlog.is_some() {
             self.schedule_dispatch(queue);
         }
+        if let Some(envelope) = entry.envelope {
+            envelope.recycle();
+        }
     }
 
     /// Takes the entry out of its lane, with its subscription ids. The message still counts in its queue.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_entry(&mut self, cx: &mut Context, entry_ref: EntryRef) -> (Entry, SubscriptionIds) {
         let lane_ref = self.entries[entry_ref].lane;
         let queue_ref = self.lanes[lane_ref].queue;

@@ -38,6 +38,7 @@ mod delivery;
 mod dispatch;
 mod dispatchable;
 mod ownership;
+mod passing;
 mod ramp;
 mod ranks;
 mod selection;
@@ -83,15 +84,15 @@ pub(crate) use queue::Queue;
 pub use stalls::BATCH_ADVICE;
 use state::{AttemptLog, Consumer, DedupIds, Entries, Lane};
 
-use crate::collections::Arena;
+use crate::collections::{Arena, Table};
 use crate::context::{EntryRef, LaneRef, QueueRef};
 use crate::model::{ClientId, ConsumerRef, Event, ParkedBy, QueueKind, Seq, Settings, SubscriptionIds, Time};
 
 pub(crate) struct Queues {
-    queues: Arena<QueueRef, Queue>,
+    queues: Table<QueueRef, Queue>,
     lanes: Arena<LaneRef, Lane>,
     entries: Entries,
-    consumers: Arena<ConsumerRef, Consumer>,
+    consumers: Table<ConsumerRef, Consumer>,
     last_consumer_serial: u32,
 
     config: QueueConfig,
@@ -143,10 +144,10 @@ impl Index<QueueRef> for Queues {
 impl Queues {
     pub fn new(settings: Settings) -> Self {
         Self {
-            queues: Arena::default(),
+            queues: Table::default(),
             lanes: Arena::default(),
             entries: Entries::default(),
-            consumers: Arena::default(),
+            consumers: Table::default(),
             last_consumer_serial: 0,
             dedup_ids: DedupIds::new(settings.limits.memory),
             config: QueueConfig::new(settings),

@@ -33,7 +33,15 @@ impl Target {
 
 impl Queues {
     /// The message is enqueued unless it has expired, is a duplicate, is dropped for space, or goes out at once.
-    pub fn place(&mut self, cx: &mut Context, clients: &mut Clients, target: Target, envelope: &Arc<Envelope>) {
+    #[inline]
+    pub fn place(&mut self, cx: &mut Context, clients: &mut Clients, mut target: Target, envelope: &Arc<Envelope>) {
+        if !self.try_to_pass(cx, clients, &mut target, envelope) {
+            self.place_in_line(cx, target, envelope);
+        }
+    }
+
+    #[inline(never)]
+    fn place_in_line(&mut self, cx: &mut Context, target: Target, envelope: &Arc<Envelope>) {
         let queue_ref = target.queue;
         let queue = &self.queues[queue_ref];
         let qos = queue.qos_for(&target, envelope);
@@ -46,13 +54,8 @@ impl Queues {
             return self.trace_arrival(cx, envelope, queue_ref, Step::Expired, None);
         }
         let is_delayed = envelope.due_at() > cx.now;
-        if queue.is_at_most_once(qos) {
-            let Some(&consumer) = queue.consumers.first() else { return };
-            let is_next = queue.messages == queue.in_flight && !queue.has_backlog() && !is_delayed;
-            if is_next && self.can_take_more(clients, consumer) {
-                self.deliver_directly(cx, clients, consumer, target, envelope);
-                return self.trace_arrival(cx, envelope, queue_ref, Step::Delivered, Some(&"at QoS 0"));
-            }
+        if queue.is_at_most_once(qos) && queue.consumers.is_empty() {
+            return;
         }
         let is_stored = queue.stores(cx, qos, envelope);
         if self.is_duplicate(cx, queue, envelope, is_stored) {

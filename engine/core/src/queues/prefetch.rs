@@ -22,9 +22,6 @@ impl Queues {
     #[inline]
     pub fn prefetch_removal(&self, tag: Tag) {
         let Some(entry) = self.unsettled_entry(tag) else { return };
-        if let Some(envelope) = &entry.envelope {
-            envelope.prefetch_payload_start();
-        }
         self.lanes.prefetch(entry.lane);
         if let Some(next) = entry.links.next {
             self.entries.prefetch(next);

@@ -212,7 +212,7 @@ fn a_drained_backlog_gives_its_space_back_though_some_messages_stay() {
         assert!(std::time::Instant::now() < deadline, "replaced tables still take their space");
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
-    assert_eq!(store.reader(0).read(Seq(50)).unwrap().unwrap().payload, vec![51; 1000]);
+    assert_eq!(store.reader(0).read(Seq(50)).unwrap().unwrap().payload[..], [51; 1000]);
     drop(store);
     assert_eq!(open(scratch.path()).1.placements.len(), 2000);
 }

@@ -63,7 +63,7 @@ impl Amqp {
             if let (Some(outcome), None) = (outcome, transaction)
                 && outcome != Outcome::RELEASED
             {
-                return turn.commands.push(Command::Settle(sent.tag, outcome));
+                return turn.add_command(|| Command::Settle(sent.tag, outcome));
             }
             let Some(link) = session.links.get(&sent.handle) else { return };
             let Role::Outgoing(outgoing) = &link.role else { return };
@@ -77,7 +77,7 @@ impl Amqp {
                 Some(number) => {
                     self.transactions.add_outcome(number, link.id, sent, outcome, &self.context.limits, turn)
                 }
-                None => turn.commands.push(Command::Settle(sent.tag, outcome)),
+                None => turn.add_command(|| Command::Settle(sent.tag, outcome)),
             }
         });
         // The peer's own range is not used, because it may reach over deliveries that are sent in the meantime.

@@ -1,6 +1,6 @@
 //! The peer's messages: credit, transfers and our outcomes.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use lanemq_core::{Command, LinkId, Publish, Refusal};
 use lanemq_runtime::Turn;
@@ -40,14 +40,20 @@ impl Incoming {
     }
 
     /// Adds a frame to the message under way, and gives the message once it is whole.
-    fn add_frame(&mut self, transfer: &Transfer, transaction: Option<u64>, payload: &[u8]) -> Checked<Option<Partial>> {
+    #[inline(always)]
+    fn add_frame<'a>(
+        &mut self,
+        transfer: &Transfer,
+        transaction: Option<u64>,
+        payload: &'a [u8],
+    ) -> Checked<Option<Partial<'a>>> {
         let mut message = match self.partial.take() {
             Some(mut message) => {
                 let is_same = transfer.delivery_id.is_none_or(|id| id == message.delivery_id);
                 require(is_same, || {
                     Error::new(condition::INVALID_FIELD, "a delivery began before the last had ended")
                 })?;
-                message.payload.extend_from_slice(payload);
+                message.payload.to_mut().extend_from_slice(payload);
                 *message
             }
             None => {
@@ -59,17 +65,19 @@ impl Incoming {
                     format: transfer.format,
                     is_settled: false,
                     transaction,
-                    payload: payload.to_vec(),
+                    payload: payload.into(),
                 }
             }
         };
         message.is_settled |= transfer.is_settled;
         message.transaction = transaction.or(message.transaction);
         if transfer.has_more && !transfer.is_aborted {
-            self.partial = Some(Box::new(message));
+            self.partial = Some(Box::new(Partial { payload: message.payload.into_owned().into(), ..message }));
             return Ok(None);
         }
-        message.payload.shrink_to_fit();
+        if let Cow::Owned(gathered) = &mut message.payload {
+            gathered.shrink_to_fit();
+        }
         Ok(if transfer.is_aborted { None } else { Some(message) })
     }
 
@@ -186,17 +194,14 @@ impl Amqp {
         let offset = self.context.clock.wall_offset();
         let envelope =
             require(format == 0, || Error::new(condition::NOT_IMPLEMENTED, "only message format 0 is supported"))
-                .and_then(|()| {
-                    message::envelope(payload, address, &self.sender, limits, turn.now, offset).map(Arc::new)
-                });
+                .and_then(|()| message::envelope(payload, address, &self.sender, limits, turn.now, offset));
         let result = match (envelope, transaction) {
             (Ok(envelope), None) => {
                 incoming.unconfirmed.push_back(unconfirmed);
                 session.unconfirmed_bytes += unconfirmed.size as usize;
-                turn.commands.push(Command::Publish(
-                    id,
-                    Publish { envelope, confirm: true, receipt: None, is_on_channel: false },
-                ));
+                turn.add_command(|| {
+                    Command::Publish(id, Publish { envelope, confirm: true, receipt: None, is_on_channel: false })
+                });
                 return Ok(());
             }
             (envelope, Some(transaction)) => self.transactions.add_send(transaction, envelope, limits, turn.now),

@@ -1,5 +1,6 @@
 //! What we keep of a link.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use lanemq_core::{LinkId, Outcome, SubscriptionName};
@@ -31,7 +32,7 @@ pub(super) struct Incoming {
     pub credit: u32,
     /// The core has yet to answer these messages, and does so in order.
     pub unconfirmed: VecDeque<Unconfirmed>,
-    pub partial: Option<Box<Partial>>,
+    pub partial: Option<Box<Partial<'static>>>,
 }
 
 pub(super) enum Destination {
@@ -49,12 +50,12 @@ pub(super) struct Unconfirmed {
 }
 
 /// A message, or as much of it as has come.
-pub(super) struct Partial {
+pub(super) struct Partial<'a> {
     pub delivery_id: u32,
     pub format: u32,
     pub is_settled: bool,
     pub transaction: Option<u64>,
-    pub payload: Vec<u8>,
+    pub payload: Cow<'a, [u8]>,
 }
 
 /// We send on such a link. Its counts do not wrap, and the wire has their lower halves.

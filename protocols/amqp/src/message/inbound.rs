@@ -1,8 +1,8 @@
 //! From an AMQP message to an envelope.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use lanemq_core::{Address, Envelope, Format, InvalidField, Name, Priority, Refusal, Sender, Span, Time, WallOffset};
 use lanemq_runtime::{BRIDGE_PREFIX, Limits, ScheduleProperty};
 
@@ -49,16 +49,14 @@ fn destination_in(sections: &Sections, sender: &Sender) -> Checked<Destination> 
 /// Without a `destination` the message goes where its `to` says. All that is read from it later is
 /// checked here.
 pub fn envelope(
-    payload: Vec<u8>,
+    payload: Cow<[u8]>,
     destination: Option<&Destination>,
     sender: &Arc<Sender>,
     limits: &Limits,
     now: Time,
     offset: WallOffset,
-) -> Checked<Envelope> {
+) -> Checked<Arc<Envelope>> {
     let sections = Sections::scan(&payload)?;
-    let [durable, priority, ttl] = sections.header.items()?.fields()?;
-    let properties = sections.envelope_fields()?;
     let own_destination;
     let destination = match destination {
         Some(destination) => destination,
@@ -67,10 +65,37 @@ pub fn envelope(
             &own_destination
         }
     };
-    let mut envelope = Envelope::new(destination.first.clone(), sender.clone(), crate::FORMAT, Bytes::new(), now);
-    for address in &destination.others {
-        envelope.send_also_to(address.clone());
+    let mut shared = Envelope::build(&destination.first, sender, crate::FORMAT, now, |envelope| {
+        for address in &destination.others {
+            envelope.send_also_to(address.clone());
+        }
+        if let Cow::Borrowed(payload) = payload {
+            envelope.payload.fill(&[], payload);
+        }
+        read_fields(envelope, &sections, sender, limits, offset)
+    })?;
+    if let Cow::Owned(payload) = payload {
+        Arc::make_mut(&mut shared).payload = payload.into();
     }
+    // As in MQTT, a retained message without a body clears its topic.
+    if shared.retain && super::read_content(&shared.payload.to_bytes()).body.is_empty() {
+        let envelope = Arc::make_mut(&mut shared);
+        (envelope.format, envelope.payload) = (Format::PLAIN, Default::default());
+    }
+    Ok(shared)
+}
+
+#[inline(always)]
+fn read_fields(
+    envelope: &mut Envelope,
+    sections: &Sections,
+    sender: &Sender,
+    limits: &Limits,
+    offset: WallOffset,
+) -> Checked<()> {
+    let now = envelope.arrived_at;
+    let [durable, priority, ttl] = sections.header.items()?.fields()?;
+    let properties = sections.envelope_fields()?;
     envelope.durable = durable.flag()?;
     envelope.priority = match priority.ulong() {
         Ok(priority @ (None | Some(0..=255))) => priority.map(Priority::new),
@@ -128,16 +153,10 @@ pub fn envelope(
             key => {
                 // Over a bridge, the delay has passed at the other broker.
                 if let Some(property) = ScheduleProperty::named(key).filter(|_| envelope.bridge_path().is_none()) {
-                    property.apply(&to_property(value).to_string(), &mut envelope, offset).map_err(Refusal::from)?;
+                    property.apply(&to_property(value).to_string(), envelope, offset).map_err(Refusal::from)?;
                 }
             }
         }
     }
-    envelope.payload = payload.into();
-    // As in MQTT, a retained message without a body clears its topic.
-    if envelope.retain && super::read_content(&envelope.payload).body.is_empty() {
-        envelope.format = Format::PLAIN;
-        envelope.payload = Bytes::new();
-    }
-    Ok(envelope)
+    Ok(())
 }

@@ -130,7 +130,7 @@ impl OnChannel<'_> {
     #[inline]
     fn publish(&mut self, mut envelope: Envelope, payload: Vec<u8>) -> Checked<()> {
         // The budget counts a payload by its length, so it may have no spare capacity.
-        envelope.payload = payload.into_boxed_slice().into();
+        envelope.payload = payload.into_boxed_slice().into_vec().into();
         if self.channel.mode == Mode::Transactions {
             return self.publish_in_transaction(envelope);
         }

@@ -16,7 +16,7 @@ fn is_in_envelope(name: &str) -> bool {
 
 pub fn read_content(envelope: &Envelope) -> Content {
     let Some(own) = own_properties(envelope) else {
-        return Content { body: envelope.payload.clone(), ..Content::default() };
+        return Content { body: envelope.payload.to_bytes(), ..Content::default() };
     };
     let body = envelope.payload.slice(envelope.body_at as usize..);
     let content_type = own.content_type.map(text);

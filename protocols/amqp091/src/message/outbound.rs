@@ -112,7 +112,7 @@ fn write_converted(out: &mut Vec<u8>, to: Recipient, added: &BrokerHeaders, cont
     let (envelope, plain) = (added.envelope, Default::default());
     // A plain payload is all body, so it needs no reading.
     let content = if envelope.format == Format::PLAIN { &plain } else { context.content(envelope) };
-    let body = if envelope.format == Format::PLAIN { &envelope.payload } else { &content.body };
+    let body = if envelope.format == Format::PLAIN { &envelope.payload[..] } else { &content.body[..] };
     let reply_to = content.reply_to.as_ref().map(address::for_reply);
     let expiration = envelope.expires_at.left_at(now).map(|left| left.0.to_string());
     let properties = Properties {

@@ -146,6 +146,9 @@ impl Scrape {
         let traffic = caller.shard.traffic();
         self.add(("received_bytes_total", "Bytes from clients, but for HTTP."), [], [([], traffic.received as f64)])?;
         self.add(("sent_bytes_total", "Bytes to clients, but for HTTP."), [], [([], traffic.sent as f64)])?;
+        let busy =
+            ("core_busy_seconds_total", "Time at work of the one task that dispatches. A rate of 1 is its limit.");
+        self.add(busy, [], [([], caller.shard.core_busy().as_secs_f64())])?;
         self.0.register(Box::new(caller.shard.flushes().clone()))
     }
 

@@ -140,6 +140,7 @@ pub fn connect<'a>(reader: &mut Reader<'a>, version: Version) -> Checked<Connect
 }
 
 /// Reads any packet after the CONNECT.
+#[inline(always)]
 pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
     let reader = &mut Reader(body);
     if first & 0xF0 == PUBLISH {
@@ -192,6 +193,7 @@ pub fn parse(first: u8, body: &[u8], version: Version) -> Checked<Packet<'_>> {
 }
 
 /// Reads the reason code and the properties, each of which may be left out.
+#[inline]
 fn reason<'a>(
     reader: &mut Reader<'a>,
     version: Version,

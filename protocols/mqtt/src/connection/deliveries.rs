@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use hashbrown::HashMap;
 use lanemq_core::{Command, Delivery, Envelope, LinkId, Outcome, QoS, Tag};
 use lanemq_runtime::Turn;
 
+use super::packet_ids::ByPacketId;
 use super::{Mqtt, SESSION};
 use crate::codec::packet::{PUBACK, PUBCOMP, PUBREC, PUBREL};
 use crate::codec::properties::Properties;
@@ -21,7 +21,7 @@ pub(super) const IDS_PER_KIND: u16 = 32_767;
 
 #[derive(Default)]
 pub(super) struct Deliveries {
-    in_flight: HashMap<u16, InFlight>,
+    in_flight: ByPacketId<InFlight>,
     /// The first of these session deliveries waits for its packet id to be free, and the others wait behind it.
     held: VecDeque<(Delivery, Arc<Envelope>)>,
     /// These QoS 2 ids of an earlier connection have yet to be sent again. The flag says that the PUBREC has come
@@ -68,7 +68,7 @@ impl Deliveries {
     }
 
     fn is_free(&self, delivery: &Delivery) -> bool {
-        session_id(delivery).is_none_or(|id| !self.in_flight.contains_key(&id))
+        session_id(delivery).is_none_or(|id| !self.in_flight.contains(id))
     }
 
     pub fn expect_again(&mut self, numbers: Vec<u64>) {
@@ -85,7 +85,7 @@ impl Deliveries {
     fn free_shared_id(&mut self) -> u16 {
         loop {
             self.last_shared_id = self.last_shared_id.wrapping_add(1).max(IDS_PER_KIND + 1);
-            if !self.in_flight.contains_key(&self.last_shared_id) {
+            if !self.in_flight.contains(self.last_shared_id) {
                 return self.last_shared_id;
             }
         }
@@ -93,9 +93,13 @@ impl Deliveries {
 }
 
 impl Mqtt {
+    #[inline(always)]
     pub(super) fn deliver(&mut self, delivery: Delivery, envelope: Arc<Envelope>, turn: &mut Turn) {
         if delivery.link != SESSION || (self.deliveries.held.is_empty() && self.deliveries.is_free(&delivery)) {
             self.send(&delivery, &envelope, turn);
+            if delivery.tag.is_none() {
+                envelope.recycle();
+            }
         } else {
             self.deliveries.held.push_back((delivery, envelope));
         }
@@ -106,7 +110,7 @@ impl Mqtt {
         if let Some((id, tag)) = deliveries.received_early(delivery).zip(delivery.tag) {
             turn.byte_credit += delivery.byte_credit;
             turn.commands.push(Command::ReceiveOutbound(tag, id));
-            deliveries.in_flight.insert(id, InFlight::Commit);
+            deliveries.in_flight.replace(id, InFlight::Commit);
             return;
         }
         let member = (delivery.link != SESSION).then(|| self.subscriptions.active_member(delivery.link));
@@ -133,7 +137,7 @@ impl Mqtt {
         };
         let outgoing =
             OutgoingPublish { delivery, envelope, path, retain, packet_id: packet_id.unwrap_or(0), subscription_ids };
-        if !deliveries.encoder.publish(&mut turn.output, &outgoing, self.capabilities, &self.context, turn.now) {
+        if !deliveries.encoder.publish(turn, &outgoing, self.capabilities, &self.context) {
             turn.commands.push(
                 delivery
                     .tag
@@ -146,13 +150,14 @@ impl Mqtt {
         let Some(id) = packet_id else { return turn.after_write.push(Command::Settle(tag, Outcome::Accepted)) };
         let awaited =
             if delivery.qos == QoS::ExactlyOnce { InFlight::Pubrec(tag) } else { InFlight::Puback(tag, delivery.link) };
-        deliveries.in_flight.insert(id, awaited);
+        deliveries.in_flight.add(id, awaited);
         if let Some(Some(member)) = member {
             member.unsettled += 1;
         }
     }
 
     /// Handles a PUBACK, PUBREC or PUBCOMP.
+    #[inline(always)]
     pub(super) fn acknowledged(
         &mut self,
         kind: u8,
@@ -160,7 +165,7 @@ impl Mqtt {
         failure: Option<(u8, Properties)>,
         turn: &mut Turn,
     ) -> Checked<()> {
-        let awaited = self.deliveries.in_flight.remove(&id);
+        let awaited = self.deliveries.in_flight.remove(id);
         let has_failed = failure.is_some();
         match (kind, awaited) {
             (PUBACK, Some(InFlight::Puback(tag, link))) if link != SESSION => {
@@ -171,7 +176,7 @@ impl Mqtt {
                     .push(Command::Settle(tag, if has_failed { Outcome::Rejected } else { Outcome::Accepted }));
                 self.subscriptions.settled(link, turn);
             }
-            (PUBACK, Some(InFlight::Puback(tag, _))) => turn.commands.push(Command::Settle(tag, Outcome::Accepted)),
+            (PUBACK, Some(InFlight::Puback(tag, _))) => turn.add_command(|| Command::Settle(tag, Outcome::Accepted)),
             (PUBREC, Some(InFlight::Pubrec(tag))) if has_failed => {
                 turn.commands.push(Command::Settle(tag, Outcome::Accepted))
             }
@@ -196,10 +201,10 @@ impl Mqtt {
         match awaited {
             Some(InFlight::Pubrec(tag)) => {
                 turn.commands.push(Command::ReceiveOutbound(tag, id));
-                self.deliveries.in_flight.insert(id, InFlight::Commit);
+                self.deliveries.in_flight.replace(id, InFlight::Commit);
             }
             Some(InFlight::Commit) => {
-                self.deliveries.in_flight.insert(id, InFlight::Commit);
+                self.deliveries.in_flight.replace(id, InFlight::Commit);
             }
             Some(InFlight::Pubcomp) => self.release(id, turn),
             Some(InFlight::Puback(..)) => return Err(wrong_acknowledgement()),
@@ -213,7 +218,7 @@ impl Mqtt {
     }
 
     pub(super) fn release(&mut self, id: u16, turn: &mut Turn) {
-        self.deliveries.in_flight.insert(id, InFlight::Pubcomp);
+        self.deliveries.in_flight.replace(id, InFlight::Pubcomp);
         self.capabilities.ack(&mut turn.output, PUBREL, id);
     }
 }

@@ -115,14 +115,14 @@ impl Mqtt {
             .map_err(|error| ProtocolError::new(code::BAD_TOPIC, format!("bad will topic: {error}")))?;
         let envelope = inbound::envelope(
             will,
-            address,
+            &address,
             &self.sender,
             &self.context.limits,
             turn.now,
             self.context.clock.wall_offset(),
         )?;
         let delay = Span::seconds(will.properties.number(properties::WILL_DELAY).unwrap_or(0).into());
-        Ok(Will { envelope: Arc::new(envelope), delay })
+        Ok(Will { envelope, delay })
     }
 
     pub(super) fn open_session(&mut self, user: Option<Name>, turn: &mut Turn) {

@@ -2,6 +2,7 @@
 
 mod deliveries;
 mod handshake;
+mod packet_ids;
 mod publishes;
 mod subscriptions;
 
@@ -100,6 +101,7 @@ impl Mqtt {
         Ok(Some(start + length))
     }
 
+    #[inline(always)]
     fn handle_packet(&mut self, packet: Packet, turn: &mut Turn) -> Checked<()> {
         match packet {
             Packet::Publish(message, id) => self.publish(&message, id, turn)?,
@@ -123,9 +125,9 @@ impl Mqtt {
         Ok(())
     }
 
+    #[inline(never)]
     fn try_handle(&mut self, event: Event, turn: &mut Turn) -> Checked<()> {
         match event {
-            Event::Deliver(delivery, envelope) => self.deliver(delivery, envelope, turn),
             Event::Gone(delivery) => self.deliveries.return_byte_credit(&delivery, turn),
             Event::Confirmed { count, .. } => self.confirmed(count, turn),
             Event::Refused(_, refusal) => self.refused(refusal, turn)?,
@@ -194,7 +196,11 @@ impl Adapter for Mqtt {
         !matches!(self.phase, Phase::PendingConnect(_))
     }
 
+    #[inline]
     fn handle(&mut self, event: Event, turn: &mut Turn) {
+        if let Event::Deliver(delivery, envelope) = event {
+            return self.deliver(delivery, envelope, turn);
+        }
         if let Err(error) = self.try_handle(event, turn) {
             self.fail(&error, turn);
         }

@@ -1,7 +1,6 @@
 //! The client's publishes, and their acknowledgements.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
 
 use lanemq_core::{Address, Command, Publish, QoS, Refusal};
 use lanemq_runtime::Turn;
@@ -18,18 +17,34 @@ pub(super) struct Publishes {
     /// These are the kind of acknowledgement and the packet id of each publish that the core has yet to answer.
     unanswered: VecDeque<(u8, u16)>,
     aliases: Vec<Option<Address>>,
+    /// A client mostly sends to the topic that it has sent to before.
+    last_address: Option<Address>,
     /// These QoS 2 ids were refused. Paho ignores the code in a PUBREC, and would take a plain PUBCOMP for success.
     refused: BTreeSet<u16>,
 }
 
+fn no_topic() -> ProtocolError {
+    ProtocolError::protocol("the topic is empty, and no alias stands for one")
+}
+
 impl Publishes {
-    fn address(&mut self, message: &Message) -> Checked<Address> {
+    #[inline(always)]
+    fn address(&mut self, message: &Message) -> Checked<&Address> {
+        let alias = message.properties.number(properties::TOPIC_ALIAS);
+        let is_same = matches!(&self.last_address, Some(Address::Topic(last)) if last == message.topic);
+        if !is_same || alias.is_some() {
+            let address = self.read_address(message, alias)?;
+            return Ok(self.last_address.insert(address));
+        }
+        self.last_address.as_ref().ok_or_else(no_topic)
+    }
+
+    fn read_address(&mut self, message: &Message, alias: Option<u32>) -> Checked<Address> {
         let parse = || {
             Address::parse_mqtt(message.topic)
                 .map_err(|error| ProtocolError::new(code::BAD_TOPIC, format!("bad topic: {error}")))
         };
-        let no_topic = || ProtocolError::protocol("the topic is empty, and no alias stands for one");
-        let Some(alias) = message.properties.number(properties::TOPIC_ALIAS) else {
+        let Some(alias) = alias else {
             return require(!message.topic.is_empty(), no_topic).and_then(|()| parse());
         };
         let bad_alias =
@@ -47,20 +62,14 @@ impl Publishes {
 impl Mqtt {
     pub(super) fn publish(&mut self, message: &Message, id: u16, turn: &mut Turn) -> Checked<()> {
         let address = self.publishes.address(message)?;
-        let envelope = Arc::new(inbound::envelope(
-            message,
-            address,
-            &self.sender,
-            &self.context.limits,
-            turn.now,
-            self.context.clock.wall_offset(),
-        )?);
+        let (limits, offset) = (&self.context.limits, self.context.clock.wall_offset());
+        let envelope = inbound::envelope(message, address, &self.sender, limits, turn.now, offset)?;
         let confirm = message.qos > QoS::AtMostOnce;
         let receipt = (message.qos == QoS::ExactlyOnce).then_some(id);
         if confirm {
             self.publishes.unanswered.push_back((if receipt.is_some() { PUBREC } else { PUBACK }, id));
         }
-        turn.commands.push(Command::Publish(SESSION, Publish { envelope, confirm, receipt, is_on_channel: false }));
+        turn.add_command(|| Command::Publish(SESSION, Publish { envelope, confirm, receipt, is_on_channel: false }));
         Ok(())
     }
 

@@ -50,7 +50,7 @@ impl OpenWire {
                 _ => Outcome::Accepted,
             };
             turn.commands.extend(remark.clone().map(|remark| Command::Remark(tag, remark)));
-            turn.commands.push(Command::Settle(tag, outcome));
+            turn.add_command(|| Command::Settle(tag, outcome));
         }
         consumer.renew_credit(turn);
         self.succeed_after_commit(reply_to, turn)

@@ -1,6 +1,7 @@
 //! Producers and their messages.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use lanemq_core::{Command, LinkId, Publish, Refusal};
@@ -111,7 +112,7 @@ impl OpenWire {
         }
         match (&message.transaction, envelope) {
             (Some(id), envelope) => {
-                let result = self.send_in_transaction(id, envelope, turn);
+                let result = self.send_in_transaction(id, envelope.map(Arc::unwrap_or_clone), turn);
                 self.finish_send(reply_to, window, result, turn);
             }
             (None, Err(error)) => self.finish_send(reply_to, window, Err(error), turn),
@@ -119,7 +120,9 @@ impl OpenWire {
                 let bytes = self.sends.unanswered_bytes.add(&envelope);
                 let link = LinkId(FIRST_SESSION_LINK | message.producer.session as u32);
                 // Even an asynchronous send is confirmed by the core, because a refusal has to reach the client.
-                turn.commands.push(Command::Publish(link, Publish::confirmed(envelope)));
+                turn.add_command(|| {
+                    Command::Publish(link, Publish { envelope, confirm: true, receipt: None, is_on_channel: false })
+                });
                 self.sends.unanswered.entry(link).or_default().push_back(Unanswered { bytes, reply_to, window });
             }
         }

@@ -12,7 +12,7 @@ use crate::codec::{JavaText, kind, primitives};
 
 pub fn read_content(envelope: &Envelope) -> Content {
     let Some((head, bytes)) = Head::of(envelope) else {
-        return Content { body: envelope.payload.clone(), ..Content::default() };
+        return Content { body: envelope.payload.to_bytes(), ..Content::default() };
     };
     let mut content = read_body(envelope, head.kind, bytes);
     content.reply_to = head.reply_to.and_then(|address| Address::parse(&address.decode()).ok());

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use lanemq_core::{Address, AddressError, Envelope, InvalidField, Name, Priority, Refusal, Sender, Span, Time};
 use lanemq_runtime::{Context, ScheduleProperty};
 use lanemq_selector::broker_properties;
@@ -30,9 +29,15 @@ struct Instructions {
 /// Keeps what one message of a connection leaves for the next.
 #[derive(Default)]
 pub struct Inbound {
-    /// These are the last destination that had one part, as it was written, and its address.
-    last_destination: Option<(u8, Box<[u8]>, Address)>,
+    last_destination: LastDestination,
     head: Vec<u8>,
+}
+
+#[derive(Default)]
+struct LastDestination {
+    /// This is its kind and its name as the client wrote it, unless it had several parts.
+    written: Option<(u8, Box<[u8]>)>,
+    first: Option<Address>,
 }
 
 impl Inbound {
@@ -43,65 +48,69 @@ impl Inbound {
         sender: &Arc<Sender>,
         context: &Context,
         now: Time,
-    ) -> Checked<Envelope> {
+    ) -> Checked<Arc<Envelope>> {
         if message.kind == kind::BLOB_MESSAGE {
             return Err(Error::unsupported("blob messages: send a BytesMessage, up to limits.message_size"));
         }
         if message.priority > 9 {
             return Err(InvalidField::Priority.into());
         }
-        let (instructions, properties) = if message.properties.is_empty() {
-            Default::default()
-        } else {
-            read_properties(message.properties, context)?
-        };
-        let wall_offset = context.clock.wall_offset();
-        let (first, others) = self.addresses(message.destination)?;
-        let mut envelope = Envelope::new(first, sender.clone(), crate::FORMAT, Bytes::new(), now);
-        for address in others {
-            envelope.send_also_to(address);
-        }
-        envelope.durable = message.is_persistent;
-        // JMS cannot leave the priority out, so its default lets a topic rule decide.
-        envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
-        envelope.group = match message.group.filter(|group| !group.0.is_empty()) {
-            Some(group) => Some(Name::new(&*group.decode())),
-            None => instructions.group,
-        };
-        envelope.closes_group = message.group_sequence < 0;
-        // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
-        envelope.expires_at = match (message.expiration, message.timestamp) {
-            (..=0, _) => Time::NEVER,
-            (expiration, ..=0) => wall_offset.time_at(expiration as u64),
-            (expiration, timestamp) => now + Span((expiration - timestamp).max(0) as u64),
-        };
-        if let Some(id) = instructions.dedup_id {
-            envelope.extras_mut().dedup_id = Some(id);
-        }
-        for (property, value) in instructions.schedule {
-            property.apply(&value, &mut envelope, wall_offset)?;
-        }
-        envelope.count_ttl_from_due_time();
-        // This comes last, so that the wait for its memory overlaps with the wait for the envelope's.
-        (envelope.payload, envelope.body_at) = payload(message, &properties, &mut self.head, context)?;
-        Ok(envelope)
+        let (first, others) = self.last_destination.addresses(message.destination)?;
+        Envelope::build(first, sender, crate::FORMAT, now, |envelope| {
+            for address in others {
+                envelope.send_also_to(address);
+            }
+            fill(envelope, message, &mut self.head, context)
+        })
     }
+}
 
+#[inline(always)]
+fn fill(envelope: &mut Envelope, message: &Message, head: &mut Vec<u8>, context: &Context) -> Checked<()> {
+    let (now, wall_offset) = (envelope.arrived_at, context.clock.wall_offset());
+    envelope.durable = message.is_persistent;
+    // JMS cannot leave the priority out, so its default lets a topic rule decide.
+    envelope.priority = Some(Priority::new(message.priority.into())).filter(|given| *given != Priority::default());
+    if let Some(group) = message.group.filter(|group| !group.0.is_empty()) {
+        envelope.group = Some(Name::new(&*group.decode()));
+    }
+    envelope.closes_group = message.group_sequence < 0;
+    // With its timestamp, a sender tells how long the message lives even if its own clock is wrong.
+    envelope.expires_at = match (message.expiration, message.timestamp) {
+        (..=0, _) => Time::NEVER,
+        (expiration, ..=0) => wall_offset.time_at(expiration as u64),
+        (expiration, timestamp) => now + Span((expiration - timestamp).max(0) as u64),
+    };
+    let properties = if message.properties.is_empty() { Vec::new() } else { follow(message, envelope, context)? };
+    fill_payload(envelope, message, &properties, head, context)
+}
+
+/// Does what a message's properties say, and returns those to keep.
+fn follow(message: &Message, envelope: &mut Envelope, context: &Context) -> Checked<Vec<u8>> {
+    let (instructions, kept) = read_properties(message.properties, context)?;
+    envelope.group = envelope.group.take().or(instructions.group);
+    if let Some(id) = instructions.dedup_id {
+        envelope.extras_mut().dedup_id = Some(id);
+    }
+    for (property, value) in instructions.schedule {
+        property.apply(&value, envelope, context.clock.wall_offset())?;
+    }
+    envelope.count_ttl_from_due_time();
+    Ok(kept)
+}
+
+impl LastDestination {
     /// Also returns the further parts of a composite destination.
-    #[inline]
-    fn addresses(&mut self, destination: Destination) -> Checked<(Address, Vec<Address>)> {
-        match &self.last_destination {
-            Some((kind, name, address)) if (*kind, &**name) == (destination.kind, destination.name.0) => {
-                Ok((address.clone(), Vec::new()))
-            }
-            _ => {
-                let mut addresses = destination::addresses(destination)?.into_iter();
-                let first = addresses.next().ok_or(AddressError::Empty)?;
-                self.last_destination =
-                    (addresses.len() == 0).then(|| (destination.kind, destination.name.0.into(), first.clone()));
-                Ok((first, addresses.collect()))
-            }
+    #[inline(always)]
+    fn addresses(&mut self, destination: Destination) -> Checked<(&Address, Vec<Address>)> {
+        let mut others = Vec::new();
+        if !matches!(&self.written, Some((kind, name)) if (*kind, &**name) == (destination.kind, destination.name.0)) {
+            let mut addresses = destination::addresses(destination)?.into_iter();
+            self.first = addresses.next();
+            others = addresses.collect();
+            self.written = others.is_empty().then(|| (destination.kind, destination.name.0.into()));
         }
+        Ok((self.first.as_ref().ok_or(AddressError::Empty)?, others))
     }
 }
 
@@ -139,14 +148,14 @@ fn read_properties(properties: &[u8], context: &Context) -> Checked<(Instruction
     Ok((instructions, encoded))
 }
 
-/// Also returns where the body begins.
-#[inline]
-fn payload(
+#[inline(always)]
+fn fill_payload(
+    envelope: &mut Envelope,
     message: &Message,
     properties: &[u8],
     encoded_head: &mut Vec<u8>,
     context: &Context,
-) -> Checked<(Bytes, u32)> {
+) -> Checked<()> {
     let limit = context.limits.message_size;
     let content = match message.content {
         Some(content) if message.is_compressed => Cow::Owned(inflate(message.kind, content, limit)?),
@@ -171,13 +180,11 @@ fn payload(
         has_content: message.content.is_some(),
     };
     head.write(encoded_head);
-    // The budget counts a payload by its length, so it may have no spare capacity.
-    let mut payload = Vec::with_capacity(encoded_head.len() + content.len());
-    payload.append(encoded_head);
-    let body_at = payload.len() + length_bytes;
-    payload.extend_from_slice(&content);
+    envelope.body_at = (encoded_head.len() + length_bytes) as u32;
+    envelope.payload.fill(encoded_head, &content);
+    encoded_head.clear();
     encoded_head.shrink_to(MAX_KEPT_HEAD_BYTES);
-    Ok((payload.into_boxed_slice().into(), body_at as u32))
+    Ok(())
 }
 
 /// A message is kept at its true size, so that every limit means the same for it as for others.

@@ -36,7 +36,7 @@ pub fn write_message(out: &mut Vec<u8>, to: &Recipient, delivery: &Delivery, env
     // A plain payload is all body, so it needs no reading.
     let plain;
     let content = if envelope.format == Format::PLAIN {
-        plain = Content { body: envelope.payload.clone(), ..Content::default() };
+        plain = Content { body: envelope.payload.to_bytes(), ..Content::default() };
         &plain
     } else {
         context.content(envelope)

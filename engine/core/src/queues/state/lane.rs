@@ -130,6 +130,15 @@ impl Lane {
         self.group.is_some()
     }
 
+    /// This tells cheaply, for the commonest cases, that an update would change nothing.
+    #[inline]
+    pub fn stays_blocked(&self) -> bool {
+        self.status == LaneStatus::Blocked
+            && self.waiting_levels == 0
+            && self.cursor.is_none()
+            && (self.in_flight > 0 || !self.is_grouped())
+    }
+
     pub fn awaits_retry(&self) -> bool {
         self.retry_at != Time::ZERO
     }

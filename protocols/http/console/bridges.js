@@ -1,13 +1,13 @@
 // The links to other brokers.
 
 import { ask } from "./api.js";
-import { badge, h, section } from "./dom.js";
 import { number } from "./format.js";
-import { table } from "./list.js";
+import { empty, table } from "./table.js";
+import { badge, heading, section } from "./widgets.js";
 
 /** @type {Column<Bridge>[]} */
 const COLUMNS = [
-  { title: "Bridge", cell: ({ name }) => name },
+  { title: "Bridge", kind: "name", cell: ({ name }) => name },
   { title: "State", cell: ({ state, warning }) => [badge(state, state === "connected" ? "good" : "bad"), warning !== null && badge("unconfirmed", "warn")] },
   { title: "Carries", kind: "prose", cell: ({ direction, local, remote, url }) => (direction === "in" ? `${remote} at ${url} to ${local}` : `${local} to ${direction === "both" ? "and from " : ""}${remote} at ${url}`) },
   { title: "Forwarded", kind: "number", cell: ({ forwarded }) => number(forwarded) },
@@ -18,7 +18,12 @@ const COLUMNS = [
 
 /** @returns {View} */
 export function bridges() {
-  const rows = table(COLUMNS, ({ name }) => name, "There is no bridge. A [[bridges]] entry in the configuration links this broker to another.");
-  const refresh = async () => rows.update((await ask("bridges")).items);
-  return { nodes: [h("h1", {}, "Bridges"), section("Bridges", rows.node)], refresh };
+  /** @type {Bridge[] | null} */
+  let known = null;
+  const none = empty("There is no bridge. A [[bridges]] entry in the configuration links this broker to another.");
+  return {
+    title: "Bridges",
+    render: () => [heading("Bridges"), known && section("Links to other brokers", known.length ? table("bridges", COLUMNS, known, ({ name }) => name) : none)],
+    refresh: async () => (known = (await ask("bridges")).items),
+  };
 }

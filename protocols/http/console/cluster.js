@@ -1,9 +1,13 @@
 // The members of a cluster, as the node that serves this page sees them.
 
-import { ask, path } from "./api.js";
-import { action, badge, field, form, h, note, section, show, terms } from "./dom.js";
+import { action } from "./actions.js";
+import { path } from "./address.js";
+import { ask } from "./api.js";
 import { number } from "./format.js";
-import { table } from "./list.js";
+import { field, form } from "./forms.js";
+import { session } from "./session.js";
+import { empty, table } from "./table.js";
+import { badge, heading, note, section, tiles } from "./widgets.js";
 
 /** @param {Member} member */
 const states = (member) => [
@@ -22,7 +26,7 @@ const actions = ({ name, role, reachable }) => [
 
 /** @type {Column<Member>[]} */
 const COLUMNS = [
-  { title: "Member", cell: ({ name }) => name },
+  { title: "Member", kind: "name", cell: ({ name }) => name },
   { title: "Role", cell: ({ role }) => (role === "learner" ? badge("catching up", "warn") : role) },
   { title: "State", kind: "prose", cell: states },
   { title: "Address", cell: ({ address }) => address },
@@ -33,44 +37,42 @@ const COLUMNS = [
 
 /** @type {Column<Gateway>[]} */
 const GATEWAY_COLUMNS = [
-  { title: "Gateway", cell: ({ name }) => name },
+  { title: "Gateway", kind: "name", cell: ({ name }) => name },
   { title: "Address", cell: ({ address }) => address },
   { title: "Version", cell: ({ version }) => version },
 ];
 
 /** @type {Column<Places>[]} */
 const NAMESPACE_COLUMNS = [
-  { title: "Namespace", cell: ({ name }) => name },
+  { title: "Namespace", kind: "name", cell: ({ name }) => name },
   { title: "Leader", cell: ({ leader }) => leader ?? badge("none", "bad") },
   { title: "Replicas", kind: "prose", cell: ({ replicas, learners }) => [replicas.join(", "), learners.map((name) => badge(`${name} is catching up`, "warn"))] },
   { title: "Problem", kind: "prose", cell: ({ problem }) => problem ?? "–" },
 ];
 
+/** @param {Record<string, string>} values */
+async function add({ name, address }) {
+  await ask(path`cluster/members/${name}`, "PUT", { address });
+  return `${name} is catching up.`;
+}
+
+/** @param {Cluster} cluster */
+const parts = ({ node, leader, epoch, problem, members, namespaces, gateways }) => [
+  problem !== null && note(`This node cannot serve: ${problem}.`),
+  node !== null && tiles({ "This node": node, Leader: leader ?? "none", Epoch: String(epoch ?? "–") }),
+  section("Members", members.length
+    ? table("members", COLUMNS, members, ({ name }) => name)
+    : empty("This broker runs alone. A [cluster] table in its configuration makes it one of several.")),
+  namespaces.length > 1 && section("Namespaces", table("namespaces", NAMESPACE_COLUMNS, namespaces, ({ name }) => name)),
+  gateways.length > 0 && section("Gateways", table("gateways", GATEWAY_COLUMNS, gateways, ({ name, address }) => `${name} ${address}`)),
+  node !== null && session.isAdmin && section("New member", form({ name: "member", layout: "row", submit: "Add", work: add },
+    field("Name", { name: "name", required: true }), field("Address", { name: "address", required: true, placeholder: "host:port" }))),
+];
+
 /** @returns {View} */
 export function cluster() {
-  const [notes, tiles] = [h("div", { className: "stack" }), h("dl", { className: "tiles" })];
-  const members = table(COLUMNS, ({ name }) => name, "This broker runs alone. A [cluster] table in its configuration makes it one of several.");
-  const gateways = table(GATEWAY_COLUMNS, ({ name, address }) => `${name} ${address}`, "There is none.");
-  const gatewaySection = section("Gateways", gateways.node);
-  const namespaces = table(NAMESPACE_COLUMNS, ({ name }) => name, "There is none.");
-  const namespaceSection = section("Namespaces", namespaces.node);
-  const add = section("New member", form("row", "Add", async ({ name, address }) => {
-    await ask(path`cluster/members/${name}`, "PUT", { address });
-    return `${name} is catching up.`;
-  }, field("Name", { name: "name", required: true }), field("Address", { name: "address", required: true, placeholder: "host:port" })));
-  add.hidden = gatewaySection.hidden = namespaceSection.hidden = true;
-
-  async function refresh() {
-    /** @type {Cluster} */
-    const view = await ask("cluster");
-    show(notes, view.problem !== null && note(`This node cannot serve: ${view.problem}.`));
-    show(tiles, view.node !== null && terms({ "This node": view.node, Leader: view.leader ?? "none", Epoch: String(view.epoch ?? "–") }));
-    members.update(view.members);
-    gateways.update(view.gateways);
-    namespaces.update(view.namespaces.length > 1 ? view.namespaces : []);
-    namespaceSection.hidden = view.namespaces.length <= 1;
-    gatewaySection.hidden = view.gateways.length === 0;
-    add.hidden = view.node === null;
-  }
-  return { nodes: [h("h1", {}, "Cluster"), notes, tiles, section("Members", members.node), namespaceSection, gatewaySection, add], refresh };
+  /** @type {Cluster | null} */
+  let known = null;
+  const refresh = async () => (known = await ask("cluster"));
+  return { title: "Cluster", render: () => [heading("Cluster"), known && parts(known)], refresh, worksWithoutLeader: true };
 }

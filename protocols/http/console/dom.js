@@ -1,94 +1,78 @@
-// Making elements. Text only ever becomes text nodes: nothing here parses markup.
+// Describes elements, and brings the document in line with a description.
+// Text only ever becomes text nodes: nothing here parses markup.
 
-import { ask } from "./api.js";
 import { visible } from "./format.js";
 
-/** @param {Child} child @returns {Node[]} */
-export function nodes(child) {
-  if (Array.isArray(child)) return child.flatMap(nodes);
-  return typeof child === "string" ? [document.createTextNode(visible(child))] : child ? [child] : [];
-}
+const SVG = "http://www.w3.org/2000/svg";
 
-/** @template {keyof HTMLElementTagNameMap} K
- * @param {K} tag @param {Partial<HTMLElementTagNameMap[K]>} properties @param {Child[]} children */
-export function h(tag, properties, ...children) {
-  const element = document.createElement(tag);
-  Object.assign(element, properties);
-  element.append(...nodes(children));
-  return element;
-}
+/** @type {WeakMap<Element, {attributes: Attributes, children: Map<string, ChildNode>}>} */
+const drawn = new WeakMap();
 
-/** Replaces only the children that differ, so that focus and selections outlive a refresh.
- * @param {Element} parent @param {Child[]} children */
-export function show(parent, ...children) {
-  const wanted = nodes(children);
-  wanted.forEach((node, index) => {
-    const old = parent.childNodes[index];
-    if (!old) parent.append(node);
-    else if (!old.isEqualNode(node)) old.replaceWith(node);
+/** An element with a `key` stands for that one thing: it moves with it, and is never reused for another.
+ * @param {string} tag @param {Attributes} attributes @param {Child[]} children @returns {Described} */
+export const h = (tag, { key, ...attributes }, ...children) => ({ tag, key: key === undefined ? null : String(key), attributes, children });
+
+/** A child without a key is known by its position. What is left out keeps its position, so the rest does not shift.
+ * @param {Child[]} children @param {string} prefix @param {Map<string, Described | string>} named */
+function nameChildren(children, prefix = "", named = new Map()) {
+  children.forEach((child, index) => {
+    if (Array.isArray(child)) nameChildren(child, `${prefix}${index}.`, named);
+    else if (child && typeof child === "string") named.set(`${prefix}${index}`, child);
+    else if (child && typeof child === "object") {
+      const name = `${prefix}${child.tag} ${child.key === null ? index : `=${child.key}`}`;
+      named.set(named.has(name) ? `${index} ${name}` : name, child);
+    }
   });
-  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+  return named;
 }
 
-/** @param {string} selector */
-export const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
-
-let fading = 0;
-
-/** Does what the operator asked, says how it went, and has the page refreshed.
- * @param {() => Promise<string>} work */
-export async function attempt(work) {
-  const outcome = find("#outcome");
-  const [className, text] = await work().then((done) => ["", done], (error) => ["bad", `Not done: ${error.message}`]);
-  outcome.className = className;
-  show(outcome, text);
-  clearTimeout(fading);
-  fading = setTimeout(() => show(outcome), className ? 15000 : 5000);
-  dispatchEvent(new Event("changed"));
+/** @param {any} element @param {string} name @param {Attributes[string]} value */
+function setAttribute(element, name, value) {
+  if (name.startsWith("on")) element[name] = value || null;
+  else if (name === "value" && element instanceof HTMLTextAreaElement) element.defaultValue = String(value ?? "");
+  else if (value === false || value === null || value === undefined) element.removeAttribute(name);
+  else element.setAttribute(name, value === true ? "" : String(value));
+  // A field that has been edited no longer follows its attributes.
+  if (name === "checked" || name === "selected") element[name] = Boolean(value);
+  if (name === "value" && "defaultValue" in element && element.value !== element.defaultValue) element.value = element.defaultValue;
 }
 
-/** With a `warning` it asks first.
- * @param {string} label @param {() => Promise<string>} work @param {string} [warning] */
-export const action = (label, work, warning) =>
-  h("button", {
-    type: "button",
-    className: warning ? "bad" : "",
-    onclick: () => (!warning || confirm(visible(warning))) && attempt(work),
-  }, label);
-
-/** @param {string} label @param {string} route @param {string} warning */
-export const removal = (label, route, warning) => action(label, () => ask(route, "DELETE").then(() => "Done."), warning);
-
-/** @param {string} className @param {string} label
- * @param {(fields: Record<string, string>) => Promise<string>} work @param {Child[]} fields */
-export function form(className, label, work, ...fields) {
-  const element = h("form", { className }, fields, h("button", { className: "main" }, label));
-  element.onsubmit = (event) => {
-    event.preventDefault();
-    attempt(() => work(Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, String(value)]))));
-  };
-  return element;
+/** Touches only what differs from the last description, so what is being typed stays.
+ * @param {Element} element @param {Attributes} attributes @param {Child[]} children */
+function update(element, attributes, children) {
+  const before = drawn.get(element) ?? { attributes: /** @type {Attributes} */ ({}), children: new Map() };
+  for (const name of Object.keys({ ...before.attributes, ...attributes })) {
+    if (attributes[name] !== before.attributes[name]) setAttribute(element, name, attributes[name]);
+  }
+  const wanted = nameChildren(children);
+  for (const [name, node] of before.children) if (!wanted.has(name)) node.remove();
+  const nodes = new Map();
+  let place = element.firstChild;
+  for (const [name, child] of wanted) {
+    const node = before.children.get(name) ?? create(child, element);
+    if (typeof child !== "string") update(node, child.attributes, child.children);
+    else if (node.data !== visible(child)) node.data = visible(child);
+    if (node === place) place = node.nextSibling;
+    else element.insertBefore(node, place);
+    nodes.set(name, node);
+  }
+  drawn.set(element, { attributes, children: nodes });
 }
 
-/** @param {string} label @param {Partial<HTMLInputElement>} properties */
-export const field = (label, properties) => h("label", {}, label, h("input", properties));
+/** @param {Described | string} child @param {Element} parent */
+function create(child, parent) {
+  if (typeof child === "string") return document.createTextNode("");
+  return child.tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, child.tag) : document.createElement(child.tag);
+}
 
-/** @param {string} href @param {string} text */
-export const link = (href, text) => h("a", { href }, text);
-
-/** @param {string} text @param {"" | "good" | "warn" | "bad"} [tone] */
-export const badge = (text, tone = "") => h("span", { className: `badge ${tone}` }, text);
-
-/** @param {Child[]} children */
-export const note = (...children) => h("p", { className: "note" }, children);
-
-/** @param {string} title @param {Child[]} children */
-export const section = (title, ...children) => h("section", { ariaLabel: title }, h("h2", {}, title), children);
-
-/** The children of a `dl`. @param {Record<string, Child>} entries */
-export const terms = (entries) =>
-  Object.entries(entries).map(([term, value]) => h("div", {}, h("dt", {}, term), h("dd", {}, value)));
-
-/** Links to pages, with the one at `current` marked. @param {Record<string, string>} pages @param {string} current */
-export const tabs = (pages, current) =>
-  Object.entries(pages).map(([title, href]) => h("a", { href, ariaCurrent: href === current ? "page" : null }, title));
+/** Focus stays where it was. If that has gone, it passes to what held it, and never to another row's button.
+ * @param {Element} root @param {Child[]} children */
+export function render(root, ...children) {
+  const focused = [];
+  for (let each = document.activeElement; each && root.contains(each); each = each.parentElement) focused.push(each);
+  update(root, {}, children);
+  const heir = focused.find((element) => element.isConnected);
+  if (!(heir instanceof HTMLElement) || heir === document.activeElement) return;
+  if (heir.tabIndex < 0) heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
+}

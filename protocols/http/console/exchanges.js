@@ -1,49 +1,62 @@
 // Exchanges and their bindings.
 
-import { ask, path } from "./api.js";
-import { badge, field, form, h, link, removal, section } from "./dom.js";
-import { number } from "./format.js";
-import { paged } from "./list.js";
+import { removal } from "./actions.js";
+import { path } from "./address.js";
+import { ask } from "./api.js";
+import { marked, number } from "./format.js";
+import { choice, field, form } from "./forms.js";
+import { stringify } from "./json.js";
+import { list, pagesOf } from "./list.js";
+import { session } from "./session.js";
+import { badge, heading, queueLink, section } from "./widgets.js";
 
 const TYPES = ["direct", "fanout", "topic", "headers"];
 
-const exchangeList = () => paged({
-  route: "exchanges",
+const exchangeList = () => list({
+  label: "exchanges",
+  load: pagesOf("exchanges"),
   key: (/** @type {Exchange} */ { name }) => name,
-  empty: "There is no exchange.",
+  ifEmpty: "There is no exchange.",
   columns: [
-    { title: "Exchange", cell: ({ name }) => name },
+    { title: "Exchange", kind: "name", cell: ({ name }) => marked(name) },
     { title: "Type", cell: ({ type }) => type },
     { title: "Flags", cell: ({ durable, auto_delete, internal }) => [!durable && badge("transient", "warn"), auto_delete && badge("auto-delete"), internal && badge("internal")] },
     { title: "Alternate", cell: ({ alternate }) => alternate ?? "–" },
     { title: "Bindings", kind: "number", cell: ({ bindings }) => number(bindings) },
-    { title: "Actions", kind: "actions", cell: ({ name, fixed }) => !fixed && removal("Delete", path`exchanges/${name}`, `Delete ${name} and its bindings?`) },
+    { title: "Actions", kind: "actions", cell: ({ name, fixed }) => !fixed && removal("Delete", path`exchanges/${name}`, `Delete ${name} and its bindings?`, `Deleted ${name}.`) },
   ],
 });
 
-const bindingList = () => paged({
-  route: "bindings",
+const bindingList = () => list({
+  label: "bindings",
+  load: pagesOf("bindings"),
+  prefix: "binding_",
   key: (/** @type {Binding} */ { id }) => id,
-  empty: "Nothing is bound, so a message to an exchange reaches no queue.",
+  ifEmpty: "Nothing is bound, so a message to an exchange reaches no queue.",
   columns: [
-    { title: "From", cell: ({ exchange }) => exchange },
+    { title: "From", kind: "name", cell: ({ exchange }) => exchange },
     { title: "Key", cell: ({ key }) => key || "–" },
-    { title: "Arguments", kind: "prose", cell: (binding) => Object.entries(binding.arguments).map(([name, value]) => `${name} = ${JSON.stringify(value)}`).join(", ") || "–" },
-    { title: "To", cell: ({ queue, to_exchange }) => (queue === null ? [badge("exchange"), to_exchange] : link(path`#/queues/${queue}`, queue)) },
-    { title: "Actions", kind: "actions", cell: ({ id, exchange, queue, to_exchange, fixed }) => !fixed && removal("Unbind", path`bindings/${id}`, `Unbind ${queue ?? to_exchange} from ${exchange}?`) },
+    { title: "Arguments", kind: "prose", cell: (binding) => Object.entries(binding.arguments).map(([name, value]) => `${name} = ${stringify(value)}`).join(", ") || "–" },
+    { title: "To", cell: ({ queue, to_exchange }) => (queue === null ? [badge("exchange"), to_exchange] : queueLink(queue)) },
+    { title: "Actions", kind: "actions", cell: ({ id, exchange, queue, to_exchange, fixed }) => !fixed && removal("Unbind", path`bindings/${id}`, `Unbind ${queue ?? to_exchange} from ${exchange}?`, `Unbound ${queue ?? to_exchange}.`) },
   ],
 });
+
+/** @param {Record<string, string>} values */
+const declare = ({ name, type }) => ask(path`exchanges/${name}`, "PUT", { type }).then(() => `Declared ${name}.`);
+
+/** @param {Record<string, string>} values */
+const bind = (values) => ask("bindings", "POST", values).then(() => `Bound ${values.queue}.`);
 
 /** @returns {View} */
 export function exchanges() {
   const [listed, bound] = [exchangeList(), bindingList()];
-  const declare = form("row", "Declare", ({ name, type }) => ask(path`exchanges/${name}`, "PUT", { type }).then(() => `Declared ${name}.`),
-    field("Name", { name: "name", required: true }),
-    h("label", {}, "Type", h("select", { name: "type" }, TYPES.map((type) => h("option", {}, type)))));
-  const bind = form("row", "Bind", (fields) => ask("bindings", "POST", fields).then(() => `Bound ${fields.queue}.`),
-    field("Exchange", { name: "exchange", required: true }), field("Key", { name: "key" }), field("Queue", { name: "queue", required: true }));
-  return {
-    nodes: [h("h1", {}, "Exchanges"), section("Exchanges", listed.node, declare), section("Bindings", bound.node, bind)],
-    refresh: () => Promise.all([listed.refresh(), bound.refresh()]),
-  };
+  const render = () => [
+    heading("Exchanges"),
+    section("Exchanges", listed.render(), session.isAdmin && form({ name: "exchange", layout: "row", submit: "Declare", work: declare },
+      field("Name", { name: "name", required: true }), choice("Type", { name: "type" }, TYPES.map((type) => [type])))),
+    section("Bindings", bound.render(), session.isAdmin && form({ name: "binding", layout: "row", submit: "Bind", work: bind },
+      field("Exchange", { name: "exchange", required: true }), field("Key", { name: "key" }), field("Queue", { name: "queue", required: true }))),
+  ];
+  return { title: "Exchanges", render, refresh: () => Promise.all([listed.refresh(), bound.refresh()]) };
 }

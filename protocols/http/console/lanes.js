@@ -1,10 +1,13 @@
-// A queue's lanes and why each waits, and the consumers that share them.
+// A queue's lanes and why each waits.
 
-import { ask, path } from "./api.js";
-import { bars } from "./chart.js";
-import { action, badge, field, h, link, note, section, show } from "./dom.js";
-import { number, some, time } from "./format.js";
-import { paged, table } from "./list.js";
+import { action } from "./actions.js";
+import { path, query } from "./address.js";
+import { ask, runJob } from "./api.js";
+import { consumers, sharesOf } from "./consumers.js";
+import { marked, number, some, time } from "./format.js";
+import { SEARCH, list, pagesOf } from "./list.js";
+import { PAGE_SIZE } from "./pager.js";
+import { badge, link, quiet, section } from "./widgets.js";
 
 /** @type {Record<string, (lane: Group) => string>} */
 const REASONS = {
@@ -24,70 +27,58 @@ const REASONS = {
 /** @param {Group} lane */
 function why(lane) {
   const what = lane.waiting_for;
-  if (!what) return h("span", { className: "quiet" }, lane.ready ? "Nothing: it is moving." : "Nothing: it is empty.");
+  if (!what) return quiet(lane.ready ? "Nothing: it is moving." : "Nothing: it is empty.");
   return [badge(what, what === "operator" ? "bad" : ["ack", "credit"].includes(what) ? "" : "warn"), REASONS[what](lane)];
 }
 
-/** @param {string} queue @param {Group} lane @param {boolean} canMove */
-function actions(queue, { group, parked, dead_letters, ready }, canMove) {
+/** @param {string} queue @param {Group} lane @param {boolean} canHandOver */
+function actions(queue, { group, parked, dead_letters, ready }, canHandOver) {
+  const [route, shown] = [path`queues/${queue}/groups/${group}`, marked(group)];
   /** @param {string} verb */
-  const post = (verb) => ask(path`queues/${queue}/groups/${group}/${verb}`, "POST");
+  const post = (verb) => ask(`${route}/${verb}`, "POST");
   return [
-    dead_letters > 0 && action("Replay", () => post("replay").then(({ count }) => `Replayed ${some(count, "dead letter")} to ${group}.`)),
-    parked ? action("Resume", () => post("resume").then(() => `${group} goes on.`)) : action("Park", () => post("park").then(() => `${group} is parked.`)),
-    canMove && action("Move", () => post("move").then(({ to }) => `${group} moves to ${to}.`)),
-    ready > 0 && action("Dead-letter", () => post("dead-letter").then(({ count }) => `Dead-lettered ${some(count, "message")}.`), `Move all waiting messages of ${group} to the dead-letter queue?`),
+    dead_letters > 0 && action("Replay", () => post("replay").then(({ count }) => `Replayed ${some(count, "dead letter")} to ${shown}.`)),
+    parked ? action("Resume", () => post("resume").then(() => `${shown} goes on.`)) : action("Park", () => post("park").then(() => `${shown} is parked.`)),
+    canHandOver && action("Hand over", () => post("move").then(({ to }) => `${shown} moves to ${to}.`)),
+    ready > 0 && action("Dead-letter", () => runJob(`${route}/dead-letter`).then(({ count }) => `Dead-lettered ${some(count, "message")}.`), `Move all waiting messages of ${shown} to the dead-letter queue?`),
   ];
 }
 
-/** @param {string} label @param {string} name @param {string[][]} options */
-const choice = (label, name, options) =>
-  h("label", {}, label, h("select", { name }, options.map(([value, text]) => h("option", { value }, text))));
+/** @type {Filter[]} */
+const FILTERS = [
+  SEARCH,
+  { name: "waiting_for", label: "Waits for", options: [["", "anything"], ...Object.keys(REASONS).map((what) => [what])] },
+  { name: "order", label: "Show", options: [["", `the ${PAGE_SIZE} oldest`], ["depth", `the ${PAGE_SIZE} deepest`], ["all", "all, in pages"]] },
+];
 
-/** @param {string} name */
+/** @param {string} name @returns {QueueTab} */
 export function lanes(name) {
-  let [owned, canMove] = [0, false];
-  const [depth, hint] = [h("div", {}), h("div", { className: "stack" })];
-  /** @type {Column<Consumer>[]} */
-  const ofConsumer = [
-    { title: "Consumer", cell: ({ name, browsing, selective, standby, priority }) => [standby && badge("standby"), priority !== 0 && badge(`priority ${priority}`), browsing && badge("browsing"), selective && badge("selective"), name] },
-    { title: "Share of lanes", cell: ({ groups }) => [h("progress", { max: owned || 1, value: groups, ariaHidden: "true" }), number(groups)] },
-    { title: "In flight", kind: "number", cell: ({ in_flight }) => number(in_flight) },
-    { title: "Credit", kind: "number", cell: ({ credit }) => number(credit) },
-  ];
-  const consumers = table(ofConsumer, ({ name }) => name, h("p", {}, "No consumer is attached. ", h("code", {}, "lanemq receive QUEUE"), " is one."));
+  /** @type {Consumer[]} */
+  let attached = [];
+  let canHandOver = false;
   /** @type {Column<Group>[]} */
   const columns = [
-    { title: "Group", cell: ({ group }) => link(path`#/queues/${name}/messages?group=${group}`, group) },
+    { title: "Group", kind: "name", cell: ({ group }) => link(path`#/queues/${name}/messages` + query({ group }), marked(group)) },
     { title: "Waits for", kind: "prose", cell: why },
     { title: "Owner", cell: ({ owner }) => owner ?? "–" },
     { title: "Ready", kind: "number", cell: ({ ready }) => number(ready) },
     { title: "In flight", kind: "number", cell: ({ in_flight }) => number(in_flight) },
     { title: "Priority", kind: "number", cell: ({ priority }) => String(priority ?? "–") },
     { title: "Oldest", kind: "number", cell: ({ oldest_age_ms }) => time(oldest_age_ms) },
-    { title: "Actions", kind: "actions", cell: (lane) => actions(name, lane, canMove) },
+    { title: "Actions", kind: "actions", cell: (lane) => actions(name, lane, canHandOver) },
   ];
-  const filters = [
-    field("Search", { name: "search", type: "search" }),
-    choice("Waits for", "waiting_for", [["", "anything"], ...Object.keys(REASONS).map((what) => [what, what])]),
-    choice("Show", "order", [["age", "the 50 oldest"], ["depth", "the 50 deepest"], ["", "all, in pages"]]),
-  ];
-  const empty = "There are no lanes. Messages that have a group form one for each group.";
-  const groups = paged({ route: path`queues/${name}/groups`, columns, key: ({ group }) => group, empty, filters });
-  const rebalance = action("Rebalance", () => ask(path`queues/${name}/rebalance`, "POST").then(({ count }) => `${some(count, "lane")} will move.`));
-  const uneven = note("The lanes are spread unevenly, and stay with their owners. ", rebalance);
+  const groups = list({
+    label: "lanes",
+    load: ({ order, ...given }) => pagesOf(path`queues/${name}/groups`)({ ...given, order: order === "all" ? "" : order || "age" }),
+    columns,
+    key: ({ group }) => group,
+    ifEmpty: "There are no lanes. Messages that have a group form one for each group.",
+    filters: FILTERS,
+  });
 
-  /** @param {Queue} queue */
-  async function refresh(queue) {
-    /** @type {[Page<Consumer>, {affinity: string}]} */
-    const [{ items }, { affinity }] = await Promise.all([ask(path`queues/${name}/consumers?limit=1000`), ask(path`queues/${name}/settings`)]);
-    const shares = items.filter(({ browsing, standby, connection }) => !browsing && !standby && connection !== null).map(({ groups }) => groups);
-    [owned, canMove] = [items.reduce((sum, { groups }) => sum + groups, 0), affinity === "sticky" && shares.length > 1];
-    show(depth, bars(queue.by_priority));
-    show(hint, canMove && Math.max(...shares) > 2 * Math.min(...shares) + 1 && uneven);
-    consumers.update(items);
-    await groups.refresh();
+  async function refresh() {
+    const [{ items }, { affinity }] = await Promise.all([ask(path`queues/${name}/consumers?limit=1000`), ask(path`queues/${name}/settings`), groups.refresh()]);
+    [attached, canHandOver] = [items, affinity === "sticky" && sharesOf(items).length > 1];
   }
-  const pair = h("div", { className: "pair" }, section("Depth by priority", depth), section("Consumers", hint, consumers.node));
-  return { nodes: [pair, section("Lanes", groups.node)], refresh };
+  return { render: (queue) => [consumers(queue, attached, canHandOver), section("Lanes", groups.render())], refresh };
 }

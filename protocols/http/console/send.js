@@ -1,25 +1,61 @@
 // A form to send a message.
 
-import { ask } from "./api.js";
-import { field, form, h } from "./dom.js";
+import { parameter, query } from "./address.js";
+import { ask, causeOf } from "./api.js";
+import { confirmed } from "./dialog.js";
+import { h } from "./dom.js";
+import { marked } from "./format.js";
+import { field, form, textField } from "./forms.js";
+import { parse } from "./json.js";
+import { heading, row } from "./widgets.js";
 
-/** @param {Record<string, string>} fields */
-async function submit({ to, body, group, priority, ttl, properties }) {
-  const numbers = { priority: priority ? Number(priority) : null, ttl_ms: ttl ? Number(ttl) * 1000 : null };
-  await ask("messages", "POST", { to, body, group, ...numbers, properties: properties ? JSON.parse(properties) : null });
-  return `Sent to ${to}.`;
+/** @param {string} text */
+function propertiesOf(text) {
+  let properties;
+  try {
+    properties = parse(text || "{}");
+  } catch (error) {
+    throw new Error(`properties: this is not JSON. ${causeOf(error)}`, { cause: error });
+  }
+  if (Object.getPrototypeOf(properties ?? 0) !== Object.prototype) throw new Error("properties: must be an object in braces");
+  return properties;
 }
 
-/** @param {string[]} _ @param {URLSearchParams} given @returns {View} */
-export function send(_, given) {
-  const fields = [
-    field("To: a queue, or topic://NAME", { name: "to", required: true, value: given.get("to") ?? "", placeholder: "orders" }),
-    h("label", {}, "Body", h("textarea", { name: "body", rows: 6 })),
-    h("div", { className: "row" },
-      field("Group", { name: "group" }),
-      field("Priority, 0 to 9", { name: "priority", type: "number", min: "0", max: "9", placeholder: "4" }),
-      field("Time to live, in seconds", { name: "ttl", type: "number", min: "1" })),
-    field("Properties, as JSON", { name: "properties", placeholder: '{"region": "eu"}' }),
-  ];
-  return { nodes: [h("h1", {}, "Send a message"), h("section", {}, form("stack", "Send", submit, fields))] };
+/** A message creates its queue, so a slip of the shift key would make a second one. @param {string} to */
+async function isMeant(to) {
+  const name = to.replace(/^queue:\/\//, "");
+  /** @type {Page<Queue>} */
+  const { items } = await ask(`queues${query({ search: name, limit: "10" })}`);
+  const alike = items.map((queue) => queue.name).filter((other) => other.trim().toLowerCase() === name.toLowerCase());
+  return !alike.length || alike.includes(name) || confirmed("Create and send", `There is no queue "${name}", but there is "${marked(alike[0])}". Create "${name}" beside it?`);
 }
+
+/** @param {string} seconds */
+const milliseconds = (seconds) => (seconds ? Number(seconds) * 1000 : null);
+
+/** @param {Record<string, string>} values */
+async function submit({ to, body, group, priority, ttl, delay, properties }) {
+  const numbers = { priority: priority ? Number(priority) : null, ttl_ms: milliseconds(ttl), delay_ms: milliseconds(delay) };
+  const message = { to, body, group, ...numbers, properties: propertiesOf(properties) };
+  if (!to) throw new Error("to: name a queue or a topic");
+  if (!(await isMeant(to))) return "";
+  await ask("messages", "POST", message);
+  return `Sent to ${marked(to)}.`;
+}
+
+/** @returns {View} */
+export const send = () => ({
+  title: "Send",
+  render: () => [
+    heading("Send a message"),
+    h("div", { class: "card narrow" }, form({ name: "send", submit: "Send", work: submit },
+      field("To", { name: "to", required: true, value: parameter("to"), placeholder: "orders", hint: "A queue, or topic://NAME" }),
+      textField("Body", { name: "body", rows: 6 }),
+      row(
+        field("Group", { name: "group" }),
+        field("Priority, 0 to 9", { name: "priority", type: "number", min: 0, max: 9, placeholder: "4" }),
+        field("Time to live, in seconds", { name: "ttl", type: "number", min: 1 }),
+        field("Delay, in seconds", { name: "delay", type: "number", min: 1 })),
+      field("Properties, as JSON", { name: "properties", placeholder: '{"region": "eu"}' }))),
+  ],
+});

@@ -1,12 +1,24 @@
+// The console's own types.
+
+type Attributes = Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>;
+interface Described { tag: string; key: string | null; attributes: Attributes; children: Child[] }
+type Child = Described | string | null | undefined | false | Child[];
+
+/** `refresh` asks the broker, and `render` describes what is known by then. */
+interface View { title: string; render: () => Child; refresh?: () => Promise<unknown>; leave?: () => void; worksWithoutLeader?: boolean }
+/** What a tab shows of a queue. */
+interface QueueTab { render: (queue: Queue) => Child; refresh: (queue: Queue) => Promise<unknown>; leave?: () => void }
+interface Column<T> { title: string; head?: Child; cell: (item: T) => Child; kind?: "name" | "number" | "prose" | "actions" | "tick" }
+interface Filter { name: string; label: string; options?: string[][] }
+interface Point { at: number; value: number }
+type Sample = [at: number, incoming: number, outgoing: number, depth: number];
+interface JSON { rawJSON(text: string): unknown }
+
 // The parts of the API's answers that the console reads.
 
-type Child = Node | string | null | false | Child[];
-
-/** A page is its elements, and how to bring them up to date. */
-interface View { nodes: Child[]; refresh?: () => Promise<unknown>; leave?: () => void }
 interface Page<T> { items: T[]; next: string | null }
-interface Column<T> { title: string; cell: (item: T) => Child; kind?: "number" | "prose" | "actions" }
-
+interface Job { kind: string; queue: string; done: number; age_ms: number }
+interface Moved { count: number; skipped?: number; cause?: string | null }
 interface Overview {
   published: number; delivered: number; dropped: number; dead_lettered: number; messages: number;
   connections: Record<string, number>; memory_bytes: number; memory_limit_bytes: number; memory_full: boolean;
@@ -15,18 +27,21 @@ interface Overview {
 interface Queue {
   name: string; kind: string; declared_by: string; paused: boolean; takes_dead_letters: boolean;
   ready: number; in_flight: number; delayed: number; bytes: number; by_priority: number[]; consumers: number;
-  groups: number; parked_groups: number; oldest_age_ms: number | null;
+  groups: number; parked_groups: number; oldest_age_ms: number | null; counts: { enqueued: number; accepted: number };
 }
 interface Group {
   group: string; owner: string | null; ready: number; in_flight: number; priority: number | null;
   oldest_age_ms: number | null; waiting_for: string | null; parked: boolean; dead_letters: number;
   retry_in_ms: number | null; failures: number; advice: string | null;
 }
-interface Consumer { name: string; connection: number | null; credit: number; in_flight: number; groups: number; selective: boolean; browsing: boolean; priority: number; standby: boolean }
+interface Consumer {
+  name: string; connection: number | null; credit: number; in_flight: number; groups: number; selective: boolean; browsing: boolean; priority: number;
+  standby: boolean; accepted: number; acks_per_second: number; oldest_unsettled: { id: string; group: string | null; held_ms: number } | null;
+}
 interface Message {
   id: string; in_flight: boolean; age_ms: number; address: string; body?: string; body_base64?: string;
   body_bytes: number; group?: string; priority: number; delivery_count: number; dead_reason?: string;
-  dead_source?: string; dead_description?: string; properties?: Record<string, unknown>;
+  dead_source?: string; dead_description?: string; due_in_ms?: number | null; properties?: Record<string, unknown>;
 }
 interface Connection { id: number; protocol: string; address: string; client: string; user: string | null; connected_ms: number; consumers: number; in_flight: number; held: number }
 interface Account {

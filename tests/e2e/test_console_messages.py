@@ -158,13 +158,17 @@ def test_dead_letters_of_thirty_queues_and_delayed_messages_can_all_be_found(bro
     expect(row(page, "due in 2 h")).to_have_count(50)
     button(page, "Next").click()
     expect(row(page, "due in 2 h")).to_have_count(10)
+    rows(page).first.get_by_role("checkbox").check()
+    button(page, "Move 1 ticked").click()
+    move_to(page, "q00")
+    told(page, "Moved 1 message to q00.")
     search(page, "Text in the body", "later 33.")
     expect(first_cells(page)).to_have_text(["later 33."])
     link(page, "later 33.").click()
     button(page, "Delete").click()
     confirm(page)
     expect(page.get_by_text("This message has left the queue.")).to_be_visible()
-    assert broker.queue("later")["delayed"] == 59
+    assert broker.queue("later")["delayed"] == 58
 
 
 def test_bodies_and_properties_are_shown_as_they_were_sent(broker, page):
@@ -212,8 +216,10 @@ def test_names_are_taken_as_they_were_meant(broker, page):
     for name in [*(f"all-orders-{n}" for n in range(60)), "orders", "spaced "]:
         broker.api(f"queues/{name.replace(' ', '%20')}", "PUT")
     visit(page, broker)
-    page.get_by_label("Search").fill("ORDERS ")
+    page.get_by_label("Search").fill("orders ")
     expect(first_cells(page).first).to_have_text("orders")
+    page.get_by_label("Search").fill("ALL-Orders-59")
+    expect(first_cells(page)).to_have_text(["all-orders-59"])
 
     visit(page, broker, "send")
     search(page, "To", "orders ")

@@ -8,7 +8,7 @@ const READ_TIMEOUT_MS = 15_000;
 const CHANGE_TIMEOUT_MS = 30_000;
 /** A job answers only at its end. */
 const JOB_TIMEOUT_MS = 3_600_000;
-const ABOUT_THE_BROKER = /^(users|roles|cluster|namespaces)\b/;
+const ABOUT_THE_BROKER = /^(users|roles|cluster|namespaces|login)\b/;
 
 export class ApiError extends Error {
   /** @param {string} message @param {number} status It is 0 if the broker itself has not answered. */
@@ -47,7 +47,8 @@ export async function request(route, { method = "GET", body, headers, timeout, s
     const isForeign = response && error instanceof SyntaxError;
     if (!isForeign) throw new ApiError("the broker does not answer", 0);
   }
-  if (response?.ok && answer) return { answer, etag: response.headers.get("ETag") ?? "" };
+  // A proxy that compresses marks the tag as weak, and If-Match takes no such tag.
+  if (response?.ok && answer) return { answer, etag: response.headers.get("ETag")?.replace(/^W\//, "") ?? "" };
   if (!response || typeof answer?.error !== "string") {
     throw new ApiError(`a proxy or another server answers in place of the broker, with status ${response?.status}`, 0);
   }

@@ -79,7 +79,7 @@ export function lines({ title, series, format, from, to }) {
     h("p", { class: "legend" }, legend, readAt !== null && h("span", { class: "quiet" }, `at ${clock(readAt)}`)),
     h("div", { class: "plot" }, h("svg", { class: "chart", role: "img", "aria-label": label, onpointermove, onpointerleave: onpointermove },
       valueAxis, timeAxis,
-      h("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", overflow: "visible" }, plots),
+      h("svg", { "aria-hidden": "true", viewBox: "0 0 1 1", preserveAspectRatio: "none", overflow: "visible" }, plots),
       pointer?.title === title && h("line", { class: "pointer", x1: percent(pointer.share), x2: percent(pointer.share), y1: 0, y2: "100%" }))),
   ];
 }

@@ -49,7 +49,11 @@ function askTarget(from, what, more) {
 /** @param {string} queue @param {string} to @param {{ids?: string[]} & Record<string, unknown>} filter */
 async function moveMatching(queue, to, filter) {
   /** @type {Moved} */
-  const answer = await runJob(path`queues/${queue}/move`, "POST", { to, ...filter });
+  const answer = await runJob(path`queues/${queue}/move`, "POST", { to, ...filter }).catch((error) => {
+    // Some may have moved before the target refused the next.
+    announceGone(null);
+    throw error;
+  });
   announceGone(answer.skipped ? null : (filter.ids ?? null));
   return `Moved ${some(answer.count, "message")} to ${to}${leftBehind(answer)}`;
 }

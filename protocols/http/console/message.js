@@ -1,7 +1,7 @@
 // One message, whole.
 
 import { path } from "./address.js";
-import { ask } from "./api.js";
+import { ask, askIfThere } from "./api.js";
 import { body } from "./body.js";
 import { marked } from "./format.js";
 import { stringify } from "./json.js";
@@ -38,8 +38,14 @@ function wholeMessage(route, filename, head) {
 
 /** @param {string[]} names @returns {View} */
 export function message([queue, id = ""]) {
+  const route = path`queues/${queue}/messages/${id}`;
   let hasGone = false;
-  const onGone = () => (hasGone = true);
+  /** @param {Event} event */
+  async function onGone(event) {
+    /** @type {string[] | null} */
+    const ids = /** @type {CustomEvent} */ (event).detail;
+    hasGone ||= ids ? ids.includes(id) : await askIfThere(route).then((whole) => !whole, () => false);
+  }
   addEventListener("gone", onGone);
   /** @param {Message | null} whole */
   const head = (whole) => [
@@ -49,7 +55,7 @@ export function message([queue, id = ""]) {
   ];
   return {
     title: `A message in ${marked(queue)}`,
-    ...wholeMessage(path`queues/${queue}/messages/${id}`, `message-${id}.bin`, head),
+    ...wholeMessage(route, `message-${id}.bin`, head),
     leave: () => removeEventListener("gone", onGone),
   };
 }

@@ -17,7 +17,7 @@ import { button, problem, row, section } from "./widgets.js";
 const FILTERS = [
   { name: "selector", label: "Selector", placeholder: "order_id = 4711 AND region = 'eu'", isForAdmins: true },
   { name: "text", label: "Text in the body", isForAdmins: true },
-  { name: "id", label: "Message id" },
+  { name: "id", label: "Message id", isForAdmins: true },
   { name: "group", label: "Group" },
 ];
 const KEPT_MS = 60_000;
@@ -129,7 +129,7 @@ export function messages(name, delayed) {
     const terms = FILTERS.filter(({ name }) => filter[name]).map(({ name, label }) => `${label.toLowerCase()} "${filter[name]}"`).join(" and ");
     const all = `Every ${kind} message of ${marked(name)} ${terms && `with ${terms} `}moves, on this page or not.`;
     return session.isAdmin && h("div", { class: "row bulk" },
-      ids.length ? moveMany(`Move ${number(ids.length)} ticked`, name, `${some(ids.length, "ticked message")} will leave ${marked(name)}.`, { ids, delayed }) : button("Move ticked", () => {}, false),
+      ids.length ? moveMany(`Move ${number(ids.length)} ticked`, name, `${some(ids.length, "ticked message")} will leave ${marked(name)}.`, { ids }) : button("Move ticked", () => {}, false),
       moveMany(terms ? "Move all that match" : "Move all", name, all, { ...filter, delayed }),
       queue.takes_dead_letters && !delayed && !readsMessages(filter) && replayAll(name, filter.group ?? ""));
   }

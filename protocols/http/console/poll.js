@@ -17,6 +17,7 @@ export class Poll {
   #isWanted = false;
   #isStopped = false;
   #timer = 0;
+  #lastTookMs = 0;
   #work;
 
   /** @param {() => Promise<unknown>} work */
@@ -41,8 +42,11 @@ export class Poll {
     }
     this.#startedAt = null;
     redrawWhenStill();
-    // A page that costs the broker much is asked for less often.
-    const pause = this.error ? EVERY_MS : Math.min(LONGEST_PAUSE_MS, Math.max(EVERY_MS, 5 * (performance.now() - startedAt)));
+    // A page that costs the broker much is asked for less often. One slow round may have been a stall, so it takes two.
+    const tookMs = performance.now() - startedAt;
+    const costMs = Math.min(tookMs, this.#lastTookMs);
+    this.#lastTookMs = tookMs;
+    const pause = this.error ? EVERY_MS : Math.min(LONGEST_PAUSE_MS, Math.max(EVERY_MS, 5 * costMs));
     this.#timer = setTimeout(() => document.hidden || this.now(), this.#isWanted ? 0 : pause);
   }
 

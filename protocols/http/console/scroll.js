@@ -3,9 +3,11 @@
 import { addressWith, parameter } from "./address.js";
 
 const SAVE_AFTER_MS = 150;
+const RESTORE_FOR_MS = 20_000;
 
 /** @type {number | null} */
 let wanted = null;
+let wantedAt = 0;
 let timer = 0;
 
 function save() {
@@ -29,11 +31,12 @@ export function watchScroll() {
 export function expectScroll() {
   clearTimeout(timer);
   wanted = Number(parameter("scroll")) || 0;
+  wantedAt = performance.now();
 }
 
 /** It tries again after each drawing, until the page is long enough or the operator takes over. */
 export function restoreScroll() {
   if (wanted === null) return;
   scrollTo(0, wanted);
-  if (Math.abs(scrollY - wanted) < 1) wanted = null;
+  if (Math.abs(scrollY - wanted) < 1 || performance.now() - wantedAt > RESTORE_FOR_MS) wanted = null;
 }

@@ -25,7 +25,7 @@ function propertiesOf(text) {
 async function isMeant(to) {
   const name = to.replace(/^queue:\/\//, "");
   /** @type {Page<Queue>} */
-  const { items } = await ask(`queues${query({ search: name, limit: "10" })}`);
+  const { items } = await ask(`queues${query({ search: name, limit: "1000" })}`);
   const alike = items.map((queue) => queue.name).filter((other) => other.trim().toLowerCase() === name.toLowerCase());
   return !alike.length || alike.includes(name) || confirmed("Create and send", `There is no queue "${name}", but there is "${marked(alike[0])}". Create "${name}" beside it?`);
 }

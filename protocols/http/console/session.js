@@ -24,7 +24,9 @@ const enter = ({ user, admin }) => change({ state: "in", user, isAdmin: admin, c
 
 export async function findSession() {
   try {
-    enter(await ask("login"));
+    const login = await ask("login");
+    if (login.admin || login.monitor) enter(login);
+    else change({ state: "out", cause: "the console needs a user with admin = true or monitor = true" });
   } catch (error) {
     if (!hasStatus(error, 401, 403)) throw error;
     change({ state: "out", cause: error.status === 403 ? error.message : "" });
@@ -41,4 +43,7 @@ export async function logOut() {
   location.reload();
 }
 
-addEventListener("loggedout", () => session.state === "in" && change({ state: "out", cause: "your login has ended. Log in again to go on where you were" }));
+addEventListener("loggedout", () => {
+  const cause = session.user === null ? "this broker now has users" : "your login has ended. Log in again to go on where you were";
+  if (session.state === "in") change({ state: "out", cause });
+});

@@ -15,7 +15,7 @@ const MOST_GAPS_NAMED = 5;
 const FILTERS = { queue: "Queue", group: "Group", topic: "Topic filter", client: "Client" };
 
 /** @param {string} step */
-const tone = (step) => (step === "accepted" ? "good" : ["enqueued", "delivered", "delayed"].includes(step) ? "" : "warn");
+const tone = (step) => (step === "accepted" ? "good" : ["enqueued", "delivered", "delayed", "moved"].includes(step) ? "" : "warn");
 
 /** @type {Column<TraceEvent>[]} */
 const COLUMNS = [

@@ -189,7 +189,7 @@ def test_a_banner_in_view_says_that_figures_are_old_while_the_broker_hangs_or_a_
 
     broker.process.send_signal(signal.SIGSTOP)
     # That is before any request has timed out.
-    expect(banner).to_contain_text("These figures are old. The broker does not answer. They are from", timeout=12_000)
+    expect(banner).to_contain_text(re.compile("figures are old. They are from .* does not answer"), timeout=12_000)
     expect(banner).to_be_in_viewport(ratio=1)
     broker.process.send_signal(signal.SIGCONT)
     expect(banner).to_have_count(0)
@@ -198,7 +198,7 @@ def test_a_banner_in_view_says_that_figures_are_old_while_the_broker_hangs_or_a_
     with ThreadingHTTPServer(("127.0.0.1", broker.port("http")), BadGateway) as proxy:
         threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
         try:
-            expect(banner).to_contain_text(re.compile("These figures are old. A proxy .* status 502"))
+            expect(banner).to_contain_text(re.compile("These figures are old. .* A proxy .* status 502"))
             expect(rows(page)).to_have_count(50)
             link(page, "Send").first.click()
             expect(banner).to_contain_text("status 502")

@@ -15,7 +15,7 @@ export function banner(polls) {
   const freshAt = polls[0].freshAt && Math.min(...polls.map((poll) => poll.freshAt ?? Infinity));
   if (!freshAt) return h("p", { class: "banner", role: "alert" }, h("b", {}, "This page cannot be loaded. "), cause);
   return h("p", { class: "banner", role: "alert" },
-    h("b", {}, "These figures are old. "), `${cause} They are from ${clock(freshAt)}`,
+    h("b", {}, "These figures are old. "), `They are from ${clock(freshAt)}`,
     // A screen reader would repeat the alert each second.
-    h("span", { "aria-hidden": "true" }, `, ${time(1000 * Math.round((Date.now() - freshAt) / 1000))} ago`), ".");
+    h("span", { "aria-hidden": "true" }, `, ${time(1000 * Math.round((Date.now() - freshAt) / 1000))} ago`), `. ${cause}`);
 }

@@ -36,11 +36,12 @@ function actions(queue, { group, parked, dead_letters, ready }, canHandOver) {
   const [route, shown] = [path`queues/${queue}/groups/${group}`, marked(group)];
   /** @param {string} verb */
   const post = (verb) => ask(`${route}/${verb}`, "POST");
+  // The buttons that come and go stand first, so the others stay in their places at the right.
   return [
     dead_letters > 0 && action("Replay", () => post("replay").then(({ count }) => `Replayed ${some(count, "dead letter")} to ${shown}.`)),
-    parked ? action("Resume", () => post("resume").then(() => `${shown} goes on.`)) : action("Park", () => post("park").then(() => `${shown} is parked.`)),
-    canHandOver && action("Hand over", () => post("move").then(({ to }) => `${shown} moves to ${to}.`)),
     ready > 0 && action("Dead-letter", () => runJob(`${route}/dead-letter`).then(({ count }) => `Dead-lettered ${some(count, "message")}.`), `Move all waiting messages of ${shown} to the dead-letter queue?`),
+    canHandOver && action("Hand over", () => post("move").then(({ to }) => `${shown} moves to ${to}.`)),
+    parked ? action("Resume", () => post("resume").then(() => `${shown} goes on.`)) : action("Park", () => post("park").then(() => `${shown} is parked.`)),
   ];
 }
 

@@ -12,11 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
+from statistics import median
 
 import brokers
 import load
 from compare import LANEMQ, PROJECT
 from wire import Connection, portions, publish, subscribe
+from workloads import WORKLOADS
 
 MIB = 1 << 20
 DURABLE = "--url AMQP --durable --groups 1000"
@@ -99,10 +101,56 @@ def listing() -> None:
         print(f"Latency in µs beside a million waiting groups: {load.run(LANEMQ, broker, flow)['latency_us']}")
         flowing, lists = pool.submit(load.run, LANEMQ, broker, flow), 0
         while not flowing.done():
-            with closing(HTTPConnection("127.0.0.1", broker.ports["http"])) as api:
-                api.request("GET", "/api/v1/queues/crowd/groups?order=depth")
-                lists += len(json.load(api.getresponse())["items"]) > 0
+            lists += len(json.loads(ask(broker, "GET", "/api/v1/queues/crowd/groups?order=depth"))["items"]) > 0
         print(f"  while all are searched for the deepest, {lists} times over: {flowing.result()['latency_us']}")
+
+
+def ask(broker: brokers.Running, method: str, path: str, body: object = None) -> str:
+    with closing(HTTPConnection("127.0.0.1", broker.ports["http"])) as api:
+        api.request(method, path, json.dumps(body) if body else None)
+        return api.getresponse().read().decode()
+
+
+def finding() -> None:
+    with directory() as path, brokers.lanemq(LANEMQ, path) as broker, ThreadPoolExecutor() as pool:
+
+        def command(*words: str) -> str:
+            api = f"http://127.0.0.1:{broker.ports['http']}"
+            started_at = time.monotonic()
+            printed = subprocess.run([LANEMQ, *words, "--api", api], capture_output=True, text=True, check=True).stdout
+            print(f"  lanemq {' '.join(words)}: {time.monotonic() - started_at:.2f} s")
+            return printed
+
+        half = f"{DURABLE} --consumers 0 --to orders --count 500000"
+        load.run(LANEMQ, broker, half)
+        ask(broker, "POST", "/api/v1/messages", {"to": "orders", "body": "the one", "properties": {"order_id": 4711}})
+        load.run(LANEMQ, broker, half)
+        ask(broker, "PUT", "/api/v1/queues/held")
+        flow = "--url AMQP --groups 100 --rate 5000 --warm-up 100ms --duration 3s"
+        print(f"Latency in µs beside a million waiting messages: {load.run(LANEMQ, broker, flow)['latency_us']}")
+        for search in (["--selector", "order_id = 4711"], ["--text", "the one"], ["--selector", "order_id > 0"]):
+            flowing = pool.submit(load.run, LANEMQ, broker, flow)
+            if search[1].endswith("> 0"):
+                assert command("messages", "orders", *search, "--move-to", "held").strip() == "1 moved."
+            else:
+                assert "the one" in command("messages", "orders", *search)
+            print(f"    latency meanwhile: {flowing.result()['latency_us']}")
+
+
+def core_share() -> None:
+    def busy_seconds(broker: brokers.Running) -> float:
+        return sum(
+            map(float, re.findall(r"(?m)^lanemq_core_busy_seconds_total\S* (\S+)", ask(broker, "GET", "/metrics")))
+        )
+
+    names = ("MQTT QoS 0, 1 to 1", "MQTT QoS 1, 1 to 1", "AMQP in memory", "AMQP flushed", "TLS", "10,000 devices")
+    for workload in (each for each in WORKLOADS if each.name.removesuffix(", once a second") in names):
+        shares = []
+        for _ in range(3):
+            with directory() as path, brokers.lanemq(LANEMQ, path) as broker:
+                load.run(LANEMQ, broker, f"{workload.load} --duration 2s")
+                shares.append(busy_seconds(broker) / cpu_seconds(broker))
+        print(f"{workload.name}: {median(shares):.0%} of the broker's CPU time is in the core's task")
 
 
 def idle() -> None:
@@ -163,7 +211,8 @@ def main() -> None:
     parser.add_argument("--only", metavar="REGEX", default="", help="only the measurements whose names match")
     only = parser.parse_args().only
     subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
-    for measurement in (backlog, larger_than_memory, groups, listing, idle, subscriptions, retained, sessions):
+    of_queues = (backlog, larger_than_memory, groups, listing, finding, core_share, idle)
+    for measurement in (*of_queues, subscriptions, retained, sessions):
         if re.search(only, measurement.__name__):
             os.sync()
             measurement()

@@ -75,6 +75,12 @@ WORKLOADS = [
         "--url AMQP --consumers 4 --priorities 10 --to /queues/priorities",
     ),
     Workload("AMQP flushed", f"{LANES} --durable", RABBITMQ, "--url AMQP --consumers 4 --durable --to /queues/quorum"),
+    Workload(
+        "AMQP in memory, 1,000 workers and a million lanes",
+        "--url AMQP --groups 1000000 --priorities 10 --consumers 1000 --warm-up 3s --duration 2s",
+        RABBITMQ,
+        "--url AMQP --consumers 1000 --to /queues/classic",
+    ),
     Workload("AMQP 0-9-1 in memory", f"{WORK_QUEUE} --to classic", RABBITMQ, config=TWO_QUEUES),
     Workload(
         "AMQP 0-9-1 in memory, with groups",

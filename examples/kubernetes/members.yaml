@@ -101,12 +101,13 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            # An update or a drain takes the next member only once this one counts for the majority again.
+            httpGet: { path: /readyz/member, port: http }
             periodSeconds: 5
             timeoutSeconds: 3
             failureThreshold: 3
-            # DNS may give the others a member's old address for 30 s. Until they reach it, an update or a drain
-            # must not take the next one. Unlike minReadySeconds, this holds for the disruption budget too.
+            # DNS may give the others a member's old address for 30 s, and the probe speaks only for the leaders.
+            # Unlike minReadySeconds, this holds for the disruption budget too.
             successThreshold: 9
           resources:
             # limits.memory in member.toml, and what the process takes beside it. No CPU limit: a leader that is

@@ -147,6 +147,19 @@ def test_an_ack_waits_for_the_flush_of_a_majority_and_of_no_more(faulty, tmp_pat
         sender.socket.recv(1)
 
 
+def test_a_member_that_is_behind_serves_clients_but_is_not_ready_as_a_member(faulty, tmp_path):
+    leader = faulty.until_whole()
+    slow, other = faulty.others(leader)
+    until(lambda: all(node.http("/readyz/member")[0] == 200 for node in (leader, slow, other)))
+    (hold := tmp_path / f"flush-{slow.name}" / "hold").touch()
+    sender = Tcp(leader)
+    for n in range(250):
+        sender.send("q", str(n))
+    until(lambda: [slow.http(path)[0] for path in ("/readyz", "/readyz/member")] == [200, 503])
+    hold.unlink()
+    until(lambda: slow.http("/readyz/member")[0] == 200)
+
+
 def test_a_message_that_is_not_in_the_store_yet_can_be_read_and_backed_up(plan, start, tmp_path):
     leader = plan('limits.memory = "1MiB"').form().until_led()
     client, large = Tcp(leader).subscribe("q"), "x" * 200_000

@@ -122,6 +122,7 @@ def test_members_are_added_replaced_and_removed(cluster):
     assert 'start "d" first' in steer(follower, "add", "d", cluster.address("d"), check=False).stderr
     added = cluster.start("d", "abcd")
     until_problem(cluster, added, "not a member")
+    assert added.http("/readyz/member")[0] == 503
     view = json.loads(steer(follower, "add", "d", cluster.address("d"), "--json").stdout)
     assert [member["name"] for member in view["members"] if member["role"] != "learner"] == list("abcd")
 

@@ -145,6 +145,10 @@ impl cluster::Cluster for Cluster {
         self.group.inspector.problem()
     }
 
+    fn is_full_member(&self) -> bool {
+        self.groups.all().iter().all(|group| group.monitor.does_its_part())
+    }
+
     fn until_stored_by_all(self: Arc<Self>) -> BoxFuture<()> {
         Box::pin(async move {
             if let Some(membership) = self.group.inspector.membership() {

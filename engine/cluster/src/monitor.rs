@@ -28,8 +28,6 @@ pub const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(25);
 
-/// A member makes up for so many entries at once.
-const MAX_LAG_OF_USERS: u64 = 200;
 /// Each probe of the leader gets the list.
 const MAX_GATEWAYS_SHOWN: usize = 256;
 /// There may be many gateways, and their links tell them of most changes.
@@ -142,13 +140,27 @@ impl Monitor {
     }
 
     fn note_progress(&self, own: &Status, leader: Option<&Status>) {
-        let has_vote = own.members.get(&own.name).is_some_and(|member| member.has_vote && member.ids.contains(&own.id));
         let is_current = match leader {
-            Some(leader) => own.applied.unwrap_or(0) + MAX_LAG_OF_USERS >= leader.applied.unwrap_or(0),
+            Some(leader) => own.is_close_behind(leader),
             // Nobody can say that it is behind.
             None => self.has_users() || self.time_without_leader() > Some(FAILOVER_TIMEOUT),
         };
-        self.has_caught_up.store(has_vote && is_current, Relaxed);
+        self.has_caught_up.store(own.gives_vote_to(own) && is_current, Relaxed);
+    }
+
+    /// Says whether this node is all that the group expects of it, so that another member may stop.
+    pub fn does_its_part(&self) -> bool {
+        let own = self.own_status();
+        let Some(leader) = self.leader_status() else { return own.is_blank && !self.is_of_default() };
+        if !self.is_of_default() && !leader.members.contains_key(&own.name) {
+            return true;
+        }
+        leader.gives_vote_to(&own) && own.is_close_behind(&leader) && !leader.unreached.contains(&own.name)
+    }
+
+    fn unreached(&self) -> Vec<String> {
+        let peer_states = self.peer_states.lock();
+        peer_states.iter().filter(|(_, state)| state.error.is_some()).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn own_name(&self) -> &str {
@@ -232,6 +244,7 @@ impl Monitor {
             members: joined.map_or_else(|| self.blank_members(), recorded_members),
             lacks_users: !self.is_of_default() && !self.has_users(),
             members_since: joined.and_then(settled_at),
+            unreached: self.unreached(),
         }
     }
 

@@ -23,6 +23,9 @@ pub trait Cluster: Send + Sync {
     /// Says what [`View::problem`] would.
     fn problem(&self) -> Option<String>;
 
+    /// Says whether this node has its vote, has caught up, and is reached by the leader, in each namespace that it holds.
+    fn is_full_member(&self) -> bool;
+
     /// Returns once the members in reach have stored all that this leader has committed.
     fn until_stored_by_all(self: Arc<Self>) -> BoxFuture<()>;
 

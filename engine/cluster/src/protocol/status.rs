@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use lanemq_runtime::cluster::Gateway;
 use serde::{Deserialize, Serialize};
 
+/// A member makes up for so many entries at once.
+const MAX_LAG: u64 = 200;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {
     pub id: u64,
@@ -39,6 +42,20 @@ pub struct Status {
     /// Its copy of the default namespace is behind, so it must not lead another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_users: bool,
+    /// The names of the nodes that its probes do not reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreached: Vec<String>,
+}
+
+impl Status {
+    /// Says whether the node with this id is among the voters that this one knows.
+    pub fn gives_vote_to(&self, node: &Self) -> bool {
+        self.members.get(&node.name).is_some_and(|member| member.has_vote && member.ids.contains(&node.id))
+    }
+
+    pub fn is_close_behind(&self, leader: &Self) -> bool {
+        self.applied.unwrap_or(0) + MAX_LAG >= leader.applied.unwrap_or(0)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

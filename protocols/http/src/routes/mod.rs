@@ -78,6 +78,7 @@ pub fn all() -> Router {
         .merge(console::routes())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(overview::ready))
+        .route("/readyz/member", get(overview::ready_as_member))
         .layer(map_response(error::as_json))
         .layer(map_response(add_security_headers))
 }

@@ -102,3 +102,15 @@ pub async fn ready(
         Some(Some(_)) => Err(Stopped::NoLeader.into()),
     }
 }
+
+pub async fn ready_as_member(
+    source: Extension<RequestSource>,
+    cluster: Extension<MaybeCluster>,
+) -> Result<&'static str, ApiError> {
+    let answer = ready(source, cluster.clone()).await?;
+    if cluster.0.is_some_and(|cluster| !cluster.is_full_member()) {
+        let cause = "this node has no vote, is behind, or is out of a leader's reach: see `lanemq cluster`";
+        return Err(ApiError(axum::http::StatusCode::SERVICE_UNAVAILABLE, cause.into()));
+    }
+    Ok(answer)
+}

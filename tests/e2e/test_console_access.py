@@ -97,12 +97,12 @@ def test_every_page_and_dialog_passes_axe_fits_the_window_and_shows_long_names_w
     assert {where: found for where, found in faults.items() if found} == {}
 
 
-def tab_to(page, target):
+def tab_to(page, target, key="Tab"):
     target.wait_for()
     for _ in range(60):
         if target.evaluate("(element) => element === document.activeElement"):
             return
-        page.keyboard.press("Tab")
+        page.keyboard.press(key)
     raise AssertionError(f"the Tab key does not reach {target}")
 
 
@@ -122,7 +122,7 @@ def test_the_keyboard_alone_moves_a_message_and_focus_follows_its_row(broker, pa
     page.keyboard.press("Enter")
     expect(button(row(page, "two"), "Resume")).to_be_focused()
 
-    tab_to(page, link(page, "Messages"))
+    tab_to(page, link(page, "Messages"), "Shift+Tab")
     page.keyboard.press("Enter")
     tab_to(page, page.get_by_label("Text in the body"))
     page.keyboard.type("tw")

@@ -216,7 +216,7 @@ def test_names_are_taken_as_they_were_meant(broker, page):
     for name in [*(f"all-orders-{n}" for n in range(60)), "orders", "spaced "]:
         broker.api(f"queues/{name.replace(' ', '%20')}", "PUT")
     visit(page, broker)
-    page.get_by_label("Search").fill("orders ")
+    page.get_by_label("Search").fill("ORDERS ")
     expect(first_cells(page).first).to_have_text("orders")
     page.get_by_label("Search").fill("ALL-Orders-59")
     expect(first_cells(page)).to_have_text(["all-orders-59"])
@@ -251,6 +251,9 @@ def test_names_are_taken_as_they_were_meant(broker, page):
 def test_the_slow_consumer_stands_out_with_the_message_that_it_holds(broker, page):
     sender, quick = Tcp(broker), Tcp(broker).subscribe("orders", credit=1)
     sender.send_all("orders", ({"body": "x"} for _ in range(20)))
+    visit(page, broker, "queues/orders")
+    consumers = rows(region(page, "Consumers"))
+    expect(consumers).to_have_count(1)
     quick.take(19, ack=True)
     last = quick.one()
     slow = Tcp(broker).subscribe("orders", credit=1)
@@ -258,8 +261,6 @@ def test_the_slow_consumer_stands_out_with_the_message_that_it_holds(broker, pag
     slow.one()
     quick.settle(last)
 
-    visit(page, broker, "queues/orders")
-    consumers = rows(region(page, "Consumers"))
     expect(consumers.filter(has_text="–").locator("[data-title='Acks a second']")).to_have_text(re.compile("[1-9]"))
     expect(consumers.first).to_contain_text(re.compile("slow .*held for .* in IBM"))
     expect(consumers.last).not_to_contain_text("slow")

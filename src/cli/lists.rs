@@ -87,7 +87,9 @@ impl List {
             "oldest_age_ms",
             "paused",
         ];
-        self.show("queues?", &keys, "There is no such queue. `lanemq send orders hello` creates one.").await
+        let if_empty = "There is no such queue in this namespace. `lanemq send orders hello` creates one, and \
+                        `lanemq namespaces` lists the others.";
+        self.show("queues?", &keys, if_empty).await
     }
 
     /// `route` ends with `?` or `&`.

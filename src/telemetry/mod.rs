@@ -48,7 +48,8 @@ fn provider(config: &TelemetryConfig, node: Option<&str>) -> Result<SdkTracerPro
         .with_protocol(Protocol::HttpBinary)
         .with_http_client(Collector::new(config.collector.clone()))
         .with_endpoint(config.collector.url.to_string())
-        .with_headers(config.headers.clone())
+        // The exporter takes the values as percent-encoded.
+        .with_headers(config.headers.iter().map(|(name, value)| (name.clone(), value.replace('%', "%25"))).collect())
         .build()?;
     let batches = BatchConfigBuilder::default().with_max_queue_size(MAX_WAITING_SPANS).with_scheduled_delay(SEND_EVERY);
     let resource = Resource::builder()

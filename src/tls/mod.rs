@@ -19,6 +19,7 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, PeerIncompatible, RootCertStore, ServerConfig};
 use tokio_rustls::server::{StartHandshake, TlsStream};
 use x509_parser::parse_x509_certificate;
@@ -136,7 +137,8 @@ fn build(files: &TlsFiles, texts: &PemTexts) -> Result<Loaded, KeyError> {
     let chain = pem::certificates(cert, &texts.cert).map_err(at_key("cert"))?;
     let broken =
         |error| at_key("cert")(format!("{cert:?} holds a broken certificate ({error}): copy or export it again"));
-    let expires_at = parse_x509_certificate(&chain[0]).map_err(broken)?.1.validity().not_after.to_datetime();
+    let own = parse_x509_certificate(&chain[0]).map_err(broken)?.1;
+    let (expires_at, public_key) = (own.validity().not_after.to_datetime(), own.public_key().raw.to_vec());
 
     let mut all_expiries = expiries(cert, &chain);
     let own_verifier = client_verifier(files, texts)?;
@@ -150,16 +152,20 @@ fn build(files: &TlsFiles, texts: &PemTexts) -> Result<Loaded, KeyError> {
     };
     let provider = Arc::new(aws_lc_rs::default_provider());
     let private_key = pem::key(key, &texts.key).map_err(at_key("key"))?;
-    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config =
-        builder.and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, private_key));
-    let mut config = config.map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => at_key("key")(format!(
+    let unusable = |error| {
+        at_key("key")(format!("{key:?} cannot be used ({error}): use RSA of 2048 bits or more, ECDSA or Ed25519"))
+    };
+    let private_key = provider.key_provider.load_private_key(private_key).map_err(unusable)?;
+    // rustls would compare the two itself, but cannot read a certificate of version 1, which other brokers serve.
+    if private_key.public_key().is_some_and(|of_key| *of_key != *public_key) {
+        return Err(at_key("key")(format!(
             "{key:?} does not belong to the first certificate in {cert:?}: use the matching key, and put the server's own certificate first"
-        )),
-        rustls::Error::InvalidCertificate(_) => at_key("cert")(format!("{cert:?} cannot be used ({error}): issue an X.509 version 3 certificate")),
-        _ => at_key("key")(format!("{key:?} cannot be used ({error}): use RSA of 2048 bits or more, ECDSA or Ed25519")),
-    })?;
+        )));
+    }
+    let builder =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(unusable)?;
+    let identity = SingleCertAndKey::from(CertifiedKey::new(chain, private_key));
+    let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(Arc::new(identity));
     // A resumed session would outlast the client's certificate.
     if client_ca.is_some() {
         config.session_storage = Arc::new(NoServerSessionStorage {});

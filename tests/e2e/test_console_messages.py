@@ -1,4 +1,4 @@
-"""Finding, reading and mending messages in the console."""
+"""Finding, reading, moving and deleting messages in the console."""
 
 import base64
 import re

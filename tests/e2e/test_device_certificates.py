@@ -110,6 +110,12 @@ def test_a_certificate_of_version_1_logs_in_if_the_ca_itself_has_signed_it_and_i
     assert not gets_in(broker, by_device, version)
 
 
+def test_a_server_certificate_of_version_1_is_served(start, ca):
+    ca.issue_version_1("old-server", subject="/CN=localhost")
+    broker = start(mutual_listener(FLEET).replace("certs/server.", "certs/old-server."), ca.directory.parent)
+    assert gets_in(broker, ca["dev-1"])
+
+
 @pytest.mark.parametrize("subject", ["/CN=fleet", "/O=fleet"])
 def test_when_a_shared_certificate_names_no_user_the_password_decides(start, ca, subject):
     broker = start(mutual_listener() + user("ann", send=["topic://t"]), ca.directory.parent)

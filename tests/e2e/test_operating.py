@@ -41,6 +41,7 @@ def test_a_patch_changes_one_setting_and_a_stale_one_is_refused(start):
     assert patch(broker, before, ttl="2h")[0] == 200
     assert patch(broker, before, max_messages=6)[0] == broker.http("/api/v1/queues/q", "PUT", headers=before)[0] == 412
     assert broker.http("/api/v1/queues/q", "PUT", headers={"If-None-Match": "*"})[0] == 412
+    assert broker.http("/api/v1/queues/q", "DELETE", headers=before)[0] == 412
     for misspelt in [{"tll": "1h"}, {"tll": None}]:
         assert "tll: there is no such key" in patch(broker, **misspelt)[1]["error"]
     broker.configure('[queue_defaults]\nack_timeout = "2m"')
@@ -135,6 +136,8 @@ def test_the_consoles_cookie_stands_for_the_password_until_that_changes(start):
     assert ask("queues") == 401
     cookie.value = sealed
     assert [ask("login")["user"], ask("login", "DELETE"), ask("login")] == ["root", {}, 401]
+    jar.set_cookie(cookie)
+    assert ask("login") == 401
 
 
 def test_the_commands_act_on_a_queue_and_its_lanes(broker, run):

@@ -42,7 +42,7 @@ class Collector(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), self.Handler)
         self.spans, self.is_answering = [], threading.Event()
         self.is_answering.set()
-        self.config = f'[telemetry]\notlp = "http://127.0.0.1:{self.server_port}"\nheaders = {{ x-api-key = "k" }}\n'
+        self.config = f'[telemetry]\notlp = "http://127.0.0.1:{self.server_port}"\nheaders = {{ x-api-key = "k%41" }}\n'
 
     def of(self, number):
         return [span for span in self.spans if int.from_bytes(span.trace_id) == number]
@@ -87,7 +87,7 @@ def test_one_trace_runs_from_an_mqtt_5_sender_to_a_jms_consumer(start, collector
         "messaging.operation.type": "send",
         "lanemq.outcome": "accepted",
     }.items() <= attributes(delivery).items()
-    assert collector.asked == ("/v1/traces", "k", "lanemq")
+    assert collector.asked == ("/v1/traces", "k%41", "lanemq")
 
 
 def test_every_protocol_brings_its_context_and_what_is_not_sampled_gets_no_span(start, collector):

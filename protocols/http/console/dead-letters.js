@@ -5,7 +5,7 @@ import { ask, askIfThere } from "./api.js";
 import { h } from "./dom.js";
 import { number, time } from "./format.js";
 import { list } from "./list.js";
-import { replayAll } from "./mending.js";
+import { replayAll } from "./message-actions.js";
 import { messageColumns } from "./message-columns.js";
 import { PAGE_SIZE } from "./pager.js";
 import { table } from "./table.js";

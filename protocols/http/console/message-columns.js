@@ -2,7 +2,7 @@
 
 import { path } from "./address.js";
 import { bytes, marked, time } from "./format.js";
-import { messageActions } from "./mending.js";
+import { messageActions } from "./message-actions.js";
 import { badge, link } from "./widgets.js";
 
 const EXCERPT_LENGTH = 120;

@@ -5,7 +5,7 @@ import { ask, askIfThere } from "./api.js";
 import { body } from "./body.js";
 import { marked } from "./format.js";
 import { stringify } from "./json.js";
-import { messageActions } from "./mending.js";
+import { messageActions } from "./message-actions.js";
 import { excerpt } from "./message-columns.js";
 import { heading, link, note, queueLink, section, terms } from "./widgets.js";
 

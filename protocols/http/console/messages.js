@@ -5,7 +5,7 @@ import { causeOf, hasStatus } from "./api.js";
 import { h } from "./dom.js";
 import { clock, marked, number, sentence, some } from "./format.js";
 import { field, valuesOf } from "./forms.js";
-import { moveMany, replayAll } from "./mending.js";
+import { moveMany, replayAll } from "./message-actions.js";
 import { messageColumns } from "./message-columns.js";
 import { cursorIn, pager } from "./pager.js";
 import { redraw } from "./screen.js";

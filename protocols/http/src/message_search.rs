@@ -28,7 +28,7 @@ pub struct MessageFilter {
     pub group: Option<String>,
     /// A JMS selector, such as `customer = 'Meyer' AND total > 100`.
     pub selector: Option<String>,
-    /// The broker's `id` or `seq`, or the sender's message id, correlation id or dedup id.
+    /// The broker's `id`, or the sender's message id, correlation id or dedup id.
     pub id: Option<String>,
     /// Text in the body. The case of ASCII letters does not matter.
     pub text: Option<String>,
@@ -79,10 +79,7 @@ impl ContentTest {
 
     fn matches(&self, message: &Message, envelope: &Envelope) -> bool {
         let has_id = |(id, selector): &(String, Arc<dyn Selector>)| {
-            message.id == *id
-                || id.parse() == Ok(message.delivery.clone().of(envelope).shown_seq.0)
-                || envelope.dedup_id().is_some_and(|own| own == id)
-                || selector.selects(envelope)
+            message.id == *id || envelope.dedup_id().is_some_and(|own| own == id) || selector.selects(envelope)
         };
         let body = || envelope.content(self.read_content).body.to_ascii_lowercase();
         self.selector.as_ref().is_none_or(|selector| selector.selects(envelope))
@@ -153,7 +150,7 @@ impl MessageSearch {
         let state = self.caller.state.clone();
         let _permit = state.searches.acquire().await;
         // What is common is found in the first few.
-        let listed = self.list(if self.cursor.is_none() { STEP } else { MAX_BATCH }).await?;
+        let listed = self.list(if self.examined == 0 { STEP } else { MAX_BATCH }).await?;
         read_matching(&self.caller, listed, self.test.clone()).await
     }
 

@@ -50,7 +50,12 @@ impl Api {
         }
         // Browsers take the names `.` and `..` out of a path, unless they end in a NUL, which no real name has.
         if head.uri.path().contains(".%00") {
-            let plain = head.uri.to_string().replace("/..%00", "/%2E%2E").replace("/.%00", "/%2E");
+            let names = head.uri.path().split('/').map(|name| match name {
+                ".%00" => "%2E",
+                "..%00" => "%2E%2E",
+                _ => name,
+            });
+            let plain = format!("{}?{}", names.collect::<Vec<_>>().join("/"), head.uri.query().unwrap_or_default());
             head.uri = plain.parse().map_err(ApiError::bad_request)?;
         }
         let head = Request::from_parts(head, ());

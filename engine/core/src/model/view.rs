@@ -141,6 +141,8 @@ pub struct Message {
     pub delivery: Delivery,
     pub handle: EnvelopeRef,
     pub lane_slot: u32,
+    /// A lane is in the order of these. It differs from its own for a message that has returned to an earlier place.
+    pub first_seq: super::Seq,
     pub size: u32,
 }
 
@@ -342,6 +344,7 @@ impl Message {
             delivery: Delivery { seq, qos, retain, ..Delivery::default() },
             handle: EnvelopeRef { seq, envelope },
             lane_slot: 0,
+            first_seq: seq,
             size,
         }
     }

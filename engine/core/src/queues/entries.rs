@@ -107,7 +107,7 @@ impl Queues {
         Some(entry)
     }
 
-    /// This is the one way into a lane, for new messages and restored ones.
+    /// New and restored messages enter their lanes here. Only a direct delivery does not.
     #[inline(always)]
     pub(super) fn insert(
         &mut self,

@@ -8,7 +8,7 @@ use crate::clients::Clients;
 use crate::context::{Context, QueueRef};
 use crate::model::requests::MoveMessages;
 use crate::model::view::Step;
-use crate::model::{AdminError, DropCause, Envelope, QoS, QueueKind, Refusal, Span, WhenFull};
+use crate::model::{AdminError, DropCause, Envelope, QoS, QueueKind, Refusal, Span, Time, WhenFull};
 
 impl Queues {
     fn find_waiting(&self, queue: QueueRef, id: &str) -> Result<MessageRef, AdminError> {
@@ -71,7 +71,7 @@ impl Queues {
         envelope: Arc<Envelope>,
     ) -> Result<(), AdminError> {
         let message = self.find_waiting(from, id)?;
-        let envelope = Arc::new(self.as_moved_to(cx, to, envelope));
+        let envelope = Arc::new(self.as_moved(cx, (from, to), envelope));
         self.check_takes_without_loss(cx, (from, to), &envelope)?;
         // The queue may have seen this message before, and must not take it for a repeat.
         if let Some(dedup_id) = envelope.dedup_id() {
@@ -82,12 +82,16 @@ impl Queues {
         Ok(())
     }
 
-    fn as_moved_to(&self, cx: &Context, to: QueueRef, envelope: Arc<Envelope>) -> Envelope {
+    fn as_moved(&self, cx: &Context, (from, to): (QueueRef, QueueRef), envelope: Arc<Envelope>) -> Envelope {
         let (queue, mut moved) = (&self.queues[to], Envelope::clone(&envelope));
         if let Some(extras) = &mut moved.extras {
             extras.replayed_as = None;
             // Among other dead letters it can still be replayed.
             extras.death.take_if(|_| !queue.takes_dead_letters());
+        }
+        // What is set aside must not vanish by the rule of a queue that it has left, and a dead letter never expires.
+        if moved.expires_at == moved.arrived_at + self.queues[from].settings.ttl || queue.takes_dead_letters() {
+            moved.expires_at = Time::NEVER;
         }
         // The queue's time to live counts from now, or the move could end an old message at once.
         if queue.settings.ttl != Span::FOREVER {
@@ -101,17 +105,20 @@ impl Queues {
         &self,
         cx: &Context,
         (from, to): (QueueRef, QueueRef),
-        envelope: &Envelope,
+        envelope: &Arc<Envelope>,
     ) -> Result<(), Refusal> {
         let queue = &self.queues[to];
         queue.check_group(cx, envelope)?;
         if envelope.durable && self.queues[from].is_durable && !queue.is_durable {
             return Err(Refusal::Precondition("the message is durable, and that queue is not".into()));
         }
-        if self.replaces_last_value(queue, envelope) {
+        if self.replaces_last_value(queue, &queue.apply_settings(envelope)) {
             return Err(Refusal::Precondition("the message would replace its group's last value there".into()));
         }
         let is_stored = queue.stores(cx, QoS::AtLeastOnce, envelope);
+        if is_stored && cx.is_disk_low() {
+            return Err(Refusal::Disk);
+        }
         let would_drop = queue.settings.when_full == WhenFull::DropOldest
             && queue.is_over_share(cx, QoS::AtLeastOnce, envelope, is_stored);
         let is_too_long = queue.has_max_length() && self.is_too_long(queue, Some(queue.size_of(envelope)));

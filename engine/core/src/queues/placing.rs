@@ -35,7 +35,7 @@ impl Queues {
     /// The message is enqueued unless it has expired, is a duplicate, is dropped for space, or goes out at once.
     #[inline]
     pub fn place(&mut self, cx: &mut Context, clients: &mut Clients, mut target: Target, envelope: &Arc<Envelope>) {
-        if !self.try_to_pass(cx, clients, &mut target, envelope) {
+        if !self.try_deliver_directly(cx, clients, &mut target, envelope) {
             self.place_in_line(cx, target, envelope);
         }
     }
@@ -142,7 +142,7 @@ impl Queue {
     }
 
     /// Returns the envelope with the group and the deadline that this queue gives it.
-    fn apply_settings(&self, envelope: &Arc<Envelope>) -> Arc<Envelope> {
+    pub(super) fn apply_settings(&self, envelope: &Arc<Envelope>) -> Arc<Envelope> {
         let settings = &self.settings;
         let mut envelope = envelope.clone();
         restore_bridged_topic(&mut envelope);

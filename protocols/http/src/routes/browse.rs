@@ -137,6 +137,7 @@ async fn read(
 
 fn as_retained(envelope: Arc<Envelope>) -> view::Message {
     view::Message {
+        first_seq: Seq::default(),
         id: envelope.address.name().to_string(),
         is_in_flight: false,
         delivery: Delivery::default(),

@@ -35,7 +35,7 @@ const FILES: &[(&str, &str)] = &files![
     "list.js",
     "login.js",
     "main.js",
-    "mending.js",
+    "message-actions.js",
     "message-columns.js",
     "message.js",
     "messages.js",

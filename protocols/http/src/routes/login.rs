@@ -15,7 +15,7 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::error::{ApiError, ApiResult};
-use crate::login_cookie::{CookieKey, clearing_cookie};
+use crate::login_cookie::CookieKey;
 use crate::scope::RequestSource;
 use crate::{auth, json_body};
 
@@ -88,8 +88,8 @@ async fn log_in(
     Ok(([(header::SET_COOKIE, cookie)], Json(login)))
 }
 
-/// Has the browser forget its cookie.
+/// Ends the login that the cookie stands for.
 #[utoipa::path(delete, path = "/login", tag = "login", responses((status = OK, body = Done)))]
-async fn log_out(headers: HeaderMap) -> impl IntoResponse {
-    ([(header::SET_COOKIE, clearing_cookie(&headers))], Json(Done {}))
+async fn log_out(Extension(key): Extension<Arc<CookieKey>>, headers: HeaderMap) -> impl IntoResponse {
+    ([(header::SET_COOKIE, key.end(&headers))], Json(Done {}))
 }

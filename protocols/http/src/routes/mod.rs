@@ -9,15 +9,17 @@ mod console;
 mod exchanges;
 mod groups;
 mod login;
-mod mend;
 mod metrics;
+mod moves;
 mod namespaces;
 mod overview;
 mod process;
 mod queues;
 mod receive;
+mod replays;
 mod send;
 mod settings;
+mod tally;
 mod traces;
 mod transactions;
 
@@ -51,7 +53,8 @@ pub fn all() -> Router {
         .merge(exchanges::routes())
         .merge(groups::routes())
         .merge(browse::routes())
-        .merge(mend::routes())
+        .merge(moves::routes())
+        .merge(replays::routes())
         .merge(clients::routes())
         .merge(transactions::routes())
         .merge(traces::routes())

@@ -81,7 +81,12 @@ async fn show_queue(Extension(caller): Extension<Caller>, Path(name): Path<Strin
 
 /// Deletes a queue with its messages, and ends its consumers.
 #[utoipa::path(delete, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = OK, body = Count)))]
-async fn delete_queue(Extension(caller): Extension<Caller>, Path(name): Path<String>) -> ApiResult<Count> {
+async fn delete_queue(
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    headers: axum::http::HeaderMap,
+) -> ApiResult<Count> {
+    super::settings::check_unchanged(&caller, &name, &headers).await?;
     Ok(Json(Count { count: caller.sweep(&name, SweepKind::Delete).await? }))
 }
 

@@ -45,6 +45,15 @@ fn check_preconditions(headers: &HeaderMap, current: Option<&Declaration>) -> Re
     Err(ApiError(StatusCode::PRECONDITION_FAILED, cause.into()))
 }
 
+/// Refuses if the request's `If-Match` does not name the queue's settings.
+pub async fn check_unchanged(caller: &Caller, name: &str, headers: &HeaderMap) -> Result<(), ApiError> {
+    if !headers.contains_key(header::IF_MATCH) {
+        return Ok(());
+    }
+    let current = caller.request(GetDeclaration { queue: name.into() }).await?;
+    check_preconditions(headers, Some(&current))
+}
+
 /// `keys` makes the new declaration from the one that is there.
 async fn declare(
     caller: &Caller,

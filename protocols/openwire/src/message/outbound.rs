@@ -208,4 +208,8 @@ fn write_broker_properties(map: &mut MapWriter, delivery: &Delivery, envelope: &
             map.entry(name, &Value::Text(text.into()));
         }
     }
+    // ActiveMQ's name, which the programs that handle its dead letters read.
+    if let Some(cause) = broker_properties::of_dead_letter(envelope, "JMS_lanemq_dead_description") {
+        map.entry("dlqDeliveryFailureCause", &Value::Text(cause.into()));
+    }
 }

@@ -193,7 +193,9 @@ public final class Common extends Scenario {
                 client.session.rollback();
             }
             Client.expect(consumer, "good");
-            Client.same("poison", Client.text(Client.next(client.session.createConsumer(new ActiveMQQueue("ActiveMQ.DLQ")))));
+            var dead = Client.next(client.session.createConsumer(new ActiveMQQueue("ActiveMQ.DLQ")));
+            Client.same("poison", Client.text(dead));
+            Client.same(true, dead.getStringProperty("dlqDeliveryFailureCause").contains("redelivery policy"));
             client.session.commit();
         }
         leaves("");

@@ -110,6 +110,7 @@ impl Queues {
             delivery: self.describe(entry),
             handle: self.envelope_ref(entry),
             lane_slot: self.lanes[self.entries[entry].lane].slot,
+            first_seq: self.replayed.first_seq(self.entries[entry].seq),
             size: self.entries[entry].size,
         }
     }

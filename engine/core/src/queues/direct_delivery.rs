@@ -15,7 +15,7 @@ use crate::model::{Category, ConsumerRef, Delivery, Envelope, Placement, Priorit
 impl Queues {
     /// Returns false, having done nothing, if the message has to take the usual way.
     #[inline(always)]
-    pub(super) fn try_to_pass(
+    pub(super) fn try_deliver_directly(
         &mut self,
         cx: &mut Context,
         clients: &mut Clients,
@@ -30,7 +30,7 @@ impl Queues {
         }
         let qos = queue.qos_for(target, envelope);
         if queue.is_at_most_once(qos) {
-            self.pass_at_most_once(cx, clients, to, target, envelope);
+            self.deliver_without_entry(cx, clients, to, target, envelope);
             return true;
         }
         let consumer = &self.consumers[to];
@@ -44,13 +44,13 @@ impl Queues {
         let has_to_drop = queue.settings.when_full == WhenFull::DropOldest && queue.is_at_limit(envelope.size());
         let must_wait = has_to_drop || queue.stores(cx, qos, envelope) || target.subscription_ids.is_some();
         let Some(lane) = queue.fifo_lane().filter(|_| is_plain && is_served && !must_wait) else { return false };
-        self.pass_in_flight(cx, clients, to, (target.queue, lane), (qos, target.retain), envelope);
+        self.insert_in_flight(cx, clients, to, (target.queue, lane), (qos, target.retain), envelope);
         true
     }
 
     /// Such a message needs no entry.
     #[inline(always)]
-    fn pass_at_most_once(
+    fn deliver_without_entry(
         &mut self,
         cx: &mut Context,
         clients: &mut Clients,
@@ -72,7 +72,7 @@ impl Queues {
 
     /// This leaves all as it would be after the message had been enqueued and delivered. Its lane stays blocked.
     #[inline(never)]
-    fn pass_in_flight(
+    fn insert_in_flight(
         &mut self,
         cx: &mut Context,
         clients: &mut Clients,

@@ -39,7 +39,7 @@ def test_a_search_finds_by_selector_id_and_text_among_messages_that_are_only_on_
     assert bodies(broker, id="inv-1") == bodies(broker, id=" ask-1") == ["by AMQP"]
     assert bodies(broker, id="it's-2") == ["by pika"]
     [message] = found(broker, selector="n < 60", group="g7", text="57")
-    assert bodies(broker, id=message["id"]) == bodies(broker, id=message["seq"]) == ["Order 57"]
+    assert (bodies(broker, id=message["id"]), bodies(broker, id=message["seq"])) == (["Order 57"], [])
     assert sorted(bodies(broker, selector="n >= 4000", limit=70)) == [f"Order {n}" for n in range(4000, 5000)]
     assert broker.api("queues/orders/messages?text=nowhere")["examined"] > 0
     assert "bad selector" in refusal(broker, "queues/orders/messages?selector=n%3D", "GET")[1]
@@ -117,6 +117,34 @@ def test_a_message_that_moves_back_is_no_duplicate_and_an_old_one_does_not_expir
     broker.api("queues/held", "PUT", {"ttl": "2s"})
     broker.post("queues/orders/move", to="held")
     assert broker.queue("held")["counts"]["enqueued"] == 3
+
+
+def test_a_message_that_is_set_aside_leaves_its_queues_deadline_behind(broker):
+    broker.api("queues/orders", "PUT", body={"ttl": "1h"})
+    orders(broker, 1)
+    orders(broker, 2, ttl_ms=600_000)
+    broker.api("queues/held.dlq", "PUT")
+    broker.api("queues/orders/move", "POST", body={"to": "held.dlq", "text": "Order 1"})
+    broker.api("queues/orders/move", "POST", body={"to": "held"})
+    assert ["ttl_ms" in each for queue in ("held", "held.dlq") for each in found(broker, queue)] == [False, True, False]
+
+
+def test_ticked_messages_move_in_their_lanes_order_also_after_a_replay(broker):
+    broker.api("queues/orders", "PUT", body={"on_dead_letter": "park"})
+    orders(broker, 3, groups=1)
+    [first] = broker.api("queues/orders/receive", "POST", body={"max": 1})["messages"]
+    broker.api("queues/orders/reject", "POST", body={"tags": [first["tag"]]})
+    broker.api("queues/orders.dlq/replay", "POST")
+    ids = [message["id"] for message in found(broker)]
+    broker.api("queues/orders/move", "POST", body={"to": "held", "ids": ids[::-1], "delayed": False})
+    assert bodies(broker, "held") == ["Order 0", "Order 1", "Order 2"]
+
+
+def test_a_move_replaces_no_last_value_of_a_group_that_the_queue_gives(broker):
+    Tcp(broker).send_all("orders", [{"body": "one"}, {"body": "two"}])
+    broker.api("queues/held", "PUT", body={"last_value": True, "auto_group": "queue"})
+    assert "last value" in refusal(broker, "queues/orders/move", to="held")[1]
+    assert (bodies(broker, "held"), bodies(broker)) == (["one"], ["two"])
 
 
 def test_delayed_messages_are_listed_and_stay_delayed_when_they_move(broker):

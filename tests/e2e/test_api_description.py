@@ -33,8 +33,9 @@ def test_every_route_checks_rights(start):
     assert len(routes) > 30
     for path, method, tags in [*routes, ("/metrics", "GET", [])]:
         body = {"to": "1"} if path.endswith("messages") else {} if path.endswith("receive") else {"tags": [1]}
+        body = None if method == "GET" else body
         statuses = [broker.http(path, method, login, body=body)[0] for login in (None, ("root", "wrong"), ANN)]
-        is_settling = tags == ["messages"] and "tags" in body and method == "POST"
+        is_settling = tags == ["messages"] and method == "POST" and "tags" in body
         assert statuses == [401, 401, 200 if path.endswith("/namespaces") else 409 if is_settling else 403], path
         assert broker.http(path, method, ROOT, {"Origin": "http://example.org"}, body)[0] == 403, path
     assert [broker.http(path)[0] for path in ("/", "/console/main.js", "/api/v1/openapi.json")] == [200, 200, 401]

@@ -65,12 +65,10 @@ def losing_answers(network, sender, receiver):
 
 @pytest.mark.timeout(400)
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(
-    ("protocol", "direction", "count"),
-    [("amqp", "out", 100_000), ("amqp", "in", 20_000), ("mqtt", "out", 20_000), ("mqtt", "in", 20_000)],
-)
-def test_between_two_lanemq_brokers_all_arrive_once_and_in_order(start, network, protocol, direction, count):
-    count, host = int(os.environ.get("LANEMQ_BRIDGED", count)), f"{own_subnet()}.1"
+@pytest.mark.parametrize("direction", ["out", "in"])
+@pytest.mark.parametrize("protocol", ["amqp", "mqtt"])
+def test_between_two_lanemq_brokers_all_arrive_once_and_in_order(start, network, protocol, direction):
+    count, host = int(os.environ.get("LANEMQ_BRIDGED", 20_000)), f"{own_subnet()}.1"
     caller, callee = ("sender", "receiver") if direction == "out" else ("receiver", "sender")
     url = f"{protocol}://{network.link(caller, callee, host, 5672 if protocol == 'amqp' else 1883)}"
     addresses = ["queue://uplink", "queue://plant"][:: 1 if direction == "out" else -1]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 
+import pika
 import pytest
 from harness import Mqtt, lanemq
 from harness.amqp091 import Pika
@@ -44,12 +45,16 @@ def test_the_users_that_rabbitmq_exports_log_in(start, tmp_path):
     with contextlib.closing(RabbitMq(tmp_path, [("/", "orders", {})])) as rabbit:
         rabbit.control("eval", "application:set_env(rabbit, password_hashing_module, rabbit_password_hashing_sha512).")
         rabbit.control("add_user", "ann", PASSWORD)
+        rabbit.control("set_permissions", "ann", ".*", ".*", ".*")
         rabbit.control("export_definitions", tmp_path / "exported.json")
     exported = json.loads((tmp_path / "exported.json").read_text())["users"]
     assert {each["hashing_algorithm"][-6:] for each in exported} == {"sha256", "sha512"}
     broker = start(lanemq("import", "rabbitmq", tmp_path / "exported.json").stdout)
     takes_only_the_password(broker)
-    client = Pika(broker, ("guest", "guest"))
+    # RabbitMQ lets it in from its own machine alone, and everybody knows its password.
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError, match="disabled"):
+        Pika(broker, ("guest", "guest"))
+    client = Pika(broker, ("ann", PASSWORD))
     client.publish("orders", "moved")
     assert client.drain("orders") == ["moved"]
 

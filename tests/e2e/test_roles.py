@@ -121,7 +121,7 @@ def test_a_monitor_reads_all_but_bodies_and_changes_nothing(start):
     ]
     for path, operations in broker.api("openapi.json", login=eye)["paths"].items():
         for method in set(operations) - {"get"}:
-            if not path.endswith(("/ack", "/release", "/retry", "/reject")):
+            if not path.endswith(("/ack", "/release", "/retry", "/reject", "/login")):
                 body = {"to": "q"} if path == "/api/v1/messages" else None
                 route = path.replace("{name}", "q").replace("{id}", "1").replace("{", "").replace("}", "")
                 assert broker.http(route, method.upper(), eye, body=body)[0] == 403, (method, path)

@@ -44,7 +44,7 @@ struct Selection {
 }
 
 /// Deletes a message that waits or is delayed.
-#[utoipa::path(delete, path = "/queues/{name}/messages/{id}", tag = "messages", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Done)))]
+#[utoipa::path(delete, path = "/queues/{name}/messages/{id}", tag = "queues", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Done)))]
 async fn delete_message(
     Extension(caller): Extension<Caller>,
     Path((queue, id)): Path<(String, String)>,
@@ -110,7 +110,7 @@ impl Mover {
 }
 
 /// Moves a message to the tail of its lane in another queue. It leaves and arrives in one commit.
-#[utoipa::path(post, path = "/queues/{name}/messages/{id}/move", tag = "messages", params(("name" = String, Path), ("id" = String, Path)), request_body = Destination, responses((status = OK, body = Count)))]
+#[utoipa::path(post, path = "/queues/{name}/messages/{id}/move", tag = "queues", params(("name" = String, Path), ("id" = String, Path)), request_body = Destination, responses((status = OK, body = Count)))]
 async fn move_message(
     Extension(caller): Extension<Caller>,
     Path((queue, id)): Path<(String, String)>,
@@ -124,7 +124,7 @@ async fn move_message(
 }
 
 /// Moves the messages that match to another queue, each lane in its order. It stops at the first that the queue refuses.
-#[utoipa::path(post, path = "/queues/{name}/move", tag = "messages", params(("name" = String, Path)), request_body = Selection, responses((status = OK, body = Tally)))]
+#[utoipa::path(post, path = "/queues/{name}/move", tag = "queues", params(("name" = String, Path)), request_body = Selection, responses((status = OK, body = Tally)))]
 async fn move_messages(
     Extension(caller): Extension<Caller>,
     Path(queue): Path<String>,

@@ -39,7 +39,7 @@ async fn replay_all(
 }
 
 /// Returns a dead letter to its queue: to its own place if it parked its lane, and else to the tail.
-#[utoipa::path(post, path = "/queues/{name}/messages/{id}/replay", tag = "messages", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Count)))]
+#[utoipa::path(post, path = "/queues/{name}/messages/{id}/replay", tag = "queues", params(("name" = String, Path), ("id" = String, Path)), responses((status = OK, body = Count)))]
 async fn replay_message(
     Extension(caller): Extension<Caller>,
     Path((name, id)): Path<(String, String)>,
@@ -50,7 +50,7 @@ async fn replay_message(
 }
 
 /// Returns each dead letter in this queue to where it came from, and tells of those that cannot go.
-#[utoipa::path(post, path = "/queues/{name}/replay", tag = "messages", params(("name" = String, Path), GroupFilter), responses((status = OK, body = Tally)))]
+#[utoipa::path(post, path = "/queues/{name}/replay", tag = "queues", params(("name" = String, Path), GroupFilter), responses((status = OK, body = Tally)))]
 async fn replay_queue(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,

@@ -10,6 +10,10 @@ use crate::model::{Batch, Enqueued, Envelope, Fact, Record, Seq};
 const RESERVATION: u64 = 1 << 32;
 /// A record costs about this much apart from its envelope or its group's name.
 const RECORD_BYTES: u64 = 128;
+/// A group's name is stored with the envelope, and again in the index.
+const NAMES_PER_MESSAGE: u32 = 2;
+/// The store reads a lane's number twice and writes it once more, and commits wait meanwhile.
+const NAMES_PER_NUMBER: u32 = 4;
 /// The store holds a batch's copies in memory, so work that can wait stops at this many bytes of them.
 const MAX_COPIED_BYTES: u64 = 8 << 20;
 /// Work that can wait stops at this many records, so that others' commits stay short.
@@ -105,8 +109,11 @@ impl Journal {
     pub fn write_lazily(&mut self, record: Record) {
         let content_bytes = match &record {
             Record::Enqueue(_, Enqueued::Envelope(envelope)) if self.ends_with(envelope) => 0,
-            Record::Enqueue(placement, _) => placement.size,
-            Record::Number(lane) => lane.group.len() as u32,
+            Record::Enqueue(placement, _) => {
+                let name_bytes = placement.group.as_ref().map_or(0, |group| group.len() as u32);
+                placement.size.saturating_add(NAMES_PER_MESSAGE * name_bytes)
+            }
+            Record::Number(lane) => NAMES_PER_NUMBER * lane.group.len() as u32,
             Record::Put(fact) => match &**fact {
                 Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope.size(),
                 Fact::Session(_, facts) => facts.will.as_ref().map_or(0, |will| will.envelope.size()),

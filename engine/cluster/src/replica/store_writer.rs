@@ -34,7 +34,7 @@ struct Held {
 
 impl Held {
     fn write_to(self, store: &mut Store) -> Result<(), StoreError> {
-        store.commit_with_applied_state(&codec::batch::merge(&self.batches)?, &self.applied_state)
+        store.commit_with_applied_state(&codec::merge::merge(&self.batches)?, &self.applied_state)
     }
 }
 

@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashSet;
-use lanemq_core::{
-    Batch, Change, Enqueued, Envelope, LaneNumber, Placement, QueueId, Record, SeenId, Sender, Seq, Time,
-};
+use lanemq_core::{Batch, Change, Enqueued, Envelope, LaneNumber, QueueId, Record, SeenId, Seq, Time};
 
-use super::block::{put_placement, take_placement};
+use super::block::{put_placement, skip_placement, take_placement};
 use super::{Decoded, Malformed, Put, Take, envelope, fact};
 
 const ENQUEUE: u64 = 0;
@@ -76,92 +73,104 @@ pub fn likely_bytes(batch: &Batch) -> usize {
     batch.records.iter().map(bytes_of).sum()
 }
 
-/// A record whose envelope, if it has one, is not decoded yet.
-enum Parsed<'a> {
-    Message(Placement, EncodedEnvelope<'a>),
-    Other(Record),
+/// A record of which the frequent kinds are not decoded yet, because a merge leaves most of them out.
+pub(super) enum Parsed<'a> {
+    Enqueue(EncodedMessage<'a>),
+    Remove(Seq),
+    Dispatchable(Seq),
+    /// The bytes of `lane` are the same in all numbers of one lane.
+    Number {
+        lane: &'a [u8],
+        whole: &'a [u8],
+    },
+    Other(Box<Record>),
 }
 
-#[derive(Clone)]
+pub(super) struct EncodedMessage<'a> {
+    pub seq: Seq,
+    placement: &'a [u8],
+    content: Content<'a>,
+}
+
+enum Content<'a> {
+    Envelope(EncodedEnvelope<'a>),
+    Copy(Seq, Change),
+}
+
+#[derive(Clone, Copy)]
 struct EncodedEnvelope<'a> {
-    sender: Arc<Sender>,
+    sender: &'a [u8],
     head: &'a [u8],
     payload: &'a [u8],
 }
 
+impl EncodedMessage<'_> {
+    /// The message that this one is a copy of.
+    pub fn source(&self) -> Option<Seq> {
+        match self.content {
+            Content::Copy(source, _) => Some(source),
+            Content::Envelope(_) => None,
+        }
+    }
+}
+
+/// Messages that were written with one envelope or one sender share it again.
+#[derive(Default)]
+pub(super) struct MessageDecoder<'a> {
+    last: Option<(EncodedEnvelope<'a>, Arc<Envelope>)>,
+}
+
+impl<'a> MessageDecoder<'a> {
+    pub fn decode(&mut self, message: EncodedMessage<'a>) -> Decoded<Record> {
+        let placement = take_placement(&mut Take(message.placement), message.seq, QueueId(0))?;
+        let enqueued = match message.content {
+            Content::Envelope(encoded) => Enqueued::Envelope(self.envelope(encoded)?),
+            Content::Copy(source, change) => Enqueued::Copy(source, change),
+        };
+        Ok(Record::Enqueue(placement, enqueued))
+    }
+
+    fn envelope(&mut self, encoded: EncodedEnvelope<'a>) -> Decoded<Arc<Envelope>> {
+        let sender = match &self.last {
+            Some((last, envelope)) if std::ptr::eq(last.head, encoded.head) => return Ok(envelope.clone()),
+            Some((last, envelope)) if last.sender == encoded.sender => envelope.sender.clone(),
+            _ => envelope::take_sender(&mut Take(encoded.sender))?,
+        };
+        let envelope = Arc::new(envelope::take(encoded.head, sender, encoded.payload)?);
+        self.last = Some((encoded, envelope.clone()));
+        Ok(envelope)
+    }
+}
+
 /// Adds the records to `batch`.
 pub fn take(bytes: &[u8], batch: &mut Batch) -> Decoded<()> {
-    let mut parsed = Vec::new();
-    parse(bytes, &mut parsed)?;
-    decode(parsed, batch)
-}
-
-/// Returns one batch with the effect of all. A message that they both add and remove is left out.
-pub fn merge(encoded: &[impl AsRef<[u8]>]) -> Decoded<Batch> {
-    let mut parsed = Vec::new();
-    for bytes in encoded {
-        parse(bytes.as_ref(), &mut parsed)?;
-    }
-    let (mut added, mut sources, mut gone) = (Vec::new(), HashSet::new(), HashSet::new());
-    for record in &parsed {
-        match record {
-            Parsed::Message(placement, _) => added.push(placement.seq),
-            Parsed::Other(Record::Enqueue(_, Enqueued::Copy(source, _))) => {
-                sources.insert(*source);
-            }
-            Parsed::Other(Record::Remove(seq)) if added.binary_search(seq).is_ok() => {
-                gone.insert(*seq);
-            }
-            Parsed::Other(_) => {}
-        }
-    }
-    parsed.retain(|record| match record {
-        Parsed::Message(Placement { seq, .. }, _) | Parsed::Other(Record::Remove(seq) | Record::Dispatchable(seq)) => {
-            !gone.contains(seq) || sources.contains(seq)
-        }
-        Parsed::Other(_) => true,
-    });
-    let mut batch = Batch::default();
-    decode(parsed, &mut batch)?;
-    Ok(batch)
-}
-
-fn decode(parsed: Vec<Parsed>, batch: &mut Batch) -> Decoded<()> {
-    batch.records.reserve(parsed.len());
-    let mut last: Option<(&[u8], Arc<Envelope>)> = None;
-    for record in parsed {
-        batch.records.push(match record {
-            Parsed::Other(record) => record,
-            Parsed::Message(placement, EncodedEnvelope { sender, head, payload }) => {
-                let envelope = match last.take().filter(|(last_head, _)| std::ptr::eq(*last_head, head)) {
-                    Some((_, same)) => same,
-                    None => Arc::new(envelope::take(head, sender, payload)?),
-                };
-                last = Some((head, envelope.clone()));
-                Record::Enqueue(placement, Enqueued::Envelope(envelope))
-            }
+    let mut messages = MessageDecoder::default();
+    parse(bytes, |parsed| {
+        batch.records.push(match parsed {
+            Parsed::Enqueue(message) => messages.decode(message)?,
+            Parsed::Remove(seq) => Record::Remove(seq),
+            Parsed::Dispatchable(seq) => Record::Dispatchable(seq),
+            Parsed::Number { whole, .. } => Record::Number(take_number(&mut Take(whole))?),
+            Parsed::Other(record) => *record,
         });
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
-fn parse<'a>(bytes: &'a [u8], parsed: &mut Vec<Parsed<'a>>) -> Decoded<()> {
+pub(super) fn parse<'a>(bytes: &'a [u8], mut visit: impl FnMut(Parsed<'a>) -> Decoded<()>) -> Decoded<()> {
     let (take, mut last) = (&mut Take(bytes), None);
+    let other = |record| Parsed::Other(Box::new(record));
     while !take.is_empty() {
-        let record = match take.number()? {
-            ENQUEUE => {
-                parsed.push(parse_enqueue(take, &mut last)?);
-                continue;
-            }
-            REMOVE => Record::Remove(Seq(take.number()?)),
-            DISPATCHABLE => Record::Dispatchable(Seq(take.number()?)),
-            NUMBER => Record::Number(take_number(take)?),
-            SEEN => Record::Seen(take_seen(take)?),
-            PUT => Record::Put(Box::new(fact::take(take.bytes()?, take.bytes()?)?)),
-            DELETE => Record::Delete(Box::new(fact::take(take.bytes()?, take.bytes()?)?)),
+        visit(match take.number()? {
+            ENQUEUE => Parsed::Enqueue(parse_enqueue(take, &mut last)?),
+            REMOVE => Parsed::Remove(Seq(take.number()?)),
+            DISPATCHABLE => Parsed::Dispatchable(Seq(take.number()?)),
+            NUMBER => parse_number(take)?,
+            SEEN => other(Record::Seen(take_seen(take)?)),
+            PUT => other(Record::Put(Box::new(fact::take(take.bytes()?, take.bytes()?)?))),
+            DELETE => other(Record::Delete(Box::new(fact::take(take.bytes()?, take.bytes()?)?))),
             _ => return Err(Malformed),
-        };
-        parsed.push(Parsed::Other(record));
+        })?;
     }
     Ok(())
 }
@@ -195,21 +204,28 @@ fn put_copy(out: &mut Vec<u8>, source: Seq, change: &Change) {
     }
 }
 
-fn parse_enqueue<'a>(take: &mut Take<'a>, last: &mut Option<EncodedEnvelope<'a>>) -> Decoded<Parsed<'a>> {
-    let seq = Seq(take.number()?);
-    let placement = take_placement(take, seq, QueueId(0))?;
-    let sender = match take.number()? {
-        SAME_ENVELOPE => return Ok(Parsed::Message(placement, last.clone().ok_or(Malformed)?)),
-        SAME_SENDER => last.take().ok_or(Malformed)?.sender,
-        WHOLE => envelope::take_sender(take)?,
-        COPY => {
-            let copy = Enqueued::Copy(Seq(take.number()?), take_change(take)?);
-            return Ok(Parsed::Other(Record::Enqueue(placement, copy)));
+#[inline]
+fn parse_enqueue<'a>(take: &mut Take<'a>, last: &mut Option<EncodedEnvelope<'a>>) -> Decoded<EncodedMessage<'a>> {
+    let (seq, placement) = (Seq(take.number()?), skip_placement(take)?);
+    let content = match take.number()? {
+        SAME_ENVELOPE => Content::Envelope(last.ok_or(Malformed)?),
+        kind @ (SAME_SENDER | WHOLE) => {
+            let sender = if kind == WHOLE { envelope::skip_sender(take)? } else { last.ok_or(Malformed)?.sender };
+            Content::Envelope(*last.insert(EncodedEnvelope { sender, head: take.bytes()?, payload: take.bytes()? }))
         }
+        COPY => Content::Copy(Seq(take.number()?), take_change(take)?),
         _ => return Err(Malformed),
     };
-    let encoded = EncodedEnvelope { sender, head: take.bytes()?, payload: take.bytes()? };
-    Ok(Parsed::Message(placement, last.insert(encoded).clone()))
+    Ok(EncodedMessage { seq, placement, content })
+}
+
+fn parse_number<'a>(take: &mut Take<'a>) -> Decoded<Parsed<'a>> {
+    let mut lane = take.0;
+    let whole = take.skip(|take| {
+        lane = take.skip(|take| Ok((take.number()?, take.bytes()?)))?;
+        Ok((take.number()?, take.number()?))
+    })?;
+    Ok(Parsed::Number { lane, whole })
 }
 
 fn take_change(take: &mut Take) -> Decoded<Change> {

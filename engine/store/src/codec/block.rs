@@ -114,6 +114,19 @@ pub fn take_placement(take: &mut Take, seq: Seq, last_queue: QueueId) -> Decoded
     })
 }
 
+/// Returns the bytes that [`take_placement`] would read.
+#[inline]
+pub fn skip_placement<'a>(take: &mut Take<'a>) -> Decoded<&'a [u8]> {
+    take.skip(|take| {
+        let [is_new_queue, has_group, expires, is_delayed, has_ids, _, _, is_replayed] = take.flags()?;
+        for _ in 0..4 + [is_new_queue, expires, is_delayed, is_replayed].map(u8::from).iter().sum::<u8>() {
+            take.number()?;
+        }
+        take.when(has_group, Take::bytes)?;
+        take.when(has_ids, |take| take.list(|take| take.number().map(drop)))
+    })
+}
+
 pub fn each_placement(first: Seq, index: &[u8], mut visit: impl FnMut(Placement)) -> Decoded<()> {
     let take = &mut Take(index);
     let mut queue = QueueId(0);

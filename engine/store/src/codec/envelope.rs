@@ -26,6 +26,16 @@ pub fn take_sender(take: &mut Take) -> Decoded<Arc<Sender>> {
     Ok(Arc::new(Sender { protocol: Protocol(take.small()?), client: take.text()?, user: take.optional_text()? }))
 }
 
+/// Returns the bytes that [`take_sender`] would read.
+pub fn skip_sender<'a>(take: &mut Take<'a>) -> Decoded<&'a [u8]> {
+    take.skip(|take| {
+        take.number()?;
+        take.bytes()?;
+        let [has_user] = take.flags()?;
+        take.when(has_user, Take::bytes)
+    })
+}
+
 /// All but the sender and the payload.
 pub fn put_head(out: &mut Vec<u8>, envelope: &Envelope) {
     let expires = envelope.expires_at != Time::NEVER;

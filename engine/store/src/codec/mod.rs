@@ -5,6 +5,7 @@ pub mod batch;
 pub mod block;
 pub mod envelope;
 pub mod fact;
+pub mod merge;
 mod property;
 mod remark;
 mod topology;
@@ -100,6 +101,14 @@ impl<'a> Take<'a> {
     pub fn flags<const N: usize>(&mut self) -> Decoded<[bool; N]> {
         let bits = self.number()?;
         Ok(std::array::from_fn(|bit| bits >> bit & 1 == 1))
+    }
+
+    /// Returns the bytes that `read` has gone past.
+    #[inline]
+    pub fn skip<T>(&mut self, read: impl FnOnce(&mut Self) -> Decoded<T>) -> Decoded<&'a [u8]> {
+        let all = self.0;
+        read(self)?;
+        Ok(&all[..all.len() - self.0.len()])
     }
 
     pub fn when<T>(&mut self, is_present: bool, read: impl FnOnce(&mut Self) -> Decoded<T>) -> Decoded<Option<T>> {

@@ -2,6 +2,7 @@
 
 mod every_kind;
 mod formats;
+mod merging;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -275,28 +276,4 @@ fn a_damaged_or_newer_directory_is_refused_and_left_untouched() {
         assert!(error.contains(cause), "{error}");
         assert!(files(scratch.path()) == before, "{cause}: the directory was changed");
     }
-}
-
-#[test]
-fn merged_batches_leave_out_what_has_come_and_gone_but_keep_the_source_of_a_copy() {
-    let encoded = |records: Vec<Record>| {
-        let mut bytes = Vec::new();
-        lanemq_store::codec::batch::put(&mut bytes, &Batch { records });
-        bytes
-    };
-    let Record::Enqueue(first, shared) = enqueue(2, 9) else { unreachable!() };
-    let same = |seq| Record::Enqueue(Placement { seq: Seq(seq), ..first.clone() }, shared.clone());
-    let copy = Record::Enqueue(Placement { seq: Seq(6), ..first.clone() }, Enqueued::Copy(Seq(5), Change::None));
-    let remove = |seq| Record::Remove(Seq(seq));
-    let merged = lanemq_store::codec::batch::merge(&[
-        encoded(vec![same(2), same(3), same(4), enqueue(5, 1)]),
-        encoded(vec![Record::Dispatchable(Seq(2)), copy.clone(), remove(1), remove(2), remove(5)]),
-    ]);
-    let records = merged.unwrap().records;
-    assert_eq!(records, [same(3), same(4), enqueue(5, 1), copy, remove(1), remove(5)]);
-    let [Record::Enqueue(_, Enqueued::Envelope(a)), Record::Enqueue(_, Enqueued::Envelope(b)), ..] = &records[..]
-    else {
-        unreachable!()
-    };
-    assert!(Arc::ptr_eq(a, b), "a message for several queues is stored once");
 }

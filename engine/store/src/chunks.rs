@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use fjall::OwnedWriteBatch;
 use hashbrown::HashMap;
-use lanemq_core::{LaneNumber, Name, QueueId, SeenId, Seq, Time};
+use lanemq_core::{LaneNumber, Name, QueueId, SeenId, Time, lane_key};
 
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -57,7 +57,7 @@ impl Fold {
         let take = &mut Take(chunk);
         while !take.is_empty() {
             let number = take_number(take)?;
-            let lane = xxh3_128_with_seed(number.group.as_bytes(), number.queue.0);
+            let lane = xxh3_128_with_seed(lane_key(&number.group).as_bytes(), number.queue.0);
             self.records += 1;
             if self.is_dropping {
                 if self.latest.get(&lane) == Some(&self.records) {
@@ -94,7 +94,7 @@ impl LaneNumbers {
 
     /// Gives the latest number of each lane that is not forgotten, with the oldest first.
     pub fn load(&mut self, keyspaces: &Keyspaces) -> Result<Vec<LaneNumber>> {
-        let mut latest: HashMap<(QueueId, Name), (u64, Seq)> = HashMap::new();
+        let mut latest: HashMap<(QueueId, Name), LaneNumber> = HashMap::new();
         let mut oldest = None;
         self.bytes = 0;
         for item in keyspaces.state.range(Section::Numbers.key(self.oldest)..Section::Numbers.key(u64::MAX)) {
@@ -104,16 +104,15 @@ impl LaneNumbers {
             self.bytes += chunk.len();
             let take = &mut Take(&chunk);
             while !take.is_empty() {
-                let LaneNumber { queue, group, number, as_of } = take_number(take)?;
-                match number {
-                    0 => latest.remove(&(queue, group)),
-                    _ => latest.insert((queue, group), (number, as_of)),
+                let number = take_number(take)?;
+                let lane = (number.queue, lane_key(&number.group).into_owned());
+                match number.number {
+                    0 => latest.remove(&lane),
+                    _ => latest.insert(lane, number),
                 };
             }
         }
-        let numbers =
-            latest.into_iter().map(|((queue, group), (number, as_of))| LaneNumber { queue, group, number, as_of });
-        let mut numbers: Vec<_> = numbers.collect();
+        let mut numbers: Vec<_> = latest.into_values().collect();
         numbers.sort_unstable_by(|a, b| (a.as_of, a.queue, &a.group).cmp(&(b.as_of, b.queue, &b.group)));
         Ok(numbers)
     }

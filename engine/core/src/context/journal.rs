@@ -12,8 +12,6 @@ const RESERVATION: u64 = 1 << 32;
 const RECORD_BYTES: u64 = 128;
 /// A group's name is stored with the envelope, and again in the index.
 const NAMES_PER_MESSAGE: u32 = 2;
-/// The store reads a lane's number twice and writes it once more, and commits wait meanwhile.
-const NAMES_PER_NUMBER: u32 = 4;
 /// The store holds a batch's copies in memory, so work that can wait stops at this many bytes of them.
 const MAX_COPIED_BYTES: u64 = 8 << 20;
 /// Work that can wait stops at this many records, so that others' commits stay short.
@@ -113,7 +111,7 @@ impl Journal {
                 let name_bytes = placement.group.as_ref().map_or(0, |group| group.len() as u32);
                 placement.size.saturating_add(NAMES_PER_MESSAGE * name_bytes)
             }
-            Record::Number(lane) => NAMES_PER_NUMBER * lane.group.len() as u32,
+            Record::Number(lane) => lane.group.len() as u32,
             Record::Put(fact) => match &**fact {
                 Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope.size(),
                 Fact::Session(_, facts) => facts.will.as_ref().map_or(0, |will| will.envelope.size()),

@@ -30,6 +30,7 @@ mod rights;
 mod routing_key;
 mod rule;
 mod settings;
+pub(crate) mod short_form;
 mod spelling;
 mod stats;
 mod sweep;
@@ -90,6 +91,7 @@ pub use settings::{
     Affinity, AutoGroup, CompileSelector, DeadLetter, DeclaredQueue, GroupInFlight, Limits, OnDeadLetter, QueuePattern,
     QueueSettings, ReadDeclaration, Selector, Settings, WhenFull,
 };
+pub use short_form::lane_key;
 pub use spelling::Spelling;
 pub use stats::{DropCause, Stats};
 pub use sweep::{Sweep, SweepKind};

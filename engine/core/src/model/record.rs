@@ -80,6 +80,7 @@ pub enum Enqueued {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneNumber {
     pub queue: QueueId,
+    /// This is the group's [`lane_key`](super::lane_key). Format 1 has the whole name.
     pub group: Name,
     pub number: u64,
     /// A stored message with a higher `seq` overrides this record.

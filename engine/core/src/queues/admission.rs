@@ -158,6 +158,6 @@ impl Queues {
 
     pub(super) fn replaces_last_value(&self, queue: &Queue, envelope: &Envelope) -> bool {
         let lane = envelope.group.as_ref().and_then(|group| queue.lanes.get(group));
-        queue.settings.last_value && lane.is_some_and(|&lane| self.lanes[lane].cursor.is_some())
+        queue.settings.last_value && lane.is_some_and(|lane| self.lanes[lane].cursor.is_some())
     }
 }

@@ -1,8 +1,9 @@
 //! Telling a repeated message by its dedup id.
 
-use super::state::{DedupIds, DedupKey, Original, short_form};
+use super::state::{DedupIds, DedupKey, Original};
 use super::{Queue, Queues};
 use crate::context::{AdmitError, Context, EntryHandle, EntryRef, QueueRef, WaitReason};
+use crate::model::short_form::short_dedup_id;
 use crate::model::{Category, Envelope, Name, Record, SeenId, Span, Time};
 
 impl Queue {
@@ -45,7 +46,7 @@ impl Queues {
         if queue.settings.dedup_window == Span::ZERO {
             return;
         }
-        let seen = SeenId { queue: queue.id, id: short_form(id), until: cx.now + queue.settings.dedup_window };
+        let seen = SeenId { queue: queue.id, id: short_dedup_id(id), until: cx.now + queue.settings.dedup_window };
         self.change_dedup_ids(cx, |ids| ids.insert(DedupKey::new(seen.queue, &seen.id), seen.until, original));
         if let Original::Stored = original {
             cx.journal.write(Record::Seen(seen));
@@ -81,7 +82,7 @@ impl Queues {
     pub fn forget_dedup_id(&mut self, cx: &mut Context, queue: QueueRef, id: &Name) {
         let queue = self.queues[queue].id;
         if let Some((until, Original::Stored)) = self.change_dedup_ids(cx, |ids| ids.remove(DedupKey::new(queue, id))) {
-            cx.journal.write_lazily(Record::Seen(SeenId { queue, id: short_form(id), until }));
+            cx.journal.write_lazily(Record::Seen(SeenId { queue, id: short_dedup_id(id), until }));
         }
     }
 

@@ -111,6 +111,7 @@ impl Queues {
         let lane = &self.lanes[lane_ref];
         let queue = &self.queues[lane.queue];
         ensure!(queue.lane_slots.get(lane.slot as usize) == Some(&lane_ref));
+        ensure!(!lane.is_nameless || lane.status == LaneStatus::Idle, "a lane without a name is in use");
         let entries = || self.entries.walk_from(lane.entries.head).map(|entry| &self.entries[entry]);
         ensure!(entries().all(|entry| entry.lane == lane_ref));
         ensure!(entries().map(|entry| self.replayed.first_seq(entry.seq)).is_sorted(), "its messages are out of order");

@@ -3,7 +3,7 @@
 use super::state::{Barrier, EntryFlags, EntryState, Lane, LaneStatus};
 use super::{QueuePolicy, Queues};
 use crate::context::{Context, EntryRef, LaneRef, QueueRef};
-use crate::model::{Affinity, Category, LaneNumber, Name, Priority, Record, Seq};
+use crate::model::{Affinity, Category, LaneNumber, Name, Priority, Record, Seq, lane_key};
 
 impl Queues {
     /// Finds or creates the lane of a group. Without a group, there is a lane for each priority.
@@ -16,10 +16,13 @@ impl Queues {
     ) -> LaneRef {
         let queue = &mut self.queues[queue_ref];
         let existing = match group {
-            Some(group) => queue.lanes.get(group).copied(),
+            Some(group) => queue.lanes.get(group),
             None => queue.ungrouped[priority.index()],
         };
         if let Some(lane) = existing {
+            if self.lanes[lane].is_nameless {
+                self.name_lane(cx, lane, group);
+            }
             return lane;
         }
         let slot = queue.lane_slots.vacant_entry();
@@ -27,11 +30,19 @@ impl Queues {
         cx.memory.add(Category::Lanes, lane.memory_cost());
         let lane = *slot.insert(self.lanes.insert(lane));
         if let Some(group) = group {
-            queue.lanes.insert(group.clone(), lane);
+            queue.lanes.insert(group, lane);
         } else {
             queue.ungrouped[priority.index()] = Some(lane);
         }
         lane
+    }
+
+    #[cold]
+    fn name_lane(&mut self, cx: &mut Context, lane: LaneRef, group: Option<&Name>) {
+        let lane = &mut self.lanes[lane];
+        cx.memory.remove(Category::IdleLanes, lane.memory_cost());
+        (lane.group, lane.is_nameless) = (group.cloned(), false);
+        cx.memory.add(Category::IdleLanes, lane.memory_cost());
     }
 
     /// Gives a lane the status that follows from its state. Every change to a lane ends here.
@@ -214,7 +225,7 @@ impl Queues {
 
     pub(super) fn record_lane_number(&mut self, cx: &mut Context, lane: LaneRef) {
         let lane = &mut self.lanes[lane];
-        let Some(group) = lane.group.clone() else { return };
+        let Some(group) = lane.group.as_ref().map(|group| lane_key(group).into_owned()) else { return };
         lane.has_number_record = lane.last_number > 0;
         let (queue, as_of) = (self.queues[lane.queue].id, cx.journal.last_seq());
         cx.journal.write_lazily(Record::Number(LaneNumber { queue, group, number: lane.last_number, as_of }));

@@ -41,8 +41,8 @@ impl Queues {
     }
 
     pub fn find_lane(&self, queue: &str, group: &str) -> Result<LaneRef, AdminError> {
-        let lane = self.queues[self.find_listed(queue)?].lanes.get(group).copied();
-        lane.ok_or_else(|| AdminError::Missing("group", group.into()))
+        let lane = self.queues[self.find_listed(queue)?].lanes.get(&group.into());
+        lane.filter(|&lane| !self.lanes[lane].is_nameless).ok_or_else(|| AdminError::Missing("group", group.into()))
     }
 
     pub(super) fn find_message(&self, queue: QueueRef, id: &str) -> Result<MessageRef, AdminError> {

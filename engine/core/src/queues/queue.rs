@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
 use slab::Slab;
 
 use super::QueuePolicy;
-use super::state::{Backlog, Expiries, Lookahead, Ramp, ReadyLanes, Starvation};
+use super::state::{Backlog, Expiries, LanesByGroup, Lookahead, Ramp, ReadyLanes, Starvation};
 use crate::context::{CommitPoint, Context, EntryHandle, EntryRef, LaneRef, NOTICE_INTERVAL, Notice, QueueRef, cost};
 use crate::model::view::{Counts, DeclaredBy};
 use crate::model::{
@@ -34,7 +33,7 @@ pub(crate) struct Queue {
     pub(super) dead_letter_queue: Option<(QueueRef, QueueId)>,
 
     // These hold its messages.
-    pub(super) lanes: HashMap<Name, LaneRef>,
+    pub(super) lanes: LanesByGroup,
     pub(super) ungrouped: [Option<LaneRef>; Priority::LEVELS],
     /// Every lane has a slot that it keeps, so that a long walk over the lanes can pause.
     pub(super) lane_slots: Slab<LaneRef>,
@@ -122,7 +121,7 @@ impl Queue {
             is_paused: false,
             deletion: None,
             dead_letter_queue: None,
-            lanes: HashMap::default(),
+            lanes: LanesByGroup::default(),
             ungrouped: [None; Priority::LEVELS],
             lane_slots: Slab::new(),
             backlog: None,

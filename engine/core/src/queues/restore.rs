@@ -2,6 +2,7 @@
 
 use super::{QueuePolicy, Queues};
 use crate::context::{Context, EntryHandle, Job, QueueRef};
+use crate::model::short_form::is_hash;
 use crate::model::{Attempts, LaneNumber, Name, ParkedBy, Placement, Priority, QueueId, QueueKind, Seq, Time};
 
 impl Queues {
@@ -102,8 +103,10 @@ impl Queues {
 
     /// Call it after the messages, because a newer message knows its lane's number better.
     pub fn restore_lane_number(&mut self, cx: &mut Context, queue: QueueRef, number: &LaneNumber) {
+        let is_nameless = is_hash(&number.group) && self.queues[queue].lanes.get(&number.group).is_none();
         let lane_ref = self.lane_for(cx, queue, Some(&number.group), Priority::default());
         let lane = &mut self.lanes[lane_ref];
+        lane.is_nameless = is_nameless;
         let newest = lane.entries.tail.map(|tail| &self.entries[tail]).filter(|tail| tail.number() > 0);
         if number.as_of >= newest.map_or(Seq(0), |tail| tail.seq) {
             lane.last_number = number.number;

@@ -76,7 +76,9 @@ impl World {
         let key = if link == RETAINED { self.random.random_range(0..120) } else { self.counter };
         let to = ["topic://t".into(), "q".into(), format!("topic://r/{key}")];
         let padding = if link != RETAINED && self.one_in(10) { 3000 } else { 10 };
-        let group = self.one_in(2).then(|| format!("{:040}", self.random.random_range(0..200)));
+        let group = self.one_in(2).then(|| self.random.random_range(0..200));
+        let group =
+            group.map(|number| if number % 4 == 0 { format!("{number:0200}") } else { format!("{number:040}") });
         let mut envelope = self.rig.envelope(&to[link], &format!("{key:padding$}"), group.as_deref(), 4);
         (envelope.durable, envelope.retain) = (link == RETAINED || self.one_in(2), link == RETAINED);
         if link == QUEUE && self.one_in(2) {

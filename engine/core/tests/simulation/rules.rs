@@ -1,5 +1,6 @@
 //! The rules that random runs reach rarely or judge loosely, each as one story.
 
+use lanemq_core::view::PageRequest;
 use lanemq_core::*;
 
 use crate::rig::{Rig, bodies, with_queue, with_window};
@@ -174,6 +175,32 @@ fn idle_lanes_are_forgotten_oldest_first_past_the_limit() {
         numbers.push(delivery.number);
     }
     assert_eq!(numbers, [1, 1, 1, 2, 1]);
+}
+
+#[test]
+fn a_lane_with_a_long_name_counts_on_after_a_crash_though_only_its_hash_is_stored() {
+    let (mut rig, names) = (rig(|_| {}), ["a", "b"].map(|last| "x".repeat(999) + last));
+    let pass_one = |rig: &mut Rig, group: &str| {
+        rig.publish(rig.envelope("q", "m", Some(group), 4));
+        let (delivery, _) = rig.deliveries().remove(0);
+        rig.settle(&delivery, Outcome::Accepted);
+        delivery.number
+    };
+    let listed = |rig: &mut Rig| {
+        let page = rig.groups("q", PageRequest { cursor: None, limit: 10, search: String::new() }).unwrap();
+        page.items.into_iter().map(|lane| lane.group).collect::<Vec<_>>()
+    };
+    rig.consume(1, "q", 100);
+    assert_eq!([0, 0, 1].map(|index| pass_one(&mut rig, &names[index])), [1, 2, 1]);
+    rig.detach(1, Ending::Seen);
+    rig.publish(rig.envelope("q", "waits", Some(&names[1]), 4));
+    rig.commit();
+    rig.crash();
+    assert_eq!(listed(&mut rig), [&*names[1]]);
+    rig.consume(1, "q", 100);
+    assert_eq!(rig.deliveries()[0].0.number, 2);
+    assert_eq!(pass_one(&mut rig, &names[0]), 3);
+    assert_eq!(listed(&mut rig), [&*names[1], &*names[0]]);
 }
 
 #[test]

@@ -164,6 +164,27 @@ fn lane_numbers_fold_to_the_latest_and_dedup_ids_lapse() {
 }
 
 #[test]
+fn a_number_under_a_long_names_key_overrules_one_under_the_whole_name_as_format_1_has_it() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [kept, raised, forgotten] = ["a", "b", "c"].map(|letter| Name::from(letter.repeat(1000)));
+    let number =
+        |group: &Name, number| LaneNumber { queue: QueueId(1), group: group.clone(), number, as_of: Seq(number) };
+    let later = [number(&lane_key(&raised), 2), number(&lane_key(&forgotten), 0)];
+    let expected = [number(&kept, 1), later[0].clone()];
+    let (mut store, _) = open(scratch.path());
+    commit(&mut store, [&kept, &raised, &forgotten].map(|group| Record::Number(number(group, 1))));
+    commit(&mut store, later.map(Record::Number));
+    drop(store);
+    let (mut store, contents) = open(scratch.path());
+    assert_eq!(contents.numbers, expected);
+    // These make a fold due.
+    commit(&mut store, vec![Record::Number(number(&"d".repeat(1000).into(), 0)); 3000]);
+    while store.maintain(Time(1)).unwrap() {}
+    drop(store);
+    assert_eq!(open(scratch.path()).1.numbers, expected);
+}
+
+#[test]
 fn a_fold_in_steps_keeps_the_latest_numbers_wherever_it_is_cut_off() {
     for steps in 1..8 {
         let (scratch, random) = (tempfile::tempdir().unwrap(), &mut SmallRng::seed_from_u64(steps));

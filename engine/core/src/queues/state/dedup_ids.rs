@@ -6,10 +6,10 @@
 
 use std::collections::BTreeMap;
 
-use smol_str::format_smolstr;
-use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::context::{EntryHandle, Slice};
+use crate::model::short_form::short_dedup_id;
 use crate::model::{Name, QueueId, Span, Time};
 
 const TIME_BITS: u32 = 46;
@@ -32,17 +32,12 @@ pub(crate) enum Original {
     Delayed,
 }
 
-/// What is stored for an id. A long one is replaced by its hash, so that all cost the same.
-pub(crate) fn short_form(id: &Name) -> Name {
-    if id.len() > 33 { format_smolstr!("\0{:032x}", xxh3_128(id.as_bytes())) } else { id.clone() }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DedupKey(u128);
 
 impl DedupKey {
     pub fn new(queue: QueueId, id: &Name) -> Self {
-        Self(xxh3_128_with_seed(short_form(id).as_bytes(), queue.0))
+        Self(xxh3_128_with_seed(short_dedup_id(id).as_bytes(), queue.0))
     }
 
     fn find_in(self, list: &[u128]) -> Result<usize, usize> {

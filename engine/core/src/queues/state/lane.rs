@@ -7,10 +7,13 @@ use std::iter::successors;
 
 use crate::collections::{Arena, Links, List};
 use crate::context::{EntryRef, LaneRef, QueueRef, cost};
+use crate::model::short_form::{HASH_BYTES, MAX_PLAIN_GROUP_BYTES};
 use crate::model::{ConsumerRef, GroupInFlight, Name, Priority, Time};
 
 pub(crate) struct Lane {
     pub group: Option<Name>,
+    /// A restart has found only its number, and a hash in the place of its name. It is idle, and no operator sees it.
+    pub is_nameless: bool,
     pub queue: QueueRef,
     /// Its key in its queue's `lane_slots`.
     pub slot: u32,
@@ -85,6 +88,7 @@ impl Lane {
     pub fn new(queue: QueueRef, slot: u32, group: Option<Name>) -> Self {
         Self {
             group,
+            is_nameless: false,
             queue,
             slot,
             entries: List::default(),
@@ -115,7 +119,9 @@ impl Lane {
 
     #[inline]
     pub fn memory_cost(&self) -> u64 {
-        size_of::<Self>() as u64 + 64 + cost::optional_text(self.group.as_ref())
+        let has_own_key = self.group.as_ref().is_some_and(|group| group.len() > MAX_PLAIN_GROUP_BYTES);
+        let key = if has_own_key { 2 * HASH_BYTES } else { 0 };
+        (size_of::<Self>() + 64 + key) as u64 + cost::optional_text(self.group.as_ref())
     }
 
     pub fn status_links(&mut self) -> &mut Links<LaneRef> {

@@ -23,6 +23,7 @@ impl Queues {
         let unowned = self.unowned_lanes_wait_for(clients, queue);
         let cause = |lane| self.waiting_for(cx, clients, lane, unowned);
         let found = lanes
+            .filter(|&lane| !self.lanes[lane].is_nameless)
             .filter(|&lane| self.lanes[lane].group.as_ref().is_some_and(|group| request.finds(group)))
             .filter(|&lane| waiting_for.is_none() || cause(lane) == waiting_for);
         let Some(order) = order else {

@@ -16,6 +16,9 @@ pub const MIB: u64 = 1 << 20;
 /// These two are just below the numbers at which fjall halts a write until its own threads have caught up.
 const MAX_SEALED_MEMTABLES: usize = 2;
 const MAX_UNCOMPACTED_RUNS: usize = 25;
+/// fjall's first worker only flushes, and spins for as long as a compaction waits for one of the others.
+/// So there is another for each of the store's keyspaces.
+const WORKER_THREADS: usize = 4;
 /// With the files of compactions and of the reclaimer, this must fit into the descriptors that clients leave free.
 const MAX_CACHED_FILES: usize = 64;
 
@@ -28,18 +31,13 @@ pub struct Database<const N: usize> {
     path: Arc<Path>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Layout<const N: usize> {
-    /// Each keyspace's name, and the size of its memtable.
-    pub keyspaces: [(&'static str, u64); N],
-    /// If there are several, the first only flushes, and spins for as long as a compaction waits for one of the others.
-    pub workers: usize,
-}
+/// Each keyspace's name, and the size of its memtable.
+pub type Layout<const N: usize> = [(&'static str, u64); N];
 
 impl<const N: usize> Database<N> {
     pub fn create(path: &Path, layout: Layout<N>) -> Result<Self> {
-        let syncs = layout.keyspaces.map(|(name, _)| (name, Arc::default()));
-        Self::with_keyspaces(open_files(path, layout.workers, syncs.clone())?, path, layout, syncs)
+        let syncs = layout.map(|(name, _)| (name, Arc::default()));
+        Self::with_keyspaces(open_files(path, syncs.clone())?, path, layout, syncs)
     }
 
     pub fn open(path: &Path, layout: Layout<N>) -> Result<Self> {
@@ -52,9 +50,9 @@ impl<const N: usize> Database<N> {
         stop_mark::check(path, &journals)?;
         journal_check::repair_torn_write(path, &journals)?;
         stop_mark::remove(path)?;
-        let syncs = layout.keyspaces.map(|(name, _)| (name, Arc::default()));
-        let inner = open_files(path, layout.workers, syncs.clone())?;
-        match layout.keyspaces.iter().find(|(name, _)| !inner.keyspace_exists(name)) {
+        let syncs = layout.map(|(name, _)| (name, Arc::default()));
+        let inner = open_files(path, syncs.clone())?;
+        match layout.iter().find(|(name, _)| !inner.keyspace_exists(name)) {
             Some((name, _)) => Err(Error::Damaged(format!("{} has lost its keyspace {name:?}", path.display()))),
             None => Self::with_keyspaces(inner, path, layout, syncs),
         }
@@ -62,7 +60,7 @@ impl<const N: usize> Database<N> {
 
     fn with_keyspaces(inner: fjall::Database, path: &Path, layout: Layout<N>, syncs: Syncs<N>) -> Result<Self> {
         let mut keyspaces = Vec::new();
-        for ((name, memtable), (_, sync)) in layout.keyspaces.into_iter().zip(syncs) {
+        for ((name, memtable), (_, sync)) in layout.into_iter().zip(syncs) {
             let options = KeyspaceCreateOptions::default().max_memtable_size(memtable).expect_point_read_hits(true);
             let keyspace = inner.keyspace(name, || options).at(path)?;
             sync.attach(&keyspace);
@@ -132,7 +130,7 @@ impl<const N: usize> Database<N> {
 /// Each keyspace's name, and the factory of its compaction filters.
 type Syncs<const N: usize> = [(&'static str, Arc<CompactionSync>); N];
 
-fn open_files<const N: usize>(path: &Path, workers: usize, syncs: Syncs<N>) -> Result<fjall::Database> {
+fn open_files<const N: usize>(path: &Path, syncs: Syncs<N>) -> Result<fjall::Database> {
     let filter_for = move |keyspace: &str| {
         let (_, sync) = syncs.iter().find(|(name, _)| *name == keyspace)?;
         Some(sync.clone() as Arc<dyn Factory>)
@@ -140,5 +138,5 @@ fn open_files<const N: usize>(path: &Path, workers: usize, syncs: Syncs<N>) -> R
     // The reader caches whole blocks itself, so this cache only has to hold the tables' indexes.
     let builder = fjall::Database::builder(path).cache_size(4 * MIB).max_journaling_size(64 * MIB);
     let builder = builder.with_compaction_filter_factories(Arc::new(filter_for));
-    builder.worker_threads(workers).max_cached_files(Some(MAX_CACHED_FILES)).open().at(path)
+    builder.worker_threads(WORKER_THREADS).max_cached_files(Some(MAX_CACHED_FILES)).open().at(path)
 }

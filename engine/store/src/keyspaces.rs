@@ -10,9 +10,7 @@ use crate::database::{Database, Layout, MIB};
 use crate::error::At;
 
 /// A memtable goes to the disk in one piece, and commits wait behind it. A database keeps the sizes it was made with.
-/// One worker flushes, and each keyspace has another for its compactions.
-const LAYOUT: Layout<3> =
-    Layout { keyspaces: [("bodies", 8 * MIB), ("index", 4 * MIB), ("state", 4 * MIB)], workers: 4 };
+const LAYOUT: Layout<3> = [("bodies", 8 * MIB), ("index", 4 * MIB), ("state", 4 * MIB)];
 
 /// The first byte of a key in `state`.
 #[derive(Clone, Copy)]

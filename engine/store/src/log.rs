@@ -14,8 +14,7 @@ use crate::directory::{remove_dir_if_exists, rename};
 use crate::error::At;
 use crate::keyspaces::{get, number_in};
 
-/// The entries' keys rise, so a compaction mostly just moves tables, and needs no worker of its own.
-const LAYOUT: Layout<2> = Layout { keyspaces: [("entries", 8 * MIB), ("notes", 8 * MIB)], workers: 1 };
+const LAYOUT: Layout<2> = [("entries", 8 * MIB), ("notes", 8 * MIB)];
 const ID: &str = "id";
 
 /// Every change is flushed when its method returns.

@@ -3,10 +3,11 @@
 #![no_main]
 
 use lanemq_core::Seq;
-use lanemq_store::codec::{batch, block, fact};
+use lanemq_store::codec::{batch, block, fact, merge::merge};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = batch::take(input, &mut Default::default());
+    let _ = merge(&[input]);
     let _ = block::each_placement(Seq(1), input, drop);
     if let Ok(envelopes) = block::Envelopes::parse(Seq(1), input) {
         for place in (1..9).filter_map(|seq| envelopes.place_of(Seq(seq))) {

@@ -10,8 +10,6 @@ use crate::model::{Batch, Enqueued, Envelope, Fact, Record, Seq};
 const RESERVATION: u64 = 1 << 32;
 /// A record costs about this much apart from its envelope or its group's name.
 const RECORD_BYTES: u64 = 128;
-/// A group's name is stored with the envelope, and again in the index.
-const NAMES_PER_MESSAGE: u32 = 2;
 /// The store holds a batch's copies in memory, so work that can wait stops at this many bytes of them.
 const MAX_COPIED_BYTES: u64 = 8 << 20;
 /// Work that can wait stops at this many records, so that others' commits stay short.
@@ -106,10 +104,13 @@ impl Journal {
     /// Adds a record whose loss would at worst repeat a delivery. It may wait to share a later flush.
     pub fn write_lazily(&mut self, record: Record) {
         let content_bytes = match &record {
-            Record::Enqueue(_, Enqueued::Envelope(envelope)) if self.ends_with(envelope) => 0,
-            Record::Enqueue(placement, _) => {
+            Record::Enqueue(placement, enqueued) => {
+                // A group's name is stored in the index, and again with the envelope.
                 let name_bytes = placement.group.as_ref().map_or(0, |group| group.len() as u32);
-                placement.size.saturating_add(NAMES_PER_MESSAGE * name_bytes)
+                match enqueued {
+                    Enqueued::Envelope(envelope) if self.ends_with(envelope) => name_bytes,
+                    _ => placement.size.saturating_add(2 * name_bytes),
+                }
             }
             Record::Number(lane) => lane.group.len() as u32,
             Record::Put(fact) => match &**fact {

@@ -1,6 +1,7 @@
 //! The checks of names against `[limits]`.
 
 use super::Context;
+use crate::model::short_form::is_hash;
 use crate::model::{Address, Envelope, Limits, Refusal};
 
 impl Context {
@@ -18,7 +19,7 @@ impl Context {
     pub fn check_envelope(&self, envelope: &Envelope) -> Result<(), Refusal> {
         envelope.check_fields()?;
         if let Some(group) = &envelope.group {
-            self.check_group_length(group)?;
+            self.check_group_name(group)?;
         }
         match &envelope.address {
             Address::Topic(topic) => self.check_topic_depth(topic),
@@ -26,9 +27,16 @@ impl Context {
         }
     }
 
-    pub fn check_group_length(&self, group: &str) -> Result<(), Refusal> {
+    pub fn check_group_name(&self, group: &str) -> Result<(), Refusal> {
         let limit = self.limits.group_length;
-        if group.len() > limit { Err(Refusal::limit("group_length", limit)) } else { Ok(()) }
+        if group.len() > limit {
+            return Err(Refusal::limit("group_length", limit));
+        }
+        // It could be taken for the key of a longer name, and share that group's lane.
+        if is_hash(group) {
+            return Err(Refusal::Unsupported("groups whose name is a NUL and 32 hexadecimal digits"));
+        }
+        Ok(())
     }
 
     pub fn check_topic_depth(&self, topic: &str) -> Result<(), Refusal> {

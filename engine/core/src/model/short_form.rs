@@ -17,8 +17,10 @@ fn hashed(name: &str) -> Name {
     format_smolstr!("{HASH_MARK}{:032x}", xxh3_128(name.as_bytes()))
 }
 
+#[inline]
 pub(crate) fn is_hash(name: &str) -> bool {
-    name.len() == HASH_BYTES && name.starts_with(HASH_MARK)
+    name.len() == HASH_BYTES
+        && name.strip_prefix(HASH_MARK).is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 pub(crate) fn short_dedup_id(id: &Name) -> Name {
@@ -29,4 +31,17 @@ pub(crate) fn short_dedup_id(id: &Name) -> Name {
 #[inline]
 pub fn lane_key(group: &Name) -> Cow<'_, Name> {
     if group.len() > MAX_PLAIN_GROUP_BYTES { Cow::Owned(hashed(group)) } else { Cow::Borrowed(group) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lanes_key_is_the_one_that_format_2_stores() {
+        let [plain, long] = [128, 129].map(|length| Name::from("g".repeat(length)));
+        assert_eq!(*lane_key(&plain), plain);
+        assert_eq!(*lane_key(&long), concat!("\0", "f22423c61288dd4558bce79be80e7baa"));
+        assert!(is_hash(&lane_key(&long)));
+    }
 }

@@ -81,8 +81,8 @@ impl Queue {
         match self.settings.auto_group {
             _ if envelope.group.is_some() => Ok(()),
             AutoGroup::None if self.settings.require_group => Err(Refusal::GroupRequired(self.name())),
-            AutoGroup::Producer => cx.check_group_length(&envelope.sender.client),
-            AutoGroup::RoutingKey => cx.check_group_length(&envelope.address.exchange_and_key().1),
+            AutoGroup::Producer => cx.check_group_name(&envelope.sender.client),
+            AutoGroup::RoutingKey => cx.check_group_name(&envelope.address.exchange_and_key().1),
             AutoGroup::None | AutoGroup::Queue => Ok(()),
         }
     }

@@ -78,7 +78,7 @@ impl SessionManager<'_> {
         envelope.qos = Some(QoS::AtLeastOnce);
         let mut envelope = Arc::new(envelope);
         self.router.apply_rules(&mut envelope);
-        if envelope.group.is_none() && self.cx.check_group_length(client).is_ok() {
+        if envelope.group.is_none() && self.cx.check_group_name(client).is_ok() {
             Arc::make_mut(&mut envelope).group = Some(client.clone());
         }
         self.publisher().publish_internal(envelope);

@@ -201,6 +201,9 @@ fn a_lane_with_a_long_name_counts_on_after_a_crash_though_only_its_hash_is_store
     assert_eq!(rig.deliveries()[0].0.number, 2);
     assert_eq!(pass_one(&mut rig, &names[0]), 3);
     assert_eq!(listed(&mut rig), [&*names[1], &*names[0]]);
+    rig.events(rig.producer);
+    rig.publish(rig.envelope("q", "m", Some(&lane_key(&names[0].as_str().into())), 4));
+    assert!(matches!(rig.events(rig.producer)[..], [Event::Refused(_, Refusal::Unsupported(_))]));
 }
 
 #[test]

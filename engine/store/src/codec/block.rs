@@ -119,8 +119,9 @@ pub fn take_placement(take: &mut Take, seq: Seq, last_queue: QueueId) -> Decoded
 pub fn skip_placement<'a>(take: &mut Take<'a>) -> Decoded<&'a [u8]> {
     take.skip(|take| {
         let [is_new_queue, has_group, expires, is_delayed, has_ids, _, _, is_replayed] = take.flags()?;
-        for _ in 0..4 + [is_new_queue, expires, is_delayed, is_replayed].map(u8::from).iter().sum::<u8>() {
-            take.number()?;
+        let (_number, _priority, _qos, _size) = (take.number()?, take.number()?, take.number()?, take.number()?);
+        for is_present in [is_new_queue, expires, is_delayed, is_replayed] {
+            take.when(is_present, Take::number)?;
         }
         take.when(has_group, Take::bytes)?;
         take.when(has_ids, |take| take.list(|take| take.number().map(drop)))

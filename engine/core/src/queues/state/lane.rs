@@ -7,7 +7,7 @@ use std::iter::successors;
 
 use crate::collections::{Arena, Links, List};
 use crate::context::{EntryRef, LaneRef, QueueRef, cost};
-use crate::model::short_form::{HASH_BYTES, MAX_PLAIN_GROUP_BYTES};
+use crate::model::short_form::MAX_PLAIN_GROUP_BYTES;
 use crate::model::{ConsumerRef, GroupInFlight, Name, Priority, Time};
 
 pub(crate) struct Lane {
@@ -120,8 +120,8 @@ impl Lane {
     #[inline]
     pub fn memory_cost(&self) -> u64 {
         let has_own_key = self.group.as_ref().is_some_and(|group| group.len() > MAX_PLAIN_GROUP_BYTES);
-        let key = if has_own_key { 2 * HASH_BYTES } else { 0 };
-        (size_of::<Self>() + 64 + key) as u64 + cost::optional_text(self.group.as_ref())
+        let key = if has_own_key { cost::HASHED_NAME } else { 0 };
+        size_of::<Self>() as u64 + 64 + key + cost::optional_text(self.group.as_ref())
     }
 
     pub fn status_links(&mut self) -> &mut Links<LaneRef> {

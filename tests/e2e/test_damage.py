@@ -16,7 +16,7 @@ def send_3000(broker):
 
 
 def shorten(broker, database, share):
-    [journal] = (broker.directory / "lanemq-data/shard-0" / database).glob("*.jnl")
+    [journal] = (broker.directory / "lanemq-data/shard-0" / database).glob("*.jnl" if database == "db" else "*.log")
     os.truncate(journal, int(len(journal.read_bytes().rstrip(b"\0")) * share))
     return journal
 

@@ -47,7 +47,7 @@ impl<const N: usize> Database<N> {
             return Err(Error::Damaged(format!("{} is missing", version.display())));
         }
         let journals = journal_check::scan_all(path)?;
-        stop_mark::check(path, &journals)?;
+        stop_mark::check(path, journal_check::EXTENSION, &journal_check::whole_lengths(&journals))?;
         journal_check::repair_torn_write(path, &journals)?;
         stop_mark::remove(path)?;
         let syncs = layout.map(|(name, _)| (name, Arc::default()));
@@ -123,7 +123,7 @@ impl<const N: usize> Database<N> {
     /// Call it after the last commit.
     pub fn mark_clean_stop(&self) -> Result<()> {
         self.check_health()?;
-        stop_mark::write(&self.path)
+        stop_mark::write(&self.path, &journal_check::whole_lengths(&journal_check::scan_all(&self.path)?))
     }
 }
 

@@ -42,7 +42,7 @@ impl Directory {
         Ok(directory)
     }
 
-    /// Data of an earlier format is valid in this one as it is. The new number keeps an older lanemq from it.
+    /// The database of an earlier format is valid in this one as it is. The new number keeps an older lanemq from it.
     pub fn raise_format(&self) -> Result<()> {
         if check_format(&self.shard)? < FORMAT {
             write_format(&self.shard)?;
@@ -119,10 +119,27 @@ pub fn remove_dir_if_exists(path: &Path) -> Result<()> {
 /// Returns once the new name is flushed.
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).at(to)?;
-    match to.parent() {
-        Some(parent) => File::open(parent).at(parent)?.sync_all().at(parent),
-        None => Ok(()),
+    to.parent().map_or(Ok(()), sync_folder)
+}
+
+/// Flushes the names in a folder.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|folder| folder.sync_all()).at(folder)
+}
+
+/// Lists the files whose names are a number and `extension`, with the lowest first.
+pub fn numbered_files(folder: &Path, extension: &str) -> Result<Vec<(u64, PathBuf)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).at(folder)? {
+        let path = entry.at(folder)?.path();
+        if path.extension().is_some_and(|own| own == extension)
+            && let Some(number) = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok())
+        {
+            files.push((number, path));
+        }
     }
+    files.sort();
+    Ok(files)
 }
 
 /// A crash leaves the old file or the new one.

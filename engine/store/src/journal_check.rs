@@ -5,13 +5,15 @@
 //! reached the disk out of order, which nobody was told is safe. The layout is that of the pinned
 //! version.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use crate::directory::numbered_files;
 use crate::error::At;
 use crate::{Error, Result};
 
+pub const EXTENSION: &str = "jnl";
 const START: u8 = 1;
 const ITEM: u8 = 2;
 const END: u8 = 3;
@@ -24,10 +26,10 @@ const MAX_CANDIDATES: usize = 64;
 
 /// What one reading of a journal has found.
 pub struct Journal {
-    pub number: u64,
-    pub path: PathBuf,
+    number: u64,
+    path: PathBuf,
     /// Where its whole batches end.
-    pub whole_length: u64,
+    whole_length: u64,
     tail: Tail,
 }
 
@@ -68,7 +70,7 @@ pub fn repair_torn_write(database: &Path, journals: &[Journal]) -> Result<()> {
         match tail {
             Tail::Unused => {}
             Tail::Torn if *number == newest => {
-                tracing::warn!(file = ?path, "dropping a write that was cut short; if a crash cut it, none of it was acknowledged");
+                warn_of_torn_write(path);
                 let file = OpenOptions::new().write(true).open(path).at(path)?;
                 file.set_len(*whole_length).at(path)?;
                 file.sync_all().at(path)?;
@@ -79,6 +81,15 @@ pub fn repair_torn_write(database: &Path, journals: &[Journal]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn warn_of_torn_write(file: &Path) {
+    tracing::warn!(?file, "dropping a write that was cut short; if a crash cut it, none of it was acknowledged");
+}
+
+/// Each journal's number, and where its whole batches end.
+pub fn whole_lengths(journals: &[Journal]) -> Vec<(u64, u64)> {
+    journals.iter().map(|journal| (journal.number, journal.whole_length)).collect()
 }
 
 fn no_journal(database: &Path) -> Error {
@@ -118,15 +129,7 @@ fn after_whole_batches(path: &Path) -> io::Result<(usize, Vec<u8>)> {
 
 /// Lists the journals by number, with the oldest first.
 pub fn journals(database: &Path) -> Result<Vec<(u64, PathBuf)>> {
-    let mut journals = Vec::new();
-    for entry in fs::read_dir(database).at(database)? {
-        let entry = entry.at(database)?;
-        if let Some(number) = entry.file_name().to_str().and_then(|name| name.strip_suffix(".jnl")?.parse().ok()) {
-            journals.push((number, entry.path()));
-        }
-    }
-    journals.sort();
-    Ok(journals)
+    numbered_files(database, EXTENSION)
 }
 
 /// The length of the batch that `bytes` start with, if it is whole.

@@ -26,7 +26,7 @@ pub use backlog_file::BacklogFile;
 pub use directory::{FORMAT, IncomingImage, discard, inspect, namespace_dir, restore, stored_namespaces};
 pub use error::Error;
 pub use image::{Image, Images, check as check_image};
-pub use log::Log;
+pub use log::{EntryParts, Log, LogReader};
 pub use reader::{CatchUp, Reader};
 pub use space::Compaction;
 pub use store::{Restorer, Store};

@@ -103,20 +103,28 @@ pub fn decode_applied_state(bytes: &[u8]) -> io::Result<SnapshotMeta> {
 
 /// The index is left out, because an entry's place gives it.
 pub fn encode_entry(out: &mut Vec<u8>, entry: &Entry) -> io::Result<()> {
+    let rest = encode_head(out, entry)?;
+    out.extend_from_slice(rest);
+    Ok(())
+}
+
+/// Writes the entry up to its batch, and returns the bytes that have to follow.
+pub fn encode_head<'a>(out: &mut Vec<u8>, entry: &'a Entry) -> io::Result<&'a [u8]> {
     out.number(entry.log_id.leader_id.term);
     match &entry.payload {
         EntryPayload::Blank => out.number(BLANK),
         EntryPayload::Normal(proposal) => {
             out.number(BATCH);
             out.number(proposal.term);
-            out.bytes(&proposal.records);
+            out.number(proposal.records.len() as u64);
+            return Ok(&proposal.records);
         }
         EntryPayload::Membership(membership) => {
             out.number(MEMBERS);
             out.bytes(&serde_json::to_vec(&EncodedMembership::from(membership))?);
         }
     }
-    Ok(())
+    Ok(&[])
 }
 
 /// Decodes the entries that fill `bytes`.

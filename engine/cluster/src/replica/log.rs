@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, stream};
 use lanemq_runtime::catch_panic;
-use lanemq_store::{Error, Log};
+use lanemq_store::{Error, Log, LogReader};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
@@ -25,7 +27,10 @@ const MAX_TAIL_BYTES: usize = 8 << 20;
 /// This much is sent to a member, or applied, at a time. A single entry may be larger.
 pub const PORTION_BYTES: usize = 2 << 20;
 
-type Work = Box<dyn FnOnce(&Log) -> io::Result<()> + Send>;
+/// Between two deletions of a file, the disk is left to the commits.
+const FREEING_PAUSE: Duration = Duration::from_millis(5);
+
+type Work = Box<dyn FnOnce(&mut Log) -> io::Result<()> + Send>;
 
 enum Job {
     Work(Work),
@@ -34,7 +39,7 @@ enum Job {
 
 #[derive(Clone)]
 pub struct RaftLog {
-    disk: Log,
+    disk: LogReader,
     cache: Arc<Mutex<Cache>>,
     jobs: mpsc::Sender<Job>,
 }
@@ -86,26 +91,44 @@ impl Cache {
     }
 }
 
-fn run_jobs(disk: &Log, jobs: mpsc::Receiver<Job>) -> Result<(), Error> {
-    while let Ok(Job::Work(work)) = jobs.recv() {
-        work(disk)?;
+fn run_jobs(mut disk: Log, jobs: mpsc::Receiver<Job>) -> Result<(), Error> {
+    loop {
+        let timeout = disk.free_a_spare()?.map_or(Duration::MAX, |next| next.max(FREEING_PAUSE));
+        match jobs.recv_timeout(timeout) {
+            Ok(Job::Work(work)) => work(&mut disk)?,
+            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Job::Finish) | Err(RecvTimeoutError::Disconnected) => return disk.close(),
+        }
     }
-    disk.mark_clean_stop()
+}
+
+fn append_to(log: &mut Log, entries: &[Entry]) -> io::Result<()> {
+    let mut heads = vec![Vec::new(); entries.len()];
+    let mut parts = Vec::new();
+    for (head, entry) in heads.iter_mut().zip(entries) {
+        let rest = encoding::encode_head(head, entry)?;
+        parts.push([&head[..], rest]);
+    }
+    Ok(log.append(entries.first().map_or(0, |first| first.log_id.index), &parts)?)
 }
 
 impl RaftLog {
-    pub fn start(disk: Log, on_failure: impl FnOnce(Error) + Send + 'static) -> io::Result<(Self, JoinHandle<()>)> {
+    pub fn start(
+        mut disk: Log,
+        on_failure: impl FnOnce(Error) + Send + 'static,
+    ) -> Result<(Self, JoinHandle<()>), Error> {
         let mut cache = Cache::default();
-        if let Some(json) = disk.metadata(VOTE_KEY)? {
-            cache.vote = Some(serde_json::from_slice::<Vote>(&json)?.into());
+        if let Some(json) = disk.note(VOTE_KEY)? {
+            cache.vote = Some(serde_json::from_str::<Vote>(&json).map_err(io::Error::from)?.into());
         }
-        if let Some(json) = disk.metadata(PURGED_KEY)? {
-            cache.purged = Some(serde_json::from_slice::<LogPosition>(&json)?.into());
+        if let Some(json) = disk.note(PURGED_KEY)? {
+            cache.purged = Some(serde_json::from_str::<LogPosition>(&json).map_err(io::Error::from)?.into());
         }
+        disk.release_below(cache.purged.next_index());
         let (jobs, receiver) = mpsc::channel();
-        let log = Self { disk: disk.clone(), cache: Arc::new(Mutex::new(cache)), jobs };
+        let log = Self { disk: disk.reader(), cache: Arc::new(Mutex::new(cache)), jobs };
         let thread = thread::Builder::new().name("lanemq-log".into()).spawn(move || {
-            if let Err(error) = catch_panic(|| run_jobs(&disk, receiver)) {
+            if let Err(error) = catch_panic(|| run_jobs(disk, receiver)) {
                 on_failure(error);
             }
         })?;
@@ -126,13 +149,13 @@ impl RaftLog {
         self.disk.disk_bytes()
     }
 
-    fn send(&self, work: impl FnOnce(&Log) -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    fn send(&self, work: impl FnOnce(&mut Log) -> io::Result<()> + Send + 'static) -> io::Result<()> {
         self.jobs.send(Job::Work(Box::new(work))).map_err(|_| Error::Closed.into())
     }
 
     async fn call<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Log) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&mut Log) -> Result<T, Error> + Send + 'static,
     ) -> io::Result<T> {
         let (sender, receiver) = oneshot::channel();
         self.send(move |log| {
@@ -151,9 +174,9 @@ impl RaftLog {
             };
             range.start = on_disk.end;
             let disk = self.disk.clone();
-            let stored = tokio::task::spawn_blocking(move || disk.read(on_disk, max_bytes)).await??;
+            let (first, stored) = tokio::task::spawn_blocking(move || disk.read(on_disk, max_bytes)).await??;
             let mut entries = Vec::new();
-            for (index, bytes) in stored {
+            for (index, bytes) in (first..).zip(stored) {
                 entries.extend(encoding::decode_entries(index, &bytes.into())?);
             }
             if !entries.is_empty() {
@@ -210,7 +233,7 @@ impl RaftLogStorage<Types> for RaftLog {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let last = match self.call(Log::last_index).await? {
+        let last = match self.call(|log| Ok(log.last_index())).await? {
             Some(index) => self.read(index..index + 1, 1).await?.pop().map(|entry| entry.log_id),
             None => None,
         };
@@ -223,8 +246,8 @@ impl RaftLogStorage<Types> for RaftLog {
     }
 
     async fn save_vote(&mut self, vote: &RaftVote) -> io::Result<()> {
-        let json = serde_json::to_vec(&Vote::from(*vote))?;
-        self.call(move |log| log.set_metadata(VOTE_KEY, &json)).await?;
+        let json = serde_json::to_string(&Vote::from(*vote))?;
+        self.call(move |log| log.set_note(VOTE_KEY, &json)).await?;
         self.cache.lock().vote = Some(*vote);
         Ok(())
     }
@@ -237,13 +260,7 @@ impl RaftLogStorage<Types> for RaftLog {
         self.cache.lock().append(&entries);
         let cache = self.cache.clone();
         self.send(move |log| {
-            let mut encoded = Vec::new();
-            for entry in &entries {
-                let mut bytes = Vec::with_capacity(size_of_entry(entry));
-                encoding::encode_entry(&mut bytes, entry)?;
-                encoded.push((entry.log_id.index, bytes));
-            }
-            log.append(encoded)?;
+            append_to(log, &entries)?;
             let last = entries.last().map(|entry| entry.log_id);
             cache.lock().evict_while(|entry, tail_bytes| tail_bytes > MAX_TAIL_BYTES && Some(entry.log_id) < last);
             flushed.io_completed(Ok(()));
@@ -260,13 +277,14 @@ impl RaftLogStorage<Types> for RaftLog {
 
     /// This does not wait for the disk, because openraft purges again if a crash undoes it.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        let json = serde_json::to_vec(&LogPosition::from(last))?;
+        let json = serde_json::to_string(&LogPosition::from(last))?;
         let mut cache = self.cache.lock();
         cache.purged = Some(last);
         cache.evict_while(|entry, _| entry.log_id.index <= last.index);
         self.send(move |log| {
-            log.set_metadata(PURGED_KEY, &json)?;
-            Ok(log.release_below(last.index + 1)?)
+            log.set_note(PURGED_KEY, &json)?;
+            log.release_below(last.index + 1);
+            Ok(())
         })
     }
 }

@@ -88,7 +88,7 @@ impl Replica {
         let opening = spawn_blocking(move || {
             let mut store = Store::open(&data_dir, &mut ())?;
             let log = store.open_log(rand::random())?;
-            Ok::<_, StoreError>((log.id()?, !store.is_empty()?, log, store))
+            Ok::<_, StoreError>((log.id(), !store.is_empty()?, log, store))
         });
         let (id, had_data_at_start, log, store) =
             opening.await.map_err(io::Error::other)?.map_err(StoreError::in_member)?;
@@ -109,7 +109,8 @@ impl Replica {
         let writer = StoreWriter::new(writer);
         let (log, log_thread) = RaftLog::start(log, move |error| {
             let _ = report_failure.send(error);
-        })?;
+        })
+        .map_err(StoreError::in_member)?;
 
         let leader_lock = Arc::new(LeaderLock::default());
         let state_machine = StateMachine::open(writer.clone(), leader_lock.clone()).await?;
@@ -268,7 +269,7 @@ impl Replica {
         let is_account = |record: &Record| matches!(record, Record::Put(fact) | Record::Delete(fact) if matches!(**fact, Fact::Account(..)));
         // Logins are checked against the store.
         let must_be_stored = batch.records.iter().any(is_account);
-        let mut records = Vec::with_capacity(codec::batch::likely_bytes(&batch));
+        let mut records = Vec::new();
         codec::batch::put(&mut records, &batch);
         drop(batch);
         let proposal = Proposal { term, records: Bytes::from(records) };

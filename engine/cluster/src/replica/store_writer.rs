@@ -14,7 +14,7 @@ use lanemq_store::{Store, codec};
 use parking_lot::Mutex;
 
 const DELAY: Duration = Duration::from_millis(250);
-/// With this [weight](codec::merge::weight) the write begins at once, and with twice as much entries wait for it.
+/// With this [weight](codec::batch::weight) the write begins at once, and with twice as much entries wait for it.
 const WRITE_BYTES: usize = 6 << 20;
 /// Entries wait for a write that is this late, so that a disk which hangs is noticed.
 const MAX_LATENESS: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ impl StoreWriter {
     }
 
     pub async fn add(&self, batches: Vec<Bytes>, applied_state: Vec<u8>) -> io::Result<()> {
-        let added = batches.iter().map(|batch| codec::merge::weight(batch)).sum::<Result<usize, _>>()?;
+        let added = batches.iter().map(|batch| codec::batch::weight(batch)).sum::<Result<usize, _>>()?;
         let (bytes, since) = {
             let mut held = self.held.lock();
             let held = held.get_or_insert_with(|| {

@@ -14,6 +14,14 @@ const SEEN: u64 = 3;
 const PUT: u64 = 4;
 const DELETE: u64 = 5;
 const DISPATCHABLE: u64 = 6;
+/// This is no record. It begins a batch that has many records beside those of its messages, and says how many.
+const FURTHER_RECORDS: u64 = 7;
+
+/// A message's records are its arrival, its mark as dispatchable, its removal and its lane's number.
+const RECORDS_PER_MESSAGE: usize = 4;
+const MANY_RECORDS: usize = 64;
+/// Any further record costs the store as much time and memory as this many bytes of messages.
+const RECORD_WEIGHT: usize = 256;
 
 /// The kinds of `Enqueued`. A message sent to many queues is written once, and so is a run's sender.
 const SAME_ENVELOPE: u64 = 0;
@@ -22,6 +30,12 @@ const WHOLE: u64 = 2;
 const COPY: u64 = 3;
 
 pub fn put(out: &mut Vec<u8>, batch: &Batch) {
+    let (messages, likely_bytes) = measure(batch);
+    out.reserve(likely_bytes);
+    if let further @ MANY_RECORDS.. = batch.records.len().saturating_sub(RECORDS_PER_MESSAGE * messages) {
+        out.number(FURTHER_RECORDS);
+        out.number(further as u64);
+    }
     let mut last: Option<&Arc<Envelope>> = None;
     let mut head = Vec::new();
     for record in &batch.records {
@@ -60,17 +74,30 @@ pub fn put(out: &mut Vec<u8>, batch: &Batch) {
     }
 }
 
-/// Returns about what [`put`] will write.
-pub fn likely_bytes(batch: &Batch) -> usize {
-    let mut last = None;
-    let bytes_of = |record: &Record| match record {
-        Record::Enqueue(_, Enqueued::Envelope(envelope)) if last != Some(Arc::as_ptr(envelope)) => {
-            last = Some(Arc::as_ptr(envelope));
-            96 + envelope.size() as usize
+/// Returns the number of messages, and about how many bytes [`put`] will write.
+fn measure(batch: &Batch) -> (usize, usize) {
+    let (mut messages, mut bytes, mut last) = (0, 16 * batch.records.len(), None);
+    for record in &batch.records {
+        let Record::Enqueue(_, enqueued) = record else { continue };
+        messages += 1;
+        if let Enqueued::Envelope(envelope) = enqueued
+            && last.replace(Arc::as_ptr(envelope)) != Some(Arc::as_ptr(envelope))
+        {
+            bytes += 80 + envelope.size() as usize;
         }
-        _ => 16,
-    };
-    batch.records.iter().map(bytes_of).sum()
+    }
+    (messages, bytes)
+}
+
+/// What the batch will cost the store, in bytes of messages. Removing a backlog takes only a few bytes for each.
+pub fn weight(bytes: &[u8]) -> Decoded<usize> {
+    Ok(take_further_records(&mut Take(bytes))?.saturating_mul(RECORD_WEIGHT).saturating_add(bytes.len()))
+}
+
+fn take_further_records(take: &mut Take) -> Decoded<usize> {
+    let Some(rest) = take.0.strip_prefix(&[FURTHER_RECORDS as u8]) else { return Ok(0) };
+    take.0 = rest;
+    take.small()
 }
 
 /// A record of which the frequent kinds are not decoded yet, because a merge leaves most of them out.
@@ -160,6 +187,7 @@ pub fn take(bytes: &[u8], batch: &mut Batch) -> Decoded<()> {
 pub(super) fn parse<'a>(bytes: &'a [u8], mut visit: impl FnMut(Parsed<'a>) -> Decoded<()>) -> Decoded<()> {
     let (take, mut last) = (&mut Take(bytes), None);
     let other = |record| Parsed::Other(Box::new(record));
+    take_further_records(take)?;
     while !take.is_empty() {
         visit(match take.number()? {
             ENQUEUE => Parsed::Enqueue(parse_enqueue(take, &mut last)?),

@@ -8,22 +8,6 @@ use lanemq_core::{Batch, Record, Seq};
 use super::batch::{EncodedMessage, MessageDecoder, Parsed, parse, take_number};
 use super::{Decoded, Take};
 
-/// A message's records are its arrival, its mark as dispatchable, its removal and its lane's number.
-const RECORDS_PER_MESSAGE: usize = 4;
-/// Any further record costs the store as much time and memory as this many bytes of messages.
-const RECORD_BYTES: usize = 256;
-
-/// What the batch will cost the store, in bytes of messages. Removing a backlog takes only a few bytes for each.
-pub fn weight(batch: &[u8]) -> Decoded<usize> {
-    let (mut records, mut messages) = (0_usize, 0);
-    parse(batch, |record| {
-        records += 1;
-        messages += usize::from(matches!(record, Parsed::Enqueue(_)));
-        Ok(())
-    })?;
-    Ok(batch.len() + RECORD_BYTES * records.saturating_sub(RECORDS_PER_MESSAGE * messages))
-}
-
 #[derive(Clone, Copy, Default)]
 struct Fate {
     is_removed: bool,
@@ -65,7 +49,10 @@ pub fn merge(batches: &[impl AsRef<[u8]>]) -> Decoded<Batch> {
 
 impl<'a> Merge<'a> {
     fn fate_of(&mut self, seq: Seq) -> Option<&mut Fate> {
-        self.fates.get_mut(self.seqs.binary_search(&seq).ok()?)
+        // Where every message is stored, the numbers have no gaps.
+        let guess = usize::try_from(seq.0.checked_sub(self.seqs.first()?.0)?).ok()?;
+        let place = if self.seqs.get(guess) == Some(&seq) { guess } else { self.seqs.binary_search(&seq).ok()? };
+        self.fates.get_mut(place)
     }
 
     #[inline]

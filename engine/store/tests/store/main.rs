@@ -2,6 +2,7 @@
 
 mod every_kind;
 mod formats;
+mod log;
 mod merging;
 
 use std::collections::BTreeMap;

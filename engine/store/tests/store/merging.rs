@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lanemq_core::*;
 use lanemq_store::codec::batch;
-use lanemq_store::codec::merge::{merge, weight};
+use lanemq_store::codec::merge::merge;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -51,9 +51,9 @@ fn only_the_last_number_of_each_lane_stays() {
 #[test]
 fn removing_a_backlog_weighs_far_more_than_its_bytes_and_a_steady_flow_does_not() {
     let removals = encoded((1..=1000).map(|seq| Record::Remove(Seq(seq))).collect());
-    assert!(weight(&removals).unwrap() > 1000 * size_of::<Record>());
+    assert!(batch::weight(&removals).unwrap() > 1000 * size_of::<Record>());
     let flow = encoded((2..=1000).flat_map(|seq| [enqueue(seq, 100), Record::Remove(Seq(seq - 1))]).collect());
-    assert_eq!(weight(&flow), Ok(flow.len()));
+    assert_eq!(batch::weight(&flow), Ok(flow.len()));
 }
 
 fn random_placement(rng: &mut SmallRng, seq: u64) -> Placement {

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 use lanemq_core::{Batch, ClientId, Command, Core, Ending, Span, Time, Urgency};
@@ -15,7 +16,7 @@ use crate::history::{History, SAMPLE_INTERVAL, Sample};
 use crate::inbox::{ClientSetting, Input};
 use crate::mailbox::Mailbox;
 use crate::notices;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Scheduler, yield_to_sockets};
 use crate::{ShardHandle, Stopped, StoreError};
 
 /// Past this the core takes no input until the disk has caught up.
@@ -27,6 +28,10 @@ const STEPS_PER_TURN: u64 = 8192;
 const STEPS_PER_INPUT: u64 = 4096;
 /// So is one that adds more than this to a large batch.
 const BYTES_PER_INPUT: u64 = 16 << 10;
+/// So is one that is lost with more deliveries than this.
+const MANY_UNSETTLED: usize = 1024;
+/// After this much work, the sockets are looked at before the core goes on.
+const MAX_WORK_BETWEEN_READS: Duration = Duration::from_millis(1);
 /// Records that nobody waits for are held back this long, so that they can share a flush.
 const LAZY_DELAY: Span = Span(20);
 /// A cluster's leader may have this many batches in flight. One disk gains nothing from a second.
@@ -86,9 +91,18 @@ impl CoreTask {
 
     pub async fn run(mut self) -> Result<(), StoreError> {
         let mut sleep = pin!(tokio::time::sleep(SAMPLE_INTERVAL.into()));
+        let mut worked = Duration::ZERO;
         let result = poll_fn(|context| {
             let (started, result) = (std::time::Instant::now(), self.poll(context, sleep.as_mut()));
-            self.shard.count_core_busy(started.elapsed());
+            let took = started.elapsed();
+            self.shard.count_core_busy(took);
+            worked += took;
+            if worked >= MAX_WORK_BETWEEN_READS {
+                // Otherwise the core and one fast client can wake each other some thirty times before tokio looks.
+                worked = Duration::ZERO;
+                self.shard.inbox().lock().waker = None;
+                yield_to_sockets(context);
+            }
             result
         })
         .await;
@@ -162,8 +176,7 @@ impl CoreTask {
         let has_input = (self.scheduler.has_normal() && self.may_take_input())
             || (self.scheduler.has_busy() && self.may_serve_busy_clients());
         if has_input || deadline <= now {
-            // Unlike a plain wake, this lets tokio read the sockets first.
-            let _ = pin!(tokio::task::yield_now()).poll(context);
+            yield_to_sockets(context);
         } else if deadline < self.sleeps_until || sleep.is_elapsed() {
             self.sleeps_until = deadline;
             sleep.as_mut().reset(Instant::now() + (deadline - now).into());
@@ -252,6 +265,12 @@ impl CoreTask {
         }
     }
 
+    /// When a network fails, a whole fleet is lost at once, and all that it holds has to be given back.
+    fn is_costly_loss(&self, mailbox: &Arc<Mailbox>) -> bool {
+        !self.scheduler.is_busy(mailbox)
+            && mailbox.dequeue(0).is_some_and(|id| self.core.unsettled_count(id) > MANY_UNSETTLED)
+    }
+
     fn handle(&mut self, input: Input) {
         match input {
             input if !self.core.is_serving() && self.must_wait(&input) => self.scheduler.hold(input),
@@ -266,6 +285,9 @@ impl CoreTask {
                 if let Some(id) = mailbox.dequeue(0) {
                     self.configure(id, *setting);
                 }
+            }
+            Input::Disconnect(mailbox, Ending::Lost) if self.is_costly_loss(&mailbox) => {
+                self.scheduler.make_busy(mailbox.clone(), Some(Input::Disconnect(mailbox, Ending::Lost)));
             }
             Input::Disconnect(mailbox, ending) => {
                 if let Some(id) = mailbox.dequeue(0) {

@@ -2,7 +2,9 @@
 //! commands cost much gets a queue of its own. Those queues take turns after all others have been served.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Context;
 
 use hashbrown::HashMap;
 
@@ -22,6 +24,11 @@ pub(crate) struct Scheduler {
 
 fn key(mailbox: &Arc<Mailbox>) -> Key {
     Arc::as_ptr(mailbox).addr()
+}
+
+/// Wakes the task again. Unlike a plain wake, this lets tokio read the sockets first.
+pub(crate) fn yield_to_sockets(context: &mut Context) {
+    let _ = pin!(tokio::task::yield_now()).poll(context);
 }
 
 impl Scheduler {
@@ -46,6 +53,10 @@ impl Scheduler {
 
     pub fn has_busy(&self) -> bool {
         !self.round_robin.is_empty()
+    }
+
+    pub fn is_busy(&self, mailbox: &Arc<Mailbox>) -> bool {
+        self.busy.contains_key(&key(mailbox))
     }
 
     pub fn next_normal(&mut self) -> Option<Input> {

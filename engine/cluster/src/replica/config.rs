@@ -7,13 +7,13 @@ use openraft::{Config, SnapshotPolicy, StepDownPolicy};
 /// A leader may serve for this long after it sent a request that a majority has answered.
 pub const LEASE: Duration = Duration::from_millis(600);
 
-/// A follower stands for election 1.25 to 1.5 seconds after it last heard from the leader.
+/// A follower stands for election 1 to 1.3 seconds after it last heard from the leader.
 pub fn raft_config() -> Config {
     Config {
         cluster_name: "lanemq".into(),
         heartbeat_interval: 150,
-        election_timeout_min: 500,
-        election_timeout_max: 750,
+        election_timeout_min: 350,
+        election_timeout_max: 650,
         enable_pre_vote: Some(true),
         enable_leader_restore: Some(false),
         removed_leader_step_down: StepDownPolicy::After(150),

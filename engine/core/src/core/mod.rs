@@ -149,6 +149,11 @@ impl Core {
         self.queues.forget_lane_news_for(client);
     }
 
+    /// The deliveries that the client would give back if it left.
+    pub fn unsettled_count(&self, client: ClientId) -> usize {
+        self.clients[client].consumers().map(|(_, consumer)| self.queues.unsettled_count(consumer)).sum()
+    }
+
     /// Takes the events of one client that has some.
     pub fn poll_events(&mut self) -> Option<(ClientId, Vec<Event>)> {
         self.queues.send_lane_news(&mut self.clients);

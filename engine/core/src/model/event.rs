@@ -116,7 +116,7 @@ impl Delivery {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
     pub link: LinkId,
     /// It comes from the link's origin if this is zero, and else from one of its other sources.

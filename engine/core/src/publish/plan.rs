@@ -88,7 +88,7 @@ impl Publisher<'_> {
             targets.retain(|target| !self.queues.may_have_delivered(self.cx, target, envelope));
         }
         if spread == Spread::OverTurnsIfWide && self.router.needs_fan_out_job(targets) {
-            return self.router.begin_fan_out(self.cx, self.queues, envelope, std::mem::take(targets));
+            return self.router.begin_fan_out(self.cx, self.queues, envelope, targets);
         }
         for target in targets.drain(..) {
             self.router.place(self.cx, self.clients, self.queues, target, envelope);

@@ -12,10 +12,12 @@ use crate::context::{Context, JOB_STEPS, Job, QueueRef};
 use crate::model::{Envelope, Fact, QueueId};
 use crate::queues::{Queues, Target};
 
+/// These go by falling id, so that one id tells which are left. One that was served out of turn is `None`.
+pub(super) type OwedTargets = Vec<(QueueId, Option<Target>)>;
+
 pub(super) struct FanOut {
     envelope: Arc<Envelope>,
-    /// These go by falling id, so that one id tells which are left. One that was served out of turn is `None`.
-    targets: Vec<(QueueId, Option<Target>)>,
+    targets: OwedTargets,
     /// The queues that have had the message out of turn, or have subscribed too late for it.
     exceptions: Vec<QueueId>,
 }
@@ -101,11 +103,18 @@ impl Router {
         }
     }
 
-    pub fn begin_fan_out(&mut self, cx: &mut Context, queues: &Queues, envelope: &Arc<Envelope>, targets: Vec<Target>) {
-        cx.slice.spend(targets.len() as u64);
+    /// Leaves `found` empty.
+    pub fn begin_fan_out(
+        &mut self,
+        cx: &mut Context,
+        queues: &Queues,
+        envelope: &Arc<Envelope>,
+        found: &mut Vec<Target>,
+    ) {
+        cx.slice.spend(found.len() as u64);
+        let mut targets = std::mem::take(&mut self.spare_targets);
         // Routes are mostly in the order of their ids, so reversing them leaves little to sort.
-        let mut targets: Vec<_> =
-            targets.into_iter().rev().map(|target| (queues[target.queue].id(), Some(target))).collect();
+        targets.extend(found.drain(..).rev().map(|target| (queues[target.queue].id(), Some(target))));
         targets.sort_unstable_by_key(|(id, _)| Reverse(*id));
         if envelope.durable {
             cx.journal.put(Fact::FanOut(envelope.clone()));
@@ -147,6 +156,7 @@ impl Router {
             }
             self.fan_out = Some(fan_out);
         } else {
+            self.spare_targets = std::mem::take(&mut fan_out.targets);
             if is_recorded {
                 fan_out.record_end(cx);
             }
@@ -164,7 +174,7 @@ impl Router {
         exceptions.sort_unstable();
         let is_owed = |id: QueueId| id >= next && exceptions.binary_search(&id).is_err();
         targets.retain(|target| is_owed(queues[target.queue].id()));
-        self.begin_fan_out(cx, queues, &envelope, targets);
+        self.begin_fan_out(cx, queues, &envelope, &mut targets);
         if let Some(fan_out) = &mut self.fan_out {
             fan_out.exceptions = exceptions;
         }

@@ -13,8 +13,8 @@ use indexmap::IndexMap;
 
 pub(crate) use bindings::{binding_cost, check_space_for_binding, meanings_of};
 pub(crate) use exchanges::{Destination, Exchanges};
-use fan_out::FanOut;
 pub(crate) use fan_out::InterruptedFanOut;
+use fan_out::{FanOut, OwedTargets};
 pub(crate) use route_filter::{LocalClient, RouteFilter};
 use topic_tree::TopicTree;
 
@@ -36,6 +36,8 @@ pub(crate) struct Router {
     /// This goes by a queue's slot, and makes one target of a queue for which several filters match.
     last_routed: Vec<LastRouted>,
     fan_out: Option<FanOut>,
+    /// This is empty. Fresh memory for each wide message would take longer than finding its targets.
+    spare_targets: OwedTargets,
     max_fan_out_per_turn: usize,
 }
 
@@ -75,6 +77,7 @@ impl Router {
             temporary_topics: HashSet::default(),
             last_routed: Vec::new(),
             fan_out: None,
+            spare_targets: Vec::new(),
             max_fan_out_per_turn,
         }
     }

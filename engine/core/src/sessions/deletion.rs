@@ -4,6 +4,9 @@ use super::SessionManager;
 use crate::context::{JOB_STEPS, Job, QueueRef};
 use crate::model::QueueKind;
 
+/// A filter takes a step for each of its levels.
+const MAX_UNBINDING_STEPS: u64 = 8 * JOB_STEPS as u64;
+
 impl SessionManager<'_> {
     /// Deletes a queue that lives only for its consumers or members, if it has none.
     pub fn delete_if_unused(&mut self, queue_ref: QueueRef) {
@@ -35,8 +38,12 @@ impl SessionManager<'_> {
             self.router.bindings_of(queue).take(JOB_STEPS).map(|(filter, _)| filter.clone()).collect();
         // The same input has to give the same records.
         filters.sort_unstable();
+        let until = self.cx.slice.steps() + MAX_UNBINDING_STEPS;
         for filter in filters {
             self.unbind(queue, &filter);
+            if self.cx.slice.steps() >= until {
+                break;
+            }
         }
         if !self.router.exchanges.remove_some_bindings_to(self.cx, queue) || self.router.binding_count(queue) > 0 {
             self.cx.jobs.schedule(Job::DeleteQueue(queue));

@@ -21,6 +21,8 @@ impl SessionManager<'_> {
         retained_if_known: bool,
     ) -> Result<(), Refusal> {
         let session = self.clients[client].session().ok_or(Refusal::TakenOver)?;
+        // Even one that is refused is gone through several times.
+        self.cx.slice.spend(filter.len() as u64 / 8);
         let is_known = self.router.binding(session, &filter).is_some();
         let limit = self.cx.limits().subscriptions;
         if !is_known && self.router.binding_count(session) >= limit {

@@ -156,10 +156,7 @@ impl FollowerEnd {
             ToFollower::RateUsed(user, used_for) => self.shard.namespace().rate_usage.lock().raise(&user, used_for),
             ToFollower::Envelope(envelope) => self.envelopes.push(envelope),
             ToFollower::ForgetEnvelopes => self.envelopes.clear(),
-            ToFollower::Deliver(delivery, place) => {
-                let envelope = self.envelopes.get(place).ok_or(io::ErrorKind::InvalidData)?;
-                self.events.push(Event::Deliver(delivery, envelope.clone()));
-            }
+            ToFollower::Deliver(run) => run.expand(&self.envelopes, &mut self.events)?,
             ToFollower::Event(event) => self.events.push(event),
             ToFollower::EventsOf(client) => {
                 let next = Vec::with_capacity(self.events.len().min(4096));

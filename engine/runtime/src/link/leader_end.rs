@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use hashbrown::HashMap;
-use lanemq_core::{Accounts, Command, Envelope, Event, LoginError, Name, NodeRequest, Sender};
+use lanemq_core::{Accounts, Command, Event, LoginError, Name, NodeRequest, Sender};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+use super::envelopes::SharedEnvelopes;
 use super::messages::{Number, ToFollower, ToLeader};
 use super::wire::Wire;
 use crate::logins::Admitted;
@@ -18,9 +19,6 @@ use crate::{Client, ClientSetting, Meter, ShardHandle, Terms, Transport};
 
 /// A follower hears of taken input in portions, well before its client would have to wait.
 const MIN_TAKEN_BYTES: usize = 16 << 10;
-/// Both ends keep an envelope until the waiting events are sent, or until there are so many bytes of them.
-const MAX_SHARED_BYTES: usize = 8 << 20;
-const BYTES_PER_ENVELOPE: usize = 256;
 /// A login goes on even if its client has left, so the follower's connections do not bound them.
 const MAX_LOGINS: usize = 1 << 16;
 /// The follower never gives this number. Its client only hears when the core stops.
@@ -33,9 +31,7 @@ struct LeaderEnd {
     woken: Arc<Mutex<Woken>>,
     ready: VecDeque<Number>,
     logins: JoinSet<(Number, Result<Admitted, LoginError>)>,
-    /// The key is an envelope's address, which no other can have while it is kept here.
-    shared: HashMap<usize, (usize, Arc<Envelope>)>,
-    shared_bytes: usize,
+    envelopes: SharedEnvelopes,
 }
 
 struct RemoteClient {
@@ -89,8 +85,7 @@ pub async fn serve(shard: ShardHandle, stream: Box<dyn Transport>) -> io::Result
         woken: Arc::default(),
         ready: VecDeque::new(),
         logins: JoinSet::new(),
-        shared: HashMap::new(),
-        shared_bytes: 0,
+        envelopes: SharedEnvelopes::default(),
     };
     end.connect(LOOKOUT, 0);
     tokio::task::unconstrained(poll_fn(|context| end.poll(context))).await?;
@@ -127,7 +122,7 @@ impl LeaderEnd {
                 self.send_events_of(client)?;
             }
             if self.ready.is_empty() {
-                self.forget_envelopes()?;
+                self.envelopes.forget(&mut self.wire)?;
             }
             if self.wire.poll_write(context)?.is_pending() || self.ready.is_empty() {
                 break;
@@ -217,43 +212,11 @@ impl LeaderEnd {
                 remote.meter = self.shard.meter(remote.user.clone(), *rates);
             }
         }
-        let has_events = !polled.events.is_empty();
-        for event in polled.events {
-            let message = match event {
-                Event::Deliver(delivery, envelope) => ToFollower::Deliver(delivery, self.share(envelope)?),
-                event => ToFollower::Event(event),
-            };
-            self.wire.put(&message)?;
-        }
-        if has_events {
+        if !polled.events.is_empty() {
+            self.envelopes.put_events(polled.events, &mut self.wire)?;
             self.wire.put(&ToFollower::EventsOf(number))?;
         }
         if polled.stopped.is_some() { self.wire.put(&ToFollower::Stopped(number)) } else { Ok(()) }
-    }
-
-    /// Returns the envelope's place among those that the follower has, so that one for many clients crosses once.
-    fn share(&mut self, envelope: Arc<Envelope>) -> io::Result<usize> {
-        let address = Arc::as_ptr(&envelope).addr();
-        if let Some((place, _)) = self.shared.get(&address) {
-            return Ok(*place);
-        }
-        if self.shared_bytes > MAX_SHARED_BYTES {
-            self.forget_envelopes()?;
-        }
-        self.wire.put(&ToFollower::Envelope(envelope.clone()))?;
-        self.shared_bytes += BYTES_PER_ENVELOPE + envelope.payload.len();
-        let place = self.shared.len();
-        self.shared.insert(address, (place, envelope));
-        Ok(place)
-    }
-
-    fn forget_envelopes(&mut self) -> io::Result<()> {
-        if self.shared.is_empty() {
-            return Ok(());
-        }
-        self.shared.clear();
-        self.shared_bytes = 0;
-        self.wire.put(&ToFollower::ForgetEnvelopes)
     }
 }
 

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_core::{Command, Delivery, Ending, Envelope, Event, LoginError, Name};
+use lanemq_core::{Command, Ending, Envelope, Event, LoginError, Name};
 use serde::{Deserialize, Serialize};
 
+use super::envelopes::Run;
 use crate::logins::{Admitted, LoginRequest};
 use crate::{ClientSetting, Terms};
 
 /// The encoding has no names in it, so this has to rise with each change to these types, or to any that they hold.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The follower numbers its clients and its logins, and uses no number twice.
 pub(super) type Number = u64;
@@ -48,7 +49,7 @@ pub(super) enum ToFollower {
     Envelope(Arc<Envelope>),
     ForgetEnvelopes,
     /// These two gather, until `EventsOf` says whose they are.
-    Deliver(Delivery, usize),
+    Deliver(Run),
     Event(Event),
     EventsOf(Number),
     /// The client has had its last event.

@@ -12,6 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
 
 use crate::Transport;
+use crate::scheduler::yield_to_sockets;
 
 const LENGTH_BYTES: usize = 4;
 /// Past this, nothing that can wait is added to the output.
@@ -80,8 +81,7 @@ impl Wire {
         let polled = if self.frames_in_turn < MAX_FRAMES_PER_TURN {
             self.read_frame(context)
         } else {
-            // Unlike a plain wake, this lets tokio read the other sockets first.
-            let _ = pin!(tokio::task::yield_now()).poll(context);
+            yield_to_sockets(context);
             Poll::Pending
         };
         self.frames_in_turn = if polled.is_ready() { self.frames_in_turn + 1 } else { 0 };

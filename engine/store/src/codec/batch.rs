@@ -14,14 +14,14 @@ const SEEN: u64 = 3;
 const PUT: u64 = 4;
 const DELETE: u64 = 5;
 const DISPATCHABLE: u64 = 6;
-/// This is no record. It begins a batch that has many records beside those of its messages, and says how many.
-const FURTHER_RECORDS: u64 = 7;
+/// This is no record. It begins a batch of many records, and says how many changes they are for the store.
+const CHANGES: u64 = 7;
 
-/// A message's records are its arrival, its mark as dispatchable, its removal and its lane's number.
-const RECORDS_PER_MESSAGE: usize = 4;
 const MANY_RECORDS: usize = 64;
-/// Any further record costs the store as much time and memory as this many bytes of messages.
-const RECORD_WEIGHT: usize = 256;
+/// A message's mark as dispatchable, its removal and its lane's number cost next to nothing beside its arrival.
+const FURTHER_RECORDS_PER_MESSAGE: usize = 3;
+/// A change takes about this much memory on its way to the store, however few bytes it has in the log.
+const CHANGE_BYTES: usize = 256;
 
 /// The kinds of `Enqueued`. A message sent to many queues is written once, and so is a run's sender.
 const SAME_ENVELOPE: u64 = 0;
@@ -32,9 +32,9 @@ const COPY: u64 = 3;
 pub fn put(out: &mut Vec<u8>, batch: &Batch) {
     let (messages, likely_bytes) = measure(batch);
     out.reserve(likely_bytes);
-    if let further @ MANY_RECORDS.. = batch.records.len().saturating_sub(RECORDS_PER_MESSAGE * messages) {
-        out.number(FURTHER_RECORDS);
-        out.number(further as u64);
+    if batch.records.len() >= MANY_RECORDS {
+        out.number(CHANGES);
+        out.number(batch.records.len().saturating_sub(FURTHER_RECORDS_PER_MESSAGE * messages).max(messages) as u64);
     }
     let mut last: Option<&Arc<Envelope>> = None;
     let mut head = Vec::new();
@@ -89,13 +89,13 @@ fn measure(batch: &Batch) -> (usize, usize) {
     (messages, bytes)
 }
 
-/// What the batch will cost the store, in bytes of messages. Removing a backlog takes only a few bytes for each.
+/// What the batch will cost the store, in bytes. A removal, or one more queue for a message, has only a few of its own.
 pub fn weight(bytes: &[u8]) -> Decoded<usize> {
-    Ok(take_further_records(&mut Take(bytes))?.saturating_mul(RECORD_WEIGHT).saturating_add(bytes.len()))
+    Ok(take_changes(&mut Take(bytes))?.saturating_mul(CHANGE_BYTES).max(bytes.len()))
 }
 
-fn take_further_records(take: &mut Take) -> Decoded<usize> {
-    let Some(rest) = take.0.strip_prefix(&[FURTHER_RECORDS as u8]) else { return Ok(0) };
+fn take_changes(take: &mut Take) -> Decoded<usize> {
+    let Some(rest) = take.0.strip_prefix(&[CHANGES as u8]) else { return Ok(0) };
     take.0 = rest;
     take.small()
 }
@@ -187,7 +187,7 @@ pub fn take(bytes: &[u8], batch: &mut Batch) -> Decoded<()> {
 pub(super) fn parse<'a>(bytes: &'a [u8], mut visit: impl FnMut(Parsed<'a>) -> Decoded<()>) -> Decoded<()> {
     let (take, mut last) = (&mut Take(bytes), None);
     let other = |record| Parsed::Other(Box::new(record));
-    take_further_records(take)?;
+    take_changes(take)?;
     while !take.is_empty() {
         visit(match take.number()? {
             ENQUEUE => Parsed::Enqueue(parse_enqueue(take, &mut last)?),

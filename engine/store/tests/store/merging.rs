@@ -49,10 +49,13 @@ fn only_the_last_number_of_each_lane_stays() {
 }
 
 #[test]
-fn removing_a_backlog_weighs_far_more_than_its_bytes_and_a_steady_flow_does_not() {
+fn removals_and_a_fan_out_weigh_far_more_than_their_bytes_and_a_steady_flow_does_not() {
+    let Record::Enqueue(_, shared) = enqueue(1, 100) else { unreachable!() };
+    let copy = |seq| Record::Enqueue(Placement { seq: Seq(seq), ..Placement::default() }, shared.clone());
+    assert!(batch::weight(&encoded((1..=1000).map(copy).collect())).unwrap() > 1000 * size_of::<Record>());
     let removals = encoded((1..=1000).map(|seq| Record::Remove(Seq(seq))).collect());
     assert!(batch::weight(&removals).unwrap() > 1000 * size_of::<Record>());
-    let flow = encoded((2..=1000).flat_map(|seq| [enqueue(seq, 100), Record::Remove(Seq(seq - 1))]).collect());
+    let flow = encoded((2..=1000).flat_map(|seq| [enqueue(seq, 250), Record::Remove(Seq(seq - 1))]).collect());
     assert_eq!(batch::weight(&flow), Ok(flow.len()));
 }
 

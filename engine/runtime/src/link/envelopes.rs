@@ -1,0 +1,105 @@
+//! An envelope for many clients of one node crosses the link once, and deliveries name it by its place.
+
+use std::io;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use lanemq_core::{Delivery, Envelope, Event};
+use serde::{Deserialize, Serialize};
+
+use super::messages::ToFollower;
+use super::wire::Wire;
+
+/// Both ends keep an envelope until the waiting events are sent, or until there are so many bytes of them.
+const MAX_SHARED_BYTES: usize = 8 << 20;
+const BYTES_PER_ENVELOPE: usize = 256;
+
+/// Deliveries of consecutive envelopes that differ in nothing else, as a subscriber gets them at QoS 0.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
+    /// Its byte credit leaves out the size of the envelope.
+    delivery: Delivery,
+    first_place: usize,
+    count: usize,
+}
+
+impl Run {
+    pub fn expand(self, envelopes: &[Arc<Envelope>], events: &mut Vec<Event>) -> io::Result<()> {
+        let envelopes = envelopes.get(self.first_place..).and_then(|rest| rest.get(..self.count));
+        for envelope in envelopes.ok_or(io::ErrorKind::InvalidData)? {
+            let byte_credit = self.delivery.byte_credit.wrapping_add(envelope.size());
+            events.push(Event::Deliver(Delivery { byte_credit, ..self.delivery.clone() }, envelope.clone()));
+        }
+        Ok(())
+    }
+}
+
+/// The leader's copy of the envelopes that the follower has.
+#[derive(Default)]
+pub(super) struct SharedEnvelopes {
+    envelopes: Vec<Arc<Envelope>>,
+    /// The key is an envelope's address, which no other can have while it is kept here.
+    places: HashMap<usize, usize>,
+    bytes: usize,
+}
+
+impl SharedEnvelopes {
+    pub fn put_events(&mut self, events: Vec<Event>, wire: &mut Wire) -> io::Result<()> {
+        let mut run = None;
+        for event in events {
+            let Event::Deliver(mut delivery, envelope) = event else {
+                end_run(&mut run, wire)?;
+                wire.put(&ToFollower::Event(event))?;
+                continue;
+            };
+            delivery.byte_credit = delivery.byte_credit.wrapping_sub(envelope.size());
+            let next_place = run.as_ref().map_or(0, |run| run.first_place + run.count);
+            let place = match self.find(&envelope, next_place) {
+                Some(place) => place,
+                None if self.bytes <= MAX_SHARED_BYTES => self.share(envelope, wire)?,
+                None => {
+                    end_run(&mut run, wire)?;
+                    self.forget(wire)?;
+                    self.share(envelope, wire)?
+                }
+            };
+            match &mut run {
+                Some(run) if place == next_place && run.delivery == delivery => run.count += 1,
+                _ => {
+                    end_run(&mut run, wire)?;
+                    run = Some(Run { delivery, first_place: place, count: 1 });
+                }
+            }
+        }
+        end_run(&mut run, wire)
+    }
+
+    pub fn forget(&mut self, wire: &mut Wire) -> io::Result<()> {
+        if self.envelopes.is_empty() {
+            return Ok(());
+        }
+        self.envelopes.clear();
+        self.places.clear();
+        self.bytes = 0;
+        wire.put(&ToFollower::ForgetEnvelopes)
+    }
+
+    fn find(&self, envelope: &Arc<Envelope>, likely_place: usize) -> Option<usize> {
+        if self.envelopes.get(likely_place).is_some_and(|shared| Arc::ptr_eq(shared, envelope)) {
+            return Some(likely_place);
+        }
+        self.places.get(&Arc::as_ptr(envelope).addr()).copied()
+    }
+
+    fn share(&mut self, envelope: Arc<Envelope>, wire: &mut Wire) -> io::Result<usize> {
+        wire.put(&ToFollower::Envelope(envelope.clone()))?;
+        self.bytes += BYTES_PER_ENVELOPE + envelope.payload.len();
+        self.places.insert(Arc::as_ptr(&envelope).addr(), self.envelopes.len());
+        self.envelopes.push(envelope);
+        Ok(self.envelopes.len() - 1)
+    }
+}
+
+fn end_run(run: &mut Option<Run>, wire: &mut Wire) -> io::Result<()> {
+    run.take().map_or(Ok(()), |run| wire.put(&ToFollower::Deliver(run)))
+}

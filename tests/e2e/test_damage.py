@@ -70,6 +70,15 @@ def test_a_follower_with_a_shortened_journal_catches_up_or_says_what_to_do(clust
     assert cluster.until_led().queue("q")["ready"] == 3000
 
 
+def test_a_member_that_has_lost_its_vote_does_not_start(cluster):
+    _, follower, _ = cluster.roles()
+    follower.kill()
+    (follower.directory / "lanemq-data/shard-0/raft/vote").unlink()
+    with pytest.raises(AssertionError, match="did not start"):
+        cluster.start(follower.name)
+    assert "raft/vote is missing" in follower.log and "empty it" in follower.log
+
+
 def assert_stops_with(broker, cause):
     assert broker.wait() == 1
     assert cause in broker.log and str(broker.directory / "lanemq-data") in broker.log.splitlines()[-1]

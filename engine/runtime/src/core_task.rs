@@ -28,7 +28,7 @@ const STEPS_PER_TURN: u64 = 8192;
 const STEPS_PER_INPUT: u64 = 4096;
 /// So is one that adds more than this to a large batch.
 const BYTES_PER_INPUT: u64 = 16 << 10;
-/// So is one that is lost with more deliveries than this.
+/// Only one client that is lost with more deliveries than this is ended in each turn.
 const MANY_UNSETTLED: usize = 1024;
 /// After this much work, the sockets are looked at before the core goes on.
 const MAX_WORK_BETWEEN_READS: Duration = Duration::from_millis(1);
@@ -153,6 +153,11 @@ impl CoreTask {
         if self.core.is_serving() {
             self.scheduler.release_held();
         }
+        if self.may_take_input()
+            && let Some(mailbox) = self.scheduler.next_loss()
+        {
+            self.disconnect(&mailbox, Ending::Lost);
+        }
         self.serve(Self::may_take_input, Scheduler::next_normal);
         self.serve(Self::may_serve_busy_clients, Scheduler::next_busy);
         self.core.dispatch();
@@ -173,7 +178,7 @@ impl CoreTask {
         // Setting a timer costs more than waking early, so a later deadline leaves it as it is.
         let deadlines = [self.core.next_deadline(), commit_at, self.stop_by];
         let deadline = deadlines.into_iter().flatten().fold(self.next_sample_at, Time::min);
-        let has_input = (self.scheduler.has_normal() && self.may_take_input())
+        let has_input = ((self.scheduler.has_normal() || self.scheduler.has_losses()) && self.may_take_input())
             || (self.scheduler.has_busy() && self.may_serve_busy_clients());
         if has_input || deadline <= now {
             yield_to_sockets(context);
@@ -265,10 +270,18 @@ impl CoreTask {
         }
     }
 
-    /// When a network fails, a whole fleet is lost at once, and all that it holds has to be given back.
-    fn is_costly_loss(&self, mailbox: &Arc<Mailbox>) -> bool {
-        !self.scheduler.is_busy(mailbox)
-            && mailbox.dequeue(0).is_some_and(|id| self.core.unsettled_count(id) > MANY_UNSETTLED)
+    fn holds_much(&self, mailbox: &Mailbox) -> bool {
+        mailbox.dequeue(0).is_some_and(|id| self.core.unsettled_count(id) > MANY_UNSETTLED)
+    }
+
+    fn disconnect(&mut self, mailbox: &Mailbox, ending: Ending) {
+        let Some(id) = mailbox.dequeue(0) else { return };
+        self.mailboxes.remove(&id);
+        self.finishing.remove(&id);
+        // Clients come back to the next leader, so a handover sends no will and fails no attempt.
+        if self.stopping != Some(Stopped::NoLeader) {
+            self.core.disconnect(id, ending);
+        }
     }
 
     fn handle(&mut self, input: Input) {
@@ -286,19 +299,12 @@ impl CoreTask {
                     self.configure(id, *setting);
                 }
             }
-            Input::Disconnect(mailbox, Ending::Lost) if self.is_costly_loss(&mailbox) => {
-                self.scheduler.make_busy(mailbox.clone(), Some(Input::Disconnect(mailbox, Ending::Lost)));
-            }
-            Input::Disconnect(mailbox, ending) => {
-                if let Some(id) = mailbox.dequeue(0) {
-                    self.mailboxes.remove(&id);
-                    self.finishing.remove(&id);
-                    // Clients come back to the next leader, so a handover sends no will and fails no attempt.
-                    if self.stopping != Some(Stopped::NoLeader) {
-                        self.core.disconnect(id, ending);
-                    }
+            Input::Disconnect(mailbox, Ending::Lost) if self.holds_much(&mailbox) => {
+                if let Some(mailbox) = self.scheduler.admit_loss(mailbox) {
+                    self.disconnect(&mailbox, Ending::Lost);
                 }
             }
+            Input::Disconnect(mailbox, ending) => self.disconnect(&mailbox, ending),
             Input::Admin(request, reply_to) => {
                 let reply = self.core.admin(*request, self.shard.context().read_content);
                 // The request counts even if its sender has stopped waiting.
@@ -326,6 +332,9 @@ impl CoreTask {
     }
 
     fn begin_stopping(&mut self, why: Stopped) {
+        while let Some(mailbox) = self.scheduler.next_loss() {
+            self.disconnect(&mailbox, Ending::Lost);
+        }
         let why = *self.stopping.get_or_insert(why);
         if !self.core.is_serving() {
             return;

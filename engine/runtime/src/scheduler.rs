@@ -20,6 +20,9 @@ pub(crate) struct Scheduler {
     normal: VecDeque<Input>,
     busy: HashMap<Key, (Arc<Mailbox>, VecDeque<Input>)>,
     round_robin: VecDeque<Key>,
+    /// When a network fails, a whole fleet is lost at once. Those that have much to give back get a turn each.
+    losses: VecDeque<Arc<Mailbox>>,
+    has_had_loss: bool,
 }
 
 fn key(mailbox: &Arc<Mailbox>) -> Key {
@@ -55,8 +58,20 @@ impl Scheduler {
         !self.round_robin.is_empty()
     }
 
-    pub fn is_busy(&self, mailbox: &Arc<Mailbox>) -> bool {
-        self.busy.contains_key(&key(mailbox))
+    pub fn has_losses(&self) -> bool {
+        !self.losses.is_empty()
+    }
+
+    /// Gives the client back if it is this turn's first costly loss, so that a single one keeps its place.
+    pub fn admit_loss(&mut self, mailbox: Arc<Mailbox>) -> Option<Arc<Mailbox>> {
+        self.losses.push_back(mailbox);
+        if self.has_had_loss { None } else { self.next_loss() }
+    }
+
+    /// Call it at the start of each turn.
+    pub fn next_loss(&mut self) -> Option<Arc<Mailbox>> {
+        self.has_had_loss = self.has_losses();
+        self.losses.pop_front()
     }
 
     pub fn next_normal(&mut self) -> Option<Input> {
@@ -94,5 +109,20 @@ impl Scheduler {
 
     pub fn drain_normal(&mut self) -> impl Iterator<Item = Input> {
         self.normal.drain(..)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_turn_has_one_costly_loss_and_they_keep_their_order() {
+        let (mut scheduler, lost) = (Scheduler::default(), [(); 4].map(|()| Arc::<Mailbox>::default()));
+        let place = |mailbox: Arc<Mailbox>| lost.iter().position(|each| Arc::ptr_eq(each, &mailbox));
+        let admitted = [0, 1, 2].map(|index| scheduler.admit_loss(lost[index].clone()).and_then(place));
+        assert_eq!(admitted, [Some(0), None, None]);
+        assert_eq!([(); 3].map(|()| scheduler.next_loss().and_then(place)), [Some(1), Some(2), None]);
+        assert_eq!(scheduler.admit_loss(lost[3].clone()).and_then(place), Some(3));
     }
 }

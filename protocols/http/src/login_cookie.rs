@@ -17,8 +17,8 @@ const MAX_COOKIE_BYTES: usize = 4000;
 /// Past so many, all logins end.
 const MAX_ENDED: usize = 4096;
 
-/// It is made at the start, so a restart ends all logins.
-pub struct CookieKey(Mutex<State>);
+/// Its key is made at the start, so a restart ends all logins.
+pub struct LoginCookies(Mutex<State>);
 
 struct State {
     key: [u8; 32],
@@ -50,7 +50,7 @@ fn set_cookie(request: &HeaderMap, value: &str, seconds: u64) -> String {
     format!("{}={value}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}", cookie_name(request))
 }
 
-impl CookieKey {
+impl LoginCookies {
     pub fn random() -> Self {
         Self(Mutex::new(State::random()))
     }

@@ -72,8 +72,8 @@ impl Caller {
         get: impl Fn(String) -> R,
     ) -> Option<T> {
         let text = search.text();
-        for name in [text.clone(), text.to_lowercase(), text.to_uppercase()].into_iter().filter(|name| !name.is_empty())
-        {
+        let other_cases = [text.to_lowercase(), text.to_uppercase()].into_iter().filter(|other| *other != text);
+        for name in [text.clone()].into_iter().chain(other_cases).filter(|name| !name.is_empty()) {
             if let Ok(found) = self.request(get(name)).await {
                 return Some(*found);
             }

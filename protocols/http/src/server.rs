@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use crate::error::ApiError;
 use crate::forward::{self, Forwarder};
-use crate::login_cookie::CookieKey;
+use crate::login_cookie::LoginCookies;
 use crate::namespace_state::NamespaceState;
 use crate::{routes, scope};
 
@@ -27,15 +27,15 @@ pub struct Api {
     routes: TowerToHyperService<Router>,
     namespaces: Namespaces,
     states: Arc<Mutex<HashMap<Name, Arc<NamespaceState>>>>,
-    cookie_key: Arc<CookieKey>,
+    cookies: Arc<LoginCookies>,
 }
 
 impl Api {
     pub fn new(namespaces: Namespaces, process: Arc<dyn Process>) -> Self {
         let routes = routes::all().layer(Extension(namespaces.clone())).layer(Extension(process));
-        let cookie_key = Arc::new(CookieKey::random());
-        let routes = TowerToHyperService::new(routes.layer(Extension(cookie_key.clone())));
-        Self { routes, namespaces, states: Arc::default(), cookie_key }
+        let cookies = Arc::new(LoginCookies::random());
+        let routes = TowerToHyperService::new(routes.layer(Extension(cookies.clone())));
+        Self { routes, namespaces, states: Arc::default(), cookies }
     }
 
     async fn answer(
@@ -45,7 +45,7 @@ impl Api {
         forwarder: Option<&Forwarder>,
     ) -> Result<Response, ApiError> {
         let (mut head, body) = request.into_parts();
-        if let Some(authorization) = self.cookie_key.authorization_in(&head.headers) {
+        if let Some(authorization) = self.cookies.authorization_in(&head.headers) {
             head.headers.entry(header::AUTHORIZATION).or_insert(authorization);
         }
         // Browsers take the names `.` and `..` out of a path, unless they end in a NUL, which no real name has.

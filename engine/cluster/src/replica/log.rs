@@ -124,6 +124,10 @@ impl RaftLog {
         if let Some(json) = disk.note(PURGED_KEY)? {
             cache.purged = Some(serde_json::from_str::<LogPosition>(&json).map_err(io::Error::from)?.into());
         }
+        // Only the entry that founds a cluster comes before any vote.
+        if cache.vote.is_none() && (cache.purged.is_some() || disk.last_index() > Some(0)) {
+            return Err(Error::Damaged(format!("shard-0/raft/{VOTE_KEY} is missing")));
+        }
         disk.release_below(cache.purged.next_index());
         let (jobs, receiver) = mpsc::channel();
         let log = Self { disk: disk.reader(), cache: Arc::new(Mutex::new(cache)), jobs };

@@ -20,7 +20,9 @@ fn hashed(name: &str) -> Name {
 #[inline]
 pub(crate) fn is_hash(name: &str) -> bool {
     name.len() == HASH_BYTES
-        && name.strip_prefix(HASH_MARK).is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+        && name
+            .strip_prefix(HASH_MARK)
+            .is_some_and(|digits| digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')))
 }
 
 pub(crate) fn short_dedup_id(id: &Name) -> Name {

@@ -103,3 +103,49 @@ impl SharedEnvelopes {
 fn end_run(run: &mut Option<Run>, wire: &mut Wire) -> io::Result<()> {
     run.take().map_or(Ok(()), |run| wire.put(&ToFollower::Deliver(run)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use lanemq_core::{Address, Format, Time};
+
+    use super::*;
+
+    fn deliver(envelope: &Arc<Envelope>, retain: bool) -> Event {
+        Event::Deliver(Delivery { byte_credit: envelope.size() + 64, retain, ..Delivery::default() }, envelope.clone())
+    }
+
+    #[tokio::test]
+    async fn events_arrive_as_they_were_however_they_fall_into_runs() {
+        let envelope = |size| {
+            let topic = Address::Topic("t".into());
+            Arc::new(Envelope::new(topic, Arc::default(), Format::PLAIN, vec![0; size].into(), Time(1)))
+        };
+        let [a, b, large, c] = [1, 2, MAX_SHARED_BYTES, 3].map(envelope);
+        let mut events = vec![deliver(&a, false), deliver(&b, false), Event::Finished, deliver(&a, false)];
+        events.extend([deliver(&b, true), deliver(&large, true), deliver(&c, true), deliver(&a, true)]);
+
+        let (near, far) = tokio::io::duplex(2 * MAX_SHARED_BYTES);
+        let (mut near, mut far) = (Wire::new(Box::new(near)), Wire::new(Box::new(far)));
+        SharedEnvelopes::default().put_events(events.clone(), &mut near).unwrap();
+        poll_fn(|context| near.poll_write(context)).await.unwrap();
+        let mut frame = poll_fn(|context| far.poll_frame(context)).await.unwrap().unwrap();
+        let (mut envelopes, mut arrived, mut counts) = (Vec::new(), Vec::new(), Vec::new());
+        while let Some(message) = frame.next().unwrap() {
+            match message {
+                ToFollower::Envelope(envelope) => envelopes.push(envelope),
+                ToFollower::ForgetEnvelopes => envelopes.clear(),
+                ToFollower::Event(event) => arrived.push(event),
+                ToFollower::Deliver(run) => {
+                    counts.push(run.count);
+                    run.expand(&envelopes, &mut arrived).unwrap();
+                }
+                _ => unreachable!(),
+            }
+        }
+        let as_bytes = |events| postcard::to_stdvec::<Vec<Event>>(events).unwrap();
+        assert!(as_bytes(&arrived) == as_bytes(&events));
+        assert_eq!(counts, [2, 1, 2, 2]);
+    }
+}

@@ -14,7 +14,7 @@ const SEEN: u64 = 3;
 const PUT: u64 = 4;
 const DELETE: u64 = 5;
 const DISPATCHABLE: u64 = 6;
-/// This is no record. It begins a batch of many records, and says how many changes they are for the store.
+/// This is no record. It begins a batch of many records, so that no member has to count the changes that they make.
 const CHANGES: u64 = 7;
 
 const MANY_RECORDS: usize = 64;
@@ -34,7 +34,7 @@ pub fn put(out: &mut Vec<u8>, batch: &Batch) {
     out.reserve(likely_bytes);
     if batch.records.len() >= MANY_RECORDS {
         out.number(CHANGES);
-        out.number(batch.records.len().saturating_sub(FURTHER_RECORDS_PER_MESSAGE * messages).max(messages) as u64);
+        out.number(changes(batch.records.len(), messages) as u64);
     }
     let mut last: Option<&Arc<Envelope>> = None;
     let mut head = Vec::new();
@@ -91,13 +91,28 @@ fn measure(batch: &Batch) -> (usize, usize) {
 
 /// What the batch will cost the store, in bytes. A removal, or one more queue for a message, has only a few of its own.
 pub fn weight(bytes: &[u8]) -> Decoded<usize> {
-    Ok(take_changes(&mut Take(bytes))?.saturating_mul(CHANGE_BYTES).max(bytes.len()))
+    let changes = take_changes(&mut Take(bytes))?.map_or_else(|| count_changes(bytes), Ok)?;
+    Ok(changes.saturating_mul(CHANGE_BYTES).max(bytes.len()))
 }
 
-fn take_changes(take: &mut Take) -> Decoded<usize> {
-    let Some(rest) = take.0.strip_prefix(&[CHANGES as u8]) else { return Ok(0) };
+fn changes(records: usize, messages: usize) -> usize {
+    records.saturating_sub(FURTHER_RECORDS_PER_MESSAGE * messages).max(messages)
+}
+
+fn count_changes(bytes: &[u8]) -> Decoded<usize> {
+    let (mut records, mut messages) = (0, 0);
+    parse(bytes, |record| {
+        records += 1;
+        messages += usize::from(matches!(record, Parsed::Enqueue(_)));
+        Ok(())
+    })?;
+    Ok(changes(records, messages))
+}
+
+fn take_changes(take: &mut Take) -> Decoded<Option<usize>> {
+    let Some(rest) = take.0.strip_prefix(&[CHANGES as u8]) else { return Ok(None) };
     take.0 = rest;
-    take.small()
+    take.small().map(Some)
 }
 
 /// A record of which the frequent kinds are not decoded yet, because a merge leaves most of them out.

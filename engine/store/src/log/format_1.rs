@@ -40,7 +40,7 @@ fn copy(folder: &Path) -> Result<()> {
     let database = Database::open(folder, [("entries", 8 * MIB), ("notes", 8 * MIB)])?;
     let [entries, old_notes] = database.keyspaces();
     let id = number_in(&get(old_notes, ID)?.ok_or(Malformed).at(old_notes.path())?)?;
-    let mut log = Log::empty(folder, id);
+    let mut log = Log::begin(folder, id)?;
     for name in ["vote", "purged"] {
         if let Some(json) = get(old_notes, name)? {
             log.set_note(name, &String::from_utf8_lossy(&json))?;

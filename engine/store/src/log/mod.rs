@@ -8,12 +8,14 @@ mod notes;
 mod reader;
 mod segment;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use reader::Extent;
 pub use reader::LogReader;
 pub use segment::EntryParts;
 use segment::{EXTENSION, SegmentReader, SegmentWriter, path_of};
@@ -32,7 +34,7 @@ const SPARE_LIFETIME: Duration = Duration::from_secs(4);
 /// Every change is flushed when its method returns. After any error, drop it and open it again.
 pub struct Log {
     reader: LogReader,
-    newest: Option<SegmentWriter>,
+    newest: SegmentWriter,
     /// The first indexes of released segments, and when they were released.
     spares: VecDeque<(u64, Instant)>,
 }
@@ -42,37 +44,45 @@ impl Log {
         let staging = folder.with_extension("new");
         remove_dir_if_exists(&staging)?;
         fs::create_dir(&staging).at(&staging)?;
+        Self::begin(&staging, id)?;
         notes::write(&staging.join(ID), &id.to_string())?;
         rename(&staging, folder)
     }
 
     pub(crate) fn open(folder: &Path) -> Result<Self> {
+        // A process that was killed may have left names that are not flushed.
+        sync_folder(folder)?;
         format_1::migrate_if_needed(folder)?;
         let id = notes::read(&folder.join(ID))?.and_then(|id| id.parse().ok());
         let id = id.ok_or_else(|| Error::Damaged(format!("{} is missing", folder.join(ID).display())))?;
-        let (mut log, mut newest) = (Self::empty(folder, id), None);
+        let mut segments = BTreeMap::new();
         for (first, path) in numbered_files(folder, EXTENSION)? {
-            log.reader.extent.lock().segments.insert(first, fs::metadata(&path).at(&path)?.len());
-            newest = Some(first);
+            segments.insert(first, fs::metadata(&path).at(&path)?.len());
         }
-        let end = newest.map(|first| SegmentReader::open(folder, id, first)?.find_end()).transpose()?;
-        let newest = newest.zip(end);
-        stop_mark::check(folder, EXTENSION, newest.map(|(first, end)| (first, end.offset)).as_slice())?;
+        let Some(&first) = segments.keys().next_back() else {
+            return Err(Error::Damaged(format!("{} has lost its segments", folder.display())));
+        };
+        let end = SegmentReader::open(folder, id, first)?.find_end()?;
+        stop_mark::check(folder, EXTENSION, &[(first, end.offset)])?;
         stop_mark::remove(folder)?;
-        log.newest = newest.map(|(first, end)| SegmentWriter::resume(folder, id, first, end)).transpose()?;
-        log.show_end();
-        Ok(log)
+        Ok(Self::new(folder, id, segments, SegmentWriter::resume(folder, id, first, end)?))
     }
 
-    fn empty(folder: &Path, id: u64) -> Self {
-        let reader = LogReader { folder: folder.into(), id, extent: Arc::default() };
-        Self { reader, newest: None, spares: VecDeque::new() }
+    /// Even an empty log has a segment, so that the loss of the only one is noticed.
+    fn begin(folder: &Path, id: u64) -> Result<Self> {
+        Ok(Self::new(folder, id, BTreeMap::new(), SegmentWriter::begin(folder, id, 0)?))
+    }
+
+    fn new(folder: &Path, id: u64, segments: BTreeMap<u64, u64>, newest: SegmentWriter) -> Self {
+        let extent = Arc::new(Mutex::new(Extent { segments, ..Extent::default() }));
+        let log = Self { reader: LogReader { folder: folder.into(), id, extent }, newest, spares: VecDeque::new() };
+        log.show_end();
+        log
     }
 
     /// Leaves the mark by which the next start can tell that nothing is missing.
     pub fn close(self) -> Result<()> {
-        let newest = self.newest.map(|newest| (newest.first(), newest.end().offset));
-        stop_mark::write(&self.reader.folder, newest.as_slice())
+        stop_mark::write(&self.reader.folder, &[(self.newest.first(), self.newest.end().offset)])
     }
 
     pub fn id(&self) -> u64 {
@@ -92,7 +102,7 @@ impl Log {
     }
 
     pub fn last_index(&self) -> Option<u64> {
-        self.newest.as_ref()?.end().index.checked_sub(1)
+        self.newest.end().index.checked_sub(1)
     }
 
     /// `first` follows the last entry, unless all before it have been released.
@@ -100,12 +110,10 @@ impl Log {
         if entries.is_empty() {
             return Ok(());
         }
-        let has_space = |newest: &SegmentWriter| newest.end().index == first && newest.end().offset < SEGMENT_BYTES;
-        let newest = match self.newest.take().filter(has_space) {
-            Some(newest) => newest,
-            None => self.begin_segment(first)?,
-        };
-        self.newest.insert(newest).append(entries)?;
+        if self.newest.end().index != first || self.newest.end().offset >= SEGMENT_BYTES {
+            self.begin_segment(first)?;
+        }
+        self.newest.append(entries)?;
         self.show_end();
         Ok(())
     }
@@ -115,21 +123,20 @@ impl Log {
             return Ok(());
         }
         let LogReader { folder, id, extent } = &self.reader;
-        let (removed, kept) = {
+        let (removed, first, index) = {
             let mut extent = extent.lock();
+            let index = index.max(extent.segments.keys().next().copied().unwrap_or(0));
             (extent.cuts, extent.next_index) = (extent.cuts + 1, index);
-            (extent.segments.split_off(&(index + 1)), extent.segments.keys().next_back().copied())
+            let removed = extent.segments.split_off(&(index + 1));
+            (removed, extent.segments.keys().next_back().copied().unwrap_or(index), index)
         };
         // The newest goes first, so that a crash leaves no gap.
         for path in removed.into_keys().rev().map(|first| path_of(folder, first)) {
             fs::remove_file(&path).at(&path)?;
             sync_folder(folder)?;
         }
-        self.newest = None;
-        if let Some(first) = kept {
-            let end = SegmentReader::open(folder, *id, first)?.skip_to(index)?;
-            self.newest = Some(SegmentWriter::resume(folder, *id, first, end)?);
-        }
+        let end = SegmentReader::open(folder, *id, first)?.skip_to(index)?;
+        self.newest = SegmentWriter::resume(folder, *id, first, end)?;
         self.show_end();
         Ok(())
     }
@@ -154,23 +161,24 @@ impl Log {
         Ok(self.spares.front().map(|(_, since)| SPARE_LIFETIME.saturating_sub(since.elapsed())))
     }
 
-    fn begin_segment(&mut self, first: u64) -> Result<SegmentWriter> {
-        let LogReader { folder, id, .. } = &self.reader;
-        let path = path_of(folder, first);
-        if let Some((spare, _)) = self.spares.pop_back() {
-            fs::rename(path_of(folder, spare), &path).at(&path)?;
+    fn begin_segment(&mut self, first: u64) -> Result<()> {
+        let LogReader { folder, id, extent } = &self.reader;
+        let unused = match self.newest.end().offset {
+            0 => extent.lock().segments.pop_last().map(|(empty, _)| empty),
+            _ => self.spares.pop_back().map(|(spare, _)| spare),
+        };
+        if let Some(unused) = unused {
+            let path = path_of(folder, first);
+            fs::rename(path_of(folder, unused), &path).at(&path)?;
         }
-        let segment = SegmentWriter::begin(folder, *id, first)?;
-        sync_folder(folder)?;
-        Ok(segment)
+        self.newest = SegmentWriter::begin(folder, *id, first)?;
+        sync_folder(folder)
     }
 
     /// Lets readers have all that is flushed.
     fn show_end(&self) {
-        if let Some(newest) = &self.newest {
-            let mut extent = self.reader.extent.lock();
-            extent.segments.insert(newest.first(), newest.end().offset);
-            extent.next_index = newest.end().index;
-        }
+        let mut extent = self.reader.extent.lock();
+        extent.segments.insert(self.newest.first(), self.newest.end().offset);
+        extent.next_index = self.newest.end().index;
     }
 }

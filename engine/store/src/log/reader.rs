@@ -44,10 +44,12 @@ impl LogReader {
     pub fn read(&self, range: Range<u64>, max_bytes: usize) -> Result<(u64, Vec<Vec<u8>>)> {
         loop {
             let extent = self.extent.lock();
-            let Some((first, part)) = extent.locate(&range) else { return Ok((range.start, Vec::new())) };
-            if extent.released_below > 0 && first > range.start.max(extent.released_below) {
+            if let Some(&first) = extent.segments.keys().next()
+                && (1..first).contains(&extent.released_below)
+            {
                 return Err(Error::Damaged(format!("{} has lost the entries before {first}", self.folder.display())));
             }
+            let Some((first, part)) = extent.locate(&range) else { return Ok((range.start, Vec::new())) };
             let cuts = extent.cuts;
             drop(extent);
             let entries = self.read_from(first, part.clone(), max_bytes);

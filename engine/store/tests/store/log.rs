@@ -142,6 +142,8 @@ fn a_lost_segment_and_a_changed_note_are_named() {
     flip_bit(&directory.path().join("shard-0/raft/vote"), 22);
     let mut log = open(directory.path()).unwrap();
     log.release_below(1);
-    assert!(all_entries(&log).unwrap_err().to_string().contains("has lost the entries before 2"));
+    assert!(log.reader().read(1..2, 1).unwrap_err().to_string().contains("has lost the entries before 2"));
     assert!(log.note("vote").unwrap_err().to_string().contains("raft/vote"));
+    fs::remove_file(segment(directory.path(), 2)).unwrap();
+    assert!(open(directory.path()).err().unwrap().to_string().contains("raft has lost its segments"));
 }

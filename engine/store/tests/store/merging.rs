@@ -55,6 +55,7 @@ fn removals_and_a_fan_out_weigh_far_more_than_their_bytes_and_a_steady_flow_does
     assert!(batch::weight(&encoded((1..=1000).map(copy).collect())).unwrap() > 1000 * size_of::<Record>());
     let removals = encoded((1..=1000).map(|seq| Record::Remove(Seq(seq))).collect());
     assert!(batch::weight(&removals).unwrap() > 1000 * size_of::<Record>());
+    assert!(batch::weight(&encoded(vec![Record::Remove(Seq(1)); 10])).unwrap() > 10 * size_of::<Record>());
     let flow = encoded((2..=1000).flat_map(|seq| [enqueue(seq, 250), Record::Remove(Seq(seq - 1))]).collect());
     assert_eq!(batch::weight(&flow), Ok(flow.len()));
 }

@@ -15,7 +15,7 @@ use utoipa_axum::routes;
 
 use super::Done;
 use crate::error::{ApiError, ApiResult};
-use crate::login_cookie::CookieKey;
+use crate::login_cookie::LoginCookies;
 use crate::scope::RequestSource;
 use crate::{auth, json_body};
 
@@ -65,7 +65,7 @@ async fn show_login(
 async fn log_in(
     Extension(namespaces): Extension<Namespaces>,
     Extension(source): Extension<RequestSource>,
-    Extension(key): Extension<Arc<CookieKey>>,
+    Extension(cookies): Extension<Arc<LoginCookies>>,
     mut headers: HeaderMap,
     body: Body,
 ) -> Result<impl IntoResponse, ApiError> {
@@ -83,13 +83,13 @@ async fn log_in(
         let cause = "the console needs a user with admin = true or monitor = true";
         return Err(ApiError(StatusCode::FORBIDDEN, cause.into()));
     }
-    let cookie = key.cookie_for(&headers, &authorization);
+    let cookie = cookies.cookie_for(&headers, &authorization);
     let cookie = cookie.ok_or_else(|| ApiError::bad_request("the password or token is too long for a cookie"))?;
     Ok(([(header::SET_COOKIE, cookie)], Json(login)))
 }
 
 /// Ends the login that the cookie stands for.
 #[utoipa::path(delete, path = "/login", tag = "login", responses((status = OK, body = Done)))]
-async fn log_out(Extension(key): Extension<Arc<CookieKey>>, headers: HeaderMap) -> impl IntoResponse {
-    ([(header::SET_COOKIE, key.end(&headers))], Json(Done {}))
+async fn log_out(Extension(cookies): Extension<Arc<LoginCookies>>, headers: HeaderMap) -> impl IntoResponse {
+    ([(header::SET_COOKIE, cookies.end(&headers))], Json(Done {}))
 }

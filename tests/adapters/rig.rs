@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lanemq_amqp::Amqp;
 use lanemq_amqp091::Amqp091;
-use lanemq_core::{ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
+use lanemq_core::{Broadcast, ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
 use lanemq_mqtt::Mqtt;
 use lanemq_openwire::OpenWire;
 use lanemq_runtime::{Adapter, Context, Limits, Peer, Turn};
@@ -102,7 +102,7 @@ impl Rig {
         self.core.dispatch();
         while let Some((_, events)) = self.core.poll_events() {
             is_busy = true;
-            for event in events {
+            for event in Broadcast::expand_all(events) {
                 if !turn.is_closing() {
                     adapter.handle(event, turn);
                 }

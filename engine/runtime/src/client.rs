@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use lanemq_core::{Command, Ending, Event, Name};
+use lanemq_core::{Broadcast, Command, Ending, Event, Name};
 
 use crate::channel::Channel;
 use crate::inbox::ClientSetting;
@@ -66,7 +66,7 @@ impl Client {
     /// Waits for at least one event.
     pub async fn events(&self) -> Result<Vec<Event>, Stopped> {
         poll_fn(|context| match ready!(self.collect(context)) {
-            Polled { events, .. } if !events.is_empty() => Poll::Ready(Ok(events)),
+            Polled { events, .. } if !events.is_empty() => Poll::Ready(Ok(Broadcast::expand_all(events))),
             Polled { stopped: Some(stopped), .. } => Poll::Ready(Err(stopped)),
             _ => Poll::Pending,
         })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use lanemq_core::{Command, Ending, Event, LogIn, LoginError, Name, Rates};
+use lanemq_core::{Broadcast, Command, Ending, Event, LogIn, LoginError, Name, Rates};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
@@ -195,6 +195,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     fn take_events(&mut self, mut events: Vec<Event>) {
         if !events.is_empty() {
             if self.adapter.serves_bridge() {
+                events = Broadcast::expand_all(events);
                 bridge_export::export_deliveries(&mut events, self.shard.context().identity);
             }
             buffers::enlarge(&mut self.turn.output, buffers::READ_BYTES);
@@ -205,16 +206,25 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             if self.turn.is_closing() {
                 return;
             }
-            if let Event::LoggedIn(result) = event {
-                self.take_admission(result);
-                continue;
-            }
             let before = self.turn.output.len();
-            let is_delivery = matches!(event, Event::Deliver(..));
-            self.adapter.handle(event, &mut self.turn);
+            let is_delivery = matches!(event, Event::Deliver(..) | Event::Broadcast(_));
+            match event {
+                Event::LoggedIn(result) => self.take_admission(result),
+                Event::Broadcast(broadcast) => self.take_broadcast(broadcast),
+                event => self.adapter.handle(event, &mut self.turn),
+            }
             if is_delivery {
                 self.delivery_bytes += self.turn.output.len() - before;
             }
+        }
+    }
+
+    fn take_broadcast(&mut self, Broadcast { link, envelopes }: Broadcast) {
+        for envelope in envelopes {
+            if self.turn.is_closing() {
+                return;
+            }
+            self.adapter.handle(Event::Deliver(Broadcast::delivery(link, envelope.size()), envelope), &mut self.turn);
         }
     }
 

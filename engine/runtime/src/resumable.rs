@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
 use lanemq_core::{
-    ClientKey, Command, Ending, Event, NodeAdmission, NodeId, NodeRequest, Refusal, Resumer, Resumption, Time,
+    Broadcast, ClientKey, Command, Ending, Event, NodeAdmission, NodeId, NodeRequest, Refusal, Resumer, Resumption,
+    Time,
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -290,6 +291,7 @@ impl Resumable {
             stopped => state.stopped = state.stopped.or(stopped),
         }
         if !polled.events.is_empty() {
+            polled.events = Broadcast::expand_all(polled.events);
             let commands = state.resumer.note_events(&mut polled.events);
             state.send(commands, 0);
         }

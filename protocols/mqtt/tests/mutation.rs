@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lanemq_core::requests::{GetStats, Request};
-use lanemq_core::{ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
+use lanemq_core::{Broadcast, ClientId, Command, Core, Ending, Restore, Settings, Span, Time};
 use lanemq_mqtt::codec::packet::header;
 use lanemq_mqtt::codec::wire::Put;
 use lanemq_mqtt::{Mqtt, read_content};
@@ -95,7 +95,7 @@ fn exchange(core: &mut Core, client: ClientId, adapter: &mut Mqtt, turn: &mut Tu
     core.committed();
     core.dispatch();
     while let Some((_, events)) = core.poll_events() {
-        for event in events {
+        for event in Broadcast::expand_all(events) {
             if !turn.is_closing() {
                 adapter.handle(event, turn);
             }

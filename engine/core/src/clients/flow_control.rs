@@ -4,7 +4,7 @@ use std::collections::vec_deque::Drain;
 use std::sync::Arc;
 
 use super::Clients;
-use crate::model::{ClientId, ConsumerRef, Delivery, Envelope, Event, LinkId, QoS};
+use crate::model::{Broadcast, ClientId, ConsumerRef, Delivery, Envelope, Event, LinkId, QoS};
 
 impl Clients {
     /// Without an envelope, the runtime reads the message from the disk before it goes on.
@@ -18,6 +18,16 @@ impl Clients {
             None => Event::Fetch(delivery),
         };
         client.events.push(event);
+    }
+
+    #[inline(always)]
+    pub fn broadcast(&mut self, id: ClientId, link: LinkId, envelope: &Arc<Envelope>) {
+        let client = &mut self.clients[id];
+        client.byte_credit -= i64::from(Broadcast::delivery(link, envelope.size()).byte_credit);
+        match client.events.last_mut() {
+            Some(Event::Broadcast(last)) if last.link == link => last.envelopes.push(envelope.clone()),
+            _ => self.push_event(id, Event::Broadcast(Broadcast { link, envelopes: vec![envelope.clone()] })),
+        }
     }
 
     pub fn grant(&mut self, id: ClientId, byte_credit: u32, window: u32) {

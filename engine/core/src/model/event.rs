@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::ConsumerRef;
 use super::fixed_text::{self, FixedText};
 use super::{
-    Address, AddressError, BranchError, BranchReply, Checkpoint, Envelope, InvalidField, LinkId, LoginError, Name,
-    NodeAdmission, QoS, Rates, Remark, Seq, Span, SubscriptionIds, SubscriptionOptions, TopologyReply,
+    Address, AddressError, BranchError, BranchReply, Broadcast, Checkpoint, Envelope, InvalidField, LinkId, LoginError,
+    Name, NodeAdmission, QoS, Rates, Remark, Seq, Span, SubscriptionIds, SubscriptionOptions, TopologyReply,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Deliver(Delivery, Arc<Envelope>),
+    /// The runtime turns this into a `Deliver` for each envelope, so no adapter sees it.
+    Broadcast(Broadcast),
     /// This delivery's envelope is only on disk. The runtime reads it, so an adapter gets `Deliver` or `Gone` instead.
     Fetch(Delivery),
     /// The message was removed before it could be read, as it may be under a browser. Only its credit is left to return.
@@ -116,7 +118,7 @@ impl Delivery {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Delivery {
     pub link: LinkId,
     /// It comes from the link's origin if this is zero, and else from one of its other sources.

@@ -7,10 +7,8 @@ use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Timer};
 use crate::model::view::Step;
-use crate::model::{Category, ConsumerRef, Delivery, Envelope, Tag};
+use crate::model::{CREDIT_PER_DELIVERY, Category, ConsumerRef, Delivery, Envelope, Tag};
 
-/// A delivery takes this much of a client's byte credit beyond its size, so that empty ones count too.
-pub(super) const CREDIT_PER_DELIVERY: u32 = 64;
 /// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
 const THROTTLE_EVERY: usize = 1024;
 
@@ -178,14 +176,20 @@ impl Queues {
         delivery: Delivery,
         envelope: Option<Arc<Envelope>>,
     ) {
+        let client = self.consumers[to].client;
+        if let Some(temporary) = envelope.as_ref().and_then(|envelope| envelope.may_answer_to()) {
+            clients.allow_answer(cx, client, temporary);
+        }
+        clients.deliver(client, delivery, envelope);
+        self.count_delivery(cx, clients, to);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_delivery(&mut self, cx: &mut Context, clients: &mut Clients, to: ConsumerRef) {
         let consumer = &mut self.consumers[to];
         consumer.delivered += 1;
         consumer.is_drain_empty = false;
         cx.stats.delivered += 1;
-        if let Some(temporary) = envelope.as_ref().and_then(|envelope| envelope.may_answer_to()) {
-            clients.allow_answer(cx, consumer.client, temporary);
-        }
-        clients.deliver(consumer.client, delivery, envelope);
         if let Some(pool) = consumer.credit_pool() {
             clients.use_pool_credit(consumer.client, pool);
         }

@@ -4,13 +4,12 @@
 
 use std::sync::Arc;
 
-use super::delivery::CREDIT_PER_DELIVERY;
 use super::state::{Entry, EntryFlags, EntryState};
 use super::{Queues, Target};
 use crate::clients::Clients;
 use crate::context::{Context, LaneRef, QueueRef};
 use crate::model::view::Step;
-use crate::model::{Category, ConsumerRef, Delivery, Envelope, Placement, Priority, QoS, Time, WhenFull};
+use crate::model::{Broadcast, Category, ConsumerRef, Delivery, Envelope, Placement, Priority, QoS, Time, WhenFull};
 
 impl Queues {
     /// Returns false, having done nothing, if the message has to take the usual way.
@@ -59,15 +58,17 @@ impl Queues {
         envelope: &Arc<Envelope>,
     ) {
         self.trace_arrival(cx, envelope, target.queue, Step::Delivered, Some(&"at QoS 0"));
-        let (link, shared) = (self.consumers[to].link, envelope.clone());
+        let (client, link) = self.link_of(to);
+        if envelope.extras.is_none() && !target.retain && target.subscription_ids.is_none() {
+            clients.broadcast(client, link, envelope);
+            return self.count_delivery(cx, clients, to);
+        }
         let delivery = Delivery {
-            link,
-            byte_credit: envelope.size().saturating_add(CREDIT_PER_DELIVERY),
             retain: target.retain,
             subscription_ids: target.subscription_ids.take(),
-            ..Delivery::default()
+            ..Broadcast::delivery(link, envelope.size())
         };
-        self.send(cx, clients, to, delivery, Some(shared));
+        self.send(cx, clients, to, delivery, Some(envelope.clone()));
     }
 
     /// This leaves all as it would be after the message had been enqueued and delivered. Its lane stays blocked.

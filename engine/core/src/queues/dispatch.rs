@@ -46,6 +46,7 @@ impl Queues {
         }
     }
 
+    #[inline]
     pub(super) fn can_take_more(&self, clients: &Clients, consumer: ConsumerRef) -> bool {
         let consumer = &self.consumers[consumer];
         let client = &clients[consumer.client];

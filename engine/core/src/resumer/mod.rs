@@ -167,7 +167,7 @@ impl Resumer {
                     self.log.add_effect(self.last_number + 1, Command::Settle(tag, Outcome::Accepted), Replay::Never);
                 }
             }
-            Event::Fetch(_) | Event::Evicted(_) | Event::Finished | Event::NodeAdmitted(_) => {}
+            Event::Broadcast(_) | Event::Fetch(_) | Event::Evicted(_) | Event::Finished | Event::NodeAdmitted(_) => {}
             Event::Lane { link, part, group, serial } => {
                 self.state.last_serial = self.state.last_serial.max(serial.unwrap_or(0));
                 if let Some(link) = self.state.links.get_mut(link) {

@@ -101,12 +101,14 @@ impl Rig {
             self.core.dispatch();
         }
         while let Some((client, events)) = self.core.poll_events() {
-            self.inboxes.entry(client).or_default().extend(events.into_iter().map(|event| match event {
-                Event::Fetch(delivery) => {
-                    let envelope = self.disk.read(delivery.seq).expect("a delivered message is committed");
-                    Event::deliver(delivery, envelope)
+            self.inboxes.entry(client).or_default().extend(Broadcast::expand_all(events).into_iter().map(|event| {
+                match event {
+                    Event::Fetch(delivery) => {
+                        let envelope = self.disk.read(delivery.seq).expect("a delivered message is committed");
+                        Event::deliver(delivery, envelope)
+                    }
+                    event => event,
                 }
-                event => event,
             }));
         }
     }

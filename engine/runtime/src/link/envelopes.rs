@@ -1,10 +1,11 @@
 //! An envelope for many clients of one node crosses the link once, and deliveries name it by its place.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use lanemq_core::{Delivery, Envelope, Event};
+use lanemq_core::{Broadcast, Delivery, Envelope, Event};
 use serde::{Deserialize, Serialize};
 
 use super::messages::ToFollower;
@@ -19,14 +20,12 @@ const BYTES_PER_ENVELOPE: usize = 256;
 pub(super) struct Run {
     /// Its byte credit leaves out the size of the envelope.
     delivery: Delivery,
-    first_place: usize,
-    count: usize,
+    places: Range<usize>,
 }
 
 impl Run {
     pub fn expand(self, envelopes: &[Arc<Envelope>], events: &mut Vec<Event>) -> io::Result<()> {
-        let envelopes = envelopes.get(self.first_place..).and_then(|rest| rest.get(..self.count));
-        for envelope in envelopes.ok_or(io::ErrorKind::InvalidData)? {
+        for envelope in envelopes.get(self.places).ok_or(io::ErrorKind::InvalidData)? {
             let byte_credit = self.delivery.byte_credit.wrapping_add(envelope.size());
             events.push(Event::Deliver(Delivery { byte_credit, ..self.delivery.clone() }, envelope.clone()));
         }
@@ -45,33 +44,44 @@ pub(super) struct SharedEnvelopes {
 
 impl SharedEnvelopes {
     pub fn put_events(&mut self, events: Vec<Event>, wire: &mut Wire) -> io::Result<()> {
-        let mut run = None;
         for event in events {
-            let Event::Deliver(mut delivery, envelope) = event else {
-                end_run(&mut run, wire)?;
-                wire.put(&ToFollower::Event(event))?;
-                continue;
-            };
-            delivery.byte_credit = delivery.byte_credit.wrapping_sub(envelope.size());
-            let next_place = run.as_ref().map_or(0, |run| run.first_place + run.count);
-            let place = match self.find(&envelope, next_place) {
+            match event {
+                Event::Deliver(mut delivery, envelope) => {
+                    delivery.byte_credit = delivery.byte_credit.wrapping_sub(envelope.size());
+                    self.put_deliveries(&delivery, [envelope], wire)?;
+                }
+                Event::Broadcast(Broadcast { link, envelopes }) => {
+                    self.put_deliveries(&Broadcast::delivery(link, 0), envelopes, wire)?;
+                }
+                event => wire.put(&ToFollower::Event(event))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn put_deliveries(
+        &mut self,
+        delivery: &Delivery,
+        envelopes: impl IntoIterator<Item = Arc<Envelope>>,
+        wire: &mut Wire,
+    ) -> io::Result<()> {
+        let mut places = 0..0;
+        for envelope in envelopes {
+            let place = match self.find(&envelope, places.end) {
                 Some(place) => place,
                 None if self.bytes <= MAX_SHARED_BYTES => self.share(envelope, wire)?,
                 None => {
-                    end_run(&mut run, wire)?;
+                    put_run(delivery, std::mem::take(&mut places), wire)?;
                     self.forget(wire)?;
                     self.share(envelope, wire)?
                 }
             };
-            match &mut run {
-                Some(run) if place == next_place && run.delivery == delivery => run.count += 1,
-                _ => {
-                    end_run(&mut run, wire)?;
-                    run = Some(Run { delivery, first_place: place, count: 1 });
-                }
+            if place != places.end {
+                put_run(delivery, std::mem::replace(&mut places, place..place), wire)?;
             }
+            places.end += 1;
         }
-        end_run(&mut run, wire)
+        put_run(delivery, places, wire)
     }
 
     pub fn forget(&mut self, wire: &mut Wire) -> io::Result<()> {
@@ -100,8 +110,8 @@ impl SharedEnvelopes {
     }
 }
 
-fn end_run(run: &mut Option<Run>, wire: &mut Wire) -> io::Result<()> {
-    run.take().map_or(Ok(()), |run| wire.put(&ToFollower::Deliver(run)))
+fn put_run(delivery: &Delivery, places: Range<usize>, wire: &mut Wire) -> io::Result<()> {
+    if places.is_empty() { Ok(()) } else { wire.put(&ToFollower::Deliver(Run { delivery: delivery.clone(), places })) }
 }
 
 #[cfg(test)]
@@ -112,8 +122,11 @@ mod tests {
 
     use super::*;
 
-    fn deliver(envelope: &Arc<Envelope>, retain: bool) -> Event {
-        Event::Deliver(Delivery { byte_credit: envelope.size() + 64, retain, ..Delivery::default() }, envelope.clone())
+    fn broadcast(envelopes: &[&Arc<Envelope>]) -> Event {
+        Event::Broadcast(Broadcast {
+            link: Default::default(),
+            envelopes: envelopes.iter().copied().cloned().collect(),
+        })
     }
 
     #[tokio::test]
@@ -123,8 +136,8 @@ mod tests {
             Arc::new(Envelope::new(topic, Arc::default(), Format::PLAIN, vec![0; size].into(), Time(1)))
         };
         let [a, b, large, c] = [1, 2, MAX_SHARED_BYTES, 3].map(envelope);
-        let mut events = vec![deliver(&a, false), deliver(&b, false), Event::Finished, deliver(&a, false)];
-        events.extend([deliver(&b, true), deliver(&large, true), deliver(&c, true), deliver(&a, true)]);
+        let single = Event::Deliver(Delivery { retain: true, ..Delivery::default() }, b.clone());
+        let events = vec![broadcast(&[&a, &b]), Event::Finished, single, broadcast(&[&b, &a, &b, &large, &c, &a])];
 
         let (near, far) = tokio::io::duplex(2 * MAX_SHARED_BYTES);
         let (mut near, mut far) = (Wire::new(Box::new(near)), Wire::new(Box::new(far)));
@@ -138,14 +151,14 @@ mod tests {
                 ToFollower::ForgetEnvelopes => envelopes.clear(),
                 ToFollower::Event(event) => arrived.push(event),
                 ToFollower::Deliver(run) => {
-                    counts.push(run.count);
+                    counts.push(run.places.len());
                     run.expand(&envelopes, &mut arrived).unwrap();
                 }
                 _ => unreachable!(),
             }
         }
-        let as_bytes = |events| postcard::to_stdvec::<Vec<Event>>(events).unwrap();
-        assert!(as_bytes(&arrived) == as_bytes(&events));
-        assert_eq!(counts, [2, 1, 2, 2]);
+        let as_bytes = |events: Vec<Event>| postcard::to_stdvec(&events).unwrap();
+        assert!(as_bytes(arrived) == as_bytes(Broadcast::expand_all(events)));
+        assert_eq!(counts, [2, 1, 1, 3, 2]);
     }
 }

@@ -77,7 +77,7 @@ impl Leader {
                 event => event,
             };
             if let Some((&(node, number), _)) = self.clients.iter().find(|(_, other)| **other == id) {
-                nodes[node].send_to(number, events.into_iter().map(read).collect());
+                nodes[node].send_to(number, Broadcast::expand_all(events).into_iter().map(read).collect());
             }
         }
     }

@@ -1,0 +1,43 @@
+//! Many deliveries at QoS 0 as one event, so that each costs the core a pointer and not a whole event.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Delivery, Envelope, Event, LinkId};
+
+/// A delivery takes this much of a client's byte credit beyond its size, so that empty ones count too.
+pub(crate) const CREDIT_PER_DELIVERY: u32 = 64;
+
+/// Messages for one link that have no place in a queue, and nothing to settle.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Broadcast {
+    pub link: LinkId,
+    pub envelopes: Vec<Arc<Envelope>>,
+}
+
+impl Broadcast {
+    #[inline(always)]
+    pub fn delivery(link: LinkId, size: u32) -> Delivery {
+        Delivery { link, byte_credit: size.saturating_add(CREDIT_PER_DELIVERY), ..Delivery::default() }
+    }
+
+    /// Puts each broadcast's deliveries in its place.
+    pub fn expand_all(events: Vec<Event>) -> Vec<Event> {
+        if !events.iter().any(|event| matches!(event, Event::Broadcast(_))) {
+            return events;
+        }
+        let mut expanded = Vec::with_capacity(events.len());
+        for event in events {
+            match event {
+                Event::Broadcast(Self { link, envelopes }) => expanded.extend(
+                    envelopes
+                        .into_iter()
+                        .map(|envelope| Event::Deliver(Self::delivery(link, envelope.size()), envelope)),
+                ),
+                event => expanded.push(event),
+            }
+        }
+        expanded
+    }
+}

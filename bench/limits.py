@@ -293,6 +293,14 @@ IN_64_MIB += [all_at_once, largest_messages, end_of_session, unacknowledged, man
 IN_THE_DEFAULT: list[Job] = [many_sessions, many_retained, many_subscribers, repeated_filter]
 
 
+def give_way(follower: Running) -> None:
+    """On a machine of its own, a follower's store would take no CPU from the leader."""
+    for thread in Path(f"/proc/{follower.pid}/task").iterdir():
+        with suppress(OSError):
+            if (thread / "comm").read_text().strip() not in ("lanemq-raft", "lanemq-log"):
+                os.setpriority(os.PRIO_PROCESS, int(thread.name), 10)
+
+
 def measure(job: Job, times: int, in_cluster: bool) -> None:
     config = SMALL * (job in IN_64_MIB)
     with directory() as path, ExitStack() as running:
@@ -302,6 +310,8 @@ def measure(job: Job, times: int, in_cluster: bool) -> None:
             if cluster
             else running.enter_context(brokers.lanemq(LANEMQ, path, config))
         )
+        for follower in cluster.roles()[1:] if cluster else []:
+            give_way(cluster.nodes[follower])
         epoch, steps = ask(broker, "cluster")["epoch"], job(broker, times)
         next(steps)
         with bystanders(broker) as longest:

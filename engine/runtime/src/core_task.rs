@@ -153,10 +153,8 @@ impl CoreTask {
         if self.core.is_serving() {
             self.scheduler.release_held();
         }
-        if self.may_take_input()
-            && let Some(mailbox) = self.scheduler.next_loss()
-        {
-            self.disconnect(&mailbox, Ending::Lost);
+        if self.may_take_input() {
+            self.scheduler.begin_turn();
         }
         self.serve(Self::may_take_input, Scheduler::next_normal);
         self.serve(Self::may_serve_busy_clients, Scheduler::next_busy);
@@ -240,7 +238,10 @@ impl CoreTask {
             && may_continue(self)
             && let Some(input) = next(&mut self.scheduler)
         {
-            self.handle(input);
+            let admitted = if self.is_costly_loss(&input) { self.scheduler.admit_loss(input) } else { Some(input) };
+            if let Some(input) = admitted {
+                self.handle(input);
+            }
         }
     }
 
@@ -270,8 +271,12 @@ impl CoreTask {
         }
     }
 
-    fn holds_much(&self, mailbox: &Mailbox) -> bool {
-        mailbox.dequeue(0).is_some_and(|id| self.core.unsettled_count(id) > MANY_UNSETTLED)
+    /// Until the core serves, a loss is held with its client's other input, which it must not overtake.
+    fn is_costly_loss(&self, input: &Input) -> bool {
+        let holds_much = |id| self.core.unsettled_count(id) > MANY_UNSETTLED;
+        input.is_loss()
+            && self.core.is_serving()
+            && input.mailbox().and_then(|mailbox| mailbox.dequeue(0)).is_some_and(holds_much)
     }
 
     fn disconnect(&mut self, mailbox: &Mailbox, ending: Ending) {
@@ -297,11 +302,6 @@ impl CoreTask {
             Input::Configure(mailbox, setting) => {
                 if let Some(id) = mailbox.dequeue(0) {
                     self.configure(id, *setting);
-                }
-            }
-            Input::Disconnect(mailbox, Ending::Lost) if self.holds_much(&mailbox) => {
-                if let Some(mailbox) = self.scheduler.admit_loss(mailbox) {
-                    self.disconnect(&mailbox, Ending::Lost);
                 }
             }
             Input::Disconnect(mailbox, ending) => self.disconnect(&mailbox, ending),
@@ -332,9 +332,6 @@ impl CoreTask {
     }
 
     fn begin_stopping(&mut self, why: Stopped) {
-        while let Some(mailbox) = self.scheduler.next_loss() {
-            self.disconnect(&mailbox, Ending::Lost);
-        }
         let why = *self.stopping.get_or_insert(why);
         if !self.core.is_serving() {
             return;

@@ -41,6 +41,15 @@ pub(crate) enum Input {
 }
 
 impl Input {
+    /// Whether it ends a client whose connection was lost.
+    pub fn is_loss(&self) -> bool {
+        match self {
+            Self::Commands(_, commands, _) => matches!(commands.as_slice().last(), Some(Command::Leave(Ending::Lost))),
+            Self::Disconnect(_, ending) => *ending == Ending::Lost,
+            _ => false,
+        }
+    }
+
     /// Returns the client that this input belongs to. One client's inputs must stay in order.
     pub fn mailbox(&self) -> Option<&Arc<Mailbox>> {
         match self {

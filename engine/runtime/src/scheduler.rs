@@ -21,7 +21,7 @@ pub(crate) struct Scheduler {
     busy: HashMap<Key, (Arc<Mailbox>, VecDeque<Input>)>,
     round_robin: VecDeque<Key>,
     /// When a network fails, a whole fleet is lost at once. Those that have much to give back get a turn each.
-    losses: VecDeque<Arc<Mailbox>>,
+    losses: VecDeque<Key>,
     has_had_loss: bool,
 }
 
@@ -62,16 +62,24 @@ impl Scheduler {
         !self.losses.is_empty()
     }
 
-    /// Gives the client back if it is this turn's first costly loss, so that a single one keeps its place.
-    pub fn admit_loss(&mut self, mailbox: Arc<Mailbox>) -> Option<Arc<Mailbox>> {
-        self.losses.push_back(mailbox);
-        if self.has_had_loss { None } else { self.next_loss() }
+    /// Lets the client that has waited longest with its loss go first.
+    pub fn begin_turn(&mut self) {
+        self.has_had_loss = false;
+        if let Some((_, inputs)) = self.losses.pop_front().and_then(|key| self.busy.remove(&key)) {
+            for input in inputs.into_iter().rev() {
+                self.normal.push_front(input);
+            }
+        }
     }
 
-    /// Call it at the start of each turn.
-    pub fn next_loss(&mut self) -> Option<Arc<Mailbox>> {
-        self.has_had_loss = self.has_losses();
-        self.losses.pop_front()
+    /// Gives the input back if it is this turn's first costly loss, so that a single one keeps its place.
+    pub fn admit_loss(&mut self, input: Input) -> Option<Input> {
+        let is_first = !std::mem::replace(&mut self.has_had_loss, true);
+        let mailbox = input.mailbox().filter(|mailbox| !is_first && !self.busy.contains_key(&key(mailbox)));
+        let Some(mailbox) = mailbox.cloned() else { return Some(input) };
+        self.losses.push_back(key(&mailbox));
+        self.busy.insert(key(&mailbox), (mailbox, [input].into()));
+        None
     }
 
     pub fn next_normal(&mut self) -> Option<Input> {
@@ -114,15 +122,27 @@ impl Scheduler {
 
 #[cfg(test)]
 mod tests {
+    use lanemq_core::Ending;
+
     use super::*;
 
     #[test]
-    fn each_turn_has_one_costly_loss_and_they_keep_their_order() {
-        let (mut scheduler, lost) = (Scheduler::default(), [(); 4].map(|()| Arc::<Mailbox>::default()));
-        let place = |mailbox: Arc<Mailbox>| lost.iter().position(|each| Arc::ptr_eq(each, &mailbox));
-        let admitted = [0, 1, 2].map(|index| scheduler.admit_loss(lost[index].clone()).and_then(place));
-        assert_eq!(admitted, [Some(0), None, None]);
-        assert_eq!([(); 3].map(|()| scheduler.next_loss().and_then(place)), [Some(1), Some(2), None]);
-        assert_eq!(scheduler.admit_loss(lost[3].clone()).and_then(place), Some(3));
+    fn each_turn_has_one_costly_loss_and_each_client_keeps_its_order() {
+        let (mut scheduler, clients) = (Scheduler::default(), [(); 4].map(|()| Arc::<Mailbox>::default()));
+        let inputs = [(0, Ending::Lost), (1, Ending::Lost), (2, Ending::Lost), (1, Ending::Seen), (3, Ending::Seen)];
+        scheduler.extend(inputs.into_iter().map(|(client, ending)| Input::Disconnect(clients[client].clone(), ending)));
+        let mut turn = || {
+            let mut served = Vec::new();
+            scheduler.begin_turn();
+            while let Some(input) = scheduler.next_normal() {
+                let input = if input.is_loss() { scheduler.admit_loss(input) } else { Some(input) };
+                if let Some(Input::Disconnect(mailbox, ending)) = input {
+                    served.push((clients.iter().position(|each| Arc::ptr_eq(each, &mailbox)).unwrap(), ending));
+                }
+            }
+            served
+        };
+        assert_eq!([turn(), turn(), turn()], [&[inputs[0], inputs[4]][..], &[inputs[1], inputs[3]], &[inputs[2]]]);
+        assert!(!scheduler.has_losses() && scheduler.busy.is_empty());
     }
 }

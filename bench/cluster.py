@@ -186,17 +186,23 @@ def fan_out(busiest: brokers.Running, nodes: list[brokers.Running], options: str
     return (cpu_seconds(busiest) - before) * 1e6 / (100 * count)
 
 
-def gateways() -> None:
-    with directory() as path, brokers.lanemq(LANEMQ, path) as alone, cluster() as three:
+def gateways(before: str | None) -> None:
+    with ExitStack() as running:
+        binaries = {"a single node": LANEMQ} | ({before: before} if before else {})
+        alone = {
+            name: running.enter_context(brokers.lanemq(binary, running.enter_context(directory())))
+            for name, binary in binaries.items()
+        }
+        three = running.enter_context(cluster())
         leader, both = three.nodes[three.roles()[0]], [three.start(name) for name in "gh"]
         seconds_until(lambda: len(ask(leader, "cluster")["gateways"]) == len(both))
-        for options, count in [("--qos 0", 100_000), ("--qos 1", 10_000), ("--qos 0 --rate 200", 500)]:
-            pairs = [
-                (fan_out(alone, [alone] * 2, options, count), fan_out(leader, both, options, count))
-                for _ in range(RUNS)
-            ]
-            single, leading = ([pair[side] for pair in pairs] for side in range(2))
-            print(f"100 subscribers, {options}: a single node {spread(single)} µs, the leader {spread(leading)} µs")
+        ways = {name: (node, [node, node]) for name, node in alone.items()} | {"the leader": (leader, both)}
+        paced = [(f"--qos {qos} --rate {rate}", rate) for rate in (200, 2000) for qos in (0, 1)]
+        for options, count in [*paced, ("--qos 0", 100_000), ("--qos 1", 10_000)]:
+            costs: dict[str, list[float]] = {name: [] for name in ways}
+            for name in list(ways) * RUNS:
+                costs[name].append(fan_out(*ways[name], options, count))
+            print(f"100 subscribers, {options}:", ", ".join(f"{name} {spread(costs[name])} µs" for name in ways))
 
 
 def idle_connections() -> None:
@@ -293,7 +299,7 @@ def main() -> None:
         "failover": failover,
         "catching_up": catching_up,
         "cpu": lambda: cpu(arguments.before),
-        "gateways": gateways,
+        "gateways": lambda: gateways(arguments.before),
         "idle_connections": idle_connections,
         "six_namespaces": six_namespaces,
         "idle_namespaces": idle_namespaces,

@@ -106,6 +106,7 @@ impl Leadership {
             biased;
             () = self.keep_lease(term, Some(&shard)) => {}
             () = self.commit_all(term, &shard, batches) => {}
+            () = self.replica.report_store_lag(|is_behind| shard.set_store_behind(is_behind)) => {}
             () = step_down => {}
         }
         shard.step_down();

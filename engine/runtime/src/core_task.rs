@@ -26,7 +26,7 @@ const MAX_UNCOMMITTED: u64 = 16 << 20;
 const STEPS_PER_TURN: u64 = 8192;
 /// A client whose input takes more than this is busy.
 const STEPS_PER_INPUT: u64 = 4096;
-/// So is one that adds more than this to a large batch.
+/// So is one that adds more than this to a large batch, or while the store is behind.
 const BYTES_PER_INPUT: u64 = 16 << 10;
 /// Only one client that is lost with more deliveries than this is ended in each turn.
 const MANY_UNSETTLED: usize = 1024;
@@ -52,6 +52,7 @@ pub(crate) struct CoreTask {
     mailboxes: HashMap<ClientId, Arc<Mailbox>>,
     scheduler: Scheduler,
     is_disk_low: bool,
+    is_store_behind: bool,
     commits: usize,
     max_commits: usize,
     next_commit_at: Time,
@@ -78,6 +79,7 @@ impl CoreTask {
             backlogs,
             scheduler: Scheduler::default(),
             is_disk_low: false,
+            is_store_behind: false,
             commits: 0,
             next_commit_at: Time::ZERO,
             lazy_until: None,
@@ -208,7 +210,9 @@ impl CoreTask {
         self.scheduler.extend(inbox.inputs.drain(..));
         let committed = std::mem::take(&mut inbox.committed);
         let is_running = inbox.stopped.is_none();
+        self.is_store_behind = inbox.is_store_behind;
         drop(inbox);
+        self.core.set_store_behind(self.is_store_behind);
         let was_disk_low = self.is_disk_low;
         self.is_disk_low = self.shard.is_disk_low();
         self.core.set_disk_low(self.is_disk_low);
@@ -257,7 +261,8 @@ impl CoreTask {
                 return self.scheduler.make_busy(mailbox, rest);
             }
         }
-        if self.core.is_batch_large() && self.core.uncommitted_bytes() > bytes_before + BYTES_PER_INPUT {
+        let is_crowded = self.core.is_batch_large() || self.is_store_behind;
+        if is_crowded && self.core.uncommitted_bytes() > bytes_before + BYTES_PER_INPUT {
             self.scheduler.make_busy(mailbox, None);
         }
     }

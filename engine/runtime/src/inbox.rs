@@ -82,6 +82,7 @@ pub enum ClientSetting {
 pub(crate) struct Inbox {
     pub inputs: Vec<Input>,
     pub committed: usize,
+    pub is_store_behind: bool,
     pub failure: Option<StoreError>,
     pub is_stopping: bool,
     pub stopped: Option<Stopped>,

@@ -137,6 +137,10 @@ impl ShardHandle {
         }
     }
 
+    pub fn set_store_behind(&self, is_behind: bool) {
+        self.update_inbox(|inbox| inbox.is_store_behind = is_behind);
+    }
+
     pub fn renew_lease(&self, until: Instant) {
         if self.0.lease.as_ref().is_some_and(|lease| lease.renew(until)) {
             self.send(Input::Resume);

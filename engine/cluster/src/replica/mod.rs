@@ -205,6 +205,16 @@ impl Replica {
         self.is_disk_low.load(Relaxed)
     }
 
+    /// Tells `report` whether the store is behind the log, now and at each change.
+    pub async fn report_store_lag(&self, report: impl Fn(bool)) {
+        let mut is_behind = self.writer.watch_is_behind();
+        is_behind.mark_changed();
+        while is_behind.changed().await.is_ok() {
+            let is_behind = *is_behind.borrow_and_update();
+            report(is_behind);
+        }
+    }
+
     pub fn log_bytes(&self) -> u64 {
         self.log.disk_bytes()
     }

@@ -12,10 +12,13 @@ use bytes::Bytes;
 use lanemq_runtime::{StoreError, Writer};
 use lanemq_store::{Store, codec};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 const DELAY: Duration = Duration::from_millis(250);
-/// With this [weight](codec::batch::weight) the write begins at once, and with twice as much entries wait for it.
+/// With this [weight](codec::batch::weight) the write is due at once. Until it begins, the store is behind.
 const WRITE_BYTES: usize = 6 << 20;
+/// Past this, entries wait for it. It leaves space for the commits that were under way when the store fell behind.
+const MAX_HELD_BYTES: usize = 3 * WRITE_BYTES;
 /// Entries wait for a write that is this late, so that a disk which hangs is noticed.
 const MAX_LATENESS: Duration = Duration::from_secs(1);
 
@@ -23,6 +26,8 @@ const MAX_LATENESS: Duration = Duration::from_secs(1);
 pub struct StoreWriter {
     writer: Writer,
     held: Arc<Mutex<Option<Held>>>,
+    /// It changes only under the lock of `held`.
+    is_behind: watch::Sender<bool>,
 }
 
 struct Held {
@@ -40,7 +45,11 @@ impl Held {
 
 impl StoreWriter {
     pub fn new(writer: Writer) -> Self {
-        Self { writer, held: Arc::default() }
+        Self { writer, held: Arc::default(), is_behind: watch::Sender::default() }
+    }
+
+    pub fn watch_is_behind(&self) -> watch::Receiver<bool> {
+        self.is_behind.subscribe()
     }
 
     pub async fn add(&self, batches: Vec<Bytes>, applied_state: Vec<u8>) -> io::Result<()> {
@@ -58,9 +67,10 @@ impl StoreWriter {
             held.batches.extend(batches);
             held.bytes += added;
             held.applied_state = applied_state;
+            self.set_behind(held.bytes >= WRITE_BYTES);
             (held.bytes, held.since)
         };
-        if bytes >= 2 * WRITE_BYTES || since.elapsed() >= MAX_LATENESS {
+        if bytes >= MAX_HELD_BYTES || since.elapsed() >= MAX_LATENESS {
             return self.catch_up().await;
         }
         if bytes >= WRITE_BYTES && bytes - added < WRITE_BYTES {
@@ -69,14 +79,23 @@ impl StoreWriter {
         Ok(())
     }
 
+    fn set_behind(&self, is_behind: bool) {
+        self.is_behind.send_if_modified(|was| std::mem::replace(was, is_behind) != is_behind);
+    }
+
+    fn take_held(&self) -> Option<Held> {
+        let mut held = self.held.lock();
+        self.set_behind(false);
+        held.take()
+    }
+
     fn after_catching_up<T, W>(&self, work: W) -> impl FnOnce(&mut Store) -> Result<T, StoreError> + use<T, W>
     where
         W: FnOnce(&mut Store) -> Result<T, StoreError>,
     {
-        let held = self.held.clone();
+        let own = self.clone();
         move |store| {
-            let held = held.lock().take();
-            held.map(|held| held.write_to(store)).transpose()?;
+            own.take_held().map(|held| held.write_to(store)).transpose()?;
             work(store)
         }
     }
@@ -107,7 +126,7 @@ impl StoreWriter {
     }
 
     pub async fn replace_store(&self) -> io::Result<()> {
-        *self.held.lock() = None;
+        self.take_held();
         self.writer.replace_store().await
     }
 

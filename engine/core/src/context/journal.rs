@@ -44,6 +44,7 @@ pub(crate) struct Journal {
     open_bytes: u64,
     copied_bytes: u64,
     is_open_awaited: bool,
+    is_store_behind: bool,
     /// For each batch that is being committed, the first `Seq` after it and its bytes.
     committing: VecDeque<(Seq, u64)>,
     committed_batches: u64,
@@ -192,12 +193,16 @@ impl Journal {
 
     /// Whether work that can wait may add to the open batch.
     pub fn has_space(&self) -> bool {
-        self.copied_bytes < MAX_COPIED_BYTES && self.open.len() < MAX_RECORDS
+        self.copied_bytes < MAX_COPIED_BYTES && self.open.len() < MAX_RECORDS && !self.is_store_behind
     }
 
     /// Clients may fill a batch further than the broker's own jobs, because those have their turn first.
     pub fn has_space_for_busy_clients(&self) -> bool {
-        self.open.len() < 2 * MAX_RECORDS && !self.is_batch_large()
+        self.open.len() < 2 * MAX_RECORDS && !self.is_batch_large() && !self.is_store_behind
+    }
+
+    pub fn set_store_behind(&mut self, is_behind: bool) {
+        self.is_store_behind = is_behind;
     }
 
     pub fn is_batch_large(&self) -> bool {

@@ -245,6 +245,11 @@ impl Core {
         self.cx.set_disk_low(is_low);
     }
 
+    /// While a member's store has yet to catch up with its log, work that can wait does, so that others' commits go on.
+    pub fn set_store_behind(&mut self, is_behind: bool) {
+        self.cx.journal.set_store_behind(is_behind);
+    }
+
     pub fn poll_envelope_request(&mut self) -> Option<EnvelopeRequest> {
         self.queues.poll_envelope_request()
     }

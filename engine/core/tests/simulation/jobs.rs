@@ -53,6 +53,18 @@ fn a_deep_session_ends() {
 }
 
 #[test]
+fn a_job_waits_while_the_store_is_behind() {
+    let mut rig = with_deep_session();
+    rig.core.set_store_behind(true);
+    rig.delete_session("device").unwrap();
+    rig.commit();
+    assert!(rig.disk.message_count() > MANY as usize / 2);
+    assert!(rig.core.next_deadline().is_none_or(|time| time > rig.now) && !rig.core.can_serve_busy_clients());
+    assert_takes_short_turns(&mut rig, |rig| rig.core.set_store_behind(false));
+    assert_eq!(rig.disk.message_count(), 0);
+}
+
+#[test]
 fn a_restart_finishes_the_end_of_a_session() {
     let mut rig = with_deep_session();
     rig.delete_session("device").unwrap();

@@ -310,8 +310,9 @@ def measure(job: Job, times: int, in_cluster: bool) -> None:
             if cluster
             else running.enter_context(brokers.lanemq(LANEMQ, path, config))
         )
-        for follower in cluster.roles()[1:] if cluster else []:
-            give_way(cluster.nodes[follower])
+        if cluster:
+            for follower in cluster.roles()[1:]:
+                give_way(cluster.nodes[follower])
         epoch, steps = ask(broker, "cluster")["epoch"], job(broker, times)
         next(steps)
         with bystanders(broker) as longest:

@@ -237,14 +237,20 @@ impl CoreTask {
     }
 
     fn serve(&mut self, may_continue: fn(&Self) -> bool, next: fn(&mut Scheduler) -> Option<Input>) {
-        let until = self.core.steps() + STEPS_PER_TURN;
+        let (mut until, mut has_had_loss) = (self.core.steps() + STEPS_PER_TURN, false);
         while self.core.steps() < until
             && may_continue(self)
             && let Some(input) = next(&mut self.scheduler)
         {
-            let admitted = if self.is_costly_loss(&input) { self.scheduler.admit_loss(input) } else { Some(input) };
-            if let Some(input) = admitted {
+            if !self.is_costly_loss(&input) {
                 self.handle(input);
+            } else if let Some(input) = self.scheduler.admit_loss(input) {
+                // One that has waited goes first in its turn, and must not use up the others' steps.
+                let before = self.core.steps();
+                self.handle(input);
+                if !std::mem::replace(&mut has_had_loss, true) {
+                    until += self.core.steps() - before;
+                }
             }
         }
     }

@@ -94,8 +94,9 @@ impl Rig {
         turn.commands.append(&mut turn.after_write);
         let mut is_busy = used > 0 || has_logged_in || !turn.commands.is_empty();
         turn.commands.push(Command::Grant { byte_credit: std::mem::take(&mut turn.byte_credit), window: 0 });
-        for command in turn.commands.drain(..) {
-            self.core.handle(id, command);
+        let mut commands = std::mem::take(&mut turn.commands).into_iter();
+        while commands.len() > 0 {
+            self.core.handle_next(id, &mut commands);
         }
         self.core.take_batch();
         self.core.committed();

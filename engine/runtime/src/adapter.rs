@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanemq_core::{
-    BrokerId, Command, Content, Ending, Envelope, Event, LoginError, Name, ReadContent, Sender, Time, WallOffset,
+    BrokerId, Command, Content, Delivery, Ending, Envelope, Event, LoginError, Name, ReadContent, Sender, Time,
+    WallOffset,
 };
 
 use crate::output::LargeBodies;
@@ -50,6 +51,11 @@ pub trait Adapter {
     fn sender(&self) -> &Sender;
 
     fn handle(&mut self, event: Event, turn: &mut Turn);
+
+    /// This is [`Event::Deliver`] for an envelope that is only lent, which may save counting a reference to it.
+    fn deliver_shared(&mut self, delivery: Delivery, envelope: &Arc<Envelope>, turn: &mut Turn) {
+        self.handle(Event::Deliver(delivery, envelope.clone()), turn);
+    }
 
     /// Takes the answer to [`Turn::log_in`] or to [`Turn::enter`].
     fn logged_in(&mut self, result: Result<Option<Name>, LoginError>, turn: &mut Turn);

@@ -220,12 +220,13 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     }
 
     fn take_broadcast(&mut self, Broadcast { link, envelopes }: Broadcast) {
-        for envelope in envelopes {
+        for envelope in envelopes.iter() {
             if self.turn.is_closing() {
                 return;
             }
-            self.adapter.handle(Event::Deliver(Broadcast::delivery(link, envelope.size()), envelope), &mut self.turn);
+            self.adapter.deliver_shared(Broadcast::delivery(link, envelope.size()), envelope, &mut self.turn);
         }
+        envelopes.recycle();
     }
 
     fn poll_login(&mut self, context: &mut Context) -> bool {

@@ -259,9 +259,8 @@ impl CoreTask {
     fn handle_commands(&mut self, mailbox: Arc<Mailbox>, mut commands: std::vec::IntoIter<Command>, bytes: usize) {
         let Some(id) = mailbox.dequeue(bytes) else { return };
         let (until, bytes_before) = (self.core.steps() + STEPS_PER_INPUT, self.core.uncommitted_bytes());
-        while let Some(command) = commands.next() {
-            self.core.prefetch(commands.as_slice());
-            self.core.handle(id, command);
+        while commands.len() > 0 {
+            self.core.handle_next(id, &mut commands);
             if self.core.steps() >= until || self.core.uncommitted_bytes() >= MAX_UNCOMMITTED {
                 let rest = (commands.len() > 0).then(|| Input::Commands(mailbox.clone(), commands, 0));
                 return self.scheduler.make_busy(mailbox, rest);

@@ -60,6 +60,11 @@ impl Permissions {
         }
     }
 
+    #[inline]
+    pub fn may_send_in(&self, group: Option<&Name>) -> bool {
+        self.rights().is_none_or(|rights| rights.reaches_group(group))
+    }
+
     pub fn check_send_to(&self, address: &Address) -> Result<(), Refusal> {
         self.check_send_or_answer_to(address, || false)
     }

@@ -211,6 +211,10 @@ impl Client {
         self.window.max(0) as u64
     }
 
+    pub fn byte_credit(&self) -> u64 {
+        self.byte_credit.max(0) as u64
+    }
+
     pub fn has_credit_in(&self, pool: LinkId) -> bool {
         self.credit_pools.get(&pool).is_none_or(|pool| pool.delivered < pool.limit)
     }

@@ -4,7 +4,9 @@ use std::collections::vec_deque::Drain;
 use std::sync::Arc;
 
 use super::Clients;
-use crate::model::{Broadcast, ClientId, ConsumerRef, Delivery, Envelope, Event, LinkId, QoS};
+use crate::model::{
+    Broadcast, CREDIT_PER_DELIVERY, ClientId, ConsumerRef, Delivery, Envelope, Envelopes, Event, LinkId, QoS,
+};
 
 impl Clients {
     /// Without an envelope, the runtime reads the message from the disk before it goes on.
@@ -25,9 +27,31 @@ impl Clients {
         let client = &mut self.clients[id];
         client.byte_credit -= i64::from(Broadcast::delivery(link, envelope.size()).byte_credit);
         match client.events.last_mut() {
-            Some(Event::Broadcast(last)) if last.link == link => last.envelopes.push(envelope.clone()),
-            _ => self.push_event(id, Event::Broadcast(Broadcast { link, envelopes: vec![envelope.clone()] })),
+            Some(Event::Broadcast(Broadcast { link: last, envelopes: Envelopes::Own(own) })) if *last == link => {
+                own.push(envelope.clone());
+            }
+            _ => {
+                let envelopes = Envelopes::Own(vec![envelope.clone()]);
+                self.push_event(id, Event::Broadcast(Broadcast { link, envelopes }));
+            }
         }
+    }
+
+    /// The sizes of its envelopes add up to `bytes`.
+    #[inline]
+    pub fn broadcast_run(&mut self, id: ClientId, run: Broadcast, bytes: u64) {
+        let client = self.with_space_for_event(id);
+        client.byte_credit -= (bytes + run.envelopes.len() as u64 * u64::from(CREDIT_PER_DELIVERY)) as i64;
+        client.events.push(Event::Broadcast(run));
+    }
+
+    /// These deliveries are above QoS 0, and the sizes of their envelopes add up to `bytes`.
+    #[inline(always)]
+    pub fn deliver_run(&mut self, id: ClientId, deliveries: impl ExactSizeIterator<Item = Event>, bytes: u64) {
+        let (client, count) = (self.with_space_for_event(id), deliveries.len() as u64);
+        client.byte_credit -= (bytes + count * u64::from(CREDIT_PER_DELIVERY)) as i64;
+        client.window -= count as i64;
+        client.events.extend(deliveries);
     }
 
     pub fn grant(&mut self, id: ClientId, byte_credit: u32, window: u32) {

@@ -89,9 +89,9 @@ impl Clients {
 
     /// Returns false if the client ends with this core.
     #[inline]
-    pub fn count_command(&mut self, id: ClientId) -> bool {
+    pub fn count_commands(&mut self, id: ClientId, count: usize) -> bool {
         let Some(progress) = &mut self.clients[id].progress else { return false };
-        progress.handled += 1;
+        progress.handled += count as u64;
         true
     }
 

@@ -85,19 +85,19 @@ impl Clients {
         client.replies.push_back((after, event));
     }
 
-    /// Confirms one publish. It joins the link's last confirmation if that goes out no sooner than it may.
-    pub fn confirm(&mut self, cx: &mut Context, id: ClientId, link: LinkId, after: CommitPoint) {
+    /// Confirms publishes. They join the link's last confirmation if that goes out no sooner than they may.
+    pub fn confirm(&mut self, cx: &mut Context, id: ClientId, link: LinkId, count: u32, after: CommitPoint) {
         let client = &mut self.clients[id];
         let last = match client.replies.back_mut() {
             Some((last_after, event)) => (after <= *last_after).then_some(event),
             None => client.events.last_mut().filter(|_| cx.journal.has_reached(after)),
         };
         match last {
-            Some(Event::Confirmed { link: last_link, count }) if *last_link == link => {
-                *count += 1;
-                client.note_reply(&Event::Confirmed { link, count: 1 });
+            Some(Event::Confirmed { link: last_link, count: total }) if *last_link == link => {
+                *total += count;
+                client.note_reply(&Event::Confirmed { link, count });
             }
-            _ => self.reply(cx, id, after, Event::Confirmed { link, count: 1 }),
+            _ => self.reply(cx, id, after, Event::Confirmed { link, count }),
         }
     }
 

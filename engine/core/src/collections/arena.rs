@@ -27,32 +27,44 @@ impl<K, T> Default for Arena<K, T> {
 }
 
 impl<K: Key, T> Arena<K, T> {
+    #[inline(always)]
     pub fn insert(&mut self, value: T) -> K {
         if self.chunks[self.current].len() == CHUNK {
-            self.current = self.others_with_space.pop_first().unwrap_or(self.chunks.len());
-            if self.current == self.chunks.len() {
-                self.chunks.push(Slab::new());
-            }
-            let chunk = &mut self.chunks[self.current];
-            chunk.reserve_exact(CHUNK - chunk.len());
+            self.take_next_chunk();
         }
         K::from_index(self.current * CHUNK + self.chunks[self.current].insert(value))
     }
 
+    #[cold]
+    fn take_next_chunk(&mut self) {
+        self.current = self.others_with_space.pop_first().unwrap_or(self.chunks.len());
+        if self.current == self.chunks.len() {
+            self.chunks.push(Slab::new());
+        }
+        let chunk = &mut self.chunks[self.current];
+        chunk.reserve_exact(CHUNK - chunk.len());
+    }
+
+    #[inline(always)]
     pub fn remove(&mut self, key: K) -> T {
         let number = key.index() / CHUNK;
         let chunk = &mut self.chunks[number];
         let value = chunk.remove(key.index() % CHUNK);
-        if number != self.current {
-            if chunk.len() == CHUNK - 1 {
-                self.others_with_space.insert(number);
-            } else if chunk.is_empty() {
-                *chunk = Slab::new();
-            }
+        if (chunk.len() == CHUNK - 1 || chunk.is_empty()) && number != self.current {
+            self.note_space_in(number);
         }
         value
     }
 
+    #[cold]
+    fn note_space_in(&mut self, number: usize) {
+        self.others_with_space.insert(number);
+        if self.chunks[number].is_empty() {
+            self.chunks[number] = Slab::new();
+        }
+    }
+
+    #[inline]
     pub fn get(&self, key: K) -> Option<&T> {
         self.chunks.get(key.index() / CHUNK)?.get(key.index() % CHUNK)
     }

@@ -31,7 +31,18 @@ impl<K> Default for List<K> {
 impl<K: Key> List<K> {
     #[inline(always)]
     pub fn push_back<T>(&mut self, arena: &mut Arena<K, T>, key: K, links: impl Fn(&mut T) -> &mut Links<K>) {
-        *links(&mut arena[key]) = Links { previous: self.tail, next: None };
+        *links(&mut arena[key]) = self.links_of_last();
+        self.link_last(arena, key, links);
+    }
+
+    /// A caller that has the value at hand gives it these and calls [`Self::link_last`], which saves looking it up.
+    #[inline(always)]
+    pub fn links_of_last(&self) -> Links<K> {
+        Links { previous: self.tail, next: None }
+    }
+
+    #[inline(always)]
+    pub fn link_last<T>(&mut self, arena: &mut Arena<K, T>, key: K, links: impl Fn(&mut T) -> &mut Links<K>) {
         match self.tail.replace(key) {
             Some(tail) => links(&mut arena[tail]).next = Some(key),
             None => self.head = Some(key),
@@ -62,7 +73,14 @@ impl<K: Key> List<K> {
 
     #[inline(always)]
     pub fn remove<T>(&mut self, arena: &mut Arena<K, T>, key: K, links: impl Fn(&mut T) -> &mut Links<K>) {
-        let Links { previous, next } = std::mem::take(links(&mut arena[key]));
+        let taken = std::mem::take(links(&mut arena[key]));
+        self.unlink(arena, taken, links);
+    }
+
+    /// Closes the gap of a member whose links the caller has taken.
+    #[inline(always)]
+    pub fn unlink<T>(&mut self, arena: &mut Arena<K, T>, taken: Links<K>, links: impl Fn(&mut T) -> &mut Links<K>) {
+        let Links { previous, next } = taken;
         match previous {
             Some(previous) => links(&mut arena[previous]).next = next,
             None => self.head = next,

@@ -1,17 +1,64 @@
 //! From each command of a client to the part that carries it out.
 
+use std::vec::IntoIter;
+
 use super::Core;
 use crate::context::CommitPoint;
 use crate::model::{ClientId, Command, DropCause, Event, Outcome, ProgressCommand};
-use crate::publish::Publisher;
+use crate::publish::{Publisher, begins_run};
 
 /// So many commands are prefetched together.
 const PREFETCH_STEP: usize = 16;
 
 impl Core {
+    /// Handles the first of a client's commands, or a run of them where that is cheaper. The effect is the same.
+    #[inline]
+    pub fn handle_next(&mut self, client: ClientId, commands: &mut IntoIter<Command>) {
+        let is_done = match commands.as_slice() {
+            upcoming @ [Command::Publish(..), ..] => begins_run(upcoming) && self.publish_run(client, commands),
+            [Command::Settle(..), Command::Settle(..), ..] => self.accept_run(client, commands),
+            _ => false,
+        };
+        if !is_done && let Some(command) = commands.next() {
+            self.prefetch(commands.as_slice());
+            self.handle(client, command);
+        }
+    }
+
+    fn publish_run(&mut self, client: ClientId, commands: &mut IntoIter<Command>) -> bool {
+        let sender = &self.clients[client];
+        if sender.is_evicted() || sender.has_finished() || sender.is_replay(sender.command_number() + 1) {
+            return false;
+        }
+        let is_recorded_anyway =
+            matches!(commands.as_slice(), [Command::Publish(_, first), ..] if first.is_durable_without_answer());
+        let records = self.cx.journal.open_records();
+        let count = self.publisher().publish_run(client, commands);
+        if count > 0
+            && self.clients.count_commands(client, count)
+            && (is_recorded_anyway || self.cx.journal.open_records() > records)
+        {
+            self.clients.record_progress(&mut self.cx, client);
+        }
+        count > 0
+    }
+
+    #[inline]
+    fn accept_run(&mut self, client: ClientId, commands: &mut IntoIter<Command>) -> bool {
+        if self.clients[client].is_evicted() || !self.publish.failed_channels.is_empty() {
+            return false;
+        }
+        let count = self.queues.accept_run(&mut self.cx, commands.as_slice());
+        if count > 0 {
+            self.clients.count_commands(client, count);
+            commands.nth(count - 1);
+        }
+        count > 0
+    }
+
     /// Changes nothing, but makes the commands that come next cheaper. It is called before each of them.
     #[inline]
-    pub fn prefetch(&self, upcoming: &[Command]) {
+    fn prefetch(&self, upcoming: &[Command]) {
         if !upcoming.len().is_multiple_of(PREFETCH_STEP) {
             return;
         }
@@ -38,7 +85,7 @@ impl Core {
 
     /// A client's progress goes into each batch that has an effect which must not happen twice.
     fn handle_as_leader(&mut self, client: ClientId, mut command: Command) {
-        if matches!(command, Command::Progress(_)) || !self.clients.count_command(client) {
+        if matches!(command, Command::Progress(_)) || !self.clients.count_commands(client, 1) {
             return self.carry_out(client, command);
         }
         self.queues.renew_tags(client, &mut command);

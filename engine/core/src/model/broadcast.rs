@@ -1,5 +1,6 @@
 //! Many deliveries at QoS 0 as one event, so that each costs the core a pointer and not a whole event.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,37 @@ pub(crate) const CREDIT_PER_DELIVERY: u32 = 64;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Broadcast {
     pub link: LinkId,
-    pub envelopes: Vec<Arc<Envelope>>,
+    pub envelopes: Envelopes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Envelopes {
+    Own(Vec<Arc<Envelope>>),
+    /// Other subscribers get the same list.
+    Shared(Arc<Vec<Arc<Envelope>>>),
+}
+
+impl Envelopes {
+    /// The last holder of a list recycles its envelopes.
+    pub fn recycle(self) {
+        let own = match self {
+            Self::Own(own) => Some(own),
+            Self::Shared(shared) => Arc::into_inner(shared),
+        };
+        own.into_iter().flatten().for_each(Envelope::recycle);
+    }
+}
+
+impl Deref for Envelopes {
+    type Target = [Arc<Envelope>];
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Own(own) => own,
+            Self::Shared(shared) => shared,
+        }
+    }
 }
 
 impl Broadcast {
@@ -31,9 +62,7 @@ impl Broadcast {
         for event in events {
             match event {
                 Event::Broadcast(Self { link, envelopes }) => expanded.extend(
-                    envelopes
-                        .into_iter()
-                        .map(|envelope| Event::Deliver(Self::delivery(link, envelope.size()), envelope)),
+                    envelopes.iter().map(|each| Event::Deliver(Self::delivery(link, each.size()), each.clone())),
                 ),
                 event => expanded.push(event),
             }

@@ -19,6 +19,10 @@ impl FailedChannels {
         !self.0.is_empty() && channel().is_some_and(|channel| self.0.contains(&(client, channel)))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn forget(&mut self, client: ClientId, channel: LinkId) {
         self.0.remove(&(client, channel));
     }

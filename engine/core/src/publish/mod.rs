@@ -6,6 +6,7 @@ mod dead_letters;
 mod failed_channels;
 mod plan;
 mod receipts;
+mod runs;
 mod senders;
 mod transactions;
 mod waiting;
@@ -17,6 +18,8 @@ use bridges::Bridges;
 use failed_channels::FailedChannels;
 use plan::{OnFull, Spread};
 use receipts::Receipts;
+use runs::RunTargets;
+pub(crate) use runs::begins_run;
 use waiting::WaitingPublishes;
 
 use crate::clients::Clients;
@@ -37,6 +40,7 @@ pub(crate) struct PublishState {
     pub failed_channels: FailedChannels,
     /// This is empty between publishes, and saves each one an allocation.
     targets: Vec<Target>,
+    run_targets: RunTargets,
 }
 
 impl PublishState {
@@ -133,7 +137,7 @@ impl Publisher<'_> {
                 if let Some((session, packet)) = receipt {
                     self.state.receipts.add(self.cx, self.queues, session, Direction::Inbound, packet);
                 }
-                self.clients.confirm(self.cx, client, link, self.cx.journal.commit_point_since(start));
+                self.clients.confirm(self.cx, client, link, 1, self.cx.journal.commit_point_since(start));
             }
             return Ok(());
         };

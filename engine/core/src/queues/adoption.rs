@@ -32,6 +32,10 @@ impl Adopted {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.tags.is_empty()
+    }
+
     pub fn tags(&self) -> impl Iterator<Item = Tag> {
         self.tags.values().copied()
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::state::{Barrier, Entry, EntryFlags, EntryState, InBranch, Isolation, Lane, Unsettled};
+use super::state::{Barrier, Entry, EntryFlags, EntryState, Isolation, Lane, LaneStatus, Unsettled};
 use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Timer};
 use crate::model::view::Step;
-use crate::model::{CREDIT_PER_DELIVERY, Category, ConsumerRef, Delivery, Envelope, Tag};
+use crate::model::{Category, ConsumerRef, Delivery, Envelope, Tag};
 
 /// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
 const THROTTLE_EVERY: usize = 1024;
@@ -31,27 +31,38 @@ impl Queues {
         entry_ref: EntryRef,
         is_suspect: bool,
     ) {
-        if !self.ensure_recorded_as_dispatchable(cx, to, entry_ref) {
+        let entry = &self.entries[entry_ref];
+        let (lane_ref, lane) = (entry.lane, &self.lanes[entry.lane]);
+        let (is_grouped, has_owner, has_notes) = (lane.is_grouped(), lane.owner.is_some(), entry.has_notes());
+        let lane_queue = lane.queue;
+        self.prefetch_delivery_after(entry, lane);
+        if entry.is_stored() && !self.ensure_recorded_as_dispatchable(cx, to, entry_ref) {
             return;
         }
-        self.prefetch_delivery_after(entry_ref);
-        let lane_ref = self.entries[entry_ref].lane;
-        self.clear_status(cx, lane_ref);
-        if self.lanes[lane_ref].owner.is_none() && self.lanes[lane_ref].is_grouped() {
+        // The one lane of a FIFO subscription has no turn to give up.
+        let is_fifo = !is_grouped && self.queues[lane_queue].policy.ignores_groups();
+        if !is_fifo {
+            self.clear_status_inline(cx, lane_ref);
+        }
+        if !is_grouped {
+            self.remove_from_next(entry_ref);
+        } else if !has_owner {
             self.assign(cx, lane_ref, to);
         }
-        self.remove_from_next(entry_ref);
         self.trace(cx, entry_ref, Step::Delivered, Some(to), None);
-        let mut delivery = self.describe_for(to, entry_ref);
 
         let (entry, lane, consumer) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref], &self.consumers[to]);
         let queue = &mut self.queues[lane.queue];
+        let mut delivery = consumer.complete(entry.describe(), &queue.settings);
         count_as_in_flight(entry, lane, queue);
         queue.counts.delivered += 1;
         if queue.has_max_length() {
             cx.note_freed_space();
         }
-        if lane.is_grouped() {
+        if is_grouped {
+            if lane.cursor == Some(entry_ref) {
+                lane.cursor = entry.links.next;
+            }
             delivery.first_for_owner = lane.last_served != consumer.serial;
             lane.last_served = consumer.serial;
             if (is_suspect && consumer.isolation != Isolation::AllowsSuspects) || entry.has(EntryFlags::CLOSES_GROUP) {
@@ -60,7 +71,15 @@ impl Queues {
         }
         let envelope = entry.envelope.clone();
         let is_dead_letter = queue.takes_dead_letters();
-        if queue.is_at_most_once(delivery.qos) {
+        let keeps_status = match lane.status {
+            LaneStatus::Ready(_) => lane.cursor.is_some_and(|next| !self.entries[next].is_stored()),
+            _ => lane.stays_blocked(queue.settings.group_in_flight),
+        };
+        let is_at_most_once = queue.is_at_most_once(delivery.qos);
+        if has_notes {
+            self.add_notes(&mut delivery, entry_ref);
+        }
+        if is_at_most_once {
             self.remove_without_lane_update(cx, entry_ref);
         } else {
             let serial = cx.next_serial();
@@ -70,12 +89,12 @@ impl Queues {
             self.allow_resend(cx, envelope);
         }
         self.send(cx, clients, to, delivery, envelope);
-        if !self.lanes[lane_ref].stays_blocked() {
+        if !keeps_status {
             self.update_lane(cx, lane_ref);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_unsettled(
         &mut self,
         cx: &mut Context,
@@ -89,14 +108,7 @@ impl Queues {
         }
         consumer.holds_suspect |= is_suspect;
         cx.memory.add(Category::Indexes, Unsettled::BYTES);
-        let slot = consumer.unsettled.insert(Unsettled {
-            entry,
-            serial,
-            since: cx.now,
-            is_suspect,
-            is_enlisted: false,
-            branch: InBranch::No,
-        }) as u32;
+        let slot = consumer.unsettled.insert(Unsettled { is_suspect, ..Unsettled::new(entry, serial, cx.now) }) as u32;
         // A FIFO subscription bounds what is in flight by how much it takes from its backlog.
         if consumer.unsettled.len().is_multiple_of(THROTTLE_EVERY) && cx.memory.free() == 0 {
             consumer.is_throttled = !self.queues[consumer.queue].policy.ignores_groups();
@@ -131,28 +143,23 @@ impl Queues {
     #[inline(always)]
     pub(super) fn describe_for(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
         let consumer = &self.consumers[to];
-        let settings = &self.queues[consumer.queue].settings;
-        let mut delivery = self.describe(entry);
-        (delivery.link, delivery.part) = (consumer.link, consumer.part_index());
-        delivery.stamp_group = settings.stamp_groups;
-        delivery.has_delivery_limit = settings.max_deliveries != u32::MAX;
-        delivery.qos = delivery.qos.min(consumer.qos);
-        delivery
+        consumer.complete(self.describe(entry), &self.queues[consumer.queue].settings)
     }
 
     /// The part of a delivery that is the same for any consumer.
     #[inline(always)]
     pub(super) fn describe(&self, entry_ref: EntryRef) -> Delivery {
         let entry = &self.entries[entry_ref];
-        let mut delivery = Delivery {
-            seq: entry.seq,
-            number: entry.number(),
-            byte_credit: entry.size.saturating_add(CREDIT_PER_DELIVERY),
-            qos: entry.qos(),
-            retain: entry.has(EntryFlags::RETAIN),
-            is_stored: entry.is_stored(),
-            ..Delivery::default()
-        };
+        let mut delivery = entry.describe();
+        if entry.has_notes() {
+            self.add_notes(&mut delivery, entry_ref);
+        }
+        delivery
+    }
+
+    #[cold]
+    fn add_notes(&self, delivery: &mut Delivery, entry_ref: EntryRef) {
+        let entry = &self.entries[entry_ref];
         if entry.has(EntryFlags::ATTEMPTED) {
             if let Some(attempts) = self.attempts.get(entry.seq) {
                 delivery.delivery_count = attempts.delivery_count;
@@ -164,7 +171,6 @@ impl Queues {
         if entry.has(EntryFlags::HAS_SUBSCRIPTION_IDS) {
             delivery.subscription_ids = self.subscription_ids.get(&entry.seq).cloned().flatten();
         }
-        delivery
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::state::{Entry, EntryFlags, EntryState};
-use super::{Queues, Target};
+use super::{Queue, Queues, Target};
 use crate::clients::Clients;
 use crate::context::{Context, LaneRef, QueueRef};
 use crate::model::view::Step;
@@ -22,9 +22,8 @@ impl Queues {
         envelope: &Arc<Envelope>,
     ) -> bool {
         let queue = &self.queues[target.queue];
-        let is_next = queue.policy.ignores_groups() && queue.messages == queue.in_flight && !queue.has_backlog();
-        let Some(&to) = queue.consumers.first().filter(|_| is_next) else { return false };
-        if envelope.expires_at <= cx.now || envelope.due_at() > cx.now || !self.can_take_more(clients, to) {
+        let Some(to) = self.consumer_that_keeps_up(clients, queue) else { return false };
+        if envelope.expires_at <= cx.now || envelope.due_at() > cx.now {
             return false;
         }
         let qos = queue.qos_for(target, envelope);
@@ -32,6 +31,28 @@ impl Queues {
             self.deliver_without_entry(cx, clients, to, target, envelope);
             return true;
         }
+        let lane = self.lane_for_direct_delivery(cx, queue, to, (qos, envelope));
+        let Some(lane) = lane.filter(|_| target.subscription_ids.is_none()) else { return false };
+        self.insert_in_flight(cx, clients, to, (target.queue, lane), (qos, target.retain), envelope);
+        true
+    }
+
+    /// Returns the consumer of a FIFO subscription, if nothing waits for it and it can take more.
+    #[inline(always)]
+    pub(super) fn consumer_that_keeps_up(&self, clients: &Clients, queue: &Queue) -> Option<ConsumerRef> {
+        let is_next = queue.policy.ignores_groups() && queue.messages == queue.in_flight && !queue.has_backlog();
+        queue.consumers.first().copied().filter(|&to| is_next && self.can_take_more(clients, to))
+    }
+
+    /// Returns `None` if a message that will be settled cannot go out at once, although its consumer keeps up.
+    #[inline(always)]
+    pub(super) fn lane_for_direct_delivery(
+        &self,
+        cx: &Context,
+        queue: &Queue,
+        to: ConsumerRef,
+        (qos, envelope): (QoS, &Envelope),
+    ) -> Option<LaneRef> {
         let consumer = &self.consumers[to];
         let is_plain = envelope.extras.is_none() && envelope.expires_at == Time::NEVER;
         let is_served = queue.consumers.len() == 1
@@ -41,10 +62,7 @@ impl Queues {
             && queue.leaving_consumers == 0
             && !cx.awaits_clients();
         let has_to_drop = queue.settings.when_full == WhenFull::DropOldest && queue.is_at_limit(envelope.size());
-        let must_wait = has_to_drop || queue.stores(cx, qos, envelope) || target.subscription_ids.is_some();
-        let Some(lane) = queue.fifo_lane().filter(|_| is_plain && is_served && !must_wait) else { return false };
-        self.insert_in_flight(cx, clients, to, (target.queue, lane), (qos, target.retain), envelope);
-        true
+        queue.fifo_lane().filter(|_| is_plain && is_served && !has_to_drop && !queue.stores(cx, qos, envelope))
     }
 
     /// Such a message needs no entry.

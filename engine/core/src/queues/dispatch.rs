@@ -1,9 +1,19 @@
 //! Choosing which consumer gets which message next.
 
-use super::Queues;
+use super::state::Consumer;
+use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, QueueRef};
 use crate::model::{Affinity, ClientId, ConsumerRef, Event, Priority, Seq, Span};
+
+#[inline(always)]
+fn choose_level(cx: &Context, queue: &Queue, consumer: &mut Consumer, available: u16) -> Option<Priority> {
+    let (max_wait, has_no_choice) = (queue.settings.max_wait, available & available.wrapping_sub(1) == 0);
+    if max_wait == Span::FOREVER || (has_no_choice && consumer.starvation.is_none()) {
+        return Priority::highest(available);
+    }
+    consumer.starvation.get_or_insert_default().choose(available, &queue.by_priority, max_wait, cx.now)
+}
 
 impl Queues {
     /// Something in the queue may have become deliverable.
@@ -93,6 +103,7 @@ impl Queues {
             self.has_freed_work = false;
             if !self.queues[queue_ref].is_paused {
                 self.serve_suspects(cx, clients, queue_ref);
+                self.serve_fifo(cx, clients, queue_ref);
                 self.serve_in_rotation(cx, clients, queue_ref);
             }
             while let Some(&consumer) = self.queues[queue_ref].woken.front()
@@ -119,6 +130,23 @@ impl Queues {
         self.keep_length(cx, queue_ref);
     }
 
+    /// The one subscriber of a FIFO subscription mostly has nothing to choose.
+    #[inline]
+    fn serve_fifo(&mut self, cx: &mut Context, clients: &mut Clients, queue_ref: QueueRef) {
+        let queue = &self.queues[queue_ref];
+        let (Some(lane), Some(&to)) = (queue.fifo_lane(), queue.rotation.front()) else { return };
+        if !queue.policy.ignores_groups() || queue.consumers.len() > 1 || self.consumers[to].selection.is_some() {
+            return;
+        }
+        while self.queues[queue_ref].ungrouped_ready != 0
+            && self.queues[queue_ref].returned.is_empty()
+            && self.can_take_more(clients, to)
+            && let Some(entry) = self.lanes[lane].cursor
+        {
+            self.deliver_chosen(cx, clients, to, entry);
+        }
+    }
+
     /// While there is work that anyone may take, the consumers get one message each in turn.
     fn serve_in_rotation(&mut self, cx: &mut Context, clients: &mut Clients, queue_ref: QueueRef) {
         let mut misses = 0;
@@ -139,6 +167,10 @@ impl Queues {
     }
 
     fn serve_woken(&mut self, cx: &mut Context, clients: &mut Clients, queue: QueueRef, consumer: ConsumerRef) {
+        self.serve_own_lanes(cx, clients, consumer);
+        if self.queues[queue].awaits_commit(cx) {
+            return;
+        }
         while !self.queues[queue].is_paused
             && self.check_credit(clients, consumer)
             && self.serve_one(cx, clients, consumer)
@@ -154,6 +186,22 @@ impl Queues {
         self.queues[queue].woken.pop_front();
         self.consumers[consumer].is_woken = false;
         self.finish_drain(clients, consumer);
+    }
+
+    /// While all ready lanes have owners, a consumer without a selector has only its own to choose from.
+    #[inline]
+    fn serve_own_lanes(&mut self, cx: &mut Context, clients: &mut Clients, to: ConsumerRef) {
+        while self.can_take_more(clients, to) {
+            let consumer = &mut self.consumers[to];
+            let queue = &self.queues[consumer.queue];
+            let has_only_own = queue.ready.levels() | queue.ungrouped_ready == 0 && consumer.selection.is_none();
+            if !has_only_own || queue.is_paused || queue.awaits_commit(cx) {
+                return;
+            }
+            let Some(level) = choose_level(cx, queue, consumer, consumer.ready.levels()) else { return };
+            let Some(entry) = consumer.ready.first(level).and_then(|lane| self.lanes[lane].cursor) else { return };
+            self.deliver_chosen(cx, clients, to, entry);
+        }
     }
 
     /// Ends a drain, unless the consumer only waits for its client's credit or the broker holds it back.
@@ -193,12 +241,17 @@ impl Queues {
                 return false;
             }
         }
+        self.deliver_chosen(cx, clients, consumer, entry);
+        true
+    }
+
+    #[inline(always)]
+    fn deliver_chosen(&mut self, cx: &mut Context, clients: &mut Clients, consumer: ConsumerRef, entry: EntryRef) {
         if self.is_suspect(entry) {
             self.deliver_suspect(cx, clients, consumer, entry);
         } else {
             self.deliver(cx, clients, consumer, entry, false);
         }
-        true
     }
 
     /// Picks a priority, and at that priority the lane that has been ready longest.
@@ -210,13 +263,7 @@ impl Queues {
             let consumer = &mut self.consumers[consumer_ref];
             let queue = &self.queues[consumer.queue];
             let available = (consumer.ready.levels() | unowned | queue.ungrouped_ready) & !unwanted_levels;
-            let max_wait = queue.settings.max_wait;
-            let level = if max_wait == Span::FOREVER || (available.count_ones() <= 1 && consumer.starvation.is_none()) {
-                Priority::highest(available)?
-            } else {
-                let has_waiting = |level: usize| queue.by_priority[level] > 0;
-                consumer.starvation.get_or_insert_default().choose(available, has_waiting, max_wait, cx.now)?
-            };
+            let level = choose_level(cx, queue, consumer, available)?;
             let may_take_unowned = unowned & level.bit() != 0;
             if consumer.selection.is_none() {
                 return self.choose_at_level(consumer_ref, level, may_take_unowned);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::state::{Barrier, Entry, EntryFlags, EntryState, LaneStatus};
+use super::state::{Barrier, Entry, EntryFlags, EntryState};
 use super::{Queue, Queues};
 use crate::context::{Context, EntryHandle, EntryRef, LaneRef, QueueRef, Timer, cost};
 use crate::model::view::Step;
@@ -130,11 +130,10 @@ impl Queues {
         let entry = self.entries.insert(Entry::new(placement, lane_ref, envelope, is_stored));
         let handle = EntryHandle { seq: placement.seq, entry };
         let lane = &mut self.lanes[lane_ref];
-        // A message at the tail changes nothing about a lane that is ready at its priority or above.
-        let keeps_status = matches!(lane.status, LaneStatus::Ready(level) if level >= placement.priority)
-            && placement.returns_to.is_none()
-            && lane.is_grouped();
         lane.add_waiting(placement.priority);
+        let keeps_status = placement.returns_to.is_none()
+            && lane.is_grouped()
+            && lane.keeps_status(placement.priority, queue.settings.group_in_flight);
         if let Some(first_seq) = placement.returns_to {
             self.replayed.link(&mut self.entries, lane, handle, first_seq);
         } else {
@@ -180,9 +179,7 @@ impl Queues {
     pub(super) fn remove(&mut self, cx: &mut Context, entry: EntryRef) {
         let lane = self.entries[entry].lane;
         self.remove_without_lane_update(cx, entry);
-        if !self.lanes[lane].stays_blocked() {
-            self.update_lane(cx, lane);
-        }
+        self.update_lane(cx, lane);
     }
 
     pub(super) fn remove_without_lane_update(&mut self, cx: &mut Context, entry_ref: EntryRef) {

@@ -32,13 +32,14 @@ impl IdleLanes {
         })
     }
 
-    #[inline]
-    fn add(&mut self, cx: &mut Context, lanes: &mut Arena<LaneRef, Lane>, lane: LaneRef, keep_for: Span) {
+    #[inline(always)]
+    fn add(&mut self, cx: &mut Context, lanes: &mut Arena<LaneRef, Lane>, lane_ref: LaneRef, keep_for: Span) {
         let index = self.index_for(keep_for);
-        lanes[lane].idle_list = index as u32;
-        cx.memory.transfer(Category::Lanes, Category::IdleLanes, lanes[lane].memory_cost());
-        let list = &mut self.lists[index];
-        list.lanes.push_back(lanes, lane, Lane::status_links);
+        let (lane, list) = (&mut lanes[lane_ref], &mut self.lists[index]);
+        (lane.status, lane.since, lane.idle_list) = (LaneStatus::Idle, cx.now.0, index as u32);
+        cx.memory.transfer(Category::Lanes, Category::IdleLanes, lane.memory_cost());
+        lane.status_links = list.lanes.links_of_last();
+        list.lanes.link_last(lanes, lane_ref, Lane::status_links);
         if !list.has_timer {
             list.has_timer = true;
             cx.timers.set(cx.now + keep_for, Timer::IdleLanes(keep_for));
@@ -48,8 +49,10 @@ impl IdleLanes {
 
     #[inline]
     pub fn remove(&mut self, cx: &mut Context, lanes: &mut Arena<LaneRef, Lane>, lane: LaneRef) {
-        cx.memory.transfer(Category::IdleLanes, Category::Lanes, lanes[lane].memory_cost());
-        self.lists[lanes[lane].idle_list as usize].lanes.remove(lanes, lane, Lane::status_links);
+        let lane = &mut lanes[lane];
+        cx.memory.transfer(Category::IdleLanes, Category::Lanes, lane.memory_cost());
+        let (list, links) = (lane.idle_list as usize, std::mem::take(&mut lane.status_links));
+        self.lists[list].lanes.unlink(lanes, links, Lane::status_links);
         self.len -= 1;
     }
 }
@@ -57,13 +60,13 @@ impl IdleLanes {
 impl Queues {
     #[inline]
     pub(super) fn make_idle(&mut self, cx: &mut Context, lane_ref: LaneRef) {
-        let lane = &mut self.lanes[lane_ref];
-        lane.status = LaneStatus::Idle;
-        lane.since = cx.now.0;
+        let lane = &self.lanes[lane_ref];
         // A lane whose group was closed has nothing worth keeping.
         let keep_for = if lane.last_number == 0 { Span::ZERO } else { self.queues[lane.queue].settings.group_idle };
+        if lane.awaits_retry() {
+            self.end_retry_wait(cx, lane_ref);
+        }
         self.idle_lanes.add(cx, &mut self.lanes, lane_ref, keep_for);
-        self.end_retry_wait(cx, lane_ref);
     }
 
     /// Forgets the lanes of one list whose time is up.

@@ -7,6 +7,7 @@ use crate::model::{Affinity, Category, LaneNumber, Name, Priority, Record, Seq, 
 
 impl Queues {
     /// Finds or creates the lane of a group. Without a group, there is a lane for each priority.
+    #[inline(always)]
     pub(super) fn lane_for(
         &mut self,
         cx: &mut Context,
@@ -14,17 +15,21 @@ impl Queues {
         group: Option<&Name>,
         priority: Priority,
     ) -> LaneRef {
-        let queue = &mut self.queues[queue_ref];
+        let queue = &self.queues[queue_ref];
         let existing = match group {
             Some(group) => queue.lanes.get(group),
             None => queue.ungrouped[priority.index()],
         };
-        if let Some(lane) = existing {
-            if self.lanes[lane].is_nameless {
-                self.name_lane(cx, lane, group);
-            }
-            return lane;
+        let Some(lane) = existing else { return self.add_lane(cx, queue_ref, group, priority) };
+        if self.lanes[lane].is_nameless {
+            self.name_lane(cx, lane, group);
         }
+        lane
+    }
+
+    #[inline(never)]
+    fn add_lane(&mut self, cx: &mut Context, queue_ref: QueueRef, group: Option<&Name>, priority: Priority) -> LaneRef {
+        let queue = &mut self.queues[queue_ref];
         let slot = queue.lane_slots.vacant_entry();
         let lane = Lane::new(queue_ref, slot.key() as u32, group.cloned());
         cx.memory.add(Category::Lanes, lane.memory_cost());
@@ -47,24 +52,70 @@ impl Queues {
 
     /// Gives a lane the status that follows from its state. Every change to a lane ends here.
     pub(super) fn update_lane(&mut self, cx: &mut Context, lane_ref: LaneRef) {
-        let lane = &self.lanes[lane_ref];
-        if lane.in_flight == 0 && lane.is_grouped() {
+        let mut lane = &self.lanes[lane_ref];
+        let mut queue = &self.queues[lane.queue];
+        let mut cursor = lane.cursor.map(|cursor| &self.entries[cursor]);
+        let may_move = lane.must_rewind
+            || lane.barrier != Barrier::None
+            || lane.is_borrowed
+            || queue.settings.affinity == Affinity::Balanced;
+        if lane.is_grouped() && (may_move || cursor.is_some_and(|next| next.has(EntryFlags::ATTEMPTED))) {
+            self.prepare_update(cx, lane_ref);
+            lane = &self.lanes[lane_ref];
+            (queue, cursor) = (&self.queues[lane.queue], lane.cursor.map(|cursor| &self.entries[cursor]));
+        }
+        let before = lane.status;
+        let Some(level) = lane.priority() else {
+            let is_idle = lane.in_flight == 0 && lane.is_grouped() && !lane.is_parked;
+            if before != LaneStatus::Blocked && !(is_idle && before == LaneStatus::Idle) {
+                self.clear_status(cx, lane_ref);
+            }
+            if is_idle && before != LaneStatus::Idle {
+                self.make_idle(cx, lane_ref);
+            }
+            return;
+        };
+        let next = if lane.is_grouped() {
+            let is_stopped = lane.must_rewind
+                || lane.is_parked
+                || lane.barrier != Barrier::None
+                || lane.awaits_retry()
+                || lane.is_at_limit(queue.settings.group_in_flight);
+            cursor.filter(|next| !is_stopped && next.state == EntryState::Waiting)
+        } else {
+            queue.first_returned(level, Seq(0)).map(|returned| &self.entries[returned]).or(cursor)
+        };
+        let Some(next) = next else { return self.clear_status(cx, lane_ref) };
+        if next.is_stored() && !cx.journal.is_committed(next.seq) {
+            self.await_commit(lane_ref);
+            return self.clear_status(cx, lane_ref);
+        }
+        let turn = (queue.policy == QueuePolicy::ByArrival).then_some(next.seq.0);
+        if before != LaneStatus::Ready(level) || turn.is_some_and(|turn| turn != lane.since) {
+            if before != LaneStatus::Blocked {
+                self.clear_status_inline(cx, lane_ref);
+            }
+            self.make_ready(lane_ref, level, turn.unwrap_or_else(|| cx.next_serial()));
+        }
+    }
+
+    /// Does for a group's lane what few need before their status can be told.
+    #[inline(never)]
+    fn prepare_update(&mut self, cx: &mut Context, lane_ref: LaneRef) {
+        if self.lanes[lane_ref].in_flight == 0 {
             self.pass_barrier(cx, lane_ref);
         }
-        let (status, turn) = self.status_for(cx, lane_ref);
+        // A lane's wait ends when the message that caused it goes, and the next message may have a wait of its own.
         let lane = &self.lanes[lane_ref];
-        if status != lane.status || turn.is_some_and(|turn| turn != lane.since) {
-            self.clear_status(cx, lane_ref);
-            match status {
-                LaneStatus::Blocked => {}
-                LaneStatus::Ready(level) => self.make_ready(lane_ref, level, turn.unwrap_or_else(|| cx.next_serial())),
-                LaneStatus::Idle => self.make_idle(cx, lane_ref),
-            }
+        if let Some(next) = lane.cursor
+            && self.entries[next].has(EntryFlags::ATTEMPTED)
+            && !lane.must_rewind
+        {
+            self.begin_retry_wait(cx, lane_ref, self.attempts_of(next).retry_at);
         }
     }
 
     /// Nothing of the lane is in flight, so it may now rewind and change its owner.
-    #[inline]
     fn pass_barrier(&mut self, cx: &mut Context, lane_ref: LaneRef) {
         let lane = &mut self.lanes[lane_ref];
         if lane.must_rewind {
@@ -87,55 +138,20 @@ impl Queues {
         }
     }
 
-    /// Also returns the lane's turn, if its queue goes by arrival.
-    #[inline]
-    fn status_for(&mut self, cx: &mut Context, lane_ref: LaneRef) -> (LaneStatus, Option<u64>) {
-        // A lane's wait ends when the message that caused it goes, and the next message may have a wait of its own.
-        let lane = &self.lanes[lane_ref];
-        if let Some(next) = lane.cursor
-            && self.entries[next].has(EntryFlags::ATTEMPTED)
-            && lane.is_grouped()
-            && !lane.must_rewind
-        {
-            self.begin_retry_wait(cx, lane_ref, self.attempts_of(next).retry_at);
-        }
-        let lane = &self.lanes[lane_ref];
-        let queue = &self.queues[lane.queue];
-        let Some(level) = lane.priority() else {
-            let is_idle = lane.in_flight == 0 && lane.is_grouped() && !lane.is_parked;
-            return (if is_idle { LaneStatus::Idle } else { LaneStatus::Blocked }, None);
-        };
-        let next = if lane.is_grouped() {
-            let is_stopped = lane.must_rewind
-                || lane.is_parked
-                || lane.barrier != Barrier::None
-                || lane.awaits_retry()
-                || lane.is_at_limit(queue.settings.group_in_flight);
-            lane.cursor.filter(|&cursor| !is_stopped && self.entries[cursor].state == EntryState::Waiting)
-        } else {
-            queue.first_returned(level, Seq(0)).or(lane.cursor)
-        };
-        let goes_by_arrival = queue.policy == QueuePolicy::ByArrival;
-        match next {
-            Some(next) if self.check_committed(cx, next) => {
-                (LaneStatus::Ready(level), goes_by_arrival.then(|| self.entries[next].seq.0))
-            }
-            _ => (LaneStatus::Blocked, None),
-        }
-    }
-
     /// Whether a message may be shown to a client. If it is not yet committed, its lane is updated when it is.
     pub(super) fn check_committed(&mut self, cx: &Context, entry: EntryRef) -> bool {
         let entry = &self.entries[entry];
-        if !entry.is_stored() || cx.journal.is_committed(entry.seq) {
-            return true;
+        let is_committed = !entry.is_stored() || cx.journal.is_committed(entry.seq);
+        if !is_committed {
+            self.await_commit(entry.lane);
         }
-        let lane = &mut self.lanes[entry.lane];
-        if !lane.awaits_commit {
-            lane.awaits_commit = true;
-            self.lanes_awaiting_commit.push(entry.lane);
+        is_committed
+    }
+
+    fn await_commit(&mut self, lane: LaneRef) {
+        if !std::mem::replace(&mut self.lanes[lane].awaits_commit, true) {
+            self.lanes_awaiting_commit.push(lane);
         }
-        false
     }
 
     /// Updates the lanes and queues that have waited for the commit that has just ended.
@@ -173,7 +189,10 @@ impl Queues {
             if let Some(selection) = &mut consumer.selection {
                 selection.untested.push(lane_ref);
             }
-            return self.wake(owner);
+            if !(consumer.is_woken && consumer.is_in_rotation && queue.needs_dispatch) {
+                self.wake(owner);
+            }
+            return;
         }
         queue.ready.insert(&mut self.lanes, level, lane_ref, next);
         if next.is_some() {
@@ -184,27 +203,34 @@ impl Queues {
 
     /// Takes a lane out of the list that its status has put it in, which leaves it blocked.
     pub(super) fn clear_status(&mut self, cx: &mut Context, lane_ref: LaneRef) {
+        self.clear_status_inline(cx, lane_ref);
+    }
+
+    /// The two callers that each message passes have just looked the lane up.
+    #[inline(always)]
+    pub(super) fn clear_status_inline(&mut self, cx: &mut Context, lane_ref: LaneRef) {
         let lane = &mut self.lanes[lane_ref];
         let level = match std::mem::replace(&mut lane.status, LaneStatus::Blocked) {
             LaneStatus::Blocked => return,
             LaneStatus::Idle => return self.idle_lanes.remove(cx, &mut self.lanes, lane_ref),
             LaneStatus::Ready(level) => level,
         };
+        let links = std::mem::take(&mut lane.status_links);
         let queue = &mut self.queues[lane.queue];
         if queue.policy == QueuePolicy::ByArrival {
             queue.ready_by_arrival.remove(&(lane.owner, lane.since));
         }
         if let Some(owner) = lane.owner {
-            self.consumers[owner].ready.remove(&mut self.lanes, level, lane_ref);
+            self.consumers[owner].ready.remove(&mut self.lanes, level, links);
         } else if lane.is_grouped() {
             for &consumer in &queue.selective {
                 if let Some(selection) = &mut self.consumers[consumer].selection
                     && selection.last_lane[level.index()] == Some(lane_ref)
                 {
-                    selection.last_lane[level.index()] = lane.status_links.previous;
+                    selection.last_lane[level.index()] = links.previous;
                 }
             }
-            queue.ready.remove(&mut self.lanes, level, lane_ref);
+            queue.ready.remove(&mut self.lanes, level, links);
         } else {
             queue.ungrouped_ready &= !level.bit();
         }

@@ -19,6 +19,7 @@ mod dropping;
 mod entries;
 mod max_length;
 mod placing;
+mod publish_runs;
 
 // It waits.
 mod backlog_file;
@@ -44,6 +45,7 @@ mod ranks;
 mod selection;
 
 // The consumer settles it, or fails to.
+mod accept_runs;
 mod branches;
 mod dead_letters;
 mod declines;
@@ -80,6 +82,7 @@ pub use envelope_cache::EnvelopeRequest;
 pub(crate) use forwarding::DeadLetterToForward;
 pub(crate) use placing::Target;
 pub(crate) use policy::QueuePolicy;
+pub(crate) use publish_runs::{MAX_RUN_BYTES, Room};
 pub(crate) use queue::Queue;
 pub use stalls::BATCH_ADVICE;
 use state::{AttemptLog, Consumer, DedupIds, Entries, Lane};
@@ -128,6 +131,8 @@ pub(crate) struct Queues {
     paused_searches: VecDeque<ConsumerRef>,
     /// Serving one consumer has made a lane or a message free for another.
     has_freed_work: bool,
+    /// This is empty between runs of acknowledgements, and saves each one an allocation.
+    accepted: Vec<accept_runs::Accepted>,
     lanes_awaiting_commit: Vec<LaneRef>,
     queues_awaiting_commit: Vec<QueueRef>,
 }
@@ -170,6 +175,7 @@ impl Queues {
             to_dispatch: VecDeque::new(),
             paused_searches: VecDeque::new(),
             has_freed_work: false,
+            accepted: Vec::new(),
             lanes_awaiting_commit: Vec::new(),
             queues_awaiting_commit: Vec::new(),
         }

@@ -1,8 +1,7 @@
 //! Loading what the next deliveries and settlements need into the CPU's cache, so that their waits overlap.
 
 use super::Queues;
-use super::state::Entry;
-use crate::context::EntryRef;
+use super::state::{Entry, Lane};
 use crate::model::Tag;
 
 impl Queues {
@@ -30,18 +29,12 @@ impl Queues {
 
     /// After this message, the next ready lane most likely has its turn, or else the next message of this lane.
     #[inline]
-    pub(super) fn prefetch_delivery_after(&self, entry: EntryRef) {
-        let entry = &self.entries[entry];
-        let next_lane = self.lanes[entry.lane].status_links.next;
+    pub(super) fn prefetch_delivery_after(&self, entry: &Entry, lane: &Lane) {
+        let next_lane = lane.status_links.next;
         let next = next_lane.map_or(entry.links.next, |lane| self.lanes[lane].cursor);
         let Some(next) = next else { return };
-        let next = &self.entries[next];
-        if let Some(envelope) = &next.envelope {
+        if let Some(envelope) = &self.entries[next].envelope {
             envelope.prefetch_counts();
-        }
-        // Its lane will look at the message behind it.
-        if let Some(behind) = next.links.next {
-            self.entries.prefetch(behind);
         }
     }
 }

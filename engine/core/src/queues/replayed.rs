@@ -35,6 +35,10 @@ impl Replayed {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.first_seqs.is_empty()
+    }
+
     /// Links a new entry into its lane at the place of `first_seq`.
     pub fn link(&mut self, entries: &mut Entries, lane: &mut Lane, new: EntryHandle, first_seq: Seq) {
         let is_earlier = |entry: &EntryRef| self.first_seq(entries[*entry].seq) < first_seq;

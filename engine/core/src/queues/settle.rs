@@ -35,7 +35,7 @@ impl Queues {
             Outcome::Accepted => {
                 cx.stats.accepted += 1;
                 let consumer = &mut self.consumers[tag.consumer];
-                consumer.acks.count(cx.now);
+                consumer.acks.count(cx.now, 1);
                 self.queues[consumer.queue].counts.accepted += 1;
                 self.remove(cx, entry);
             }
@@ -58,9 +58,7 @@ impl Queues {
         let unsettled = consumer.unsettled.remove(tag.slot as usize);
         self.adopted.forget(consumer.client, tag.serial);
         cx.memory.remove(Category::Indexes, Unsettled::BYTES);
-        consumer.is_throttled = false;
-        consumer.progress_at = cx.now;
-        consumer.settled_since_check = consumer.settled_since_check.saturating_add(1);
+        consumer.note_settled(cx.now, 1);
         consumer.holds_suspect &= !unsettled.is_suspect;
         if unsettled.is_enlisted {
             consumer.enlisted -= 1;

@@ -9,7 +9,7 @@ use crate::context::{Context, EntryRef, QueueRef};
 use crate::model::{Attempts, ConsumerRef};
 
 impl Queues {
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_suspect(&self, entry_ref: EntryRef) -> bool {
         let entry = &self.entries[entry_ref];
         entry.has(EntryFlags::ATTEMPTED)

@@ -87,8 +87,11 @@ impl Router {
     }
 
     /// Fills in what a message leaves out, by the first `[[topics]]` rule that matches.
+    #[inline]
     pub fn apply_rules(&self, envelope: &mut Arc<Envelope>) {
-        TopicRule::apply_first(&self.rules, envelope);
+        if !self.rules.is_empty() {
+            TopicRule::apply_first(&self.rules, envelope);
+        }
     }
 
     /// Whether a message for the topic may reach anybody.
@@ -141,6 +144,33 @@ impl Router {
             }
         }
         Ok(Routed::Fully)
+    }
+
+    /// Finds the queues of every message with this one's address. Returns `None` if there are none, if they depend on
+    /// what a message holds, or if they need a fan-out job.
+    pub fn route_by_address(
+        &mut self,
+        cx: &mut Context,
+        queues: &mut Queues,
+        envelope: &Envelope,
+        targets: &mut Vec<Target>,
+    ) -> Option<()> {
+        let is_by_address = match &envelope.address {
+            _ if self.is_fanning_out() => false,
+            Address::Queue(_) => true,
+            Address::Topic(topic) => !self.exchanges.has_topic_bindings() && self.has_few_plain_routes(topic),
+            Address::Exchange(_) => false,
+        };
+        (is_by_address && self.route(cx, queues, envelope, targets).is_ok() && !targets.is_empty()).then_some(())
+    }
+
+    fn has_few_plain_routes(&self, topic: &str) -> bool {
+        let (mut count, mut is_plain) = (0, true);
+        self.routes.filters_matching(topic, &mut |routes| {
+            count += routes.len();
+            is_plain &= count <= self.max_fan_out_per_turn && routes.values().all(|route| route.filter.is_none());
+        });
+        is_plain && count > 0
     }
 
     fn route_to_many(

@@ -17,4 +17,5 @@ mod pressure;
 mod random;
 mod rig;
 mod rules;
+mod runs;
 mod sessions;

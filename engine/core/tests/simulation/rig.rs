@@ -46,6 +46,14 @@ pub fn seed_count() -> u64 {
     std::env::var("LANEMQ_SEEDS").map_or(500, |seeds| seeds.parse().expect("a number"))
 }
 
+/// Hands the commands over as the runtime does, so that they may be taken in runs.
+pub fn handle_all(core: &mut Core, client: ClientId, commands: Vec<Command>) {
+    let mut commands = commands.into_iter();
+    while commands.len() > 0 {
+        core.handle_next(client, &mut commands);
+    }
+}
+
 pub fn body(envelope: &Envelope) -> String {
     String::from_utf8_lossy(&envelope.payload).into()
 }

@@ -48,10 +48,10 @@ impl SharedEnvelopes {
             match event {
                 Event::Deliver(mut delivery, envelope) => {
                     delivery.byte_credit = delivery.byte_credit.wrapping_sub(envelope.size());
-                    self.put_deliveries(&delivery, [envelope], wire)?;
+                    self.put_deliveries(&delivery, &[envelope], wire)?;
                 }
                 Event::Broadcast(Broadcast { link, envelopes }) => {
-                    self.put_deliveries(&Broadcast::delivery(link, 0), envelopes, wire)?;
+                    self.put_deliveries(&Broadcast::delivery(link, 0), &envelopes, wire)?;
                 }
                 event => wire.put(&ToFollower::Event(event))?,
             }
@@ -59,15 +59,10 @@ impl SharedEnvelopes {
         Ok(())
     }
 
-    fn put_deliveries(
-        &mut self,
-        delivery: &Delivery,
-        envelopes: impl IntoIterator<Item = Arc<Envelope>>,
-        wire: &mut Wire,
-    ) -> io::Result<()> {
+    fn put_deliveries(&mut self, delivery: &Delivery, envelopes: &[Arc<Envelope>], wire: &mut Wire) -> io::Result<()> {
         let mut places = 0..0;
         for envelope in envelopes {
-            let place = match self.find(&envelope, places.end) {
+            let place = match self.find(envelope, places.end) {
                 Some(place) => place,
                 None if self.bytes <= MAX_SHARED_BYTES => self.share(envelope, wire)?,
                 None => {
@@ -101,11 +96,11 @@ impl SharedEnvelopes {
         self.places.get(&Arc::as_ptr(envelope).addr()).copied()
     }
 
-    fn share(&mut self, envelope: Arc<Envelope>, wire: &mut Wire) -> io::Result<usize> {
+    fn share(&mut self, envelope: &Arc<Envelope>, wire: &mut Wire) -> io::Result<usize> {
         wire.put(&ToFollower::Envelope(envelope.clone()))?;
         self.bytes += BYTES_PER_ENVELOPE + envelope.payload.len();
-        self.places.insert(Arc::as_ptr(&envelope).addr(), self.envelopes.len());
-        self.envelopes.push(envelope);
+        self.places.insert(Arc::as_ptr(envelope).addr(), self.envelopes.len());
+        self.envelopes.push(envelope.clone());
         Ok(self.envelopes.len() - 1)
     }
 }
@@ -118,14 +113,14 @@ fn put_run(delivery: &Delivery, places: Range<usize>, wire: &mut Wire) -> io::Re
 mod tests {
     use std::future::poll_fn;
 
-    use lanemq_core::{Address, Format, Time};
+    use lanemq_core::{Address, Envelopes, Format, Time};
 
     use super::*;
 
     fn broadcast(envelopes: &[&Arc<Envelope>]) -> Event {
         Event::Broadcast(Broadcast {
             link: Default::default(),
-            envelopes: envelopes.iter().copied().cloned().collect(),
+            envelopes: Envelopes::Own(envelopes.iter().copied().cloned().collect()),
         })
     }
 

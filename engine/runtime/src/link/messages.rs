@@ -11,7 +11,7 @@ use crate::logins::{Admitted, LoginRequest};
 use crate::{ClientSetting, Terms};
 
 /// The encoding has no names in it, so this has to rise with each change to these types, or to any that they hold.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The follower numbers its clients and its logins, and uses no number twice.
 pub(super) type Number = u64;

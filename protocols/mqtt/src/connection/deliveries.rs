@@ -94,14 +94,11 @@ impl Deliveries {
 
 impl Mqtt {
     #[inline(always)]
-    pub(super) fn deliver(&mut self, delivery: Delivery, envelope: Arc<Envelope>, turn: &mut Turn) {
+    pub(super) fn send_or_hold(&mut self, delivery: Delivery, envelope: &Arc<Envelope>, turn: &mut Turn) {
         if delivery.link != SESSION || (self.deliveries.held.is_empty() && self.deliveries.is_free(&delivery)) {
-            self.send(&delivery, &envelope, turn);
-            if delivery.tag.is_none() {
-                envelope.recycle();
-            }
+            self.send(&delivery, envelope, turn);
         } else {
-            self.deliveries.held.push_back((delivery, envelope));
+            self.deliveries.held.push_back((delivery, envelope.clone()));
         }
     }
 

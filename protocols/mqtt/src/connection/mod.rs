@@ -9,8 +9,7 @@ mod subscriptions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_core::{Command, Ending, Event, LinkId, Name, Refusal, Sender, Span};
-use lanemq_core::{Departure, Time};
+use lanemq_core::{Command, Delivery, Departure, Ending, Envelope, Event, LinkId, Name, Refusal, Sender, Span, Time};
 use lanemq_runtime::{Adapter, Context, LoginError, Timeouts, Turn};
 
 use crate::codec::control::PeerCapabilities;
@@ -199,11 +198,17 @@ impl Adapter for Mqtt {
     #[inline]
     fn handle(&mut self, event: Event, turn: &mut Turn) {
         if let Event::Deliver(delivery, envelope) = event {
-            return self.deliver(delivery, envelope, turn);
+            self.send_or_hold(delivery, &envelope, turn);
+            return envelope.recycle();
         }
         if let Err(error) = self.try_handle(event, turn) {
             self.fail(&error, turn);
         }
+    }
+
+    #[inline]
+    fn deliver_shared(&mut self, delivery: Delivery, envelope: &Arc<Envelope>, turn: &mut Turn) {
+        self.send_or_hold(delivery, envelope, turn);
     }
 
     fn sender(&self) -> &Sender {

@@ -20,12 +20,12 @@ impl AckRate {
     }
 
     #[inline]
-    pub fn count(&mut self, now: Time) {
+    pub fn count(&mut self, now: Time, acks: u32) {
         if now >= self.period_ends_at {
             self.roll_on(now);
         }
-        self.total += 1;
-        self.current = self.current.saturating_add(1);
+        self.total += u64::from(acks);
+        self.current = self.current.saturating_add(acks);
     }
 
     #[cold]
@@ -58,7 +58,7 @@ mod tests {
     fn the_rate_follows_the_last_seconds_and_falls_to_zero() {
         let mut rate = AckRate::new(Time(1000));
         for tick in 1..=1200 {
-            rate.count(Time(1000 + tick * 10));
+            rate.count(Time(1000 + tick * 10), 1);
             if tick >= 100 {
                 assert!((rate.per_second(Time(1000 + tick * 10)) - 100.0).abs() < 1.0, "{tick}");
             }

@@ -8,7 +8,9 @@ use slab::Slab;
 use super::{AckRate, ReadyLanes, Starvation};
 use crate::collections::List;
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
-use crate::model::{ClientId, ConsumerRef, LinkId, Name, Priority, QoS, Rank, Selector, Seq, Time};
+use crate::model::{
+    ClientId, ConsumerRef, Delivery, LinkId, Name, Priority, QoS, QueueSettings, Rank, Selector, Seq, Time,
+};
 
 pub(crate) struct Consumer {
     /// This tells the consumer from an earlier one in the same slot.
@@ -118,6 +120,11 @@ pub(crate) struct Unsettled {
 impl Unsettled {
     /// This covers what the connection keeps for the delivery too.
     pub const BYTES: u64 = 80;
+
+    #[inline]
+    pub fn new(entry: EntryRef, serial: u64, since: Time) -> Self {
+        Self { entry, serial, since, is_suspect: false, is_enlisted: false, branch: InBranch::No }
+    }
 }
 
 /// Where a consumer stands with a message that has to be tried alone.
@@ -241,6 +248,19 @@ impl Consumer {
         self.part.map_or(0, |part| part.index)
     }
 
+    /// Adds the part of a delivery that comes from the consumer and its queue.
+    #[inline(always)]
+    pub fn complete(&self, delivery: Delivery, settings: &QueueSettings) -> Delivery {
+        Delivery {
+            link: self.link,
+            part: self.part_index(),
+            stamp_group: settings.stamp_groups,
+            has_delivery_limit: settings.max_deliveries != u32::MAX,
+            qos: delivery.qos.min(self.qos),
+            ..delivery
+        }
+    }
+
     /// How many more messages it could take.
     pub fn credit(&self) -> u64 {
         let by_prefetch = u64::from(self.prefetch).saturating_sub(self.unsettled.len() as u64);
@@ -251,6 +271,13 @@ impl Consumer {
         self.delivered < self.delivery_limit
             && self.unsettled.len() < self.prefetch as usize
             && self.isolation != Isolation::On
+    }
+
+    #[inline]
+    pub fn note_settled(&mut self, now: Time, count: u32) {
+        self.is_throttled = false;
+        self.progress_at = now;
+        self.settled_since_check = self.settled_since_check.saturating_add(count);
     }
 
     /// Whether the broker holds it back, although it may have credit.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::collections::{Arena, Links};
 use crate::context::{EntryHandle, EntryRef, LaneRef};
-use crate::model::{Envelope, Placement, Priority, QoS, Seq};
+use crate::model::{CREDIT_PER_DELIVERY, Delivery, Envelope, Placement, Priority, QoS, Seq};
 
 pub(crate) struct Entry {
     pub seq: Seq,
@@ -103,6 +103,24 @@ impl Entry {
 
     pub fn is_in_flight(&self) -> bool {
         self.state == EntryState::InFlight
+    }
+
+    /// The part of a delivery that is the same for any consumer, without the notes that few messages have.
+    #[inline(always)]
+    pub fn describe(&self) -> Delivery {
+        Delivery {
+            seq: self.seq,
+            number: self.number(),
+            byte_credit: self.size.saturating_add(CREDIT_PER_DELIVERY),
+            qos: self.qos(),
+            retain: self.has(EntryFlags::RETAIN),
+            is_stored: self.is_stored(),
+            ..Delivery::default()
+        }
+    }
+
+    pub fn has_notes(&self) -> bool {
+        self.flags.intersects(EntryFlags::ATTEMPTED | EntryFlags::HAS_SUBSCRIPTION_IDS)
     }
 
     /// The envelope, if this is the only place that has the message.

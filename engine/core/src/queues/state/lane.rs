@@ -138,11 +138,23 @@ impl Lane {
 
     /// This tells cheaply, for the commonest cases, that an update would change nothing.
     #[inline]
-    pub fn stays_blocked(&self) -> bool {
+    pub fn stays_blocked(&self, limit: GroupInFlight) -> bool {
+        let is_drained = self.waiting_levels == 0 && self.cursor.is_none();
         self.status == LaneStatus::Blocked
-            && self.waiting_levels == 0
-            && self.cursor.is_none()
-            && (self.in_flight > 0 || !self.is_grouped())
+            && if self.is_grouped() {
+                self.in_flight > 0 && (is_drained || self.is_at_limit(limit))
+            } else {
+                is_drained
+            }
+    }
+
+    /// Whether a new message at its tail has left its status as it was.
+    #[inline]
+    pub fn keeps_status(&self, added: Priority, limit: GroupInFlight) -> bool {
+        match self.status {
+            LaneStatus::Ready(level) => level >= added,
+            LaneStatus::Blocked | LaneStatus::Idle => self.stays_blocked(limit),
+        }
     }
 
     pub fn awaits_retry(&self) -> bool {
@@ -209,6 +221,7 @@ impl ReadyLanes {
     }
 
     /// Puts the lane before `next`, or else last.
+    #[inline(always)]
     pub fn insert(&mut self, lanes: &mut Arena<LaneRef, Lane>, level: Priority, lane: LaneRef, next: Option<LaneRef>) {
         let list = &mut self.lists[level.index()];
         match next {
@@ -219,8 +232,10 @@ impl ReadyLanes {
         self.levels |= level.bit();
     }
 
-    pub fn remove(&mut self, lanes: &mut Arena<LaneRef, Lane>, level: Priority, lane: LaneRef) {
-        self.lists[level.index()].remove(lanes, lane, Lane::status_links);
+    /// `links` have been taken from the lane.
+    #[inline(always)]
+    pub fn remove(&mut self, lanes: &mut Arena<LaneRef, Lane>, level: Priority, links: Links<LaneRef>) {
+        self.lists[level.index()].unlink(lanes, links, Lane::status_links);
         self.len -= 1;
         if self.first(level).is_none() {
             self.levels &= !level.bit();

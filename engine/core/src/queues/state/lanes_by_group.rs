@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 
 use crate::context::LaneRef;
+use crate::model::short_form::MAX_PLAIN_GROUP_BYTES;
 use crate::model::{Name, lane_key};
 
 #[derive(Default)]
@@ -13,9 +14,10 @@ impl LanesByGroup {
         self.0.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, group: &Name) -> Option<LaneRef> {
-        self.0.get(&*lane_key(group)).copied()
+        let name = group.as_str();
+        if name.len() <= MAX_PLAIN_GROUP_BYTES { self.0.get(name) } else { self.0.get(&*lane_key(group)) }.copied()
     }
 
     pub fn insert(&mut self, group: &Name, lane: LaneRef) {

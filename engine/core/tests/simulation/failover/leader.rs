@@ -6,6 +6,7 @@ use lanemq_core::*;
 
 use super::node::{Node, ToLeader};
 use crate::disk::Disk;
+use crate::rig::handle_all;
 
 /// Stands for a client by its node and its number there.
 type Remote = (usize, u64);
@@ -48,7 +49,7 @@ impl Leader {
         match message {
             ToLeader::Node(request) => self.core.handle_for_node(id, request),
             message if !self.core.is_serving() && !self.core.stands_for_node(id) => self.held.push((id, message)),
-            ToLeader::Commands(commands) => commands.into_iter().for_each(|command| self.core.handle(id, command)),
+            ToLeader::Commands(commands) => handle_all(&mut self.core, id, commands),
             ToLeader::Disconnect => self.core.disconnect(id, Ending::Lost),
         }
     }

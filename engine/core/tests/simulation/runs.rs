@@ -1,0 +1,190 @@
+//! Two cores get the same commands: one singly, and one in runs. Their clients must not be able to tell them apart.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use lanemq_core::*;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::rig::{Rig, body, seed_count, with_queue};
+use crate::sessions::open_with_window;
+
+const SESSIONS: [&str; 3] = ["x", "y", "z"];
+const ADDRESSES: [&str; 6] = ["topic://a", "topic://a", "topic://a", "topic://b", "topic://nobody", "q"];
+
+fn settings(random: &mut SmallRng) -> Settings {
+    let when_full = *[WhenFull::Block, WhenFull::Reject, WhenFull::DropOldest].choose(random).unwrap();
+    let group_in_flight = *[GroupInFlight::Auto, GroupInFlight::AtMost(2)].choose(random).unwrap();
+    let mut settings =
+        with_queue(QueueSettings { max_messages: 150, when_full, group_in_flight, ..QueueSettings::default() });
+    match random.random_range(0..8) {
+        0 => (settings.subscriptions.max_messages, settings.subscriptions.when_full) = (30, when_full),
+        1 => (settings.subscriptions.max_bytes, settings.subscriptions.when_full) = (100_000, when_full),
+        2 => settings.rules.push(TopicRule::new("a", Some("{topic}")).unwrap()),
+        3 => settings.queues[0].topics.push("a".into()),
+        4 => settings.limits.memory = 4 << 20,
+        5 => {
+            let everywhere = ["topic://#", "q"].map(|text| Pattern::new(text).unwrap()).to_vec();
+            let groups = Some(vec![Glob::new("g*").unwrap()]);
+            let grant = Grant { send: everywhere.clone(), receive: everywhere, groups, ..Grant::default() };
+            let account = Account { grant: Arc::new(grant), ..Account::default() };
+            let users = [("anonymous".into(), Arc::new(account))].into();
+            settings.access = Arc::new(Access { users, ..Access::default() });
+        }
+        _ => {}
+    }
+    settings
+}
+
+struct Receiver {
+    client: ClientId,
+    unsettled: VecDeque<Tag>,
+    byte_credit: u32,
+}
+
+struct Play {
+    rig: Rig,
+    random: SmallRng,
+    is_in_runs: bool,
+    receivers: Vec<Receiver>,
+    sent: usize,
+    /// So many publishes, and so many outcomes, were taken together with the one before them.
+    joined: [usize; 2],
+}
+
+impl Play {
+    fn new(seed: u64, is_in_runs: bool) -> Self {
+        let mut random = SmallRng::seed_from_u64(seed);
+        let mut rig = Rig::new(settings(&mut random));
+        rig.consume(1, "q", u64::MAX);
+        let mut clients = vec![rig.consumer];
+        if random.random() {
+            // The order between two queues is not promised, so each has a client of its own.
+            rig.consumer = rig.core.connect(0);
+            rig.consume(1, "topic://a", u64::MAX);
+            clients.push(rig.consumer);
+        }
+        for name in SESSIONS {
+            let (expiry, window) = ([0, 0, 60_000].choose(&mut random), [3, 50, 5000].choose(&mut random));
+            let client = open_with_window(&mut rig, name, *expiry.unwrap(), None, *window.unwrap());
+            let options = SubscriptionOptions {
+                qos: QoS::from_bits(random.random_range(0..3)).unwrap(),
+                id: random.random_ratio(1, 8).then_some(7),
+                selector: random.random_ratio(1, 20).then(|| "1".into()),
+                ..SubscriptionOptions::default()
+            };
+            let (filter, options) = ((*["a", "+"].choose(&mut random).unwrap()).into(), Box::new(options));
+            rig.core
+                .handle(client, Command::Subscribe { filter, options, retained_if_new: true, retained_if_known: true });
+            clients.push(client);
+        }
+        let receivers =
+            clients.into_iter().map(|client| Receiver { client, unsettled: VecDeque::new(), byte_credit: 0 });
+        Self { rig, random, is_in_runs, receivers: receivers.collect(), sent: 0, joined: [0; 2] }
+    }
+
+    fn submit(&mut self, client: ClientId, commands: Vec<Command>) {
+        let mut commands = commands.into_iter();
+        while let [first, rest @ ..] = commands.as_slice() {
+            let (kind, left) = (usize::from(matches!(first, Command::Settle(..))), rest.len());
+            if self.is_in_runs {
+                self.rig.core.handle_next(client, &mut commands);
+            } else {
+                self.rig.core.handle(client, commands.next().unwrap());
+            }
+            self.joined[kind] += left - commands.len();
+        }
+    }
+
+    fn publish(&mut self) {
+        let random = &mut self.random;
+        let (mut address, qos) = (ADDRESSES[0], QoS::from_bits(random.random_range(0..3)));
+        let (is_grouped, padding) = (random.random_bool(0.5), *[0, 0, 0, 3000, 20_000].choose(random).unwrap());
+        let confirm = qos != Some(QoS::AtMostOnce);
+        let durable = confirm && random.random();
+        let mut commands = Vec::new();
+        for index in 0..random.random_range(1..60) {
+            if index == 0 || random.random_ratio(1, 30) {
+                address = ADDRESSES.choose(random).unwrap();
+            }
+            self.sent += 1;
+            let mut envelope = self.rig.envelope(
+                address,
+                &format!("{}{}", self.sent, " ".repeat(padding)),
+                None,
+                self.sent as u64 % 7,
+            );
+            envelope.group = is_grouped.then(|| format!("g{}", self.sent % 5).into());
+            (envelope.qos, envelope.durable) = (qos, durable);
+            match random.random_range(0..150) {
+                0 => envelope.retain = address != "q",
+                1 => envelope.expires_at = self.rig.now + Span(50),
+                2 => envelope.extras_mut().dedup_id = Some("same".into()),
+                3 => envelope.group = Some("other".into()),
+                4 => envelope.group = Some("g".repeat(100_000).into()),
+                5 => envelope.closes_group = is_grouped,
+                _ => {}
+            }
+            commands.push(Command::Publish(LinkId(0), Publish { confirm, ..Publish::confirmed(envelope) }));
+        }
+        self.submit(self.rig.producer, commands);
+    }
+
+    fn settle(&mut self) {
+        let (index, random) = (self.random.random_range(0..self.receivers.len()), &mut self.random);
+        let sessions_from = self.receivers.len() - SESSIONS.len();
+        let receiver = &mut self.receivers[index];
+        let count = if random.random() { receiver.unsettled.len() } else { receiver.unsettled.len() / 2 };
+        let mut commands = Vec::new();
+        for tag in receiver.unsettled.drain(..count) {
+            let is_returned = index < sessions_from && random.random_ratio(1, 50);
+            let outcome = if is_returned { Outcome::Returned } else { Outcome::Accepted };
+            commands.extend(vec![Command::Settle(tag, outcome); if random.random_ratio(1, 50) { 2 } else { 1 }]);
+        }
+        commands.push(Command::Grant { byte_credit: std::mem::take(&mut receiver.byte_credit), window: count as u32 });
+        self.submit(self.receivers[index].client, commands);
+    }
+
+    /// Returns what each client hears. Sequence numbers are left out, because they only have to rise in each queue.
+    fn step(&mut self) -> Vec<Vec<String>> {
+        match self.random.random_range(0..10) {
+            0 => self.rig.pass(30),
+            1..4 => self.publish(),
+            _ => self.settle(),
+        }
+        assert_eq!(self.rig.check_invariants(), Ok(()));
+        let answers = self.rig.events(self.rig.producer).into_iter().flat_map(|event| match event {
+            Event::Confirmed { count, .. } => vec!["confirmed".to_string(); count as usize],
+            event => vec![format!("{event:?}")],
+        });
+        let mut heard = vec![answers.collect()];
+        for receiver in &mut self.receivers {
+            let events = self.rig.events_so_far(receiver.client).into_iter().map(|event| {
+                let Event::Deliver(delivery, envelope) = event else { return format!("{event:?}") };
+                receiver.unsettled.extend(delivery.tag);
+                receiver.byte_credit += delivery.byte_credit;
+                let numbers = (delivery.tag.is_some(), delivery.seq > Seq(0), delivery.seq == delivery.shown_seq);
+                let rest = Delivery { tag: None, seq: Seq(0), shown_seq: Seq(0), ..delivery };
+                format!("{} {:?} {numbers:?} {rest:?}", body(&envelope).trim_end(), envelope.group)
+            });
+            heard.push(events.collect());
+        }
+        heard
+    }
+}
+
+#[test]
+fn commands_in_runs_have_the_effects_that_they_have_singly() {
+    let mut joined = [0; 2];
+    for seed in 0..seed_count() / 8 {
+        let [mut singly, mut in_runs] = [false, true].map(|is_in_runs| Play::new(seed, is_in_runs));
+        for step in 0..60 {
+            assert_eq!(in_runs.step(), singly.step(), "seed {seed}, step {step}");
+            assert_eq!(in_runs.rig.stats(), singly.rig.stats(), "seed {seed}, step {step}");
+        }
+        joined = [0, 1].map(|kind| joined[kind] + in_runs.joined[kind]);
+    }
+    assert!(joined.iter().all(|&count| count as u64 > 2 * seed_count()), "hardly any runs were taken: {joined:?}");
+}

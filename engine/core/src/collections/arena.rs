@@ -75,6 +75,8 @@ impl<K: Key, T> Arena<K, T> {
     pub fn prefetch(&self, key: K) {
         if let Some(first) = self.chunks.get(key.index() / CHUNK).and_then(|chunk| chunk.get(0)) {
             prefetch_index(std::slice::from_ref(first), key.index() % CHUNK);
+            // A value may reach into the cache line where the next one begins.
+            prefetch_index(std::slice::from_ref(first), key.index() % CHUNK + 1);
         }
     }
 

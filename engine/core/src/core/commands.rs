@@ -11,7 +11,7 @@ use crate::publish::{Publisher, begins_run};
 const PREFETCH_STEP: usize = 16;
 
 impl Core {
-    /// Handles the first of a client's commands, or a run of them where that is cheaper. The effect is the same.
+    /// Handles the first of a client's commands, or a run of them where that is cheaper.
     #[inline]
     pub fn handle_next(&mut self, client: ClientId, commands: &mut IntoIter<Command>) {
         let is_done = match commands.as_slice() {
@@ -45,7 +45,7 @@ impl Core {
 
     #[inline]
     fn accept_run(&mut self, client: ClientId, commands: &mut IntoIter<Command>) -> bool {
-        if self.clients[client].is_evicted() || !self.publish.failed_channels.is_empty() {
+        if self.clients[client].is_evicted() || self.publish.failed_channels.has_any_of(client) {
             return false;
         }
         let count = self.queues.accept_run(&mut self.cx, commands.as_slice());
@@ -56,8 +56,7 @@ impl Core {
         count > 0
     }
 
-    /// Changes nothing, but makes the commands that come next cheaper. It is called before each of them.
-    #[inline]
+    /// Changes nothing, but makes the commands that come next cheaper.    #[inline]
     fn prefetch(&self, upcoming: &[Command]) {
         if !upcoming.len().is_multiple_of(PREFETCH_STEP) {
             return;

@@ -19,8 +19,9 @@ impl FailedChannels {
         !self.0.is_empty() && channel().is_some_and(|channel| self.0.contains(&(client, channel)))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    #[inline]
+    pub fn has_any_of(&self, client: ClientId) -> bool {
+        !self.0.is_empty() && self.0.range((client, LinkId(0))..=(client, LinkId(u32::MAX))).next().is_some()
     }
 
     pub fn forget(&mut self, client: ClientId, channel: LinkId) {

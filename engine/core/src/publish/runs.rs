@@ -7,17 +7,20 @@ use std::sync::Arc;
 use std::vec::IntoIter;
 
 use super::Publisher;
+use crate::context::cost;
 use crate::model::{Address, ClientId, Command, Envelope, LinkId, Publish, QoS, Time};
-use crate::queues::{MAX_RUN_BYTES, Room, Target};
+use crate::queues::{MAX_RUN_BYTES, RunLimit, RunTarget, Target};
 
 /// A run ends after about so many steps, so that other clients get their turn.
 const MAX_STEPS: usize = 1024;
-/// So many deliveries at QoS 0 count as one step.
-const BROADCASTS_PER_STEP: usize = 8;
+/// Handing a message to so many queues counts as one step. An entry is counted where it is made.
+const TARGETS_PER_STEP: usize = 8;
+/// A short run must not keep a long list alive, because no budget counts it.
+const FIRST_CAPACITY: usize = 32;
 
 /// What the publishes of a run have in common.
 #[derive(PartialEq)]
-struct Terms {
+struct RunTerms {
     link: LinkId,
     confirm: bool,
     qos: Option<QoS>,
@@ -27,7 +30,7 @@ struct Terms {
     expires: bool,
 }
 
-impl Terms {
+impl RunTerms {
     /// Returns `None` for a command that is part of no run.
     #[inline(always)]
     fn of(command: &Command) -> Option<(Self, &Arc<Envelope>)> {
@@ -42,9 +45,9 @@ impl Terms {
 #[inline]
 pub(crate) fn begins_run(commands: &[Command]) -> bool {
     let [first, second, ..] = commands else { return false };
-    let (Some(first), Some(second)) = (Terms::of(first), Terms::of(second)) else { return false };
+    let (Some(first), Some(second)) = (RunTerms::of(first), RunTerms::of(second)) else { return false };
     let size = u64::from(first.1.size()) + u64::from(second.1.size());
-    first.0 == second.0 && first.1.address == second.1.address && size <= MAX_RUN_BYTES
+    first.0 == second.0 && first.1.address == second.1.address && size <= MAX_RUN_BYTES / 2
 }
 
 /// The queues of a run. This is empty between runs, and saves each one its allocations.
@@ -52,8 +55,8 @@ pub(crate) fn begins_run(commands: &[Command]) -> bool {
 pub(super) struct RunTargets {
     /// These admit and place each message by itself.
     one_by_one: Vec<Target>,
-    /// These have room for the run, and are given it at its end.
-    whole: Vec<Target>,
+    /// These are given the whole run at its end.
+    whole: Vec<RunTarget>,
 }
 
 impl Publisher<'_> {
@@ -73,7 +76,7 @@ impl Publisher<'_> {
         commands: &mut IntoIter<Command>,
         targets: &mut RunTargets,
     ) -> Option<usize> {
-        let (terms, first) = Terms::of(commands.as_slice().first()?)?;
+        let (terms, first) = RunTerms::of(commands.as_slice().first()?)?;
         let address = first.address.clone();
         if !self.may_publish_run(client, terms.link, &address) {
             return None;
@@ -84,33 +87,41 @@ impl Publisher<'_> {
         self.cx.check_envelope(envelope).ok()?;
         let RunTargets { one_by_one, whole } = targets;
         self.router.route_by_address(self.cx, self.queues, envelope, one_by_one)?;
-        let mut room = Room::default();
-        let has_room =
-            |each: &mut Target| self.queues.has_room_for_run(self.cx, self.clients, each, envelope, &mut room);
-        whole.extend(one_by_one.extract_if(.., has_room));
+        let (target_count, mut limit) = (one_by_one.len(), RunLimit::NONE);
+        one_by_one.retain(|target| {
+            let Some((target, own)) = self.queues.plan_run(self.cx, self.clients, target, envelope) else {
+                return true;
+            };
+            whole.push(target);
+            limit.add(own);
+            false
+        });
 
-        let steps_each = 1 + room.entries_each + one_by_one.len() + whole.len() / BROADCASTS_PER_STEP;
-        let max_count = room.messages.min(MAX_STEPS.div_ceil(steps_each).min(left) as u64) as usize;
-        let mut run = Vec::with_capacity(if whole.is_empty() { 0 } else { max_count });
-        let (mut count, mut bytes) = (0, 0);
+        let steps_each = 1 + limit.entries_each + one_by_one.len() + whole.len() / TARGETS_PER_STEP;
+        let max_count = limit.messages.min(MAX_STEPS.div_ceil(steps_each) as u64) as usize;
+        let mut run = Vec::with_capacity(if whole.is_empty() { 0 } else { left.min(FIRST_CAPACITY) });
+        let (mut count, mut bytes, mut memory) = (0, 0, 0);
         loop {
-            let with_next = bytes + u64::from(envelope.size());
-            if with_next > MAX_RUN_BYTES || !self.place_one_by_one(envelope, one_by_one) {
+            memory += cost::envelope(envelope);
+            if memory > MAX_RUN_BYTES || !self.place_one_by_one(envelope, one_by_one) {
                 break;
             }
-            (count, bytes) = (count + 1, with_next);
-            if let Some(Command::Publish(_, publish)) = commands.next().filter(|_| !whole.is_empty()) {
+            (count, bytes) = (count + 1, bytes + u64::from(envelope.size()));
+            let taken = commands.next();
+            if let Some(Command::Publish(_, publish)) = taken
+                && !whole.is_empty()
+            {
                 run.push(publish.envelope);
             }
-            if count == max_count || !room.has_space_after(count, bytes) {
+            if count == max_count || !limit.has_credit_after(count, bytes) {
                 break;
             }
             let Some(next) = self.next_of_run(client, commands, (&terms, &address)) else { break };
             envelope = next;
         }
+        self.cx.slice.spend((count + count.max(1) * target_count / TARGETS_PER_STEP) as u64);
         if count > 0 {
             self.queues.place_run(self.cx, self.clients, whole, run, bytes);
-            self.cx.slice.spend((count + count * whole.len() / BROADCASTS_PER_STEP) as u64);
             if terms.confirm {
                 let after = self.cx.journal.commit_point_since(start);
                 self.clients.confirm(self.cx, client, terms.link, count as u32, after);
@@ -135,10 +146,10 @@ impl Publisher<'_> {
         &self,
         client: ClientId,
         commands: &'c mut IntoIter<Command>,
-        (terms, address): (&Terms, &Address),
+        (terms, address): (&RunTerms, &Address),
     ) -> Option<&'c Arc<Envelope>> {
         let command = commands.as_mut_slice().first_mut()?;
-        Terms::of(command).filter(|(own, envelope)| own == terms && envelope.address == *address)?;
+        RunTerms::of(command).filter(|(own, envelope)| own == terms && envelope.address == *address)?;
         let Command::Publish(_, Publish { envelope, .. }) = command else { return None };
         self.router.apply_rules(envelope);
         let is_allowed = self.clients[client].permissions().may_send_in(envelope.group.as_ref())

@@ -42,8 +42,11 @@ impl Queues {
         if !is_plain {
             return 0;
         }
-        let mut accepted = std::mem::take(&mut self.accepted);
-        self.take_accepted(cx, first.consumer, &commands[..commands.len().min(MAX_RUN)], &mut accepted);
+        let (commands, mut accepted) = (&commands[..commands.len().min(MAX_RUN)], std::mem::take(&mut self.accepted));
+        if !queue.policy.ignores_groups() {
+            self.prefetch_lanes(consumer, commands);
+        }
+        self.take_accepted(cx, first.consumer, commands, &mut accepted);
         let count = accepted.len();
         if count > 0 {
             self.finish_accepted(cx, first.consumer, &mut accepted);
@@ -65,7 +68,7 @@ impl Queues {
             let (entry_ref, entry) = (unsettled.entry, &entries[unsettled.entry]);
             let lane = &mut self.lanes[entry.lane];
             let is_plain = (EntryFlags::STORED | EntryFlags::DISPATCHABLE | EntryFlags::RETAIN).contains(entry.flags)
-                && lane.barrier == Barrier::None
+                && (lane.barrier == Barrier::None || !lane.is_grouped())
                 && lane.cursor != Some(entry_ref);
             if !is_plain {
                 break;
@@ -80,7 +83,7 @@ impl Queues {
             let (is_stored, next) = (entry.is_stored(), entry.links.next);
             taken.push(Accepted {
                 is_last_stored: is_stored && lane.is_grouped() && !next.is_some_and(|next| entries[next].is_stored()),
-                needs_update: !lane.stays_blocked(queue.settings.group_in_flight),
+                needs_update: lane.is_grouped() && !lane.stays_blocked(queue.settings.group_in_flight),
                 envelope: entry.envelope,
                 size: entry.size,
                 handle: EntryHandle { seq: entry.seq, entry: entry_ref },
@@ -105,6 +108,7 @@ impl Queues {
 
     fn finish_accepted(&mut self, cx: &mut Context, from: ConsumerRef, accepted: &mut Vec<Accepted>) {
         let queue = self.consumers[from].queue;
+        let has_expiries = self.queues[queue].expiries.is_some();
         for Accepted { envelope, size, handle, lane, is_stored, is_last_stored, needs_update } in accepted.drain(..) {
             if is_stored {
                 cx.journal.write_lazily(Record::Remove(handle.seq));
@@ -113,6 +117,9 @@ impl Queues {
                 }
             }
             self.queues[queue].count_out(cx, size, envelope.as_deref().filter(|_| !is_stored));
+            if has_expiries {
+                self.trim_expiries(cx, queue);
+            }
             if let Some(envelope) = envelope {
                 if is_stored {
                     self.cache.forget(cx, cost::envelope(&envelope));
@@ -125,7 +132,6 @@ impl Queues {
                 self.update_lane(cx, lane);
             }
         }
-        self.trim_expiries(cx, queue);
         if self.queues[queue].backlog.is_some() {
             self.schedule_dispatch(queue);
         }

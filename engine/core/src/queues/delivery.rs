@@ -53,7 +53,7 @@ impl Queues {
 
         let (entry, lane, consumer) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref], &self.consumers[to]);
         let queue = &mut self.queues[lane.queue];
-        let mut delivery = consumer.complete(entry.describe(), &queue.settings);
+        let mut delivery = consumer.add_terms(entry.describe(), &queue.settings);
         count_as_in_flight(entry, lane, queue);
         queue.counts.delivered += 1;
         if queue.has_max_length() {
@@ -131,6 +131,7 @@ impl Queues {
     }
 
     /// Makes sure that the message is not the next one that is chosen.
+    #[inline(always)]
     pub(super) fn remove_from_next(&mut self, entry_ref: EntryRef) {
         let entry = &self.entries[entry_ref];
         if entry.state == EntryState::Returned {
@@ -143,7 +144,7 @@ impl Queues {
     #[inline(always)]
     pub(super) fn describe_for(&self, to: ConsumerRef, entry: EntryRef) -> Delivery {
         let consumer = &self.consumers[to];
-        consumer.complete(self.describe(entry), &self.queues[consumer.queue].settings)
+        consumer.add_terms(self.describe(entry), &self.queues[consumer.queue].settings)
     }
 
     /// The part of a delivery that is the same for any consumer.

@@ -130,23 +130,6 @@ impl Queues {
         self.keep_length(cx, queue_ref);
     }
 
-    /// The one subscriber of a FIFO subscription mostly has nothing to choose.
-    #[inline]
-    fn serve_fifo(&mut self, cx: &mut Context, clients: &mut Clients, queue_ref: QueueRef) {
-        let queue = &self.queues[queue_ref];
-        let (Some(lane), Some(&to)) = (queue.fifo_lane(), queue.rotation.front()) else { return };
-        if !queue.policy.ignores_groups() || queue.consumers.len() > 1 || self.consumers[to].selection.is_some() {
-            return;
-        }
-        while self.queues[queue_ref].ungrouped_ready != 0
-            && self.queues[queue_ref].returned.is_empty()
-            && self.can_take_more(clients, to)
-            && let Some(entry) = self.lanes[lane].cursor
-        {
-            self.deliver_chosen(cx, clients, to, entry);
-        }
-    }
-
     /// While there is work that anyone may take, the consumers get one message each in turn.
     fn serve_in_rotation(&mut self, cx: &mut Context, clients: &mut Clients, queue_ref: QueueRef) {
         let mut misses = 0;
@@ -246,7 +229,13 @@ impl Queues {
     }
 
     #[inline(always)]
-    fn deliver_chosen(&mut self, cx: &mut Context, clients: &mut Clients, consumer: ConsumerRef, entry: EntryRef) {
+    pub(super) fn deliver_chosen(
+        &mut self,
+        cx: &mut Context,
+        clients: &mut Clients,
+        consumer: ConsumerRef,
+        entry: EntryRef,
+    ) {
         if self.is_suspect(entry) {
             self.deliver_suspect(cx, clients, consumer, entry);
         } else {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use hashbrown::HashSet;
 
-use super::state::{Entry, EntryState, LaneStatus, ReadyLanes, Unsettled};
+use super::state::{Barrier, Entry, EntryState, LaneStatus, ReadyLanes, Unsettled};
 use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Job, LaneRef, QueueRef, Timer, cost};
@@ -144,7 +144,13 @@ impl Queues {
         match lane.status {
             LaneStatus::Idle => ensure!(lane.entries.head.is_none() && !lane.is_parked),
             LaneStatus::Ready(level) => ensure!(lane.priority() == Some(level) && !lane.is_parked),
-            LaneStatus::Blocked => {}
+            LaneStatus::Blocked => {
+                let is_held =
+                    lane.must_rewind || lane.is_parked || lane.barrier != Barrier::None || lane.awaits_retry();
+                let waits = is_held || lane.awaits_commit || lane.is_at_limit(queue.settings.group_in_flight);
+                let has_next = lane.cursor.is_some_and(|next| self.entries[next].state == EntryState::Waiting);
+                ensure!(waits || !has_next || queue.is_deleted(), "it is blocked without a reason");
+            }
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ impl Queues {
             || lane.is_borrowed
             || queue.settings.affinity == Affinity::Balanced;
         if lane.is_grouped() && (may_move || cursor.is_some_and(|next| next.has(EntryFlags::ATTEMPTED))) {
-            self.prepare_update(cx, lane_ref);
+            self.apply_barrier_and_retry(cx, lane_ref);
             lane = &self.lanes[lane_ref];
             (queue, cursor) = (&self.queues[lane.queue], lane.cursor.map(|cursor| &self.entries[cursor]));
         }
@@ -101,7 +101,7 @@ impl Queues {
 
     /// Does for a group's lane what few need before their status can be told.
     #[inline(never)]
-    fn prepare_update(&mut self, cx: &mut Context, lane_ref: LaneRef) {
+    fn apply_barrier_and_retry(&mut self, cx: &mut Context, lane_ref: LaneRef) {
         if self.lanes[lane_ref].in_flight == 0 {
             self.pass_barrier(cx, lane_ref);
         }
@@ -237,6 +237,7 @@ impl Queues {
     }
 
     /// Moves past the cursor's message, and past any that a selector has taken out of turn.
+    #[inline(always)]
     pub(super) fn advance_cursor(&mut self, lane: LaneRef) {
         let lane = &mut self.lanes[lane];
         let mut next = lane.cursor.and_then(|cursor| self.entries[cursor].links.next);

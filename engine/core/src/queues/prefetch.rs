@@ -1,8 +1,8 @@
 //! Loading what the next deliveries and settlements need into the CPU's cache, so that their waits overlap.
 
 use super::Queues;
-use super::state::{Entry, Lane};
-use crate::model::Tag;
+use super::state::{Consumer, Entry, Lane};
+use crate::model::{Command, Tag};
 
 impl Queues {
     #[inline]
@@ -27,12 +27,28 @@ impl Queues {
         }
     }
 
-    /// After this message, the next ready lane most likely has its turn, or else the next message of this lane.
+    /// This is for the outcomes at the front of `commands`, which are about to be taken together.
     #[inline]
+    pub(super) fn prefetch_lanes(&self, consumer: &Consumer, commands: &[Command]) {
+        for command in commands {
+            let Command::Settle(tag, _) = command else { return };
+            let Some(unsettled) = consumer.unsettled.get(tag.slot as usize) else { return };
+            let entry = &self.entries[unsettled.entry];
+            self.lanes.prefetch(entry.lane);
+            entry.links.next.into_iter().for_each(|next| self.entries.prefetch(next));
+        }
+    }
+
+    /// After this message, the next ready lanes most likely have their turns, or else the next messages of this lane.
+    /// Each call reads only what an earlier one has asked for.
+    #[inline(always)]
     pub(super) fn prefetch_delivery_after(&self, entry: &Entry, lane: &Lane) {
-        let next_lane = lane.status_links.next;
-        let next = next_lane.map_or(entry.links.next, |lane| self.lanes[lane].cursor);
-        let Some(next) = next else { return };
+        let next_lane = lane.status_links.next.map(|next| &self.lanes[next]);
+        if let Some(second) = next_lane.and_then(|next| next.status_links.next).map(|second| &self.lanes[second]) {
+            second.status_links.next.into_iter().for_each(|third| self.lanes.prefetch(third));
+            second.cursor.into_iter().for_each(|cursor| self.entries.prefetch(cursor));
+        }
+        let Some(next) = next_lane.map_or(entry.links.next, |lane| lane.cursor) else { return };
         if let Some(envelope) = &self.entries[next].envelope {
             envelope.prefetch_counts();
         }

@@ -13,46 +13,58 @@ use crate::model::{
     Priority, QoS, Span, Tag, Time, WhenFull,
 };
 
-/// The sizes of a run's messages add up to at most this.
-pub(crate) const MAX_RUN_BYTES: u64 = 64 << 10;
-
-/// With their entries and lanes they take about this much at most. Queues change nothing while half the memory is free.
+/// A run's envelopes take at most this much memory.
+pub(crate) const MAX_RUN_BYTES: u64 = 128 << 10;
+/// With their entries and lanes they take about this much at most.
 const MAX_RUN_MEMORY: u64 = 1 << 20;
 
-/// How long a run may be, so that all queues which take it whole have space.
-pub(crate) struct Room {
+/// A queue that takes a run whole.
+pub(crate) struct RunTarget {
+    queue: QueueRef,
+    qos: QoS,
+    /// It is an MQTT session, and delivers the run at once to this consumer. Otherwise the messages wait in line.
+    subscriber: Option<ConsumerRef>,
+}
+
+/// How long a run may be, for one queue or for all that take it whole.
+pub(crate) struct RunLimit {
     pub messages: u64,
     byte_credit: u64,
-    /// So many of the queues need an entry for each message.
+    /// Each message needs so many entries.
     pub entries_each: usize,
 }
 
-impl Default for Room {
-    fn default() -> Self {
-        Self { messages: u64::MAX, byte_credit: u64::MAX, entries_each: 0 }
-    }
-}
+impl RunLimit {
+    pub const NONE: Self = Self { messages: u64::MAX, byte_credit: u64::MAX, entries_each: 0 };
 
-impl Room {
     #[inline]
-    pub fn has_space_after(&self, messages: usize, bytes: u64) -> bool {
+    pub fn add(&mut self, other: Self) {
+        self.messages = self.messages.min(other.messages);
+        self.byte_credit = self.byte_credit.min(other.byte_credit);
+        self.entries_each += other.entries_each;
+    }
+
+    #[inline]
+    pub fn has_credit_after(&self, messages: usize, bytes: u64) -> bool {
         bytes + messages as u64 * u64::from(CREDIT_PER_DELIVERY) < self.byte_credit
     }
 }
 
 impl Queue {
-    /// Whether no limit could be reached within a run, except for `max_messages`, and none of it would be stored.
+    /// Returns `None` if some of a run could be stored, or could reach a limit other than `max_messages`.
     #[inline]
-    fn has_space_for_run(&self, cx: &Context, qos: QoS, first: &Envelope) -> bool {
-        cx.memory.free().saturating_sub(MAX_RUN_MEMORY) > cx.memory.limit() / 2
+    fn limit_for_entries(&self, cx: &Context, qos: QoS, first: &Envelope) -> Option<RunLimit> {
+        // No queue is over its share, or stores what is not durable, while half of the memory is free.
+        let has_space = cx.memory.free().saturating_sub(MAX_RUN_MEMORY) > cx.memory.limit() / 2
             && self.bytes.saturating_add(MAX_RUN_BYTES) <= self.settings.max_bytes
             && self.messages < self.settings.max_messages
             && !self.has_max_length()
-            && !self.stores(cx, qos, first)
-    }
-
-    fn room_for_entries(&self) -> Room {
-        Room { messages: self.settings.max_messages - self.messages, entries_each: 1, ..Room::default() }
+            && !self.stores(cx, qos, first);
+        has_space.then(|| RunLimit {
+            messages: self.settings.max_messages - self.messages,
+            entries_each: 1,
+            ..RunLimit::NONE
+        })
     }
 
     /// Whether such messages get an entry as they are, and it has nothing else to do when they arrive.
@@ -65,7 +77,6 @@ impl Queue {
             false => settings.when_full != WhenFull::DropOldest,
         };
         keeps_all
-            && self.has_space_for_run(cx, qos, first)
             && (first.group.is_some() || settings.auto_group == AutoGroup::None)
             && settings.ttl == Span::FOREVER
             && !(settings.durable || settings.last_value || self.has_backlog())
@@ -75,82 +86,70 @@ impl Queue {
 }
 
 impl Queues {
-    /// Tells whether the target can take a run whole that begins with `first`, and if so narrows `room` to what it takes.
+    /// Returns `None` if the target has to take the messages of the run that begins with `first` one by one.
     #[inline]
-    pub fn has_room_for_run(
+    pub fn plan_run(
         &self,
         cx: &Context,
         clients: &Clients,
         target: &Target,
         first: &Envelope,
-        room: &mut Room,
-    ) -> bool {
-        let queue = &self.queues[target.queue];
-        let qos = queue.qos_for(target, first);
+    ) -> Option<(RunTarget, RunLimit)> {
         if target.subscription_ids.is_some() || first.expires_at != Time::NEVER || cx.tracer.is_on() {
-            return false;
+            return None;
         }
-        let own = match queue.policy {
-            _ if self.consumer_that_keeps_up(clients, queue).is_none() => {
-                queue.puts_in_line(cx, qos, first).then(|| queue.room_for_entries())
-            }
+        let queue = &self.queues[target.queue];
+        let (qos, subscriber) = (queue.qos_for(target, first), self.consumer_that_keeps_up(clients, queue));
+        let limit = match subscriber {
+            None if queue.puts_in_line(cx, qos, first) => queue.limit_for_entries(cx, qos, first)?,
             // A client has only one session, so no two of these share its credit.
-            QueuePolicy::Session => self.room_of_subscriber(cx, clients, queue, (qos, first)),
-            _ => None,
+            Some(to) if queue.policy == QueuePolicy::Session => {
+                self.limit_of_subscriber(cx, clients, to, (qos, first))?
+            }
+            _ => return None,
         };
-        let Some(own) = own.filter(|_| self.admit(cx, target, first).is_ok()) else { return false };
-        room.messages = room.messages.min(own.messages);
-        room.byte_credit = room.byte_credit.min(own.byte_credit);
-        room.entries_each += own.entries_each;
-        true
+        self.admit(cx, target, first).is_ok().then_some((RunTarget { queue: target.queue, qos, subscriber }, limit))
     }
 
     #[inline]
-    fn room_of_subscriber(
+    fn limit_of_subscriber(
         &self,
         cx: &Context,
         clients: &Clients,
-        queue: &Queue,
+        to: ConsumerRef,
         (qos, first): (QoS, &Envelope),
-    ) -> Option<Room> {
-        let to = self.consumer_that_keeps_up(clients, queue)?;
-        let (consumer, client) = (&self.consumers[to], &clients[self.consumers[to].client]);
-        let mut room = Room::default();
+    ) -> Option<RunLimit> {
+        let consumer = &self.consumers[to];
+        let (queue, client) = (&self.queues[consumer.queue], &clients[consumer.client]);
+        let mut limit = RunLimit { messages: consumer.credit(), byte_credit: client.byte_credit(), entries_each: 0 };
         if qos > QoS::AtMostOnce {
             self.lane_for_direct_delivery(cx, queue, to, (qos, first))?;
-            room = queue.has_space_for_run(cx, qos, first).then(|| queue.room_for_entries())?;
-            room.messages = room.messages.min(client.window());
+            limit.add(queue.limit_for_entries(cx, qos, first)?);
+            limit.messages = limit.messages.min(client.window());
         }
-        let is_plain = consumer.qos >= qos && consumer.credit_pool().is_none() && consumer.part.is_none();
-        is_plain.then(|| Room {
-            messages: room.messages.min(consumer.credit()),
-            byte_credit: client.byte_credit(),
-            ..room
-        })
+        (consumer.qos >= qos && consumer.credit_pool().is_none() && consumer.part.is_none()).then_some(limit)
     }
 
-    /// All targets must have room for the envelopes, whose sizes add up to `bytes`.
+    /// The run must be within the limits of its targets. The sizes of its envelopes add up to `bytes`.
     pub fn place_run(
         &mut self,
         cx: &mut Context,
         clients: &mut Clients,
-        targets: &[Target],
+        targets: &[RunTarget],
         envelopes: Vec<Arc<Envelope>>,
         bytes: u64,
     ) {
         match targets {
             [] => return,
-            [only] if self.subscriber_for_run(clients, only).is_none() => {
-                let qos = self.queues[only.queue].qos_for(only, &envelopes[0]);
-                return self.append_run(cx, only.queue, qos, envelopes.into_iter());
+            &[RunTarget { queue, qos, subscriber: None }] => {
+                return self.append_run(cx, queue, qos, envelopes.into_iter());
             }
             _ => {}
         }
         let (count, envelopes) = (envelopes.len() as u64, Arc::new(envelopes));
-        for target in targets {
-            let qos = self.queues[target.queue].qos_for(target, &envelopes[0]);
-            let Some(to) = self.subscriber_for_run(clients, target) else {
-                self.append_run(cx, target.queue, qos, envelopes.iter().cloned());
+        for &RunTarget { queue, qos, subscriber } in targets {
+            let Some(to) = subscriber else {
+                self.append_run(cx, queue, qos, envelopes.iter().cloned());
                 continue;
             };
             if qos > QoS::AtMostOnce {
@@ -164,12 +163,6 @@ impl Queues {
             consumer.is_drain_empty = false;
             cx.stats.delivered += count;
         }
-    }
-
-    #[inline]
-    fn subscriber_for_run(&self, clients: &Clients, target: &Target) -> Option<ConsumerRef> {
-        let queue = &self.queues[target.queue];
-        self.consumer_that_keeps_up(clients, queue).filter(|_| queue.policy == QueuePolicy::Session)
     }
 
     /// This leaves all as it would be after each message had been enqueued.
@@ -213,7 +206,8 @@ impl Queues {
         }
     }
 
-    /// This leaves all as it would be after each message had been delivered directly.
+    /// This leaves all as it would be after each message had been delivered directly. A session is neither throttled nor
+    /// watched for stalls, so that is left out.
     fn insert_run_in_flight(
         &mut self,
         cx: &mut Context,
@@ -225,7 +219,7 @@ impl Queues {
     ) {
         let (consumer, count) = (&mut self.consumers[to], envelopes.len() as u64);
         let queue = &mut self.queues[consumer.queue];
-        let Some(lane_ref) = queue.fifo_lane() else { return };
+        let lane_ref = queue.fifo_lane().expect("the run was planned for this lane");
         let (lane, entries) = (&mut self.lanes[lane_ref], &mut self.entries);
         cx.slice.spend(count);
         cx.memory.add(Category::Indexes, count * (Entry::BYTES + Unsettled::BYTES));

@@ -157,7 +157,7 @@ impl Router {
     ) -> Option<()> {
         let is_by_address = match &envelope.address {
             _ if self.is_fanning_out() => false,
-            Address::Queue(_) => true,
+            Address::Queue(name) => queues.find_named(name).is_some(),
             Address::Topic(topic) => !self.exchanges.has_topic_bindings() && self.has_few_plain_routes(topic),
             Address::Exchange(_) => false,
         };

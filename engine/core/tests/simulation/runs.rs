@@ -9,17 +9,23 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::rig::{Rig, body, seed_count, with_queue};
-use crate::sessions::open_with_window;
+use crate::sessions::{open_with_window, subscribe};
 
 const SESSIONS: [&str; 3] = ["x", "y", "z"];
 const ADDRESSES: [&str; 6] = ["topic://a", "topic://a", "topic://a", "topic://b", "topic://nobody", "q"];
 
 fn settings(random: &mut SmallRng) -> Settings {
     let when_full = *[WhenFull::Block, WhenFull::Reject, WhenFull::DropOldest].choose(random).unwrap();
-    let group_in_flight = *[GroupInFlight::Auto, GroupInFlight::AtMost(2)].choose(random).unwrap();
+    let group_in_flight =
+        *[GroupInFlight::Auto, GroupInFlight::AtMost(2), GroupInFlight::Credit].choose(random).unwrap();
     let mut settings =
         with_queue(QueueSettings { max_messages: 150, when_full, group_in_flight, ..QueueSettings::default() });
-    match random.random_range(0..8) {
+    match random.random_range(0..14) {
+        6 => settings.queue_defaults.ttl = Span(100),
+        7 => settings.queue_defaults.max_length = 40,
+        8 => settings.queue_defaults.last_value = true,
+        9 => settings.queue_defaults.auto_group = AutoGroup::Producer,
+        10 => settings.queue_defaults.durable = true,
         0 => (settings.subscriptions.max_messages, settings.subscriptions.when_full) = (30, when_full),
         1 => (settings.subscriptions.max_bytes, settings.subscriptions.when_full) = (100_000, when_full),
         2 => settings.rules.push(TopicRule::new("a", Some("{topic}")).unwrap()),
@@ -52,6 +58,8 @@ struct Play {
     sent: usize,
     /// So many publishes, and so many outcomes, were taken together with the one before them.
     joined: [usize; 2],
+    /// So many publishes were confirmed without a commit.
+    early_answers: usize,
 }
 
 impl Play {
@@ -59,6 +67,9 @@ impl Play {
         let mut random = SmallRng::seed_from_u64(seed);
         let mut rig = Rig::new(settings(&mut random));
         rig.consume(1, "q", u64::MAX);
+        if random.random() {
+            rig.consume(2, "q", 200);
+        }
         let mut clients = vec![rig.consumer];
         if random.random() {
             // The order between two queues is not promised, so each has a client of its own.
@@ -82,7 +93,7 @@ impl Play {
         }
         let receivers =
             clients.into_iter().map(|client| Receiver { client, unsettled: VecDeque::new(), byte_credit: 0 });
-        Self { rig, random, is_in_runs, receivers: receivers.collect(), sent: 0, joined: [0; 2] }
+        Self { rig, random, is_in_runs, receivers: receivers.collect(), sent: 0, joined: [0; 2], early_answers: 0 }
     }
 
     fn submit(&mut self, client: ClientId, commands: Vec<Command>) {
@@ -100,7 +111,7 @@ impl Play {
 
     fn publish(&mut self) {
         let random = &mut self.random;
-        let (mut address, qos) = (ADDRESSES[0], QoS::from_bits(random.random_range(0..3)));
+        let (mut address, qos) = (ADDRESSES[0], QoS::from_bits(random.random_range(0..4)));
         let (is_grouped, padding) = (random.random_bool(0.5), *[0, 0, 0, 3000, 20_000].choose(random).unwrap());
         let confirm = qos != Some(QoS::AtMostOnce);
         let durable = confirm && random.random();
@@ -155,7 +166,13 @@ impl Play {
             _ => self.settle(),
         }
         assert_eq!(self.rig.check_invariants(), Ok(()));
-        let answers = self.rig.events(self.rig.producer).into_iter().flat_map(|event| match event {
+        self.rig.dispatch();
+        let mut answers = self.rig.events_so_far(self.rig.producer);
+        for answer in &answers {
+            self.early_answers += if let Event::Confirmed { count, .. } = answer { *count as usize } else { 0 };
+        }
+        answers.extend(self.rig.events(self.rig.producer));
+        let answers = answers.into_iter().flat_map(|event| match event {
             Event::Confirmed { count, .. } => vec!["confirmed".to_string(); count as usize],
             event => vec![format!("{event:?}")],
         });
@@ -165,13 +182,35 @@ impl Play {
                 let Event::Deliver(delivery, envelope) = event else { return format!("{event:?}") };
                 receiver.unsettled.extend(delivery.tag);
                 receiver.byte_credit += delivery.byte_credit;
-                let numbers = (delivery.tag.is_some(), delivery.seq > Seq(0), delivery.seq == delivery.shown_seq);
+                let numbers = delivery.tag.map(|_| (delivery.seq > Seq(0), delivery.seq == delivery.shown_seq));
                 let rest = Delivery { tag: None, seq: Seq(0), shown_seq: Seq(0), ..delivery };
                 format!("{} {:?} {numbers:?} {rest:?}", body(&envelope).trim_end(), envelope.group)
             });
             heard.push(events.collect());
         }
         heard
+    }
+
+    /// A run may forget the deadlines of settled messages sooner, so the indexes are left to the core's own recount.
+    fn figures(&mut self) -> (Stats, Vec<(&'static str, u64)>) {
+        let stats = self.rig.stats();
+        let memory = stats.memory.by_name().filter(|(name, _)| *name != "indexes").collect();
+        (Stats { memory: MemoryUse::default(), ..stats }, memory)
+    }
+
+    /// Returns what the queue has kept through a crash, with the number that each lane goes on with.
+    fn restart(&mut self) -> Vec<(u64, String)> {
+        self.rig.crash();
+        self.rig.consume(1, "q", u64::MAX);
+        (0..5).for_each(|group| self.rig.publish(self.rig.envelope("q", "last", Some(&format!("g{group}")), 4)));
+        let mut kept = Vec::new();
+        while let deliveries @ [_, ..] = &self.rig.deliveries()[..] {
+            for (delivery, body) in deliveries {
+                self.rig.settle(delivery, Outcome::Accepted);
+                kept.push((delivery.number, body.trim_end().to_string()));
+            }
+        }
+        kept
     }
 }
 
@@ -182,9 +221,34 @@ fn commands_in_runs_have_the_effects_that_they_have_singly() {
         let [mut singly, mut in_runs] = [false, true].map(|is_in_runs| Play::new(seed, is_in_runs));
         for step in 0..60 {
             assert_eq!(in_runs.step(), singly.step(), "seed {seed}, step {step}");
-            assert_eq!(in_runs.rig.stats(), singly.rig.stats(), "seed {seed}, step {step}");
+            assert_eq!(in_runs.figures(), singly.figures(), "seed {seed}, step {step}");
+            assert!(
+                in_runs.early_answers <= singly.early_answers,
+                "seed {seed}, step {step}: an answer before its commit"
+            );
         }
+        assert_eq!(in_runs.restart(), singly.restart(), "seed {seed}");
         joined = [0, 1].map(|kind| joined[kind] + in_runs.joined[kind]);
     }
     assert!(joined.iter().all(|&count| count as u64 > 2 * seed_count()), "hardly any runs were taken: {joined:?}");
+}
+
+#[test]
+fn a_run_to_many_queues_counts_the_steps_of_each_and_so_lets_others_have_their_turn() {
+    let mut rig = Rig::new(Settings::default());
+    for number in 0..800 {
+        let device = open_with_window(&mut rig, &number.to_string(), 60_000, None, 10);
+        subscribe(&mut rig, device, "t");
+        if number % 2 == 0 {
+            rig.core.disconnect(device, Ending::Seen);
+        }
+    }
+    rig.events(rig.producer);
+    let mut envelope = rig.envelope("topic://t", "x", None, 4);
+    envelope.qos = Some(QoS::AtMostOnce);
+    let mut commands = vec![Command::Publish(LinkId(0), Publish::confirmed(envelope)); 1000].into_iter();
+    let before = rig.core.steps();
+    rig.core.handle_next(rig.producer, &mut commands);
+    let (taken, steps) = (1000 - commands.len() as u64, rig.core.steps() - before);
+    assert!(taken > 1 && (100 * taken..2000).contains(&steps), "{taken} publishes took {steps} steps");
 }

@@ -250,7 +250,7 @@ impl Consumer {
 
     /// Adds the part of a delivery that comes from the consumer and its queue.
     #[inline(always)]
-    pub fn complete(&self, delivery: Delivery, settings: &QueueSettings) -> Delivery {
+    pub fn add_terms(&self, delivery: Delivery, settings: &QueueSettings) -> Delivery {
         Delivery {
             link: self.link,
             part: self.part_index(),

@@ -63,10 +63,16 @@ impl Journal {
 
     pub fn next_seq(&mut self) -> Seq {
         self.last_seq.0 += 1;
-        if self.last_seq.0 + RESERVATION / 2 > self.reserved.0 {
-            self.reserve(RESERVATION);
-        }
+        self.reserve_past(self.last_seq.0);
         self.last_seq
+    }
+
+    /// Sees to it that a later run begins far above `number`.
+    #[inline]
+    pub fn reserve_past(&mut self, number: u64) {
+        if number + RESERVATION / 2 > self.reserved.0 {
+            self.reserve_up_to(Seq(number + RESERVATION));
+        }
     }
 
     /// Returns the first of `count` numbers, for messages that will not be stored.
@@ -84,11 +90,12 @@ impl Journal {
     /// Records a clean stop. It gives back the unused numbers, so that they stay short.
     pub fn record_stop(&mut self) {
         self.put(Fact::Stopped);
-        self.reserve(0);
+        self.reserve_up_to(self.last_seq);
     }
 
-    fn reserve(&mut self, ahead: u64) {
-        self.reserved = Seq(self.last_seq.0 + ahead);
+    #[cold]
+    fn reserve_up_to(&mut self, seq: Seq) {
+        self.reserved = seq;
         self.put(Fact::Reserved(self.reserved));
     }
 

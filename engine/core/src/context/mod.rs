@@ -79,7 +79,20 @@ impl Context {
         self.last_serial
     }
 
-    /// A client still has this serial of an earlier core, so it must not come again.
+    /// A leader's serials follow those of all leaders before it, because two clients' claims may come from different
+    /// ones. So they begin at the last reservation of sequence numbers, and [`Self::reserve_serials`] keeps them below the next.
+    pub fn begin_serials(&mut self) {
+        self.pass_serial(self.journal.last_seq().0);
+    }
+
+    #[inline]
+    pub fn reserve_serials(&mut self) {
+        if self.is_leader {
+            self.journal.reserve_past(self.last_serial);
+        }
+    }
+
+    /// A client still has this serial of an earlier core, which may have given its reservation back at a clean stop.
     pub fn pass_serial(&mut self, serial: u64) {
         self.last_serial = self.last_serial.max(serial);
     }

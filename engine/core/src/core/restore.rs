@@ -175,6 +175,7 @@ impl Restore {
     /// The core serves once the last leader's nodes have resumed: see [`Core::await_nodes`].
     pub fn finish_as_leader(mut self) -> Core {
         self.core.cx.is_leader = true;
+        self.core.cx.begin_serials();
         self.core.cx.await_clients(true);
         self.build()
     }

@@ -8,6 +8,7 @@ impl Core {
     /// Does a slice of each kind of work that is due. If more is left, [`Self::next_deadline`] is now.
     pub fn advance(&mut self, now: Time) {
         self.cx.now = now;
+        self.cx.reserve_serials();
         self.cx.slice.begin();
         if !self.is_serving() {
             self.failover().advance();

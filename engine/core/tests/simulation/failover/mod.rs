@@ -158,8 +158,9 @@ fn finish(mut shard: Shard) -> u64 {
 
 #[test]
 fn clients_of_surviving_nodes_go_on_and_nothing_is_lost_doubled_or_shared() {
+    // In the last seed, two consumers claim one message, each from another leader.
     let outcomes: Vec<_> =
-        (0..seed_count()).map(|seed| std::panic::catch_unwind(|| play(seed)).map_err(|_| seed)).collect();
+        (0..seed_count()).chain([1770]).map(|seed| std::panic::catch_unwind(|| play(seed)).map_err(|_| seed)).collect();
     let failed: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.err()).collect();
     assert!(failed.is_empty(), "these seeds have failed: {failed:?}");
     let resumptions: u64 = outcomes.iter().flatten().sum();

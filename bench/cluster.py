@@ -198,7 +198,8 @@ def gateways(before: str | None) -> None:
         seconds_until(lambda: len(ask(leader, "cluster")["gateways"]) == len(both))
         ways = {name: (node, [node, node]) for name, node in alone.items()} | {"the leader": (leader, both)}
         paced = [(f"--qos {qos} --rate {rate}", rate) for rate in (200, 2000) for qos in (0, 1)]
-        for options, count in [*paced, ("--qos 0", 100_000), ("--qos 1", 10_000)]:
+        floods = [("--qos 0 --ahead 500", 100_000), ("--qos 0 --ahead 10000", 100_000), ("--qos 1", 10_000)]
+        for options, count in paced + floods:
             costs: dict[str, list[float]] = {name: [] for name in ways}
             for name in list(ways) * RUNS:
                 costs[name].append(fan_out(*ways[name], options, count))

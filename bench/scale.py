@@ -18,7 +18,7 @@ import brokers
 import load
 from compare import LANEMQ, PROJECT
 from wire import Connection, portions, publish, subscribe
-from workloads import WORKLOADS
+from workloads import CPU, WORKLOADS
 
 MIB = 1 << 20
 DURABLE = "--url AMQP --durable --groups 1000"
@@ -143,12 +143,12 @@ def core_share() -> None:
             map(float, re.findall(r"(?m)^lanemq_core_busy_seconds_total\S* (\S+)", ask(broker, "GET", "/metrics")))
         )
 
-    names = ("MQTT QoS 0, 1 to 1", "MQTT QoS 1, 1 to 1", "AMQP in memory", "AMQP flushed", "TLS", "10,000 devices")
-    for workload in (each for each in WORKLOADS if each.name.removesuffix(", once a second") in names):
+    for workload in (each for each in WORKLOADS if each.figure is CPU and not each.with_users):
+        arguments = workload.load + " --duration 1500ms" * ("--duration" not in workload.load)
         shares = []
         for _ in range(3):
-            with directory() as path, brokers.lanemq(LANEMQ, path) as broker:
-                load.run(LANEMQ, broker, f"{workload.load} --duration 2s")
+            with directory() as path, brokers.lanemq(LANEMQ, path, workload.config) as broker:
+                load.run(LANEMQ, broker, arguments)
                 shares.append(busy_seconds(broker) / cpu_seconds(broker))
         print(f"{workload.name}: {median(shares):.0%} of the broker's CPU time is in the core's task")
 

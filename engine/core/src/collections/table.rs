@@ -3,9 +3,8 @@
 
 use std::ops::{Index, IndexMut};
 
+use super::STALE;
 use crate::model::Key;
-
-const STALE: &str = "a key has outlived its value";
 
 pub(crate) struct Table<K, T> {
     slots: Vec<Option<Box<T>>>,

@@ -12,11 +12,12 @@ use crate::model::{Address, ClientId, Command, Envelope, LinkId, Publish, QoS, T
 use crate::queues::{MAX_RUN_BYTES, RunLimit, RunTarget, Target};
 
 /// A run ends after about so many steps, so that other clients get their turn.
-const MAX_STEPS: usize = 1024;
+const MAX_STEPS: usize = 2048;
 /// Handing a message to so many queues counts as one step. An entry is counted where it is made.
 const TARGETS_PER_STEP: usize = 8;
 /// A short run must not keep a long list alive, because no budget counts it.
 const FIRST_CAPACITY: usize = 32;
+const PREFETCH_DISTANCE: usize = 8;
 
 /// What the publishes of a run have in common.
 #[derive(PartialEq)]
@@ -148,6 +149,9 @@ impl Publisher<'_> {
         commands: &'c mut IntoIter<Command>,
         (terms, address): (&RunTerms, &Address),
     ) -> Option<&'c Arc<Envelope>> {
+        if let Some(Command::Publish(_, later)) = commands.as_slice().get(PREFETCH_DISTANCE) {
+            later.envelope.prefetch();
+        }
         let command = commands.as_mut_slice().first_mut()?;
         RunTerms::of(command).filter(|(own, envelope)| own == terms && envelope.address == *address)?;
         let Command::Publish(_, Publish { envelope, .. }) = command else { return None };

@@ -38,6 +38,7 @@ impl Queues {
             if !consumer.is_in_rotation {
                 consumer.is_in_rotation = true;
                 queue.rotation.push_back(consumer_ref);
+                queue.fewest_lanes = queue.fewest_lanes.min(consumer.owned_count);
             }
             if !consumer.is_woken {
                 consumer.is_woken = true;

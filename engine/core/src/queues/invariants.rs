@@ -86,6 +86,7 @@ impl Queues {
         let is_ready = |status| matches!(status, LaneStatus::Ready(_));
         let unowned_ready = lanes().filter(|lane| lane.is_grouped() && lane.owner.is_none() && is_ready(lane.status));
         self.check_ready_list(&queue.ready, None, unowned_ready.count())?;
+        ensure!(queue.rotation.iter().all(|&each| self.consumers[each].owned_count >= queue.fewest_lanes));
         ensure!(!queue.needs_dispatch || self.to_dispatch.contains(&queue_ref), "its dispatch is not scheduled");
         ensure!(!queue.awaits_commit(cx) || self.queues_awaiting_commit.contains(&queue_ref));
         if let Some(expiries) = &queue.expiries {

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::Queues;
 use super::state::{Barrier, Lane, LaneStatus};
+use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, LaneRef, QueueRef};
 use crate::model::{AdminError, Affinity, ClientId, ConsumerRef, Event};
@@ -74,6 +74,8 @@ impl Queues {
         let owner = &mut self.consumers[owner];
         owner.owned.remove(&mut self.lanes, lane, Lane::owner_links);
         owner.owned_count -= 1;
+        let queue = &mut self.queues[owner.queue];
+        queue.fewest_lanes = queue.fewest_lanes.min(owner.owned_count);
         owner.ramp_lanes = owner.ramp_lanes.saturating_sub(1);
     }
 
@@ -91,12 +93,14 @@ impl Queues {
             let consumer = &queues.consumers[consumer];
             (Reverse(consumer.rank.priority), consumer.owned_count, last_served != 0 && consumer.serial != last_served)
         };
-        let mut best = in_turn;
+        let (mut best, mut fewest) = (in_turn, u32::MAX);
         for index in 0..self.queues[queue].rotation.len() {
-            if matches!(rank(self, best), (_, 0, false)) && !self.queues[queue].has_priorities {
-                break;
+            let Queue { fewest_lanes, has_priorities, .. } = self.queues[queue];
+            if matches!(rank(self, best), (_, lanes, false) if lanes <= fewest_lanes) && !has_priorities {
+                return best;
             }
             let other = self.queues[queue].rotation[index];
+            fewest = fewest.min(self.consumers[other].owned_count);
             if rank(self, other) < rank(self, best)
                 && self.can_take_more(clients, other)
                 && self.may_take(cx, other, head) == Some(true)
@@ -104,6 +108,7 @@ impl Queues {
                 best = other;
             }
         }
+        self.queues[queue].fewest_lanes = fewest;
         best
     }
 

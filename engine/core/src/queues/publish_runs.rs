@@ -178,32 +178,49 @@ impl Queues {
         cx.memory.add(Category::Indexes, count * Entry::BYTES);
         let queue = &mut self.queues[queue_ref];
         queue.counts.enqueued += count;
-        let (has_groups, has_packet_ids) =
-            (!queue.policy.ignores_groups(), queue.policy.has_packet_ids() && qos > QoS::AtMostOnce);
+        if queue.policy.ignores_groups() {
+            return self.append_run_to_fifo(cx, queue_ref, qos, envelopes);
+        }
         for envelope in envelopes {
             let priority = self.queues[queue_ref].priority_for(envelope.priority);
-            let lane_ref = self.lane_for(cx, queue_ref, envelope.group.as_ref().filter(|_| has_groups), priority);
+            let lane_ref = self.lane_for(cx, queue_ref, envelope.group.as_ref(), priority);
             let (queue, lane) = (&mut self.queues[queue_ref], &mut self.lanes[lane_ref]);
             let (seq, size, closes_group) = (cx.journal.next_seq(), envelope.size(), envelope.closes_group);
             queue.count_in(cx, size, Some(&envelope));
             queue.by_priority[priority.index()] += 1;
             queue.newest = seq;
-            let mut number = 0;
-            if lane.is_grouped() || has_packet_ids {
-                number = lane.last_number + 1;
-                lane.last_number = if closes_group && lane.is_grouped() { 0 } else { number };
-            }
+            let number = if lane.is_grouped() { lane.last_number + 1 } else { 0 };
+            lane.last_number = if closes_group { 0 } else { number };
             let placement = Placement { seq, number, priority, size, qos, closes_group, ..Placement::default() };
-            let mut entry = Entry::new(&placement, lane_ref, Some(envelope), false);
-            entry.links = lane.entries.links_of_last();
-            let entry = self.entries.insert(entry);
-            lane.entries.link_last(&mut self.entries, entry, Entry::links);
-            lane.cursor.get_or_insert(entry);
-            lane.add_waiting(priority);
+            lane.push_waiting(&mut self.entries, Entry::new(&placement, lane_ref, Some(envelope), false));
             if !lane.keeps_status(priority, queue.settings.group_in_flight) {
                 self.update_lane(cx, lane_ref);
             }
         }
+    }
+
+    fn append_run_to_fifo(
+        &mut self,
+        cx: &mut Context,
+        queue: QueueRef,
+        qos: QoS,
+        envelopes: impl Iterator<Item = Arc<Envelope>>,
+    ) {
+        let priority = Priority::LOWEST;
+        let lane_ref = self.lane_for(cx, queue, None, priority);
+        let (queue, lane) = (&mut self.queues[queue], &mut self.lanes[lane_ref]);
+        let is_numbered = queue.policy.has_packet_ids() && qos > QoS::AtMostOnce;
+        for envelope in envelopes {
+            let (seq, size, closes_group) = (cx.journal.next_seq(), envelope.size(), envelope.closes_group);
+            queue.count_in(cx, size, Some(&envelope));
+            queue.by_priority[priority.index()] += 1;
+            lane.last_number += u64::from(is_numbered);
+            let number = if is_numbered { lane.last_number } else { 0 };
+            let placement = Placement { seq, number, priority, size, qos, closes_group, ..Placement::default() };
+            lane.push_waiting(&mut self.entries, Entry::new(&placement, lane_ref, Some(envelope), false));
+        }
+        queue.newest = cx.journal.last_seq();
+        self.update_lane(cx, lane_ref);
     }
 
     /// This leaves all as it would be after each message had been delivered directly. A session is neither throttled nor

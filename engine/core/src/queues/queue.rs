@@ -62,6 +62,8 @@ pub(crate) struct Queue {
     pub(super) consumers: Vec<ConsumerRef>,
     /// The consumers that could take a message when they were last looked at, in the order of their turns.
     pub(super) rotation: VecDeque<ConsumerRef>,
+    /// None in `rotation` owns fewer lanes, which mostly saves looking for the one with the fewest.
+    pub(super) fewest_lanes: u32,
     /// The consumers whose own lanes may be ready, or that are owed the end of a drain.
     pub(super) woken: VecDeque<ConsumerRef>,
     pub(super) selective: Vec<ConsumerRef>,
@@ -138,6 +140,7 @@ impl Queue {
             lookahead: None,
             consumers: Vec::new(),
             rotation: VecDeque::new(),
+            fewest_lanes: 0,
             woken: VecDeque::new(),
             selective: Vec::new(),
             browsers: Vec::new(),

@@ -250,5 +250,5 @@ fn a_run_to_many_queues_counts_the_steps_of_each_and_so_lets_others_have_their_t
     let before = rig.core.steps();
     rig.core.handle_next(rig.producer, &mut commands);
     let (taken, steps) = (1000 - commands.len() as u64, rig.core.steps() - before);
-    assert!(taken > 1 && (100 * taken..2000).contains(&steps), "{taken} publishes took {steps} steps");
+    assert!(taken > 1 && (100 * taken..4000).contains(&steps), "{taken} publishes took {steps} steps");
 }

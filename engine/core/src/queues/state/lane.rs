@@ -5,6 +5,7 @@
 
 use std::iter::successors;
 
+use super::{Entries, Entry};
 use crate::collections::{Arena, Links, List};
 use crate::context::{EntryRef, LaneRef, QueueRef, cost};
 use crate::model::short_form::MAX_PLAIN_GROUP_BYTES;
@@ -177,6 +178,16 @@ impl Lane {
 
     pub fn waiting(&self) -> u64 {
         self.waiting.iter().copied().map(u64::from).sum()
+    }
+
+    /// Puts a new message at its tail.
+    #[inline(always)]
+    pub fn push_waiting(&mut self, entries: &mut Entries, mut entry: Entry) {
+        self.add_waiting(entry.priority());
+        entry.links = self.entries.links_of_last();
+        let entry = entries.insert(entry);
+        self.entries.link_last(entries, entry, Entry::links);
+        self.cursor.get_or_insert(entry);
     }
 
     pub fn add_waiting(&mut self, priority: Priority) {

@@ -202,8 +202,8 @@ def gateways(before: str | None) -> None:
         for options, count in paced + floods:
             costs: dict[str, list[float]] = {name: [] for name in ways}
             for name in list(ways) * RUNS:
-                costs[name].append(fan_out(*ways[name], options, count))
-            print(f"100 subscribers, {options}:", ", ".join(f"{name} {spread(costs[name])} µs" for name in ways))
+                costs[name].append(1000 * fan_out(*ways[name], options, count))
+            print(f"100 subscribers, {options}:", ", ".join(f"{name} {spread(costs[name])} ns" for name in ways))
 
 
 def idle_connections() -> None:

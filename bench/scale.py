@@ -150,7 +150,7 @@ def core_share() -> None:
             with directory() as path, brokers.lanemq(LANEMQ, path, workload.config) as broker:
                 load.run(LANEMQ, broker, arguments)
                 shares.append(busy_seconds(broker) / cpu_seconds(broker))
-        print(f"{workload.name}: {median(shares):.0%} of the broker's CPU time is in the core's task")
+        print(f"{workload.name}: {median(shares):.1%} of the broker's CPU time is in the core's task")
 
 
 def idle() -> None:

@@ -15,11 +15,11 @@ impl Clients {
         let client = self.with_space_for_event(id);
         client.byte_credit -= i64::from(delivery.byte_credit);
         client.window -= i64::from(delivery.qos > QoS::AtMostOnce);
-        let event = match envelope {
-            Some(envelope) => Event::deliver(delivery, envelope),
-            None => Event::Fetch(delivery),
-        };
-        client.events.push(event);
+        match envelope {
+            // This makes the event in its place, where a push would make it first and stall on copying it.
+            Some(envelope) => client.events.extend(std::iter::once_with(|| Event::deliver(delivery, envelope))),
+            None => client.events.push(Event::Fetch(delivery)),
+        }
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Timer};
 use crate::model::view::Step;
-use crate::model::{Category, ConsumerRef, Delivery, Envelope, Tag};
+use crate::model::{Category, ConsumerRef, Delivery, Envelope, Remark, SubscriptionIds, Tag};
 
 /// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
 const THROTTLE_EVERY: usize = 1024;
@@ -77,7 +77,7 @@ impl Queues {
         };
         let is_at_most_once = queue.is_at_most_once(delivery.qos);
         if has_notes {
-            self.add_notes(&mut delivery, entry_ref);
+            (delivery.delivery_count, delivery.remark, delivery.subscription_ids) = self.notes_on(entry_ref);
         }
         if is_at_most_once {
             self.remove_without_lane_update(cx, entry_ref);
@@ -153,24 +153,20 @@ impl Queues {
         let entry = &self.entries[entry_ref];
         let mut delivery = entry.describe();
         if entry.has_notes() {
-            self.add_notes(&mut delivery, entry_ref);
+            (delivery.delivery_count, delivery.remark, delivery.subscription_ids) = self.notes_on(entry_ref);
         }
         delivery
     }
 
+    /// Returns how often the message has been delivered, what was said about it, and its subscription ids.
     #[cold]
-    fn add_notes(&self, delivery: &mut Delivery, entry_ref: EntryRef) {
+    fn notes_on(&self, entry_ref: EntryRef) -> (u32, Option<Arc<Remark>>, SubscriptionIds) {
         let entry = &self.entries[entry_ref];
-        if entry.has(EntryFlags::ATTEMPTED) {
-            if let Some(attempts) = self.attempts.get(entry.seq) {
-                delivery.delivery_count = attempts.delivery_count;
-                delivery.remark = attempts.remark.clone();
-            } else if self.queue_of(entry_ref).policy.has_packet_ids() {
-                delivery.delivery_count = 1;
-            }
-        }
-        if entry.has(EntryFlags::HAS_SUBSCRIPTION_IDS) {
-            delivery.subscription_ids = self.subscription_ids.get(&entry.seq).cloned().flatten();
+        let ids = self.subscription_ids.get(&entry.seq).cloned().flatten();
+        match self.attempts.get(entry.seq) {
+            _ if !entry.has(EntryFlags::ATTEMPTED) => (0, None, ids),
+            Some(attempts) => (attempts.delivery_count, attempts.remark.clone(), ids),
+            None => (self.queue_of(entry_ref).policy.has_packet_ids().into(), None, ids),
         }
     }
 

@@ -1,10 +1,12 @@
 //! The one subscriber of a FIFO subscription mostly has nothing to choose, and gets what waits in its order.
 
-use super::Queues;
-use super::state::{Entry, EntryState};
+use super::state::{Entry, EntryState, Unsettled};
+use super::{QueuePolicy, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, LaneRef, QueueRef};
-use crate::model::{Broadcast, CREDIT_PER_DELIVERY, Category, ConsumerRef, Envelopes, Priority, QoS};
+use crate::model::{
+    Broadcast, CREDIT_PER_DELIVERY, Category, ConsumerRef, Delivery, Envelopes, Event, Priority, QoS, Tag,
+};
 
 impl Queues {
     /// Whatever this leaves is served as in any other queue.
@@ -16,7 +18,9 @@ impl Queues {
         if !queue.policy.ignores_groups() || queue.consumers.len() > 1 || consumer.selection.is_some() {
             return;
         }
-        let may_broadcast = queue.is_at_most_once(QoS::AtMostOnce)
+        let is_plain_session = queue.policy == QueuePolicy::Session
+            && consumer.qos == QoS::ExactlyOnce
+            && !queue.has_max_length()
             && queue.expiries.is_none()
             && consumer.credit_pool().is_none()
             && consumer.part.is_none()
@@ -26,8 +30,10 @@ impl Queues {
             && self.can_take_more(clients, to)
             && let Some(entry) = self.lanes[lane].cursor
         {
-            if may_broadcast && is_for_broadcast(&self.entries[entry]) {
+            if is_plain_session && is_for_broadcast(&self.entries[entry]) {
                 self.broadcast_waiting(cx, clients, to, lane);
+            } else if is_plain_session && is_for_flight(&self.entries[entry]) {
+                self.deliver_waiting(cx, clients, to, lane);
             } else {
                 self.deliver_chosen(cx, clients, to, entry);
             }
@@ -61,11 +67,67 @@ impl Queues {
         consumer.is_drain_empty = false;
         let broadcast = Broadcast { link: consumer.link, envelopes: Envelopes::Own(envelopes) };
         clients.broadcast_run(consumer.client, broadcast, bytes);
-        if lane.cursor.is_some_and(|next| entries[next].state != EntryState::Waiting) {
+        self.finish_lane_run(cx, lane_ref);
+    }
+
+    /// Delivers the messages above QoS 0 that come next, as far as the credit goes.
+    fn deliver_waiting(&mut self, cx: &mut Context, clients: &mut Clients, to: ConsumerRef, lane_ref: LaneRef) {
+        let (consumer, lane) = (&mut self.consumers[to], &mut self.lanes[lane_ref]);
+        let (queue, entries) = (&mut self.queues[consumer.queue], &mut self.entries);
+        let client = consumer.client;
+        let (credit, byte_credit) = (consumer.credit().min(clients[client].window()), clients[client].byte_credit());
+        if consumer.unsettled.is_empty() {
+            consumer.progress_at = cx.now;
+        }
+        let (first, mut count, mut bytes) = (lane.cursor, 0, 0);
+        while count < credit
+            && bytes + count * u64::from(CREDIT_PER_DELIVERY) < byte_credit
+            && let Some(entry) = lane.cursor.map(|next| &mut entries[next]).filter(|entry| is_for_flight(entry))
+        {
+            entry.state = EntryState::InFlight;
+            lane.cursor = entry.links.next;
+            lane.remove_waiting(Priority::LOWEST);
+            (count, bytes) = (count + 1, bytes + u64::from(entry.size));
+        }
+        cx.memory.add(Category::Indexes, count * Unsettled::BYTES);
+        cx.stats.delivered += count;
+        lane.in_flight += count as u32;
+        queue.in_flight += count;
+        queue.in_flight_bytes += bytes;
+        queue.counts.delivered += count;
+        consumer.delivered += count;
+        consumer.is_drain_empty = false;
+
+        let mut next = first;
+        let deliveries = (0..count as usize).map(|_| {
+            let entry_ref = next.expect("so many have been counted");
+            let (entry, serial) = (&entries[entry_ref], cx.next_serial());
+            next = entry.links.next;
+            let slot = consumer.unsettled.insert(Unsettled::new(entry_ref, serial, cx.now)) as u32;
+            let tag = Some(Tag { consumer: to, slot, serial });
+            let delivery = Delivery { tag, ..consumer.add_terms(entry.describe(), &queue.settings) };
+            let envelope = entry.envelope.clone().expect("it is not stored");
+            Event::deliver(delivery, envelope)
+        });
+        clients.deliver_run(client, deliveries, bytes);
+        self.finish_lane_run(cx, lane_ref);
+    }
+
+    fn finish_lane_run(&mut self, cx: &mut Context, lane_ref: LaneRef) {
+        if self.lanes[lane_ref].cursor.is_some_and(|next| self.entries[next].state != EntryState::Waiting) {
             self.advance_cursor(lane_ref);
         }
         self.update_lane(cx, lane_ref);
     }
+}
+
+/// One with extras may pass on a right to answer.
+#[inline(always)]
+fn is_for_flight(entry: &Entry) -> bool {
+    entry.qos() > QoS::AtMostOnce
+        && entry.flags.is_empty()
+        && entry.state == EntryState::Waiting
+        && entry.envelope.as_ref().is_some_and(|envelope| envelope.extras.is_none())
 }
 
 #[inline(always)]

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use lanemq_core::*;
 use rand::rngs::SmallRng;
-use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::rig::{Rig, body, seed_count, with_queue};
@@ -14,10 +13,13 @@ use crate::sessions::{open_with_window, subscribe};
 const SESSIONS: [&str; 3] = ["x", "y", "z"];
 const ADDRESSES: [&str; 6] = ["topic://a", "topic://a", "topic://a", "topic://b", "topic://nobody", "q"];
 
+fn one_of<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
+    choices[random.random_range(0..choices.len())]
+}
+
 fn settings(random: &mut SmallRng) -> Settings {
-    let when_full = *[WhenFull::Block, WhenFull::Reject, WhenFull::DropOldest].choose(random).unwrap();
-    let group_in_flight =
-        *[GroupInFlight::Auto, GroupInFlight::AtMost(2), GroupInFlight::Credit].choose(random).unwrap();
+    let when_full = one_of(random, &[WhenFull::Block, WhenFull::Reject, WhenFull::DropOldest]);
+    let group_in_flight = one_of(random, &[GroupInFlight::Auto, GroupInFlight::AtMost(2), GroupInFlight::Credit]);
     let mut settings =
         with_queue(QueueSettings { max_messages: 150, when_full, group_in_flight, ..QueueSettings::default() });
     match random.random_range(0..14) {
@@ -28,12 +30,12 @@ fn settings(random: &mut SmallRng) -> Settings {
         10 => settings.queue_defaults.durable = true,
         0 => (settings.subscriptions.max_messages, settings.subscriptions.when_full) = (30, when_full),
         1 => (settings.subscriptions.max_bytes, settings.subscriptions.when_full) = (100_000, when_full),
-        2 => settings.rules.push(TopicRule::new("a", Some("{topic}")).unwrap()),
+        2 => settings.rules.push(TopicRule::new("a", Some("{topic}")).expect("it is valid")),
         3 => settings.queues[0].topics.push("a".into()),
         4 => settings.limits.memory = 4 << 20,
         5 => {
-            let everywhere = ["topic://#", "q"].map(|text| Pattern::new(text).unwrap()).to_vec();
-            let groups = Some(vec![Glob::new("g*").unwrap()]);
+            let everywhere = ["topic://#", "q"].map(|text| Pattern::new(text).expect("it is valid")).to_vec();
+            let groups = Some(vec![Glob::new("g*").expect("it is valid")]);
             let grant = Grant { send: everywhere.clone(), receive: everywhere, groups, ..Grant::default() };
             let account = Account { grant: Arc::new(grant), ..Account::default() };
             let users = [("anonymous".into(), Arc::new(account))].into();
@@ -78,15 +80,15 @@ impl Play {
             clients.push(rig.consumer);
         }
         for name in SESSIONS {
-            let (expiry, window) = ([0, 0, 60_000].choose(&mut random), [3, 50, 5000].choose(&mut random));
-            let client = open_with_window(&mut rig, name, *expiry.unwrap(), None, *window.unwrap());
+            let (expiry, window) = (one_of(&mut random, &[0, 0, 60_000]), one_of(&mut random, &[3, 50, 5000]));
+            let client = open_with_window(&mut rig, name, expiry, None, window);
             let options = SubscriptionOptions {
-                qos: QoS::from_bits(random.random_range(0..3)).unwrap(),
+                qos: one_of(&mut random, &[QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce]),
                 id: random.random_ratio(1, 8).then_some(7),
                 selector: random.random_ratio(1, 20).then(|| "1".into()),
                 ..SubscriptionOptions::default()
             };
-            let (filter, options) = ((*["a", "+"].choose(&mut random).unwrap()).into(), Box::new(options));
+            let (filter, options) = (one_of(&mut random, &["a", "+"]).into(), Box::new(options));
             rig.core
                 .handle(client, Command::Subscribe { filter, options, retained_if_new: true, retained_if_known: true });
             clients.push(client);
@@ -103,7 +105,7 @@ impl Play {
             if self.is_in_runs {
                 self.rig.core.handle_next(client, &mut commands);
             } else {
-                self.rig.core.handle(client, commands.next().unwrap());
+                self.rig.core.handle(client, commands.next().expect("one is left"));
             }
             self.joined[kind] += left - commands.len();
         }
@@ -112,13 +114,13 @@ impl Play {
     fn publish(&mut self) {
         let random = &mut self.random;
         let (mut address, qos) = (ADDRESSES[0], QoS::from_bits(random.random_range(0..4)));
-        let (is_grouped, padding) = (random.random_bool(0.5), *[0, 0, 0, 3000, 20_000].choose(random).unwrap());
+        let (is_grouped, padding) = (random.random_bool(0.5), one_of(random, &[0, 0, 0, 3000, 20_000]));
         let confirm = qos != Some(QoS::AtMostOnce);
         let durable = confirm && random.random();
         let mut commands = Vec::new();
         for index in 0..random.random_range(1..60) {
             if index == 0 || random.random_ratio(1, 30) {
-                address = ADDRESSES.choose(random).unwrap();
+                address = one_of(random, &ADDRESSES);
             }
             self.sent += 1;
             let mut envelope = self.rig.envelope(

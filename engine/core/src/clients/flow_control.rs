@@ -4,9 +4,7 @@ use std::collections::vec_deque::Drain;
 use std::sync::Arc;
 
 use super::Clients;
-use crate::model::{
-    Broadcast, CREDIT_PER_DELIVERY, ClientId, ConsumerRef, Delivery, Envelope, Envelopes, Event, LinkId, QoS,
-};
+use crate::model::{Broadcast, ClientId, ConsumerRef, Delivery, Envelope, Envelopes, Event, LinkId, QoS, credit_for};
 
 impl Clients {
     /// Without an envelope, the runtime reads the message from the disk before it goes on.
@@ -41,7 +39,7 @@ impl Clients {
     #[inline]
     pub fn broadcast_run(&mut self, id: ClientId, run: Broadcast, bytes: u64) {
         let client = self.with_space_for_event(id);
-        client.byte_credit -= (bytes + run.envelopes.len() as u64 * u64::from(CREDIT_PER_DELIVERY)) as i64;
+        client.byte_credit -= credit_for(run.envelopes.len() as u64, bytes) as i64;
         client.events.push(Event::Broadcast(run));
     }
 
@@ -49,7 +47,7 @@ impl Clients {
     #[inline(always)]
     pub fn deliver_run(&mut self, id: ClientId, deliveries: impl ExactSizeIterator<Item = Event>, bytes: u64) {
         let (client, count) = (self.with_space_for_event(id), deliveries.len() as u64);
-        client.byte_credit -= (bytes + count * u64::from(CREDIT_PER_DELIVERY)) as i64;
+        client.byte_credit -= credit_for(count, bytes) as i64;
         client.window -= count as i64;
         client.events.extend(deliveries);
     }

@@ -10,6 +10,12 @@ use super::{Delivery, Envelope, Event, LinkId};
 /// A delivery takes this much of a client's byte credit beyond its size, so that empty ones count too.
 pub(crate) const CREDIT_PER_DELIVERY: u32 = 64;
 
+/// Returns the byte credit that `count` deliveries of `bytes` in all take.
+#[inline(always)]
+pub(crate) fn credit_for(count: u64, bytes: u64) -> u64 {
+    bytes + count * u64::from(CREDIT_PER_DELIVERY)
+}
+
 /// Messages for one link that have no place in a queue, and nothing to settle.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Broadcast {

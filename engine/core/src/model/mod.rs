@@ -50,8 +50,8 @@ pub use address::{
 };
 pub use admin_error::AdminError;
 pub use branch::{BranchError, BranchReply, BranchRequest, BranchWork, Decision, PreparedBranch};
-pub(crate) use broadcast::CREDIT_PER_DELIVERY;
 pub use broadcast::{Broadcast, Envelopes};
+pub(crate) use broadcast::{CREDIT_PER_DELIVERY, credit_for};
 pub use command::{
     Attach, BYTE_CREDIT, Command, Ending, LinkId, NamedConnection, OpenSession, Origin, Outcome, Publish, Rank,
     Transaction,

@@ -5,7 +5,7 @@ use super::{QueuePolicy, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, LaneRef, QueueRef};
 use crate::model::{
-    Broadcast, CREDIT_PER_DELIVERY, Category, ConsumerRef, Delivery, Envelopes, Event, Priority, QoS, Tag,
+    Broadcast, Category, ConsumerRef, Delivery, Envelope, Envelopes, Event, Priority, QoS, Tag, credit_for,
 };
 
 impl Queues {
@@ -47,7 +47,7 @@ impl Queues {
         let (credit, byte_credit) = (consumer.credit(), clients[consumer.client].byte_credit());
         let (mut envelopes, mut count, mut bytes) = (Vec::new(), 0, 0);
         while count < credit
-            && bytes + count * u64::from(CREDIT_PER_DELIVERY) < byte_credit
+            && credit_for(count, bytes) < byte_credit
             && let Some(next) = lane.cursor.filter(|&next| is_for_broadcast(&entries[next]))
         {
             let entry = entries.remove(next);
@@ -81,7 +81,7 @@ impl Queues {
         }
         let (first, mut count, mut bytes) = (lane.cursor, 0, 0);
         while count < credit
-            && bytes + count * u64::from(CREDIT_PER_DELIVERY) < byte_credit
+            && credit_for(count, bytes) < byte_credit
             && let Some(entry) = lane.cursor.map(|next| &mut entries[next]).filter(|entry| is_for_flight(entry))
         {
             entry.state = EntryState::InFlight;
@@ -124,16 +124,17 @@ impl Queues {
 /// One with extras may pass on a right to answer.
 #[inline(always)]
 fn is_for_flight(entry: &Entry) -> bool {
-    entry.qos() > QoS::AtMostOnce
-        && entry.flags.is_empty()
-        && entry.state == EntryState::Waiting
-        && entry.envelope.as_ref().is_some_and(|envelope| envelope.extras.is_none())
+    entry.qos() > QoS::AtMostOnce && plain_envelope(entry).is_some()
 }
 
 #[inline(always)]
 fn is_for_broadcast(entry: &Entry) -> bool {
-    entry.qos() == QoS::AtMostOnce
-        && entry.flags.is_empty()
-        && entry.state == EntryState::Waiting
-        && entry.envelope.as_ref().is_some_and(|envelope| envelope.extras.is_none() && envelope.size() == entry.size)
+    entry.qos() == QoS::AtMostOnce && plain_envelope(entry).is_some_and(|envelope| envelope.size() == entry.size)
+}
+
+/// Returns `None` unless the message waits in memory for its first delivery, and has nothing special about it.
+#[inline(always)]
+fn plain_envelope(entry: &Entry) -> Option<&Envelope> {
+    let is_waiting = entry.flags.is_empty() && entry.state == EntryState::Waiting;
+    entry.envelope.as_deref().filter(|envelope| is_waiting && envelope.extras.is_none())
 }

@@ -9,8 +9,8 @@ use super::{Queue, QueuePolicy, Queues, Target};
 use crate::clients::Clients;
 use crate::context::{Context, Pressure, QueueRef};
 use crate::model::{
-    AutoGroup, Broadcast, CREDIT_PER_DELIVERY, Category, ConsumerRef, Delivery, Envelope, Envelopes, Event, Placement,
-    Priority, QoS, Span, Tag, Time, WhenFull,
+    AutoGroup, Broadcast, Category, ConsumerRef, Delivery, Envelope, Envelopes, Event, Placement, Priority, QoS, Span,
+    Tag, Time, WhenFull, credit_for,
 };
 
 /// A run's envelopes take at most this much memory.
@@ -46,7 +46,7 @@ impl RunLimit {
 
     #[inline]
     pub fn has_credit_after(&self, messages: usize, bytes: u64) -> bool {
-        bytes + messages as u64 * u64::from(CREDIT_PER_DELIVERY) < self.byte_credit
+        credit_for(messages as u64, bytes) < self.byte_credit
     }
 }
 
@@ -249,9 +249,7 @@ impl Queues {
         if consumer.unsettled.is_empty() {
             consumer.progress_at = cx.now;
         }
-        let (client, link) = (consumer.client, consumer.link);
-        let (stamp_group, has_delivery_limit) =
-            (queue.settings.stamp_groups, queue.settings.max_deliveries != u32::MAX);
+        let client = consumer.client;
 
         let deliveries = envelopes.iter().map(|envelope| {
             let (seq, serial, size) = (cx.journal.next_seq(), cx.next_serial(), envelope.size());
@@ -263,13 +261,12 @@ impl Queues {
             let mut entry = Entry::new(&placement, lane_ref, Some(envelope.clone()), false);
             entry.flags.set(EntryFlags::CLOSES_GROUP, envelope.closes_group);
             (entry.state, entry.links) = (EntryState::InFlight, lane.entries.links_of_last());
+            let delivery = consumer.add_terms(entry.describe(), &queue.settings);
             let entry = entries.insert(entry);
             lane.entries.link_last(entries, entry, Entry::links);
             let slot = consumer.unsettled.insert(Unsettled::new(entry, serial, cx.now)) as u32;
             let tag = Some(Tag { consumer: to, slot, serial });
-            let plain = Broadcast::delivery(link, size);
-            let delivery = Delivery { tag, seq, shown_seq: seq, number, qos, stamp_group, has_delivery_limit, ..plain };
-            Event::Deliver(delivery, envelope.clone())
+            Event::deliver(Delivery { tag, ..delivery }, envelope.clone())
         });
         clients.deliver_run(client, deliveries, bytes);
     }

@@ -3,6 +3,7 @@
 mod client;
 mod flow_control;
 mod logins;
+mod packed_client;
 mod progress;
 mod replies;
 
@@ -77,6 +78,14 @@ impl Clients {
 
     pub fn contains(&self, id: ClientId) -> bool {
         self.clients.get(id).is_some()
+    }
+
+    pub fn pack_from(&mut self, from: usize, count: usize) -> bool {
+        self.clients.pack_from(from, count)
+    }
+
+    pub fn packed_count(&self) -> usize {
+        self.clients.packed_count()
     }
 
     pub fn ids(&self) -> impl Iterator<Item = ClientId> {

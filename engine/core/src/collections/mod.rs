@@ -2,12 +2,18 @@
 
 mod arena;
 mod by_user;
+mod encoded;
 mod list;
+mod slots;
+mod small_map;
 mod table;
 
 pub(crate) use arena::Arena;
 pub(crate) use by_user::ByUser;
+pub(crate) use encoded::Encoded;
 pub(crate) use list::{Links, List};
+pub(crate) use slots::{Pack, Slots};
+pub(crate) use small_map::SmallMap;
 pub(crate) use table::Table;
 
 const STALE: &str = "a key has outlived its value";

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Batch, Enqueued, Envelope, Fact, Record, Seq};
 
 /// Numbers are reserved this far ahead, so that a message that is never stored can still have one
@@ -18,7 +20,7 @@ const MAX_RECORDS: usize = 8192;
 const MAX_BYTES: u64 = 3 << 20;
 
 /// The number of the batch that something has to wait for. Batches are numbered from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct CommitPoint(u64);
 
 impl CommitPoint {

@@ -1,12 +1,14 @@
 //! The core as the runtime sees it. It holds the parts, and passes each input to the one that it is for.
 
 mod commands;
+mod packing;
 mod restore;
 mod turn;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use packing::Packing;
 pub use restore::Restore;
 
 use crate::access::Users;
@@ -40,6 +42,7 @@ pub struct Core {
     publish: PublishState,
     sessions: Sessions,
     nodes: Nodes,
+    packing: Packing,
 }
 
 impl Core {
@@ -56,6 +59,7 @@ impl Core {
             ),
             publish: PublishState::default(),
             sessions: Sessions::new(compile, settings.session_expiry, settings.will_grace),
+            packing: Packing::new(settings.pack_interval, now),
             queues: Queues::new(settings),
             nodes: Nodes::default(),
         }
@@ -71,7 +75,7 @@ impl Core {
     }
 
     fn failover(&mut self) -> Failover<'_> {
-        let Self { cx, users, clients, retained, queues, router, publish, sessions, nodes } = self;
+        let Self { cx, users, clients, retained, queues, router, publish, sessions, nodes, .. } = self;
         Failover { nodes, parts: SessionManager { sessions, cx, users, clients, retained, queues, router, publish } }
     }
 

@@ -51,6 +51,7 @@ impl Core {
         self.queues.trim_cache(&mut self.cx);
         self.cx.slice.begin();
         self.queues.trim_idle_lanes(&mut self.cx);
+        self.pack_if_due();
     }
 
     /// When the core next has something to do without any input.
@@ -60,7 +61,8 @@ impl Core {
             || (queues.can_start_backlog_read() && cx.journal.has_space())
             || (cx.has_freed_space() && !self.publish.waiting.is_empty())
             || queues.has_paused_searches()
-            || queues.has_too_many_idle_lanes(cx);
+            || queues.has_too_many_idle_lanes(cx)
+            || self.packing.is_under_way();
         if has_work_now {
             return Some(cx.now);
         }

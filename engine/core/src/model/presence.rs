@@ -9,7 +9,7 @@ use super::Time;
 /// Only the broker publishes under this.
 pub(crate) const PRESENCE_PREFIX: &str = "$events/clients/";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastConnection {
     pub address: SocketAddr,
     pub terms: ConnectionTerms,

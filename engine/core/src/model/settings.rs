@@ -37,6 +37,8 @@ pub struct Settings {
     pub lane_ramp: Span,
     /// A message for more queues than this reaches them over several turns.
     pub max_fan_out_per_turn: usize,
+    /// This is how often all that is at rest is packed into less memory.
+    pub pack_interval: Span,
 }
 
 /// Reads what the API was told about a queue: its topics and settings. The text is what is stored.
@@ -215,6 +217,7 @@ impl Default for Settings {
             will_grace: Span::ZERO,
             lane_ramp: Span(2800),
             max_fan_out_per_turn: 4096,
+            pack_interval: Span::seconds(10),
         }
     }
 }

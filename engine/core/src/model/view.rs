@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{BindingId, Decision, Delivery, Envelope, ExchangeTerms, Name, Seq};
 
 #[derive(Debug)]
@@ -35,7 +37,7 @@ pub struct EnvelopeRef {
 }
 
 /// Messages since the broker started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub enqueued: u64,
     pub delivered: u64,

@@ -18,17 +18,19 @@ use crate::model::{
 #[derive(Default)]
 pub(super) struct Directory {
     by_kind: HashMap<QueueKind, QueueRef>,
+    /// There may be very many sessions, and this key is less than half the size.
+    sessions: HashMap<Name, QueueRef>,
     /// Most messages go to the same named queue as the one before.
     last_named: Option<(Name, QueueRef)>,
     /// The queues that an operator sees as such, which leaves out sessions and private subscriptions.
     listed: BTreeSet<(Name, QueueRef)>,
-    sessions: usize,
+    /// This counts the queues that are no sessions.
     others: usize,
 }
 
 impl Directory {
     pub fn find(&self, kind: &QueueKind) -> Option<QueueRef> {
-        self.by_kind.get(kind).copied()
+        if let QueueKind::Session(client) = kind { self.sessions.get(client) } else { self.by_kind.get(kind) }.copied()
     }
 
     /// The listed queues in the order of their names, from `name` on.
@@ -37,15 +39,15 @@ impl Directory {
     }
 
     pub fn len(&self) -> usize {
-        self.sessions + self.others
-    }
-
-    fn count_of(&mut self, kind: &QueueKind) -> &mut usize {
-        if let QueueKind::Session(_) = kind { &mut self.sessions } else { &mut self.others }
+        self.sessions.len() + self.others
     }
 
     fn insert(&mut self, queue_ref: QueueRef, queue: &Queue) {
-        *self.count_of(&queue.kind) += 1;
+        if let QueueKind::Session(client) = &queue.kind {
+            self.sessions.insert(client.clone(), queue_ref);
+            return;
+        }
+        self.others += 1;
         if queue.kind != QueueKind::Private {
             self.by_kind.insert(queue.kind.clone(), queue_ref);
         }
@@ -55,7 +57,11 @@ impl Directory {
     }
 
     fn remove(&mut self, queue_ref: QueueRef, queue: &Queue) {
-        *self.count_of(&queue.kind) -= 1;
+        if let QueueKind::Session(client) = &queue.kind {
+            self.sessions.remove(client);
+            return;
+        }
+        self.others -= 1;
         self.by_kind.remove(&queue.kind);
         self.last_named = None;
         if !queue.policy.ignores_groups() {
@@ -136,7 +142,7 @@ impl Queues {
 
     fn check_count_for(&self, cx: &Context, kind: &QueueKind) -> Result<(), Refusal> {
         let (key, limit, count) = match kind {
-            QueueKind::Session(_) => ("sessions", cx.limits().sessions, self.directory.sessions),
+            QueueKind::Session(_) => ("sessions", cx.limits().sessions, self.directory.sessions.len()),
             _ => ("queues", cx.limits().queues, self.directory.others),
         };
         if count >= limit { Err(Refusal::limit(key, limit)) } else { Ok(()) }

@@ -7,6 +7,7 @@
 mod config;
 mod declarations;
 mod lifecycle;
+mod packed_queue;
 mod policy;
 mod queue;
 mod state;
@@ -198,6 +199,14 @@ impl Queues {
     /// The queues among `count` slots from `from`, and the next slot if there is one.
     pub fn keys_from(&self, from: usize, count: usize) -> (impl Iterator<Item = QueueRef>, Option<usize>) {
         self.queues.keys_from(from, count)
+    }
+
+    pub fn pack_from(&mut self, from: usize, count: usize) -> bool {
+        self.queues.pack_from(from, count) | self.consumers.pack_from(from, count)
+    }
+
+    pub fn packed_count(&self) -> usize {
+        self.queues.packed_count() + self.consumers.packed_count()
     }
 
     pub fn config(&self) -> &QueueConfig {

@@ -98,7 +98,7 @@ pub(crate) struct Queue {
     /// This counts the messages that have an entry.
     pub(super) by_priority: [u32; Priority::LEVELS],
     pub(super) counts: Counts,
-    drop_noticed_at: Time,
+    pub(super) drop_noticed_at: Time,
     pub(super) batch_noticed_at: Time,
 }
 

@@ -1,13 +1,14 @@
 //! A binding is one filter of one queue. If it names topics, it has a route in the topic tree too.
 
 use anyhow::ensure;
-use indexmap::IndexMap;
 
 use super::topic_tree::{NODE_BYTES, node_cost};
-use super::{Route, RouteFilter, Router};
+use super::{Bindings, Route, RouteFilter, Router};
 use crate::clients::Clients;
 use crate::context::{Context, QueueRef, cost};
-use crate::model::{Category, MemoryUse, Name, QueueKind, Refusal, Spelling, SubscriptionOptions, virtual_topic_of};
+use crate::model::{
+    Category, Key, MemoryUse, Name, QueueKind, Refusal, Spelling, SubscriptionOptions, virtual_topic_of,
+};
 use crate::queues::Queues;
 
 /// A selector counts many times its length, because it is kept compiled too.
@@ -77,22 +78,27 @@ impl Router {
 
     /// The bindings come in no particular order, but in the same one until they change.
     pub fn bindings_of(&self, queue: QueueRef) -> impl Iterator<Item = (&Name, &SubscriptionOptions)> {
-        self.bindings.get(&queue).into_iter().flatten().map(|(filter, options)| (filter, &**options))
+        self.bindings
+            .get(queue.index())
+            .into_iter()
+            .flat_map(Bindings::iter)
+            .map(|(filter, options)| (filter, &**options))
     }
 
     pub fn binding(&self, queue: QueueRef, filter: &str) -> Option<&SubscriptionOptions> {
-        self.bindings.get(&queue)?.get(filter).map(Box::as_ref)
+        self.bindings.get(queue.index())?.get(filter).map(Box::as_ref)
     }
 
     pub fn binding_count(&self, queue: QueueRef) -> usize {
-        self.bindings.get(&queue).map_or(0, |bindings| bindings.len())
+        self.bindings.get(queue.index()).map_or(0, Bindings::len)
     }
 
     /// Adds or replaces a binding. The caller adds its route, if it has one.
     pub fn add_binding(&mut self, cx: &mut Context, queue: QueueRef, filter: Name, options: SubscriptionOptions) {
         cx.slice.spend(4);
         cx.memory.add(Category::Filters, filter_cost(&filter, &options));
-        if let Some(old) = self.bindings.entry(queue).or_default().insert(filter.clone(), Box::new(options)) {
+        self.bindings.resize_with(self.bindings.len().max(queue.index() + 1), Bindings::default);
+        if let Some(old) = self.bindings[queue.index()].insert(filter.clone(), Box::new(options)) {
             cx.memory.remove(Category::Filters, filter_cost(&filter, &old));
             cx.note_freed_space();
         }
@@ -101,11 +107,7 @@ impl Router {
     /// The caller removes its route, if it has one.
     pub fn remove_binding(&mut self, cx: &mut Context, queue: QueueRef, filter: &str) -> Option<SubscriptionOptions> {
         cx.slice.spend(4);
-        let bindings = self.bindings.get_mut(&queue)?;
-        let options = bindings.remove(filter)?;
-        if bindings.is_empty() {
-            self.bindings.remove(&queue);
-        }
+        let options = self.bindings.get_mut(queue.index())?.remove(filter)?;
         cx.memory.remove(Category::Filters, filter_cost(filter, &options));
         cx.note_freed_space();
         Some(*options)
@@ -126,9 +128,7 @@ impl Router {
             subscription_id: options.id,
             filter: if filter.is_open() { None } else { Some(Box::new(filter)) },
         };
-        let replaced = self
-            .routes
-            .edit(topic_filter, |routes| routes.get_or_insert_with(|| IndexMap::with_capacity(1)).insert(queue, route));
+        let replaced = self.routes.edit(topic_filter, |routes| routes.get_or_insert_default().insert(queue, route));
         cx.stats.subscriptions += usize::from(replaced.is_none());
         self.count_tree(cx);
     }
@@ -141,7 +141,7 @@ impl Router {
 
     fn remove_route(&mut self, cx: &mut Context, queue: QueueRef, topic_filter: &str) {
         let removed = self.routes.edit(topic_filter, |routes| {
-            let removed = routes.as_mut()?.swap_remove(&queue);
+            let removed = routes.as_mut()?.remove(&queue);
             routes.take_if(|routes| routes.is_empty());
             removed
         });
@@ -185,13 +185,14 @@ impl Router {
 
     /// Also adds this part's memory, counted afresh, to `recount`.
     pub fn check_invariants(&self, cx: &Context, queues: &Queues, recount: &mut MemoryUse) -> anyhow::Result<()> {
-        for (&queue, bindings) in &self.bindings {
-            ensure!(queues.get(queue).is_some() && !bindings.is_empty(), "{queue:?} is gone and has left bindings");
+        for (slot, bindings) in self.bindings.iter().enumerate() {
+            let queue = QueueRef::from_index(slot);
+            ensure!(queues.get(queue).is_some() || bindings.is_empty(), "{queue:?} is gone and has left bindings");
             recount[Category::Filters] +=
                 bindings.iter().map(|(filter, options)| filter_cost(filter, options)).sum::<u64>();
         }
-        let routed: Vec<_> = self.routes.values().into_iter().flat_map(IndexMap::keys).collect();
-        ensure!(routed.iter().all(|queue| self.bindings.contains_key(*queue)), "a route has no binding");
+        let routed: Vec<_> = self.routes.values().into_iter().flat_map(|routes| routes.iter()).collect();
+        ensure!(routed.iter().all(|(queue, _)| self.binding_count(**queue) > 0), "a route has no binding");
         ensure!(routed.len() == cx.stats.subscriptions);
         recount[Category::TopicTrees] += self.routes.recount();
         self.exchanges.check_invariants(cx, queues, recount)

@@ -8,8 +8,7 @@ mod topic_tree;
 
 use std::sync::Arc;
 
-use hashbrown::{HashMap, HashSet};
-use indexmap::IndexMap;
+use hashbrown::HashSet;
 
 pub(crate) use bindings::{binding_cost, check_space_for_binding, meanings_of};
 pub(crate) use exchanges::{Destination, Exchanges};
@@ -18,6 +17,7 @@ use fan_out::{FanOut, OwedTargets};
 pub(crate) use route_filter::{LocalClient, RouteFilter};
 use topic_tree::TopicTree;
 
+use crate::collections::SmallMap;
 use crate::context::{Context, QueueRef};
 use crate::model::{
     Address, Envelope, Key, Name, QoS, ReadContent, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule,
@@ -29,9 +29,9 @@ pub(crate) struct Router {
     pub exchanges: Exchanges,
     rules: Vec<TopicRule>,
     /// The queues behind each topic filter.
-    routes: TopicTree<IndexMap<QueueRef, Route>>,
-    /// The filters of each queue that has some.
-    bindings: HashMap<QueueRef, Bindings>,
+    routes: TopicTree<SmallMap<QueueRef, Route>>,
+    /// The filters of each queue. This goes by its slot.
+    bindings: Vec<Bindings>,
     temporary_topics: HashSet<Name>,
     /// This goes by a queue's slot, and makes one target of a queue for which several filters match.
     last_routed: Vec<LastRouted>,
@@ -42,7 +42,7 @@ pub(crate) struct Router {
 }
 
 /// A queue's filters with their options. A session's are as its client wrote them, so some name a queue or a share.
-type Bindings = HashMap<Name, Box<SubscriptionOptions>>;
+type Bindings = SmallMap<Name, Box<SubscriptionOptions>>;
 
 struct Route {
     qos: QoS,
@@ -73,7 +73,7 @@ impl Router {
             exchanges: Exchanges::new(read_content),
             rules,
             routes: TopicTree::default(),
-            bindings: HashMap::default(),
+            bindings: Vec::new(),
             temporary_topics: HashSet::default(),
             last_routed: Vec::new(),
             fan_out: None,
@@ -168,7 +168,7 @@ impl Router {
         let (mut count, mut is_plain) = (0, true);
         self.routes.filters_matching(topic, &mut |routes| {
             count += routes.len();
-            is_plain &= count <= self.max_fan_out_per_turn && routes.values().all(|route| route.filter.is_none());
+            is_plain &= count <= self.max_fan_out_per_turn && routes.iter().all(|(_, route)| route.filter.is_none());
         });
         is_plain && count > 0
     }
@@ -190,7 +190,7 @@ impl Router {
         };
         if let Address::Topic(topic) = &envelope.address {
             self.routes.filters_matching(topic, &mut |routes| {
-                for (&queue, route) in routes {
+                for (&queue, route) in routes.iter() {
                     if route.filter.as_ref().is_some_and(|filter| !filter.accepts(envelope))
                         || queues[queue].is_deleted()
                     {

@@ -1,7 +1,6 @@
 //! Topic filters in a tree, by their levels. Matching a topic costs the same however many other filters there are.
 
-use hashbrown::HashMap;
-
+use crate::collections::SmallMap;
 use crate::context::cost;
 use crate::model::Name;
 
@@ -19,11 +18,15 @@ pub(super) struct TopicTree<T> {
 
 struct Node<T> {
     value: Option<T>,
+    /// Most nodes are leaves.
+    children: Option<Box<Children<T>>>,
+}
+
+struct Children<T> {
     /// The `+` and `#` children are fields, which saves two lookups on each level of each publish.
-    any_level: Option<Box<Self>>,
-    any_rest: Option<Box<Self>>,
-    /// They are boxed, because even a map of one has space for four.
-    children: HashMap<Name, Box<Self>>,
+    any_level: Option<Box<Node<T>>>,
+    any_rest: Option<Box<Node<T>>>,
+    named: SmallMap<Name, Node<T>>,
 }
 
 impl<T> Default for TopicTree<T> {
@@ -34,7 +37,13 @@ impl<T> Default for TopicTree<T> {
 
 impl<T> Default for Node<T> {
     fn default() -> Self {
-        Self { value: None, any_level: None, any_rest: None, children: HashMap::default() }
+        Self { value: None, children: None }
+    }
+}
+
+impl<T> Default for Children<T> {
+    fn default() -> Self {
+        Self { any_level: None, any_rest: None, named: SmallMap::Empty }
     }
 }
 
@@ -70,7 +79,7 @@ impl<T> TopicTree<T> {
         let (mut values, mut unvisited) = (Vec::new(), vec![&self.root]);
         while let Some(node) = unvisited.pop() {
             values.extend(&node.value);
-            unvisited.extend(node.children.values().chain(&node.any_level).chain(&node.any_rest).map(Box::as_ref));
+            unvisited.extend(node.children().map(|(_, child)| child));
         }
         values
     }
@@ -78,21 +87,28 @@ impl<T> TopicTree<T> {
 
 impl<T> Node<T> {
     fn is_empty(&self) -> bool {
-        self.value.is_none() && self.children.is_empty() && self.any_level.is_none() && self.any_rest.is_none()
+        self.value.is_none() && self.children.is_none()
+    }
+
+    /// A wildcard's level is empty here.
+    fn children(&self) -> impl Iterator<Item = (&str, &Self)> {
+        self.children.iter().flat_map(|children| {
+            let wildcards = children.any_level.iter().chain(&children.any_rest).map(|child| ("", &**child));
+            children.named.iter().map(|(level, child)| (level.as_str(), child)).chain(wildcards)
+        })
     }
 
     fn bytes_below(&self) -> u64 {
-        let wildcards = self.any_level.iter().chain(&self.any_rest).map(|child| ("", child));
-        let children = self.children.iter().map(|(level, child)| (level.as_str(), child)).chain(wildcards);
-        children.map(|(level, child)| node_cost(level) + child.bytes_below()).sum()
+        self.children().map(|(level, child)| node_cost(level) + child.bytes_below()).sum()
     }
 
     fn edit<R>(&mut self, key: &str, bytes: &mut u64, change: impl FnOnce(&mut Option<T>) -> R) -> R {
         let (level, rest) = first_level(key);
+        let (children, mut new) = (self.children.get_or_insert_default(), None);
         let child = match level {
-            "+" => &mut **self.any_level.get_or_insert_default(),
-            "#" => &mut **self.any_rest.get_or_insert_default(),
-            _ => &mut **self.children.entry_ref(level).or_default(),
+            "+" => &mut **children.any_level.get_or_insert_default(),
+            "#" => &mut **children.any_rest.get_or_insert_default(),
+            _ => children.named.get_mut(level).unwrap_or_else(|| new.insert(Self::default())),
         };
         if child.is_empty() {
             *bytes += node_cost(level);
@@ -104,18 +120,22 @@ impl<T> Node<T> {
         if child.is_empty() {
             *bytes -= node_cost(level);
             match level {
-                "+" => self.any_level = None,
-                "#" => self.any_rest = None,
-                _ => {
-                    self.children.remove(level);
-                }
+                "+" => children.any_level = None,
+                "#" => children.any_rest = None,
+                _ => _ = children.named.remove(level),
             }
+        } else if let Some(new) = new {
+            children.named.insert(level.into(), new);
+        }
+        if self.children().next().is_none() {
+            self.children = None;
         }
         result
     }
 
     fn descend_by_topic(&self, topic: Option<&str>, wildcards: bool, visit: &mut impl FnMut(&T)) {
-        if wildcards && let Some(value) = self.any_rest.as_ref().and_then(|node| node.value.as_ref()) {
+        let children = self.children.as_deref();
+        if wildcards && let Some(value) = children.and_then(|children| children.any_rest.as_ref()?.value.as_ref()) {
             visit(value);
         }
         let Some((level, rest)) = topic.map(first_level) else {
@@ -124,10 +144,11 @@ impl<T> Node<T> {
             }
             return;
         };
-        if wildcards && let Some(child) = &self.any_level {
+        let Some(children) = children else { return };
+        if wildcards && let Some(child) = &children.any_level {
             child.descend_by_topic(rest, true, visit);
         }
-        if let Some(child) = self.children.get(level) {
+        if let Some(child) = children.named.get(level) {
             child.descend_by_topic(rest, true, visit);
         }
     }

@@ -10,6 +10,7 @@ mod mqtt_sessions;
 mod mqtt_subscriptions;
 mod named_queues;
 mod named_subscriptions;
+mod packed_session;
 mod presence;
 mod resuming;
 mod retained_copies;
@@ -27,7 +28,7 @@ pub(crate) use session::Session;
 
 use crate::access::Users;
 use crate::clients::Clients;
-use crate::collections::ByUser;
+use crate::collections::{ByUser, Slots};
 use crate::context::{Context, QueueRef, Timer};
 use crate::model::{Category, CompileSelector, MemoryUse, Name, QueueId, QueueKind, Refusal, Selector, Span};
 use crate::publish::{PublishState, Publisher};
@@ -38,7 +39,7 @@ use crate::routing::Router;
 /// What this part owns.
 pub(crate) struct Sessions {
     /// An MQTT session goes by the queue that has its messages.
-    by_queue: HashMap<QueueRef, Box<Session>>,
+    by_queue: Slots<QueueRef, Session>,
     /// This has the sessions, and the subscriptions outside any session.
     by_user: ByUser<QueueRef>,
     /// How many MQTT sessions subscribe to each share that has any.
@@ -72,16 +73,27 @@ impl Sessions {
 
     /// Returns `None` if the queue is no session's, or if the session has ended.
     pub fn get(&self, queue: QueueRef) -> Option<&Session> {
-        self.by_queue.get(&queue).map(Box::as_ref)
+        self.by_queue.get(queue)
+    }
+
+    pub fn pack_from(&mut self, from: usize, count: usize) -> bool {
+        self.by_queue.pack_from(from, count)
+    }
+
+    pub fn packed_count(&self) -> usize {
+        self.by_queue.packed_count()
     }
 
     /// A session's queue, its client and its timer all end with it, so no caller has the key of one that is gone.
     fn get_mut(&mut self, queue: QueueRef) -> &mut Session {
-        self.by_queue.get_mut(&queue).expect("the queue has a session")
+        self.by_queue.get_mut(queue).expect("the queue has a session")
     }
 
     fn get_or_create(&mut self, queue: QueueRef) -> &mut Session {
-        self.by_queue.entry(queue).or_default()
+        if self.get(queue).is_none() {
+            self.by_queue.insert(queue, Session::default());
+        }
+        self.get_mut(queue)
     }
 
     fn compile(&self, selector: Option<&Name>) -> Result<Option<Arc<dyn Selector>>, Refusal> {
@@ -99,7 +111,8 @@ impl Sessions {
         let is_live = |queue: QueueRef| queues.get(queue).is_some_and(|queue| !queue.is_deleted());
         let is_session = |queue: QueueRef| is_live(queue) && matches!(queues[queue].kind(), QueueKind::Session(_));
         ensure!(queues.keys().filter(|&queue| is_session(queue)).count() == self.len());
-        for (&queue, session) in &self.by_queue {
+        let all = || self.by_queue.keys().filter_map(|queue| Some((queue, self.get(queue)?)));
+        for (queue, session) in all() {
             ensure!(is_session(queue), "a session has no queue");
             ensure!(self.by_user.contains(session.user(), queue), "a session is not found by its user");
             match session.client {
@@ -110,7 +123,7 @@ impl Sessions {
             ensure!(session.timer.is_none_or(|time| cx.timers.is_set(time, Timer::Session(queue))));
             recount[Category::Sessions] += session.memory_cost();
         }
-        ensure!(cx.stats.sessions_online == self.by_queue.values().filter(|session| session.client.is_some()).count());
+        ensure!(cx.stats.sessions_online == all().filter(|(_, session)| session.client.is_some()).count());
         ensure!(self.share_members.iter().all(|(&share, &count)| is_live(share) && count > 0));
         self.lifetimes.check_invariants(cx, clients, queues)
     }

@@ -227,7 +227,7 @@ impl SessionManager<'_> {
 
     fn end_session(&mut self, queue_ref: QueueRef) {
         let principal = self.principal_of(queue_ref);
-        let Some(session) = self.sessions.by_queue.remove(&queue_ref) else { return };
+        let Some(session) = self.sessions.by_queue.remove(queue_ref) else { return };
         self.sessions.by_user.remove(session.user(), queue_ref);
         self.cx.memory.remove(Category::Sessions, session.counted_bytes);
         if let Some(time) = session.timer {

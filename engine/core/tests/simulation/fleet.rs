@@ -32,6 +32,7 @@ fn settings() -> Settings {
         queues: vec![events],
         queue_defaults: with_window(),
         lane_ramp: Span::ZERO,
+        pack_interval: Span::ZERO,
         ..Settings::default()
     }
 }
@@ -47,7 +48,7 @@ struct Fleet {
 
 impl Fleet {
     fn connect(&mut self, name: &str) {
-        let client = self.rig.core.connect(1 << 20);
+        let client = self.rig.connect();
         let open = OpenSession {
             link: LinkId(0),
             client: name.into(),
@@ -59,7 +60,9 @@ impl Fleet {
             terms: ConnectionTerms::default(),
         };
         self.rig.core.handle(client, log_in_as(name));
-        self.rig.core.handle(client, Command::OpenSession(Box::new(open)));
+        if self.rig.events(client).iter().any(|event| matches!(event, Event::LoggedIn(Ok(_)))) {
+            self.rig.core.handle(client, Command::OpenSession(Box::new(open)));
+        }
         let is_in = self.rig.events(client).iter().any(|event| matches!(event, Event::SessionOpened(Ok(_))));
         assert_eq!(is_in, self.rights.contains_key(name));
         self.arrivals += usize::from(is_in);

@@ -30,10 +30,10 @@ impl Selector for Prefix {
     }
 }
 
-/// Lanes are handed out at once.
+/// Lanes are handed out at once, and what is at rest is packed after every turn.
 pub fn with_queue(queue_defaults: QueueSettings) -> Settings {
     let queues = vec![DeclaredQueue { name: "q".into(), topics: Vec::new(), overrides: QueueOverrides::default() }];
-    Settings { queues, queue_defaults, lane_ramp: Span::ZERO, ..Settings::default() }
+    Settings { queues, queue_defaults, lane_ramp: Span::ZERO, pack_interval: Span::ZERO, ..Settings::default() }
 }
 
 /// For stories in which a consumer holds several messages of a lane.
@@ -86,6 +86,13 @@ impl Rig {
         *self = Self::open(self.settings.clone(), std::mem::take(&mut self.disk), self.now);
     }
 
+    /// Connects as a client of a listener does.
+    pub fn connect(&mut self) -> ClientId {
+        let client = self.core.connect(1 << 20);
+        self.core.set_connection_info(client, "mqtt", ([127, 0, 0, 1], 1).into());
+        client
+    }
+
     pub fn commit(&mut self) {
         self.disk.apply(self.core.take_batch());
         self.core.committed();
@@ -121,6 +128,7 @@ impl Rig {
         }
     }
 
+    /// This unpacks everything.
     pub fn check_invariants(&self) -> Result<(), String> {
         self.core.check_invariants().map_err(|error| format!("{error:#}"))
     }

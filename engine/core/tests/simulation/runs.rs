@@ -1,4 +1,5 @@
-//! Two cores get the same commands: one singly, and one in runs. Their clients must not be able to tell them apart.
+//! Two cores get the same commands. One takes them singly and never packs what is at rest. The other takes them in
+//! runs and packs after every turn. Their clients must not be able to tell them apart.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::rig::{Rig, body, seed_count, with_queue};
-use crate::sessions::{open_with_window, subscribe};
+use crate::sessions::{open_for, open_with_window, subscribe};
 
 const SESSIONS: [&str; 3] = ["x", "y", "z"];
 const ADDRESSES: [&str; 6] = ["topic://a", "topic://a", "topic://a", "topic://b", "topic://nobody", "q"];
@@ -62,12 +63,14 @@ struct Play {
     joined: [usize; 2],
     /// So many publishes were confirmed without a commit.
     early_answers: usize,
+    most_packed: usize,
 }
 
 impl Play {
     fn new(seed: u64, is_in_runs: bool) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
-        let mut rig = Rig::new(settings(&mut random));
+        let pack_interval = if is_in_runs { Span::ZERO } else { Span::FOREVER };
+        let mut rig = Rig::new(Settings { pack_interval, ..settings(&mut random) });
         rig.consume(1, "q", u64::MAX);
         if random.random() {
             rig.consume(2, "q", 200);
@@ -81,7 +84,9 @@ impl Play {
         }
         for name in SESSIONS {
             let (expiry, window) = (one_of(&mut random, &[0, 0, 60_000]), one_of(&mut random, &[3, 50, 5000]));
-            let client = open_with_window(&mut rig, name, expiry, None, window);
+            let client = rig.connect();
+            rig.core.handle(client, Command::LogIn(Box::new(LogIn { identity: Identity::default(), client: None })));
+            open_for(&mut rig, client, name, expiry, None, window);
             let options = SubscriptionOptions {
                 qos: one_of(&mut random, &[QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce]),
                 id: random.random_ratio(1, 8).then_some(7),
@@ -95,7 +100,8 @@ impl Play {
         }
         let receivers =
             clients.into_iter().map(|client| Receiver { client, unsettled: VecDeque::new(), byte_credit: 0 });
-        Self { rig, random, is_in_runs, receivers: receivers.collect(), sent: 0, joined: [0; 2], early_answers: 0 }
+        let receivers = receivers.collect();
+        Self { rig, random, is_in_runs, receivers, sent: 0, joined: [0; 2], early_answers: 0, most_packed: 0 }
     }
 
     fn submit(&mut self, client: ClientId, commands: Vec<Command>) {
@@ -169,6 +175,7 @@ impl Play {
         }
         assert_eq!(self.rig.check_invariants(), Ok(()));
         self.rig.dispatch();
+        self.most_packed = self.most_packed.max(self.rig.core.packed_count());
         let mut answers = self.rig.events_so_far(self.rig.producer);
         for answer in &answers {
             self.early_answers += if let Event::Confirmed { count, .. } = answer { *count as usize } else { 0 };
@@ -218,7 +225,7 @@ impl Play {
 
 #[test]
 fn commands_in_runs_have_the_effects_that_they_have_singly() {
-    let mut joined = [0; 2];
+    let (mut joined, mut most_packed) = ([0; 2], 0);
     for seed in 0..seed_count() / 8 {
         let [mut singly, mut in_runs] = [false, true].map(|is_in_runs| Play::new(seed, is_in_runs));
         for step in 0..60 {
@@ -231,7 +238,9 @@ fn commands_in_runs_have_the_effects_that_they_have_singly() {
         }
         assert_eq!(in_runs.restart(), singly.restart(), "seed {seed}");
         joined = [0, 1].map(|kind| joined[kind] + in_runs.joined[kind]);
+        most_packed = most_packed.max(in_runs.most_packed);
     }
+    assert!(most_packed >= 4 * SESSIONS.len(), "each device has a client, a session, a queue and a consumer");
     assert!(joined.iter().all(|&count| count as u64 > 2 * seed_count()), "hardly any runs were taken: {joined:?}");
 }
 

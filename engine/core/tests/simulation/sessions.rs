@@ -17,6 +17,11 @@ pub fn open(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>) -> ClientI
 
 pub fn open_with_window(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>, window: u32) -> ClientId {
     let client = rig.core.connect(1 << 20);
+    open_for(rig, client, id, expiry, will, window);
+    client
+}
+
+pub fn open_for(rig: &mut Rig, client: ClientId, id: &str, expiry: u64, will: Option<Will>, window: u32) {
     let open = OpenSession {
         link: LinkId(0),
         client: id.into(),
@@ -28,7 +33,6 @@ pub fn open_with_window(rig: &mut Rig, id: &str, expiry: u64, will: Option<Will>
         terms: ConnectionTerms::default(),
     };
     rig.core.handle(client, Command::OpenSession(Box::new(open)));
-    client
 }
 
 pub fn subscribe(rig: &mut Rig, client: ClientId, filter: &str) {

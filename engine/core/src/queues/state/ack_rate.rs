@@ -1,11 +1,13 @@
 //! How fast a consumer accepts messages. It needs no timer, and costs an ack one comparison.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Span, Time};
 
 const PERIOD: Span = Span::seconds(5);
 
 /// Counts the acks of the period that is under way, and of the one before it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct AckRate {
     began_at: Time,
     period_ends_at: Time,

@@ -10,6 +10,7 @@ mod expiries;
 mod lane;
 mod lanes_by_group;
 mod lookahead;
+mod packed_consumer;
 mod ramp;
 mod starvation;
 

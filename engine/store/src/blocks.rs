@@ -18,6 +18,8 @@ const MAX_BLOCK_BYTES: usize = 64 << 10;
 /// A smaller block is written again with the next commit's messages, so that a trickle does not
 /// cost a block per message.
 const SMALL_BLOCK_BYTES: usize = 2 << 10;
+/// So many builders are used again, because one that grows from nothing copies its block twice over.
+const MAX_SPARE_BUILDERS: usize = 4;
 /// Commits wait while blocks are rewritten, so it is done this many bytes at a time.
 const SHRINK_STEP_BYTES: u32 = 512 << 10;
 /// Past this the blocks in memory are forgotten, and read again when they next change.
@@ -110,6 +112,7 @@ pub struct Blocks {
     pub bytes: u64,
     /// The blocks that this commit adds to. Between commits it holds at most one, to be continued.
     building: Vec<Builder>,
+    spare: Vec<Builder>,
     changed: BTreeSet<Seq>,
     with_new_dispatchable: BTreeSet<Seq>,
     /// Blocks that have become sparse since the last round of maintenance, and those that have stayed so.
@@ -161,7 +164,9 @@ impl Blocks {
                 && (block.shares_envelope(envelope) || block.envelopes.len() + envelope.payload.len() < MAX_BLOCK_BYTES)
         };
         if !self.building.last().is_some_and(fits) {
-            self.building.push(Builder::new(placement.seq));
+            let mut builder = self.spare.pop().unwrap_or_else(|| Builder::new(placement.seq));
+            builder.first = placement.seq;
+            self.building.push(builder);
             self.blocks.insert(placement.seq, Block::default());
         }
         if let (Some(builder), Some(mut block)) = (self.building.last_mut(), self.blocks.last_entry()) {
@@ -218,12 +223,13 @@ impl Blocks {
                 write.insert(&keyspaces.state, Section::Dispatchable.key(first.0), &block.dispatchable[..]);
             }
         }
-        if let Some(last) = building.pop()
-            && last.envelopes.len() + last.index.len() < SMALL_BLOCK_BYTES
-            && self.blocks.contains_key(&last.first)
-        {
-            self.building.push(last);
-        }
+        self.building.extend(building.pop_if(|last| {
+            last.envelopes.len() + last.index.len() < SMALL_BLOCK_BYTES && self.blocks.contains_key(&last.first)
+        }));
+        building.retain(|builder| builder.envelopes.capacity() <= 2 * MAX_BLOCK_BYTES);
+        building.truncate(MAX_SPARE_BUILDERS - self.spare.len());
+        building.iter_mut().for_each(Builder::clear);
+        self.spare.append(&mut building);
         if self.memory > MAX_MEMORY {
             self.blocks.retain(|first, _| self.building.iter().any(|builder| builder.first == *first));
             self.memory = 0;

@@ -19,6 +19,7 @@ use crate::{Compaction, Error, Images, IncomingImage, Log, Reader, Result, space
 
 /// Dead letters come from anywhere, but mostly from one block at a time.
 const COPY_CACHE_BYTES: usize = 1 << 20;
+const PREFETCH_DISTANCE: usize = 4;
 const APPLIED_STATE_KEY: [u8; 1] = [Section::AppliedState as u8];
 
 /// Takes the stored state, in the order of these methods.
@@ -71,6 +72,16 @@ fn load(keyspaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, 
     }
     seen.load(keyspaces, |seen| restorer.seen(seen)).at(state)?;
     Ok((blocks, numbers, seen, accounts))
+}
+
+/// Another core has written them.
+fn prefetch_envelopes(upcoming: &[Record]) {
+    if let Some(Record::Enqueue(_, Enqueued::Envelope(envelope))) = upcoming.get(2 * PREFETCH_DISTANCE) {
+        envelope.prefetch();
+    }
+    if let Some(Record::Enqueue(_, Enqueued::Envelope(envelope))) = upcoming.get(PREFETCH_DISTANCE) {
+        envelope.prefetch_payload();
+    }
 }
 
 impl Store {
@@ -174,7 +185,8 @@ impl Store {
         let mut added: Vec<(Seq, &Arc<Envelope>)> = Vec::new();
         let mut copies: BTreeMap<Seq, Arc<Envelope>> = BTreeMap::new();
         let mut facts = BTreeMap::new();
-        for record in &batch.records {
+        for (index, record) in batch.records.iter().enumerate() {
+            prefetch_envelopes(&batch.records[index..]);
             match record {
                 Record::Enqueue(placement, Enqueued::Envelope(envelope)) => {
                     self.blocks.add(placement, envelope);

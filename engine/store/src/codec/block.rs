@@ -24,6 +24,13 @@ impl Builder {
         Self { first, count: 0, index, envelopes, last_queue: None, last_envelope: None, head }
     }
 
+    /// Leaves it empty and holding no envelope, with the space that it has grown to.
+    pub fn clear(&mut self) {
+        self.index.clear();
+        self.envelopes.clear();
+        (self.count, self.last_queue, self.last_envelope) = (0, None, None);
+    }
+
     /// A message sent to many queues is stored once.
     pub fn shares_envelope(&self, envelope: &Arc<Envelope>) -> bool {
         self.last_envelope.as_ref().is_some_and(|last| Arc::ptr_eq(last, envelope))

@@ -7,7 +7,7 @@ use lanemq_cluster::{Cluster, Host, Opened};
 use lanemq_runtime::{Namespace, ShardHandle};
 use tokio::task::JoinSet;
 
-use crate::listener::{Listening, open_socket};
+use crate::listener::{IdleConnections, Listening, open_socket};
 use crate::namespaces::{self, RunningNamespaces};
 use crate::services::Services;
 use crate::telemetry::Telemetry;
@@ -55,9 +55,10 @@ impl Broker {
         let observe = telemetry.as_ref().map(Telemetry::observer);
         let default = Namespace::new(namespaces::setup(&config.default, observe.clone()), &config.auth);
         let default = default.map_err(|error| Error(error.to_string()))?;
+        let idle = IdleConnections::start().map_err(|error| Error(format!("cannot watch sockets: {error}")))?;
         let (cluster, opened) = open_cluster(&config, &default).await?.unzip();
         let namespaces = Arc::new(RunningNamespaces::new(default, cluster.clone(), config.data_dir.clone(), observe));
-        let services = Services::new(config, namespaces.clone(), cluster);
+        let services = Services::new(config, namespaces.clone(), cluster, idle);
         let acceptor = services.acceptor.clone();
         let host: Host = Arc::new(move |preamble, stream| Box::pin(acceptor.clone().serve_relayed(preamble, stream)));
         namespaces.start_default(opened.map(|opened| opened.with_host(host))).await?;

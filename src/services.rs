@@ -12,7 +12,7 @@ use lanemq_runtime::{Certificate, Process, Reloaded, bridges};
 use parking_lot::Mutex;
 
 use crate::bridge::Bridges;
-use crate::listener::{Acceptor, Admission, Listeners, Listening};
+use crate::listener::{Acceptor, Admission, IdleConnections, Listeners, Listening};
 use crate::namespaces::RunningNamespaces;
 use crate::tls::{Tls, expiries_in_file};
 use crate::{Config, Error};
@@ -57,13 +57,18 @@ impl ListeningHistory {
 }
 
 impl Services {
-    pub fn new(config: Config, namespaces: Arc<RunningNamespaces>, cluster: Option<Arc<Cluster>>) -> Arc<Self> {
+    pub fn new(
+        config: Config,
+        namespaces: Arc<RunningNamespaces>,
+        cluster: Option<Arc<Cluster>>,
+        idle: IdleConnections,
+    ) -> Arc<Self> {
         let admission = Arc::new(Admission::new(cluster.is_some()));
         admission.set_limits(&config.default.limits, config.other_namespaces.len());
         let config = Arc::new(config);
         Arc::new_cyclic(|own| {
             let acceptor = Acceptor::new(namespaces.served.clone(), Arc::new(Handle(own.clone())), admission.clone());
-            let listeners = Listeners::new(acceptor.clone());
+            let listeners = Listeners::new(acceptor.clone(), idle);
             let running = Running { config: config.clone(), listeners, bridges: Bridges::default(), announcer: None };
             let (running, shown, listening) = (Some(running).into(), Mutex::default(), ListeningHistory::default());
             Self { namespaces, cluster, admission, acceptor, started_with: config, running, shown, listening }

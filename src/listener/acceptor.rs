@@ -94,7 +94,11 @@ impl Acceptor {
             let expects_users = self.default().expects_users();
             let preamble =
                 serde_json::to_vec(&Preamble { protocol: protocol.name.into(), peer: peer.clone(), expects_users })?;
-            return Ok(self.request_servers[protocol.name].serve(stream.boxed(), peer, Some(preamble)));
+            let serving = self.request_servers[protocol.name].serve(stream.boxed(), peer, Some(preamble));
+            return Ok(Box::pin(async move {
+                serving.await;
+                None
+            }));
         };
         if is_websocket {
             let handshake = websocket::Handshake { protocol, origins, peer: peer.address };

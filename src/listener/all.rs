@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::tcp::{Listener, Terms, open_socket};
 use super::udp::UdpListener;
-use super::{Acceptor, Listening};
+use super::{Acceptor, IdleConnections, Listening};
 use crate::Error;
 use crate::config::ListenerConfig;
 use crate::tls::Tls;
@@ -41,6 +41,7 @@ pub(crate) struct Prepared(Vec<(ListenerConfig, Step)>);
 
 pub(crate) struct Listeners {
     acceptor: Arc<Acceptor>,
+    idle: IdleConnections,
     started: Vec<Started>,
 }
 
@@ -85,8 +86,8 @@ impl Started {
 }
 
 impl Listeners {
-    pub fn new(acceptor: Arc<Acceptor>) -> Self {
-        Self { acceptor, started: Vec::new() }
+    pub fn new(acceptor: Arc<Acceptor>, idle: IdleConnections) -> Self {
+        Self { acceptor, idle, started: Vec::new() }
     }
 
     pub fn listening(&self) -> Vec<Listening> {
@@ -171,7 +172,7 @@ impl Listeners {
                     self.started.push(started);
                 }
                 Step::Start(socket, address, terms) => {
-                    let tcp = terms.map(|terms| Arc::new(Listener::new(terms)));
+                    let tcp = terms.map(|terms| Arc::new(Listener::new(terms, self.idle.clone())));
                     let mut started = Started { config, address, tcp, tasks: JoinSet::new() };
                     started.run(*socket, &self.acceptor);
                     report.changed.push(format!("added {}", started.label()));

@@ -4,6 +4,7 @@ mod acceptor;
 mod admission;
 mod all;
 mod connections;
+mod idle;
 mod preamble;
 mod proxy;
 mod sibling;
@@ -16,6 +17,7 @@ use std::net::SocketAddr;
 pub(crate) use acceptor::Acceptor;
 pub(crate) use admission::Admission;
 pub(crate) use all::Listeners;
+pub(crate) use idle::IdleConnections;
 pub(crate) use tcp::open_socket;
 
 /// Says where a broker listens.

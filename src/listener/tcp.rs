@@ -15,7 +15,8 @@ use tokio::time::Instant;
 
 use super::acceptor::{Acceptor, ConnectionInfo};
 use super::admission::Permit;
-use super::connections::{Connections, Entry};
+use super::connections::{Connections, TaskEntry};
+use super::idle::IdleConnections;
 use super::proxy::{self, ProxyHeader};
 use crate::Error;
 use crate::config::ListenerConfig;
@@ -61,8 +62,8 @@ pub(crate) fn open_socket(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Listener {
-    pub fn new(terms: Terms) -> Self {
-        Self { terms: Mutex::new(Arc::new(terms)), connections: Arc::default() }
+    pub fn new(terms: Terms, idle: IdleConnections) -> Self {
+        Self { terms: Mutex::new(Arc::new(terms)), connections: Connections::new(idle) }
     }
 
     pub fn tls(&self) -> Option<Arc<Tls>> {
@@ -87,8 +88,7 @@ impl Listener {
     }
 
     pub fn end_all(&self) -> usize {
-        let tasks = self.connections.take_if(|_| true);
-        let count = tasks.len();
+        let (count, tasks) = self.connections.end_all();
         if let Server::Requests(_) = self.terms.lock().config.service.protocol.server {
             tokio::spawn(async move {
                 tokio::time::sleep(REQUEST_GRACE).await;
@@ -102,7 +102,7 @@ impl Listener {
 
     fn end_revoked(&self) -> usize {
         let Some(tls) = self.tls() else { return 0 };
-        let tasks = self.connections.take_if(|certificates| tls.has_revoked(certificates));
+        let tasks = self.connections.take_tasks_if(|certificates| tls.has_revoked(certificates));
         if !tasks.is_empty() {
             tracing::info!(
                 connections = tasks.len(),
@@ -142,19 +142,11 @@ impl Listener {
                     .warn(format_args!("refusing a connection from {address}: it is not in trusted_proxies"));
                 continue;
             }
-            let Some(mut permit) = acceptor.admission().admit(address.ip(), proxies.is_some()) else { continue };
+            let Some(permit) = acceptor.admission().admit(address.ip(), proxies.is_some()) else { continue };
             let (listener, acceptor) = (self.clone(), acceptor.clone());
-            self.connections.spawn(|entry| {
-                // The handshake has a box of its own, so that an open connection keeps none of its memory.
-                let handshake = Box::pin(async move {
-                    let serving = listener.handshake(&terms, &acceptor, stream, address, &mut permit, &entry).await;
-                    Some((serving?, permit, entry))
-                });
-                async move {
-                    if let Some((serving, _permit, _entry)) = handshake.await {
-                        serving.await;
-                    }
-                }
+            self.connections.add(permit).spawn(|mut entry, task| async move {
+                let serving = listener.handshake(&terms, &acceptor, stream, address, &mut entry.permit, &task).await;
+                Some((serving?, entry, task))
             });
         }
     }
@@ -166,7 +158,7 @@ impl Listener {
         mut stream: TcpStream,
         mut address: SocketAddr,
         permit: &mut Permit,
-        entry: &Entry,
+        entry: &TaskEntry,
     ) -> Option<Serving> {
         let mut header = ProxyHeader::default();
         if terms.config.trusted_proxies.is_some() {

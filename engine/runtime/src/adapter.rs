@@ -16,7 +16,7 @@ use crate::{Clock, Credentials, Limits};
 /// From this size on, a body is cheaper to write from where it lies than to copy.
 const LARGE_BODY_BYTES: usize = 2048;
 
-pub trait Adapter {
+pub trait Adapter: Send + Sized + 'static {
     /// The log, the metrics and the list of connections show this name.
     const NAME: &str;
     /// The core may hold this many bytes of one connection's publishes while their queues are full, and then refuses them.
@@ -43,6 +43,16 @@ pub trait Adapter {
             used += length;
         }
         used
+    }
+
+    /// Tells the length of the frame that [`Self::receive`] has left unfinished, if it may go to [`Self::receive_large`].
+    fn frame_length(&self, _start: &[u8]) -> Option<usize> {
+        None
+    }
+
+    /// Handles one whole frame, whose buffer its message may keep.
+    fn receive_large(&mut self, frame: Vec<u8>, turn: &mut Turn) {
+        self.receive_one(&frame, turn);
     }
 
     fn wants_input(&self) -> bool;
@@ -89,6 +99,11 @@ pub trait Adapter {
 
     /// The driver puts another context here when the client enters a namespace, or that has a new leader.
     fn context_mut(&mut self) -> &mut Arc<Context>;
+
+    /// The connection is idle. Returns what makes the adapter again, and holds as little as it can until then.
+    fn pack(self) -> impl FnOnce() -> Self + Send + 'static {
+        || self
+    }
 
     /// The broker stops, and the connection ends.
     fn shut_down(&mut self, turn: &mut Turn);

@@ -1,7 +1,7 @@
 //! One client's two-way path to one core.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use lanemq_core::{Command, Ending};
 
@@ -51,6 +51,10 @@ impl Channel {
             self.submit(vec![Command::Finish], 0);
         }
         Poll::Ready(polled)
+    }
+
+    pub fn replace_waker(&self, waker: &Waker) -> bool {
+        self.mailbox.replace_waker(waker)
     }
 
     pub fn may_read(&self) -> bool {

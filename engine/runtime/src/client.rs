@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use lanemq_core::{Broadcast, Command, Ending, Event, Name};
 
@@ -78,6 +78,14 @@ impl Client {
         match &self.path {
             Path::ToOneCore(channel) => channel.collect(context),
             Path::ToEachLeader(resumable) => resumable.collect(context),
+        }
+    }
+
+    /// Takes the place of the last [`Self::collect`]'s waker. Returns false if that one has been woken.
+    pub(crate) fn replace_waker(&self, waker: &Waker) -> bool {
+        match &self.path {
+            Path::ToOneCore(channel) => channel.replace_waker(waker),
+            Path::ToEachLeader(resumable) => resumable.replace_waker(waker),
         }
     }
 

@@ -58,6 +58,10 @@ impl ClientLogin {
         matches!(self.step.as_deref(), Some(Step::Checking(_) | Step::Admitting(..)))
     }
 
+    pub fn is_done(&self) -> bool {
+        self.step.is_none()
+    }
+
     pub fn poll_check(
         &mut self,
         context: &mut Context,

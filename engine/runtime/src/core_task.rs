@@ -334,7 +334,7 @@ impl CoreTask {
             Input::LogIn(..) => {}
             Input::Resume => {
                 for mailbox in self.mailboxes.values() {
-                    mailbox.wake();
+                    mailbox.note_fresh_lease();
                 }
             }
             Input::Stop(why) => self.begin_stopping(why),

@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use crate::client_login::ClientLogin;
 use crate::cluster::BoxFuture;
 use crate::listener_options::ListenerKeys;
-use crate::{Adapter, Context, Namespaces, Peer, Process, ShardHandle, Stream, Transport, connection};
+use crate::{Adapter, Context, IdleConnection, Namespaces, Peer, Process, ShardHandle, Stream, Transport, connection};
 
-/// Runs one connection to its end.
-pub type Serving = BoxFuture<()>;
+/// Runs one connection to its end, or until it is idle. Then it also tells by when it has to be resumed.
+pub type Serving = BoxFuture<Option<(IdleConnection, Instant)>>;
 
 pub struct Descriptor {
     /// This is `protocol` under `[[listeners]]`, and the scheme of its URLs, which gain an `s` under TLS.
@@ -106,7 +106,7 @@ type StartRequestServer = fn(Namespaces, Arc<dyn Process>) -> Box<dyn RequestSer
 
 pub trait RequestServer: Send + Sync {
     /// `preamble` opens a connection to the leader for this client. There is none if another node has forwarded it.
-    fn serve(&self, stream: Box<dyn Transport>, peer: Peer, preamble: Option<Vec<u8>>) -> Serving;
+    fn serve(&self, stream: Box<dyn Transport>, peer: Peer, preamble: Option<Vec<u8>>) -> BoxFuture<()>;
 }
 
 /// Appends one datagram, with its sender's address, to a stream.
@@ -149,16 +149,12 @@ impl Accepted {
         self.shard.context()
     }
 
-    pub fn serve(self, adapter: impl Adapter + Send + 'static) -> Serving {
+    pub fn serve(self, adapter: impl Adapter) -> Serving {
         let Self { namespaces, shard, stream, input, peer, accepted_at, .. } = self;
         let login = ClientLogin::new(namespaces);
         match stream {
-            Stream::Tcp(stream) => {
-                Box::pin(connection::serve(&shard, login, stream, input, adapter, peer, accepted_at))
-            }
-            Stream::Other(stream) => {
-                Box::pin(connection::serve(&shard, login, stream, input, adapter, peer, accepted_at))
-            }
+            Stream::Tcp(stream) => connection::serve(shard, login, stream, input, adapter, peer, accepted_at),
+            Stream::Other(stream) => connection::serve(shard, login, stream, input, adapter, peer, accepted_at),
         }
     }
 }

@@ -22,6 +22,7 @@ struct State {
     cold_reads: u32,
     stopping: Stopping,
     stopped: Option<Stopped>,
+    awaits_lease: bool,
     waker: Option<Waker>,
 }
 
@@ -121,8 +122,9 @@ impl Mailbox {
         });
     }
 
-    pub fn wake(&self) {
-        self.change(|_| true);
+    /// An idle client has not noticed that the lease was stale, and stays idle.
+    pub fn note_fresh_lease(&self) {
+        self.change(|state| std::mem::take(&mut state.awaits_lease));
     }
 
     /// Notes that `bytes` of this client's input wait for the core.
@@ -134,6 +136,11 @@ impl Mailbox {
         self.0.lock().may_read()
     }
 
+    /// Returns false if the last waker has been woken.
+    pub fn replace_waker(&self, waker: &Waker) -> bool {
+        self.0.lock().waker.as_mut().map(|old| old.clone_from(waker)).is_some()
+    }
+
     /// Takes what has come, and wakes the task when there is more. It is pending while the leader's lease is stale.
     pub fn poll(&self, context: &Context, has_fresh_lease: impl FnOnce() -> bool) -> Poll<Polled> {
         let mut state = self.0.lock();
@@ -141,6 +148,7 @@ impl Mailbox {
             state.waker = Some(context.waker().clone());
         }
         if state.id.is_some() && state.stopped.is_none() && !has_fresh_lease() {
+            state.awaits_lease = true;
             return Poll::Pending;
         }
         let may_read = state.may_read();

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use lanemq_core::Name;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {
     pub address: SocketAddr,
     /// This is the user that a client certificate, or the listener's configuration, vouches for.

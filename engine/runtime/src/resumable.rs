@@ -274,6 +274,13 @@ impl Resumable {
         self.state.lock().may_read()
     }
 
+    /// Returns false if the last waker has been woken.
+    pub fn replace_waker(&self, waker: &Waker) -> bool {
+        let mut state = self.state.lock();
+        state.waker.as_mut().map(|old| old.clone_from(waker)).is_some()
+            && state.channel.as_ref().is_none_or(|channel| channel.replace_waker(waker))
+    }
+
     pub fn collect(&self, context: &Context) -> Poll<Polled> {
         let state = &mut *self.state.lock();
         if !state.waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {

@@ -6,9 +6,32 @@ use tokio::net::TcpStream;
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     /// The client has logged in, and may be trusted with more memory.
     fn raise_limits(&mut self) {}
+
+    /// Only a stream that has no state beside its socket can be without a task while it is idle.
+    fn is_plain_tcp() -> bool
+    where
+        Self: Sized,
+    {
+        false
+    }
+
+    fn into_tcp(self) -> Option<TcpStream>
+    where
+        Self: Sized,
+    {
+        None
+    }
 }
 
-impl Transport for TcpStream {}
+impl Transport for TcpStream {
+    fn is_plain_tcp() -> bool {
+        true
+    }
+
+    fn into_tcp(self) -> Option<TcpStream> {
+        Some(self)
+    }
+}
 
 impl Transport for tokio::io::DuplexStream {}
 

@@ -12,7 +12,8 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use lanemq_core::Name;
-use lanemq_runtime::{Namespaces, Peer, Process, RequestServer, Serving, Stopped, Transport};
+use lanemq_runtime::cluster::BoxFuture;
+use lanemq_runtime::{Namespaces, Peer, Process, RequestServer, Stopped, Transport};
 use parking_lot::Mutex;
 
 use crate::error::ApiError;
@@ -114,7 +115,7 @@ impl Api {
 }
 
 impl RequestServer for Api {
-    fn serve(&self, stream: Box<dyn Transport>, peer: Peer, preamble: Option<Vec<u8>>) -> Serving {
+    fn serve(&self, stream: Box<dyn Transport>, peer: Peer, preamble: Option<Vec<u8>>) -> BoxFuture<()> {
         Box::pin(self.clone().run(stream, peer, preamble))
     }
 }

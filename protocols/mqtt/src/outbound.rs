@@ -52,6 +52,14 @@ impl Encoder {
         Self { max_aliases: client_aliases.min(MAX_ALIASES), ..Self::default() }
     }
 
+    pub fn max_aliases(&self) -> u16 {
+        self.max_aliases
+    }
+
+    pub fn has_aliases(&self) -> bool {
+        self.scratch.as_ref().is_some_and(|scratch| !scratch.aliases.is_empty())
+    }
+
     /// Returns false if the packet would be larger than the client takes.
     #[inline(always)]
     pub fn publish(

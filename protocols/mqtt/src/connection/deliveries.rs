@@ -55,6 +55,17 @@ impl Deliveries {
         Self { encoder: Encoder::new(client_aliases), ..Self::default() }
     }
 
+    pub fn max_aliases(&self) -> u16 {
+        self.encoder.max_aliases()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        let Self { in_flight, held, in_doubt, last_shared_id: 0, window_to_grant: 0, encoder } = self else {
+            return false;
+        };
+        in_flight.is_empty() && held.is_empty() && in_doubt.is_empty() && !encoder.has_aliases()
+    }
+
     /// Gives back the credit of a delivery that is not sent.
     pub fn return_byte_credit(&mut self, delivery: &Delivery, turn: &mut Turn) {
         turn.byte_credit += delivery.byte_credit;

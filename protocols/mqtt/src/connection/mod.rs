@@ -2,6 +2,7 @@
 
 mod deliveries;
 mod handshake;
+mod packed;
 mod packet_ids;
 mod publishes;
 mod subscriptions;
@@ -89,15 +90,20 @@ impl Mqtt {
         })?;
         let Some(body) = input.get(start..start + length) else { return Ok(None) };
         if is_open {
-            if turn.now - self.heard_at >= Span::seconds(1) {
-                self.heard_at = turn.now;
-                turn.commands.push(Command::Heard);
-            }
+            self.note_heard(turn);
             self.handle_packet(packet::parse(first, body, self.capabilities.version)?, turn)?
         } else {
             self.connect(first, body, turn)?
         }
         Ok(Some(start + length))
+    }
+
+    #[inline(always)]
+    fn note_heard(&mut self, turn: &mut Turn) {
+        if turn.now - self.heard_at >= Span::seconds(1) {
+            self.heard_at = turn.now;
+            turn.commands.push(Command::Heard);
+        }
     }
 
     #[inline(always)]
@@ -191,6 +197,17 @@ impl Adapter for Mqtt {
         }
     }
 
+    fn frame_length(&self, start: &[u8]) -> Option<usize> {
+        let (first, start, length) = packet::header(start).ok()??;
+        (first & 0xF0 == packet::PUBLISH && matches!(self.phase, Phase::Open)).then_some(start + length)
+    }
+
+    fn receive_large(&mut self, frame: Vec<u8>, turn: &mut Turn) {
+        if let Err(error) = self.publish_in_place(frame, turn) {
+            self.fail(&error, turn);
+        }
+    }
+
     fn wants_input(&self) -> bool {
         !matches!(self.phase, Phase::PendingConnect(_))
     }
@@ -264,6 +281,10 @@ impl Adapter for Mqtt {
 
     fn context_mut(&mut self) -> &mut Arc<Context> {
         &mut self.context
+    }
+
+    fn pack(self) -> impl FnOnce() -> Self + Send + 'static {
+        packed::pack(self)
     }
 
     fn shut_down(&mut self, turn: &mut Turn) {

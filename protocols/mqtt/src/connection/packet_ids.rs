@@ -22,6 +22,10 @@ impl<T> ByPacketId<T> {
         usize::from(id) & self.slots.len().wrapping_sub(1)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
     #[inline]
     pub fn contains(&self, id: u16) -> bool {
         matches!(self.slots.get(self.slot_of(id)), Some(Some((own, _))) if *own == id)

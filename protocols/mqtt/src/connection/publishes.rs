@@ -1,12 +1,14 @@
 //! The client's publishes, and their acknowledgements.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
-use lanemq_core::{Address, Command, Publish, QoS, Refusal};
+use bytes::Bytes;
+use lanemq_core::{Address, Command, Envelope, Publish, QoS, Refusal};
 use lanemq_runtime::Turn;
 
 use super::{Mqtt, SESSION};
-use crate::codec::packet::{Message, PUBACK, PUBCOMP, PUBREC};
+use crate::codec::packet::{self, Message, PUBACK, PUBCOMP, PUBREC, Packet};
 use crate::codec::{Checked, ProtocolError, code, properties, require};
 use crate::inbound;
 
@@ -28,6 +30,11 @@ fn no_topic() -> ProtocolError {
 }
 
 impl Publishes {
+    pub fn is_blank(&self) -> bool {
+        let Self { unanswered, aliases, refused, last_address: _ } = self;
+        unanswered.is_empty() && aliases.is_empty() && refused.is_empty()
+    }
+
     #[inline(always)]
     fn address(&mut self, message: &Message) -> Checked<&Address> {
         let alias = message.properties.number(properties::TOPIC_ALIAS);
@@ -61,16 +68,46 @@ impl Publishes {
 
 impl Mqtt {
     pub(super) fn publish(&mut self, message: &Message, id: u16, turn: &mut Turn) -> Checked<()> {
+        let envelope = self.envelope_of(message, turn)?;
+        self.submit(envelope, message.qos, id, turn);
+        Ok(())
+    }
+
+    /// The message keeps the buffer of its packet, unless too much of that is not its body.
+    pub(super) fn publish_in_place(&mut self, mut frame: Vec<u8>, turn: &mut Turn) -> Checked<()> {
+        let Some((first, start, _)) = packet::header(&frame)? else { return Ok(()) };
+        let fits = frame.len() / 8 * 7..=self.context.limits.message_size;
+        let (message, id) = match packet::parse(first, &frame[start..], self.capabilities.version)? {
+            Packet::Publish(message, id) if fits.contains(&message.body.len()) => (message, id),
+            _ => return self.read_packet(&frame, turn).map(drop),
+        };
+        self.note_heard(turn);
+        let (qos, body_at) = (message.qos, frame.len() - message.body.len());
+        let mut shared = self.envelope_of(&Message { body: &[], ..message }, turn)?;
+        let payload = &mut Arc::make_mut(&mut shared).payload;
+        // So far it has the properties that are kept, which are some of those that stand before the body.
+        let payload_at = body_at - payload.len();
+        frame[payload_at..body_at].copy_from_slice(payload);
+        *payload = Bytes::from(frame).slice(payload_at..).into();
+        self.submit(shared, qos, id, turn);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn envelope_of(&mut self, message: &Message, turn: &Turn) -> Checked<Arc<Envelope>> {
         let address = self.publishes.address(message)?;
         let (limits, offset) = (&self.context.limits, self.context.clock.wall_offset());
-        let envelope = inbound::envelope(message, address, &self.sender, limits, turn.now, offset)?;
-        let confirm = message.qos > QoS::AtMostOnce;
-        let receipt = (message.qos == QoS::ExactlyOnce).then_some(id);
+        inbound::envelope(message, address, &self.sender, limits, turn.now, offset)
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, envelope: Arc<Envelope>, qos: QoS, id: u16, turn: &mut Turn) {
+        let confirm = qos > QoS::AtMostOnce;
+        let receipt = (qos == QoS::ExactlyOnce).then_some(id);
         if confirm {
             self.publishes.unanswered.push_back((if receipt.is_some() { PUBREC } else { PUBACK }, id));
         }
         turn.add_command(|| Command::Publish(SESSION, Publish { envelope, confirm, receipt, is_on_channel: false }));
-        Ok(())
     }
 
     pub(super) fn confirmed(&mut self, count: u32, turn: &mut Turn) {

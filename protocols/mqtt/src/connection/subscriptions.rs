@@ -63,6 +63,11 @@ impl Member {
 }
 
 impl Subscriptions {
+    pub fn is_blank(&self) -> bool {
+        let Self { requested, results, cause: None, members, links, last_link: 0 } = self else { return false };
+        requested.is_empty() && results.is_empty() && members.is_empty() && links.is_empty()
+    }
+
     pub fn active_member(&mut self, link: LinkId) -> Option<&mut Member> {
         self.members.get_mut(&link).filter(|member| !member.is_unsubscribed)
     }

@@ -1,5 +1,12 @@
 //! Joins a socket, an adapter and the core: one batch of commands per read, one write per turn.
 
+mod activity;
+mod idle;
+mod input;
+mod large_frame;
+mod login;
+mod timer;
+
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
@@ -7,27 +14,28 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use lanemq_core::{Broadcast, Command, Ending, Event, LogIn, LoginError, Name, Rates};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use lanemq_core::{Broadcast, Command, Ending, Event};
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
-use crate::client_login::{Checked, ClientLogin, Entry};
+use activity::Activity;
+pub use idle::IdleConnection;
+use large_frame::LargeFrame;
+
+use crate::client_login::ClientLogin;
 use crate::output::PendingWrite;
-use crate::rates::{Throttle, Verdict};
+use crate::rates::Throttle;
 use crate::{
-    Adapter, Client, ClientSetting, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export, buffers,
-    log_limit,
+    Adapter, Client, ClientSetting, Peer, Serving, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export,
+    buffers, log_limit,
 };
 
-/// A peer that leaves this much of our answers unread is not read from.
-const MAX_UNREAD_ANSWERS: usize = 1 << 20;
 /// Byte credit goes back in portions, well before the core would run out of it.
 const MIN_GRANT_BYTES: u32 = 64 << 10;
 /// A closing connection may take this long to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
 /// A delivery's payload is prefetched this many events before it is encoded, and its envelope twice as many.
 const PREFETCH_DISTANCE: usize = 4;
-const MAX_SLEEP: Duration = Duration::from_secs(86_400);
 
 struct Connection<S, A> {
     stream: S,
@@ -37,6 +45,8 @@ struct Connection<S, A> {
     shard: ShardHandle,
     turn: Turn,
     input: Vec<u8>,
+    /// While there is one, `input` is empty.
+    large_frame: Option<Box<LargeFrame>>,
     /// The adapter stopped before the end of `input`.
     is_stalled: bool,
     has_input_ended: bool,
@@ -57,57 +67,37 @@ struct Connection<S, A> {
     charged: usize,
     timeouts: Timeouts,
     is_timer_set: bool,
+    activity: Activity,
+    /// The timer has found it quiet for long enough to give up its task.
+    is_quiet: bool,
     /// Until the connection is established, this is when it was accepted.
     read_at: Instant,
     written_at: Instant,
 }
 
-/// Runs one connection to its end.
-pub(crate) fn serve<S, A>(
-    shard: &ShardHandle,
+/// Says why a connection's task is done.
+enum Exit {
+    Closing,
+    Idle,
+}
+
+pub(crate) fn serve<S: Transport, A: Adapter>(
+    shard: ShardHandle,
     login: ClientLogin,
     stream: S,
     input: Vec<u8>,
     adapter: A,
     peer: Peer,
     accepted_at: Instant,
-) -> impl Future<Output = ()> + use<S, A>
-where
-    S: Transport,
-    A: Adapter,
-{
-    let client = connect::<A>(shard, &peer);
-    // It is boxed, because an async block keeps space for each place that a value is moved to.
-    let mut connection = Box::new(Connection {
-        client,
-        shard: shard.clone(),
-        turn: Turn::default(),
-        is_stalled: !input.is_empty(),
-        input,
-        has_input_ended: false,
-        bytes_read: 0,
-        command_count: 0,
-        reads_large: false,
-        delivery_bytes: 0,
-        pending: None,
-        credit_to_grant: 0,
-        login,
-        throttle: None,
-        charged: 0,
-        timeouts: Timeouts::default(),
-        is_timer_set: false,
-        read_at: accepted_at,
-        written_at: accepted_at,
-        stream,
-        adapter,
-        peer,
-    });
-    async move {
-        let result = {
-            let mut sleep = pin!(tokio::time::sleep(Duration::ZERO));
-            poll_fn(|context| connection.poll(context, sleep.as_mut())).await
-        };
-        Box::pin(connection.finish(result)).await;
+) -> Serving {
+    let client = connect::<A>(&shard, &peer);
+    let new = Connection::new(stream, adapter, peer, client, shard, login, accepted_at);
+    Box::pin(Box::new(Connection { is_stalled: !input.is_empty(), input, ..new }).run())
+}
+
+fn connection_is_lost(error: &io::Error) {
+    if log_limit::DISCONNECTS.allows() {
+        tracing::warn!(cause = %error, "closing a connection, because its socket cannot be watched");
     }
 }
 
@@ -127,7 +117,58 @@ fn prefetch_deliveries(upcoming: &[Event]) {
 }
 
 impl<S: Transport, A: Adapter> Connection<S, A> {
-    fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
+    fn new(
+        stream: S,
+        adapter: A,
+        peer: Peer,
+        client: Client,
+        shard: ShardHandle,
+        login: ClientLogin,
+        since: Instant,
+    ) -> Self {
+        Self {
+            turn: Turn::default(),
+            input: Vec::new(),
+            large_frame: None,
+            is_stalled: false,
+            has_input_ended: false,
+            bytes_read: 0,
+            command_count: 0,
+            reads_large: false,
+            delivery_bytes: 0,
+            pending: None,
+            credit_to_grant: 0,
+            throttle: None,
+            charged: 0,
+            timeouts: Timeouts::default(),
+            is_timer_set: false,
+            activity: Activity::new(shard.now()),
+            is_quiet: false,
+            read_at: since,
+            written_at: since,
+            stream,
+            adapter,
+            peer,
+            client,
+            shard,
+            login,
+        }
+    }
+
+    /// It is boxed, because a future keeps space for each place that a value is moved to.
+    async fn run(mut self: Box<Self>) -> Option<(IdleConnection, Instant)> {
+        let result = {
+            let mut sleep = pin!(tokio::time::sleep(Duration::ZERO));
+            match poll_fn(|context| self.poll(context, sleep.as_mut())).await {
+                Ok(Exit::Idle) => return Some((self.into_idle()?, sleep.deadline())),
+                result => result.map(drop),
+            }
+        };
+        Box::pin(self.finish(result)).await;
+        None
+    }
+
+    fn poll(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>) -> Poll<io::Result<Exit>> {
         let polled = ready!(self.client.collect(context));
         // The rest of a delivery must not leave a deposed leader, and nothing else can follow half of one.
         if polled.stopped == Some(Stopped::NoLeader) && self.pending.is_some() {
@@ -169,13 +210,14 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 may_read = self.client.may_read();
             }
             if self.turn.is_closing() {
-                return Poll::Ready(Ok(()));
+                return Poll::Ready(Ok(Exit::Closing));
             }
             has_more |= self.turn.login.is_some() || self.turn.namespace.is_some();
             if !has_more && (could_read || !self.can_read()) {
                 buffers::shrink(&mut self.input);
                 buffers::shrink(&mut self.turn.output);
-                return Poll::Pending;
+                let is_idle = self.is_quiet && self.confirm_idle(context, may_read);
+                return if is_idle { Poll::Ready(Ok(Exit::Idle)) } else { Poll::Pending };
             }
         }
     }
@@ -199,6 +241,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
                 bridge_export::export_deliveries(&mut events, self.shard.context().identity);
             }
             buffers::enlarge(&mut self.turn.output, buffers::READ_BYTES);
+            self.activity.note(self.turn.now);
         }
         let mut events = events.into_iter();
         while let Some(event) = events.next() {
@@ -227,224 +270,6 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             self.adapter.deliver_shared(Broadcast::delivery(link, envelope.size()), envelope, &mut self.turn);
         }
         envelopes.recycle();
-    }
-
-    fn poll_login(&mut self, context: &mut Context) -> bool {
-        if let Some(credentials) = self.turn.login.take() {
-            let client = if A::TAKES_OVER { self.adapter.sender().client.clone() } else { Name::default() };
-            self.login.begin(self.peer.clone(), client, *credentials);
-        }
-        if let Some(named) = self.turn.namespace.take() {
-            match self.login.choose(&named, &self.peer) {
-                Ok(Some(entry)) => self.enter(entry, context),
-                stays => self.finish_login(stays.map(|_| self.adapter.sender().user.clone())),
-            }
-            return true;
-        }
-        let Poll::Ready(checked) = self.login.poll_check(context, &self.peer, &self.shard, A::NAMES_NAMESPACE) else {
-            return false;
-        };
-        match checked {
-            Ok(Checked::Enter(entry)) => self.enter(entry, context),
-            Ok(Checked::Choose(user)) => {
-                self.turn.awaits_namespace = true;
-                self.finish_login(Ok(user));
-            }
-            Err(error) => self.finish_login(Err(error)),
-        }
-        true
-    }
-
-    #[cold]
-    fn enter(&mut self, Entry { identity, shard }: Entry, context: &Context) {
-        if shard.namespace_name() != self.shard.namespace_name() {
-            self.client.ending = Ending::Unseen;
-            self.client = connect::<A>(&shard, &self.peer);
-            *self.adapter.context_mut() = shard.context();
-            self.turn.now = shard.now();
-            self.shard = shard;
-            // The new client has yet to be polled.
-            context.waker().wake_by_ref();
-        }
-        let sender = self.adapter.sender();
-        let client = A::TAKES_OVER.then(|| (sender.protocol, sender.client.clone()));
-        self.turn.commands.push(Command::LogIn(Box::new(LogIn { identity, client })));
-        // Without a core the client is told at its first request, when its protocol has a way to say why.
-        if !self.client.is_served()
-            && let Some(user) = self.login.finish()
-        {
-            self.finish_login(Ok(user));
-        }
-    }
-
-    #[cold]
-    fn take_admission(&mut self, result: Result<Rates, LoginError>) {
-        let admitting = self.login.finish();
-        let user = admitting.clone().unwrap_or_else(|| self.adapter.sender().user.clone());
-        let shard = &self.shard;
-        if admitting.is_none() {
-            shard.forgive_rate_usage(&user);
-        }
-        match result {
-            Ok(rates) => self.throttle = shard.meter(user.clone(), rates).map(|meter| Box::new(Throttle::new(meter))),
-            Err(error) => shard.note_refused_login(&self.peer, user.as_ref(), error),
-        }
-        if admitting.is_some() {
-            self.finish_login(result.map(|_| user));
-        }
-    }
-
-    fn finish_login(&mut self, result: Result<Option<Name>, LoginError>) {
-        // The wait for a hash was not the client's time.
-        self.read_at = Instant::now();
-        self.is_timer_set = false;
-        if result.is_ok() {
-            self.stream.raise_limits();
-        }
-        self.adapter.logged_in(result, &mut self.turn);
-    }
-
-    /// Charges the messages that have been read since the last call to the user's rates.
-    #[inline]
-    fn charge_rate(&mut self) {
-        if let Some(throttle) = &mut self.throttle {
-            throttle.charge(self.turn.commands.get(self.charged..).unwrap_or_default());
-            self.charged = self.turn.commands.len();
-        }
-    }
-
-    /// The handshake is never held up, because it has a time limit.
-    #[inline]
-    fn must_wait_for_rate(&mut self, context: &mut Context) -> bool {
-        self.charge_rate();
-        let Some(throttle) = &mut self.throttle else { return false };
-        let Timeouts { is_established: true, idle_timeout, .. } = self.adapter.timeouts() else { return false };
-        match throttle.poll(context, &self.adapter.sender().client, idle_timeout.map(|timeout| timeout / 3)) {
-            Verdict::Read => return false,
-            Verdict::Wait => {}
-            Verdict::WaitAndRemind => self.adapter.left_unread(&mut self.turn),
-        }
-        self.is_stalled |= !self.input.is_empty();
-        // The silence up to the end of the wait is not the peer's.
-        self.read_at = throttle.resumes_at().unwrap_or(self.read_at);
-        true
-    }
-
-    /// Reads frame by frame, so that a full buffer does not get past the rate at once.
-    fn receive_at_rate(&mut self, context: &mut Context) -> usize {
-        let mut used = 0;
-        while self.adapter.wants_input()
-            && !self.turn.is_closing()
-            && let Some(length) = self.adapter.receive_one(&self.input[used..], &mut self.turn)
-        {
-            used += length;
-            if self.must_wait_for_rate(context) {
-                break;
-            }
-        }
-        used
-    }
-
-    fn can_read(&self) -> bool {
-        let unwritten = self.pending.as_ref().map_or(0, |pending| pending.bytes.len() - pending.delivery_bytes);
-        unwritten + self.turn.output.len() - self.delivery_bytes < MAX_UNREAD_ANSWERS
-            && !self.turn.is_closing()
-            && !self.has_input_ended
-            && self.adapter.wants_input()
-    }
-
-    /// Returns true if there was something to do.
-    fn poll_input(&mut self, context: &mut Context) -> io::Result<bool> {
-        if !self.can_read() {
-            return Ok(false);
-        }
-        let mut count = 0;
-        if !self.is_stalled {
-            let limit = if self.reads_large { buffers::LARGE_READ_BYTES } else { buffers::READ_BYTES };
-            buffers::enlarge(&mut self.input, limit);
-            let mut spare = bytes::BufMut::limit(&mut self.input, limit);
-            count = match pin!(self.stream.read_buf(&mut spare)).poll(context) {
-                Poll::Pending => {
-                    self.throttle.iter_mut().for_each(|throttle| throttle.note_all_read());
-                    return Ok(false);
-                }
-                // TLS says so when the peer ends without its closing alert, as most devices do.
-                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
-                Poll::Ready(count) => count?,
-            };
-            if count == 0 {
-                self.has_input_ended = true;
-                self.adapter.input_ended(&self.input, &mut self.turn);
-                return Ok(true);
-            }
-            self.shard.count_received(count);
-            if self.timeouts.is_established {
-                self.read_at = Instant::now();
-            }
-        }
-        self.turn.commands.reserve(self.command_count.into());
-        self.is_stalled = false;
-        let used = match self.throttle {
-            None => self.adapter.receive(&self.input, &mut self.turn),
-            Some(_) => self.receive_at_rate(context),
-        };
-        self.command_count = self.turn.commands.len().min(4096) as u16;
-        self.reads_large = self.timeouts.is_established
-            && count >= buffers::READ_BYTES / 2
-            && self.turn.commands.len() <= count / 1024;
-        self.input.drain(..used);
-        self.bytes_read += used;
-        self.is_stalled = !self.input.is_empty() && (self.is_stalled || !self.adapter.wants_input());
-        Ok(true)
-    }
-
-    /// The timer is set anew only when it fires or the pace changes, never for a message.
-    fn poll_timer(&mut self, context: &mut Context, mut sleep: Pin<&mut Sleep>, may_read: bool) {
-        let timeouts = self.adapter.timeouts();
-        if timeouts == self.timeouts && !sleep.is_elapsed() && self.is_timer_set {
-            return;
-        }
-        let now = Instant::now();
-        // Silence is not the peer's fault while it is we who do not read.
-        let has_new_timeout = (timeouts.is_established, timeouts.idle_timeout)
-            != (self.timeouts.is_established, self.timeouts.idle_timeout);
-        if timeouts.is_established && (has_new_timeout || !may_read) {
-            self.read_at = self.read_at.max(now);
-        }
-        self.timeouts = timeouts;
-        self.is_timer_set = true;
-        let handshake = self.shard.limits().handshake_timeout;
-        let idle_timeout = if timeouts.is_established {
-            timeouts.idle_timeout
-        } else {
-            // The time that a password check takes is not the client's.
-            (!self.login.is_under_way()).then_some(handshake)
-        };
-        if let Some(idle_timeout) = idle_timeout.filter(|&idle_timeout| now >= self.read_at + idle_timeout) {
-            self.adapter.timed_out(&mut self.turn);
-            return self.turn.fail(if timeouts.is_established {
-                format!("nothing came for {idle_timeout:?}")
-            } else {
-                format!("no login within limits.handshake_timeout ({idle_timeout:?})")
-            });
-        }
-        if timeouts.heartbeat.is_some_and(|every| now >= self.written_at + every) {
-            self.written_at = now;
-            self.adapter.heartbeat(&mut self.turn);
-        }
-        if timeouts.wake_at.is_some_and(|wake_at| wake_at <= self.turn.now) {
-            self.adapter.woken(&mut self.turn);
-            self.timeouts.wake_at = self.adapter.timeouts().wake_at;
-        }
-        let deadlines = [
-            idle_timeout.map(|idle_timeout| self.read_at + idle_timeout),
-            timeouts.heartbeat.map(|every| self.written_at + every),
-            self.timeouts.wake_at.map(|wake_at| now + (wake_at - self.turn.now).into()),
-        ];
-        sleep.as_mut().reset(deadlines.into_iter().flatten().fold(now + MAX_SLEEP, Instant::min));
-        if sleep.poll(context).is_ready() {
-            context.waker().wake_by_ref();
-        }
     }
 
     fn poll_output(&mut self, context: &mut Context) -> io::Result<()> {
@@ -535,6 +360,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         self.abandon_write();
         self.submit();
         self.log_end(&result);
+        self.large_frame = None;
         let Self { mut stream, mut client, mut turn, mut input, pending, throttle, .. } = *self;
         // A whole fleet may be leaving at once.
         input.clear();

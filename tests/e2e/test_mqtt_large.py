@@ -1,0 +1,30 @@
+"""A large PUBLISH is read into a buffer of its own."""
+
+import random
+
+import pytest
+from harness import Mqtt
+from harness.mqtt import Bare, user_properties
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_large_messages_arrive_whole_between_small_ones(broker, version):
+    receiver, sender = Mqtt(broker).subscribe("t"), Mqtt(broker, version=version)
+    rng = random.Random(version)
+    bodies = [rng.randbytes(size) for size in (1 << 20, 3, 200_000, 5_000_000, 0, 400_000, 400_001)]
+    # The expiry and the alias are taken out from between the properties that stay.
+    values = {"MessageExpiryInterval": 600, "ContentType": "x", "TopicAlias": 1, "UserProperty": [("a", "b")]}
+    sender.publish_all("t", bodies, **values)
+    got = receiver.take(len(bodies))
+    assert [message.payload for message in got] == bodies
+    assert all(user_properties(message) == [("a", "b")] * (version == 5) for message in got)
+
+
+def test_a_large_message_just_past_the_limit_is_refused_by_name(start):
+    broker = start('[limits]\nmessage_size = "1MiB"')
+    sender = Bare(broker, "sender")
+    sender.publish("t", bytes(1 << 20), 1, 1)
+    assert sender.read()[0] == Bare.PUBACK
+    sender.publish("t", bytes((1 << 20) + 1), 1, 2)
+    kind, body = sender.read()
+    assert (kind, body[0]) == (0xE0, 0x95) and b"message_size" in body

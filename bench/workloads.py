@@ -127,9 +127,10 @@ WORKLOADS = [
     ),
     Workload("4 KiB bodies", f"{ONE_TO_ONE} --size 4096", FULL_MQTT_PEERS),
     Workload("1 MiB bodies", "--url MQTT --window 4 --ahead 8 --size 1048576", FULL_MQTT_PEERS),
+    # The warm-up covers each device's first message, after which it is no longer idle.
     Workload(
         "10,000 devices, once a second",
-        "--url MQTT --producers 10000 --rate 10000 --to d/{n} --from d/#",
+        "--url MQTT --producers 10000 --rate 10000 --to d/{n} --from d/# --warm-up 1500ms --duration 2s",
         FULL_MQTT_PEERS,
     ),
     Workload("p99 at half of peak load", ONE_TO_ONE, FULL_MQTT_PEERS, figure=P99, at_half_peak=True),

@@ -12,7 +12,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Token};
 use slab::Slab;
 use tokio::net::unix::pipe;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::connections::Entry;
@@ -28,6 +28,7 @@ pub(crate) struct IdleConnections(mpsc::UnboundedSender<Request>);
 enum Request {
     Add(Box<Idle>),
     Wake(u32),
+    CatchUp(oneshot::Sender<()>),
     DropEnded,
 }
 
@@ -46,6 +47,11 @@ struct Watcher {
     readiness: pipe::Receiver,
     slots: Slab<Box<Idle>>,
     deadlines: BTreeSet<(Instant, u32)>,
+    events: Events,
+    /// Each is answered when no socket is readable any more, or else after so many more have been resumed.
+    catching_up: Vec<(usize, oneshot::Sender<()>)>,
+    /// The slots below this one may have connections whose listener has ended them.
+    unchecked_slots: usize,
 }
 
 impl IdleConnections {
@@ -53,12 +59,23 @@ impl IdleConnections {
         let sockets = mio::Poll::new()?;
         let readiness = pipe::Receiver::from_owned_fd_unchecked(sockets.registry().as_fd().try_clone_to_owned()?)?;
         let (sender, requests) = mpsc::unbounded_channel();
-        tokio::spawn(Watcher { sockets, readiness, slots: Slab::new(), deadlines: BTreeSet::new() }.run(requests));
+        let (slots, deadlines, catching_up) = Default::default();
+        let events = Events::with_capacity(BATCH);
+        let watcher = Watcher { sockets, readiness, slots, deadlines, events, catching_up, unchecked_slots: 0 };
+        tokio::spawn(watcher.run(requests));
         Ok(Self(sender))
     }
 
     pub(super) fn add(&self, connection: IdleConnection, deadline: Instant, entry: Entry) {
         self.send(Request::Add(Box::new(Idle { connection, deadline, entry })));
+    }
+
+    /// Returns once every connection that has input by now has been resumed. A new connection waits for this, because
+    /// it may take over from an idle one, whose last packets would then never be read.
+    pub(super) async fn until_caught_up(&self) {
+        let (answer, answered) = oneshot::channel();
+        self.send(Request::CatchUp(answer));
+        let _ = answered.await;
     }
 
     /// Closes those whose listener has ended them.
@@ -84,7 +101,7 @@ impl Wake for SlotWaker {
 
 impl Watcher {
     async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
-        let (mut batch, mut events) = (Vec::new(), Events::with_capacity(BATCH));
+        let (mut batch, mut has_readable) = (Vec::new(), false);
         loop {
             let deadline = self.deadlines.first().map(|(deadline, _)| *deadline);
             tokio::select! {
@@ -95,20 +112,44 @@ impl Watcher {
                     batch.drain(..).for_each(|request| self.handle(request));
                 }
                 Ok(()) = self.readiness.readable() => {
-                    events.clear();
-                    // After any other error it is still ready, and so is asked again.
-                    let _ = self.readiness.try_io(|| {
-                        self.sockets.poll(&mut events, Some(Duration::ZERO))?;
-                        if events.iter().count() < BATCH { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-                    });
-                    events.iter().for_each(|event| self.resume(event.token().0 as u32));
+                    // This is how the runtime is told to wait for the next event.
+                    let _ = self.readiness.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+                    has_readable = true;
                 }
                 () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     let due: Vec<_> = self.deadlines.range(..=(Instant::now(), u32::MAX)).take(BATCH).copied().collect();
                     due.into_iter().for_each(|(_, slot)| self.resume(slot));
                 }
+                () = std::future::ready(()), if has_readable || self.unchecked_slots > 0 => self.drop_some_ended(),
+            }
+            if has_readable || !self.catching_up.is_empty() {
+                has_readable = self.resume_readable();
             }
             tokio::task::yield_now().await;
+            for (_, answer) in self.catching_up.extract_if(.., |(left, _)| *left == 0 || !has_readable) {
+                let _ = answer.send(());
+            }
+        }
+    }
+
+    /// Returns true if there may be more.
+    fn resume_readable(&mut self) -> bool {
+        if self.sockets.poll(&mut self.events, Some(Duration::ZERO)).is_err() {
+            return true;
+        }
+        let slots: Vec<_> = self.events.iter().map(|event| event.token().0 as u32).collect();
+        slots.iter().for_each(|&slot| self.resume(slot));
+        self.catching_up.iter_mut().for_each(|(left, _)| *left = left.saturating_sub(slots.len()));
+        slots.len() == BATCH
+    }
+
+    fn drop_some_ended(&mut self) {
+        let end = self.unchecked_slots;
+        self.unchecked_slots = end.saturating_sub(BATCH);
+        for slot in self.unchecked_slots..end {
+            if self.slots.get(slot).is_some_and(|idle| idle.entry.has_ended()) {
+                self.remove(slot as u32);
+            }
         }
     }
 
@@ -117,12 +158,8 @@ impl Watcher {
             Request::Add(idle) if idle.entry.has_ended() => {}
             Request::Add(idle) => self.add(idle),
             Request::Wake(slot) => self.resume(slot),
-            Request::DropEnded => {
-                let ended = self.slots.iter().filter(|(_, idle)| idle.entry.has_ended());
-                for slot in ended.map(|(slot, _)| slot as u32).collect::<Vec<_>>() {
-                    self.remove(slot);
-                }
-            }
+            Request::CatchUp(answer) => self.catching_up.push((self.slots.len(), answer)),
+            Request::DropEnded => self.unchecked_slots = self.slots.capacity(),
         }
     }
 
@@ -148,6 +185,7 @@ impl Watcher {
 
     fn resume(&mut self, slot: u32) {
         if let Some(Idle { connection, entry, .. }) = self.remove(slot)
+            && !entry.has_ended()
             && let Some(serving) = connection.resume()
         {
             entry.spawn(|entry, task| std::future::ready(Some((serving, entry, task))));

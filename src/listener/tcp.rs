@@ -146,6 +146,9 @@ impl Listener {
             let (listener, acceptor) = (self.clone(), acceptor.clone());
             self.connections.add(permit).spawn(|mut entry, task| async move {
                 let serving = listener.handshake(&terms, &acceptor, stream, address, &mut entry.permit, &task).await;
+                if let Server::Adapter(_) = terms.config.service.protocol.server {
+                    entry.idle_connections().until_caught_up().await;
+                }
                 Some((serving?, entry, task))
             });
         }

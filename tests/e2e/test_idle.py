@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 from harness import Amqp, Mqtt, until
+from harness.amqp_frames import Frames
+from harness.cluster import freeze, thaw
 from harness.mqtt import Bare, field
 from harness.ports import ReservedPorts
 
@@ -48,6 +50,26 @@ def test_more_idle_clients_than_one_batch_all_get_a_message_and_are_all_heard(br
     assert all(device.one().payload == b"news" for device in devices)
 
 
+def test_a_reconnect_does_not_overtake_the_last_packets_of_an_idle_connection(broker):
+    crowd = [Bare(broker, f"crowd-{number}") for number in range(700)]
+    device, receiver = Bare(broker, "device"), Bare(broker, "receiver").subscribe("t", 0)
+    until_idle(broker, 702)
+    freeze(broker)
+    for other in crowd:
+        other.send(0xC0)
+    device.send(0x30, field("t") + b"\x00last words")
+    broker.connect("mqtt").sendall(b"\x10\x13" + field("MQTT") + b"\x05\x00\x00\x00\x00" + field("device"))
+    thaw(broker)
+    assert receiver.one().payload == b"last words"
+
+
+def test_an_idle_connection_gets_its_heartbeats(broker):
+    client = Frames(broker, idle_timeout=2000)
+    until_idle(broker, 1)
+    for _ in range(2):
+        client.expect("heartbeat")
+
+
 def test_aliases_and_unacknowledged_messages_outlast_the_quiet(broker):
     receiver = Bare(broker, "receiver", TopicAliasMaximum=1, SessionExpiryInterval=60).subscribe("long/a", 1)
     sender = Mqtt(broker)
@@ -79,9 +101,12 @@ def test_an_idle_client_that_vanishes_leaves_its_will(broker):
 
 
 def test_its_keep_alive_runs_from_its_last_packet(broker):
-    started = time.monotonic()
-    device = Bare(broker, "device", keep_alive=2)
+    first, device = Bare(broker, "first", keep_alive=1), Bare(broker, "device", keep_alive=2)
+    assert first.read()[1][0] == 0x8D
     until_idle(broker, 1)
+    started = time.monotonic()
+    device.send(0xC0)
+    assert device.read() == (0xD0, b"")
     kind, body = device.read()
     assert (kind, body[0]) == (0xE0, 0x8D)
     assert time.monotonic() - started > 2.9

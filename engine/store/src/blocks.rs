@@ -3,7 +3,6 @@
 //! Only the blocks that were changed lately are in memory, so a backlog at rest costs none here.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use fjall::{OwnedWriteBatch, Slice};
 use lanemq_core::{Envelope, Placement, Seq};
@@ -155,13 +154,14 @@ impl Blocks {
         Ok(self.blocks.range_mut(..=seq).next_back().map(|(first, block)| (*first, block)))
     }
 
-    pub fn add(&mut self, placement: &Placement, envelope: &Arc<Envelope>) {
+    /// `is_repeat` says that the last one added had this very envelope.
+    pub fn add(&mut self, placement: &Placement, envelope: &Envelope, is_repeat: bool) {
         let fits = |block: &Builder| {
             // Numbers that are not stored leave gaps, and each gap costs a bit of memory.
             let widest = (1024 + 64 * block.count as u64).min(u16::MAX.into());
             placement.seq.0 - block.first.0 <= widest
                 && block.index.len() < MAX_BLOCK_BYTES
-                && (block.shares_envelope(envelope) || block.envelopes.len() + envelope.payload.len() < MAX_BLOCK_BYTES)
+                && (is_repeat || block.envelopes.len() + envelope.payload.len() < MAX_BLOCK_BYTES)
         };
         if !self.building.last().is_some_and(fits) {
             let mut builder = self.spare.pop().unwrap_or_else(|| Builder::new(placement.seq));
@@ -170,7 +170,7 @@ impl Blocks {
             self.blocks.insert(placement.seq, Block::default());
         }
         if let (Some(builder), Some(mut block)) = (self.building.last_mut(), self.blocks.last_entry()) {
-            builder.push(placement, envelope);
+            builder.push(placement, envelope, is_repeat);
             block.get_mut().count += 1;
             block.get_mut().set(placement.seq.0 - builder.first.0);
         }
@@ -306,11 +306,11 @@ fn rebuild_with_live(keyspaces: &Keyspaces, first: Seq, live: &[u8]) -> Result<B
     let mut last = None;
     for placement in placements.iter().filter(|placement| has_bit(live, placement.seq.0 - first.0)) {
         let place = envelopes.place_of(placement.seq).ok_or(Malformed)?;
-        let envelope = match last.take() {
-            Some((last_place, envelope)) if last_place == place => envelope,
-            _ => envelopes.envelope_at(place)?,
+        let (envelope, is_repeat) = match last.take() {
+            Some((last_place, envelope)) if last_place == place => (envelope, true),
+            _ => (envelopes.envelope_at(place)?, false),
         };
-        builder.push(placement, &envelope);
+        builder.push(placement, &envelope, is_repeat);
         last = Some((place, envelope));
     }
     Ok(builder)

@@ -19,7 +19,6 @@ use crate::{Compaction, Error, Images, IncomingImage, Log, Reader, Result, space
 
 /// Dead letters come from anywhere, but mostly from one block at a time.
 const COPY_CACHE_BYTES: usize = 1 << 20;
-const PREFETCH_DISTANCE: usize = 4;
 const APPLIED_STATE_KEY: [u8; 1] = [Section::AppliedState as u8];
 
 /// Takes the stored state, in the order of these methods.
@@ -72,16 +71,6 @@ fn load(keyspaces: &Keyspaces, restorer: &mut impl Restorer) -> Result<(Blocks, 
     }
     seen.load(keyspaces, |seen| restorer.seen(seen)).at(state)?;
     Ok((blocks, numbers, seen, accounts))
-}
-
-/// Another core has written them.
-fn prefetch_envelopes(upcoming: &[Record]) {
-    if let Some(Record::Enqueue(_, Enqueued::Envelope(envelope))) = upcoming.get(2 * PREFETCH_DISTANCE) {
-        envelope.prefetch();
-    }
-    if let Some(Record::Enqueue(_, Enqueued::Envelope(envelope))) = upcoming.get(PREFETCH_DISTANCE) {
-        envelope.prefetch_payload();
-    }
 }
 
 impl Store {
@@ -181,15 +170,19 @@ impl Store {
     }
 
     fn commit_with(&mut self, batch: &Batch, mut write: OwnedWriteBatch) -> Result<()> {
-        let mut removed = Vec::new();
+        let (mut removed, mut last_added) = (Vec::new(), None);
         let mut added: Vec<(Seq, &Arc<Envelope>)> = Vec::new();
         let mut copies: BTreeMap<Seq, Arc<Envelope>> = BTreeMap::new();
         let mut facts = BTreeMap::new();
         for (index, record) in batch.records.iter().enumerate() {
-            prefetch_envelopes(&batch.records[index..]);
+            Envelope::prefetch_among(&batch.records[index..], |record| match record {
+                Record::Enqueue(_, Enqueued::Envelope(envelope)) => Some(envelope),
+                _ => None,
+            });
             match record {
                 Record::Enqueue(placement, Enqueued::Envelope(envelope)) => {
-                    self.blocks.add(placement, envelope);
+                    let is_repeat = last_added.replace(envelope).is_some_and(|last| Arc::ptr_eq(last, envelope));
+                    self.blocks.add(placement, envelope, is_repeat);
                     added.push((placement.seq, envelope));
                 }
                 Record::Enqueue(placement, Enqueued::Copy(source, change)) => {
@@ -203,7 +196,8 @@ impl Store {
                             .at(self.keyspaces.envelopes.path())?,
                     };
                     let copy = Arc::new(source.changed(change));
-                    self.blocks.add(placement, &copy);
+                    self.blocks.add(placement, &copy, false);
+                    last_added = None;
                     copies.insert(placement.seq, copy);
                 }
                 Record::Remove(seq) => removed.push(*seq),

@@ -9,11 +9,10 @@ use super::{Client, ConnectionInfo, Login};
 use crate::access::Permissions;
 use crate::collections::{Encoded, Pack};
 use crate::context::QueueRef;
-use crate::model::fixed_text::{self, FixedText};
 use crate::model::{Address, ConsumerRef, Identity, LinkId, Name, Quotas, Time};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Kept {
+pub(crate) struct ClientAtRest {
     name: Name,
     session: QueueRef,
     consumer: ((LinkId, u8), ConsumerRef),
@@ -22,8 +21,7 @@ pub(crate) struct Kept {
     read_ahead: u64,
     ends_on_refusal: bool,
     connection_id: u64,
-    #[serde(with = "fixed_text")]
-    protocol: FixedText,
+    #[serde(with = "crate::model::scoped_address")]
     address: SocketAddr,
     since: Time,
 }
@@ -39,7 +37,7 @@ pub(crate) struct Extras {
 }
 
 impl Pack for Client {
-    type Packed = (Encoded<Kept>, Option<Box<Extras>>);
+    type Packed = (Encoded<ClientAtRest>, &'static str, Option<Box<Extras>>);
 
     fn pack(&mut self) -> Option<Self::Packed> {
         // Every field is named, so that a new one cannot be forgotten.
@@ -81,7 +79,7 @@ impl Pack for Client {
         if others > 0 || consumers.len() > 1 || name != own_id {
             return None;
         }
-        let kept = Encoded::new(&Kept {
+        let kept = Encoded::new(&ClientAtRest {
             name: name.clone(),
             session,
             consumer: consumers.first_key_value().map(|(link, consumer)| (*link, *consumer))?,
@@ -90,7 +88,6 @@ impl Pack for Client {
             read_ahead,
             ends_on_refusal,
             connection_id,
-            protocol,
             address,
             since,
         })?;
@@ -108,12 +105,12 @@ impl Pack for Client {
                 progress: progress.take(),
             })
         });
-        Some((kept, extras))
+        Some((kept, protocol, extras))
     }
 
-    fn unpack((kept, extras): Self::Packed) -> Self {
+    fn unpack((kept, protocol, extras): Self::Packed) -> Self {
         let kept = kept.decode();
-        let Kept { connection_id: id, protocol, address, since, .. } = kept;
+        let ClientAtRest { connection_id: id, address, since, .. } = kept;
         let plain = Self {
             own_id: Some(kept.name.clone()),
             name: Some(kept.name),

@@ -2,6 +2,7 @@
 
 mod arena;
 mod by_user;
+mod chunked;
 mod encoded;
 mod list;
 mod slots;
@@ -10,6 +11,7 @@ mod table;
 
 pub(crate) use arena::Arena;
 pub(crate) use by_user::ByUser;
+pub(crate) use chunked::Chunked;
 pub(crate) use encoded::Encoded;
 pub(crate) use list::{Links, List};
 pub(crate) use slots::{Pack, Slots};

@@ -6,6 +6,7 @@ use std::cell::{Cell, OnceCell};
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 
+use super::Chunked;
 use crate::model::Key;
 
 /// A new value is packed once so many newer ones have come, so that a fleet which connects at once never takes its
@@ -24,7 +25,7 @@ pub(crate) trait Pack {
 pub(crate) struct Slots<K, T: Pack> {
     /// A slot has a value in at most one of these two.
     whole: Vec<OnceCell<Box<T>>>,
-    packed: Vec<Cell<Option<T::Packed>>>,
+    packed: Chunked<Cell<Option<T::Packed>>>,
     len: usize,
     fresh: VecDeque<usize>,
     key: PhantomData<K>,
@@ -32,7 +33,7 @@ pub(crate) struct Slots<K, T: Pack> {
 
 impl<K, T: Pack> Default for Slots<K, T> {
     fn default() -> Self {
-        Self { whole: Vec::new(), packed: Vec::new(), len: 0, fresh: VecDeque::new(), key: PhantomData }
+        Self { whole: Vec::new(), packed: Chunked::default(), len: 0, fresh: VecDeque::new(), key: PhantomData }
     }
 }
 
@@ -50,7 +51,6 @@ impl<K: Key, T: Pack> Slots<K, T> {
         }
         let (index, slots) = (key.index(), self.whole.len().max(key.index() + 1));
         self.whole.resize_with(slots, OnceCell::new);
-        self.packed.resize_with(slots, Cell::default);
         self.whole[index] = OnceCell::from(Box::new(value));
         self.fresh.push_back(index);
         self.len += 1;
@@ -78,10 +78,15 @@ impl<K: Key, T: Pack> Slots<K, T> {
         self.whole.get_mut(key.index())?.get_mut().map(Box::as_mut)
     }
 
+    /// Returns `None` for a value that is packed, and so is known to be at rest.
+    pub fn get_unless_packed(&self, key: K) -> Option<&T> {
+        self.whole.get(key.index())?.get().map(Box::as_ref)
+    }
+
     #[cold]
     #[inline(never)]
     fn unpack(&self, index: usize) -> Option<&T> {
-        let packed = self.packed[index].take()?;
+        let packed = self.packed.get(index)?.take()?;
         Some(self.whole[index].get_or_init(|| Box::new(T::unpack(packed))))
     }
 
@@ -95,7 +100,7 @@ impl<K: Key, T: Pack> Slots<K, T> {
     fn pack(&mut self, index: usize) {
         if let Some(packed) = self.whole[index].get_mut().and_then(|value| value.pack()) {
             self.whole[index].take();
-            self.packed[index].set(Some(packed));
+            self.packed.get_or_grow(index).set(Some(packed));
         }
     }
 
@@ -107,9 +112,10 @@ impl<K: Key, T: Pack> Slots<K, T> {
     }
 
     fn is_packed(&self, index: usize) -> bool {
-        let packed = self.packed[index].take();
+        let Some(slot) = self.packed.get(index) else { return false };
+        let packed = slot.take();
         let is_packed = packed.is_some();
-        self.packed[index].set(packed);
+        slot.set(packed);
         is_packed
     }
 

@@ -30,6 +30,7 @@ mod review;
 mod rights;
 mod routing_key;
 mod rule;
+pub(crate) mod scoped_address;
 mod settings;
 pub(crate) mod short_form;
 mod spelling;

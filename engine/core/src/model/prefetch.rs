@@ -14,7 +14,21 @@ const COUNT_BYTES: usize = 2 * size_of::<usize>();
 /// Further on in a payload, the CPU sees by itself what comes next.
 const PAYLOAD_BYTES: usize = 4 * CACHE_LINE_BYTES;
 
+/// A payload is asked for this many items before its turn, and its envelope twice as many.
+const DISTANCE: usize = 4;
+
 impl Envelope {
+    /// Call it before each item of a list, with the rest of the list.
+    #[inline(always)]
+    pub fn prefetch_among<T>(upcoming: &[T], envelope_of: impl Fn(&T) -> Option<&Arc<Self>>) {
+        if let Some(envelope) = upcoming.get(2 * DISTANCE).and_then(&envelope_of) {
+            envelope.prefetch();
+        }
+        if let Some(envelope) = upcoming.get(DISTANCE).and_then(&envelope_of) {
+            envelope.prefetch_payload();
+        }
+    }
+
     /// This reads nothing, and so does not wait.
     #[inline]
     pub fn prefetch(self: &Arc<Self>) {

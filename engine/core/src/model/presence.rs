@@ -11,6 +11,7 @@ pub(crate) const PRESENCE_PREFIX: &str = "$events/clients/";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastConnection {
+    #[serde(with = "super::scoped_address")]
     pub address: SocketAddr,
     pub terms: ConnectionTerms,
     /// This is when its last packet came, to within a second.

@@ -12,7 +12,7 @@ use crate::model::view::{Counts, DeclaredBy};
 use crate::model::{ConsumerRef, Name, Priority, QueueId, QueueKind, QueueSettings, Seq, Time};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Kept {
+pub(crate) struct QueueAtRest {
     id: QueueId,
     client_id: Name,
     is_durable: bool,
@@ -28,7 +28,7 @@ pub(crate) struct Kept {
 }
 
 impl Pack for Queue {
-    type Packed = (Encoded<Kept>, Arc<QueueSettings>);
+    type Packed = (Encoded<QueueAtRest>, Arc<QueueSettings>);
 
     fn pack(&mut self) -> Option<Self::Packed> {
         // Every field is named, so that a new one cannot be forgotten. Those that are left open follow from the others.
@@ -96,7 +96,7 @@ impl Pack for Queue {
         {
             return None;
         }
-        let kept = Kept {
+        let kept = QueueAtRest {
             id,
             client_id: client_id.clone(),
             is_durable,

@@ -97,8 +97,7 @@ impl Router {
     pub fn add_binding(&mut self, cx: &mut Context, queue: QueueRef, filter: Name, options: SubscriptionOptions) {
         cx.slice.spend(4);
         cx.memory.add(Category::Filters, filter_cost(&filter, &options));
-        self.bindings.resize_with(self.bindings.len().max(queue.index() + 1), Bindings::default);
-        if let Some(old) = self.bindings[queue.index()].insert(filter.clone(), Box::new(options)) {
+        if let Some(old) = self.bindings.get_or_grow(queue.index()).insert(filter.clone(), Box::new(options)) {
             cx.memory.remove(Category::Filters, filter_cost(&filter, &old));
             cx.note_freed_space();
         }
@@ -107,7 +106,7 @@ impl Router {
     /// The caller removes its route, if it has one.
     pub fn remove_binding(&mut self, cx: &mut Context, queue: QueueRef, filter: &str) -> Option<SubscriptionOptions> {
         cx.slice.spend(4);
-        let options = self.bindings.get_mut(queue.index())?.remove(filter)?;
+        let options = self.bindings.get_or_grow(queue.index()).remove(filter)?;
         cx.memory.remove(Category::Filters, filter_cost(filter, &options));
         cx.note_freed_space();
         Some(*options)

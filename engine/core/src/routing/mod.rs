@@ -17,7 +17,7 @@ use fan_out::{FanOut, OwedTargets};
 pub(crate) use route_filter::{LocalClient, RouteFilter};
 use topic_tree::TopicTree;
 
-use crate::collections::SmallMap;
+use crate::collections::{Chunked, SmallMap};
 use crate::context::{Context, QueueRef};
 use crate::model::{
     Address, Envelope, Key, Name, QoS, ReadContent, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule,
@@ -31,7 +31,7 @@ pub(crate) struct Router {
     /// The queues behind each topic filter.
     routes: TopicTree<SmallMap<QueueRef, Route>>,
     /// The filters of each queue. This goes by its slot.
-    bindings: Vec<Bindings>,
+    bindings: Chunked<Bindings>,
     temporary_topics: HashSet<Name>,
     /// This goes by a queue's slot, and makes one target of a queue for which several filters match.
     last_routed: Vec<LastRouted>,
@@ -73,7 +73,7 @@ impl Router {
             exchanges: Exchanges::new(read_content),
             rules,
             routes: TopicTree::default(),
-            bindings: Vec::new(),
+            bindings: Chunked::default(),
             temporary_topics: HashSet::default(),
             last_routed: Vec::new(),
             fan_out: None,

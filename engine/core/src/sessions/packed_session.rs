@@ -7,7 +7,7 @@ use crate::collections::{Encoded, Pack};
 use crate::model::{ClientId, LastConnection, Name, Roles, Seq, SessionFacts, Span, Time, Will};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Kept {
+pub(crate) struct SessionAtRest {
     user: Option<Name>,
     last_connection: Option<LastConnection>,
     expiry: Span,
@@ -22,12 +22,12 @@ pub(crate) struct Kept {
 }
 
 impl Pack for Session {
-    type Packed = (Encoded<Kept>, Option<Box<(Roles, Option<Will>)>>);
+    type Packed = (Encoded<SessionAtRest>, Option<Box<(Roles, Option<Will>)>>);
 
     fn pack(&mut self) -> Option<Self::Packed> {
         let Self { ref mut facts, client, is_recorded, timer, grace_until, counted_bytes } = *self;
         let SessionFacts { last_connection, expiry, window, offline_since, seen_up_to, .. } = *facts;
-        let kept = Encoded::new(&Kept {
+        let kept = Encoded::new(&SessionAtRest {
             user: facts.user.clone(),
             last_connection,
             expiry,
@@ -46,8 +46,8 @@ impl Pack for Session {
 
     fn unpack((kept, shared): Self::Packed) -> Self {
         let (kept, (roles, will)) = (kept.decode(), shared.map(|shared| *shared).unwrap_or_default());
-        let Kept { last_connection, expiry, window, offline_since, seen_up_to, .. } = kept;
-        let Kept { user, client, is_recorded, timer, grace_until, counted_bytes, .. } = kept;
+        let SessionAtRest { last_connection, expiry, window, offline_since, seen_up_to, .. } = kept;
+        let SessionAtRest { user, client, is_recorded, timer, grace_until, counted_bytes, .. } = kept;
         let facts = SessionFacts { user, roles, last_connection, expiry, window, offline_since, will, seen_up_to };
         Self { facts, client, is_recorded, timer, grace_until, counted_bytes }
     }

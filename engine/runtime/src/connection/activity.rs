@@ -2,7 +2,7 @@
 
 use lanemq_core::{Span, Time};
 
-/// A device that only logs in or pings is idle almost at once, so that a fleet never has all its tasks together.
+/// After a login or a rare ping a device is idle almost at once, so that a fleet never has all its tasks together.
 const MIN_QUIET: Span = Span(20);
 /// One that sends or receives more often than this soon keeps its task, and pays nothing for getting a new one.
 const MAX_QUIET: Span = Span::seconds(10);

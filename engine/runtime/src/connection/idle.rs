@@ -1,21 +1,20 @@
 //! A plain TCP connection that is quiet has no task, no timer and no buffer: only its socket and what it must remember.
 
-use std::net::SocketAddr;
+use std::io::{self, Read};
+use std::net::{SocketAddr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::task::Waker;
-use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::Connection;
 use super::activity::Activity;
-use super::{Connection, connection_is_lost};
 use crate::client_login::ClientLogin;
 use crate::rates::Throttle;
-use crate::{Adapter, Client, Peer, Serving, ShardHandle, Transport};
+use crate::{Adapter, Client, Peer, Serving, ShardHandle, Transport, Turn, log_limit};
 
-/// A new registration learns what its socket can do at the runtime's next look. A full socket may never say anything.
-const READINESS_WAIT: Duration = Duration::from_millis(10);
+const FIRST_READ_BYTES: usize = 16 << 10;
 
 /// Whoever has it resumes it once its socket is readable, its deadline has come or its waker is woken.
 /// Dropping it ends the connection as a lost one.
@@ -27,14 +26,18 @@ pub struct IdleConnection {
 trait Resume: Send {
     fn client(&self) -> &Client;
 
-    fn resume(self: Box<Self>, stream: TcpStream) -> Serving;
+    fn resume(self: Box<Self>, stream: TcpStream, input: &[u8]) -> Serving;
 }
 
-struct Kept<F> {
+fn log_loss(error: &io::Error) {
+    if log_limit::DISCONNECTS.allows() {
+        tracing::warn!(cause = %error, "closing a connection, because its socket cannot be watched");
+    }
+}
+
+struct IdleState<F> {
     unpack_adapter: F,
-    address: SocketAddr,
-    /// There is one only if the listener knows more than the address.
-    peer: Option<Box<Peer>>,
+    peer: PackedPeer,
     client: Client,
     shard: ShardHandle,
     login: ClientLogin,
@@ -45,15 +48,41 @@ struct Kept<F> {
     written_at: Instant,
 }
 
+enum PackedPeer {
+    /// The listener knows no more than this.
+    At(SocketAddrV4),
+    Whole(Box<Peer>),
+}
+
+impl PackedPeer {
+    fn new(peer: Peer) -> Self {
+        match peer.address {
+            SocketAddr::V4(address) if peer == Peer::at(peer.address) => Self::At(address),
+            _ => Self::Whole(Box::new(peer)),
+        }
+    }
+
+    fn unpack(self) -> Peer {
+        match self {
+            Self::At(address) => Peer::at(address.into()),
+            Self::Whole(peer) => *peer,
+        }
+    }
+}
+
 impl IdleConnection {
     /// Returns false if something has come for it already.
     pub fn set_waker(&self, waker: &Waker) -> bool {
         self.rest.client().replace_waker(waker)
     }
 
-    pub fn resume(self) -> Option<Serving> {
-        let stream = TcpStream::from_std(self.socket).inspect_err(connection_is_lost).ok()?;
-        Some(self.rest.resume(stream))
+    pub fn resume(mut self) -> Option<Serving> {
+        // The runtime takes a new socket for unreadable until its next look. By then the connection could have timed
+        // out, or been taken over, with its last packets unread. After an error the next read finds the socket's end.
+        let mut input = [0; FIRST_READ_BYTES];
+        let count = self.socket.read(&mut input).unwrap_or(0);
+        let stream = TcpStream::from_std(self.socket).inspect_err(log_loss).ok()?;
+        Some(self.rest.resume(stream, &input[..count]))
     }
 }
 
@@ -64,26 +93,63 @@ impl AsFd for IdleConnection {
 }
 
 impl<S: Transport, A: Adapter> Connection<S, A> {
-    /// All that this leaves out is empty whenever a turn has ended.
     pub(super) fn is_at_rest(&self) -> bool {
-        self.input.is_empty()
+        let Turn {
+            output,
+            commands,
+            after_write,
+            byte_credit: 0,
+            login: None,
+            namespace: None,
+            awaits_namespace: false,
+            ending: None,
+            fault: None,
+            large_bodies: _,
+            now: _,
+        } = &self.turn
+        else {
+            return false;
+        };
+        self.input.len() + output.len() + commands.len() + after_write.len() == 0
             && self.large_frame.is_none()
             && self.pending.is_none()
-            && self.turn.output.is_empty()
-            && self.turn.after_write.is_empty()
-            && self.turn.byte_credit == 0
             && self.login.is_done()
             && self.can_read()
     }
 
     pub(super) fn into_idle(self) -> Option<IdleConnection> {
-        let Self { stream, adapter, peer, client, shard, login, throttle, .. } = self;
-        let Self { credit_to_grant, activity, read_at, written_at, .. } = self;
-        let socket = stream.into_tcp()?.into_std().inspect_err(connection_is_lost).ok()?;
-        let rest = Kept {
+        // Every field is named, so that a new one cannot be forgotten. Those that are left open are empty, or hints.
+        let Self {
+            stream,
+            adapter,
+            peer,
+            client,
+            shard,
+            login,
+            throttle,
+            credit_to_grant,
+            activity,
+            read_at,
+            written_at,
+            turn: _,
+            input: _,
+            large_frame: _,
+            is_stalled: _,
+            has_input_ended: _,
+            bytes_read: _,
+            command_count: _,
+            reads_large: _,
+            delivery_bytes: _,
+            pending: _,
+            charged: _,
+            timeouts: _,
+            is_timer_set: _,
+            is_quiet: _,
+        } = self;
+        let socket = stream.into_tcp()?.into_std().inspect_err(log_loss).ok()?;
+        let rest = IdleState {
             unpack_adapter: adapter.pack(),
-            address: peer.address,
-            peer: (peer != Peer::at(peer.address)).then(|| Box::new(peer)),
+            peer: PackedPeer::new(peer),
             client,
             shard,
             login,
@@ -97,27 +163,33 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     }
 }
 
-impl<A: Adapter, F: FnOnce() -> A + Send> Resume for Kept<F> {
+impl<A: Adapter, F: FnOnce() -> A + Send> Resume for IdleState<F> {
     fn client(&self) -> &Client {
         &self.client
     }
 
-    fn resume(self: Box<Self>, stream: TcpStream) -> Serving {
-        let Self { unpack_adapter, address, peer, client, shard, login, throttle, .. } = *self;
-        let Self { credit_to_grant, mut activity, read_at, written_at, .. } = *self;
-        let (adapter, peer) = (unpack_adapter(), peer.map_or(Peer::at(address), |peer| *peer));
+    fn resume(self: Box<Self>, stream: TcpStream, input: &[u8]) -> Serving {
+        let Self { unpack_adapter, peer, client, shard, login, throttle, .. } = *self;
+        let Self { credit_to_grant, mut activity, mut read_at, written_at, .. } = *self;
+        if !input.is_empty() {
+            shard.count_received(input.len());
+            read_at = read_at.max(Instant::now());
+        }
+        let (adapter, peer) = (unpack_adapter(), peer.unpack());
         activity.resume(shard.now());
         let connection = Box::new(Connection {
             throttle,
             credit_to_grant,
             activity,
+            input: input.to_vec(),
+            is_stalled: !input.is_empty(),
             timeouts: adapter.timeouts(),
             written_at,
             ..Connection::new(stream, adapter, peer, client, shard, login, read_at)
         });
         Box::pin(async move {
-            // Without this it could time out with a ping unread, or take its socket for full.
-            let _ = Box::pin(tokio::time::timeout(READINESS_WAIT, connection.stream.writable())).await;
+            // The runtime has its look meanwhile. A first write would otherwise wait for it, holding a large buffer.
+            tokio::task::yield_now().await;
             connection.run().await
         })
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use lanemq_core::{Broadcast, Command, Ending, Event};
+use lanemq_core::{Broadcast, Command, Ending, Envelope, Event};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
@@ -34,8 +34,6 @@ use crate::{
 const MIN_GRANT_BYTES: u32 = 64 << 10;
 /// A closing connection may take this long to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
-/// A delivery's payload is prefetched this many events before it is encoded, and its envelope twice as many.
-const PREFETCH_DISTANCE: usize = 4;
 
 struct Connection<S, A> {
     stream: S,
@@ -95,25 +93,10 @@ pub(crate) fn serve<S: Transport, A: Adapter>(
     Box::pin(Box::new(Connection { is_stalled: !input.is_empty(), input, ..new }).run())
 }
 
-fn connection_is_lost(error: &io::Error) {
-    if log_limit::DISCONNECTS.allows() {
-        tracing::warn!(cause = %error, "closing a connection, because its socket cannot be watched");
-    }
-}
-
 fn connect<A: Adapter>(shard: &ShardHandle, peer: &Peer) -> Client {
     let client = Client::connect_across_failovers(shard, A::READ_AHEAD);
     client.configure(ClientSetting::Connection { protocol: A::NAME, address: peer.address });
     client
-}
-
-fn prefetch_deliveries(upcoming: &[Event]) {
-    if let Some(Event::Deliver(_, envelope)) = upcoming.get(2 * PREFETCH_DISTANCE) {
-        envelope.prefetch();
-    }
-    if let Some(Event::Deliver(_, envelope)) = upcoming.get(PREFETCH_DISTANCE) {
-        envelope.prefetch_payload();
-    }
 }
 
 impl<S: Transport, A: Adapter> Connection<S, A> {
@@ -245,7 +228,10 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         }
         let mut events = events.into_iter();
         while let Some(event) = events.next() {
-            prefetch_deliveries(events.as_slice());
+            Envelope::prefetch_among(events.as_slice(), |event| match event {
+                Event::Deliver(_, envelope) => Some(envelope),
+                _ => None,
+            });
             if self.turn.is_closing() {
                 return;
             }

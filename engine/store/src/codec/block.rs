@@ -14,47 +14,43 @@ pub struct Builder {
     pub index: Vec<u8>,
     pub envelopes: Vec<u8>,
     last_queue: Option<QueueId>,
-    last_envelope: Option<Arc<Envelope>>,
+    last_sender: Option<Arc<Sender>>,
     head: Vec<u8>,
 }
 
 impl Builder {
     pub fn new(first: Seq) -> Self {
         let (index, envelopes, head) = Default::default();
-        Self { first, count: 0, index, envelopes, last_queue: None, last_envelope: None, head }
+        Self { first, count: 0, index, envelopes, last_queue: None, last_sender: None, head }
     }
 
-    /// Leaves it empty and holding no envelope, with the space that it has grown to.
+    /// Leaves it empty, with the space that it has grown to.
     pub fn clear(&mut self) {
         self.index.clear();
         self.envelopes.clear();
-        (self.count, self.last_queue, self.last_envelope) = (0, None, None);
+        (self.count, self.last_queue, self.last_sender) = (0, None, None);
     }
 
-    /// A message sent to many queues is stored once.
-    pub fn shares_envelope(&self, envelope: &Arc<Envelope>) -> bool {
-        self.last_envelope.as_ref().is_some_and(|last| Arc::ptr_eq(last, envelope))
-    }
-
-    pub fn push(&mut self, placement: &Placement, envelope: &Arc<Envelope>) {
+    /// A message sent to many queues is stored once: `is_repeat` says that the last one pushed had this very envelope.
+    pub fn push(&mut self, placement: &Placement, envelope: &Envelope, is_repeat: bool) {
         let offset = placement.seq.0 - self.first.0;
         self.count += 1;
         self.index.number(offset);
         put_placement(&mut self.index, placement, self.last_queue.replace(placement.queue) != Some(placement.queue));
 
-        let is_new_envelope = !self.shares_envelope(envelope);
-        let is_new_sender = self.last_envelope.as_ref().is_none_or(|last| last.sender != envelope.sender);
+        let is_new_envelope = !is_repeat || self.count == 1;
+        let is_new_sender = self.last_sender.as_ref() != Some(&envelope.sender);
         self.envelopes.number(offset);
         self.envelopes.flags([is_new_envelope, is_new_sender]);
         if is_new_sender {
             envelope::put_sender(&mut self.envelopes, &envelope.sender);
+            self.last_sender = Some(envelope.sender.clone());
         }
         if is_new_envelope {
             self.head.clear();
             envelope::put_head(&mut self.head, envelope);
             self.envelopes.bytes(&self.head);
             self.envelopes.bytes(&envelope.payload);
-            self.last_envelope = Some(envelope.clone());
         }
     }
 }

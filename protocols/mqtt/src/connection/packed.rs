@@ -9,6 +9,7 @@ fn boxed_unless<T>(part: T, is_blank: fn(&T) -> bool) -> Option<Box<T>> {
 
 /// Only an open connection is ever idle.
 pub(super) fn pack(whole: Mqtt) -> impl FnOnce() -> Mqtt + Send {
+    debug_assert!(matches!(whole.phase, Phase::Open));
     let Mqtt { context, capabilities, sender, keep_alive, heard_at, .. } = whole;
     let Mqtt { is_bridge, is_own_bridge, has_session_expiry, .. } = whole;
     let max_aliases = whole.deliveries.max_aliases();

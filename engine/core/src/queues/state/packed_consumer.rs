@@ -9,7 +9,7 @@ use crate::context::QueueRef;
 use crate::model::{ClientId, LinkId, Name, QoS, Rank, Time};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Kept {
+pub(crate) struct ConsumerAtRest {
     serial: u32,
     client: ClientId,
     client_name: Name,
@@ -27,7 +27,7 @@ pub(crate) struct Kept {
 }
 
 impl Pack for Consumer {
-    type Packed = Encoded<Kept>;
+    type Packed = Encoded<ConsumerAtRest>;
 
     fn pack(&mut self) -> Option<Self::Packed> {
         // Every field is named, so that a new one cannot be forgotten.
@@ -87,7 +87,7 @@ impl Pack for Consumer {
         if !unsettled.is_empty() || !rolled_back.is_empty() || ready.len() > 0 {
             return None;
         }
-        Encoded::new(&Kept {
+        Encoded::new(&ConsumerAtRest {
             serial,
             client,
             client_name: client_name.clone(),

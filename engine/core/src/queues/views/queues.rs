@@ -29,7 +29,7 @@ impl Queues {
     /// Returns the `count` largest backlogs among some queues and sessions, and the slot at which to go on.
     pub fn largest_backlogs(&self, from: usize, count: usize) -> (Vec<view::Backlog>, Option<usize>) {
         let (queues, next) = self.queues.keys_from(from, MAX_SCANNED);
-        let queues = queues.map(|queue| &self.queues[queue]);
+        let queues = queues.filter_map(|queue| self.queues.get_unless_packed(queue));
         let mut queues: Vec<_> = queues.filter(|queue| queue.messages > 0 && !queue.is_deleted()).collect();
         queues.sort_by_key(|queue| Reverse(queue.bytes));
         let largest = queues.into_iter().take(count);

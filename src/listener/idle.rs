@@ -26,7 +26,7 @@ pub(crate) struct IdleConnections(mpsc::UnboundedSender<Request>);
 
 /// A connection has at most one of each waiting, or two wakes in a cluster.
 enum Request {
-    Add(Box<Idle>),
+    Add(Box<(IdleConnection, Instant, Entry)>),
     Wake(u32),
     CatchUp(oneshot::Sender<()>),
     DropEnded,
@@ -34,9 +34,12 @@ enum Request {
 
 struct Idle {
     connection: IdleConnection,
-    deadline: Instant,
+    deadline: Millis,
     entry: Entry,
 }
+
+/// It counts from the watcher's start, and is half the size of an `Instant`.
+type Millis = u64;
 
 /// A late wake may find another connection in its slot, which then only gets a task for nothing.
 struct SlotWaker(IdleConnections, u32);
@@ -46,7 +49,8 @@ struct Watcher {
     /// The runtime waits for `sockets` through this copy of its descriptor, which is readable while it has events.
     readiness: pipe::Receiver,
     slots: Slab<Box<Idle>>,
-    deadlines: BTreeSet<(Instant, u32)>,
+    started_at: Instant,
+    deadlines: BTreeSet<(Millis, u32)>,
     events: Events,
     /// Each is answered when no socket is readable any more, or else after so many more have been resumed.
     catching_up: Vec<(usize, oneshot::Sender<()>)>,
@@ -60,14 +64,15 @@ impl IdleConnections {
         let readiness = pipe::Receiver::from_owned_fd_unchecked(sockets.registry().as_fd().try_clone_to_owned()?)?;
         let (sender, requests) = mpsc::unbounded_channel();
         let (slots, deadlines, catching_up) = Default::default();
-        let events = Events::with_capacity(BATCH);
-        let watcher = Watcher { sockets, readiness, slots, deadlines, events, catching_up, unchecked_slots: 0 };
+        let (events, started_at) = (Events::with_capacity(BATCH), Instant::now());
+        let watcher =
+            Watcher { sockets, readiness, slots, started_at, deadlines, events, catching_up, unchecked_slots: 0 };
         tokio::spawn(watcher.run(requests));
         Ok(Self(sender))
     }
 
     pub(super) fn add(&self, connection: IdleConnection, deadline: Instant, entry: Entry) {
-        self.send(Request::Add(Box::new(Idle { connection, deadline, entry })));
+        self.send(Request::Add(Box::new((connection, deadline, entry))));
     }
 
     /// Returns once every connection that has input by now has been resumed. A new connection waits for this, because
@@ -103,7 +108,7 @@ impl Watcher {
     async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
         let (mut batch, mut has_readable) = (Vec::new(), false);
         loop {
-            let deadline = self.deadlines.first().map(|(deadline, _)| *deadline);
+            let deadline = self.deadlines.first().map(|&(at, _)| self.started_at + Duration::from_millis(at));
             tokio::select! {
                 count = requests.recv_many(&mut batch, BATCH) => {
                     if count == 0 {
@@ -117,7 +122,7 @@ impl Watcher {
                     has_readable = true;
                 }
                 () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                    let due: Vec<_> = self.deadlines.range(..=(Instant::now(), u32::MAX)).take(BATCH).copied().collect();
+                    let due: Vec<_> = self.deadlines.range(..=(self.millis_at(Instant::now()), u32::MAX)).take(BATCH).copied().collect();
                     due.into_iter().for_each(|(_, slot)| self.resume(slot));
                 }
                 () = std::future::ready(()), if has_readable || self.unchecked_slots > 0 => self.drop_some_ended(),
@@ -130,6 +135,10 @@ impl Watcher {
                 let _ = answer.send(());
             }
         }
+    }
+
+    fn millis_at(&self, instant: Instant) -> Millis {
+        (instant - self.started_at).as_millis() as Millis
     }
 
     /// Returns true if there may be more.
@@ -155,15 +164,18 @@ impl Watcher {
 
     fn handle(&mut self, request: Request) {
         match request {
-            Request::Add(idle) if idle.entry.has_ended() => {}
-            Request::Add(idle) => self.add(idle),
+            Request::Add(idle) => self.add(*idle),
             Request::Wake(slot) => self.resume(slot),
             Request::CatchUp(answer) => self.catching_up.push((self.slots.len(), answer)),
             Request::DropEnded => self.unchecked_slots = self.slots.capacity(),
         }
     }
 
-    fn add(&mut self, idle: Box<Idle>) {
+    fn add(&mut self, (connection, deadline, entry): (IdleConnection, Instant, Entry)) {
+        if entry.has_ended() {
+            return;
+        }
+        let idle = Box::new(Idle { connection, deadline: self.millis_at(deadline) + 1, entry });
         let slot = self.slots.vacant_key() as u32;
         let (registry, socket) = (self.sockets.registry(), idle.connection.as_fd().as_raw_fd());
         let is_watched = idle.connection.set_waker(&idle.entry.idle_connections().waker(slot))

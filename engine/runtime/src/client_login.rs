@@ -62,6 +62,10 @@ impl ClientLogin {
         self.step.is_none()
     }
 
+    pub fn into_namespaces(self) -> Namespaces {
+        self.namespaces
+    }
+
     pub fn poll_check(
         &mut self,
         context: &mut Context,

@@ -12,10 +12,7 @@ use tokio::time::Instant;
 use crate::client_login::ClientLogin;
 use crate::cluster::BoxFuture;
 use crate::listener_options::ListenerKeys;
-use crate::{Adapter, Context, IdleConnection, Namespaces, Peer, Process, ShardHandle, Stream, Transport, connection};
-
-/// Runs one connection to its end, or until it is idle. Then it also tells by when it has to be resumed.
-pub type Serving = BoxFuture<Option<(IdleConnection, Instant)>>;
+use crate::{Adapter, Context, Namespaces, Peer, Process, Serving, ShardHandle, Stream, Transport, connection};
 
 pub struct Descriptor {
     /// This is `protocol` under `[[listeners]]`, and the scheme of its URLs, which gain an `s` under TLS.

@@ -58,10 +58,8 @@ pub use bom::without_bom;
 pub use bridge_export::{BRIDGE_PREFIX, export_copy};
 pub use client::Client;
 pub use clock::{Clock, wall_clock};
-pub use connection::IdleConnection;
-pub use descriptor::{
-    Accepted, Descriptor, FormatReader, PutDatagram, RequestServer, Server, Serving, Sibling, SocketKind,
-};
+pub use connection::{IdleConnection, Serving};
+pub use descriptor::{Accepted, Descriptor, FormatReader, PutDatagram, RequestServer, Server, Sibling, SocketKind};
 pub use error::{RequestError, Stopped};
 pub use failover::resume_clients;
 pub use history::Sample;

@@ -11,7 +11,7 @@ use crate::model::Key;
 
 /// A new value is packed once so many newer ones have come, so that a fleet which connects at once never takes its
 /// full size.
-const MAX_FRESH: usize = 256;
+const MAX_FRESH: usize = 128;
 
 pub(crate) trait Pack {
     type Packed;

@@ -86,7 +86,7 @@ impl Router {
     }
 
     pub fn binding(&self, queue: QueueRef, filter: &str) -> Option<&SubscriptionOptions> {
-        self.bindings.get(queue.index())?.get(filter).map(Box::as_ref)
+        self.bindings.get(queue.index())?.get(filter).map(|options| &**options)
     }
 
     pub fn binding_count(&self, queue: QueueRef) -> usize {
@@ -97,7 +97,7 @@ impl Router {
     pub fn add_binding(&mut self, cx: &mut Context, queue: QueueRef, filter: Name, options: SubscriptionOptions) {
         cx.slice.spend(4);
         cx.memory.add(Category::Filters, filter_cost(&filter, &options));
-        if let Some(old) = self.bindings.get_or_grow(queue.index()).insert(filter.clone(), Box::new(options)) {
+        if let Some(old) = self.bindings.get_or_grow(queue.index()).insert(filter.clone(), options.into()) {
             cx.memory.remove(Category::Filters, filter_cost(&filter, &old));
             cx.note_freed_space();
         }
@@ -109,7 +109,7 @@ impl Router {
         let options = self.bindings.get_or_grow(queue.index()).remove(filter)?;
         cx.memory.remove(Category::Filters, filter_cost(filter, &options));
         cx.note_freed_space();
-        Some(*options)
+        Some(SubscriptionOptions::clone(&options))
     }
 
     /// Adds or replaces a route. Call [`Self::catch_up_with_fan_out`] first.

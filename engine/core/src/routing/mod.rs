@@ -3,6 +3,7 @@
 mod bindings;
 mod exchanges;
 mod fan_out;
+mod kept_options;
 mod route_filter;
 mod topic_tree;
 
@@ -14,14 +15,13 @@ pub(crate) use bindings::{binding_cost, check_space_for_binding, meanings_of};
 pub(crate) use exchanges::{Destination, Exchanges};
 pub(crate) use fan_out::InterruptedFanOut;
 use fan_out::{FanOut, OwedTargets};
+use kept_options::KeptOptions;
 pub(crate) use route_filter::{LocalClient, RouteFilter};
 use topic_tree::TopicTree;
 
 use crate::collections::{Chunked, SmallMap};
 use crate::context::{Context, QueueRef};
-use crate::model::{
-    Address, Envelope, Key, Name, QoS, ReadContent, Refusal, SubscriptionOptions, TEMPORARY_PREFIX, TopicRule,
-};
+use crate::model::{Address, Envelope, Key, Name, QoS, ReadContent, Refusal, TEMPORARY_PREFIX, TopicRule};
 use crate::queues::{Queues, Target};
 
 pub(crate) struct Router {
@@ -42,7 +42,7 @@ pub(crate) struct Router {
 }
 
 /// A queue's filters with their options. A session's are as its client wrote them, so some name a queue or a share.
-type Bindings = SmallMap<Name, Box<SubscriptionOptions>>;
+type Bindings = SmallMap<Name, KeptOptions>;
 
 struct Route {
     qos: QoS,

@@ -3,7 +3,7 @@
 use lanemq_core::{Span, Time};
 
 /// After a login or a rare ping a device is idle almost at once, so that a fleet never has all its tasks together.
-const MIN_QUIET: Span = Span(20);
+const MIN_QUIET: Span = Span(10);
 /// One that sends or receives more often than this soon keeps its task, and pays nothing for getting a new one.
 const MAX_QUIET: Span = Span::seconds(10);
 
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_device_that_sends_often_keeps_its_task() {
-        assert_eq!([10, 100, 1000, 9000, 60_000].map(resumptions), [0, 1, 1, 1, 100]);
+        assert_eq!([5, 100, 1000, 9000, 60_000].map(resumptions), [0, 1, 1, 1, 100]);
     }
 
     #[test]

@@ -11,10 +11,14 @@ use tokio::time::Instant;
 use super::Connection;
 use super::activity::Activity;
 use crate::client_login::ClientLogin;
+use crate::cluster::BoxFuture;
 use crate::rates::Throttle;
-use crate::{Adapter, Client, Peer, Serving, ShardHandle, Transport, Turn, log_limit};
+use crate::{Adapter, Client, Namespaces, Peer, ShardHandle, Transport, Turn, log_limit};
 
 const FIRST_READ_BYTES: usize = 16 << 10;
+
+/// Runs one connection to its end, or until it is idle. Then it also tells by when it has to be resumed.
+pub type Serving = BoxFuture<Option<(IdleConnection, Instant)>>;
 
 /// Whoever has it resumes it once its socket is readable, its deadline has come or its waker is woken.
 /// Dropping it ends the connection as a lost one.
@@ -40,12 +44,12 @@ struct IdleState<F> {
     peer: PackedPeer,
     client: Client,
     shard: ShardHandle,
-    login: ClientLogin,
-    throttle: Option<Box<Throttle>>,
+    namespaces: Namespaces,
+    /// There is one only with a rate or with heartbeats. It has the time of the last write.
+    pace: Option<Box<(Option<Box<Throttle>>, Instant)>>,
     credit_to_grant: u32,
     activity: Activity,
     read_at: Instant,
-    written_at: Instant,
 }
 
 enum PackedPeer {
@@ -131,6 +135,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             activity,
             read_at,
             written_at,
+            timeouts,
             turn: _,
             input: _,
             large_frame: _,
@@ -142,7 +147,6 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             delivery_bytes: _,
             pending: _,
             charged: _,
-            timeouts: _,
             is_timer_set: _,
             is_quiet: _,
         } = self;
@@ -152,12 +156,11 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
             peer: PackedPeer::new(peer),
             client,
             shard,
-            login,
-            throttle,
+            namespaces: login.into_namespaces(),
+            pace: (throttle.is_some() || timeouts.heartbeat.is_some()).then(|| Box::new((throttle, written_at))),
             credit_to_grant,
             activity,
             read_at,
-            written_at,
         };
         Some(IdleConnection { socket, rest: Box::new(rest) })
     }
@@ -169,8 +172,9 @@ impl<A: Adapter, F: FnOnce() -> A + Send> Resume for IdleState<F> {
     }
 
     fn resume(self: Box<Self>, stream: TcpStream, input: &[u8]) -> Serving {
-        let Self { unpack_adapter, peer, client, shard, login, throttle, .. } = *self;
-        let Self { credit_to_grant, mut activity, mut read_at, written_at, .. } = *self;
+        let Self { unpack_adapter, peer, client, shard, namespaces, pace, .. } = *self;
+        let Self { credit_to_grant, mut activity, mut read_at, .. } = *self;
+        let (throttle, written_at) = pace.map_or((None, read_at), |pace| *pace);
         if !input.is_empty() {
             shard.count_received(input.len());
             read_at = read_at.max(Instant::now());
@@ -185,7 +189,7 @@ impl<A: Adapter, F: FnOnce() -> A + Send> Resume for IdleState<F> {
             is_stalled: !input.is_empty(),
             timeouts: adapter.timeouts(),
             written_at,
-            ..Connection::new(stream, adapter, peer, client, shard, login, read_at)
+            ..Connection::new(stream, adapter, peer, client, shard, ClientLogin::new(namespaces), read_at)
         });
         Box::pin(async move {
             // The runtime has its look meanwhile. A first write would otherwise wait for it, holding a large buffer.

@@ -19,15 +19,15 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::time::{Instant, Sleep};
 
 use activity::Activity;
-pub use idle::IdleConnection;
+pub use idle::{IdleConnection, Serving};
 use large_frame::LargeFrame;
 
 use crate::client_login::ClientLogin;
 use crate::output::PendingWrite;
 use crate::rates::Throttle;
 use crate::{
-    Adapter, Client, ClientSetting, Peer, Serving, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export,
-    buffers, log_limit,
+    Adapter, Client, ClientSetting, Peer, ShardHandle, Stopped, Timeouts, Transport, Turn, bridge_export, buffers,
+    log_limit,
 };
 
 /// Byte credit goes back in portions, well before the core would run out of it.

@@ -1,5 +1,7 @@
 //! What is kept of an idle connection. A part that has nothing to remember takes one empty pointer.
 
+use lanemq_core::Time;
+
 use super::deliveries::Deliveries;
 use super::{Mqtt, Phase};
 
@@ -10,7 +12,7 @@ fn boxed_unless<T>(part: T, is_blank: fn(&T) -> bool) -> Option<Box<T>> {
 /// Only an open connection is ever idle.
 pub(super) fn pack(whole: Mqtt) -> impl FnOnce() -> Mqtt + Send {
     debug_assert!(matches!(whole.phase, Phase::Open));
-    let Mqtt { context, capabilities, sender, keep_alive, heard_at, .. } = whole;
+    let Mqtt { context, capabilities, sender, keep_alive, .. } = whole;
     let Mqtt { is_bridge, is_own_bridge, has_session_expiry, .. } = whole;
     let max_aliases = whole.deliveries.max_aliases();
     let publishes = boxed_unless(whole.publishes, |publishes| publishes.is_blank());
@@ -22,7 +24,7 @@ pub(super) fn pack(whole: Mqtt) -> impl FnOnce() -> Mqtt + Send {
         capabilities,
         sender,
         keep_alive,
-        heard_at,
+        heard_at: Time::ZERO,
         is_bridge,
         is_own_bridge,
         has_session_expiry,

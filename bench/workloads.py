@@ -133,6 +133,12 @@ WORKLOADS = [
         "--url MQTT --producers 10000 --rate 10000 --to d/{n} --from d/# --warm-up 1500ms --duration 2s",
         FULL_MQTT_PEERS,
     ),
+    # Each is idle again before its next message.
+    Workload(
+        "10,000 devices, every 12 seconds",
+        "--url MQTT --producers 10000 --rate 833 --to d/{n} --from d/# --warm-up 10s --duration 2s",
+        FULL_MQTT_PEERS,
+    ),
     Workload("p99 at half of peak load", ONE_TO_ONE, FULL_MQTT_PEERS, figure=P99, at_half_peak=True),
     Workload(
         "Alarm past 100,000 waiting, median",

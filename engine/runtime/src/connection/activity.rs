@@ -3,9 +3,12 @@
 use lanemq_core::{Span, Time};
 
 /// After a login or a rare ping a device is idle almost at once, so that a fleet never has all its tasks together.
-const MIN_QUIET: Span = Span(10);
+const MIN_QUIET: Span = Span(5);
 /// One that sends or receives more often than this soon keeps its task, and pays nothing for getting a new one.
 const MAX_QUIET: Span = Span::seconds(10);
+
+/// Connections become idle at multiples of so many milliseconds, so that many share one wake of the thread.
+const STEP: u64 = 25;
 
 #[derive(Clone, Copy)]
 pub(super) struct Activity {
@@ -33,7 +36,7 @@ impl Activity {
     /// The longer it has been busy, the longer it has to be quiet.
     pub fn time_until_idle(self, now: Time) -> Span {
         let needed = Span((self.last_at - self.busy_since).0.saturating_mul(4)).clamp(MIN_QUIET, MAX_QUIET);
-        (self.last_at + needed - now).min(needed)
+        Time((self.last_at + needed).0.next_multiple_of(STEP)) - now
     }
 }
 
@@ -58,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_device_that_sends_often_keeps_its_task() {
-        assert_eq!([5, 100, 1000, 9000, 60_000].map(resumptions), [0, 1, 1, 1, 100]);
+        assert_eq!([4, 100, 1000, 9000, 60_000].map(resumptions), [0, 1, 1, 1, 100]);
     }
 
     #[test]
@@ -67,6 +70,6 @@ mod tests {
         activity.note(Time(100_000));
         assert_eq!(activity.time_until_idle(Time(100_000)), MAX_QUIET);
         activity.resume(Time(160_000));
-        assert_eq!(activity.time_until_idle(Time(160_000)), MIN_QUIET);
+        assert_eq!(activity.time_until_idle(Time(160_000)), Span(STEP));
     }
 }

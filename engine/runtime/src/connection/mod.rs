@@ -214,6 +214,8 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
         } else {
             Arc::new(crate::Context { limits: context.limits, ..crate::Context::clone(&new) })
         };
+        // The new leader's clock may be behind the last one's.
+        self.activity = Activity::new(shard.now());
         self.shard = shard;
     }
 

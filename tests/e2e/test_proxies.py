@@ -6,7 +6,7 @@ import socket
 import ssl
 
 import pytest
-from harness import PATIENCE, Mqtt, lanemq
+from harness import PATIENCE, Mqtt, lanemq, until
 from harness.broker import SERVER_TLS
 from harness.manual import blocks
 from harness.mqtt import field
@@ -57,7 +57,9 @@ def test_limits_presence_and_the_log_have_the_real_address(start, tmp_path, vers
         ]
         assert answers == [ACCEPTED, ACCEPTED, b"", ACCEPTED]
         assert json.loads(events.one().payload)["address"] == f"127.0.0.7:{open_ones[0].getsockname()[1]}"
-        broker.until_logged("from 127.0.0.7: limits.connections_per_address")
+        # HAProxy's own checks may reach the limit too, and the log has one such line a second.
+        line = "from 127.0.0.7: limits.connections_per_address"
+        until(lambda: answer_to(port, CONNECT, "127.0.0.7") == b"" and line in broker.log, "the refusal in the log")
         for connection in open_ones:
             connection.close()
 

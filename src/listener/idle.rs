@@ -122,8 +122,7 @@ impl Watcher {
                     has_readable = true;
                 }
                 () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                    let due: Vec<_> = self.deadlines.range(..=(self.millis_at(Instant::now()), u32::MAX)).take(BATCH).copied().collect();
-                    due.into_iter().for_each(|(_, slot)| self.resume(slot));
+                    self.resume_due();
                 }
                 () = std::future::ready(()), if has_readable || self.unchecked_slots > 0 => self.drop_some_ended(),
             }
@@ -139,6 +138,13 @@ impl Watcher {
 
     fn millis_at(&self, instant: Instant) -> Millis {
         (instant - self.started_at).as_millis() as Millis
+    }
+
+    fn resume_due(&mut self) {
+        let due = self.deadlines.range(..=(self.millis_at(Instant::now()), u32::MAX));
+        for (_, slot) in due.take(BATCH).copied().collect::<Vec<_>>() {
+            self.resume(slot);
+        }
     }
 
     /// Returns true if there may be more.

@@ -145,11 +145,11 @@ impl Listener {
             let Some(permit) = acceptor.admission().admit(address.ip(), proxies.is_some()) else { continue };
             let (listener, acceptor) = (self.clone(), acceptor.clone());
             self.connections.add(permit).spawn(|mut entry, task| async move {
-                let serving = listener.handshake(&terms, &acceptor, stream, address, &mut entry.permit, &task).await;
+                let serving = listener.handshake(&terms, &acceptor, stream, address, &mut entry.permit, &task).await?;
                 if let Server::Adapter(_) = terms.config.service.protocol.server {
                     entry.idle_connections().until_caught_up().await;
                 }
-                Some((serving?, entry, task))
+                Some((serving, entry, task))
             });
         }
     }

@@ -12,7 +12,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Token};
 use slab::Slab;
 use tokio::net::unix::pipe;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::connections::Entry;
@@ -54,6 +54,8 @@ struct Watcher {
     events: Events,
     /// Each is answered when no socket is readable any more, or else after so many more have been resumed.
     catching_up: Vec<(usize, oneshot::Sender<()>)>,
+    /// It is closed while no resumed connection has yet to take its first turn.
+    first_turns: watch::Sender<()>,
     /// The slots below this one may have connections whose listener has ended them.
     unchecked_slots: usize,
 }
@@ -63,10 +65,17 @@ impl IdleConnections {
         let sockets = mio::Poll::new()?;
         let readiness = pipe::Receiver::from_owned_fd_unchecked(sockets.registry().as_fd().try_clone_to_owned()?)?;
         let (sender, requests) = mpsc::unbounded_channel();
-        let (slots, deadlines, catching_up) = Default::default();
-        let (events, started_at) = (Events::with_capacity(BATCH), Instant::now());
-        let watcher =
-            Watcher { sockets, readiness, slots, started_at, deadlines, events, catching_up, unchecked_slots: 0 };
+        let watcher = Watcher {
+            sockets,
+            readiness,
+            slots: Slab::new(),
+            started_at: Instant::now(),
+            deadlines: BTreeSet::new(),
+            events: Events::with_capacity(BATCH),
+            catching_up: Vec::new(),
+            first_turns: watch::Sender::new(()),
+            unchecked_slots: 0,
+        };
         tokio::spawn(watcher.run(requests));
         Ok(Self(sender))
     }
@@ -75,7 +84,7 @@ impl IdleConnections {
         self.send(Request::Add(Box::new((connection, deadline, entry))));
     }
 
-    /// Returns once every connection that has input by now has been resumed. A new connection waits for this, because
+    /// Returns once every connection that has input by now has had a turn. A new connection waits for this, because
     /// it may take over from an idle one, whose last packets would then never be read.
     pub(super) async fn until_caught_up(&self) {
         let (answer, answered) = oneshot::channel();
@@ -131,6 +140,7 @@ impl Watcher {
             }
             tokio::task::yield_now().await;
             for (_, answer) in self.catching_up.extract_if(.., |(left, _)| *left == 0 || !has_readable) {
+                self.first_turns.closed().await;
                 let _ = answer.send(());
             }
         }
@@ -204,7 +214,7 @@ impl Watcher {
     fn resume(&mut self, slot: u32) {
         if let Some(Idle { connection, entry, .. }) = self.remove(slot)
             && !entry.has_ended()
-            && let Some(serving) = connection.resume()
+            && let Some(serving) = connection.resume(self.first_turns.subscribe())
         {
             entry.spawn(|entry, task| std::future::ready(Some((serving, entry, task))));
         }

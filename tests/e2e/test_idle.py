@@ -2,9 +2,12 @@
 
 import contextlib
 import re
+import socket
+import struct
 import time
 from pathlib import Path
 
+import pytest
 from harness import Amqp, Mqtt, until
 from harness.amqp_frames import Frames
 from harness.cluster import freeze, thaw
@@ -50,10 +53,11 @@ def test_more_idle_clients_than_one_batch_all_get_a_message_and_are_all_heard(br
     assert all(device.one().payload == b"news" for device in devices)
 
 
-def test_a_reconnect_does_not_overtake_the_last_packets_of_an_idle_connection(broker):
-    crowd = [Bare(broker, f"crowd-{number}") for number in range(700)]
+@pytest.mark.parametrize("size", [0, 30, 60, 100, 200, 700])
+def test_a_reconnect_does_not_overtake_the_last_packets_of_an_idle_connection(broker, size):
+    crowd = [Bare(broker, f"crowd-{number}") for number in range(size)]
     device, receiver = Bare(broker, "device"), Bare(broker, "receiver").subscribe("t", 0)
-    until_idle(broker, 702)
+    until_idle(broker, size + 2)
     freeze(broker)
     for other in crowd:
         other.send(0xC0)
@@ -98,6 +102,14 @@ def test_an_idle_client_that_vanishes_leaves_its_will(broker):
     until_idle(broker, 2)
     device.vanish()
     assert watcher.one().payload == b"device"
+
+
+def test_the_log_says_why_an_idle_connection_was_lost(broker):
+    device = Bare(broker, "device")
+    until_idle(broker, 1)
+    device.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    socket.close(device.socket.detach())
+    broker.until_logged("Connection reset by peer")
 
 
 def test_its_keep_alive_runs_from_its_last_packet(broker):

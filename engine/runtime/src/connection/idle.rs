@@ -1,11 +1,14 @@
 //! A plain TCP connection that is quiet has no task, no timer and no buffer: only its socket and what it must remember.
 
+use std::future::poll_fn;
 use std::io::{self, Read};
 use std::net::{SocketAddr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::pin::pin;
 use std::task::Waker;
 
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Connection;
@@ -20,6 +23,9 @@ const FIRST_READ_BYTES: usize = 16 << 10;
 /// Runs one connection to its end, or until it is idle. Then it also tells by when it has to be resumed.
 pub type Serving = BoxFuture<Option<(IdleConnection, Instant)>>;
 
+/// A resumed connection holds this until it has had its first turn, in which its input goes to the core.
+pub type FirstTurn = watch::Receiver<()>;
+
 /// Whoever has it resumes it once its socket is readable, its deadline has come or its waker is woken.
 /// Dropping it ends the connection as a lost one.
 pub struct IdleConnection {
@@ -30,7 +36,7 @@ pub struct IdleConnection {
 trait Resume: Send {
     fn client(&self) -> &Client;
 
-    fn resume(self: Box<Self>, stream: TcpStream, input: &[u8]) -> Serving;
+    fn resume(self: Box<Self>, stream: TcpStream, read: io::Result<&[u8]>, first_turn: FirstTurn) -> Serving;
 }
 
 fn log_loss(error: &io::Error) {
@@ -80,13 +86,16 @@ impl IdleConnection {
         self.rest.client().replace_waker(waker)
     }
 
-    pub fn resume(mut self) -> Option<Serving> {
+    pub fn resume(mut self, first_turn: FirstTurn) -> Option<Serving> {
         // The runtime takes a new socket for unreadable until its next look. By then the connection could have timed
-        // out, or been taken over, with its last packets unread. After an error the next read finds the socket's end.
+        // out, or been taken over, with its last packets unread.
         let mut input = [0; FIRST_READ_BYTES];
-        let count = self.socket.read(&mut input).unwrap_or(0);
+        let count = match self.socket.read(&mut input) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+            count => count,
+        };
         let stream = TcpStream::from_std(self.socket).inspect_err(log_loss).ok()?;
-        Some(self.rest.resume(stream, &input[..count]))
+        Some(self.rest.resume(stream, count.map(|count| &input[..count]), first_turn))
     }
 }
 
@@ -171,7 +180,8 @@ impl<A: Adapter, F: FnOnce() -> A + Send> Resume for IdleState<F> {
         &self.client
     }
 
-    fn resume(self: Box<Self>, stream: TcpStream, input: &[u8]) -> Serving {
+    fn resume(self: Box<Self>, stream: TcpStream, read: io::Result<&[u8]>, first_turn: FirstTurn) -> Serving {
+        let input = read.as_deref().unwrap_or_default();
         let Self { unpack_adapter, peer, client, shard, namespaces, pace, .. } = *self;
         let Self { credit_to_grant, mut activity, mut read_at, .. } = *self;
         let (throttle, written_at) = pace.map_or((None, read_at), |pace| *pace);
@@ -191,10 +201,22 @@ impl<A: Adapter, F: FnOnce() -> A + Send> Resume for IdleState<F> {
             written_at,
             ..Connection::new(stream, adapter, peer, client, shard, ClientLogin::new(namespaces), read_at)
         });
+        if let Err(error) = read {
+            return Box::pin(async move {
+                connection.finish(Err(error)).await;
+                None
+            });
+        }
+        let mut first_turn = Some(first_turn);
         Box::pin(async move {
             // The runtime has its look meanwhile. A first write would otherwise wait for it, holding a large buffer.
             tokio::task::yield_now().await;
-            connection.run().await
+            let mut running = pin!(connection.run());
+            poll_fn(|context| {
+                let _until_polled = first_turn.take();
+                running.as_mut().poll(context)
+            })
+            .await
         })
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use lanemq_core::{Command, Ending, LogIn, LoginError, Name, Rates};
 use tokio::time::Instant;
 
-use super::{Connection, connect};
+use super::{Activity, Connection, connect};
 use crate::client_login::{Checked, Entry};
 use crate::rates::Throttle;
 use crate::{Adapter, Transport};
@@ -79,6 +79,7 @@ impl<S: Transport, A: Adapter> Connection<S, A> {
     fn finish_login(&mut self, result: Result<Option<Name>, LoginError>) {
         // The wait for a hash was not the client's time.
         self.read_at = Instant::now();
+        self.activity = Activity::new(self.turn.now);
         self.is_timer_set = false;
         if result.is_ok() {
             self.stream.raise_limits();

@@ -13,6 +13,8 @@ use crate::monitor::{Monitor, PeerState};
 use crate::peers::Peers;
 use crate::protocol::status::{MemberInfo, Status};
 
+const NO_LEADER_YET: &str = "the members have no leader yet";
+
 pub struct Inspector {
     peers: Arc<Peers>,
     monitor: Arc<Monitor>,
@@ -70,7 +72,8 @@ impl Inspector {
             members,
             namespaces: Vec::new(),
             node: Some(own.name),
-            problem: self.problem(),
+            // A leader may have come since it was looked for, and the view must give either it or a cause.
+            problem: self.problem().or_else(|| leader.is_none().then(|| NO_LEADER_YET.into())),
             epoch: leader.as_ref().and_then(|leader| leader.epoch),
             gateways: leader.as_ref().map(|leader| leader.gateways.clone()).unwrap_or_default(),
             leader: leader.map(|leader| leader.name),
@@ -150,7 +153,7 @@ impl Inspector {
         if !membership.older_voters().is_empty() {
             return "a member runs an older lanemq, and has to lead: if it does not catch up, upgrade it".into();
         }
-        "the members have no leader yet".into()
+        NO_LEADER_YET.into()
     }
 
     fn missing_majority(&self, own: &Status) -> Option<String> {

@@ -64,7 +64,7 @@ class Cluster:
 
         def agreed():
             [(leader, problem), *others] = {(view["leader"], view["problem"]) for view in map(self.view, nodes)}
-            return not others and not problem and self.nodes.get(leader) in nodes and self.nodes[leader]
+            return not others and not problem and self.nodes[leader] in nodes and self.nodes[leader]
 
         return until(agreed, "a leader")
 

@@ -99,6 +99,16 @@ def test_the_administrator_of_one_virtual_host_gets_no_other(start, tmp_path):
     assert statuses == [200, 403]
 
 
+def test_a_user_without_permissions_cannot_log_in(start, tmp_path):
+    users = [{"name": name, "password": name, "tags": []} for name in ("app", "former")]
+    granted = {"user": "app", "vhost": "/", "configure": "", "write": "", "read": ""}
+    (tmp_path / "two.json").write_text(json.dumps({"users": users, "permissions": [granted]}))
+    imported = lanemq("import", "rabbitmq", tmp_path / "two.json")
+    assert 'login of user "former"' in imported.stderr and '"app"' not in imported.stderr
+    broker = start(imported.stdout)
+    assert [broker.http("/api/v1/login", login=(name, name))[0] == 401 for name in ("app", "former")] == [False, True]
+
+
 def test_what_has_no_counterpart_is_listed_without_secrets(imported):
     for name in [
         '"no good"',

@@ -72,6 +72,11 @@ pub fn convert(definitions: &Definitions, hosts: &[Host], output: &mut Output) {
             output.leave_out(format_args!("the right of user {:?} to manage the whole broker", user.name), why);
             keys["admin"] = (!granted.is_empty()).then_some(true).into();
         }
+        if granted.is_empty() && keys["admin"].is_null() && keys["disabled"].is_null() {
+            let why = "it has no permissions in an imported virtual host, so it is disabled";
+            output.leave_out(format_args!("the login of user {:?}", user.name), why);
+            keys["disabled"] = true.into();
+        }
         keys["roles"] = roles.into();
         output.add("users", &keys);
     }

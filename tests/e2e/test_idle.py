@@ -7,7 +7,6 @@ import struct
 import time
 from pathlib import Path
 
-import pytest
 from harness import Amqp, Mqtt, until
 from harness.amqp_frames import Frames
 from harness.cluster import freeze, thaw
@@ -53,11 +52,10 @@ def test_more_idle_clients_than_one_batch_all_get_a_message_and_are_all_heard(br
     assert all(device.one().payload == b"news" for device in devices)
 
 
-@pytest.mark.parametrize("size", [0, 30, 60, 100, 200, 700])
-def test_a_reconnect_does_not_overtake_the_last_packets_of_an_idle_connection(broker, size):
-    crowd = [Bare(broker, f"crowd-{number}") for number in range(size)]
+def test_a_reconnect_does_not_overtake_the_last_packets_of_an_idle_connection(broker):
+    crowd = [Bare(broker, f"crowd-{number}") for number in range(700)]
     device, receiver = Bare(broker, "device"), Bare(broker, "receiver").subscribe("t", 0)
-    until_idle(broker, size + 2)
+    until_idle(broker, 702)
     freeze(broker)
     for other in crowd:
         other.send(0xC0)

@@ -9,7 +9,7 @@ use crate::context::{Context, EntryRef, LaneRef};
 use crate::model::{ConsumerRef, Priority, Record};
 
 /// At least so many messages are recorded in the lane that ran out, however many other lanes are recorded with it.
-const MIN_DEPTH: usize = 4;
+const MIN_DEPTH: u32 = 4;
 
 impl Queue {
     /// Whether its deliveries wait for a commit.
@@ -20,20 +20,29 @@ impl Queue {
 }
 
 impl Queues {
-    /// Whether a new message of this priority is near the front of a queue that is being consumed.
+    /// Whether a new message of this priority is near the front of a queue that is being consumed, or of its lane.
+    /// If so, it counts as recorded.
     pub(super) fn goes_out_soon(&mut self, cx: &Context, lane: LaneRef, priority: Priority) -> bool {
-        let queue = &mut self.queues[self.lanes[lane].queue];
+        let lane = &self.lanes[lane];
+        let queue = &mut self.queues[lane.queue];
         if !queue.is_consumed() || queue.is_paused || queue.policy.ignores_groups() {
             return false;
         }
         let ahead: u64 = queue.by_priority[priority.index()..].iter().copied().map(u64::from).sum();
-        if ahead < queue.in_flight + u64::from(queue.lookahead.get_or_insert_default().messages(cx.now)) {
-            return true;
+        let lookahead = queue.lookahead.get_or_insert_default();
+        let has_credit_left = || {
+            let next_consumer = queue.rotation.front().map(|&consumer| &self.consumers[consumer]);
+            next_consumer.is_some_and(|next| next.has_credit() && !next.is_held_back() && !next.is_blocked_by_client)
+        };
+        let is_soon = ahead < queue.in_flight + u64::from(lookahead.messages(cx.now))
+            // Lanes take turns, so a short one beside deep ones would run out at once, and hold them all up.
+            || lookahead.reaches_in_lane(cx.now, lane.waiting())
+            // What is ahead may be stuck, and then the first message of a lane is next.
+            || (lane.priority().is_none() && has_credit_left());
+        if is_soon {
+            lookahead.count_recorded();
         }
-        // What is ahead may be stuck. If a consumer has credit left, the first message of a lane is next.
-        let next_consumer = queue.rotation.front().map(|&consumer| &self.consumers[consumer]);
-        self.lanes[lane].priority().is_none()
-            && next_consumer.is_some_and(|next| next.has_credit() && !next.is_held_back() && !next.is_blocked_by_client)
+        is_soon
     }
 
     /// Returns true if the message may be delivered now. If not, its queue waits until it may.
@@ -63,14 +72,15 @@ impl Queues {
     #[cold]
     fn record_next_as_dispatchable(&mut self, cx: &mut Context, to: ConsumerRef, first: EntryRef) {
         let (queue, own_lane) = (self.consumers[to].queue, self.entries[first].lane);
-        let messages = self.queues[queue].lookahead.get_or_insert_default().messages(cx.now) as usize;
-        let mut lanes = self.lanes_next_in_turn(to, messages);
+        let messages = self.queues[queue].lookahead.get_or_insert_default().messages(cx.now);
+        let mut lanes = self.lanes_next_in_turn(to, messages as usize);
         lanes.retain(|&lane| lane != own_lane);
-        let depth = (messages / (lanes.len() + 1)).max(1);
-        self.record_in_lane(cx, Some(first), depth.max(MIN_DEPTH));
+        let depth = (messages / (lanes.len() as u32 + 1)).max(1);
+        let mut recorded = self.record_in_lane(cx, Some(first), depth.max(MIN_DEPTH));
         for lane in lanes {
-            self.record_in_lane(cx, self.lanes[lane].cursor, depth);
+            recorded += self.record_in_lane(cx, self.lanes[lane].cursor, depth);
         }
+        self.queues[queue].lookahead.get_or_insert_default().set_lane_depth(depth, recorded);
         cx.journal.request_commit();
         self.queues[queue].awaited_commit = cx.journal.next_commit_point();
         self.queues_awaiting_commit.push(queue);
@@ -92,9 +102,10 @@ impl Queues {
         lanes
     }
 
-    fn record_in_lane(&mut self, cx: &mut Context, mut next: Option<EntryRef>, depth: usize) {
-        for _ in 0..depth {
-            let Some(entry) = next else { return };
+    /// Returns how many messages the lane has down to this depth.
+    fn record_in_lane(&mut self, cx: &mut Context, mut next: Option<EntryRef>, depth: u32) -> u32 {
+        for count in 0..depth {
+            let Some(entry) = next else { return count };
             let entry = &mut self.entries[entry];
             if entry.is_stored() && !entry.has(EntryFlags::DISPATCHABLE) && !entry.is_in_flight() {
                 entry.flags.insert(EntryFlags::DISPATCHABLE);
@@ -102,6 +113,7 @@ impl Queues {
             }
             next = entry.links.next;
         }
+        depth
     }
 
     pub(super) fn release_queues_awaiting_commit(&mut self, cx: &Context) {

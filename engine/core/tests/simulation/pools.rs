@@ -3,7 +3,7 @@
 use lanemq_core::view::{PageRequest, WaitingFor};
 use lanemq_core::*;
 
-use crate::rig::{Rig, bodies};
+use crate::rig::{Rig, bodies, with_queue};
 
 fn backlog(groups: u32, each: u32) -> Rig {
     let mut rig = Rig::new(Settings::default());
@@ -125,4 +125,54 @@ fn a_crash_flags_what_was_held_and_little_of_a_backlog() {
     let counts: Vec<_> = rig.deliveries().iter().map(|(delivery, _)| delivery.delivery_count).collect();
     assert_eq!((counts.len(), counts[0]), (3000, 1));
     assert!(counts.iter().sum::<u32>() <= 32, "{counts:?}");
+}
+
+/// Four deep lanes move at 2,000 messages a second, while bursts arrive for lanes that were empty.
+/// Returns how often dispatch has had to wait for a commit.
+fn waits_beside_bursts(rig: &mut Rig, bursts: std::ops::Range<u32>, size: u32) -> usize {
+    let mut waits = 0;
+    for burst in bursts {
+        for _ in 0..size {
+            rig.publish(rig.envelope("q", "m", Some(&format!("burst{burst}")), 4));
+        }
+        for _ in 0..5 {
+            rig.commit();
+            rig.pass(2);
+            rig.dispatch();
+            waits += usize::from(rig.core.pending_records() == Some(Urgency::Awaited));
+            for (delivery, _) in rig.deliveries() {
+                rig.settle(&delivery, Outcome::Accepted);
+            }
+        }
+    }
+    waits
+}
+
+fn deep_lanes_in_motion() -> Rig {
+    let mut rig = Rig::new(with_queue(QueueSettings::default()));
+    for text in ["a", "b", "c", "d"].repeat(1000) {
+        rig.send(text, 4);
+    }
+    rig.consume(1, "q", 100_000);
+    waits_beside_bursts(&mut rig, 0..20, 0);
+    rig
+}
+
+#[test]
+fn short_lanes_do_not_make_deep_ones_wait_for_commits() {
+    let waits = waits_beside_bursts(&mut deep_lanes_in_motion(), 0..40, 4);
+    assert!(waits <= 8, "{waits}");
+}
+
+#[test]
+fn a_crash_flags_little_of_many_short_lanes() {
+    let mut rig = deep_lanes_in_motion();
+    for group in (0..50).flat_map(|group| [group; 40]) {
+        rig.publish(rig.envelope("q", "m", Some(&format!("short{group}")), 4));
+    }
+    rig.commit();
+    rig.crash();
+    rig.attach(1, Attach { browse: true, ..Attach::to(Source::Queue("q".into())) }, 10_000);
+    let flagged = rig.deliveries().iter().filter(|(delivery, _)| delivery.delivery_count > 0).count();
+    assert!((1..=220).contains(&flagged), "{flagged}");
 }

@@ -79,6 +79,7 @@ impl Queues {
             lane.entries.unlink(entries, entry.links, Entry::links);
             lane.in_flight -= 1;
             queue.by_priority[entry.priority().index()] -= 1;
+            queue.dispatchable -= u32::from(entry.has(EntryFlags::DISPATCHABLE));
             queue.in_flight_bytes -= u64::from(entry.size);
             let (is_stored, next) = (entry.is_stored(), entry.links.next);
             taken.push(Accepted {

@@ -3,7 +3,7 @@
 //! A stored message is delivered only once the store has it as dispatchable. One that is likely to go out soon
 //! is stored so from the start. Those of a backlog are recorded in groups, a little ahead of the consumers.
 
-use super::state::EntryFlags;
+use super::state::{EntryFlags, Lookahead};
 use super::{Queue, Queues};
 use crate::context::{Context, EntryRef, LaneRef};
 use crate::model::{ConsumerRef, Priority, Record};
@@ -21,7 +21,6 @@ impl Queue {
 
 impl Queues {
     /// Whether a new message of this priority is near the front of a queue that is being consumed, or of its lane.
-    /// If so, it counts as recorded.
     pub(super) fn goes_out_soon(&mut self, cx: &Context, lane: LaneRef, priority: Priority) -> bool {
         let lane = &self.lanes[lane];
         let queue = &mut self.queues[lane.queue];
@@ -30,19 +29,20 @@ impl Queues {
         }
         let ahead: u64 = queue.by_priority[priority.index()..].iter().copied().map(u64::from).sum();
         let lookahead = queue.lookahead.get_or_insert_default();
-        let has_credit_left = || {
-            let next_consumer = queue.rotation.front().map(|&consumer| &self.consumers[consumer]);
-            next_consumer.is_some_and(|next| next.has_credit() && !next.is_held_back() && !next.is_blocked_by_client)
-        };
-        let is_soon = ahead < queue.in_flight + u64::from(lookahead.messages(cx.now))
-            // Lanes take turns, so a short one beside deep ones would run out at once, and hold them all up.
-            || lookahead.reaches_in_lane(cx.now, lane.waiting())
-            // What is ahead may be stuck, and then the first message of a lane is next.
-            || (lane.priority().is_none() && has_credit_left());
-        if is_soon {
-            lookahead.count_recorded();
+        let messages = u64::from(lookahead.messages(cx.now));
+        if ahead < queue.in_flight + messages {
+            return true;
         }
-        is_soon
+        // Lanes take turns, so a short one beside deep ones would run out at once, and hold them all up.
+        let recorded = u64::from(queue.dispatchable).saturating_sub(queue.in_flight);
+        if recorded < messages && lane.waiting() < lookahead.lane_depth.into() {
+            return true;
+        }
+        // What is ahead may be stuck. If a consumer has credit left, the first message of a lane is next.
+        let next_consumer = queue.rotation.front().map(|&consumer| &self.consumers[consumer]);
+        recorded < Lookahead::MAX_MESSAGES.into()
+            && lane.priority().is_none()
+            && next_consumer.is_some_and(|next| next.has_credit() && !next.is_held_back() && !next.is_blocked_by_client)
     }
 
     /// Returns true if the message may be delivered now. If not, its queue waits until it may.
@@ -80,7 +80,8 @@ impl Queues {
         for lane in lanes {
             recorded += self.record_in_lane(cx, self.lanes[lane].cursor, depth);
         }
-        self.queues[queue].lookahead.get_or_insert_default().set_lane_depth(depth, recorded);
+        self.queues[queue].dispatchable += recorded;
+        self.queues[queue].lookahead.get_or_insert_default().lane_depth = depth;
         cx.journal.request_commit();
         self.queues[queue].awaited_commit = cx.journal.next_commit_point();
         self.queues_awaiting_commit.push(queue);
@@ -102,18 +103,20 @@ impl Queues {
         lanes
     }
 
-    /// Returns how many messages the lane has down to this depth.
+    /// Returns how many messages it has recorded.
     fn record_in_lane(&mut self, cx: &mut Context, mut next: Option<EntryRef>, depth: u32) -> u32 {
-        for count in 0..depth {
-            let Some(entry) = next else { return count };
+        let mut recorded = 0;
+        for _ in 0..depth {
+            let Some(entry) = next else { break };
             let entry = &mut self.entries[entry];
             if entry.is_stored() && !entry.has(EntryFlags::DISPATCHABLE) && !entry.is_in_flight() {
                 entry.flags.insert(EntryFlags::DISPATCHABLE);
                 cx.journal.write_lazily(Record::Dispatchable(entry.seq));
+                recorded += 1;
             }
             next = entry.links.next;
         }
-        depth
+        recorded
     }
 
     pub(super) fn release_queues_awaiting_commit(&mut self, cx: &Context) {

@@ -121,6 +121,7 @@ impl Queues {
         let queue = &mut self.queues[queue_ref];
         queue.count_in(cx, placement.size, envelope.as_deref().filter(|_| !is_stored));
         queue.by_priority[placement.priority.index()] += 1;
+        queue.dispatchable += u32::from(placement.is_dispatchable);
         queue.newest = placement.seq;
         // A selector or a browser may want a message even though its lane was ready already.
         let is_watched = !queue.selective.is_empty() || !queue.browsers.is_empty();
@@ -237,6 +238,7 @@ impl Queues {
         cx.slice.spend(1);
         let priority = entry.priority();
         queue.by_priority[priority.index()] -= 1;
+        queue.dispatchable -= u32::from(entry.has(EntryFlags::DISPATCHABLE));
         if entry.is_in_flight() {
             lane.in_flight -= 1;
             queue.in_flight -= 1;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use hashbrown::HashSet;
 
-use super::state::{Barrier, Entry, EntryState, LaneStatus, ReadyLanes, Unsettled};
+use super::state::{Barrier, Entry, EntryFlags, EntryState, LaneStatus, ReadyLanes, Unsettled};
 use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Job, LaneRef, QueueRef, Timer, cost};
@@ -44,16 +44,18 @@ impl Queues {
     fn check_queue(&self, cx: &Context, queue_ref: QueueRef) -> Result<()> {
         let queue = &self.queues[queue_ref];
         let lanes = || queue.lane_slots.iter().map(|(_, &lane)| &self.lanes[lane]);
-        let (mut by_priority, mut returned) = ([0; Priority::LEVELS], 0);
+        let (mut by_priority, mut returned, mut dispatchable) = ([0; Priority::LEVELS], 0, 0);
         for entry_ref in lanes().flat_map(|lane| self.entries.walk_from(lane.entries.head)) {
             let entry = &self.entries[entry_ref];
             by_priority[entry.priority().index()] += 1;
+            dispatchable += u32::from(entry.has(EntryFlags::DISPATCHABLE));
             if entry.state == EntryState::Returned {
                 ensure!(queue.returned.get(&(entry.priority(), entry.seq)) == Some(&entry_ref));
                 returned += 1;
             }
         }
         ensure!(queue.by_priority == by_priority);
+        ensure!(queue.dispatchable == dispatchable);
         ensure!(queue.returned.len() == returned);
         let with_entries = u64::from(by_priority.iter().sum::<u32>());
         let in_backlog = queue

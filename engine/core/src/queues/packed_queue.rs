@@ -62,6 +62,7 @@ impl Pack for Queue {
             ungrouped_ready: 0,
             needs_dispatch: false,
             lookahead: None,
+            dispatchable: 0,
             fewest_lanes: 0,
             has_ranks: false,
             has_priorities: false,

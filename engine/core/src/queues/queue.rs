@@ -57,6 +57,8 @@ pub(crate) struct Queue {
     /// Nothing is delivered before this commit, which makes more messages dispatchable.
     pub(super) awaited_commit: CommitPoint,
     pub(super) lookahead: Option<Box<Lookahead>>,
+    /// So many of its messages are recorded as dispatchable, with those in flight.
+    pub(super) dispatchable: u32,
 
     // These are its consumers.
     pub(super) consumers: Vec<ConsumerRef>,
@@ -138,6 +140,7 @@ impl Queue {
             needs_dispatch: false,
             awaited_commit: CommitPoint::NONE,
             lookahead: None,
+            dispatchable: 0,
             consumers: Vec::new(),
             rotation: VecDeque::new(),
             fewest_lanes: 0,

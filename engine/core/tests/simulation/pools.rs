@@ -148,31 +148,36 @@ fn waits_beside_bursts(rig: &mut Rig, bursts: std::ops::Range<u32>, size: u32) -
     waits
 }
 
-fn deep_lanes_in_motion() -> Rig {
+fn deep_lanes_in_motion(prefetch: u32) -> Rig {
     let mut rig = Rig::new(with_queue(QueueSettings::default()));
     for text in ["a", "b", "c", "d"].repeat(1000) {
         rig.send(text, 4);
     }
-    rig.consume(1, "q", 100_000);
+    rig.attach(1, Attach { prefetch, ..Attach::to(Source::Queue("q".into())) }, 100_000);
     waits_beside_bursts(&mut rig, 0..20, 0);
     rig
 }
 
 #[test]
 fn short_lanes_do_not_make_deep_ones_wait_for_commits() {
-    let waits = waits_beside_bursts(&mut deep_lanes_in_motion(), 0..40, 4);
+    let waits = waits_beside_bursts(&mut deep_lanes_in_motion(100), 0..40, 4);
     assert!(waits <= 8, "{waits}");
 }
 
 #[test]
-fn a_crash_flags_little_of_many_short_lanes() {
-    let mut rig = deep_lanes_in_motion();
-    for group in (0..50).flat_map(|group| [group; 40]) {
-        rig.publish(rig.envelope("q", "m", Some(&format!("short{group}")), 4));
+fn a_crash_flags_a_bounded_part_of_the_lanes_that_get_no_turn() {
+    let mut rig = deep_lanes_in_motion(4);
+    for round in 0..50 {
+        for (group, text) in (0..200).flat_map(|group| [(group, "first"), (group, "second")]) {
+            rig.publish(rig.envelope("q", text, Some(&format!("{round}.{group}")), 1));
+        }
+        waits_beside_bursts(&mut rig, 0..1, 0);
     }
-    rig.commit();
     rig.crash();
-    rig.attach(1, Attach { browse: true, ..Attach::to(Source::Queue("q".into())) }, 10_000);
-    let flagged = rig.deliveries().iter().filter(|(delivery, _)| delivery.delivery_count > 0).count();
-    assert!((1..=220).contains(&flagged), "{flagged}");
+    rig.attach(1, Attach { browse: true, ..Attach::to(Source::Queue("q".into())) }, 30_000);
+    let all: Vec<_> =
+        std::iter::repeat_with(|| rig.deliveries()).take_while(|some| !some.is_empty()).flatten().collect();
+    let flagged = |text| all.iter().filter(|(delivery, body)| body == text && delivery.delivery_count > 0).count();
+    assert!(all.len() > 20_000 && flagged("first") <= 8192, "{} of {}", flagged("first"), all.len());
+    assert!(flagged("second") <= 200, "{}", flagged("second"));
 }

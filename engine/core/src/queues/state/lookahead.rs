@@ -6,7 +6,6 @@ use crate::model::{Span, Time};
 
 const WINDOW: Span = Span(50);
 const MIN_MESSAGES: u32 = 16;
-const MAX_MESSAGES: u32 = 8192;
 
 #[derive(Default)]
 pub(crate) struct Lookahead {
@@ -14,37 +13,22 @@ pub(crate) struct Lookahead {
     /// These count the deliveries in this window of time, and in the one before.
     current: u32,
     previous: u32,
-    /// About so many are recorded and not yet delivered.
-    recorded: u32,
     /// So many were recorded in each lane, when one last ran out.
-    lane_depth: u32,
+    pub lane_depth: u32,
 }
 
 impl Lookahead {
+    pub const MAX_MESSAGES: u32 = 8192;
+
     pub fn count_delivery(&mut self, now: Time) {
         self.move_window(now);
         self.current = self.current.saturating_add(1);
-        self.recorded = self.recorded.saturating_sub(1);
-    }
-
-    pub fn count_recorded(&mut self) {
-        self.recorded = self.recorded.saturating_add(1);
-    }
-
-    /// Takes note that the lanes are recorded to this depth, which makes `recorded` messages in all.
-    pub fn set_lane_depth(&mut self, lane_depth: u32, recorded: u32) {
-        (self.lane_depth, self.recorded) = (lane_depth, recorded);
-    }
-
-    /// Whether a message may be recorded that has so many before it in its lane.
-    pub fn reaches_in_lane(&mut self, now: Time, waiting: u64) -> bool {
-        waiting < self.lane_depth.into() && self.recorded < self.messages(now)
     }
 
     /// Returns about as many messages as the consumers take in two windows.
     pub fn messages(&mut self, now: Time) -> u32 {
         self.move_window(now);
-        self.current.max(self.previous).saturating_mul(2).clamp(MIN_MESSAGES, MAX_MESSAGES)
+        self.current.max(self.previous).saturating_mul(2).clamp(MIN_MESSAGES, Self::MAX_MESSAGES)
     }
 
     /// The time spent on a flush says nothing about the consumers' pace.

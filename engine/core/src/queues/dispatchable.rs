@@ -81,7 +81,9 @@ impl Queues {
             recorded += self.record_in_lane(cx, self.lanes[lane].cursor, depth);
         }
         self.queues[queue].dispatchable += recorded;
-        self.queues[queue].lookahead.get_or_insert_default().lane_depth = depth;
+        let lookahead = self.queues[queue].lookahead.get_or_insert_default();
+        lookahead.lane_depth = depth;
+        lookahead.pause(cx.now);
         cx.journal.request_commit();
         self.queues[queue].awaited_commit = cx.journal.next_commit_point();
         self.queues_awaiting_commit.push(queue);

@@ -10,6 +10,7 @@ const MIN_MESSAGES: u32 = 16;
 #[derive(Default)]
 pub(crate) struct Lookahead {
     window_start: Time,
+    paused_at: Time,
     /// These count the deliveries in this window of time, and in the one before.
     current: u32,
     previous: u32,
@@ -32,8 +33,12 @@ impl Lookahead {
     }
 
     /// The time spent on a flush says nothing about the consumers' pace.
+    pub fn pause(&mut self, now: Time) {
+        self.paused_at = now;
+    }
+
     pub fn resume(&mut self, now: Time) {
-        self.window_start = now;
+        self.window_start = now.min(self.window_start + (now - self.paused_at));
     }
 
     fn move_window(&mut self, now: Time) {
@@ -41,6 +46,26 @@ impl Lookahead {
         if age >= WINDOW {
             self.previous = if age.0 < 2 * WINDOW.0 { self.current } else { 0 };
             (self.window_start, self.current) = (now, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flushes_count_neither_for_the_pace_nor_against_it() {
+        for flush in [0, 1, 30].map(Span) {
+            let (mut lookahead, mut now) = (Lookahead::default(), Time::ZERO);
+            for _ in 0..1000 {
+                now = now + Span(1);
+                lookahead.count_delivery(now);
+                lookahead.pause(now);
+                now = now + flush;
+                lookahead.resume(now);
+            }
+            assert_eq!(lookahead.messages(now), 100, "{flush:?}");
         }
     }
 }

@@ -111,6 +111,11 @@ WORKLOADS = [
         "--url MQTT --producers 0 --consumers 10000 --from idle/{n} --duration 1ms",
         figure=EACH_OF_10_000,
     ),
+    Workload(
+        "The same under TLS",
+        "--url MQTTS --producers 0 --consumers 10000 --from idle/{n} --duration 1ms",
+        figure=EACH_OF_10_000,
+    ),
     # FlashMQ drops what passes a subscriber's receive maximum.
     Workload(
         "MQTT 5 with properties",

@@ -4,19 +4,31 @@
 //! and mostly has the right sender already. Nothing but the speed depends on whether there is one.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 
 use super::{Address, Envelope, Format, Sender, Time};
 
-/// Each thread keeps at most so much.
-const MAX_SPARE_BYTES: usize = 2 << 20;
+/// Each thread keeps one batch of about this size.
+const BATCH_BYTES: usize = 256 << 10;
+/// Envelopes end on the core's thread and begin on any, so the threads share up to so many more.
+const MAX_SHARED_BATCHES: usize = 16;
 
+#[derive(Default)]
 struct Spares {
     envelopes: Vec<Arc<Envelope>>,
     bytes: usize,
 }
+
+struct SharedSpares {
+    batches: Mutex<Vec<Spares>>,
+    /// This saves taking the lock to find none.
+    count: AtomicUsize,
+}
+
+static SHARED: SharedSpares = SharedSpares { batches: Mutex::new(Vec::new()), count: AtomicUsize::new(0) };
 
 thread_local! {
     static SPARES: RefCell<Spares> = const { RefCell::new(Spares { envelopes: Vec::new(), bytes: 0 }) };
@@ -29,9 +41,26 @@ fn bytes_as_spare(envelope: &Envelope) -> Option<usize> {
     Some(size_of::<Envelope>() + capacity)
 }
 
+impl SharedSpares {
+    #[inline]
+    fn len(&self) -> usize {
+        self.count.load(Ordering::Relaxed)
+    }
+
+    #[cold]
+    fn change(&self, change: impl FnOnce(&mut Vec<Spares>)) {
+        let mut batches = self.batches.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut batches);
+        self.count.store(batches.len(), Ordering::Relaxed);
+    }
+}
+
 impl Spares {
     #[inline]
     fn take(&mut self) -> Option<Arc<Envelope>> {
+        if self.envelopes.is_empty() && SHARED.len() > 0 {
+            SHARED.change(|batches| *self = batches.pop().unwrap_or_default());
+        }
         let spare = self.envelopes.pop()?;
         self.bytes -= size_of::<Envelope>() + spare.payload.own_capacity().unwrap_or(0);
         if let [.., after_next, next] = &self.envelopes[..] {
@@ -39,6 +68,22 @@ impl Spares {
             next.prefetch_payload();
         }
         Some(spare)
+    }
+
+    #[inline]
+    fn add(&mut self, spare: Arc<Envelope>, bytes: usize) {
+        if self.bytes >= BATCH_BYTES && SHARED.len() < MAX_SHARED_BATCHES {
+            SHARED.change(|batches| {
+                if batches.len() < MAX_SHARED_BATCHES {
+                    let next = Self { envelopes: Vec::with_capacity(self.envelopes.len()), bytes: 0 };
+                    batches.push(std::mem::replace(self, next));
+                }
+            });
+        }
+        if self.bytes < BATCH_BYTES {
+            self.bytes += bytes;
+            self.envelopes.push(spare);
+        }
     }
 }
 
@@ -71,12 +116,7 @@ impl Envelope {
         if Arc::strong_count(&self) == 1
             && let Some(bytes) = bytes_as_spare(&self)
         {
-            SPARES.with_borrow_mut(|spares| {
-                if spares.bytes < MAX_SPARE_BYTES {
-                    spares.bytes += bytes;
-                    spares.envelopes.push(self);
-                }
-            });
+            SPARES.with_borrow_mut(|spares| spares.add(self, bytes));
         }
     }
 }
@@ -110,5 +150,25 @@ mod tests {
         assert_eq!(Arc::as_ptr(&next), place);
         assert_eq!(*next, Envelope::new(second, bob, Format::PLAIN, "other".into(), Time(2)));
         assert!(!next.mentions_trace());
+    }
+
+    #[test]
+    fn what_ends_on_one_thread_is_used_on_another_up_to_a_bound() {
+        let (address, sender) = (Address::Queue("q".into()), Arc::new(Sender::default()));
+        let build = |sender: &Arc<Sender>| {
+            let fill = |envelope: &mut Envelope| {
+                envelope.payload.fill(b"", &[0; 1000]);
+                Ok::<_, ()>(())
+            };
+            Envelope::build(&address, sender, Format::PLAIN, Time(1), fill).unwrap()
+        };
+        let end_many =
+            || (0..10_000).map(|_| build(&sender)).collect::<Vec<_>>().into_iter().for_each(Envelope::recycle);
+        // Only a thread that has been joined has dropped its own batch.
+        std::thread::scope(|scope| scope.spawn(end_many).join().unwrap());
+        let kept = Arc::strong_count(&sender);
+        assert!((2000..MAX_SHARED_BATCHES * BATCH_BYTES / 1000).contains(&kept), "{kept}");
+        let _used: Vec<_> = (0..kept).map(|_| build(&Arc::default())).collect();
+        assert!(Arc::strong_count(&sender) < kept / 2);
     }
 }

@@ -127,22 +127,16 @@ fn a_crash_flags_what_was_held_and_little_of_a_backlog() {
     assert!(counts.iter().sum::<u32>() <= 32, "{counts:?}");
 }
 
-/// Four deep lanes move at 2,000 messages a second, while bursts arrive for lanes that were empty.
-/// Returns how often dispatch has had to wait for a commit.
-fn waits_beside_bursts(rig: &mut Rig, bursts: std::ops::Range<u32>, size: u32) -> usize {
+/// Each round takes 2 ms, and settles all that it delivers. Returns how often dispatch has had to wait for a commit.
+fn work_rounds(rig: &mut Rig, rounds: u32) -> usize {
     let mut waits = 0;
-    for burst in bursts {
-        for _ in 0..size {
-            rig.publish(rig.envelope("q", "m", Some(&format!("burst{burst}")), 4));
-        }
-        for _ in 0..5 {
-            rig.commit();
-            rig.pass(2);
-            rig.dispatch();
-            waits += usize::from(rig.core.pending_records() == Some(Urgency::Awaited));
-            for (delivery, _) in rig.deliveries() {
-                rig.settle(&delivery, Outcome::Accepted);
-            }
+    for _ in 0..rounds {
+        rig.commit();
+        rig.pass(2);
+        rig.dispatch();
+        waits += usize::from(rig.core.pending_records() == Some(Urgency::Awaited));
+        for (delivery, _) in rig.deliveries() {
+            rig.settle(&delivery, Outcome::Accepted);
         }
     }
     waits
@@ -154,13 +148,17 @@ fn deep_lanes_in_motion(prefetch: u32) -> Rig {
         rig.send(text, 4);
     }
     rig.attach(1, Attach { prefetch, ..Attach::to(Source::Queue("q".into())) }, 100_000);
-    waits_beside_bursts(&mut rig, 0..20, 0);
+    work_rounds(&mut rig, 100);
     rig
 }
 
 #[test]
 fn short_lanes_do_not_make_deep_ones_wait_for_commits() {
-    let waits = waits_beside_bursts(&mut deep_lanes_in_motion(100), 0..40, 4);
+    let (mut rig, mut waits) = (deep_lanes_in_motion(100), 0);
+    for burst in 0..40 {
+        (0..4).for_each(|_| rig.publish(rig.envelope("q", "m", Some(&format!("burst{burst}")), 4)));
+        waits += work_rounds(&mut rig, 5);
+    }
     assert!(waits <= 8, "{waits}");
 }
 
@@ -171,7 +169,7 @@ fn a_crash_flags_a_bounded_part_of_the_lanes_that_get_no_turn() {
         for (group, text) in (0..200).flat_map(|group| [(group, "first"), (group, "second")]) {
             rig.publish(rig.envelope("q", text, Some(&format!("{round}.{group}")), 1));
         }
-        waits_beside_bursts(&mut rig, 0..1, 0);
+        work_rounds(&mut rig, 5);
     }
     rig.crash();
     rig.attach(1, Attach { browse: true, ..Attach::to(Source::Queue("q".into())) }, 30_000);

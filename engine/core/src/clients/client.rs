@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use smol_str::ToSmolStr;
 
+use super::Credit;
 use super::progress::ClientProgress;
 use crate::access::Permissions;
 use crate::context::{CommitPoint, QueueRef};
@@ -211,8 +212,18 @@ impl Client {
         self.window.max(0) as u64
     }
 
-    pub fn byte_credit(&self) -> u64 {
-        self.byte_credit.max(0) as u64
+    /// What it can take now for a consumer that draws on this pool.
+    #[inline]
+    pub fn credit(&self, pool: Option<LinkId>) -> Credit {
+        let pool = pool.and_then(|pool| self.credit_pools.get(&pool));
+        let in_pool = pool.map_or(u64::MAX, |pool| pool.limit.saturating_sub(pool.delivered));
+        self.credit_at_qos_0().at_most(in_pool.min(self.window()))
+    }
+
+    /// Such messages take nothing of its window.
+    #[inline]
+    pub fn credit_at_qos_0(&self) -> Credit {
+        if self.has_credit() { Credit { bytes: self.byte_credit as u64, ..Credit::UNLIMITED } } else { Credit::NONE }
     }
 
     pub fn has_credit_in(&self, pool: LinkId) -> bool {

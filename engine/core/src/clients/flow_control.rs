@@ -3,7 +3,7 @@
 use std::collections::vec_deque::Drain;
 use std::sync::Arc;
 
-use super::Clients;
+use super::{Client, Clients};
 use crate::model::{Broadcast, ClientId, ConsumerRef, Delivery, Envelope, Envelopes, Event, LinkId, QoS, credit_for};
 
 impl Clients {
@@ -43,13 +43,14 @@ impl Clients {
         client.events.push(Event::Broadcast(run));
     }
 
-    /// These deliveries are above QoS 0, and the sizes of their envelopes add up to `bytes`.
     #[inline(always)]
-    pub fn deliver_run(&mut self, id: ClientId, deliveries: impl ExactSizeIterator<Item = Event>, bytes: u64) {
-        let (client, count) = (self.with_space_for_event(id), deliveries.len() as u64);
-        client.byte_credit -= credit_for(count, bytes) as i64;
-        client.window -= count as i64;
-        client.events.extend(deliveries);
+    pub fn deliver_run(&mut self, id: ClientId, deliveries: impl Iterator<Item = (Delivery, Arc<Envelope>)>) {
+        let Client { events, byte_credit, window, .. } = self.with_space_for_event(id);
+        events.extend(deliveries.map(|(delivery, envelope)| {
+            *byte_credit -= i64::from(delivery.byte_credit);
+            *window -= i64::from(delivery.qos > QoS::AtMostOnce);
+            Event::deliver(delivery, envelope)
+        }));
     }
 
     pub fn grant(&mut self, id: ClientId, byte_credit: u32, window: u32) {
@@ -62,8 +63,8 @@ impl Clients {
         self.clients[id].credit_pools.entry(pool).or_default().limit = limit;
     }
 
-    pub fn use_pool_credit(&mut self, id: ClientId, pool: LinkId) {
-        self.clients[id].credit_pools.entry(pool).or_default().delivered += 1;
+    pub fn use_pool_credit(&mut self, id: ClientId, pool: LinkId, count: u64) {
+        self.clients[id].credit_pools.entry(pool).or_default().delivered += count;
     }
 
     pub fn remove_pool(&mut self, id: ClientId, pool: LinkId) {

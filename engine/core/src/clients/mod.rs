@@ -1,6 +1,7 @@
 //! The connected clients: who each one is, what it has attached, and the way out to it.
 
 mod client;
+mod credit;
 mod flow_control;
 mod logins;
 mod packed_client;
@@ -15,6 +16,7 @@ use anyhow::ensure;
 use hashbrown::HashMap;
 
 pub(crate) use client::{Client, ConnectionInfo, Login};
+pub(crate) use credit::Credit;
 
 use crate::access::{Answerers, Users};
 use crate::collections::{ByUser, Table};

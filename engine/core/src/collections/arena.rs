@@ -5,92 +5,94 @@ use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
-use prefetch_index::prefetch_index;
-
 use super::STALE;
-use crate::model::Key;
+use crate::model::{Key, prefetch_bytes};
 
 const CHUNK: usize = 1024;
+const WORD: usize = u64::BITS as usize;
+/// The slot that will be filled so much later is asked for.
+const PREFETCH_DISTANCE: usize = 4;
 
 pub(crate) struct Arena<K, T> {
-    chunks: Vec<Chunk<T>>,
+    chunks: Vec<Vec<Option<T>>>,
+    /// There is one for each chunk. They lie apart, because lookups do not need them.
+    vacancies: Vec<Vacancies>,
     /// New values go into this chunk. It is kept when empty, so that a steady flow allocates nothing.
     current: usize,
     others_with_space: BTreeSet<usize>,
     key: PhantomData<K>,
 }
 
-/// It is no `Slab`, because that shows no slot's address without a read, and so cannot be prefetched.
-struct Chunk<T> {
-    slots: Vec<Slot<T>>,
-    len: u32,
-    /// Without a vacant slot, this is the length of `slots`.
-    next_vacant: u32,
+/// The lowest slot is filled first. So values that come together lie together, in whatever order others have gone.
+struct Vacancies {
+    slots: [u64; CHUNK / WORD],
+    /// This has a bit for each word of `slots` that is not zero.
+    words: u16,
+    count: u16,
 }
 
-enum Slot<T> {
-    Vacant { next: u32 },
-    Occupied(T),
-}
-
-impl<T> Chunk<T> {
-    const EMPTY: Self = Self { slots: Vec::new(), len: 0, next_vacant: 0 };
+impl Vacancies {
+    const ALL: Self = Self { slots: [u64::MAX; CHUNK / WORD], words: u16::MAX, count: CHUNK as u16 };
 
     #[inline(always)]
-    fn insert(&mut self, value: T) -> usize {
-        let index = self.next_vacant as usize;
-        if let Some(slot @ &mut Slot::Vacant { next }) = self.slots.get_mut(index) {
-            *slot = Slot::Occupied(value);
-            self.next_vacant = next;
-            prefetch_index(&self.slots, next as usize);
-        } else {
-            self.slots.push(Slot::Occupied(value));
-            self.next_vacant += 1;
-        }
-        self.len += 1;
-        index
+    fn take_lowest(&mut self) -> usize {
+        let word = self.words.trailing_zeros() as usize;
+        let slots = &mut self.slots[word];
+        let bit = slots.trailing_zeros() as usize;
+        *slots &= *slots - 1;
+        self.words ^= u16::from(*slots == 0) << word;
+        self.count -= 1;
+        word * WORD + bit
     }
 
     #[inline(always)]
-    fn remove(&mut self, index: usize) -> T {
-        let vacant = Slot::Vacant { next: std::mem::replace(&mut self.next_vacant, index as u32) };
-        let Slot::Occupied(value) = std::mem::replace(&mut self.slots[index], vacant) else { unreachable!("{STALE}") };
-        self.len -= 1;
-        value
+    fn add(&mut self, slot: usize) {
+        self.slots[slot / WORD] |= 1 << (slot % WORD);
+        self.words |= 1 << (slot / WORD);
+        self.count += 1;
     }
 }
 
 impl<K, T> Default for Arena<K, T> {
     fn default() -> Self {
-        Self { chunks: vec![Chunk::EMPTY], current: 0, others_with_space: BTreeSet::new(), key: PhantomData }
+        let (chunks, vacancies) = (vec![Vec::new()], vec![Vacancies::ALL]);
+        Self { chunks, vacancies, current: 0, others_with_space: BTreeSet::new(), key: PhantomData }
     }
 }
 
 impl<K: Key, T> Arena<K, T> {
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> K {
-        if self.chunks[self.current].len as usize == CHUNK {
+        if self.vacancies[self.current].count == 0 {
             self.take_next_chunk();
         }
-        K::from_index(self.current * CHUNK + self.chunks[self.current].insert(value))
+        let (chunk, index) = (&mut self.chunks[self.current], self.vacancies[self.current].take_lowest());
+        prefetch_slot(chunk, index + PREFETCH_DISTANCE);
+        match chunk.get_mut(index) {
+            Some(slot) => *slot = Some(value),
+            None => chunk.push(Some(value)),
+        }
+        K::from_index(self.current * CHUNK + index)
     }
 
     #[cold]
     fn take_next_chunk(&mut self) {
         self.current = self.others_with_space.pop_first().unwrap_or(self.chunks.len());
         if self.current == self.chunks.len() {
-            self.chunks.push(Chunk::EMPTY);
+            self.chunks.push(Vec::new());
+            self.vacancies.push(Vacancies::ALL);
         }
-        let slots = &mut self.chunks[self.current].slots;
-        slots.reserve_exact(CHUNK - slots.len());
+        let chunk = &mut self.chunks[self.current];
+        chunk.reserve_exact(CHUNK - chunk.len());
     }
 
     #[inline(always)]
     pub fn remove(&mut self, key: K) -> T {
-        let number = key.index() / CHUNK;
-        let chunk = &mut self.chunks[number];
-        let value = chunk.remove(key.index() % CHUNK);
-        if (chunk.len as usize == CHUNK - 1 || chunk.len == 0) && number != self.current {
+        let (number, index) = (key.index() / CHUNK, key.index() % CHUNK);
+        let value = self.chunks[number][index].take().expect(STALE);
+        let vacancies = &mut self.vacancies[number];
+        vacancies.add(index);
+        if matches!(usize::from(vacancies.count), 1 | CHUNK) && number != self.current {
             self.note_space_in(number);
         }
         value
@@ -99,34 +101,26 @@ impl<K: Key, T> Arena<K, T> {
     #[cold]
     fn note_space_in(&mut self, number: usize) {
         self.others_with_space.insert(number);
-        if self.chunks[number].len == 0 {
-            self.chunks[number] = Chunk::EMPTY;
+        if usize::from(self.vacancies[number].count) == CHUNK {
+            self.chunks[number] = Vec::new();
         }
     }
 
     #[inline(always)]
     pub fn get(&self, key: K) -> Option<&T> {
-        match self.chunks.get(key.index() / CHUNK)?.slots.get(key.index() % CHUNK)? {
-            Slot::Occupied(value) => Some(value),
-            Slot::Vacant { .. } => None,
-        }
+        self.chunks.get(key.index() / CHUNK)?.get(key.index() % CHUNK)?.as_ref()
     }
 
     #[inline(always)]
     fn get_mut(&mut self, key: K) -> Option<&mut T> {
-        match self.chunks.get_mut(key.index() / CHUNK)?.slots.get_mut(key.index() % CHUNK)? {
-            Slot::Occupied(value) => Some(value),
-            Slot::Vacant { .. } => None,
-        }
+        self.chunks.get_mut(key.index() / CHUNK)?.get_mut(key.index() % CHUNK)?.as_mut()
     }
 
     /// Asks the CPU for a value without waiting for it.
     #[inline(always)]
     pub fn prefetch(&self, key: K) {
         if let Some(chunk) = self.chunks.get(key.index() / CHUNK) {
-            prefetch_index(&chunk.slots, key.index() % CHUNK);
-            // A value may reach into the cache line where the next one begins.
-            prefetch_index(&chunk.slots, key.index() % CHUNK + 1);
+            prefetch_slot(chunk, key.index() % CHUNK);
         }
     }
 
@@ -139,8 +133,13 @@ impl<K: Key, T> Arena<K, T> {
 
     pub fn keys(&self) -> impl Iterator<Item = K> {
         let chunks = self.chunks.iter().enumerate();
-        chunks.flat_map(|(number, chunk)| self.keys_from(number * CHUNK, chunk.slots.len()).0)
+        chunks.flat_map(|(number, chunk)| self.keys_from(number * CHUNK, chunk.len()).0)
     }
+}
+
+#[inline(always)]
+fn prefetch_slot<T>(chunk: &[T], index: usize) {
+    prefetch_bytes(chunk.as_ptr().wrapping_add(index).addr(), size_of::<T>());
 }
 
 impl<K: Key, T> Index<K> for Arena<K, T> {

@@ -1,13 +1,11 @@
 //! What the model's types cost in memory, each with its share of the tables that hold it.
 
-use crate::model::short_form::HASH_BYTES;
 use crate::model::{Envelope, Extras, Name, Placement};
 
 pub const TIMER: u64 = 96;
 /// A name of at most this many bytes is stored inline, and costs nothing more.
 const MAX_INLINE: usize = 23;
 const TEXT_OVERHEAD: u64 = 32;
-pub const HASHED_NAME: u64 = HASH_BYTES as u64 + TEXT_OVERHEAD;
 
 #[inline]
 pub fn text(text: &str) -> u64 {

@@ -79,6 +79,7 @@ pub use observation::{Observation, QueueStep};
 pub use overrides::QueueOverrides;
 pub use pattern::{Glob, Pattern, PatternError};
 pub use payload::Payload;
+pub(crate) use prefetch::prefetch_bytes;
 pub(crate) use presence::PRESENCE_PREFIX;
 pub use presence::{ConnectionTerms, Departure, LastConnection};
 pub use record::{

@@ -1,7 +1,6 @@
 //! Asking the CPU for a message shortly before it is needed. One that has waited behind thousands is in no cache.
 
 use std::mem::offset_of;
-use std::slice;
 use std::sync::Arc;
 
 use prefetch_index::prefetch_index;
@@ -17,6 +16,20 @@ const PAYLOAD_BYTES: usize = 4 * CACHE_LINE_BYTES;
 /// A payload is asked for this many items before its turn, and its envelope twice as many.
 const DISTANCE: usize = 4;
 
+/// This reads nothing, and so does not wait. Nothing needs to lie at the address.
+#[inline(always)]
+pub(crate) fn prefetch_bytes(address: usize, bytes: usize) {
+    // An index may lie outside its slice, so any slice can name each byte.
+    let origin: &[u8] = &[];
+    let start = address.wrapping_sub(origin.as_ptr().addr());
+    for line in 0..bytes.div_ceil(CACHE_LINE_BYTES) {
+        prefetch_index(origin, start.wrapping_add(line * CACHE_LINE_BYTES));
+    }
+    if bytes > 1 {
+        prefetch_index(origin, start.wrapping_add(bytes - 1));
+    }
+}
+
 impl Envelope {
     /// Call it before each item of a list, with the rest of the list.
     #[inline(always)]
@@ -29,24 +42,16 @@ impl Envelope {
         }
     }
 
-    /// This reads nothing, and so does not wait.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(self: &Arc<Self>) {
-        let bytes = COUNT_BYTES + size_of::<Self>();
-        for offset in (0..bytes).step_by(CACHE_LINE_BYTES).chain([bytes - 1]) {
-            self.prefetch_at(offset);
-        }
+        prefetch_bytes(Arc::as_ptr(self).addr() - COUNT_BYTES, COUNT_BYTES + size_of::<Self>());
     }
 
-    #[inline]
-    pub(crate) fn prefetch_counts(self: &Arc<Self>) {
-        self.prefetch_at(0);
-    }
-
-    /// An index may lie outside its slice, so any field of one byte can name each byte of the allocation.
-    #[inline]
-    fn prefetch_at(self: &Arc<Self>, offset: usize) {
-        prefetch_index(slice::from_ref(&self.durable), offset.wrapping_sub(COUNT_BYTES + offset_of!(Self, durable)));
+    /// The core needs no more of it to hand it out.
+    #[inline(always)]
+    pub(crate) fn prefetch_for_delivery(self: &Arc<Self>) {
+        prefetch_bytes(Arc::as_ptr(self).addr() - COUNT_BYTES, 1);
+        prefetch_bytes(Arc::as_ptr(self).addr() + offset_of!(Self, extras), 1);
     }
 
     /// This reads the envelope, so it should follow [`Self::prefetch`] at some distance.

@@ -8,9 +8,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::Name;
 
 const HASH_MARK: char = '\0';
-pub(crate) const HASH_BYTES: usize = 33;
+const HASH_BYTES: usize = 33;
 /// A shorter name costs less to store than to hash for each message.
-pub(crate) const MAX_PLAIN_GROUP_BYTES: usize = 128;
+const MAX_PLAIN_GROUP_BYTES: usize = 128;
 
 #[cold]
 fn hashed(name: &str) -> Name {

@@ -99,7 +99,7 @@ impl Publisher<'_> {
         });
 
         let steps_each = 1 + limit.entries_each + one_by_one.len() + whole.len() / TARGETS_PER_STEP;
-        let max_count = limit.messages.min(MAX_STEPS.div_ceil(steps_each) as u64) as usize;
+        let credit = limit.credit.at_most(MAX_STEPS.div_ceil(steps_each) as u64);
         let mut run = Vec::with_capacity(if whole.is_empty() { 0 } else { left.min(FIRST_CAPACITY) });
         let (mut count, mut bytes, mut memory) = (0, 0, 0);
         loop {
@@ -114,7 +114,7 @@ impl Publisher<'_> {
             {
                 run.push(publish.envelope);
             }
-            if count == max_count || !limit.has_credit_after(count, bytes) {
+            if !credit.lasts_after(count as u64, bytes) {
                 break;
             }
             let Some(next) = self.next_of_run(client, commands, (&terms, &address)) else { break };

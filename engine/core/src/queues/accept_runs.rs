@@ -43,6 +43,7 @@ impl Queues {
             return 0;
         }
         let (commands, mut accepted) = (&commands[..commands.len().min(MAX_RUN)], std::mem::take(&mut self.accepted));
+        self.prefetch_entries(consumer, commands);
         if !queue.policy.ignores_groups() {
             self.prefetch_lanes(consumer, commands);
         }
@@ -61,19 +62,19 @@ impl Queues {
         let was_limited = consumer.unsettled.len() >= consumer.prefetch as usize || consumer.is_throttled;
         for command in commands {
             let Command::Settle(tag, Outcome::Accepted) = command else { break };
-            let Some(unsettled) = consumer.unsettled.get(tag.slot as usize) else { break };
+            let Some(unsettled) = consumer.unsettled.get(tag.slot) else { break };
             if tag.consumer != from || tag.serial != unsettled.serial || unsettled.branch != InBranch::No {
                 break;
             }
             let (entry_ref, entry) = (unsettled.entry, &entries[unsettled.entry]);
             let lane = &mut self.lanes[entry.lane];
-            let is_plain = (EntryFlags::STORED | EntryFlags::DISPATCHABLE | EntryFlags::RETAIN).contains(entry.flags)
-                && (lane.barrier == Barrier::None || !lane.is_grouped())
+            let is_plain = entry.is_plain()
+                && ((lane.barrier == Barrier::None && !lane.must_rewind) || !lane.is_grouped())
                 && lane.cursor != Some(entry_ref);
             if !is_plain {
                 break;
             }
-            consumer.unsettled.remove(tag.slot as usize);
+            consumer.unsettled.remove(tag.slot);
             let entry = entries.remove(entry_ref);
             entry.envelope.iter().for_each(Envelope::prefetch);
             lane.entries.unlink(entries, entry.links, Entry::links);
@@ -84,7 +85,7 @@ impl Queues {
             let (is_stored, next) = (entry.is_stored(), entry.links.next);
             taken.push(Accepted {
                 is_last_stored: is_stored && lane.is_grouped() && !next.is_some_and(|next| entries[next].is_stored()),
-                needs_update: lane.is_grouped() && !lane.stays_blocked(queue.settings.group_in_flight),
+                needs_update: lane.is_grouped() && !lane.keeps_status_after_accept(queue.settings.group_in_flight),
                 envelope: entry.envelope,
                 size: entry.size,
                 handle: EntryHandle { seq: entry.seq, entry: entry_ref },

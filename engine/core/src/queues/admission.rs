@@ -157,7 +157,7 @@ impl Queues {
     }
 
     pub(super) fn replaces_last_value(&self, queue: &Queue, envelope: &Envelope) -> bool {
-        let lane = envelope.group.as_ref().and_then(|group| queue.lanes.get(group));
+        let lane = envelope.group.as_ref().and_then(|group| queue.lanes.get(&self.lanes, group));
         queue.settings.last_value && lane.is_some_and(|lane| self.lanes[lane].cursor.is_some())
     }
 }

@@ -172,7 +172,7 @@ impl Queues {
         let tag = self.add_unsettled(cx, to, (entry, held.tag.serial), false);
         self.adopted.tags.insert((self.consumers[to].client, tag.serial), tag);
         if is_prepared {
-            self.consumers[to].unsettled[tag.slot as usize].branch = InBranch::Prepared;
+            self.consumers[to].unsettled[tag.slot].branch = InBranch::Prepared;
         }
         if held.is_enlisted {
             self.enlist(cx, tag);

@@ -30,7 +30,7 @@ impl Queues {
     fn set_branch_state(&mut self, tag: Tag, state: InBranch) -> bool {
         let is_unsettled = self.unsettled(tag).is_some();
         if is_unsettled {
-            self.consumers[tag.consumer].unsettled[tag.slot as usize].branch = state;
+            self.consumers[tag.consumer].unsettled[tag.slot].branch = state;
         }
         is_unsettled
     }

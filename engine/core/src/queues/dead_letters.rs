@@ -213,7 +213,7 @@ impl Queues {
         }
         let target = self.find_listed(source)?;
         if let Some(group) = self.lanes[self.entries[entry].lane].group.clone()
-            && let Some(lane) = self.queues[target].lanes.get(&group)
+            && let Some(lane) = self.queues[target].lanes.get(&self.lanes, &group)
         {
             if self.parked.get(&lane).is_some_and(|all| all.iter().any(|by| by.seq == self.entries[entry].seq)) {
                 return self.replay(cx, source, &group);

@@ -12,13 +12,15 @@ use crate::model::{Category, ConsumerRef, Delivery, Envelope, Remark, Subscripti
 /// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
 const THROTTLE_EVERY: usize = 1024;
 
-#[inline]
-fn count_as_in_flight(entry: &mut Entry, lane: &mut Lane, queue: &mut Queue) {
-    entry.state = EntryState::InFlight;
-    lane.remove_waiting(entry.priority());
-    lane.in_flight += 1;
-    queue.in_flight += 1;
-    queue.in_flight_bytes += u64::from(entry.size);
+impl Queue {
+    #[inline(always)]
+    pub(super) fn count_as_in_flight(&mut self, lane: &mut Lane, entry: &mut Entry) {
+        entry.state = EntryState::InFlight;
+        lane.remove_waiting(entry.priority());
+        lane.in_flight += 1;
+        self.in_flight += 1;
+        self.in_flight_bytes += u64::from(entry.size);
+    }
 }
 
 impl Queues {
@@ -54,7 +56,7 @@ impl Queues {
         let (entry, lane, consumer) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref], &self.consumers[to]);
         let queue = &mut self.queues[lane.queue];
         let mut delivery = consumer.add_terms(entry.describe(), &queue.settings);
-        count_as_in_flight(entry, lane, queue);
+        queue.count_as_in_flight(lane, entry);
         queue.counts.delivered += 1;
         if queue.has_max_length() {
             cx.note_freed_space();
@@ -108,7 +110,7 @@ impl Queues {
         }
         consumer.holds_suspect |= is_suspect;
         cx.memory.add(Category::Indexes, Unsettled::BYTES);
-        let slot = consumer.unsettled.insert(Unsettled { is_suspect, ..Unsettled::new(entry, serial, cx.now) }) as u32;
+        let slot = consumer.unsettled.insert(Unsettled { is_suspect, ..Unsettled::new(entry, serial, cx.now) });
         // A FIFO subscription bounds what is in flight by how much it takes from its backlog.
         if consumer.unsettled.len().is_multiple_of(THROTTLE_EVERY) && cx.memory.free() == 0 {
             consumer.is_throttled = !self.queues[consumer.queue].policy.ignores_groups();
@@ -127,7 +129,7 @@ impl Queues {
         cx.timers.cancel(self.attempts_of(entry_ref).retry_at, Timer::MessageRetry(self.entries.handle(entry_ref)));
         let (entry, lane) = (&mut self.entries[entry_ref], &mut self.lanes[lane_ref]);
         let queue = &mut self.queues[lane.queue];
-        count_as_in_flight(entry, lane, queue);
+        queue.count_as_in_flight(lane, entry);
     }
 
     /// Makes sure that the message is not the next one that is chosen.
@@ -194,7 +196,7 @@ impl Queues {
         consumer.is_drain_empty = false;
         cx.stats.delivered += 1;
         if let Some(pool) = consumer.credit_pool() {
-            clients.use_pool_credit(consumer.client, pool);
+            clients.use_pool_credit(consumer.client, pool, 1);
         }
         if consumer.part.is_some() {
             self.count_delivery_to_part(cx, clients, to);

@@ -7,7 +7,7 @@ use crate::context::{Context, EntryRef, QueueRef};
 use crate::model::{Affinity, ClientId, ConsumerRef, Event, Priority, Seq, Span};
 
 #[inline(always)]
-fn choose_level(cx: &Context, queue: &Queue, consumer: &mut Consumer, available: u16) -> Option<Priority> {
+pub(super) fn choose_level(cx: &Context, queue: &Queue, consumer: &mut Consumer, available: u16) -> Option<Priority> {
     let (max_wait, has_no_choice) = (queue.settings.max_wait, available & available.wrapping_sub(1) == 0);
     if max_wait == Span::FOREVER || (has_no_choice && consumer.starvation.is_none()) {
         return Priority::highest(available);
@@ -135,12 +135,16 @@ impl Queues {
     fn serve_in_rotation(&mut self, cx: &mut Context, clients: &mut Clients, queue_ref: QueueRef) {
         let mut misses = 0;
         loop {
-            let queue = &mut self.queues[queue_ref];
+            let queue = &self.queues[queue_ref];
             let has_unowned_work = queue.ready.levels() | queue.ungrouped_ready != 0;
             if !has_unowned_work || misses >= queue.rotation.len() || queue.awaits_commit(cx) {
                 return;
             }
-            let Some(consumer) = queue.rotation.pop_front() else { return };
+            if self.deliver_ungrouped_run(cx, clients, queue_ref) {
+                misses = 0;
+                continue;
+            }
+            let Some(consumer) = self.queues[queue_ref].rotation.pop_front() else { return };
             if self.check_credit(clients, consumer) {
                 self.queues[queue_ref].rotation.push_back(consumer);
                 misses = if self.serve_one(cx, clients, consumer) { 0 } else { misses + 1 };
@@ -176,15 +180,13 @@ impl Queues {
     #[inline]
     fn serve_own_lanes(&mut self, cx: &mut Context, clients: &mut Clients, to: ConsumerRef) {
         while self.can_take_more(clients, to) {
-            let consumer = &mut self.consumers[to];
+            let consumer = &self.consumers[to];
             let queue = &self.queues[consumer.queue];
             let has_only_own = queue.ready.levels() | queue.ungrouped_ready == 0 && consumer.selection.is_none();
-            if !has_only_own || queue.is_paused || queue.awaits_commit(cx) {
+            let may_deliver = has_only_own && !queue.is_paused && !queue.awaits_commit(cx);
+            if !may_deliver || consumer.ready.levels() == 0 || !self.deliver_from_own_lanes(cx, clients, to) {
                 return;
             }
-            let Some(level) = choose_level(cx, queue, consumer, consumer.ready.levels()) else { return };
-            let Some(entry) = consumer.ready.first(level).and_then(|lane| self.lanes[lane].cursor) else { return };
-            self.deliver_chosen(cx, clients, to, entry);
         }
     }
 

@@ -96,8 +96,8 @@ impl Queues {
         let owners = std::iter::once(first).chain(others).map(|owner| &self.consumers[owner]);
         let ungrouped = queue.ungrouped.iter().rev().flatten().copied();
         let owned = owners.clone().flat_map(|owner| owner.ready.iter(&self.lanes));
-        let unsettled = owners.flat_map(|owner| &owner.unsettled).take(max);
-        let in_flight = unsettled.map(|(_, unsettled)| self.entries[unsettled.entry].lane);
+        let unsettled = owners.flat_map(|owner| owner.unsettled.values()).take(max);
+        let in_flight = unsettled.map(|unsettled| self.entries[unsettled.entry].lane);
         let all = ungrouped.chain(owned).chain(queue.ready.iter(&self.lanes)).chain(in_flight);
         let mut lanes: Vec<_> = all.filter(|&lane| self.lanes[lane].cursor.is_some()).take(max).collect();
         lanes.sort_unstable();

@@ -178,7 +178,7 @@ impl Queues {
         ensure!(consumer.owned_count as usize == owned().count());
         let ready = owned().filter(|lane| matches!(lane.status, LaneStatus::Ready(_)));
         self.check_ready_list(&consumer.ready, Some(consumer_ref), ready.count())?;
-        for (_, unsettled) in &consumer.unsettled {
+        for unsettled in consumer.unsettled.values() {
             let entry = &self.entries[unsettled.entry];
             let lane = &self.lanes[entry.lane];
             ensure!(entry.is_in_flight());
@@ -187,7 +187,7 @@ impl Queues {
             let is_owner = !lane.is_grouped() || lane.owner == Some(consumer_ref);
             ensure!(is_owner || is_awaited, "it holds a message of another's lane");
         }
-        ensure!(consumer.enlisted as usize == consumer.unsettled.iter().filter(|(_, each)| each.is_enlisted).count());
+        ensure!(consumer.enlisted as usize == consumer.unsettled.values().filter(|each| each.is_enlisted).count());
         let is_watched =
             consumer.progress_timer.is_some_and(|time| cx.timers.is_set(time, Timer::Progress(consumer_ref)));
         ensure!(is_watched || consumer.unsettled.is_empty() || queue.policy.has_packet_ids(), "it could stall unseen");

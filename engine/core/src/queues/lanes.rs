@@ -17,7 +17,7 @@ impl Queues {
     ) -> LaneRef {
         let queue = &self.queues[queue_ref];
         let existing = match group {
-            Some(group) => queue.lanes.get(group),
+            Some(group) => queue.lanes.get(&self.lanes, group),
             None => queue.ungrouped[priority.index()],
         };
         let Some(lane) = existing else { return self.add_lane(cx, queue_ref, group, priority) };
@@ -274,9 +274,7 @@ impl Queues {
         let queue = &mut self.queues[lane.queue];
         queue.lane_slots.remove(lane.slot as usize);
         match lane.group {
-            Some(group) => {
-                queue.lanes.remove(&group);
-            }
+            Some(group) => queue.lanes.remove(&group, lane_ref),
             None => queue.ungrouped = queue.ungrouped.map(|other| other.filter(|&other| other != lane_ref)),
         }
     }

@@ -41,7 +41,7 @@ impl Queues {
     }
 
     pub fn find_lane(&self, queue: &str, group: &str) -> Result<LaneRef, AdminError> {
-        let lane = self.queues[self.find_listed(queue)?].lanes.get(&group.into());
+        let lane = self.queues[self.find_listed(queue)?].lanes.get(&self.lanes, &group.into());
         lane.filter(|&lane| !self.lanes[lane].is_nameless).ok_or_else(|| AdminError::Missing("group", group.into()))
     }
 

@@ -37,6 +37,7 @@ mod browsing;
 mod composites;
 mod consumers;
 mod delivery;
+mod delivery_runs;
 mod direct_delivery;
 mod dispatch;
 mod dispatchable;
@@ -133,10 +134,13 @@ pub(crate) struct Queues {
     paused_searches: VecDeque<ConsumerRef>,
     /// Serving one consumer has made a lane or a message free for another.
     has_freed_work: bool,
-    /// This is empty between runs of acknowledgements, and saves each one an allocation.
-    accepted: Vec<accept_runs::Accepted>,
     lanes_awaiting_commit: Vec<LaneRef>,
     queues_awaiting_commit: Vec<QueueRef>,
+
+    // These are empty between runs, and save each one an allocation.
+    lanes_of_run: Vec<LaneRef>,
+    outgoing: Vec<delivery_runs::Outgoing>,
+    accepted: Vec<accept_runs::Accepted>,
 }
 
 /// Other parts may read a queue, and change it only through the methods of `Queues`.
@@ -177,6 +181,8 @@ impl Queues {
             to_dispatch: VecDeque::new(),
             paused_searches: VecDeque::new(),
             has_freed_work: false,
+            lanes_of_run: Vec::new(),
+            outgoing: Vec::new(),
             accepted: Vec::new(),
             lanes_awaiting_commit: Vec::new(),
             queues_awaiting_commit: Vec::new(),

@@ -2,7 +2,17 @@
 
 use super::Queues;
 use super::state::{Consumer, Entry, Lane};
+use crate::context::{EntryRef, LaneRef};
 use crate::model::{Command, Tag};
+
+/// The entries that the outcomes at the front of `commands` are for.
+#[inline(always)]
+fn settled_entries(consumer: &Consumer, commands: &[Command]) -> impl Iterator<Item = EntryRef> {
+    commands.iter().map_while(|command| {
+        let Command::Settle(tag, _) = command else { return None };
+        Some(consumer.unsettled.get(tag.slot)?.entry)
+    })
+}
 
 impl Queues {
     #[inline]
@@ -27,30 +37,49 @@ impl Queues {
         }
     }
 
-    /// This is for the outcomes at the front of `commands`, which are about to be taken together.
+    /// This is for outcomes that are about to be taken together.
+    #[inline]
+    pub(super) fn prefetch_entries(&self, consumer: &Consumer, commands: &[Command]) {
+        settled_entries(consumer, commands).for_each(|entry| self.entries.prefetch(entry));
+    }
+
+    /// This follows [`Self::prefetch_entries`].
     #[inline]
     pub(super) fn prefetch_lanes(&self, consumer: &Consumer, commands: &[Command]) {
-        for command in commands {
-            let Command::Settle(tag, _) = command else { return };
-            let Some(unsettled) = consumer.unsettled.get(tag.slot as usize) else { return };
-            let entry = &self.entries[unsettled.entry];
+        for entry in settled_entries(consumer, commands).map(|entry| &self.entries[entry]) {
             self.lanes.prefetch(entry.lane);
             entry.links.next.into_iter().for_each(|next| self.entries.prefetch(next));
         }
     }
 
-    /// After this message, the next ready lanes most likely have their turns, or else the next messages of this lane.
-    /// Each call reads only what an earlier one has asked for.
+    /// Each of these lanes is about to get a message.
+    #[inline]
+    pub(super) fn prefetch_tails(&self, lanes: &[LaneRef]) {
+        for &lane in lanes {
+            self.lanes[lane].entries.tail.into_iter().for_each(|tail| self.entries.prefetch(tail));
+        }
+    }
+
+    /// After this lane, the next ready ones most likely have their turns. Each call reads only what an earlier one has
+    /// asked for. Returns the first one's message.
     #[inline(always)]
-    pub(super) fn prefetch_delivery_after(&self, entry: &Entry, lane: &Lane) {
-        let next_lane = lane.status_links.next.map(|next| &self.lanes[next]);
-        if let Some(second) = next_lane.and_then(|next| next.status_links.next).map(|second| &self.lanes[second]) {
+    pub(super) fn prefetch_lanes_after(&self, lane: &Lane) -> Option<&Entry> {
+        let next_lane = &self.lanes[lane.status_links.next?];
+        if let Some(second) = next_lane.status_links.next.map(|second| &self.lanes[second]) {
             second.status_links.next.into_iter().for_each(|third| self.lanes.prefetch(third));
             second.cursor.into_iter().for_each(|cursor| self.entries.prefetch(cursor));
         }
-        let Some(next) = next_lane.map_or(entry.links.next, |lane| lane.cursor) else { return };
-        if let Some(envelope) = &self.entries[next].envelope {
-            envelope.prefetch_counts();
+        let next = &self.entries[next_lane.cursor?];
+        next.links.next.into_iter().for_each(|behind| self.entries.prefetch(behind));
+        Some(next)
+    }
+
+    /// Without another ready lane, the next message of this one most likely follows.
+    #[inline(always)]
+    pub(super) fn prefetch_delivery_after(&self, entry: &Entry, lane: &Lane) {
+        let next = self.prefetch_lanes_after(lane).or_else(|| Some(&self.entries[entry.links.next?]));
+        if let Some(envelope) = next.and_then(|next| next.envelope.as_ref()) {
+            envelope.prefetch_for_delivery();
         }
     }
 }

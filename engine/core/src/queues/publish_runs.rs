@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::state::{Entry, EntryFlags, EntryState, Unsettled};
 use super::{Queue, QueuePolicy, Queues, Target};
-use crate::clients::Clients;
+use crate::clients::{Clients, Credit};
 use crate::context::{Context, Pressure, QueueRef};
 use crate::model::{
-    AutoGroup, Broadcast, Category, ConsumerRef, Delivery, Envelope, Envelopes, Event, Placement, Priority, QoS, Span,
-    Tag, Time, WhenFull, credit_for,
+    AutoGroup, Broadcast, Category, ConsumerRef, Delivery, Envelope, Envelopes, Placement, Priority, QoS, Span, Tag,
+    Time, WhenFull,
 };
 
 /// A run's envelopes take at most this much memory.
@@ -28,25 +28,18 @@ pub(crate) struct RunTarget {
 
 /// How long a run may be, for one queue or for all that take it whole.
 pub(crate) struct RunLimit {
-    pub messages: u64,
-    byte_credit: u64,
+    pub credit: Credit,
     /// Each message needs so many entries.
     pub entries_each: usize,
 }
 
 impl RunLimit {
-    pub const NONE: Self = Self { messages: u64::MAX, byte_credit: u64::MAX, entries_each: 0 };
+    pub const NONE: Self = Self { credit: Credit::UNLIMITED, entries_each: 0 };
 
     #[inline]
     pub fn add(&mut self, other: Self) {
-        self.messages = self.messages.min(other.messages);
-        self.byte_credit = self.byte_credit.min(other.byte_credit);
+        self.credit = self.credit.min(other.credit);
         self.entries_each += other.entries_each;
-    }
-
-    #[inline]
-    pub fn has_credit_after(&self, messages: usize, bytes: u64) -> bool {
-        credit_for(messages as u64, bytes) < self.byte_credit
     }
 }
 
@@ -61,9 +54,8 @@ impl Queue {
             && !self.has_max_length()
             && !self.stores(cx, qos, first);
         has_space.then(|| RunLimit {
-            messages: self.settings.max_messages - self.messages,
+            credit: Credit::UNLIMITED.at_most(self.settings.max_messages - self.messages),
             entries_each: 1,
-            ..RunLimit::NONE
         })
     }
 
@@ -121,11 +113,11 @@ impl Queues {
     ) -> Option<RunLimit> {
         let consumer = &self.consumers[to];
         let (queue, client) = (&self.queues[consumer.queue], &clients[consumer.client]);
-        let mut limit = RunLimit { messages: consumer.credit(), byte_credit: client.byte_credit(), entries_each: 0 };
+        let mut limit = RunLimit { credit: client.credit_at_qos_0().at_most(consumer.credit()), entries_each: 0 };
         if qos > QoS::AtMostOnce {
             self.lane_for_direct_delivery(cx, queue, to, (qos, first))?;
             limit.add(queue.limit_for_entries(cx, qos, first)?);
-            limit.messages = limit.messages.min(client.window());
+            limit.credit = limit.credit.min(client.credit(None));
         }
         (consumer.qos >= qos && consumer.credit_pool().is_none() && consumer.part.is_none()).then_some(limit)
     }
@@ -142,14 +134,14 @@ impl Queues {
         match targets {
             [] => return,
             &[RunTarget { queue, qos, subscriber: None }] => {
-                return self.append_run(cx, queue, qos, envelopes.into_iter());
+                return self.append_run(cx, queue, qos, envelopes);
             }
             _ => {}
         }
         let (count, envelopes) = (envelopes.len() as u64, Arc::new(envelopes));
         for &RunTarget { queue, qos, subscriber } in targets {
             let Some(to) = subscriber else {
-                self.append_run(cx, queue, qos, envelopes.iter().cloned());
+                self.append_run(cx, queue, qos, envelopes.to_vec());
                 continue;
             };
             if qos > QoS::AtMostOnce {
@@ -166,13 +158,7 @@ impl Queues {
     }
 
     /// This leaves all as it would be after each message had been enqueued.
-    fn append_run(
-        &mut self,
-        cx: &mut Context,
-        queue_ref: QueueRef,
-        qos: QoS,
-        envelopes: impl ExactSizeIterator<Item = Arc<Envelope>>,
-    ) {
+    fn append_run(&mut self, cx: &mut Context, queue_ref: QueueRef, qos: QoS, envelopes: Vec<Arc<Envelope>>) {
         let count = envelopes.len() as u64;
         cx.slice.spend(count);
         cx.memory.add(Category::Indexes, count * Entry::BYTES);
@@ -181,10 +167,16 @@ impl Queues {
         if queue.policy.ignores_groups() {
             return self.append_run_to_fifo(cx, queue_ref, qos, envelopes);
         }
-        for envelope in envelopes {
+        // All lanes are found first, so that the waits for them overlap.
+        let mut lanes = std::mem::take(&mut self.lanes_of_run);
+        lanes.extend(envelopes.iter().map(|envelope| {
             let priority = self.queues[queue_ref].priority_for(envelope.priority);
-            let lane_ref = self.lane_for(cx, queue_ref, envelope.group.as_ref(), priority);
+            self.lane_for(cx, queue_ref, envelope.group.as_ref(), priority)
+        }));
+        self.prefetch_tails(&lanes);
+        for (envelope, lane_ref) in envelopes.into_iter().zip(lanes.drain(..)) {
             let (queue, lane) = (&mut self.queues[queue_ref], &mut self.lanes[lane_ref]);
+            let priority = queue.priority_for(envelope.priority);
             let (seq, size, closes_group) = (cx.journal.next_seq(), envelope.size(), envelope.closes_group);
             queue.count_in(cx, size, Some(&envelope));
             queue.by_priority[priority.index()] += 1;
@@ -197,15 +189,10 @@ impl Queues {
                 self.update_lane(cx, lane_ref);
             }
         }
+        self.lanes_of_run = lanes;
     }
 
-    fn append_run_to_fifo(
-        &mut self,
-        cx: &mut Context,
-        queue: QueueRef,
-        qos: QoS,
-        envelopes: impl Iterator<Item = Arc<Envelope>>,
-    ) {
+    fn append_run_to_fifo(&mut self, cx: &mut Context, queue: QueueRef, qos: QoS, envelopes: Vec<Arc<Envelope>>) {
         let priority = Priority::LOWEST;
         let lane_ref = self.lane_for(cx, queue, None, priority);
         let (queue, lane) = (&mut self.queues[queue], &mut self.lanes[lane_ref]);
@@ -264,10 +251,10 @@ impl Queues {
             let delivery = consumer.add_terms(entry.describe(), &queue.settings);
             let entry = entries.insert(entry);
             lane.entries.link_last(entries, entry, Entry::links);
-            let slot = consumer.unsettled.insert(Unsettled::new(entry, serial, cx.now)) as u32;
+            let slot = consumer.unsettled.insert(Unsettled::new(entry, serial, cx.now));
             let tag = Some(Tag { consumer: to, slot, serial });
-            Event::deliver(Delivery { tag, ..delivery }, envelope.clone())
+            (Delivery { tag, ..delivery }, envelope.clone())
         });
-        clients.deliver_run(client, deliveries, bytes);
+        clients.deliver_run(client, deliveries);
     }
 }

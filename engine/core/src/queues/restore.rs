@@ -103,7 +103,7 @@ impl Queues {
 
     /// Call it after the messages, because a newer message knows its lane's number better.
     pub fn restore_lane_number(&mut self, cx: &mut Context, queue: QueueRef, number: &LaneNumber) {
-        let is_nameless = is_hash(&number.group) && self.queues[queue].lanes.get(&number.group).is_none();
+        let is_nameless = is_hash(&number.group) && self.queues[queue].lanes.get(&self.lanes, &number.group).is_none();
         let lane_ref = self.lane_for(cx, queue, Some(&number.group), Priority::default());
         let lane = &mut self.lanes[lane_ref];
         lane.is_nameless = is_nameless;

@@ -13,7 +13,7 @@ use crate::model::{Attempts, Category, ConsumerRef, DeadReason, Ending, Outcome,
 impl Queues {
     /// Returns `None` if the delivery has been settled, or if its consumer has ended.
     pub(super) fn unsettled(&self, tag: Tag) -> Option<&Unsettled> {
-        let unsettled = self.consumers.get(tag.consumer)?.unsettled.get(tag.slot as usize)?;
+        let unsettled = self.consumers.get(tag.consumer)?.unsettled.get(tag.slot)?;
         (unsettled.serial == tag.serial).then_some(unsettled)
     }
 
@@ -55,7 +55,7 @@ impl Queues {
         self.unsettled(tag).filter(|unsettled| unsettled.branch != InBranch::Prepared)?;
         let consumer = &mut self.consumers[tag.consumer];
         let was_limited = consumer.unsettled.len() >= consumer.prefetch as usize || consumer.is_throttled;
-        let unsettled = consumer.unsettled.remove(tag.slot as usize);
+        let unsettled = consumer.unsettled.remove(tag.slot);
         self.adopted.forget(consumer.client, tag.serial);
         cx.memory.remove(Category::Indexes, Unsettled::BYTES);
         consumer.note_settled(cx.now, 1);
@@ -93,7 +93,7 @@ impl Queues {
         let consumer = &mut self.consumers[consumer_ref];
         let queue = consumer.queue;
         let policy = self.queues[queue].policy;
-        let mut all: Vec<_> = consumer.unsettled.drain().collect();
+        let mut all: Vec<_> = std::mem::take(&mut consumer.unsettled).into_values().collect();
         consumer.enlisted = 0;
         for unsettled in &all {
             self.adopted.forget(consumer.client, unsettled.serial);

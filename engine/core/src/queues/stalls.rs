@@ -66,7 +66,7 @@ impl Queues {
     }
 
     fn lanes_in_flight<'a>(&'a self, consumer: &'a Consumer) -> impl Iterator<Item = &'a Lane> {
-        consumer.unsettled.iter().map(|(_, unsettled)| &self.lanes[self.entries[unsettled.entry].lane])
+        consumer.unsettled.values().map(|unsettled| &self.lanes[self.entries[unsettled.entry].lane])
     }
 
     /// After a rollback it has begun its next transaction with a message that it had prefetched. That can never be

@@ -68,7 +68,7 @@ impl Queues {
             _ => return,
         };
         if consumer.isolation == Isolation::AllowsSuspects {
-            for entry in consumer.unsettled.iter().map(|(_, unsettled)| unsettled.entry).collect::<Vec<_>>() {
+            for entry in consumer.unsettled.values().map(|unsettled| unsettled.entry).collect::<Vec<_>>() {
                 let lane = self.entries[entry].lane;
                 if self.lanes[lane].barrier == Barrier::Settle && !self.entries[entry].has(EntryFlags::CLOSES_GROUP) {
                     self.lanes[lane].barrier = Barrier::None;

@@ -13,7 +13,7 @@ impl Queues {
     pub fn enlist(&mut self, cx: &mut Context, tag: Tag) {
         let Some(&Unsettled { entry, is_enlisted: false, .. }) = self.unsettled(tag) else { return };
         let (consumer, lane) = (&mut self.consumers[tag.consumer], self.entries[entry].lane);
-        consumer.unsettled[tag.slot as usize].is_enlisted = true;
+        consumer.unsettled[tag.slot].is_enlisted = true;
         consumer.enlisted += 1;
         consumer.progress_at = cx.now;
         self.lanes[lane].enlisted += 1;

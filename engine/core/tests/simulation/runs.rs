@@ -1,5 +1,5 @@
-//! Two cores get the same commands. One takes them singly and never packs what is at rest. The other takes them in
-//! runs and packs after every turn. Their clients must not be able to tell them apart.
+//! Two cores get the same commands. One takes and delivers messages singly, and never packs what is at rest. The other
+//! works in runs and packs after every turn. Their clients must not be able to tell them apart.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::rig::{Rig, body, seed_count, with_queue};
 use crate::sessions::{open_for, open_with_window, subscribe};
 
 const SESSIONS: [&str; 3] = ["x", "y", "z"];
-const ADDRESSES: [&str; 6] = ["topic://a", "topic://a", "topic://a", "topic://b", "topic://nobody", "q"];
+const ADDRESSES: [&str; 8] = ["topic://a", "topic://a", "topic://a", "topic://b", "topic://nobody", "q", "q", "q"];
 
 fn one_of<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
     choices[random.random_range(0..choices.len())]
@@ -23,7 +23,10 @@ fn settings(random: &mut SmallRng) -> Settings {
     let group_in_flight = one_of(random, &[GroupInFlight::Auto, GroupInFlight::AtMost(2), GroupInFlight::Credit]);
     let mut settings =
         with_queue(QueueSettings { max_messages: 150, when_full, group_in_flight, ..QueueSettings::default() });
-    match random.random_range(0..14) {
+    match random.random_range(0..17) {
+        11 => settings.queue_defaults.affinity = Affinity::Balanced,
+        12 => settings.queue_defaults.retry_delay = Span(40),
+        13 => settings.queue_defaults.max_wait = Span(50),
         6 => settings.queue_defaults.ttl = Span(100),
         7 => settings.queue_defaults.max_length = 40,
         8 => settings.queue_defaults.last_value = true,
@@ -47,18 +50,37 @@ fn settings(random: &mut SmallRng) -> Settings {
     settings
 }
 
+const CHANNEL: LinkId = LinkId(9);
+
+/// A consumer of the queue.
+fn worker(random: &mut SmallRng, may_borrow: bool) -> Attach {
+    Attach {
+        prefetch: one_of(random, &[1, 7, 100, u32::MAX, u32::MAX]),
+        can_overtake: random.random(),
+        borrows_lanes: may_borrow && random.random(),
+        channel: random.random_ratio(1, 3).then_some(CHANNEL),
+        selector: random.random_ratio(1, 20).then(|| "1".into()),
+        rank: Rank { priority: random.random_ratio(1, 20).into(), ..Rank::default() },
+        ..Attach::to(Source::Queue("q".into()))
+    }
+}
+
 struct Receiver {
     client: ClientId,
     unsettled: VecDeque<Tag>,
     byte_credit: u32,
+    channel_limit: u64,
 }
 
 struct Play {
     rig: Rig,
     random: SmallRng,
-    is_in_runs: bool,
+    /// Whether publishes, and whether outcomes, are taken in runs.
+    is_in_runs: [bool; 2],
     receivers: Vec<Receiver>,
     sent: usize,
+    priorities: u64,
+    grouped_share: f64,
     /// So many publishes, and so many outcomes, were taken together with the one before them.
     joined: [usize; 2],
     /// So many publishes were confirmed without a commit.
@@ -70,12 +92,23 @@ impl Play {
     fn new(seed: u64, is_in_runs: bool) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
         let pack_interval = if is_in_runs { Span::ZERO } else { Span::FOREVER };
-        let mut rig = Rig::new(Settings { pack_interval, ..settings(&mut random) });
-        rig.consume(1, "q", u64::MAX);
-        if random.random() {
-            rig.consume(2, "q", 200);
+        let settings = Settings { pack_interval, ..settings(&mut random) };
+        let may_borrow = random.random_ratio(1, 6);
+        let moves_lanes = may_borrow || settings.queue_defaults.affinity == Affinity::Balanced;
+        let mut rig = Rig::new(settings);
+        if !is_in_runs {
+            // It has to report each step of each message, which no run does.
+            rig.core.observe();
         }
-        let mut clients = vec![rig.consumer];
+        let mut clients = Vec::new();
+        for _ in 0..random.random_range(1..4) {
+            rig.consumer = rig.core.connect(0);
+            rig.attach(1, worker(&mut random, may_borrow), u64::MAX);
+            if random.random() {
+                rig.attach(2, worker(&mut random, may_borrow), 200);
+            }
+            clients.push(rig.consumer);
+        }
         if random.random() {
             // The order between two queues is not promised, so each has a client of its own.
             rig.consumer = rig.core.connect(0);
@@ -98,17 +131,27 @@ impl Play {
                 .handle(client, Command::Subscribe { filter, options, retained_if_new: true, retained_if_known: true });
             clients.push(client);
         }
-        let receivers =
-            clients.into_iter().map(|client| Receiver { client, unsettled: VecDeque::new(), byte_credit: 0 });
-        let receivers = receivers.collect();
-        Self { rig, random, is_in_runs, receivers, sent: 0, joined: [0; 2], early_answers: 0, most_packed: 0 }
+        let receiver = |client| Receiver { client, unsettled: VecDeque::new(), byte_credit: 0, channel_limit: 0 };
+        Self {
+            rig,
+            // Lanes that leave their owners after a run of outcomes may take their turns in another order.
+            is_in_runs: [is_in_runs, is_in_runs && !moves_lanes],
+            receivers: clients.into_iter().map(receiver).collect(),
+            sent: 0,
+            priorities: one_of(&mut random, &[1, 1, 7]),
+            grouped_share: one_of(&mut random, &[0.0, 0.5, 1.0]),
+            joined: [0; 2],
+            early_answers: 0,
+            most_packed: 0,
+            random,
+        }
     }
 
     fn submit(&mut self, client: ClientId, commands: Vec<Command>) {
         let mut commands = commands.into_iter();
         while let [first, rest @ ..] = commands.as_slice() {
             let (kind, left) = (usize::from(matches!(first, Command::Settle(..))), rest.len());
-            if self.is_in_runs {
+            if self.is_in_runs[kind] {
                 self.rig.core.handle_next(client, &mut commands);
             } else {
                 self.rig.core.handle(client, commands.next().expect("one is left"));
@@ -120,7 +163,7 @@ impl Play {
     fn publish(&mut self) {
         let random = &mut self.random;
         let (mut address, qos) = (ADDRESSES[0], QoS::from_bits(random.random_range(0..4)));
-        let (is_grouped, padding) = (random.random_bool(0.5), one_of(random, &[0, 0, 0, 3000, 20_000]));
+        let (is_grouped, padding) = (random.random_bool(self.grouped_share), one_of(random, &[0, 0, 0, 3000, 20_000]));
         let confirm = qos != Some(QoS::AtMostOnce);
         let durable = confirm && random.random();
         let mut commands = Vec::new();
@@ -133,7 +176,7 @@ impl Play {
                 address,
                 &format!("{}{}", self.sent, " ".repeat(padding)),
                 None,
-                self.sent as u64 % 7,
+                self.sent as u64 % self.priorities,
             );
             envelope.group = is_grouped.then(|| format!("g{}", self.sent % 5).into());
             (envelope.qos, envelope.durable) = (qos, durable);
@@ -163,6 +206,10 @@ impl Play {
             commands.extend(vec![Command::Settle(tag, outcome); if random.random_ratio(1, 50) { 2 } else { 1 }]);
         }
         commands.push(Command::Grant { byte_credit: std::mem::take(&mut receiver.byte_credit), window: count as u32 });
+        if index < sessions_from {
+            receiver.channel_limit += random.random_range(0..80);
+            commands.push(Command::PoolCredit { pool: CHANNEL, limit: receiver.channel_limit });
+        }
         self.submit(self.receivers[index].client, commands);
     }
 
@@ -192,7 +239,9 @@ impl Play {
                 receiver.unsettled.extend(delivery.tag);
                 receiver.byte_credit += delivery.byte_credit;
                 let numbers = delivery.tag.map(|_| (delivery.seq > Seq(0), delivery.seq == delivery.shown_seq));
-                let rest = Delivery { tag: None, seq: Seq(0), shown_seq: Seq(0), ..delivery };
+                // What is never settled is never given up.
+                let has_delivery_limit = delivery.has_delivery_limit && delivery.tag.is_some();
+                let rest = Delivery { tag: None, seq: Seq(0), shown_seq: Seq(0), has_delivery_limit, ..delivery };
                 format!("{} {:?} {numbers:?} {rest:?}", body(&envelope).trim_end(), envelope.group)
             });
             heard.push(events.collect());

@@ -3,10 +3,8 @@
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
-use slab::Slab;
-
 use super::{AckRate, ReadyLanes, Starvation};
-use crate::collections::List;
+use crate::collections::{FifoSlab, List};
 use crate::context::{EntryHandle, EntryRef, LaneRef, QueueRef};
 use crate::model::{
     ClientId, ConsumerRef, Delivery, LinkId, Name, Priority, QoS, QueueSettings, Rank, Selector, Seq, Time,
@@ -55,7 +53,7 @@ pub(crate) struct Consumer {
     pub is_drain_empty: bool,
 
     // These are about what it holds.
-    pub unsettled: Slab<Unsettled>,
+    pub unsettled: FifoSlab<Unsettled>,
     /// So many of its unsettled deliveries are accepted in open transactions.
     pub enlisted: u32,
     pub holds_suspect: bool,
@@ -214,7 +212,7 @@ impl Consumer {
             is_throttled: false,
             is_draining: false,
             is_drain_empty: false,
-            unsettled: Slab::new(),
+            unsettled: FifoSlab::default(),
             enlisted: 0,
             holds_suspect: false,
             isolation: Isolation::Off,

@@ -119,6 +119,12 @@ impl Entry {
         }
     }
 
+    /// It has no history, and does nothing to its lane.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        (EntryFlags::STORED | EntryFlags::DISPATCHABLE | EntryFlags::RETAIN).contains(self.flags)
+    }
+
     pub fn has_notes(&self) -> bool {
         self.flags.intersects(EntryFlags::ATTEMPTED | EntryFlags::HAS_SUBSCRIPTION_IDS)
     }

@@ -8,7 +8,6 @@ use std::iter::successors;
 use super::{Entries, Entry};
 use crate::collections::{Arena, Links, List};
 use crate::context::{EntryRef, LaneRef, QueueRef, cost};
-use crate::model::short_form::MAX_PLAIN_GROUP_BYTES;
 use crate::model::{ConsumerRef, GroupInFlight, Name, Priority, Time};
 
 pub(crate) struct Lane {
@@ -120,9 +119,7 @@ impl Lane {
 
     #[inline]
     pub fn memory_cost(&self) -> u64 {
-        let has_own_key = self.group.as_ref().is_some_and(|group| group.len() > MAX_PLAIN_GROUP_BYTES);
-        let key = if has_own_key { cost::HASHED_NAME } else { 0 };
-        size_of::<Self>() as u64 + 64 + key + cost::optional_text(self.group.as_ref())
+        size_of::<Self>() as u64 + 64 + cost::optional_text(self.group.as_ref())
     }
 
     pub fn status_links(&mut self) -> &mut Links<LaneRef> {
@@ -154,6 +151,15 @@ impl Lane {
     pub fn keeps_status(&self, added: Priority, limit: GroupInFlight) -> bool {
         match self.status {
             LaneStatus::Ready(level) => level >= added,
+            LaneStatus::Blocked | LaneStatus::Idle => self.stays_blocked(limit),
+        }
+    }
+
+    /// Whether the end of a message that was in flight has left its status as it was.
+    #[inline]
+    pub fn keeps_status_after_accept(&self, limit: GroupInFlight) -> bool {
+        match self.status {
+            LaneStatus::Ready(_) => self.in_flight > 0,
             LaneStatus::Blocked | LaneStatus::Idle => self.stays_blocked(limit),
         }
     }

@@ -113,7 +113,7 @@ impl Queues {
 
     fn view_consumer(&self, cx: &Context, clients: &Clients, consumer: ConsumerRef) -> view::Consumer {
         let consumer = &self.consumers[consumer];
-        let oldest = consumer.unsettled.iter().map(|(_, unsettled)| unsettled).min_by_key(|each| each.serial);
+        let oldest = consumer.unsettled.values().min_by_key(|each| each.serial);
         let client = &clients[consumer.client];
         view::Consumer {
             name: consumer.name(),

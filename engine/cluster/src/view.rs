@@ -13,8 +13,6 @@ use crate::monitor::{Monitor, PeerState};
 use crate::peers::Peers;
 use crate::protocol::status::{MemberInfo, Status};
 
-const NO_LEADER_YET: &str = "the members have no leader yet";
-
 pub struct Inspector {
     peers: Arc<Peers>,
     monitor: Arc<Monitor>,
@@ -72,8 +70,7 @@ impl Inspector {
             members,
             namespaces: Vec::new(),
             node: Some(own.name),
-            // A leader may have come since it was looked for, and the view must give either it or a cause.
-            problem: self.problem().or_else(|| leader.is_none().then(|| NO_LEADER_YET.into())),
+            problem: self.problem().or_else(|| leader.is_none().then(|| self.cause_of_no_leader(false))),
             epoch: leader.as_ref().and_then(|leader| leader.epoch),
             gateways: leader.as_ref().map(|leader| leader.gateways.clone()).unwrap_or_default(),
             leader: leader.map(|leader| leader.name),
@@ -125,10 +122,13 @@ impl Inspector {
 
     /// Says why this node cannot serve, if it cannot.
     pub fn problem(&self) -> Option<String> {
-        self.monitor.time_without_leader().map(|_| self.cause_of_no_leader()).or_else(|| self.links.problem())
+        match self.monitor.time_without_leader() {
+            Some(_) => Some(self.cause_of_no_leader(self.monitor.leader_status().is_some())),
+            None => self.links.problem(),
+        }
     }
 
-    fn cause_of_no_leader(&self) -> String {
+    fn cause_of_no_leader(&self, others_have_leader: bool) -> String {
         let own = self.monitor.own_status();
         let Some((bootstrap, membership)) = self.member.lock().clone() else {
             let is_alone = self.monitor.statuses().len() == 1;
@@ -139,7 +139,7 @@ impl Inspector {
         }
         match bootstrap.initial_members() {
             Err(problem) if own.has_own_data => return problem,
-            _ if self.monitor.leader_status().is_some() => {
+            _ if others_have_leader => {
                 return "this node is not a member: add it with `lanemq cluster add`".into();
             }
             Err(problem) if own.is_blank => return problem,
@@ -153,7 +153,7 @@ impl Inspector {
         if !membership.older_voters().is_empty() {
             return "a member runs an older lanemq, and has to lead: if it does not catch up, upgrade it".into();
         }
-        NO_LEADER_YET.into()
+        "the members have no leader yet".into()
     }
 
     fn missing_majority(&self, own: &Status) -> Option<String> {

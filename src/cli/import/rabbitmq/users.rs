@@ -47,11 +47,6 @@ pub fn convert(definitions: &Definitions, hosts: &[Host], output: &mut Output) {
         let mut keys = json!({
             "name": user.name, "password": password, "password_hash": password_hash, "admin": is_admin.then_some(true),
         });
-        if user.name == "guest" {
-            let why = "RabbitMQ lets it in only from its own machine, so it is disabled; give it a new password";
-            output.leave_out(format_args!("the login of user {:?}", user.name), why);
-            keys["disabled"] = true.into();
-        }
         let (granted, mut roles) = (permissions.remove(&user.name).unwrap_or_default(), Vec::new());
         for (index, &(namespace, permission, has_all_topics)) in granted.iter().enumerate() {
             let name = format!("{}@{}", user.name, namespace.unwrap_or_default());
@@ -72,14 +67,20 @@ pub fn convert(definitions: &Definitions, hosts: &[Host], output: &mut Output) {
             output.leave_out(format_args!("the right of user {:?} to manage the whole broker", user.name), why);
             keys["admin"] = (!granted.is_empty()).then_some(true).into();
         }
-        if granted.is_empty() && keys["admin"].is_null() && keys["disabled"].is_null() {
-            let why = "it has no permissions in an imported virtual host, so it is disabled";
+        if let Some(why) = reason_to_disable(&user.name, !granted.is_empty() || !keys["admin"].is_null()) {
             output.leave_out(format_args!("the login of user {:?}", user.name), why);
             keys["disabled"] = true.into();
         }
         keys["roles"] = roles.into();
         output.add("users", &keys);
     }
+}
+
+fn reason_to_disable(user: &str, has_rights: bool) -> Option<&'static str> {
+    if user == "guest" {
+        return Some("RabbitMQ lets it in only from its own machine, so it is disabled; give it a new password");
+    }
+    (!has_rights).then_some("it has no permissions in an imported virtual host, so it is disabled")
 }
 
 fn add_rights(keys: &mut Value, permission: &Permission, has_all_topics: bool, output: &mut Output) {

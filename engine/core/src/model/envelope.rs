@@ -291,8 +291,12 @@ impl Envelope {
     /// It holds no memory beside its payload that could be large.
     #[inline]
     pub(super) fn is_bare(&self) -> bool {
-        let names = self.address.name().len() + self.group.as_ref().map_or(0, Name::len) + self.sender.client.len();
-        self.extras.is_none() && self.shared.content.get().is_none() && names <= 256
+        self.extras.is_none() && self.shared.content.get().is_none() && self.name_bytes() <= 256
+    }
+
+    #[inline]
+    pub(super) fn name_bytes(&self) -> usize {
+        self.address.name().len() + self.group.as_ref().map_or(0, Name::len) + self.sender.client.len()
     }
 
     /// Makes a bare envelope as good as new, but for its payload. Every field is named, so that none is forgotten.

@@ -34,11 +34,9 @@ thread_local! {
     static SPARES: RefCell<Spares> = const { RefCell::new(Spares { envelopes: Vec::new(), bytes: 0 }) };
 }
 
-/// Returns `None` for an envelope that holds more than its own two allocations.
 #[inline]
-fn bytes_as_spare(envelope: &Envelope) -> Option<usize> {
-    let capacity = envelope.payload.own_capacity().filter(|_| envelope.is_bare())?;
-    Some(size_of::<Envelope>() + capacity)
+fn bytes_as_spare(envelope: &Envelope) -> usize {
+    size_of::<Envelope>() + envelope.payload.own_capacity().unwrap_or(0) + envelope.name_bytes()
 }
 
 impl SharedSpares {
@@ -62,7 +60,7 @@ impl Spares {
             SHARED.change(|batches| *self = batches.pop().unwrap_or_default());
         }
         let spare = self.envelopes.pop()?;
-        self.bytes -= size_of::<Envelope>() + spare.payload.own_capacity().unwrap_or(0);
+        self.bytes -= bytes_as_spare(&spare);
         if let [.., after_next, next] = &self.envelopes[..] {
             after_next.prefetch();
             next.prefetch_payload();
@@ -71,7 +69,7 @@ impl Spares {
     }
 
     #[inline]
-    fn add(&mut self, spare: Arc<Envelope>, bytes: usize) {
+    fn add(&mut self, spare: Arc<Envelope>) {
         if self.bytes >= BATCH_BYTES && SHARED.len() < MAX_SHARED_BATCHES {
             SHARED.change(|batches| {
                 if batches.len() < MAX_SHARED_BATCHES {
@@ -81,7 +79,7 @@ impl Spares {
             });
         }
         if self.bytes < BATCH_BYTES {
-            self.bytes += bytes;
+            self.bytes += bytes_as_spare(&spare);
             self.envelopes.push(spare);
         }
     }
@@ -113,10 +111,8 @@ impl Envelope {
     /// Call it in the place of dropping what is likely the last reference.
     #[inline]
     pub fn recycle(self: Arc<Self>) {
-        if Arc::strong_count(&self) == 1
-            && let Some(bytes) = bytes_as_spare(&self)
-        {
-            SPARES.with_borrow_mut(|spares| spares.add(self, bytes));
+        if Arc::strong_count(&self) == 1 && self.is_bare() && self.payload.own_capacity().is_some() {
+            SPARES.with_borrow_mut(|spares| spares.add(self));
         }
     }
 }

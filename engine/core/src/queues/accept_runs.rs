@@ -26,7 +26,7 @@ pub(super) struct Accepted {
 
 impl Queues {
     /// Settles from the front of `commands` as [`Self::settle`] would, while they accept messages that have no history.
-    /// Returns how many, which may be none.
+    /// Only the lanes that leave their owner may take their next turns in another order. Returns how many, which may be none.
     #[inline]
     pub fn accept_run(&mut self, cx: &mut Context, commands: &[Command]) -> usize {
         let [Command::Settle(first, Outcome::Accepted), ..] = commands else { return 0 };

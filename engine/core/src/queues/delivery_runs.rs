@@ -100,7 +100,8 @@ impl Queues {
         has_sent || single.is_some()
     }
 
-    /// A ready lane has just put a message in flight. Mostly it then waits for that, or goes to the end of the line.
+    /// A ready lane has just put a plain message in flight. Nothing else held it back, so mostly it now waits for that
+    /// one or goes to the end of the line, which saves an [`Self::update_lane`].
     #[inline(always)]
     fn end_turn_of_lane(&mut self, cx: &mut Context, owner: ConsumerRef, lane_ref: LaneRef, level: Priority) {
         self.prefetch_lanes_after(&self.lanes[lane_ref]);
@@ -166,8 +167,9 @@ impl Queues {
         let mut credit = Credit::UNLIMITED.at_most(queue.waiting());
         for (turn, &to) in (0..).zip(&queue.rotation) {
             let (consumer, own) = (&self.consumers[to], self.credit_for_run(clients, to));
-            let has_no_other_work = consumer.ready.levels() == 0 && consumer.starvation.is_none();
-            if !has_no_other_work || !credit.min(own).lasts_after(turn, turn * u64::from(first.size)) {
+            let has_choice = consumer.ready.levels() != 0
+                || consumer.starvation.as_ref().is_some_and(|levels| levels.has_passed_over_any());
+            if has_choice || !credit.min(own).lasts_after(turn, turn * u64::from(first.size)) {
                 credit = credit.at_most(turn);
                 break;
             }
@@ -230,7 +232,7 @@ impl Queues {
         }
     }
 
-    /// The lane's cursor has been moved along its links.
+    /// Moves the cursor past any messages that a selector has taken out of turn, and gives the lane its next turn.
     pub(super) fn finish_ungrouped_run(&mut self, cx: &mut Context, lane_ref: LaneRef) {
         if self.lanes[lane_ref].cursor.is_some_and(|next| self.entries[next].state != EntryState::Waiting) {
             self.advance_cursor(lane_ref);

@@ -144,12 +144,11 @@ impl Queues {
         } else {
             ensure!(lane.owner.is_none());
         }
+        let is_held = lane.must_rewind || lane.is_parked || lane.barrier != Barrier::None || lane.awaits_retry();
         match lane.status {
             LaneStatus::Idle => ensure!(lane.entries.head.is_none() && !lane.is_parked),
-            LaneStatus::Ready(level) => ensure!(lane.priority() == Some(level) && !lane.is_parked),
+            LaneStatus::Ready(level) => ensure!(lane.priority() == Some(level) && !(is_held && lane.is_grouped())),
             LaneStatus::Blocked => {
-                let is_held =
-                    lane.must_rewind || lane.is_parked || lane.barrier != Barrier::None || lane.awaits_retry();
                 let waits = is_held || lane.awaits_commit || lane.is_at_limit(queue.settings.group_in_flight);
                 let has_next = lane.cursor.is_some_and(|next| self.entries[next].state == EntryState::Waiting);
                 ensure!(waits || !has_next || queue.is_deleted(), "it is blocked without a reason");

@@ -50,7 +50,7 @@ impl Queues {
         cx.memory.add(Category::IdleLanes, lane.memory_cost());
     }
 
-    /// Gives a lane the status that follows from its state. Every change to a lane ends here.
+    /// Gives a lane the status that follows from its state. A change to a lane ends here, unless its outcome is known.
     pub(super) fn update_lane(&mut self, cx: &mut Context, lane_ref: LaneRef) {
         let mut lane = &self.lanes[lane_ref];
         let mut queue = &self.queues[lane.queue];
@@ -206,7 +206,7 @@ impl Queues {
         self.clear_status_inline(cx, lane_ref);
     }
 
-    /// The two callers that each message passes have just looked the lane up.
+    /// This is for the busy callers, which have just looked the lane up.
     #[inline(always)]
     pub(super) fn clear_status_inline(&mut self, cx: &mut Context, lane_ref: LaneRef) {
         let lane = &mut self.lanes[lane_ref];

@@ -8,7 +8,7 @@ use lanemq_core::*;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::rig::{Rig, body, seed_count, with_queue};
+use crate::rig::{Rig, body, handle_all, seed_count, with_queue, with_window};
 use crate::sessions::{open_for, open_with_window, subscribe};
 
 const SESSIONS: [&str; 3] = ["x", "y", "z"];
@@ -60,7 +60,8 @@ fn worker(random: &mut SmallRng, may_borrow: bool) -> Attach {
         borrows_lanes: may_borrow && random.random(),
         channel: random.random_ratio(1, 3).then_some(CHANNEL),
         selector: random.random_ratio(1, 20).then(|| "1".into()),
-        rank: Rank { priority: random.random_ratio(1, 20).into(), ..Rank::default() },
+        rank: Rank { priority: random.random_ratio(1, 20).into(), is_exclusive: random.random_ratio(1, 30) },
+        other_sources: random.random_ratio(1, 10).then(|| Source::Queue("other".into())).into_iter().collect(),
         ..Attach::to(Source::Queue("q".into()))
     }
 }
@@ -75,8 +76,8 @@ struct Receiver {
 struct Play {
     rig: Rig,
     random: SmallRng,
-    /// Whether publishes, and whether outcomes, are taken in runs.
-    is_in_runs: [bool; 2],
+    publishes_in_runs: bool,
+    settles_in_runs: bool,
     receivers: Vec<Receiver>,
     sent: usize,
     priorities: u64,
@@ -134,8 +135,9 @@ impl Play {
         let receiver = |client| Receiver { client, unsettled: VecDeque::new(), byte_credit: 0, channel_limit: 0 };
         Self {
             rig,
+            publishes_in_runs: is_in_runs,
             // Lanes that leave their owners after a run of outcomes may take their turns in another order.
-            is_in_runs: [is_in_runs, is_in_runs && !moves_lanes],
+            settles_in_runs: is_in_runs && !moves_lanes,
             receivers: clients.into_iter().map(receiver).collect(),
             sent: 0,
             priorities: one_of(&mut random, &[1, 1, 7]),
@@ -150,13 +152,14 @@ impl Play {
     fn submit(&mut self, client: ClientId, commands: Vec<Command>) {
         let mut commands = commands.into_iter();
         while let [first, rest @ ..] = commands.as_slice() {
-            let (kind, left) = (usize::from(matches!(first, Command::Settle(..))), rest.len());
-            if self.is_in_runs[kind] {
+            let (is_outcome, left) = (matches!(first, Command::Settle(..)), rest.len());
+            let is_in_runs = if is_outcome { self.settles_in_runs } else { self.publishes_in_runs };
+            if is_in_runs {
                 self.rig.core.handle_next(client, &mut commands);
             } else {
                 self.rig.core.handle(client, commands.next().expect("one is left"));
             }
-            self.joined[kind] += left - commands.len();
+            self.joined[usize::from(is_outcome)] += left - commands.len();
         }
     }
 
@@ -208,6 +211,8 @@ impl Play {
         commands.push(Command::Grant { byte_credit: std::mem::take(&mut receiver.byte_credit), window: count as u32 });
         if index < sessions_from {
             receiver.channel_limit += random.random_range(0..80);
+            let (limit, drain) = (200 + receiver.channel_limit, random.random_ratio(1, 4));
+            commands.push(Command::Credit { link: LinkId(2), limit, drain });
             commands.push(Command::PoolCredit { pool: CHANNEL, limit: receiver.channel_limit });
         }
         self.submit(self.receivers[index].client, commands);
@@ -291,6 +296,19 @@ fn commands_in_runs_have_the_effects_that_they_have_singly() {
     }
     assert!(most_packed >= 4 * SESSIONS.len(), "each device has a client, a session, a queue and a consumer");
     assert!(joined.iter().all(|&count| count as u64 > 2 * seed_count()), "hardly any runs were taken: {joined:?}");
+}
+
+#[test]
+fn a_borrowed_lane_that_is_settled_in_a_run_is_free_for_another_consumer() {
+    let mut rig = Rig::new(with_queue(with_window()));
+    rig.attach(1, Attach { borrows_lanes: true, ..Attach::to(Source::Queue("q".into())) }, 2);
+    (0..3).for_each(|_| rig.send("a", 4));
+    let tags: Vec<_> = rig.deliveries().iter().filter_map(|(delivery, _)| delivery.tag).collect();
+    rig.consume(2, "q", 10);
+    assert_eq!((tags.len(), rig.deliveries().len()), (2, 0));
+    let outcomes = tags.into_iter().map(|tag| Command::Settle(tag, Outcome::Accepted));
+    handle_all(&mut rig.core, rig.consumer, outcomes.collect());
+    assert!(matches!(rig.deliveries()[..], [(Delivery { link: LinkId(2), .. }, _)]));
 }
 
 #[test]

@@ -62,6 +62,12 @@ impl Starvation {
         Some(served)
     }
 
+    /// While this is false, a choice from a single level changes nothing.
+    #[inline]
+    pub fn has_passed_over_any(&self) -> bool {
+        self.passed_over != 0
+    }
+
     /// The last choice was not delivered, and will be made again.
     pub fn undo_choice(&mut self) {
         self.streak = self.streak.checked_sub(1).unwrap_or(ONE_IN - 1);

@@ -26,7 +26,8 @@ pub(super) struct Accepted {
 
 impl Queues {
     /// Settles from the front of `commands` as [`Self::settle`] would, while they accept messages that have no history.
-    /// Only the lanes that leave their owner may take their next turns in another order. Returns how many, which may be none.
+    /// Only the lanes that leave their owner may take their next turns in another order.
+    /// Returns how many, which may be none.
     #[inline]
     pub fn accept_run(&mut self, cx: &mut Context, commands: &[Command]) -> usize {
         let [Command::Settle(first, Outcome::Accepted), ..] = commands else { return 0 };
@@ -39,7 +40,8 @@ impl Queues {
             && self.adopted.is_empty()
             && self.replayed.is_empty()
             && !cx.tracer.is_on();
-        if !is_plain {
+        // Where no message is plain, each would otherwise pay for prefetching a whole run.
+        if !is_plain || !self.unsettled_entry(*first).is_some_and(Entry::is_plain) {
             return 0;
         }
         let (commands, mut accepted) = (&commands[..commands.len().min(MAX_RUN)], std::mem::take(&mut self.accepted));

@@ -16,7 +16,7 @@ fn settled_entries(consumer: &Consumer, commands: &[Command]) -> impl Iterator<I
 
 impl Queues {
     #[inline]
-    fn unsettled_entry(&self, tag: Tag) -> Option<&Entry> {
+    pub(super) fn unsettled_entry(&self, tag: Tag) -> Option<&Entry> {
         self.entries.get(self.unsettled(tag)?.entry)
     }
 

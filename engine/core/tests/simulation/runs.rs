@@ -312,6 +312,19 @@ fn a_borrowed_lane_that_is_settled_in_a_run_is_free_for_another_consumer() {
 }
 
 #[test]
+fn the_parts_of_a_composite_source_do_not_each_use_the_links_whole_credit() {
+    let mut rig = Rig::new(Settings::default());
+    for queue in ["q", "other"].repeat(5) {
+        let mut envelope = rig.envelope(queue, "m", None, 4);
+        envelope.durable = false;
+        rig.publish(envelope);
+    }
+    let other_sources = vec![Source::Queue("other".into())];
+    rig.attach(1, Attach { other_sources, ..Attach::to(Source::Queue("q".into())) }, 7);
+    assert_eq!(rig.deliveries().len(), 7);
+}
+
+#[test]
 fn a_run_to_many_queues_counts_the_steps_of_each_and_so_lets_others_have_their_turn() {
     let mut rig = Rig::new(Settings::default());
     for number in 0..800 {

@@ -14,6 +14,7 @@ const WORD: usize = u64::BITS as usize;
 const PREFETCH_DISTANCE: usize = 4;
 
 pub(crate) struct Arena<K, T> {
+    /// A chunk is no `Slab`, because that shows no slot's address without a read, and so cannot be prefetched.
     chunks: Vec<Vec<Option<T>>>,
     /// There is one for each chunk. They lie apart, because lookups do not need them.
     vacancies: Vec<Vacancies>,

@@ -147,7 +147,10 @@ impl Queues {
         let is_held = lane.must_rewind || lane.is_parked || lane.barrier != Barrier::None || lane.awaits_retry();
         match lane.status {
             LaneStatus::Idle => ensure!(lane.entries.head.is_none() && !lane.is_parked),
-            LaneStatus::Ready(level) => ensure!(lane.priority() == Some(level) && !(is_held && lane.is_grouped())),
+            LaneStatus::Ready(level) => {
+                ensure!(lane.priority() == Some(level) && !lane.is_parked);
+                ensure!(!is_held || !lane.is_grouped(), "a run would deliver from it although it is held back");
+            }
             LaneStatus::Blocked => {
                 let waits = is_held || lane.awaits_commit || lane.is_at_limit(queue.settings.group_in_flight);
                 let has_next = lane.cursor.is_some_and(|next| self.entries[next].state == EntryState::Waiting);

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use lanemq_runtime::Namespace;
 use parking_lot::Mutex;
 
+use crate::coarse_sleep::coarse_sleep;
 use crate::monitor::Monitor;
 use crate::placement::{self, Places, Plan, Presence};
 use crate::relay::Relays;
@@ -73,7 +74,7 @@ impl Groups {
         let mut seen_at = BTreeMap::new();
         loop {
             *self.plan.lock() = self.plan(&default, &mut seen_at).unwrap_or_default();
-            tokio::time::sleep(PLAN_INTERVAL).await;
+            coarse_sleep(PLAN_INTERVAL).await;
         }
     }
 

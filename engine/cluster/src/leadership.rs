@@ -15,11 +15,12 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::bootstrap::Bootstrap;
+use crate::coarse_sleep::coarse_sleep;
 use crate::membership::Membership;
 use crate::monitor::Monitor;
 use crate::replica::{LEASE, Replica, term_as_leader};
 
-pub const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const FOLLOWER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Clients are kept waiting while the lease has expired, and the core ends once that has lasted this long.
 pub const MAX_TIME_WITHOUT_LEASE: Duration = Duration::from_millis(1500);
@@ -70,7 +71,10 @@ impl Leadership {
                 }
             }
             drop(lock);
-            let _ = timeout(interval, role_changes.changed()).await;
+            tokio::select! {
+                _ = role_changes.changed() => {}
+                () = coarse_sleep(interval) => {}
+            }
         }
     }
 
@@ -171,7 +175,7 @@ impl Leadership {
             if let Some(shard) = shard {
                 shard.renew_lease(lease_ends);
             }
-            sleep(CHECK_INTERVAL).await;
+            coarse_sleep(CHECK_INTERVAL).await;
         }
     }
 
@@ -213,7 +217,7 @@ impl Leadership {
     async fn hand_over_after_timeout(&self, taken: &AtomicU64, done: &AtomicU64) {
         let (mut awaited, mut since) = (0, Instant::now());
         loop {
-            sleep(FOLLOWER_CHECK_INTERVAL).await;
+            coarse_sleep(FOLLOWER_CHECK_INTERVAL).await;
             if done.load(Relaxed) >= awaited {
                 (awaited, since) = (taken.load(Relaxed), Instant::now());
             }

@@ -5,6 +5,7 @@
 //!
 //! | Part | Job |
 //! |---|---|
+//! | `coarse_sleep` | Lets all periodic work wake together |
 //! | `protocol/` | What members store and send, as plain data |
 //! | `peers/` | This node's connections to the others |
 //! | `replica/` | This node's copy of a namespace: Raft, its log and the store |
@@ -22,6 +23,7 @@
 
 mod bootstrap;
 mod cluster;
+mod coarse_sleep;
 mod groups;
 mod leadership;
 mod links;

@@ -7,9 +7,10 @@ use std::time::Duration;
 use lanemq_runtime::{Namespace, ShardHandle, Stopped, Terms, link};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::coarse_sleep::coarse_sleep;
 use crate::monitor::{FAILOVER_TIMEOUT, Leader, Monitor};
 use crate::peers::{Peers, RPC_TIMEOUT};
 use crate::protocol::frame;
@@ -77,7 +78,7 @@ impl Links {
             }
             tokio::select! {
                 _ = leaders.changed() => {}
-                () = sleep(RETRY_PAUSE) => {}
+                () = coarse_sleep(RETRY_PAUSE) => {}
             }
         }
     }

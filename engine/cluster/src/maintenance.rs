@@ -7,6 +7,7 @@ use lanemq_core::requests::GetStats;
 use lanemq_runtime::Namespace;
 
 use crate::bootstrap::Bootstrap;
+use crate::coarse_sleep::coarse_sleep;
 use crate::membership::Membership;
 use crate::monitor::{FAILOVER_TIMEOUT, Monitor};
 use crate::placement::Places;
@@ -58,7 +59,7 @@ pub async fn run(
 
         trimmer.trim_if_due().await;
 
-        tokio::time::sleep(INTERVAL).await;
+        coarse_sleep(INTERVAL).await;
     }
 }
 
@@ -83,6 +84,6 @@ pub async fn log_problems(inspector: Arc<Inspector>, namespace: Option<String>) 
             tracing::warn!(namespace, cause, "this node cannot serve");
         }
         logged = problem;
-        tokio::time::sleep(PROBLEM_INTERVAL).await;
+        coarse_sleep(PROBLEM_INTERVAL).await;
     }
 }

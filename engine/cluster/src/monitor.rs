@@ -14,8 +14,9 @@ use lanemq_runtime::{Namespace, link};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use crate::coarse_sleep::coarse_sleep;
 use crate::peers::Peers;
 use crate::protocol::frame;
 use crate::protocol::raft_types::Metrics;
@@ -30,8 +31,8 @@ const PROBE_INTERVAL_IN_FAILOVER: Duration = Duration::from_millis(25);
 
 /// Each probe of the leader gets the list.
 const MAX_GATEWAYS_SHOWN: usize = 256;
-/// There may be many gateways, and their links tell them of most changes.
-const PROBE_INTERVAL_OF_GATEWAY: Duration = Duration::from_secs(1);
+/// There may be many gateways, and their links tell them of most changes. A member without a copy has little to tell.
+const SLOW_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the probes of one node have found.
 #[derive(Clone, Default)]
@@ -85,8 +86,8 @@ pub struct Monitor {
     probe_now: Notify,
 }
 
-fn newest_leader(statuses: &[Status]) -> Option<&Status> {
-    statuses.iter().filter(|status| status.epoch.is_some()).max_by_key(|status| status.epoch)
+fn in_reach<'a>(peers: &'a BTreeMap<String, PeerState>, own: &'a Status) -> impl Iterator<Item = &'a Status> {
+    peers.values().filter_map(PeerState::current_status).chain([own])
 }
 
 impl Monitor {
@@ -267,7 +268,12 @@ impl Monitor {
 
     /// Gives the status of the newest leader that is in reach.
     pub fn leader_status(&self) -> Option<Status> {
-        newest_leader(&self.statuses()).cloned()
+        self.newest_leader(&self.own_status())
+    }
+
+    fn newest_leader(&self, own: &Status) -> Option<Status> {
+        let peers = self.peer_states.lock();
+        in_reach(&peers, own).filter(|status| status.epoch.is_some()).max_by_key(|status| status.epoch).cloned()
     }
 
     /// Gives the address of every node that this one knows of, by name.
@@ -302,7 +308,7 @@ impl Monitor {
             // An aborted task stays in the set until it is joined.
             while tasks.try_join_next().is_some() {}
             self.refresh();
-            sleep(PROBE_INTERVAL).await;
+            coarse_sleep(PROBE_INTERVAL).await;
         }
     }
 
@@ -310,15 +316,19 @@ impl Monitor {
         loop {
             let result = self.probe(&name, &address).await;
             let is_reachable = result.is_ok();
+            let has_no_copy = !self.is_of_default() && result.as_ref().is_ok_and(|status| status.is_blank);
             self.record_probe(&name, &address, result);
             self.refresh();
             let is_in_failover = self.time_without_leader().is_some_and(|time| time < FAILOVER_TIMEOUT);
-            let interval = match self.is_gateway() && self.namespace.shard().is_serving() {
-                _ if is_reachable && is_in_failover => PROBE_INTERVAL_IN_FAILOVER,
-                true => PROBE_INTERVAL_OF_GATEWAY,
-                false => PROBE_INTERVAL,
+            let pause = match (self.is_gateway() || has_no_copy) && self.namespace.shard().is_serving() {
+                _ if is_reachable && is_in_failover => sleep(PROBE_INTERVAL_IN_FAILOVER),
+                true => coarse_sleep(SLOW_PROBE_INTERVAL),
+                false => coarse_sleep(PROBE_INTERVAL),
             };
-            let _ = timeout(interval, self.probe_now.notified()).await;
+            tokio::select! {
+                () = self.probe_now.notified() => {}
+                () = pause => {}
+            }
         }
     }
 
@@ -368,22 +378,20 @@ impl Monitor {
     /// Works out who leads, and whether a disk is low. Call it when a status has changed.
     pub fn refresh(&self) {
         let _one_at_a_time = self.refreshing.lock();
-        let statuses = self.statuses();
+        let own = self.own_status();
         let serves_this_node = |leader: &&Status| {
             self.replica()
                 .filter(|_| self.is_of_default())
                 .is_none_or(|own| leader.members.contains_key(&self.name) && !own.has_own_data())
         };
-        let leader = newest_leader(&statuses).filter(serves_this_node);
-
-        if let Some(own) = statuses.last() {
-            self.note_progress(own, leader);
-        }
+        let newest = self.newest_leader(&own);
+        let leader = newest.as_ref().filter(serves_this_node);
+        self.note_progress(&own, leader);
 
         let is_member = |name: &String| leader.is_some_and(|leader| leader.members.contains_key(name));
-        self.namespace
-            .shard()
-            .set_disk_low(statuses.iter().any(|status| status.is_disk_low && is_member(&status.name)));
+        let is_disk_low =
+            in_reach(&self.peer_states.lock(), &own).any(|each| each.is_disk_low && is_member(&each.name));
+        self.namespace.shard().set_disk_low(is_disk_low);
 
         match leader.and_then(|status| self.locate(status)) {
             Some(leader) => {

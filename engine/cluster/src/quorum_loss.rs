@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::leadership::{CHECK_INTERVAL, MAX_TIME_WITHOUT_LEASE};
+use crate::coarse_sleep::coarse_sleep;
+use crate::leadership::MAX_TIME_WITHOUT_LEASE;
 use crate::replica::{LEASE, Replica, term_as_leader};
 
 /// Without a majority, heartbeats are on and off in turn for this long, in case no other leader is elected.
@@ -16,6 +17,7 @@ use crate::replica::{LEASE, Replica, term_as_leader};
 const PHASE: Duration = LEASE.saturating_add(MAX_TIME_WITHOUT_LEASE);
 /// Raft has a thread of its own, so its heartbeats would go on while the clients' runtime hangs.
 const MAX_CLIENT_RUNTIME_STALL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 fn should_send_heartbeats(time_without_quorum: Duration) -> bool {
     (time_without_quorum.as_millis() / PHASE.as_millis()).is_multiple_of(2)
@@ -36,7 +38,7 @@ pub async fn control_heartbeats(replica: Arc<Replica>, client_runtime: Handle) {
         if is_leader {
             while_stalled(&client_runtime, || replica.enable_heartbeats(false)).await;
         }
-        sleep(CHECK_INTERVAL).await;
+        coarse_sleep(CHECK_INTERVAL).await;
     }
 }
 

@@ -82,6 +82,7 @@ impl Queues {
             (delivery.delivery_count, delivery.remark, delivery.subscription_ids) = self.notes_on(entry_ref);
         }
         if is_at_most_once {
+            delivery.has_delivery_limit = false;
             self.remove_without_lane_update(cx, entry_ref);
         } else {
             let serial = cx.next_serial();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use hashbrown::HashSet;
 
-use super::state::{Barrier, Entry, EntryFlags, EntryState, LaneStatus, ReadyLanes, Unsettled};
+use super::state::{Entry, EntryFlags, EntryState, LaneStatus, ReadyLanes, Unsettled};
 use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Job, LaneRef, QueueRef, Timer, cost};
@@ -144,7 +144,7 @@ impl Queues {
         } else {
             ensure!(lane.owner.is_none());
         }
-        let is_held = lane.must_rewind || lane.is_parked || lane.barrier != Barrier::None || lane.awaits_retry();
+        let is_held = lane.is_held();
         match lane.status {
             LaneStatus::Idle => ensure!(lane.entries.head.is_none() && !lane.is_parked),
             LaneStatus::Ready(level) => {

@@ -76,11 +76,7 @@ impl Queues {
             return;
         };
         let next = if lane.is_grouped() {
-            let is_stopped = lane.must_rewind
-                || lane.is_parked
-                || lane.barrier != Barrier::None
-                || lane.awaits_retry()
-                || lane.is_at_limit(queue.settings.group_in_flight);
+            let is_stopped = lane.is_held() || lane.is_at_limit(queue.settings.group_in_flight);
             cursor.filter(|next| !is_stopped && next.state == EntryState::Waiting)
         } else {
             queue.first_returned(level, Seq(0)).map(|returned| &self.entries[returned]).or(cursor)

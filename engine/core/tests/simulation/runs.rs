@@ -244,9 +244,7 @@ impl Play {
                 receiver.unsettled.extend(delivery.tag);
                 receiver.byte_credit += delivery.byte_credit;
                 let numbers = delivery.tag.map(|_| (delivery.seq > Seq(0), delivery.seq == delivery.shown_seq));
-                // What is never settled is never given up.
-                let has_delivery_limit = delivery.has_delivery_limit && delivery.tag.is_some();
-                let rest = Delivery { tag: None, seq: Seq(0), shown_seq: Seq(0), has_delivery_limit, ..delivery };
+                let rest = Delivery { tag: None, seq: Seq(0), shown_seq: Seq(0), ..delivery };
                 format!("{} {:?} {numbers:?} {rest:?}", body(&envelope).trim_end(), envelope.group)
             });
             heard.push(events.collect());

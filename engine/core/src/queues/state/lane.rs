@@ -164,6 +164,12 @@ impl Lane {
         }
     }
 
+    /// Whether a group's lane delivers nothing for now, however little of it is in flight.
+    #[inline(always)]
+    pub fn is_held(&self) -> bool {
+        self.must_rewind || self.is_parked || self.barrier != Barrier::None || self.awaits_retry()
+    }
+
     pub fn awaits_retry(&self) -> bool {
         self.retry_at != Time::ZERO
     }

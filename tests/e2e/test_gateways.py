@@ -140,6 +140,19 @@ def test_a_message_for_many_clients_of_a_node_crosses_once(cluster):
     until(lambda: metrics(leader, None)["lanemq_sent_bytes_total"] > 20 * len(body), "the gateway's figures")
 
 
+def test_acknowledgements_reach_the_leader_whatever_the_window_of_their_client(cluster):
+    gateway, leader = cluster.gateway("g"), cluster.until_led()
+    devices = [Mqtt(gateway, ReceiveMaximum=window).subscribe("t") for window in (1, 16, 100, 10_000)]
+    bodies, sender = [b"%d" % number for number in range(300)], Mqtt(leader)
+    sender.publish_all("t", bodies)
+    assert all([message.payload for message in device.take(300)] == bodies for device in devices)
+    until(lambda: metrics(leader, None)["lanemq_messages"] == 0)
+
+    sender.publish("t", "last")
+    assert all(device.one().payload == b"last" for device in devices)
+    until(lambda: metrics(leader, None)["lanemq_messages"] == 0, "acknowledgements that nothing follows")
+
+
 def test_a_client_that_does_not_read_holds_up_no_other_on_its_link(cluster):
     gateway, leader = cluster.gateway("g"), cluster.until_led()
     Tcp(gateway).subscribe("stuck", credit=10_000)

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
-use lanemq_core::{Batch, ClientId, Command, Core, Ending, Span, Time, Urgency};
+use lanemq_core::{Batch, ClientId, Command, Core, Ending, Span, Time, Urgency, prefetch};
 use tokio::time::{Instant, Sleep};
 
 use crate::backlogs::Backlogs;
@@ -40,6 +40,9 @@ const MAX_COMMITS_IN_CLUSTER: usize = 4;
 const MIN_COMMIT_INTERVAL: Span = Span(5);
 /// When the broker stops, clients get this long to leave, counted from their last answers.
 const STOP_TIMEOUT: Span = Span::seconds(3);
+
+/// Up to so many clients of a turn are prefetched together, so that the waits for their memory overlap.
+pub(crate) const MAX_PREFETCHED: usize = 256;
 
 type Commit = Box<dyn Fn(&ShardHandle, Batch) + Send>;
 
@@ -157,6 +160,7 @@ impl CoreTask {
         }
         if self.may_take_input() {
             self.scheduler.begin_turn();
+            self.prefetch_input();
         }
         self.serve(Self::may_take_input, Scheduler::next_normal);
         self.serve(Self::may_serve_busy_clients, Scheduler::next_busy);
@@ -234,6 +238,13 @@ impl CoreTask {
         self.core.can_serve_busy_clients()
             && self.core.uncommitted_bytes() < MAX_UNCOMMITTED / 2
             && !self.backlogs.is_behind()
+    }
+
+    fn prefetch_input(&self) {
+        let inputs = self.scheduler.peek_normal().take(MAX_PREFETCHED);
+        if inputs.len() > 1 {
+            self.core.prefetch_for_many(inputs.map(Input::commands));
+        }
     }
 
     fn serve(&mut self, may_continue: fn(&Self) -> bool, next: fn(&mut Scheduler) -> Option<Input>) {
@@ -370,6 +381,8 @@ impl CoreTask {
     fn distribute_output(&mut self) {
         // A delivery must be known before the reader reports its envelope.
         self.shard.observe(self.core.poll_observations());
+        let receivers = self.core.clients_with_events().take(MAX_PREFETCHED);
+        receivers.filter_map(|id| self.mailboxes.get(&id)).for_each(|mailbox| prefetch(&**mailbox));
         while let Some((id, events)) = self.core.poll_events() {
             if let Some(mailbox) = self.mailboxes.get(&id)
                 && let Some(events) = mailbox.deliver_unless_cold(events)

@@ -50,6 +50,10 @@ impl Input {
         }
     }
 
+    pub fn commands(&self) -> &[Command] {
+        if let Self::Commands(_, commands, _) = self { commands.as_slice() } else { &[] }
+    }
+
     /// Returns the client that this input belongs to. One client's inputs must stay in order.
     pub fn mailbox(&self) -> Option<&Arc<Mailbox>> {
         match self {

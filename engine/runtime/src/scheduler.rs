@@ -54,6 +54,10 @@ impl Scheduler {
         !self.normal.is_empty()
     }
 
+    pub fn peek_normal(&self) -> impl ExactSizeIterator<Item = &Input> + Clone {
+        self.normal.iter()
+    }
+
     pub fn has_busy(&self) -> bool {
         !self.round_robin.is_empty()
     }

@@ -24,15 +24,13 @@ impl Clients {
     pub fn broadcast(&mut self, id: ClientId, link: LinkId, envelope: &Arc<Envelope>) {
         let client = &mut self.clients[id];
         client.byte_credit -= i64::from(Broadcast::delivery(link, envelope.size()).byte_credit);
-        match client.events.last_mut() {
-            Some(Event::Broadcast(Broadcast { link: last, envelopes: Envelopes::Own(own) })) if *last == link => {
-                own.push(envelope.clone());
-            }
-            _ => {
-                let envelopes = Envelopes::Own(vec![envelope.clone()]);
-                self.push_event(id, Event::Broadcast(Broadcast { link, envelopes }));
-            }
+        if let Some(Event::Broadcast(last)) = client.events.last_mut()
+            && last.link == link
+            && last.envelopes.try_push(envelope)
+        {
+            return;
         }
+        self.push_event(id, Event::Broadcast(Broadcast { link, envelopes: Envelopes::One(envelope.clone()) }));
     }
 
     /// The sizes of its envelopes add up to `bytes`.

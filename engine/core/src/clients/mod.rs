@@ -22,7 +22,8 @@ use crate::access::{Answerers, Users};
 use crate::collections::{ByUser, Table};
 use crate::context::{CommitPoint, Context, QueueRef};
 use crate::model::{
-    Address, Checkpoint, ClientId, ClientKey, ConsumerRef, Departure, LinkId, Name, NamedConnection, Principal, Refusal,
+    Address, Checkpoint, ClientId, ClientKey, ConsumerRef, Departure, LinkId, Name, NamedConnection, Principal,
+    Refusal, prefetch,
 };
 
 #[derive(Default)]
@@ -80,6 +81,17 @@ impl Clients {
 
     pub fn contains(&self, id: ClientId) -> bool {
         self.clients.get(id).is_some()
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, id: ClientId) {
+        self.clients.prefetch(id);
+    }
+
+    /// This follows [`Self::prefetch`] at some distance.
+    #[inline(always)]
+    pub fn prefetch_progress(&self, id: ClientId) {
+        self.clients.get_unless_packed(id).and_then(|client| client.progress.as_deref()).into_iter().for_each(prefetch);
     }
 
     pub fn pack_from(&mut self, from: usize, count: usize) -> bool {

@@ -35,6 +35,10 @@ impl Client {
 }
 
 impl Clients {
+    pub fn with_events(&self) -> impl ExactSizeIterator<Item = ClientId> {
+        self.with_events.iter().copied()
+    }
+
     /// Takes the events of one client that has some.
     pub fn poll_events(&mut self) -> Option<(ClientId, Vec<Event>)> {
         loop {
@@ -58,7 +62,7 @@ impl Clients {
     pub(super) fn with_space_for_event(&mut self, id: ClientId) -> &mut Client {
         let client = &mut self.clients[id];
         if client.events.is_empty() {
-            client.events.reserve(client.last_event_count.into());
+            client.events.reserve_exact(client.last_event_count.into());
             self.with_events.push_back(id);
         }
         client

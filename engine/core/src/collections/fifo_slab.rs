@@ -6,6 +6,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::STALE;
+use crate::model::prefetch_bytes;
 
 pub(crate) struct FifoSlab<T> {
     slots: Vec<Slot<T>>,
@@ -67,6 +68,17 @@ impl<T> FifoSlab<T> {
     #[inline(always)]
     pub fn get(&self, slot: u32) -> Option<&T> {
         self.slots.get(slot as usize)?.value()
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, slot: u32) {
+        prefetch_bytes(self.slots.as_ptr().wrapping_add(slot as usize).addr(), size_of::<Slot<T>>());
+    }
+
+    /// The next value goes here.
+    #[inline(always)]
+    pub fn next_slot(&self) -> u32 {
+        if self.len() == self.slots.len() { self.len } else { self.first_vacant }
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {

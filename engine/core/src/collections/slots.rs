@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::marker::PhantomData;
 
 use super::Chunked;
-use crate::model::Key;
+use crate::model::{Key, prefetch};
 
 /// A new value is packed once so many newer ones have come, so that a fleet which connects at once never takes its
 /// full size.
@@ -81,6 +81,11 @@ impl<K: Key, T: Pack> Slots<K, T> {
     /// Returns `None` for a value that is packed, and so is known to be at rest.
     pub fn get_unless_packed(&self, key: K) -> Option<&T> {
         self.whole.get(key.index())?.get().map(Box::as_ref)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, key: K) {
+        self.get_unless_packed(key).into_iter().for_each(prefetch);
     }
 
     #[cold]

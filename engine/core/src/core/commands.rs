@@ -56,7 +56,14 @@ impl Core {
         count > 0
     }
 
-    /// Changes nothing, but makes the commands that come next cheaper.    #[inline]
+    /// Changes nothing, but makes the commands of these clients cheaper if they begin with outcomes.
+    pub fn prefetch_for_many<'a>(&self, commands: impl Iterator<Item = &'a [Command]> + Clone) {
+        let tags = commands.filter_map(|own| if let [Command::Settle(tag, _), ..] = own { Some(*tag) } else { None });
+        self.queues.prefetch_outcomes(&self.clients, tags);
+    }
+
+    /// Changes nothing, but makes the commands that come next cheaper.
+    #[inline]
     fn prefetch(&self, upcoming: &[Command]) {
         if !upcoming.len().is_multiple_of(PREFETCH_STEP) {
             return;

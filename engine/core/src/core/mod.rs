@@ -163,6 +163,11 @@ impl Core {
         self.queues.send_lane_news(&mut self.clients);
         self.clients.poll_events()
     }
+
+    /// These are most likely the next that [`Self::poll_events`] names.
+    pub fn clients_with_events(&self) -> impl ExactSizeIterator<Item = ClientId> {
+        self.clients.with_events()
+    }
 }
 
 /// In a cluster, clients outlast their leader.

@@ -25,15 +25,28 @@ pub struct Broadcast {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Envelopes {
+    One(Arc<Envelope>),
     Own(Vec<Arc<Envelope>>),
     /// Other subscribers get the same list.
     Shared(Arc<Vec<Arc<Envelope>>>),
 }
 
 impl Envelopes {
+    /// Returns false if others have this list too.
+    #[inline(always)]
+    pub(crate) fn try_push(&mut self, envelope: &Arc<Envelope>) -> bool {
+        match self {
+            Self::One(first) => *self = Self::Own(vec![first.clone(), envelope.clone()]),
+            Self::Own(own) => own.push(envelope.clone()),
+            Self::Shared(_) => return false,
+        }
+        true
+    }
+
     /// The last holder of a list recycles its envelopes.
     pub fn recycle(self) {
         let own = match self {
+            Self::One(envelope) => return envelope.recycle(),
             Self::Own(own) => Some(own),
             Self::Shared(shared) => Arc::into_inner(shared),
         };
@@ -47,6 +60,7 @@ impl Deref for Envelopes {
     #[inline]
     fn deref(&self) -> &Self::Target {
         match self {
+            Self::One(envelope) => std::slice::from_ref(envelope),
             Self::Own(own) => own,
             Self::Shared(shared) => shared,
         }

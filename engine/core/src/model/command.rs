@@ -169,6 +169,7 @@ pub struct NamedConnection {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publish {
+    #[serde(deserialize_with = "Envelope::deserialize_into_spare")]
     pub envelope: Arc<Envelope>,
     /// Without it there is no answer, and a message that cannot be taken is dropped and counted.
     pub confirm: bool,

@@ -299,9 +299,10 @@ impl Envelope {
         self.address.name().len() + self.group.as_ref().map_or(0, Name::len) + self.sender.client.len()
     }
 
-    /// Makes a bare envelope as good as new, but for its payload. Every field is named, so that none is forgotten.
+    /// Makes a bare envelope as good as new, but for its sender and payload. Every field is named, so that none is
+    /// forgotten.
     #[inline(always)]
-    pub(super) fn reset(&mut self, to: &Address, from: &Arc<Sender>, new_format: Format, now: Time) {
+    pub(super) fn reset(&mut self, to: Address, new_format: Format, now: Time) {
         let Self {
             address,
             group,
@@ -314,17 +315,14 @@ impl Envelope {
             retain,
             needs_queue,
             is_mandatory,
-            sender,
+            sender: _,
             extras: _,
             format,
             body_at,
             payload: _,
             shared: Shared { content: _, holders, mentions_trace },
         } = self;
-        *address = to.clone();
-        if !Arc::ptr_eq(sender, from) {
-            *sender = from.clone();
-        }
+        *address = to;
         (*group, *priority, *qos) = (None, None, None);
         (*arrived_at, *expires_at, *format, *body_at) = (now, Time::NEVER, new_format, 0);
         (*durable, *closes_group, *retain, *needs_queue, *is_mandatory) = (false, false, false, false, false);

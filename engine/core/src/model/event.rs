@@ -138,6 +138,8 @@ pub struct Delivery {
     pub stamp_group: bool,
     /// Its queue gives up on a message that has failed too often.
     pub has_delivery_limit: bool,
+    /// Nothing waits for it to be accepted, or for any before it: its session is far from all its limits.
+    pub can_settle_late: bool,
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: SubscriptionIds,
@@ -152,6 +154,13 @@ pub struct Tag {
     pub(crate) slot: u32,
     /// No two deliveries have the same serial.
     pub(crate) serial: u64,
+}
+
+impl Tag {
+    /// A later delivery has a higher one.
+    pub fn serial(self) -> u64 {
+        self.serial
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

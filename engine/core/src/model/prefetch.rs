@@ -30,6 +30,12 @@ pub(crate) fn prefetch_bytes(address: usize, bytes: usize) {
     }
 }
 
+/// Asks the CPU for all of a value, without waiting for it.
+#[inline(always)]
+pub fn prefetch<T: ?Sized>(value: &T) {
+    prefetch_bytes(std::ptr::from_ref(value).addr(), size_of_val(value));
+}
+
 impl Envelope {
     /// Call it before each item of a list, with the rest of the list.
     #[inline(always)]

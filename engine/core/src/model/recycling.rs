@@ -95,17 +95,26 @@ impl Envelope {
         now: Time,
         fill: impl FnOnce(&mut Self) -> Result<(), E>,
     ) -> Result<Arc<Self>, E> {
-        let mut shared = SPARES.with_borrow_mut(Spares::take).unwrap_or_else(|| Self::allocate(sender));
+        let mut shared = Self::spare(|| sender.clone());
         let envelope = Arc::make_mut(&mut shared);
-        envelope.reset(address, sender, format, now);
+        if !Arc::ptr_eq(&envelope.sender, sender) {
+            envelope.sender = sender.clone();
+        }
+        envelope.reset(address.clone(), format, now);
         fill(envelope)?;
         Ok(shared)
     }
 
+    /// Without one it makes an envelope with this sender.
+    #[inline(always)]
+    pub(super) fn spare(sender: impl FnOnce() -> Arc<Sender>) -> Arc<Self> {
+        SPARES.with_borrow_mut(Spares::take).unwrap_or_else(|| Self::allocate(sender()))
+    }
+
     #[inline(never)]
-    fn allocate(sender: &Arc<Sender>) -> Arc<Self> {
+    fn allocate(sender: Arc<Sender>) -> Arc<Self> {
         let nowhere = Address::Queue(Default::default());
-        Arc::new(Self::new(nowhere, sender.clone(), Format::PLAIN, Bytes::new(), Time::ZERO))
+        Arc::new(Self::new(nowhere, sender, Format::PLAIN, Bytes::new(), Time::ZERO))
     }
 
     /// Call it in the place of dropping what is likely the last reference.

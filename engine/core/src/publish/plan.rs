@@ -47,6 +47,7 @@ impl Publisher<'_> {
             self.router.finish_fan_out(self.cx, self.clients, self.queues);
             targets.clear();
         }
+        self.queues.prefetch_subscribers(self.clients, targets, self.cx.now);
         // Handing a message straight to a client takes less than a step. An entry is counted where it is made.
         self.cx.slice.spend(targets.len() as u64 / 8);
         let mut left_out = Vec::new();

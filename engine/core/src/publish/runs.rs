@@ -88,6 +88,7 @@ impl Publisher<'_> {
         self.cx.check_envelope(envelope).ok()?;
         let RunTargets { one_by_one, whole } = targets;
         self.router.route_by_address(self.cx, self.queues, envelope, one_by_one)?;
+        self.queues.prefetch_subscribers(self.clients, one_by_one, self.cx.now);
         let (target_count, mut limit) = (one_by_one.len(), RunLimit::NONE);
         one_by_one.retain(|target| {
             let Some((target, own)) = self.queues.plan_run(self.cx, self.clients, target, envelope) else {

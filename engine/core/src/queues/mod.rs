@@ -136,6 +136,8 @@ pub(crate) struct Queues {
     has_freed_work: bool,
     lanes_awaiting_commit: Vec<LaneRef>,
     queues_awaiting_commit: Vec<QueueRef>,
+    /// This is the first of the subscribers that were last prefetched, and when that was.
+    last_prefetched: Option<(QueueRef, Time)>,
 
     // These are empty between runs, and save each one an allocation.
     lanes_of_run: Vec<LaneRef>,
@@ -186,6 +188,7 @@ impl Queues {
             accepted: Vec::new(),
             lanes_awaiting_commit: Vec::new(),
             queues_awaiting_commit: Vec::new(),
+            last_prefetched: None,
         }
     }
 

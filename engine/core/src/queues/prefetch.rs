@@ -1,9 +1,15 @@
 //! Loading what the next deliveries and settlements need into the CPU's cache, so that their waits overlap.
 
-use super::Queues;
+use std::ops::RangeInclusive;
+
 use super::state::{Consumer, Entry, Lane};
+use super::{Queues, Target};
+use crate::clients::Clients;
 use crate::context::{EntryRef, LaneRef};
-use crate::model::{Command, Tag};
+use crate::model::{Command, Tag, Time, prefetch};
+
+/// For fewer subscribers the CPU overlaps the waits by itself, and more do not fit into its cache.
+const SUBSCRIBERS: RangeInclusive<usize> = 8..=512;
 
 /// The entries that the outcomes at the front of `commands` are for.
 #[inline(always)]
@@ -15,6 +21,47 @@ fn settled_entries(consumer: &Consumer, commands: &[Command]) -> impl Iterator<I
 }
 
 impl Queues {
+    /// All these queues are about to get a message. Each pass reads only what the one before has asked for.
+    #[inline]
+    pub fn prefetch_subscribers(&mut self, clients: &Clients, targets: &[Target], now: Time) {
+        if !SUBSCRIBERS.contains(&targets.len()) {
+            return;
+        }
+        // Those that have just had a message are in the cache.
+        if self.last_prefetched.replace((targets[0].queue, now)) == Some((targets[0].queue, now)) {
+            return;
+        }
+        targets.iter().for_each(|target| self.queues.prefetch(target.queue));
+        let queues = || targets.iter().filter_map(|target| self.queues.get_unless_packed(target.queue));
+        for queue in queues() {
+            queue.consumers.first().into_iter().for_each(prefetch);
+            queue.fifo_lane().into_iter().for_each(|lane| self.lanes.prefetch(lane));
+        }
+        let consumers = || queues().filter_map(|queue| queue.consumers.first().copied());
+        consumers().for_each(|consumer| self.consumers.prefetch(consumer));
+        for consumer in consumers().filter_map(|consumer| self.consumers.get_unless_packed(consumer)) {
+            clients.prefetch(consumer.client);
+            consumer.unsettled.prefetch(consumer.unsettled.next_slot());
+        }
+    }
+
+    /// Each of these is about to be settled by another client.
+    pub fn prefetch_outcomes(&self, clients: &Clients, tags: impl Iterator<Item = Tag> + Clone) {
+        tags.clone().for_each(|tag| self.consumers.prefetch(tag.consumer));
+        let consumers = tags.filter_map(|tag| Some((self.consumers.get_unless_packed(tag.consumer)?, tag.slot)));
+        for (consumer, slot) in consumers.clone() {
+            clients.prefetch(consumer.client);
+            self.queues.prefetch(consumer.queue);
+            consumer.unsettled.prefetch(slot);
+        }
+        for (consumer, slot) in consumers {
+            clients.prefetch_progress(consumer.client);
+            consumer.unsettled.get(slot).into_iter().for_each(|unsettled| self.entries.prefetch(unsettled.entry));
+            let lane = self.queues.get_unless_packed(consumer.queue).and_then(|queue| queue.fifo_lane());
+            lane.into_iter().for_each(|lane| self.lanes.prefetch(lane));
+        }
+    }
+
     #[inline]
     pub(super) fn unsettled_entry(&self, tag: Tag) -> Option<&Entry> {
         self.entries.get(self.unsettled(tag)?.entry)

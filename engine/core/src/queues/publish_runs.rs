@@ -236,9 +236,9 @@ impl Queues {
         if consumer.unsettled.is_empty() {
             consumer.progress_at = cx.now;
         }
-        let client = consumer.client;
+        let (client, window) = (consumer.client, clients[consumer.client].window());
 
-        let deliveries = envelopes.iter().map(|envelope| {
+        let deliveries = (0..count).zip(envelopes).map(|(index, envelope)| {
             let (seq, serial, size) = (cx.journal.next_seq(), cx.next_serial(), envelope.size());
             lane.last_number += 1;
             let number = lane.last_number;
@@ -253,7 +253,7 @@ impl Queues {
             lane.entries.link_last(entries, entry, Entry::links);
             let slot = consumer.unsettled.insert(Unsettled::new(entry, serial, cx.now));
             let tag = Some(Tag { consumer: to, slot, serial });
-            (Delivery { tag, ..delivery }, envelope.clone())
+            (Delivery { tag, can_settle_late: queue.can_settle_late(window - index), ..delivery }, envelope.clone())
         });
         clients.deliver_run(client, deliveries);
     }

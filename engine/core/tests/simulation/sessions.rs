@@ -44,6 +44,33 @@ pub fn subscribe(rig: &mut Rig, client: ClientId, filter: &str) {
 }
 
 #[test]
+fn a_delivery_can_be_settled_late_only_while_its_session_is_far_from_every_limit() {
+    let size = 100 + "t".len() as u64;
+    for (window, max_messages, max_bytes) in [(50, 1000, 1 << 20), (1000, 48, 1 << 20), (1000, 1000, 48 * size)] {
+        let mut settings = Settings::default();
+        (settings.subscriptions.max_messages, settings.subscriptions.max_bytes) = (max_messages, max_bytes);
+        let mut rig = Rig::new(settings);
+        rig.consume(1, "topic://t", 100);
+        let device = open_with_window(&mut rig, "device", 0, None, window);
+        subscribe(&mut rig, device, "t");
+        rig.events(device);
+        for _ in 0..6 {
+            let mut envelope = rig.envelope("topic://t", &"x".repeat(100), None, 4);
+            envelope.qos = Some(QoS::AtLeastOnce);
+            rig.publish(envelope);
+            rig.dispatch();
+        }
+        let flags = rig.events(device).into_iter().filter_map(|event| match event {
+            Event::Deliver(delivery, _) => Some(delivery.can_settle_late),
+            _ => None,
+        });
+        // The first message waits for its lane to be made.
+        assert_eq!(flags.skip(1).collect::<Vec<_>>(), [true, true, false, false, false]);
+        assert!(rig.deliveries().iter().all(|(delivery, _)| !delivery.can_settle_late), "only a session's can");
+    }
+}
+
+#[test]
 fn a_will_goes_once_when_the_session_ends_before_its_delay() {
     let mut rig = Rig::new(Settings::default());
     rig.consume(1, "topic://gone", 10);

@@ -8,9 +8,11 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use lanemq_core::{Ending, Envelope, Event, LoginError};
+use lanemq_core::{Ending, Event, LoginError};
 use tokio::sync::oneshot;
 
+use super::ack_delay::AckDelay;
+use super::envelopes::ReceivedEnvelopes;
 use super::messages::{Number, ToFollower, ToLeader};
 use super::wire::Wire;
 use crate::inbox::Input;
@@ -24,13 +26,14 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 struct FollowerEnd {
     shard: ShardHandle,
     wire: Wire,
+    delay: AckDelay,
     inputs: VecDeque<Input>,
     last_number: Number,
     mailboxes: HashMap<Number, Arc<Mailbox>>,
     /// The key is a mailbox's address.
     numbers: HashMap<usize, Number>,
     logins: HashMap<Number, oneshot::Sender<Result<Admitted, LoginError>>>,
-    envelopes: Vec<Arc<Envelope>>,
+    envelopes: ReceivedEnvelopes,
     events: Vec<Event>,
     reported: Traffic,
     stop_by: Option<Instant>,
@@ -47,12 +50,13 @@ impl FollowerEnd {
             reported: shard.traffic(),
             shard,
             wire: Wire::new(stream),
+            delay: AckDelay::new(),
             inputs: VecDeque::new(),
             last_number: 0,
             mailboxes: HashMap::new(),
             numbers: HashMap::new(),
             logins: HashMap::new(),
-            envelopes: Vec::new(),
+            envelopes: ReceivedEnvelopes::default(),
             events: Vec::new(),
             stop_by: None,
         }
@@ -79,8 +83,7 @@ impl FollowerEnd {
         if self.wire.poll_heartbeat(context)? {
             let (now, before) = (self.shard.traffic(), self.reported);
             self.reported = now;
-            self.wire
-                .put(&ToLeader::Heartbeat { received: now.received - before.received, sent: now.sent - before.sent })?;
+            self.put(&ToLeader::Heartbeat { received: now.received - before.received, sent: now.sent - before.sent })?;
         }
         let mut inbox = self.shard.inbox().lock();
         inbox.waker = Some(context.waker().clone());
@@ -92,9 +95,13 @@ impl FollowerEnd {
             {
                 self.send(input)?;
             }
-            if self.wire.poll_write(context)?.is_pending() || self.inputs.is_empty() {
+            if !self.wire.has_space() {
+                self.delay.end();
+            }
+            if !self.delay.poll_is_due(context) || self.wire.poll_write(context)?.is_pending() {
                 break;
             }
+            self.delay.note_written();
         }
         match self.stop_by.is_some_and(|deadline| self.mailboxes.is_empty() || Instant::now() >= deadline) {
             true => Poll::Ready(Ok(())),
@@ -137,7 +144,12 @@ impl FollowerEnd {
             // The API's requests go to the leader whole. One that ends up here hears that there is none.
             _ => return Ok(()),
         };
-        self.wire.put(&message)
+        self.put(&message)
+    }
+
+    fn put(&mut self, message: &ToLeader) -> io::Result<()> {
+        self.delay.note_message(message);
+        self.wire.put(message)
     }
 
     fn receive(&mut self, message: ToFollower) -> io::Result<()> {
@@ -154,9 +166,14 @@ impl FollowerEnd {
                 }
             }
             ToFollower::RateUsed(user, used_for) => self.shard.namespace().rate_usage.lock().raise(&user, used_for),
-            ToFollower::Envelope(envelope) => self.envelopes.push(envelope),
-            ToFollower::ForgetEnvelopes => self.envelopes.clear(),
-            ToFollower::Deliver(run) => run.expand(&self.envelopes, &mut self.events)?,
+            ToFollower::Envelope(envelope) => self.envelopes.add([envelope]),
+            ToFollower::Envelopes(list) => self.envelopes.add(Arc::unwrap_or_clone(list)),
+            ToFollower::ForgetEnvelopes => self.envelopes.forget(),
+            ToFollower::Deliver(delivery, place) => {
+                self.delay.note_delivery(&delivery);
+                self.events.push(self.envelopes.deliver(delivery, place)?);
+            }
+            ToFollower::Broadcast(link, places) => self.events.push(self.envelopes.broadcast(link, places)?),
             ToFollower::Event(event) => self.events.push(event),
             ToFollower::EventsOf(client) => {
                 let next = Vec::with_capacity(self.events.len().min(4096));

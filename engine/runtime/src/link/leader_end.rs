@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use hashbrown::HashMap;
-use lanemq_core::{Accounts, Command, Event, LoginError, Name, NodeRequest, Sender};
+use lanemq_core::{Accounts, Command, Event, LoginError, Name, NodeRequest, Sender, prefetch};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::envelopes::SharedEnvelopes;
+use super::envelopes::SentEnvelopes;
 use super::messages::{Number, ToFollower, ToLeader};
 use super::wire::Wire;
+use crate::core_task::MAX_PREFETCHED;
 use crate::logins::Admitted;
 use crate::{Client, ClientSetting, Meter, ShardHandle, Terms, Transport};
 
@@ -31,7 +32,7 @@ struct LeaderEnd {
     woken: Arc<Mutex<Woken>>,
     ready: VecDeque<Number>,
     logins: JoinSet<(Number, Result<Admitted, LoginError>)>,
-    envelopes: SharedEnvelopes,
+    envelopes: SentEnvelopes,
 }
 
 struct RemoteClient {
@@ -85,7 +86,7 @@ pub async fn serve(shard: ShardHandle, stream: Box<dyn Transport>) -> io::Result
         woken: Arc::default(),
         ready: VecDeque::new(),
         logins: JoinSet::new(),
-        envelopes: SharedEnvelopes::default(),
+        envelopes: SentEnvelopes::default(),
     };
     end.connect(LOOKOUT, 0);
     tokio::task::unconstrained(poll_fn(|context| end.poll(context))).await?;
@@ -115,6 +116,7 @@ impl LeaderEnd {
         woken.task = Some(context.waker().clone());
         self.ready.extend(woken.clients.drain(..));
         drop(woken);
+        self.ready.iter().take(MAX_PREFETCHED).filter_map(|number| self.clients.get(number)).for_each(prefetch);
         loop {
             while self.wire.has_space()
                 && let Some(client) = self.ready.pop_front()
@@ -180,6 +182,7 @@ impl LeaderEnd {
             }
             for envelope in command.sends_mut() {
                 match &remote.sender {
+                    Some(sender) if Arc::ptr_eq(sender, &envelope.sender) => {}
                     Some(sender) if *sender == envelope.sender => Arc::make_mut(envelope).sender = sender.clone(),
                     _ => remote.sender = Some(envelope.sender.clone()),
                 }

@@ -1,17 +1,17 @@
 //! What the two ends of a link tell each other.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_core::{Command, Ending, Envelope, Event, LoginError, Name};
+use lanemq_core::{Command, Delivery, Ending, Envelope, Event, LinkId, LoginError, Name};
 use serde::{Deserialize, Serialize};
 
-use super::envelopes::Run;
 use crate::logins::{Admitted, LoginRequest};
 use crate::{ClientSetting, Terms};
 
 /// The encoding has no names in it, so this has to rise with each change to these types, or to any that they hold.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// The follower numbers its clients and its logins, and uses no number twice.
 pub(super) type Number = u64;
@@ -45,11 +45,13 @@ pub(super) enum ToFollower {
     /// The core has taken so many bytes of the client's input.
     Taken(Number, usize),
     RateUsed(Option<Name>, [Duration; 2]),
-    /// Adds to the envelopes that deliveries refer to.
+    /// These add to the envelopes that deliveries name by their places.
     Envelope(Arc<Envelope>),
+    Envelopes(Arc<Vec<Arc<Envelope>>>),
     ForgetEnvelopes,
-    /// These two gather, until `EventsOf` says whose they are.
-    Deliver(Run),
+    /// These three gather, until `EventsOf` says whose they are.
+    Deliver(Delivery, usize),
+    Broadcast(LinkId, Range<usize>),
     Event(Event),
     EventsOf(Number),
     /// The client has had its last event.

@@ -2,6 +2,7 @@
 //!
 //! The link has no flow control of its own. Each client has the same credit on it as it has on one node.
 
+mod ack_delay;
 mod envelopes;
 mod follower_end;
 mod leader_end;

@@ -17,7 +17,7 @@ use crate::replica::{LEASE, Replica, term_as_leader};
 const PHASE: Duration = LEASE.saturating_add(MAX_TIME_WITHOUT_LEASE);
 /// Raft has a thread of its own, so its heartbeats would go on while the clients' runtime hangs.
 const MAX_CLIENT_RUNTIME_STALL: Duration = Duration::from_secs(1);
-const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 fn should_send_heartbeats(time_without_quorum: Duration) -> bool {
     (time_without_quorum.as_millis() / PHASE.as_millis()).is_multiple_of(2)

@@ -243,7 +243,7 @@ impl CoreTask {
     fn prefetch_input(&self) {
         let inputs = self.scheduler.peek_normal().take(MAX_PREFETCHED);
         if inputs.len() > 1 {
-            self.core.prefetch_for_many(inputs.map(Input::commands));
+            self.core.prefetch_outcomes(inputs.map(Input::commands));
         }
     }
 

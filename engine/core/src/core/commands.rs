@@ -57,7 +57,7 @@ impl Core {
     }
 
     /// Changes nothing, but makes the commands of these clients cheaper if they begin with outcomes.
-    pub fn prefetch_for_many<'a>(&self, commands: impl Iterator<Item = &'a [Command]> + Clone) {
+    pub fn prefetch_outcomes<'a>(&self, commands: impl Iterator<Item = &'a [Command]> + Clone) {
         let tags = commands.filter_map(|own| if let [Command::Settle(tag, _), ..] = own { Some(*tag) } else { None });
         self.queues.prefetch_outcomes(&self.clients, tags);
     }

@@ -138,7 +138,7 @@ pub struct Delivery {
     pub stamp_group: bool,
     /// Its queue gives up on a message that has failed too often.
     pub has_delivery_limit: bool,
-    /// Nothing waits for it to be accepted, or for any before it: its session is far from all its limits.
+    /// Nothing waits for it to be accepted, or for any before it: its MQTT session has space and window to spare.
     pub can_settle_late: bool,
     pub qos: QoS,
     pub retain: bool,

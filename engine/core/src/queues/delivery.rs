@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::state::{Barrier, Entry, EntryFlags, EntryState, Isolation, Lane, LaneStatus, Unsettled};
-use super::{Queue, Queues};
+use super::{Queue, QueuePolicy, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryRef, Timer};
 use crate::model::view::Step;
@@ -11,8 +11,20 @@ use crate::model::{Category, ConsumerRef, Delivery, Envelope, Remark, Subscripti
 
 /// While the memory is used up, a consumer is throttled each time that it holds so many more deliveries.
 const THROTTLE_EVERY: usize = 1024;
+/// A client is far from the end of its window while that has space for so many times what it holds.
+const WINDOW_MARGIN: u64 = 16;
 
 impl Queue {
+    /// The message has been counted in, and `window` is what its client had left before it. Under a limit of the
+    /// queue, the very next message could need this one's space.
+    #[inline(always)]
+    pub(super) fn can_settle_late(&self, cx: &Context, window: u64) -> bool {
+        self.policy == QueuePolicy::Session
+            && self.messages <= window / WINDOW_MARGIN
+            && (self.settings.max_messages, self.settings.max_bytes) == (u64::MAX, u64::MAX)
+            && cx.memory.free() > cx.memory.limit() / 2
+    }
+
     #[inline(always)]
     pub(super) fn count_as_in_flight(&mut self, lane: &mut Lane, entry: &mut Entry) {
         entry.state = EntryState::InFlight;

@@ -5,24 +5,11 @@
 use std::sync::Arc;
 
 use super::state::{Entry, EntryFlags, EntryState};
-use super::{Queue, QueuePolicy, Queues, Target};
+use super::{Queue, Queues, Target};
 use crate::clients::Clients;
 use crate::context::{Context, LaneRef, QueueRef};
 use crate::model::view::Step;
 use crate::model::{Broadcast, Category, ConsumerRef, Delivery, Envelope, Placement, Priority, QoS, Time, WhenFull};
-
-/// A session is far from a limit that is so many times what it holds.
-const FAR: u64 = 16;
-
-impl Queue {
-    /// The message has been counted in. `window` is what its client had left before it.
-    #[inline(always)]
-    pub(super) fn can_settle_late(&self, window: u64) -> bool {
-        self.policy == QueuePolicy::Session
-            && self.messages <= window.min(self.settings.max_messages) / FAR
-            && self.bytes <= self.settings.max_bytes / FAR
-    }
-}
 
 impl Queues {
     /// Returns false, having done nothing, if the message has to take the usual way.
@@ -128,7 +115,7 @@ impl Queues {
         queue.in_flight_bytes += u64::from(size);
         queue.counts.enqueued += 1;
         queue.counts.delivered += 1;
-        let can_settle_late = queue.can_settle_late(clients[self.consumers[to].client].window());
+        let can_settle_late = queue.can_settle_late(cx, clients[self.consumers[to].client].window());
 
         let placement =
             Placement { seq, number, priority: Priority::LOWEST, size, qos, retain, ..Placement::default() };

@@ -28,9 +28,11 @@ impl Queues {
             return;
         }
         // Those that have just had a message are in the cache.
-        if self.last_prefetched.replace((targets[0].queue, now)) == Some((targets[0].queue, now)) {
+        let these = Some((targets[0].queue, now));
+        if self.last_prefetched == these {
             return;
         }
+        self.last_prefetched = these;
         targets.iter().for_each(|target| self.queues.prefetch(target.queue));
         let queues = || targets.iter().filter_map(|target| self.queues.get_unless_packed(target.queue));
         for queue in queues() {

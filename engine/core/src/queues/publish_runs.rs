@@ -253,7 +253,8 @@ impl Queues {
             lane.entries.link_last(entries, entry, Entry::links);
             let slot = consumer.unsettled.insert(Unsettled::new(entry, serial, cx.now));
             let tag = Some(Tag { consumer: to, slot, serial });
-            (Delivery { tag, can_settle_late: queue.can_settle_late(window - index), ..delivery }, envelope.clone())
+            let can_settle_late = queue.can_settle_late(cx, window - index);
+            (Delivery { tag, can_settle_late, ..delivery }, envelope.clone())
         });
         clients.deliver_run(client, deliveries);
     }

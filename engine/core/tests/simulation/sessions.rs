@@ -44,18 +44,17 @@ pub fn subscribe(rig: &mut Rig, client: ClientId, filter: &str) {
 }
 
 #[test]
-fn a_delivery_can_be_settled_late_only_while_its_session_is_far_from_every_limit() {
-    let size = 100 + "t".len() as u64;
-    for (window, max_messages, max_bytes) in [(50, 1000, 1 << 20), (1000, 48, 1 << 20), (1000, 1000, 48 * size)] {
+fn a_delivery_can_be_settled_late_only_while_its_session_has_no_limit_and_window_to_spare() {
+    for (max_messages, max_bytes, late) in [(u64::MAX, u64::MAX, 2), (1 << 20, u64::MAX, 0), (u64::MAX, 1 << 30, 0)] {
         let mut settings = Settings::default();
         (settings.subscriptions.max_messages, settings.subscriptions.max_bytes) = (max_messages, max_bytes);
         let mut rig = Rig::new(settings);
         rig.consume(1, "topic://t", 100);
-        let device = open_with_window(&mut rig, "device", 0, None, window);
+        let device = open_with_window(&mut rig, "device", 0, None, 50);
         subscribe(&mut rig, device, "t");
         rig.events(device);
         for _ in 0..6 {
-            let mut envelope = rig.envelope("topic://t", &"x".repeat(100), None, 4);
+            let mut envelope = rig.envelope("topic://t", "m", None, 4);
             envelope.qos = Some(QoS::AtLeastOnce);
             rig.publish(envelope);
             rig.dispatch();
@@ -65,7 +64,7 @@ fn a_delivery_can_be_settled_late_only_while_its_session_is_far_from_every_limit
             _ => None,
         });
         // The first message waits for its lane to be made.
-        assert_eq!(flags.skip(1).collect::<Vec<_>>(), [true, true, false, false, false]);
+        assert_eq!(flags.skip(1).collect::<Vec<_>>(), [0, 1, 2, 3, 4].map(|index| index < late));
         assert!(rig.deliveries().iter().all(|(delivery, _)| !delivery.can_settle_late), "only a session's can");
     }
 }

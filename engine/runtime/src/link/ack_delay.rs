@@ -21,21 +21,21 @@ enum Output {
 }
 
 pub(super) struct AckDelay {
-    /// This is the highest serial of a delivery whose outcome the leader may be waiting for.
-    last_awaited: u64,
+    /// The leader waits for no outcome of a delivery with a higher serial. It may wait for any of an earlier leader.
+    last_awaited: Option<u64>,
     output: Output,
     deadline: Pin<Box<Sleep>>,
 }
 
 impl AckDelay {
     pub fn new() -> Self {
-        Self { last_awaited: 0, output: Output::Empty, deadline: Box::pin(sleep(MAX_DELAY)) }
+        Self { last_awaited: None, output: Output::Empty, deadline: Box::pin(sleep(MAX_DELAY)) }
     }
 
     pub fn note_delivery(&mut self, delivery: &Delivery) {
-        if let Some(tag) = delivery.tag.filter(|_| !delivery.can_settle_late) {
-            self.last_awaited = self.last_awaited.max(tag.serial());
-            // Its session may be near a limit, which earlier acknowledgements would move away.
+        if let Some(tag) = delivery.tag.filter(|_| !delivery.can_settle_late || self.last_awaited.is_none()) {
+            self.last_awaited = self.last_awaited.max(Some(tag.serial()));
+            // Its client's window may be nearly used up, and earlier acknowledgements would open it.
             self.end();
         }
     }
@@ -71,10 +71,10 @@ impl AckDelay {
 
     fn can_delay(&self, message: &ToLeader) -> bool {
         let ToLeader::Commands { commands, .. } = message else { return false };
-        matches!(commands.first(), Some(Command::Settle(..)))
+        commands.iter().any(|command| matches!(command, Command::Settle(..)))
             && commands.iter().all(|command| match command {
-                Command::Settle(tag, Outcome::Accepted) => tag.serial() > self.last_awaited,
-                Command::Grant { byte_credit: 0, .. } => true,
+                Command::Settle(tag, Outcome::Accepted) => self.last_awaited.is_some_and(|last| tag.serial() > last),
+                Command::Grant { byte_credit: 0, .. } | Command::Heard => true,
                 _ => false,
             })
     }
@@ -115,16 +115,17 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_acknowledgement_waits_only_while_nothing_needs_it() {
         let delay = &mut AckDelay::new();
-        deliver(delay, 1, false);
-        (2..9).for_each(|serial| deliver(delay, serial, true));
+        send(delay, vec![accept(0)]);
+        assert_eq!(time_until_due(delay).await, Duration::ZERO, "it is for an earlier leader's delivery");
+        (1..9).for_each(|serial| deliver(delay, serial, true));
 
-        send(delay, vec![accept(2), Command::Grant { byte_credit: 0, window: 1 }]);
+        send(delay, vec![Command::Heard, accept(2), Command::Grant { byte_credit: 0, window: 1 }]);
         tokio::time::advance(MAX_DELAY / 2).await;
         send(delay, vec![accept(3)]);
         assert_eq!(time_until_due(delay).await, MAX_DELAY / 2, "a later one does not put off an earlier one");
 
         let credit = Command::Grant { byte_credit: 1, window: 0 };
-        for urgent in [accept(1), credit, Command::Settle(tag(5), Outcome::Returned), Command::Heard] {
+        for urgent in [accept(0), credit, Command::Settle(tag(5), Outcome::Returned), Command::Finish] {
             send(delay, vec![accept(4)]);
             send(delay, vec![accept(6), urgent]);
             assert_eq!(time_until_due(delay).await, Duration::ZERO);

@@ -31,12 +31,9 @@ impl ReceivedEnvelopes {
         Ok(Event::Deliver(delivery, self.0.get(place).ok_or(io::ErrorKind::InvalidData)?.clone()))
     }
 
-    pub fn broadcast(&self, link: LinkId, places: Range<usize>) -> io::Result<Event> {
-        let envelopes = match self.0.get(places).ok_or(io::ErrorKind::InvalidData)? {
-            [one] => Envelopes::One(one.clone()),
-            many => Envelopes::Own(many.to_vec()),
-        };
-        Ok(Event::Broadcast(Broadcast { link, envelopes }))
+    pub fn broadcast(&self, link: LinkId, places: Range<usize>) -> io::Result<impl Iterator<Item = Event>> {
+        let envelopes = self.0.get(places).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(envelopes.iter().map(move |each| Event::Deliver(Broadcast::delivery(link, each.size()), each.clone())))
     }
 }
 
@@ -47,8 +44,11 @@ pub(super) struct SentEnvelopes {
     kept: Vec<Envelopes>,
     /// This has the address of the envelope in each place.
     addresses: Vec<usize>,
-    /// This has the first place by the address of a list, or of an envelope that was sent alone.
+    /// Most envelopes of lists are never looked for, so the next search enters those that are missing here.
     places: HashMap<usize, usize>,
+    entered: usize,
+    /// This has the first place of each list.
+    lists: HashMap<usize, usize>,
     bytes: usize,
 }
 
@@ -67,15 +67,26 @@ impl SentEnvelopes {
                     next_place = place + 1;
                 }
                 Event::Broadcast(Broadcast { link, envelopes: Envelopes::Shared(list) }) => {
-                    let (count, known) = (list.len(), self.places.get(&address_of(&list)).copied());
-                    let first = known.map_or_else(|| self.send_list(list, wire), Ok)?;
-                    put_broadcast(link, first..first + count, wire)?;
+                    self.put_list(link, list, wire)?;
                 }
                 Event::Broadcast(Broadcast { link, envelopes }) => self.put_one_by_one(link, &envelopes, wire)?,
                 event => wire.put(&ToFollower::Event(event))?,
             }
         }
         Ok(())
+    }
+
+    /// No two lists have the same envelope, so it can only have crossed before in this list or alone.
+    fn put_list(&mut self, link: LinkId, list: Arc<Vec<Arc<Envelope>>>, wire: &mut Wire) -> io::Result<()> {
+        let count = list.len();
+        let first = match self.lists.get(&address_of(&list)) {
+            Some(&first) => first,
+            None if list.iter().any(|envelope| self.places.contains_key(&address_of(envelope))) => {
+                return self.put_one_by_one(link, &list, wire);
+            }
+            None => self.send_list(list, wire)?,
+        };
+        put_broadcast(link, first..first + count, wire)
     }
 
     fn put_one_by_one(&mut self, link: LinkId, envelopes: &[Arc<Envelope>], wire: &mut Wire) -> io::Result<()> {
@@ -105,7 +116,8 @@ impl SentEnvelopes {
         self.kept.drain(..).for_each(Envelopes::recycle);
         self.addresses.clear();
         self.places.clear();
-        self.bytes = 0;
+        self.lists.clear();
+        (self.entered, self.bytes) = (0, 0);
         wire.put(&ToFollower::ForgetEnvelopes)
     }
 
@@ -113,31 +125,35 @@ impl SentEnvelopes {
         self.bytes > MAX_SHARED_BYTES
     }
 
-    fn find(&self, envelope: &Arc<Envelope>, likely_place: usize) -> Option<usize> {
+    fn find(&mut self, envelope: &Arc<Envelope>, likely_place: usize) -> Option<usize> {
         if self.addresses.get(likely_place) == Some(&address_of(envelope)) {
             return Some(likely_place);
         }
+        self.places.extend(self.addresses[self.entered..].iter().copied().zip(self.entered..));
+        self.entered = self.addresses.len();
         self.places.get(&address_of(envelope)).copied()
     }
 
-    /// Returns its place.
+    /// This follows a search for it. Returns its place.
     fn send(&mut self, envelope: Arc<Envelope>, wire: &mut Wire) -> io::Result<usize> {
-        let place = self.keep(address_of(&envelope), Envelopes::One(envelope.clone()), wire)?;
+        let place = self.keep(Envelopes::One(envelope.clone()), wire)?;
+        self.places.insert(address_of(&envelope), place);
+        self.entered = place + 1;
         wire.put(&ToFollower::Envelope(envelope)).map(|()| place)
     }
 
     /// Returns the place of its first envelope.
     fn send_list(&mut self, list: Arc<Vec<Arc<Envelope>>>, wire: &mut Wire) -> io::Result<usize> {
-        let place = self.keep(address_of(&list), Envelopes::Shared(list.clone()), wire)?;
+        let place = self.keep(Envelopes::Shared(list.clone()), wire)?;
+        self.lists.insert(address_of(&list), place);
         wire.put(&ToFollower::Envelopes(list)).map(|()| place)
     }
 
-    fn keep(&mut self, address: usize, envelopes: Envelopes, wire: &mut Wire) -> io::Result<usize> {
+    fn keep(&mut self, envelopes: Envelopes, wire: &mut Wire) -> io::Result<usize> {
         if self.is_full() {
             self.forget(wire)?;
         }
         let first = self.addresses.len();
-        self.places.insert(address, first);
         self.addresses.extend(envelopes.iter().map(address_of));
         self.bytes += envelopes.iter().map(|envelope| BYTES_PER_ENVELOPE + envelope.payload.len()).sum::<usize>();
         self.kept.push(envelopes);
@@ -165,26 +181,32 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn events_arrive_as_they_were_however_they_fall_into_runs() {
+    async fn events_arrive_as_they_were_and_each_envelope_crosses_once_until_it_is_forgotten() {
         let envelope = |size| {
             let topic = Address::Topic("t".into());
             Arc::new(Envelope::new(topic, Arc::default(), Format::PLAIN, vec![0; size].into(), Time(1)))
         };
-        let [a, b, large, c] = [1, 2, MAX_SHARED_BYTES, 3].map(envelope);
-        let single = Event::Deliver(Delivery { retain: true, ..Delivery::default() }, b.clone());
-        let envelopes = Envelopes::Shared(Arc::new(vec![c.clone(), b.clone()]));
-        let list = Event::Broadcast(Broadcast { link: LinkId(1), envelopes });
+        let [a, b, c, d, e, f, large] = [1, 2, 3, 4, 5, 6, MAX_SHARED_BYTES].map(envelope);
+        let single = |envelope: &Arc<Envelope>| {
+            Event::Deliver(Delivery { retain: true, ..Delivery::default() }, envelope.clone())
+        };
+        let [new, partly_known] = [[&c, &d], [&e, &b]].map(|list| {
+            let envelopes = Envelopes::Shared(Arc::new(list.map(Arc::clone).into()));
+            Event::Broadcast(Broadcast { link: LinkId(1), envelopes })
+        });
         let events = vec![
             broadcast(&[&a, &b]),
-            list.clone(),
+            new.clone(),
             Event::Finished,
-            list.clone(),
-            single,
-            broadcast(&[&b, &a, &b, &large, &c, &a]),
-            list,
+            new.clone(),
+            single(&d),
+            partly_known,
+            broadcast(&[&b, &a, &b, &large, &f, &a]),
+            single(&large),
+            new,
         ];
 
-        let (near, far) = tokio::io::duplex(2 * MAX_SHARED_BYTES);
+        let (near, far) = tokio::io::duplex(3 * MAX_SHARED_BYTES);
         let (mut near, mut far) = (Wire::new(Box::new(near)), Wire::new(Box::new(far)));
         SentEnvelopes::default().put_events(events.clone(), &mut near).unwrap();
         poll_fn(|context| near.poll_write(context)).await.unwrap();
@@ -199,13 +221,13 @@ mod tests {
                 ToFollower::Deliver(delivery, place) => arrived.push(envelopes.deliver(delivery, place).unwrap()),
                 ToFollower::Broadcast(link, places) => {
                     runs.push(places.clone());
-                    arrived.push(envelopes.broadcast(link, places).unwrap());
+                    arrived.extend(envelopes.broadcast(link, places).unwrap());
                 }
                 _ => unreachable!(),
             }
         }
         let as_bytes = |events| postcard::to_stdvec(&Broadcast::expand_all(events)).unwrap();
         assert!(as_bytes(arrived) == as_bytes(events));
-        assert_eq!(runs, [0..2, 2..4, 2..4, 1..2, 0..2, 4..5, 0..2, 2..4]);
+        assert_eq!(runs, [0..2, 2..4, 2..4, 4..5, 1..2, 1..2, 0..2, 5..6, 0..2, 0..2]);
     }
 }

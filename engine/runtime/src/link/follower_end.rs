@@ -173,7 +173,7 @@ impl FollowerEnd {
                 self.delay.note_delivery(&delivery);
                 self.events.push(self.envelopes.deliver(delivery, place)?);
             }
-            ToFollower::Broadcast(link, places) => self.events.push(self.envelopes.broadcast(link, places)?),
+            ToFollower::Broadcast(link, places) => self.events.extend(self.envelopes.broadcast(link, places)?),
             ToFollower::Event(event) => self.events.push(event),
             ToFollower::EventsOf(client) => {
                 let next = Vec::with_capacity(self.events.len().min(4096));

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lanemq_runtime::Namespace;
+use lanemq_runtime::{Namespace, coarse_sleep};
 use parking_lot::Mutex;
 
-use crate::coarse_sleep::coarse_sleep;
 use crate::monitor::Monitor;
 use crate::placement::{self, Places, Plan, Presence};
 use crate::relay::Relays;

@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, stream};
 use lanemq_core::{Batch, Span};
-use lanemq_runtime::{Namespace, Restored, Running, ShardHandle, Stopped, StoreError};
+use lanemq_runtime::{Namespace, Restored, Running, ShardHandle, Stopped, StoreError, coarse_sleep};
 use openraft::async_runtime::WatchReceiver;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::bootstrap::Bootstrap;
-use crate::coarse_sleep::coarse_sleep;
 use crate::membership::Membership;
 use crate::monitor::Monitor;
 use crate::replica::{LEASE, Replica, term_as_leader};
@@ -175,7 +174,8 @@ impl Leadership {
             if let Some(shard) = shard {
                 shard.renew_lease(lease_ends);
             }
-            coarse_sleep(CHECK_INTERVAL).await;
+            let has_long_left = lease_ends > Instant::now() + LEASE / 2;
+            coarse_sleep(if has_long_left { 2 * CHECK_INTERVAL } else { CHECK_INTERVAL }).await;
         }
     }
 

@@ -5,7 +5,6 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | `coarse_sleep` | Lets all periodic work wake together |
 //! | `protocol/` | What members store and send, as plain data |
 //! | `peers/` | This node's connections to the others |
 //! | `replica/` | This node's copy of a namespace: Raft, its log and the store |
@@ -23,7 +22,6 @@
 
 mod bootstrap;
 mod cluster;
-mod coarse_sleep;
 mod groups;
 mod leadership;
 mod links;

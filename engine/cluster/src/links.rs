@@ -4,13 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lanemq_runtime::{Namespace, ShardHandle, Stopped, Terms, link};
+use lanemq_runtime::{Namespace, ShardHandle, Stopped, Terms, coarse_sleep, link};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::coarse_sleep::coarse_sleep;
 use crate::monitor::{FAILOVER_TIMEOUT, Leader, Monitor};
 use crate::peers::{Peers, RPC_TIMEOUT};
 use crate::protocol::frame;

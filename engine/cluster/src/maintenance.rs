@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lanemq_core::requests::GetStats;
-use lanemq_runtime::Namespace;
+use lanemq_runtime::{Namespace, coarse_sleep};
 
 use crate::bootstrap::Bootstrap;
-use crate::coarse_sleep::coarse_sleep;
 use crate::membership::Membership;
 use crate::monitor::{FAILOVER_TIMEOUT, Monitor};
 use crate::placement::Places;

@@ -10,13 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use lanemq_runtime::cluster::Gateway;
-use lanemq_runtime::{Namespace, link};
+use lanemq_runtime::{Namespace, coarse_sleep, link};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
-use crate::coarse_sleep::coarse_sleep;
 use crate::peers::Peers;
 use crate::protocol::frame;
 use crate::protocol::raft_types::Metrics;

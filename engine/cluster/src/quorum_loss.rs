@@ -5,10 +5,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lanemq_runtime::coarse_sleep;
 use tokio::runtime::Handle;
-use tokio::time::timeout;
+use tokio::task::JoinHandle;
 
-use crate::coarse_sleep::coarse_sleep;
 use crate::leadership::MAX_TIME_WITHOUT_LEASE;
 use crate::replica::{LEASE, Replica, term_as_leader};
 
@@ -25,7 +25,7 @@ fn should_send_heartbeats(time_without_quorum: Duration) -> bool {
 
 /// Run it on Raft's thread.
 pub async fn control_heartbeats(replica: Arc<Replica>, client_runtime: Handle) {
-    let mut last_quorum = Instant::now();
+    let (mut last_quorum, mut clients) = (Instant::now(), StallDetector::new(client_runtime));
     loop {
         let metrics = replica.metrics();
         let is_leader = term_as_leader(&metrics).is_some();
@@ -34,27 +34,35 @@ pub async fn control_heartbeats(replica: Arc<Replica>, client_runtime: Handle) {
         } else if let Some(acked) = replica.quorum_acked_at(&metrics) {
             last_quorum = last_quorum.max(acked);
         }
-        replica.enable_heartbeats(should_send_heartbeats(last_quorum.elapsed()));
-        if is_leader {
-            while_stalled(&client_runtime, || replica.enable_heartbeats(false)).await;
-        }
+        let is_stalled = is_leader && clients.is_stalled(Instant::now());
+        replica.enable_heartbeats(should_send_heartbeats(last_quorum.elapsed()) && !is_stalled);
         coarse_sleep(CHECK_INTERVAL).await;
     }
 }
 
-/// Returns once `runtime` has run a task, and calls `on_stall` if that takes too long.
-async fn while_stalled(runtime: &Handle, on_stall: impl FnOnce()) {
-    let mut empty_task = runtime.spawn(async {});
-    if timeout(MAX_CLIENT_RUNTIME_STALL, &mut empty_task).await.is_err() {
-        on_stall();
-        let _ = empty_task.await;
+/// Gives a runtime one empty task after another. Awaiting them would cost a wake-up each.
+struct StallDetector {
+    runtime: Handle,
+    task: JoinHandle<()>,
+    spawned_at: Instant,
+}
+
+impl StallDetector {
+    fn new(runtime: Handle) -> Self {
+        Self { task: runtime.spawn(async {}), spawned_at: Instant::now(), runtime }
+    }
+
+    fn is_stalled(&mut self, now: Instant) -> bool {
+        if self.task.is_finished() {
+            (self.task, self.spawned_at) = (self.runtime.spawn(async {}), now);
+        }
+        now - self.spawned_at >= MAX_CLIENT_RUNTIME_STALL
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::raft_thread::RaftThread;
     use crate::replica::raft_config;
 
     #[test]
@@ -70,10 +78,15 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_runtime_that_hangs_is_noticed() {
-        let thread = RaftThread::start().await.unwrap();
-        let (release, released) = std::sync::mpsc::channel();
-        thread.runtime().spawn(async move { released.recv() });
-        while_stalled(thread.runtime(), || release.send(()).unwrap()).await;
+    async fn a_runtime_counts_as_stalled_until_it_runs_a_task() {
+        let mut detector = StallDetector::new(Handle::current());
+        let late = Instant::now() + MAX_CLIENT_RUNTIME_STALL;
+        assert!(!detector.is_stalled(detector.spawned_at + MAX_CLIENT_RUNTIME_STALL / 2));
+        assert!(detector.is_stalled(late));
+        while !detector.task.is_finished() {
+            tokio::task::yield_now().await;
+        }
+        assert!(!detector.is_stalled(late));
+        assert!(detector.is_stalled(late + MAX_CLIENT_RUNTIME_STALL));
     }
 }

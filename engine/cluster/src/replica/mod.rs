@@ -183,7 +183,9 @@ impl Replica {
 
     /// Returns only if Raft stops with an error.
     pub async fn until_raft_fails(&self) -> StoreError {
-        let _ = self.raft.wait(None).metrics(|metrics| metrics.running_state.is_err(), "failure").await;
+        // This channel closes when Raft stops. The other metrics would wake the caller several times for each commit.
+        let mut role_changes = self.role_changes();
+        while role_changes.changed().await.is_ok() {}
         let cause = self.metrics().running_state.err().map(|fatal| fatal.to_string()).unwrap_or_default();
         io::Error::other(format!("Raft has stopped: {cause}")).into()
     }

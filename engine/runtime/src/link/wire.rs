@@ -9,10 +9,10 @@ use bytes::{Buf, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
+use tokio::time::{Sleep, sleep, timeout};
 
-use crate::Transport;
 use crate::scheduler::yield_to_sockets;
+use crate::{Transport, coarse_sleep};
 
 const LENGTH_BYTES: usize = 4;
 /// Past this, nothing that can wait is added to the output.
@@ -20,9 +20,9 @@ const MAX_OUTPUT_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 64 << 10;
 /// After this many frames the task writes, and lets others run.
 const MAX_FRAMES_PER_TURN: usize = 4;
-const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// They are counted and not timed, so that a pause of this very process ends no link.
-const MAX_SILENT_HEARTBEATS: u32 = 12;
+const MAX_SILENT_HEARTBEATS: u32 = 6;
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) struct Wire {
@@ -33,16 +33,15 @@ pub(super) struct Wire {
     writing: Vec<u8>,
     written: usize,
     frames_in_turn: usize,
-    heartbeats: Interval,
+    next_heartbeat: Pin<Box<Sleep>>,
     silent_heartbeats: u32,
 }
 
 impl Wire {
     pub fn new(stream: Box<dyn Transport>) -> Self {
-        let mut heartbeats = interval(HEARTBEAT_INTERVAL);
-        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let next_heartbeat = Box::pin(sleep(Duration::ZERO));
         let (input, output, writing) = Default::default();
-        Self { stream, input, output, writing, written: 0, frames_in_turn: 0, heartbeats, silent_heartbeats: 0 }
+        Self { stream, input, output, writing, written: 0, frames_in_turn: 0, next_heartbeat, silent_heartbeats: 0 }
     }
 
     pub fn put(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -110,7 +109,8 @@ impl Wire {
     /// Returns true if a heartbeat is due, and an error if the other end has been silent for too long.
     pub fn poll_heartbeat(&mut self, context: &mut Context) -> io::Result<bool> {
         let mut is_due = false;
-        while self.heartbeats.poll_tick(context).is_ready() {
+        while self.next_heartbeat.as_mut().poll(context).is_ready() {
+            self.next_heartbeat.set(coarse_sleep(HEARTBEAT_INTERVAL));
             is_due = true;
             self.silent_heartbeats += 1;
         }

@@ -153,9 +153,13 @@ def test_a_member_that_is_behind_serves_clients_but_is_not_ready_as_a_member(fau
     until(lambda: all(node.http("/readyz/member")[0] == 200 for node in (leader, slow, other)))
     (hold := tmp_path / f"flush-{slow.name}" / "hold").touch()
     sender = Tcp(leader)
-    for n in range(250):
-        sender.send("q", str(n))
-    until(lambda: [slow.http(path)[0] for path in ("/readyz", "/readyz/member")] == [200, 503])
+
+    def falls_behind():
+        for _ in range(25):
+            sender.send("q", "")
+        return [slow.http(path)[0] for path in ("/readyz", "/readyz/member")] == [200, 503]
+
+    until(falls_behind)
     hold.unlink()
     until(lambda: slow.http("/readyz/member")[0] == 200)
 

@@ -1,15 +1,17 @@
 """Each namespace is a Raft group of its own, whose leader and replicas move by themselves."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
-from harness import Tcp, lanemq, until
+from harness import Tcp, lanemq, preloading, until
 from harness.cluster import namespaces, wipe
 from harness.openwire import openwire_listener
 from harness.steady import Steady
 from harness.stomp import stomp_listener
 
 ROOT = ("root", "root")
+ROOT_USER = '[[users]]\nname = "root"\npassword = "root"\nadmin = true\n'
 
 
 def send_to_each(node, names, body):
@@ -98,8 +100,7 @@ def test_a_leader_with_non_durable_messages_waits_until_they_are_consumed(plan):
 
 
 def test_stored_users_are_in_force_wherever_their_namespace_is_led(plan):
-    root = '[[users]]\nname = "root"\npassword = "root"\nadmin = true\n'
-    cluster = plan(namespaces("n1", "n2", "n3") + root, login=ROOT).form()
+    cluster = plan(namespaces("n1", "n2", "n3") + ROOT_USER, login=ROOT).form()
     cluster.until_even()
     gateway = cluster.gateway("g", namespaces("n1", "n2", "n3"))
     for name in ("n1", "n2", "n3"):
@@ -110,6 +111,36 @@ def test_stored_users_are_in_force_wherever_their_namespace_is_led(plan):
         assert gateway.api(f"queues/q?namespace={name}", login=ROOT)["ready"] == 2
         gateway.api(f"users/{name}", "DELETE", login=ROOT)
         assert "removed" in client.error()
+
+
+def test_a_new_user_waits_for_a_slow_member_and_is_never_called_wrong_by_a_stuck_one(plan, tmp_path):
+    cluster = plan(namespaces("n1", "n2", "n3") + ROOT_USER, login=ROOT)
+    for name in "abc":
+        cluster.options["env"] = preloading("flush", tmp_path / f"flush-{name}")
+        cluster.start(name)
+    cluster.until_whole()
+    places, leader = cluster.until_even(), cluster.until_led()
+    namespace, slow = next((name, each["leader"]) for name, each in places.items() if each["leader"] != leader.name)
+    hold, keys = tmp_path / f"flush-{slow}/hold", {"password": "p", "namespace": namespace}
+
+    hold.touch()
+    with ThreadPoolExecutor() as pool:
+        adding = pool.submit(leader.api, "users/early", "PUT", keys, ROOT)
+        until(hold.with_name("held").exists)
+        # Longer than one request between members may take.
+        assert not wait([adding], timeout=3).done
+        hold.unlink()
+        adding.result()
+    Tcp(leader, ("early", "p"))
+
+    hold.touch()
+    leader.api("users/late", "PUT", keys, ROOT)
+    client = Tcp(leader)
+    # It is let in if another member has taken the namespace over.
+    answer = client.answer(client.offer("auth", user="late", password="p"))
+    assert answer["op"] == "ok" or "try again" in answer["reason"]
+    hold.unlink()
+    until(lambda: (client := Tcp(leader)).answer(client.offer("auth", user="late", password="p"))["op"] == "ok")
 
 
 def test_a_single_node_seeds_a_cluster_with_all_its_namespaces_and_a_reload_adds_one(start, plan, tmp_path):

@@ -6,8 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use openraft::ChangeMembers;
 use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 
 use crate::bootstrap::Bootstrap;
 use crate::monitor::Monitor;
@@ -20,6 +22,8 @@ use crate::replica::{Replica, term_as_leader};
 
 pub const MAX_MEMBERS: usize = 9;
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
+const STORE_RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A member that is more entries behind than this cannot take over at once.
 const MAX_SUCCESSOR_LAG: u64 = 200;
 
@@ -176,14 +180,20 @@ impl Membership {
 
     /// Returns once the members in reach have stored all that is committed, or have had their time.
     pub async fn until_stored_by_all(&self) {
-        let Some(index) = self.replica.metrics().last_applied.map(|id| id.index) else { return };
+        let Some(index) = self.replica.committed_index().await else { return };
         let (addresses, mut others) = (self.monitor.known_addresses(), self.monitor.statuses());
         others.retain(|status| status.id != self.replica.id() && !status.is_blank);
         let ask = async |status: &Status| {
             let request = frame::encode(&self.peers.request(Some(status.id), Rpc::Store { index }), &[]).ok()?;
             self.peers.call::<()>(addresses.get(&status.name)?, request).await.ok()
         };
-        futures_util::future::join_all(others.iter().map(ask)).await;
+        // One request has too little time for a disk that is busy.
+        let keep_asking = async |status: &Status| {
+            while ask(status).await.is_none() && self.monitor.reachable_ids().contains(&status.id) {
+                sleep(STORE_RETRY_PAUSE).await;
+            }
+        };
+        let _ = timeout(STORE_TIMEOUT, join_all(others.iter().map(keep_asking))).await;
     }
 
     /// Gives the id of the new disk, and the member whose name it has.

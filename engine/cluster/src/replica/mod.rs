@@ -225,6 +225,11 @@ impl Replica {
         self.writer.call(|store| Ok(store.images().stored_bytes())).await
     }
 
+    /// The metrics may not show an entry yet when its proposer is told that it is committed. This does.
+    pub async fn committed_index(&self) -> Option<u64> {
+        self.raft.with_raft_state(|state| state.local_committed().map(|id| id.index)).await.ok()?
+    }
+
     pub async fn store_up_to(&self, index: u64) -> io::Result<()> {
         let applied = self.raft.wait(Some(APPLY_TIMEOUT)).applied_index_at_least(Some(index), "store").await;
         applied.map_err(io::Error::other)?;

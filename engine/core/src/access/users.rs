@@ -60,6 +60,17 @@ impl Users {
         if self.reach_of(identity).includes(&self.namespace) { Ok(()) } else { Err(LoginError::NotInNamespace) }
     }
 
+    /// Like [`Self::admit`], for a client whose password the default namespace's leader has just found right.
+    pub fn admit_new(&self, identity: &Identity) -> Result<(), LoginError> {
+        self.admit(identity).map_err(|error| match error {
+            // This node's copy of the users may be the older one, and a device that is told its password is wrong may give up.
+            LoginError::WrongPassword if self.shared.is_some() => {
+                LoginError::Unavailable("the leader of its namespace has another version of the user")
+            }
+            error => error,
+        })
+    }
+
     pub fn all_stored(&self, kind: AccountKind) -> &BTreeMap<Name, Arc<Account>> {
         &self.stored[kind as usize]
     }

@@ -17,7 +17,7 @@ impl SessionManager<'_> {
     pub fn log_in(&mut self, client: ClientId, login: LogIn) {
         self.clients.log_in(self.cx, self.users, client, login.identity.clone());
         let replaced = usize::from(login.client.is_some_and(|id| self.has_own_connection_as(client, id)));
-        let result = self.users.admit(&login.identity).and_then(|()| self.check_connection_quota(client, replaced));
+        let result = self.users.admit_new(&login.identity).and_then(|()| self.check_connection_quota(client, replaced));
         let result = result.and_then(|()| self.check_connection_limit(client, replaced));
         match (self.clients[client].connection().map(|connection| connection.protocol), result) {
             (None, Ok(())) => {}

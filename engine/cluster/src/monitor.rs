@@ -202,7 +202,9 @@ impl Monitor {
             address: address.ip().to_string(),
             version: version.clone(),
         };
-        gateways.map(describe).take(MAX_GATEWAYS_SHOWN).collect()
+        let mut shown: Vec<_> = gateways.map(describe).take(MAX_GATEWAYS_SHOWN).collect();
+        shown.sort_by(|one, other| one.name.cmp(&other.name));
+        shown
     }
 
     /// `None` while this node has a leader.

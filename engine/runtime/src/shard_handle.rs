@@ -323,12 +323,16 @@ impl ShardHandle {
         if logins.has_store() {
             return logins.admit(request).await;
         }
-        match self.ask_leader(request.clone()).await {
-            Some(result) => result,
-            None if logins.directory().is_open() && !logins.was_leader_open() => Err(NO_LEADER_TO_ASK),
-            // A user of the gateway's own file gets in, and about any other it cannot tell.
-            None => logins.admit(request).await.map_err(|_| NO_LEADER_TO_ASK),
+        if let Some(result) = self.ask_leader(request.clone()).await {
+            return result;
         }
+        // A user of the gateway's own file gets in at once, and about any other only the next leader can tell.
+        if (!logins.directory().is_open() || logins.was_leader_open())
+            && let Ok(admitted) = logins.admit(request.clone()).await
+        {
+            return Ok(admitted);
+        }
+        self.ask_each_leader(&request).await.unwrap_or(Err(NO_LEADER_TO_ASK))
     }
 
     fn login_request(&self, peer: &Peer, client: &str, credentials: Credentials) -> LoginRequest {
@@ -342,6 +346,18 @@ impl ShardHandle {
         answered.await.ok()
     }
 
+    /// Waits through a failover. Returns `None` if this node leads, or has given up waiting.
+    async fn ask_each_leader(&self, request: &LoginRequest) -> Option<Result<Admitted, LoginError>> {
+        let mut leader = self.clone();
+        while !leader.has_core() {
+            if let Some(result) = leader.ask_leader(request.clone()).await {
+                return Some(result);
+            }
+            leader = self.0.namespace.resumables.next_leader().await?;
+        }
+        None
+    }
+
     /// Call it on the default namespace. It returns `None` if there is nobody to ask.
     ///
     /// `client` is the id that the client has given itself, or else empty.
@@ -352,12 +368,8 @@ impl ShardHandle {
         credentials: Credentials,
     ) -> Result<Option<Admitted>, LoginError> {
         let (logins, request) = (&self.0.namespace.logins, self.login_request(peer, client, credentials));
-        let mut leader = Some(self.clone());
-        while let Some(shard) = leader.as_ref().filter(|shard| !shard.has_core()) {
-            if let Some(result) = shard.ask_leader(request.clone()).await {
-                return result.map(Some);
-            }
-            leader = self.0.namespace.resumables.next_leader().await;
+        if let Some(result) = self.ask_each_leader(&request).await {
+            return result.map(Some);
         }
         if logins.has_store() { logins.admit(request).await.map(Some) } else { Ok(None) }
     }

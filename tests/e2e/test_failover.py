@@ -99,6 +99,57 @@ def test_a_session_goes_on_without_a_repeat_a_will_or_a_presence_event(cluster):
     assert [message.topic.split("/")[-1] for message in watcher.take(2)] == ["disconnected", "wills"]
 
 
+def take_and_settle(device, count):
+    bodies = []
+    while len(bodies) < count:
+        first, body = device.read()
+        if first == Bare.PUBREL:
+            device.ack(Bare.PUBCOMP, int.from_bytes(body[:2]))
+        else:
+            message = device.parse(first, body)
+            assert not message.dup
+            bodies.append(message.payload.decode())
+            device.ack(Bare.PUBREC if message.qos == 2 else Bare.PUBACK, message.mid)
+    return bodies
+
+
+@pytest.mark.parametrize("where", ["leader", "follower"])
+def test_a_handover_keeps_what_waits_for_subscribers_that_store_nothing(cluster, where):
+    leader, follower, other = cluster.roles()
+    node, sender, bodies = leader if where == "leader" else follower, Mqtt(other), [str(n) for n in range(20)]
+    filters = [("t", 1), ("t", 2), ("$share/g/t", 1)]
+    devices = [Bare(node, f"d{n}", ReceiveMaximum=2).subscribe(*each) for n, each in enumerate(filters)]
+    app = Tcp(node).subscribe("topic://t", credit=2)
+    sender.publish_all("t", bodies, qos=2)
+    Tcp(other).send("topic://t", "delayed", delay_ms=3000)
+
+    hand_over(cluster, leader)
+    assert [message["body"] for message in app.take(21, ack=True)] == [*bodies, "delayed"]
+    for device in devices:
+        assert take_and_settle(device, 21) == [*bodies, "delayed"]
+
+
+def test_what_a_handover_cannot_take_along_is_counted_and_logged(cluster):
+    leader, follower, _ = cluster.roles()
+    app = Tcp(follower).subscribe("topic://t", credit=1)
+    Tcp(leader).send_all("topic://t", ({"body": f"{n:02}" + "x" * 1_000_000} for n in range(40)))
+
+    node = hand_over(cluster, leader)
+    node.until_logged("more messages than a handover takes along")
+    kept = 40 - node.api("overview")["dropped"]
+    assert 30 < kept < 40
+    assert [int(message["body"][:2]) for message in app.take(kept, ack=True)] == list(range(kept))
+
+
+def test_a_gateway_answers_its_api_right_after_a_handover(plan):
+    cluster = plan(USERS, login=("root", "root")).form()
+    gateway = cluster.gateway("g")
+    for _ in range(3):
+        gateway.api("cluster/handover", "POST", {}, cluster.login)
+        assert gateway.http("/api/v1/cluster", login=cluster.login)[0] == 200
+        cluster.until_whole()
+
+
 def test_a_client_that_leaves_during_the_pause_has_its_acks_counted_and_no_will(cluster):
     leader, one, other = cluster.roles()
     Tcp(one).send("q", "x")

@@ -178,7 +178,9 @@ class Bare:
         assert self.read() == (kind, packet_id.to_bytes(2))
 
     def one(self):
-        first, body = self.read()
+        return self.parse(*self.read())
+
+    def parse(self, first, body):
         assert first >> 4 == 3, (first, body)
         message = paho.MQTTMessage(topic=body[2 : (end := 2 + int.from_bytes(body[:2]))])
         message.dup, message.qos, message.properties = bool(first & 8), first >> 1 & 3, Properties(PacketTypes.PUBLISH)

@@ -35,6 +35,15 @@ impl Client {
         self.progress.as_ref().map_or(0, |progress| progress.handled)
     }
 
+    /// The next core can get no later command of this client that has had an effect. The client does not send again
+    /// what the record in the open batch covers.
+    pub fn last_possible_replay(&self) -> u64 {
+        self.progress.as_ref().map_or(0, |progress| match progress.record {
+            Some(_) => progress.replays_until,
+            None => progress.handled.max(progress.replays_until),
+        })
+    }
+
     /// Whether an earlier core may have handled the command with this number too, without a record of it.
     #[inline]
     pub fn is_replay(&self, number: u64) -> bool {

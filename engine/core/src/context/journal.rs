@@ -126,6 +126,7 @@ impl Journal {
             Record::Put(fact) => match &**fact {
                 Fact::Retained(envelope) | Fact::FanOut(envelope) => envelope.size(),
                 Fact::Session(_, facts) => facts.will.as_ref().map_or(0, |will| will.envelope.size()),
+                Fact::Handover(encoded) => encoded.len() as u32,
                 Fact::Account(.., account) => account.keys.len() as u32,
                 Fact::Attempts(_, attempts) => attempts.remark.as_ref().map_or(0, |remark| remark.size() as u32),
                 Fact::Branch(_, branch) => {

@@ -76,6 +76,10 @@ impl Restore {
             }
             Fact::Node(id, name) => core.nodes.restore_node(*id, name.clone()),
             Fact::Progress(client, progress) => core.nodes.restore_progress(*client, progress.clone()),
+            Fact::Handover(encoded) => {
+                core.nodes.restore_handover(encoded);
+                return None;
+            }
             Fact::Exchange(id, name, terms) => {
                 core.router.exchanges.restore(&mut core.cx, *id, name.clone(), terms.clone())
             }

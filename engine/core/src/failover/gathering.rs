@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
+use super::handover::HandedOver;
 use super::takeover::{Inheritance, Takeover};
 use super::{Failover, Nodes, Phase};
 use crate::context::{Context, EntryHandle, QueueRef};
-use crate::model::{ClientId, ClientKey, Key, Name, NodeAdmission, NodeId, Progress, Refusal, Resume, Span, Time};
+use crate::model::{
+    ClientId, ClientKey, Handover, Key, Name, NodeAdmission, NodeId, Progress, Refusal, Resume, Span, Time,
+};
 
 /// A node that has arrived has this long to bring all its clients.
 const TIME_TO_RESUME: Span = Span::seconds(30);
@@ -74,6 +77,12 @@ impl Nodes {
         }
     }
 
+    pub fn restore_handover(&mut self, encoded: &[u8]) {
+        if let Some((gathering, handover)) = self.gathering().zip(Handover::decode(encoded)) {
+            gathering.inheritance.handed_over = HandedOver::new(handover);
+        }
+    }
+
     pub fn restore_exclusive_queue(&mut self, owner: ClientKey, queue: QueueRef) {
         if let Some(gathering) = self.gathering() {
             gathering.exclusive_queues.insert((owner, queue));
@@ -108,7 +117,7 @@ impl Nodes {
 }
 
 impl Failover<'_> {
-    pub(super) fn resume(&mut self, client: ClientId, resume: Box<Resume>) {
+    pub(super) fn resume(&mut self, client: ClientId, mut resume: Box<Resume>) {
         let Self { nodes, parts } = self;
         parts.cx.slice.spend(8 + resume.held.len() as u64 / 8);
         let key = resume.key;
@@ -118,6 +127,7 @@ impl Failover<'_> {
         };
         let inheritance = &mut gathering.inheritance;
         let progress = inheritance.progress.remove(&key);
+        inheritance.handed_over.narrow_replays(&mut resume);
         parts.clients.rejoin(client, &resume, progress.is_some());
         parts.cx.pass_serial(resume.state.last_serial);
         let checkpoint = progress.and_then(|progress| Progress::decode(&progress)).unwrap_or_default().checkpoint;
@@ -136,6 +146,7 @@ impl Failover<'_> {
                 parts.make_exclusive(client, queue);
             }
         }
+        inheritance.handed_over.note_resumed(client, &resume);
         inheritance.clients.push((client, resume));
     }
 

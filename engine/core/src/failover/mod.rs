@@ -1,6 +1,7 @@
 //! The leader's side of a failover: which nodes have clients here, and taking those over from the last leader.
 
 mod gathering;
+mod handover;
 mod nodes;
 mod takeover;
 

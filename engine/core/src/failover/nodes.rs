@@ -1,6 +1,6 @@
 //! A node arrives, brings its clients, and is lost.
 
-use super::{Failover, Phase};
+use super::{Failover, Phase, handover};
 use crate::model::{ClientId, Ending, Event, Fact, Name, NodeAdmission, NodeId, NodeRequest};
 use crate::sessions::SessionManager;
 
@@ -70,13 +70,20 @@ impl Failover<'_> {
             return;
         }
         let parts: &mut SessionManager = &mut self.parts;
+        // The next core would go on with it before the subscribers that store nothing are back.
+        parts.router.finish_fan_out(parts.cx, parts.clients, parts.queues);
         for client in parts.clients.ids().collect::<Vec<_>>() {
             if parts.clients[client].key().is_none_or(|key| !self.nodes.names.contains_key(&key.node)) {
                 for link in parts.clients[client].consumers().map(|(link, _)| link).collect::<Vec<_>>() {
                     parts.end_consumers(client, link, Ending::Seen);
                 }
+            } else if parts.publish.waiting.first_commands_of(client).next().is_some() {
+                // Only the record tells the publishes that wait from those that have been routed.
+                parts.clients.record_progress(parts.cx, client);
             }
         }
+        let handover = handover::gather(parts);
+        parts.cx.journal.put(Fact::Handover(handover.encode()));
         parts.cx.journal.record_stop();
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use hashbrown::HashMap;
 
+use super::handover::HandedOver;
 use crate::context::{EntryHandle, QueueRef};
 use crate::model::{
     BranchRequest, ClientId, ClientKey, Command, ConsumerRef, Departure, Event, Fact, Held, LinkId, Name, Progress,
@@ -23,6 +24,7 @@ pub(super) struct Inheritance {
     pub clients: Vec<(ClientId, Box<Resume>)>,
     /// This has the records of the clients that have not resumed.
     pub progress: BTreeMap<ClientKey, Bytes>,
+    pub handed_over: HandedOver,
     pub lost_branches: Vec<Name>,
     pub dispatchable: Vec<EntryHandle>,
     /// Every delivery without a record is held by a client that has resumed.
@@ -39,6 +41,7 @@ enum Stage {
     FindHeld(usize),
     AdoptLanes,
     AdoptHeld,
+    EnqueueHandedOver,
     FlagRepeats,
     ForgetClients,
     FinishQueues(usize),
@@ -95,6 +98,8 @@ impl Takeover {
                 Stage::FindHeld(slot) => self.find_held(parts, slot),
                 Stage::AdoptLanes => self.adopt_lane(parts),
                 Stage::AdoptHeld => self.adopt_held(parts),
+                Stage::EnqueueHandedOver if self.inheritance.handed_over.advance(parts) => Stage::EnqueueHandedOver,
+                Stage::EnqueueHandedOver => Stage::FlagRepeats,
                 Stage::FlagRepeats => self.flag_repeat(parts),
                 Stage::ForgetClients => self.forget_client(parts),
                 Stage::FinishQueues(slot) => self.finish_queue(parts, slot),
@@ -160,7 +165,7 @@ impl Takeover {
         let Some((client, held)) = self.held.pop() else {
             parts.publish.branches.adopt_deliveries(&self.in_branches);
             parts.cx.await_clients(false);
-            return Stage::FlagRepeats;
+            return Stage::EnqueueHandedOver;
         };
         let entry = self.entries.get(&held.seq).copied().flatten();
         let consumer = consumer_of(parts, client, held.link, held.part).filter(|_| self.last_adopted != Some(held.seq));

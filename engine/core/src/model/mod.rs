@@ -14,6 +14,7 @@ mod event;
 mod failover;
 pub(crate) mod filter;
 pub mod fixed_text;
+mod handover;
 mod identity;
 mod keys;
 mod memory_use;
@@ -71,6 +72,7 @@ pub use failover::{Checkpoint, ClientKey, NodeAdmission, NodeId, NodeRequest, Pr
 pub(crate) use failover::{ClientState, ContainerClaim, Held, LinkState, Progress, Replies, SessionTerms};
 pub use filter::intersection as filter_intersection;
 pub use fixed_text::FixedText;
+pub(crate) use handover::{FoundBy, HandedMessage, HandedQueue, Handover, Sent};
 pub use identity::{Identity, LogIn, LoginError, Principal, Proof, Roles};
 pub use keys::ClientId;
 pub(crate) use keys::{ConsumerRef, Key, key};

@@ -140,6 +140,8 @@ pub enum Fact {
     Branch(Name, PreparedBranch),
     /// This says how far a client's commands have come, as the link between nodes encodes it.
     Progress(ClientKey, Bytes),
+    /// The last leader has left this to the next, which removes it at once.
+    Handover(Bytes),
 }
 
 /// Reserves a place in a session for one subscription's retained messages, when they are too many to send at once.
@@ -163,7 +165,7 @@ pub struct ParkedBy {
     pub returns_to: Seq,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum QueueKind {
     Named(Name),
     Temporary(Name),
@@ -257,7 +259,7 @@ pub enum Direction {
     Outbound,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempts {
     /// This is what receivers are shown.
     pub delivery_count: u32,

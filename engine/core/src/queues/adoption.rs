@@ -20,7 +20,7 @@ pub(super) struct Adopted {
     tags: HashMap<(ClientId, u64), Tag>,
     /// A session's client holds its messages up to this one, so they need entries.
     held_up_to: HashMap<QueueRef, Seq>,
-    /// Of the messages that a queue has not stored, its consumers have had none that arrived later.
+    /// Of the messages that a queue has not stored, none that arrived later has been delivered or handed over.
     latest_arrivals: HashMap<QueueId, Time>,
 }
 
@@ -59,6 +59,11 @@ impl Queues {
         let queue = &self.queues[target.queue];
         self.adopted.latest_arrivals.get(&queue.id).is_some_and(|&latest| envelope.arrived_at <= latest)
             && !queue.stores(cx, queue.qos_for(target, envelope), envelope)
+    }
+
+    pub(super) fn note_arrival_at_last_leader(&mut self, queue: QueueRef, arrived_at: Time) {
+        let latest = self.adopted.latest_arrivals.entry(self.queues[queue].id).or_default();
+        *latest = arrived_at.max(*latest);
     }
 
     /// Call it for a session, whose client has been sent the stored message with this `seq`.
@@ -225,17 +230,16 @@ impl Queues {
     /// Call it for each consumer before any gets its credit.
     pub fn resume_consumer(&mut self, consumer_ref: ConsumerRef, state: &LinkState) {
         let consumer = &mut self.consumers[consumer_ref];
+        let queue = consumer.queue;
         consumer.delivered = state.delivered;
         consumer.is_standby |= state.is_cancelled;
         consumer.served_before_at = state.served_at;
         if let Some(browser) = &mut consumer.browser {
             browser.seen_up_to = state.last_seq;
         } else if state.latest_arrival > Time::ZERO {
-            let latest = self.adopted.latest_arrivals.entry(self.queues[consumer.queue].id).or_default();
-            *latest = state.latest_arrival.max(*latest);
+            self.note_arrival_at_last_leader(queue, state.latest_arrival);
         }
         // The one that was active stays so, whichever node has come back first.
-        let queue = consumer.queue;
         if self.queues[queue].has_ranks && state.served_at > 0 {
             self.queues[queue].consumers.sort_by_key(|&each| Reverse(self.consumers[each].served_before_at));
             self.rank_consumers(queue);

@@ -63,6 +63,7 @@ mod transactions;
 
 // The start, a failover, operators and tests.
 mod adoption;
+mod handing_over;
 mod invariants;
 mod lookup;
 mod moves;

@@ -313,10 +313,14 @@ impl Queue {
     }
 
     pub(super) fn count_drop(&mut self, cx: &mut Context, cause: DropCause, reason: &str) {
-        cx.stats.drops[cause as usize] += 1;
-        self.counts.dropped += 1;
+        self.count_drops(cx, cause, 1, reason);
+    }
+
+    pub(super) fn count_drops(&mut self, cx: &mut Context, cause: DropCause, count: u64, reason: &str) {
+        cx.stats.drops[cause as usize] += count;
+        self.counts.dropped += count;
         let total = self.counts.dropped;
-        if total == 1 || cx.now - self.drop_noticed_at >= NOTICE_INTERVAL {
+        if total == count || cx.now - self.drop_noticed_at >= NOTICE_INTERVAL {
             self.drop_noticed_at = cx.now;
             cx.notices.push(Notice::Dropped { queue: Some(self.name()), total, reason: reason.into() });
         }

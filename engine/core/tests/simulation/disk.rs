@@ -43,6 +43,7 @@ fn key(fact: &Fact) -> (u8, String) {
         Fact::Branch(id, _) => (8, id.to_string()),
         Fact::Node(id, _) => (0, format!("{id:?}")),
         Fact::Transient(id, _) => (2, format!("a transient {id:?}")),
+        Fact::Handover(_) => (9, "handover".into()),
         Fact::Progress(client, _) => (9, format!("{client:?}")),
     }
 }

@@ -63,6 +63,7 @@ pub fn key(fact: &Fact) -> Vec<u8> {
             key.number(client.number);
             key
         }
+        Fact::Handover(_) => start(95, 0),
     }
 }
 
@@ -85,7 +86,7 @@ pub fn value(fact: &Fact) -> Vec<u8> {
             out.number(owner.node.0);
             out.number(owner.number);
         }
-        Fact::Progress(_, encoded) => out.extend_from_slice(encoded),
+        Fact::Progress(_, encoded) | Fact::Handover(encoded) => out.extend_from_slice(encoded),
         Fact::WallOffset(offset) => out.number(offset.0.cast_unsigned()),
         Fact::Paused(_) | Fact::Stopped | Fact::RemoteSession(_) | Fact::FannedOutTo(_) => {}
         Fact::Session(_, facts) => put_session(&mut out, facts),
@@ -146,6 +147,7 @@ pub fn take(key: &[u8], value: &[u8]) -> Decoded<Fact> {
         70 => Fact::Parked(QueueId(id), name(key)?, take.list(take_parked_by)?),
         80 => Fact::Branch(name(key)?, take_branch(take)?),
         90 => Fact::Progress(ClientKey { node: NodeId(id), number: key.number()? }, value.to_vec().into()),
+        95 => Fact::Handover(value.to_vec().into()),
         _ => return Err(Malformed),
     })
 }

@@ -211,6 +211,7 @@ pub fn every_kind(format: u32) -> (Contents, Vec<Arc<Envelope>>) {
             Fact::Transient(QueueId(1), Some(client)),
             Fact::Transient(QueueId(2), None),
             Fact::Progress(client, vec![7, 0, 255].into()),
+            Fact::Handover(vec![1, 0, 254].into()),
         ]);
     }
     let placement = |n: u64| Placement {

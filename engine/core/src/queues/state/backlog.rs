@@ -79,6 +79,10 @@ impl Backlog {
         self.unstored.iter().map(|(_, envelope)| envelope)
     }
 
+    pub fn unstored(&self) -> impl Iterator<Item = (&Placement, &Arc<Envelope>)> {
+        self.unstored.iter().map(|(placement, envelope)| (placement, envelope))
+    }
+
     /// Returns the first `count` after `after` of each kind that is in memory. A stored message has no envelope.
     pub fn peek(&self, after: Seq, count: usize) -> impl Iterator<Item = (&Placement, Option<&Arc<Envelope>>)> {
         let read = self.read.range(self.read.partition_point(|placement| placement.seq <= after)..);

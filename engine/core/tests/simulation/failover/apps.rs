@@ -42,7 +42,9 @@ pub struct App {
     /// These are what its commit takes, and what it sends.
     committing: Option<(Vec<Message>, Option<Message>)>,
     settled: u64,
-    last_seen: BTreeMap<Name, u64>,
+    last_seen: BTreeMap<Name, (u64, Time)>,
+    ready_at: Time,
+    crashes_before: u64,
 }
 
 fn envelope(to: &str, group: &Name, number: u64, now: Time) -> Arc<Envelope> {
@@ -91,7 +93,21 @@ impl App {
             commands.push(Command::Credit { link: SOURCE, limit: WINDOW, drain: false });
         }
         let (sent, unconfirmed, held, committing, settled, last_seen) = Default::default();
-        Self { role, id, name, is_ready: role == Role::Sender, sent, unconfirmed, held, committing, settled, last_seen }
+        let (is_ready, crashes_before) = (role == Role::Sender, ledger.crashes);
+        Self {
+            role,
+            id,
+            name,
+            is_ready,
+            sent,
+            unconfirmed,
+            held,
+            committing,
+            settled,
+            last_seen,
+            ready_at: Time::NEVER,
+            crashes_before,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -147,12 +163,23 @@ impl App {
         if message.1 == "will" {
             assert!(ledger.is_in_doubt(number), "the will of {number} was sent");
         } else if self.role == Role::Watcher {
-            let last = self.last_seen.insert(message.1.clone(), number);
-            assert!(last < Some(number) || ledger.is_in_doubt(self.id), "{message:?} has followed {last:?}");
+            self.check_order(&message, envelope, ledger);
         } else {
             ledger.deliver(self.id, &message, delivery);
         }
         self.held.extend(delivery.tag.map(|tag| (tag, message)));
+    }
+
+    /// Of the durable messages that are sent once it has subscribed, a watcher may miss one only at a crash.
+    fn check_order(&mut self, message: &Message, envelope: &Envelope, ledger: &mut Ledger) {
+        let (_, group, number) = message;
+        let seen = (*number, envelope.arrived_at);
+        let Some((last, last_sent_at)) = self.last_seen.insert(group.clone(), seen) else { return };
+        if !ledger.is_in_doubt(self.id) {
+            let may_skip = !envelope.durable || ledger.crashes > self.crashes_before || last_sent_at <= self.ready_at;
+            assert!(last + 1 == *number || (may_skip && last < *number), "{message:?} has followed {last}");
+            ledger.checked_for_gaps += u64::from(!may_skip);
+        }
     }
 
     pub fn act(
@@ -163,6 +190,9 @@ impl App {
         ledger: &mut Ledger,
         is_ending: bool,
     ) {
+        if self.is_ready {
+            self.ready_at = self.ready_at.min(now);
+        }
         let count = rng.random_range(if is_ending { 4..20 } else { 1..4 });
         match self.role {
             Role::Sender if !is_ending && self.unconfirmed.len() < 30 => {

@@ -21,6 +21,10 @@ struct Fate {
 #[derive(Default)]
 pub struct Ledger {
     pub resumptions: u64,
+    /// So many leaders have gone without a handover.
+    pub crashes: u64,
+    /// So many messages have reached a subscriber that stores nothing, and had to be the next in their group.
+    pub checked_for_gaps: u64,
     is_sticky: bool,
     last_app: u64,
     /// A leader may have given these apps up, and gone on without them.

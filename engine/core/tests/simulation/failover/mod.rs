@@ -78,6 +78,7 @@ impl Shard {
         let chosen = self.rng.random_range(0..NODES);
         match self.rng.random_range(0..4) {
             0 => self.fail_over(),
+            1 if self.rng.random() => self.hand_over(),
             1 => {
                 self.leader.hand_over();
                 self.fail_over();
@@ -102,7 +103,20 @@ impl Shard {
 
     /// Some of the batches that were in flight have reached a majority.
     fn fail_over(&mut self) {
+        self.ledger.crashes += 1;
         let disk = self.leader.crash(self.rng.random_range(0..4));
+        self.elect(disk);
+    }
+
+    /// A leader that has yet to serve has nothing to hand over.
+    fn hand_over(&mut self) {
+        self.ledger.crashes += u64::from(!self.leader.is_serving());
+        self.leader.hand_over();
+        let disk = self.leader.crash(usize::MAX);
+        self.elect(disk);
+    }
+
+    fn elect(&mut self, disk: Disk) {
         for node in &mut self.nodes {
             node.receive(self.rng.random_range(0..6), &mut self.ledger);
             node.lose_link(&mut self.ledger, false);
@@ -165,4 +179,22 @@ fn clients_of_surviving_nodes_go_on_and_nothing_is_lost_doubled_or_shared() {
     assert!(failed.is_empty(), "these seeds have failed: {failed:?}");
     let resumptions: u64 = outcomes.iter().flatten().sum();
     assert!(resumptions > 10 * seed_count(), "only {resumptions} clients have resumed");
+}
+
+#[test]
+fn a_subscriber_that_stores_nothing_misses_no_durable_message_at_a_handover() {
+    let mut checked = 0;
+    for seed in 0..seed_count() / 2 {
+        let mut shard = Shard::new(seed);
+        for _ in 0..STEPS {
+            shard.step(false);
+            if shard.leader.is_serving() && shard.rng.random_ratio(1, 60) {
+                shard.leader.check_invariants();
+                shard.hand_over();
+            }
+        }
+        checked += shard.ledger.checked_for_gaps;
+        finish(shard);
+    }
+    assert!(checked > 10 * seed_count(), "only {checked} messages were checked");
 }

@@ -1,0 +1,128 @@
+//! The durable messages of a queue that stores nothing leave one leader, and enter the next.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::state::{Entry, EntryFlags};
+use super::{Queue, Queues};
+use crate::clients::Clients;
+use crate::context::{Context, EntryRef, QueueRef};
+use crate::model::{Attempts, DropCause, Enqueued, Envelope, HandedMessage, Placement, Sent, Time};
+
+/// What one queue has. The messages do not know their place among the envelopes yet.
+#[derive(Default)]
+pub(crate) struct Unstored<'a> {
+    pub messages: Vec<(HandedMessage, &'a Arc<Envelope>)>,
+    pub stored: u64,
+}
+
+fn from_placement(placement: &Placement) -> HandedMessage {
+    let Placement { seq, qos, retain, due_at, ref subscription_ids, .. } = *placement;
+    let subscription_ids = subscription_ids.clone();
+    HandedMessage { seq, envelope: 0, qos, retain, subscription_ids, due_at, attempts: None, sent: Sent::No }
+}
+
+impl Queues {
+    /// Gives the queues that are not durable and have messages. The shortest comes first.
+    pub fn list_unstored(&self) -> Vec<QueueRef> {
+        let has_some = |queue: &Queue| !queue.is_durable && !queue.is_deleted() && queue.messages > 0;
+        let mut queues: Vec<_> =
+            self.queues.keys().filter(|&queue| self.queues.get_unless_packed(queue).is_some_and(has_some)).collect();
+        queues.sort_by_key(|&queue| self.queues[queue].messages);
+        queues
+    }
+
+    /// Gives the delayed messages of those queues.
+    pub fn delayed_unstored(&self, queues: &[QueueRef]) -> HashMap<QueueRef, Unstored<'_>> {
+        let with_delayed = queues.iter().filter(|&&queue| self.queues[queue].delayed > 0);
+        let mut found: HashMap<_, _> = with_delayed.map(|&queue| (queue, Unstored::default())).collect();
+        if !found.is_empty() {
+            for delayed in self.delayed.values() {
+                match (found.get_mut(&delayed.queue), &delayed.unstored) {
+                    (Some(own), Some(envelope)) => own.messages.push((from_placement(&delayed.placement), envelope)),
+                    (Some(own), None) => own.stored += 1,
+                    (None, _) => {}
+                }
+            }
+        }
+        found
+    }
+
+    /// Adds the queue's other messages to its delayed ones, and keeps those that their senders were told are safe.
+    pub fn durable_unstored<'a>(&'a self, clients: &Clients, queue: QueueRef, mut all: Unstored<'a>) -> Unstored<'a> {
+        let queue = &self.queues[queue];
+        let sent = self.deliveries_of(clients, queue);
+        let lanes = queue.lane_slots.iter().map(|(_, &lane)| &self.lanes[lane]);
+        for entry_ref in lanes.flat_map(|lane| self.entries.walk_from(lane.entries.head)) {
+            let entry = &self.entries[entry_ref];
+            match entry.unstored_envelope() {
+                _ if self.in_doubt.contains_key(&entry.seq) => {}
+                Some(envelope) => all.messages.push((self.describe_handed(entry, sent.get(&entry_ref)), envelope)),
+                None => all.stored += u64::from(!entry.is_in_flight()),
+            }
+        }
+        if let Some(backlog) = &queue.backlog {
+            all.stored += backlog.in_file() + backlog.read_ahead();
+            all.messages.extend(backlog.unstored().map(|(placement, envelope)| (from_placement(placement), envelope)));
+        }
+        all.messages.retain(|(message, envelope)| envelope.durable && !queue.is_at_most_once(message.qos));
+        all.messages.sort_unstable_by_key(|(message, _)| message.seq);
+        all
+    }
+
+    fn deliveries_of(&self, clients: &Clients, queue: &Queue) -> HashMap<EntryRef, Sent> {
+        let mut sent = HashMap::new();
+        for consumer in queue.consumers.iter().map(|&consumer| &self.consumers[consumer]) {
+            if let Some(client) = clients[consumer.client].key() {
+                sent.extend(consumer.unsettled.values().map(|each| (each.entry, Sent::To(client, each.serial))));
+            }
+        }
+        sent
+    }
+
+    fn describe_handed(&self, entry: &Entry, sent: Option<&Sent>) -> HandedMessage {
+        HandedMessage {
+            seq: entry.seq,
+            envelope: 0,
+            qos: entry.qos(),
+            retain: entry.has(EntryFlags::RETAIN),
+            subscription_ids: self.subscription_ids.get(&entry.seq).cloned().flatten(),
+            due_at: Time::ZERO,
+            attempts: self.attempts.get(entry.seq).cloned().map(Box::new),
+            sent: if entry.is_in_flight() { sent.copied().unwrap_or(Sent::ToLeavingClient) } else { Sent::No },
+        }
+    }
+
+    /// The last leader has admitted it, so no limit is asked.
+    pub fn enqueue_handed(&mut self, cx: &mut Context, to: QueueRef, message: HandedMessage, envelope: Arc<Envelope>) {
+        let queue = &self.queues[to];
+        let placement = Placement {
+            queue: queue.id,
+            group: if queue.policy.ignores_groups() { None } else { envelope.group.clone() },
+            priority: queue.priority_for(envelope.priority),
+            size: queue.size_of(&envelope),
+            expires_at: envelope.expires_at,
+            due_at: message.due_at,
+            closes_group: envelope.closes_group,
+            qos: message.qos,
+            retain: message.retain,
+            subscription_ids: message.subscription_ids,
+            ..Placement::default()
+        };
+        self.note_arrival_at_last_leader(to, envelope.arrived_at);
+        let (_, entry) = self.enqueue(cx, to, placement, Enqueued::Envelope(envelope), false);
+        if let Some((entry, attempts)) = entry.zip(message.attempts) {
+            self.record_attempts(cx, entry, Attempts::clone(&attempts));
+            self.honour_retry_delay(cx, entry);
+            self.update_lane(cx, self.entries[entry].lane);
+        }
+    }
+
+    pub fn count_not_handed_over(&mut self, cx: &mut Context, queue: QueueRef, count: u64) {
+        if count > 0 {
+            let reason = "it stores nothing, and had more messages than a handover takes along";
+            self.queues[queue].count_drops(cx, DropCause::Full, count, reason);
+        }
+    }
+}

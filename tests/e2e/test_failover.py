@@ -129,13 +129,26 @@ def test_a_handover_keeps_what_waits_for_subscribers_that_store_nothing(cluster,
         assert take_and_settle(device, 21) == [*bodies, "delayed"]
 
 
+def test_a_release_that_has_yet_to_reach_the_leader_at_a_handover_loses_nothing(cluster):
+    leader = cluster.until_led()
+    gateway = cluster.gateway("g")
+    app = Tcp(gateway).subscribe("topic://t", credit=1)
+    Tcp(leader).send_all("topic://t", ({"body": body} for body in "ab"))
+    first = app.one()
+    cluster.network.cut("g", leader.name)
+    app.write("release", tag=first["tag"])
+    hand_over(cluster, leader)
+    cluster.network.heal()
+    assert [(each["body"], each["delivery_count"]) for each in app.take(2, ack=True)] == [("a", 1), ("b", 0)]
+
+
 def test_what_a_handover_cannot_take_along_is_counted_and_logged(cluster):
     leader, follower, _ = cluster.roles()
     app = Tcp(follower).subscribe("topic://t", credit=1)
     Tcp(leader).send_all("topic://t", ({"body": f"{n:02}" + "x" * 1_000_000} for n in range(40)))
 
     node = hand_over(cluster, leader)
-    node.until_logged("more messages than a handover takes along")
+    node.until_logged("a handover could not take all its messages along")
     kept = 40 - node.api("overview")["dropped"]
     assert 30 < kept < 40
     assert [int(message["body"][:2]) for message in app.take(kept, ack=True)] == list(range(kept))

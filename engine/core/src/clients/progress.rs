@@ -35,8 +35,13 @@ impl Client {
         self.progress.as_ref().map_or(0, |progress| progress.handled)
     }
 
-    /// The next core can get no later command of this client that has had an effect. The client does not send again
-    /// what the record in the open batch covers.
+    /// Whether its node may not have heard that a publish was refused.
+    pub fn has_untold_refusal(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.replies.has_refusal())
+    }
+
+    /// The number of the last command that may both have had an effect and be sent again. A record in the open batch
+    /// keeps the client from sending again what this core has handled.
     pub fn last_possible_replay(&self) -> u64 {
         self.progress.as_ref().map_or(0, |progress| match progress.record {
             Some(_) => progress.replays_until,

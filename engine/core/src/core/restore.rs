@@ -78,7 +78,8 @@ impl Restore {
             Fact::Progress(client, progress) => core.nodes.restore_progress(*client, progress.clone()),
             Fact::Handover(encoded) => {
                 core.nodes.restore_handover(encoded);
-                return None;
+                // A deletion is replicated with its value.
+                core.cx.journal.delete(Fact::Handover(Default::default()));
             }
             Fact::Exchange(id, name, terms) => {
                 core.router.exchanges.restore(&mut core.cx, *id, name.clone(), terms.clone())

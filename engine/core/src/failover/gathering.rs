@@ -77,10 +77,20 @@ impl Nodes {
         }
     }
 
-    pub fn restore_handover(&mut self, encoded: &[u8]) {
+    pub fn restore_handover(&mut self, encoded: &Bytes) {
         if let Some((gathering, handover)) = self.gathering().zip(Handover::decode(encoded)) {
-            gathering.inheritance.handed_over = HandedOver::new(handover);
+            gathering.inheritance.handed_over = HandedOver::new(handover, encoded.clone());
         }
+    }
+
+    /// Gives what the last leader has handed over, as long as none of it can have been delivered.
+    pub(super) fn unused_handover(&self) -> Option<Bytes> {
+        let inheritance = match &self.phase {
+            Phase::Gathering(gathering) => &gathering.inheritance,
+            Phase::TakingOver(takeover) => takeover.undelivered_inheritance()?,
+            Phase::Serving => return None,
+        };
+        inheritance.handed_over.encoded()
     }
 
     pub fn restore_exclusive_queue(&mut self, owner: ClientKey, queue: QueueRef) {

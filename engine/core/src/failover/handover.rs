@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 
 use crate::context::{QueueRef, cost};
@@ -22,12 +23,12 @@ pub(super) fn gather(parts: &SessionManager) -> Handover {
     let last_commands = clients.filter_map(|client| Some((client.key()?, client.last_possible_replay()))).collect();
     let mut handover = Handover { last_commands, ..Handover::default() };
     let queues = parts.queues.list_unstored();
-    let (mut delayed, mut places, mut bytes) = (parts.queues.delayed_unstored(&queues), HashMap::new(), 0);
+    let (mut delayed, mut places, mut bytes) = (parts.queues.find_delayed(&queues), HashMap::new(), 0);
     for queue in queues {
         let Some(found_by) = found_by(parts, queue) else { continue };
-        let own = parts.queues.durable_unstored(parts.clients, queue, delayed.remove(&queue).unwrap_or_default());
-        let (filters, stored) = (filters_of(parts, queue), own.stored);
-        let mut handed = HandedQueue { found_by, filters, messages: Vec::new(), left_out: 0, stored };
+        let own = parts.queues.find_durable(parts.clients, queue, delayed.remove(&queue).unwrap_or_default());
+        let (filters, parked, stored) = (filters_of(parts, queue), parts.queues.parked_groups(queue), own.stored);
+        let mut handed = HandedQueue { found_by, filters, messages: Vec::new(), parked, left_out: 0, stored };
         for (message, envelope) in own.messages {
             let is_new = !places.contains_key(&Arc::as_ptr(envelope));
             let more = BYTES_PER_MESSAGE + if is_new { cost::envelope(envelope) } else { 0 };
@@ -69,7 +70,8 @@ fn filters_of(parts: &SessionManager, queue: QueueRef) -> Vec<(Name, Option<Name
 /// The next leader's side.
 #[derive(Default)]
 pub(super) struct HandedOver {
-    /// There are none after a crash.
+    /// These two are `None` after a crash.
+    encoded: Option<Bytes>,
     last_commands: Option<HashMap<ClientKey, u64>>,
     queues: Vec<HandedQueue>,
     envelopes: Vec<Arc<Envelope>>,
@@ -77,13 +79,25 @@ pub(super) struct HandedOver {
     resumed: HashMap<ClientKey, (ClientId, u64)>,
     /// Their consumers bring these themselves.
     held: HashSet<Seq>,
+    /// These are the serials of deliveries that were not accepted.
+    given_back: HashSet<u64>,
     current: Option<(QueueRef, VecDeque<HandedMessage>)>,
 }
 
 impl HandedOver {
-    pub fn new(handover: Handover) -> Self {
+    pub fn new(handover: Handover, encoded: Bytes) -> Self {
         let Handover { last_commands, queues, envelopes } = handover;
-        Self { last_commands: Some(last_commands.into_iter().collect()), queues, envelopes, ..Self::default() }
+        Self {
+            last_commands: Some(last_commands.into_iter().collect()),
+            queues,
+            envelopes,
+            encoded: Some(encoded),
+            ..Self::default()
+        }
+    }
+
+    pub fn encoded(&self) -> Option<Bytes> {
+        self.encoded.clone()
     }
 
     /// Otherwise a send that was on its way could be taken for one that some subscribers have had.
@@ -97,6 +111,7 @@ impl HandedOver {
     pub fn note_resumed(&mut self, client: ClientId, resume: &Resume) {
         if !self.queues.is_empty() {
             self.resumed.insert(resume.key, (client, resume.state.last_serial));
+            self.given_back.extend(&resume.state.given_back);
             self.held.extend(resume.held.iter().filter(|held| held.unstored.is_some()).map(|held| held.seq));
         }
     }
@@ -118,6 +133,9 @@ impl HandedOver {
             parts.queues.count_not_handed_over(parts.cx, queue, handed.left_out + waiting as u64);
         } else {
             parts.queues.count_not_handed_over(parts.cx, queue, handed.left_out + handed.stored);
+            for (group, dead_letters) in handed.parked {
+                parts.queues.park_again(parts.cx, queue, &group, dead_letters);
+            }
             self.current = Some((queue, handed.messages.into()));
         }
         true
@@ -138,6 +156,7 @@ impl HandedOver {
         let may_have_been_seen = match message.sent {
             _ if self.held.contains(&message.seq) => return,
             Sent::No => false,
+            Sent::To(_, serial) if self.given_back.contains(&serial) => true,
             Sent::To(client, serial) => match self.resumed.get(&client) {
                 Some(&(_, last_serial)) if serial <= last_serial => return,
                 resumed => resumed.is_none(),
@@ -148,8 +167,19 @@ impl HandedOver {
             let attempts = message.attempts.get_or_insert_default();
             attempts.delivery_count = attempts.delivery_count.saturating_add(1);
         }
-        if let Some(envelope) = self.envelopes.get(message.envelope) {
-            parts.queues.enqueue_handed(parts.cx, queue, message, envelope.clone());
+        match self.envelopes.get(message.envelope) {
+            Some(envelope) if is_hidden(parts, queue, envelope) => parts.queues.count_hidden(parts.cx, queue),
+            Some(envelope) => parts.queues.enqueue_handed(parts.cx, queue, message, envelope.clone()),
+            None => {}
         }
     }
+}
+
+/// The message may have come in under wider rights, and a sole subscriber has no filter for that while its queue is empty.
+fn is_hidden(parts: &SessionManager, queue: QueueRef, envelope: &Envelope) -> bool {
+    let queue = &parts.queues[queue];
+    let subscriber = queue.consumers().first().filter(|_| queue.policy().has_one_subscriber());
+    let rights =
+        subscriber.and_then(|&consumer| parts.clients[parts.queues.link_of(consumer).0].permissions().rights());
+    rights.is_some_and(|rights| !rights.may_see_on_topic(envelope))
 }

@@ -67,18 +67,23 @@ impl Failover<'_> {
             self.give_up(node);
         }
         if !self.nodes.is_serving() {
+            if let Some(encoded) = self.nodes.unused_handover() {
+                self.parts.cx.journal.put(Fact::Handover(encoded));
+            }
             return;
         }
         let parts: &mut SessionManager = &mut self.parts;
-        // The next core would go on with it before the subscribers that store nothing are back.
+        // The next core would look for the rest of its targets before those that store nothing are back.
         parts.router.finish_fan_out(parts.cx, parts.clients, parts.queues);
         for client in parts.clients.ids().collect::<Vec<_>>() {
             if parts.clients[client].key().is_none_or(|key| !self.nodes.names.contains_key(&key.node)) {
                 for link in parts.clients[client].consumers().map(|(link, _)| link).collect::<Vec<_>>() {
                     parts.end_consumers(client, link, Ending::Seen);
                 }
-            } else if parts.publish.waiting.first_commands_of(client).next().is_some() {
-                // Only the record tells the publishes that wait from those that have been routed.
+            } else if parts.clients[client].has_untold_refusal()
+                || parts.publish.waiting.first_commands_of(client).next().is_some()
+            {
+                // Only the record tells the publishes that wait or were refused from those that have been routed.
                 parts.clients.record_progress(parts.cx, client);
             }
         }

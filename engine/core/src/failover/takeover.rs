@@ -83,6 +83,11 @@ impl Takeover {
         }
     }
 
+    /// Returns `None` once consumers have credit.
+    pub fn undelivered_inheritance(&self) -> Option<&Inheritance> {
+        (!matches!(self.stage, Stage::GiveCredit | Stage::Done)).then_some(&self.inheritance)
+    }
+
     pub fn awaits_backlogs(&self) -> bool {
         matches!(self.stage, Stage::LoadBacklogs)
     }

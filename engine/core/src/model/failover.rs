@@ -113,6 +113,10 @@ impl Replies {
         }
     }
 
+    pub fn has_refusal(&self) -> bool {
+        self.events.iter().any(|event| matches!(event, Event::Refused(..)))
+    }
+
     pub fn forget_up_to(&mut self, received: u64) {
         while self.before < received
             && let Some(first) = self.events.front_mut()
@@ -159,6 +163,8 @@ pub struct ClientState {
     pub failed_channels: BTreeSet<LinkId>,
     /// The last requests that it was given name these temporary queues and topics.
     pub may_answer_to: VecDeque<Name>,
+    /// These are the serials of the last durable, unstored deliveries that it did not accept.
+    pub given_back: VecDeque<u64>,
     pub byte_credit_used: i64,
     pub window_used: i64,
     pub reported_blocked: Option<bool>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempts, ClientKey, Envelope, LinkId, Name, QoS, QueueKind, Seq, SubscriptionIds, Time};
+use super::{Attempts, ClientKey, Envelope, LinkId, Name, ParkedBy, QoS, QueueKind, Seq, SubscriptionIds, Time};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Handover {
@@ -23,6 +23,8 @@ pub struct HandedQueue {
     /// A subscription has its filters and selectors here, to tell it from another that has taken its link or its name.
     pub filters: Vec<(Name, Option<Name>)>,
     pub messages: Vec<HandedMessage>,
+    /// The messages of these groups go on waiting for an operator.
+    pub parked: Vec<(Name, Vec<ParkedBy>)>,
     /// So many more did not fit.
     pub left_out: u64,
     /// So many more went to the store when memory was short.
@@ -64,7 +66,7 @@ impl Handover {
         postcard::to_stdvec(self).unwrap_or_default().into()
     }
 
-    /// Only nodes that encode alike are linked, so no client resumes after a leader that encodes otherwise.
+    /// No client resumes after a leader with another version of the link, so its record is of no use.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
     }

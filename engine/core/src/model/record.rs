@@ -157,7 +157,7 @@ pub struct RetainedScan {
 }
 
 /// Stands for a dead letter that has parked its lane.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ParkedBy {
     /// This is where it went, whatever the settings say by now.
     pub queue: Name,

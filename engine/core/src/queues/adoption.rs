@@ -58,7 +58,7 @@ impl Queues {
     pub fn may_have_delivered(&self, cx: &Context, target: &Target, envelope: &Envelope) -> bool {
         let queue = &self.queues[target.queue];
         self.adopted.latest_arrivals.get(&queue.id).is_some_and(|&latest| envelope.arrived_at <= latest)
-            && !queue.stores(cx, queue.qos_for(target, envelope), envelope)
+            && !(queue.is_durable && queue.stores(cx, queue.qos_for(target, envelope), envelope))
     }
 
     pub(super) fn note_arrival_at_last_leader(&mut self, queue: QueueRef, arrived_at: Time) {

@@ -15,6 +15,7 @@ use crate::model::{Category, DropCause, Envelope, Placement, Priority, QoS, Reco
 const MIN_HEAD: u64 = 8;
 /// So many messages that the subscriber's rights hide may keep their entries while others wait behind them.
 const MAX_HIDDEN: u64 = 4096;
+const HIDDEN: &str = "its user may no longer receive them";
 
 /// Why no more messages have moved from the backlog to the head.
 #[derive(PartialEq, Eq)]
@@ -141,6 +142,10 @@ impl Queues {
         !queue.needs_dispatch && self.consumers[consumer].selection.is_some() && self.can_take_more(clients, consumer)
     }
 
+    pub fn count_hidden(&mut self, cx: &mut Context, queue: QueueRef) {
+        self.queues[queue].count_drop(cx, DropCause::Untaken, HIDDEN);
+    }
+
     /// What a subscriber may no longer receive waits for its rights to come back, until it is in the way.
     fn drop_hidden(&mut self, cx: &mut Context, queue_ref: QueueRef) {
         let Some(&consumer) = self.queues[queue_ref].consumers.first() else { return };
@@ -151,9 +156,8 @@ impl Queues {
             if self.may_take(cx, consumer, entry) != Some(false) {
                 return;
             }
-            let reason = "its user may no longer receive them";
-            self.queues[queue_ref].count_drop(cx, DropCause::Untaken, reason);
-            self.trace(cx, entry, Step::Dropped, None, Some(&reason));
+            self.count_hidden(cx, queue_ref);
+            self.trace(cx, entry, Step::Dropped, None, Some(&HIDDEN));
             self.remove(cx, entry);
         }
     }

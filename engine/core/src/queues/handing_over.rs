@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::state::{Entry, EntryFlags};
+use super::state::{Entry, EntryFlags, Original};
 use super::{Queue, Queues};
 use crate::clients::Clients;
-use crate::context::{Context, EntryRef, QueueRef};
-use crate::model::{Attempts, DropCause, Enqueued, Envelope, HandedMessage, Placement, Sent, Time};
+use crate::context::{Context, EntryHandle, EntryRef, QueueRef};
+use crate::model::{Attempts, DropCause, Enqueued, Envelope, HandedMessage, Name, ParkedBy, Placement, Sent, Time};
 
 /// What one queue has. The messages do not know their place among the envelopes yet.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Queues {
     }
 
     /// Gives the delayed messages of those queues.
-    pub fn delayed_unstored(&self, queues: &[QueueRef]) -> HashMap<QueueRef, Unstored<'_>> {
+    pub fn find_delayed(&self, queues: &[QueueRef]) -> HashMap<QueueRef, Unstored<'_>> {
         let with_delayed = queues.iter().filter(|&&queue| self.queues[queue].delayed > 0);
         let mut found: HashMap<_, _> = with_delayed.map(|&queue| (queue, Unstored::default())).collect();
         if !found.is_empty() {
@@ -50,7 +50,7 @@ impl Queues {
     }
 
     /// Adds the queue's other messages to its delayed ones, and keeps those that their senders were told are safe.
-    pub fn durable_unstored<'a>(&'a self, clients: &Clients, queue: QueueRef, mut all: Unstored<'a>) -> Unstored<'a> {
+    pub fn find_durable<'a>(&'a self, clients: &Clients, queue: QueueRef, mut all: Unstored<'a>) -> Unstored<'a> {
         let queue = &self.queues[queue];
         let sent = self.deliveries_of(clients, queue);
         let lanes = queue.lane_slots.iter().map(|(_, &lane)| &self.lanes[lane]);
@@ -67,8 +67,20 @@ impl Queues {
             all.messages.extend(backlog.unstored().map(|(placement, envelope)| (from_placement(placement), envelope)));
         }
         all.messages.retain(|(message, envelope)| envelope.durable && !queue.is_at_most_once(message.qos));
-        all.messages.sort_unstable_by_key(|(message, _)| message.seq);
+        all.messages.sort_unstable_by_key(|(message, _)| self.replayed.first_seq(message.seq));
         all
+    }
+
+    pub fn parked_groups(&self, queue: QueueRef) -> Vec<(Name, Vec<ParkedBy>)> {
+        let lanes = self.queues[queue].lane_slots.iter().map(|(_, &lane)| lane);
+        let lanes = lanes.filter(|&lane| self.lanes[lane].is_parked && self.lanes[lane].entries.head.is_some());
+        lanes.filter_map(|lane| Some((self.lanes[lane].group.clone()?, self.parked.get(&lane)?.clone()))).collect()
+    }
+
+    pub fn park_again(&mut self, cx: &mut Context, queue: QueueRef, group: &Name, dead_letters: Vec<ParkedBy>) {
+        self.restore_parked(cx, queue, group, dead_letters);
+        let lane = self.lane_for(cx, queue, Some(group), Default::default());
+        self.update_lane(cx, lane);
     }
 
     fn deliveries_of(&self, clients: &Clients, queue: &Queue) -> HashMap<EntryRef, Sent> {
@@ -111,7 +123,12 @@ impl Queues {
             ..Placement::default()
         };
         self.note_arrival_at_last_leader(to, envelope.arrived_at);
-        let (_, entry) = self.enqueue(cx, to, placement, Enqueued::Envelope(envelope), false);
+        let dedup_id = envelope.dedup_id().cloned();
+        let (seq, entry) = self.enqueue(cx, to, placement, Enqueued::Envelope(envelope), false);
+        if let Some(id) = dedup_id {
+            let original = entry.map_or(Original::Delayed, |entry| Original::InMemory(EntryHandle { seq, entry }));
+            self.remember_dedup_id(cx, to, &id, original);
+        }
         if let Some((entry, attempts)) = entry.zip(message.attempts) {
             self.record_attempts(cx, entry, Attempts::clone(&attempts));
             self.honour_retry_delay(cx, entry);
@@ -121,7 +138,7 @@ impl Queues {
 
     pub fn count_not_handed_over(&mut self, cx: &mut Context, queue: QueueRef, count: u64) {
         if count > 0 {
-            let reason = "it stores nothing, and had more messages than a handover takes along";
+            let reason = "it is not durable, and a handover could not take all its messages along";
             self.queues[queue].count_drops(cx, DropCause::Full, count, reason);
         }
     }

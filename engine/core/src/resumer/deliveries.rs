@@ -8,6 +8,8 @@ use crate::model::{ClientState, Delivery, Envelope, Held, LinkId, LinkState, Ori
 
 /// A client may answer to so many temporary queues and topics after a failover.
 const MAX_ANSWERS_OWED: usize = 256;
+/// A leader that hands over may not have heard of the last deliveries that were given back.
+const MAX_GIVEN_BACK: usize = 1024;
 /// Each subscriber of a topic brings its own copy of a message that was not stored, so a client brings only so much.
 const MAX_TOPIC_BYTES: usize = 1 << 20;
 
@@ -23,13 +25,23 @@ fn link_of<'a>(state: &'a ClientState, held: &Held) -> Option<&'a LinkState> {
     state.links.get(&held.link).map(Box::as_ref).filter(|link| link.number == held.link_number)
 }
 
+fn note_given_back(state: &mut ClientState, serial: u64) {
+    state.given_back.truncate(MAX_GIVEN_BACK - 1);
+    state.given_back.push_front(serial);
+}
+
 impl Deliveries {
     pub fn add(&mut self, state: &mut ClientState, delivery: &Delivery, envelope: Option<&Arc<Envelope>>) {
         let serial = delivery.tag.map_or(0, |tag| tag.serial);
         state.last_serial = state.last_serial.max(serial);
         state.byte_credit_used += i64::from(delivery.byte_credit);
         state.window_used += i64::from(delivery.qos > QoS::AtMostOnce);
-        let Some(link) = state.links.get_mut(&delivery.link) else { return };
+        let Some(link) = state.links.get_mut(&delivery.link) else {
+            if delivery.tag.is_some() && !delivery.is_stored && envelope.is_some_and(|envelope| envelope.durable) {
+                note_given_back(state, serial);
+            }
+            return;
+        };
         (link.delivered, link.last_seq, link.served_at) = (link.delivered + 1, delivery.seq, serial);
         if let Some(pool) = link.attach.as_ref().filter(|attach| !attach.is_polling).and_then(|attach| attach.channel) {
             state.pools.entry(pool).or_default().0 += 1;
@@ -85,6 +97,14 @@ impl Deliveries {
             held.tag
         };
         consumed.map(take).collect()
+    }
+
+    /// This is for a message that is not stored.
+    pub fn give_back(&mut self, state: &mut ClientState, tag: Tag) {
+        if self.held.get(&tag.serial).and_then(|held| held.unstored.as_ref()).is_some_and(|envelope| envelope.durable) {
+            note_given_back(state, tag.serial);
+        }
+        self.forget(state, tag);
     }
 
     pub fn forget(&mut self, state: &mut ClientState, tag: Tag) {

@@ -110,14 +110,13 @@ impl Resumer {
             Command::Settle(tag, _) | Command::Remark(tag, _) if self.deliveries.is_stored(*tag) => {
                 Some(Replay::UntilSafe)
             }
-            Command::Settle(tag, outcome) if *outcome == Outcome::Accepted || !self.is_suspended => {
-                return self.deliveries.forget(&mut self.state, *tag);
-            }
+            Command::Settle(tag, Outcome::Accepted) => return self.deliveries.forget(&mut self.state, *tag),
+            Command::Settle(tag, _) if !self.is_suspended => return self.deliveries.give_back(&mut self.state, *tag),
             Command::Settle(..) | Command::Remark(..) => if_unseen,
             Command::Rollback(tags) => {
                 for &tag in tags {
                     if !self.is_suspended && !self.deliveries.is_stored(tag) {
-                        self.deliveries.forget(&mut self.state, tag);
+                        self.deliveries.give_back(&mut self.state, tag);
                     }
                 }
                 Some(Replay::UntilSafe)

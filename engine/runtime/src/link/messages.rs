@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::logins::{Admitted, LoginRequest};
 use crate::{ClientSetting, Terms};
 
-/// The encoding has no names in it, so this has to rise with each change to these types, or to any that they hold.
+/// The encoding has no names in it, so this has to rise with each change to these types, to any that they hold,
+/// or to the core's `Progress` and `Handover`.
 pub const VERSION: u32 = 7;
 
 /// The follower numbers its clients and its logins, and uses no number twice.

@@ -96,10 +96,6 @@ impl Leader {
         }
     }
 
-    pub fn is_serving(&self) -> bool {
-        self.core.is_serving()
-    }
-
     pub fn hand_over(&mut self) {
         self.core.hand_over(None);
         self.in_flight.push_back(self.core.take_batch());

@@ -108,9 +108,7 @@ impl Shard {
         self.elect(disk);
     }
 
-    /// A leader that has yet to serve has nothing to hand over.
     fn hand_over(&mut self) {
-        self.ledger.crashes += u64::from(!self.leader.is_serving());
         self.leader.hand_over();
         let disk = self.leader.crash(usize::MAX);
         self.elect(disk);
@@ -188,7 +186,7 @@ fn a_subscriber_that_stores_nothing_misses_no_durable_message_at_a_handover() {
         let mut shard = Shard::new(seed);
         for _ in 0..STEPS {
             shard.step(false);
-            if shard.leader.is_serving() && shard.rng.random_ratio(1, 60) {
+            if shard.rng.random_ratio(1, 60) {
                 shard.leader.check_invariants();
                 shard.hand_over();
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 
+use super::consumer_of;
 use crate::context::{QueueRef, cost};
 use crate::model::{
     ClientId, ClientKey, Envelope, FoundBy, HandedMessage, HandedQueue, Handover, Name, QueueKind, Resume, Sent, Seq,
@@ -145,7 +146,7 @@ impl HandedOver {
         let queue = match &handed.found_by {
             FoundBy::Kind(kind) => parts.queues.find(kind)?,
             FoundBy::Consumer(key, link, part) => {
-                let consumer = parts.clients[self.resumed.get(key)?.0].consumers_of(*link).nth((*part).into())?;
+                let consumer = consumer_of(parts, self.resumed.get(key)?.0, *link, *part)?;
                 parts.queues.queue_of_consumer(consumer)
             }
         };

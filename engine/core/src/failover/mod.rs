@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use gathering::Gathering;
 use takeover::Takeover;
 
-use crate::model::{Checkpoint, ClientId, Name, NodeId};
+use crate::model::{Checkpoint, ClientId, ConsumerRef, LinkId, Name, NodeId};
 use crate::sessions::SessionManager;
 
 /// What this part owns.
@@ -43,6 +43,10 @@ impl Nodes {
     pub fn node_of(&self, client: ClientId) -> Option<NodeId> {
         self.by_client.get(&client).copied()
     }
+}
+
+fn consumer_of(parts: &SessionManager, client: ClientId, link: LinkId, part: u8) -> Option<ConsumerRef> {
+    parts.clients[client].consumers_of(link).nth(part.into())
 }
 
 /// This part's state, and the other parts that it works through. It is borrowed for one input.

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use hashbrown::HashMap;
 
+use super::consumer_of;
 use super::handover::HandedOver;
 use crate::context::{EntryHandle, QueueRef};
 use crate::model::{
-    BranchRequest, ClientId, ClientKey, Command, ConsumerRef, Departure, Event, Fact, Held, LinkId, Name, Progress,
-    Resume, Seq, Tag,
+    BranchRequest, ClientId, ClientKey, Command, Departure, Event, Fact, Held, LinkId, Name, Progress, Resume, Seq, Tag,
 };
 use crate::queues::{LaneClaims, QueuePolicy};
 use crate::sessions::SessionManager;
@@ -61,10 +61,6 @@ pub(super) struct Takeover {
     in_branches: HashMap<Seq, Tag>,
     last_adopted: Option<Seq>,
     were_connected: Vec<QueueRef>,
-}
-
-fn consumer_of(parts: &SessionManager, client: ClientId, link: LinkId, part: u8) -> Option<ConsumerRef> {
-    parts.clients[client].consumers_of(link).nth(part.into())
 }
 
 impl Takeover {

@@ -190,15 +190,9 @@ impl Queues {
         let own = &self.queues[queue];
         let placement = Placement {
             seq: held.seq,
-            queue: own.id,
-            group: if own.policy.ignores_groups() { None } else { envelope.group.clone() },
             number: held.number,
-            priority: own.priority_for(envelope.priority),
-            size: own.size_of(&envelope),
-            expires_at: envelope.expires_at,
-            closes_group: envelope.closes_group,
             qos: own.qos_for(&Target::new(queue), &envelope),
-            ..Placement::default()
+            ..own.placement_of(&envelope)
         };
         let newest = own.newest.max(held.seq);
         let lane = self.lane_for(cx, queue, placement.group.as_ref(), placement.priority);

@@ -8,7 +8,7 @@ use super::state::{Entry, EntryFlags, Original};
 use super::{Queue, Queues};
 use crate::clients::Clients;
 use crate::context::{Context, EntryHandle, EntryRef, QueueRef};
-use crate::model::{Attempts, DropCause, Enqueued, Envelope, HandedMessage, Name, ParkedBy, Placement, Sent, Time};
+use crate::model::{DropCause, Enqueued, Envelope, HandedMessage, Name, ParkedBy, Placement, Sent, Time};
 
 /// What one queue has. The messages do not know their place among the envelopes yet.
 #[derive(Default)]
@@ -108,20 +108,8 @@ impl Queues {
 
     /// The last leader has admitted it, so no limit is asked.
     pub fn enqueue_handed(&mut self, cx: &mut Context, to: QueueRef, message: HandedMessage, envelope: Arc<Envelope>) {
-        let queue = &self.queues[to];
-        let placement = Placement {
-            queue: queue.id,
-            group: if queue.policy.ignores_groups() { None } else { envelope.group.clone() },
-            priority: queue.priority_for(envelope.priority),
-            size: queue.size_of(&envelope),
-            expires_at: envelope.expires_at,
-            due_at: message.due_at,
-            closes_group: envelope.closes_group,
-            qos: message.qos,
-            retain: message.retain,
-            subscription_ids: message.subscription_ids,
-            ..Placement::default()
-        };
+        let HandedMessage { due_at, qos, retain, subscription_ids, attempts, .. } = message;
+        let placement = Placement { due_at, qos, retain, subscription_ids, ..self.queues[to].placement_of(&envelope) };
         self.note_arrival_at_last_leader(to, envelope.arrived_at);
         let dedup_id = envelope.dedup_id().cloned();
         let (seq, entry) = self.enqueue(cx, to, placement, Enqueued::Envelope(envelope), false);
@@ -129,8 +117,8 @@ impl Queues {
             let original = entry.map_or(Original::Delayed, |entry| Original::InMemory(EntryHandle { seq, entry }));
             self.remember_dedup_id(cx, to, &id, original);
         }
-        if let Some((entry, attempts)) = entry.zip(message.attempts) {
-            self.record_attempts(cx, entry, Attempts::clone(&attempts));
+        if let Some((entry, attempts)) = entry.zip(attempts) {
+            self.record_attempts(cx, entry, *attempts);
             self.honour_retry_delay(cx, entry);
             self.update_lane(cx, self.entries[entry].lane);
         }

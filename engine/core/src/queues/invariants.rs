@@ -61,7 +61,7 @@ impl Queues {
         let in_backlog = queue
             .backlog
             .as_ref()
-            .map_or(0, |backlog| backlog.in_file() + backlog.read_ahead() + backlog.envelopes().count() as u64);
+            .map_or(0, |backlog| backlog.in_file() + backlog.read_ahead() + backlog.unstored().count() as u64);
         ensure!(queue.messages == with_entries + queue.delayed + in_backlog);
         ensure!(queue.in_flight == lanes().map(|lane| u64::from(lane.in_flight)).sum::<u64>());
         let unsettled = queue.consumers.iter().map(|&consumer| self.consumers[consumer].unsettled.len() as u64);
@@ -219,7 +219,7 @@ impl Queues {
             used[Category::Indexes] += queue.expiries.as_ref().map_or(0, |expiries| expiries.bytes());
             if let Some(backlog) = &queue.backlog {
                 used[Category::Indexes] += backlog.recount();
-                unstored.extend(backlog.envelopes());
+                unstored.extend(backlog.unstored().map(|(_, envelope)| envelope));
             }
         }
         let mut counted = HashSet::new();

@@ -66,17 +66,12 @@ impl Queues {
         }
         let envelope = queue.apply_settings(envelope);
         let placement = Placement {
-            queue: queue.id,
-            group: if queue.policy.ignores_groups() { None } else { envelope.group.clone() },
-            priority: queue.priority_for(envelope.priority),
-            size: queue.size_of(&envelope),
             expires_at: if has_grace { cx.now + ZERO_TTL_GRACE } else { envelope.expires_at },
             due_at: if is_delayed { envelope.due_at() } else { Time::ZERO },
-            closes_group: envelope.closes_group,
             qos,
             retain: target.retain,
             subscription_ids: target.subscription_ids,
-            ..Placement::default()
+            ..queue.placement_of(&envelope)
         };
         if queue.settings.when_full == WhenFull::DropOldest {
             if !self.drop_for_limits(cx, queue_ref, placement.size) {
@@ -133,6 +128,20 @@ impl Queues {
 }
 
 impl Queue {
+    /// Fills in what follows from the queue and the envelope alone.
+    #[inline(always)]
+    pub(super) fn placement_of(&self, envelope: &Envelope) -> Placement {
+        Placement {
+            queue: self.id,
+            group: if self.policy.ignores_groups() { None } else { envelope.group.clone() },
+            priority: self.priority_for(envelope.priority),
+            size: self.size_of(envelope),
+            expires_at: envelope.expires_at,
+            closes_group: envelope.closes_group,
+            ..Placement::default()
+        }
+    }
+
     pub(super) fn priority_for(&self, priority: Option<Priority>) -> Priority {
         match self.settings.max_priority {
             _ if self.policy.has_one_subscriber() => Priority::LOWEST,

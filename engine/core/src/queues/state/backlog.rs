@@ -75,10 +75,6 @@ impl Backlog {
         !self.has_messages() && self.scans.is_empty()
     }
 
-    pub fn envelopes(&self) -> impl Iterator<Item = &Arc<Envelope>> {
-        self.unstored.iter().map(|(_, envelope)| envelope)
-    }
-
     pub fn unstored(&self) -> impl Iterator<Item = (&Placement, &Arc<Envelope>)> {
         self.unstored.iter().map(|(placement, envelope)| (placement, envelope))
     }
